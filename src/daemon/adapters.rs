@@ -36,28 +36,41 @@ impl Kind {
         Self {
             name: A::TYPE,
             configure: |table| ConfiguredAdapter::<A>::boxed(table, None),
-            schemas: |generator| [A::Settings::json_schema(generator), A::LinkSettings::json_schema(generator)],
+            schemas: |generator| {
+                [
+                    A::Settings::json_schema(generator),
+                    A::LinkSettings::json_schema(generator),
+                ]
+            },
         }
     }
 
     const fn mounted<A: Adapter + Mount>() -> Self {
-        Self { configure: |table| ConfiguredAdapter::<A>::boxed(table, Some(|adapter| adapter)), ..Self::plain::<A>() }
+        Self {
+            configure: |table| ConfiguredAdapter::<A>::boxed(table, Some(|adapter| adapter)),
+            ..Self::plain::<A>()
+        }
     }
 }
 
 /// Returns each type's name, with the schemas of its own keys and of those that it adds to a link.
 pub(crate) fn schemas(generator: &mut SchemaGenerator) -> Vec<(&'static str, [Schema; 2])> {
-    KINDS.iter().map(|kind| (kind.name, (kind.schemas)(generator))).collect()
+    KINDS
+        .iter()
+        .map(|kind| (kind.name, (kind.schemas)(generator)))
+        .collect()
 }
 
 /// An adapter of any kind, with its settings read.
 pub(crate) trait Configured {
     /// Reads a `[link.NAME]` table.
-    fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, InvalidSetting>;
+    fn add_link(&mut self, name: &Name, table: &Table<'_>)
+    -> Result<Vec<Arc<Leg>>, InvalidSetting>;
 
     fn describe(&self, name: Name) -> AdapterInfo;
 
-    /// Returns the adapter's type, if a gateway can have only one of it: two would claim the same routes or people.
+    /// Returns the adapter's type, if a gateway can have only one of it: two would claim the same
+    /// routes or people.
     fn sole_kind(&self) -> Option<&'static str>;
 
     fn is_mounted(&self) -> bool;
@@ -67,9 +80,17 @@ pub(crate) trait Configured {
 
     fn listens(&self) -> Vec<Listening>;
 
-    fn mount<'a>(&'a mut self, port: Port, http: &'a Http) -> LocalBoxFuture<'a, Result<Option<Routes>, StartError>>;
+    fn mount<'a>(
+        &'a mut self,
+        port: Port,
+        http: &'a Http,
+    ) -> LocalBoxFuture<'a, Result<Option<Routes>, StartError>>;
 
-    fn start<'a>(self: Box<Self>, gateway: &'a Gateway, name: &'a Name) -> LocalBoxFuture<'a, Result<(), StartError>>;
+    fn start<'a>(
+        self: Box<Self>,
+        gateway: &'a Gateway,
+        name: &'a Name,
+    ) -> LocalBoxFuture<'a, Result<(), StartError>>;
 
     fn examine<'a>(
         self: Box<Self>,
@@ -86,10 +107,19 @@ pub(crate) fn configure(table: &Table<'_>) -> Result<Box<dyn Configured>, Invali
         r#type: Option<String>,
     }
 
-    let wanted = table.only(&["type"]).read::<Type>()?.r#type.unwrap_or_default();
-    let Some(kind) = KINDS.iter().find(|kind| kind.name.eq_ignore_ascii_case(&wanted)) else {
+    let wanted = table
+        .only(&["type"])
+        .read::<Type>()?
+        .r#type
+        .unwrap_or_default();
+    let Some(kind) = KINDS
+        .iter()
+        .find(|kind| kind.name.eq_ignore_ascii_case(&wanted))
+    else {
         let known: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
-        return Err(table.child("type").invalid(format!("set this to one of {}", known.join(", "))));
+        return Err(table
+            .child("type")
+            .invalid(format!("set this to one of {}", known.join(", "))));
     };
     (kind.configure)(&table.without(&["type"]))
 }
@@ -104,8 +134,8 @@ pub(crate) fn adapter_of(link: &Table<'_>) -> Result<Name, InvalidSetting> {
     Ok(link.only(&["adapter"]).read::<Named>()?.adapter)
 }
 
-/// Hands a running adapter the links that the settings now give it. It reads them itself, since it alone still knows
-/// the adapter's type.
+/// Hands a running adapter the links that the settings now give it. It reads them itself, since it
+/// alone still knows the adapter's type.
 pub(crate) type Relinker = Box<dyn Fn(&Document, &Name) -> Result<(), InvalidSetting>>;
 
 type Mounter<A> = fn(&mut A) -> &mut dyn Mount;
@@ -121,14 +151,22 @@ impl<A: Adapter> ConfiguredAdapter<A> {
         Ok(Self { adapter, mount })
     }
 
-    fn boxed(table: &Table<'_>, mount: Option<Mounter<A>>) -> Result<Box<dyn Configured>, InvalidSetting> {
+    fn boxed(
+        table: &Table<'_>,
+        mount: Option<Mounter<A>>,
+    ) -> Result<Box<dyn Configured>, InvalidSetting> {
         Ok(Box::new(Self::read(table, mount)?))
     }
 }
 
 impl<A: Adapter> Configured for ConfiguredAdapter<A> {
-    fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, InvalidSetting> {
-        // The adapter's keys are read first, so that a misspelled key is called unknown, at its line, and not missing.
+    fn add_link(
+        &mut self,
+        name: &Name,
+        table: &Table<'_>,
+    ) -> Result<Vec<Arc<Leg>>, InvalidSetting> {
+        // The adapter's keys are read first, so that a misspelled key is called unknown, at its
+        // line, and not missing.
         let settings = table.without(&LinkSettings::KEYS).read()?;
         let common: LinkSettings = table.only(&LinkSettings::KEYS).read()?;
         let legs = table.check(common.usually(A::DIRECTION).into_legs(name))?;
@@ -143,19 +181,36 @@ impl<A: Adapter> Configured for ConfiguredAdapter<A> {
     }
 
     fn sole_kind(&self) -> Option<&'static str> {
-        let hosts = self.adapter.reach().is_some_and(|reach| reach.hosts().is_some());
+        let hosts = self
+            .adapter
+            .reach()
+            .is_some_and(|reach| reach.hosts().is_some());
         (hosts || self.mount.is_some()).then_some(A::TYPE)
     }
 
-    fn mount<'a>(&'a mut self, port: Port, http: &'a Http) -> LocalBoxFuture<'a, Result<Option<Routes>, StartError>> {
+    fn mount<'a>(
+        &'a mut self,
+        port: Port,
+        http: &'a Http,
+    ) -> LocalBoxFuture<'a, Result<Option<Routes>, StartError>> {
         Box::pin(async move {
-            let Some(mount) = self.mount else { return Ok(None) };
+            let Some(mount) = self.mount else {
+                return Ok(None);
+            };
             let signing_key = port.signing_key().await?;
-            Ok(Some(mount(&mut self.adapter).mount(port, signing_key, http)))
+            Ok(Some(mount(&mut self.adapter).mount(
+                port,
+                signing_key,
+                http,
+            )))
         })
     }
 
-    fn start<'a>(self: Box<Self>, gateway: &'a Gateway, name: &'a Name) -> LocalBoxFuture<'a, Result<(), StartError>> {
+    fn start<'a>(
+        self: Box<Self>,
+        gateway: &'a Gateway,
+        name: &'a Name,
+    ) -> LocalBoxFuture<'a, Result<(), StartError>> {
         Box::pin(gateway.start(name, self.adapter))
     }
 
@@ -172,7 +227,9 @@ impl<A: Adapter> Configured for ConfiguredAdapter<A> {
         Some(Box::new(move |document, name| {
             let root = Table::root(document)?;
             let adapters = root.child("adapter").named::<Name>()?;
-            let Some((_, table)) = adapters.iter().find(|(it, _)| it == name) else { return Ok(()) };
+            let Some((_, table)) = adapters.iter().find(|(it, _)| it == name) else {
+                return Ok(());
+            };
             let mut successor = Self::read(&table.without(&["type"]), None)?;
             for (link, table) in root.child("link").named::<Name>()? {
                 if adapter_of(&table)? == *name {

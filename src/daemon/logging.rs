@@ -54,15 +54,20 @@ pub(crate) struct Logs(reload::Handle<Targets, Registry>);
 
 impl Logs {
     pub(crate) fn install(settings: &LogSettings) -> Self {
-        let lines =
-            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+        let lines = tracing_subscriber::fmt::layer()
+            .with_writer(std::io::stderr)
+            .with_target(false)
+            .log_internal_errors(false);
         let lines = match settings.format {
             Format::Text if goes_to_journal() => lines.event_format(ForJournal).boxed(),
             Format::Text => lines.boxed(),
             Format::Json => lines.json().flatten_event(true).boxed(),
         };
         let (filter, handle) = reload::Layer::new(settings.filter());
-        tracing_subscriber::registry().with(filter).with(lines).init();
+        tracing_subscriber::registry()
+            .with(filter)
+            .with(lines)
+            .init();
         Self(handle)
     }
 
@@ -84,17 +89,26 @@ impl LogSettings {
     }
 }
 
-/// A shell inherits the variable from its terminal's unit, so the stream itself must be the one named.
+/// A shell inherits the variable from its terminal's unit, so the stream itself must be the one
+/// named.
 fn goes_to_journal() -> bool {
-    let stream = std::fs::metadata("/dev/stderr").map(|stream| format!("{}:{}", stream.dev(), stream.ino()));
+    let stream =
+        std::fs::metadata("/dev/stderr").map(|stream| format!("{}:{}", stream.dev(), stream.ino()));
     stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
 }
 
 /// The journal adds the time, and takes a syslog priority from the start of a line.
 struct ForJournal;
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for ForJournal {
-    fn format_event(&self, context: &FmtContext<'_, S, N>, mut line: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static>
+    FormatEvent<S, N> for ForJournal
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut line: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
         let priority = match *event.metadata().level() {
             tracing::Level::ERROR => 3,
             tracing::Level::WARN => 4,

@@ -20,7 +20,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::commands::{
-    Backup, CommonOptions, Describe, Explain, ImportOpml, ImportZephyr, Init, Keygen, Remote, Restore, Store,
+    Backup, CommonOptions, Describe, Explain, ImportOpml, ImportZephyr, Init, Keygen, Remote,
+    Restore, Store,
 };
 use self::document::InvalidSetting;
 use self::settings::Settings;
@@ -39,7 +40,14 @@ const BAD_SETTINGS: u8 = 78;
 #[command(version)]
 struct Cli {
     /// The settings file. Without one, `run` starts a gateway to try out, and other commands read /etc/windrose/windrose.toml
-    #[arg(long, short, global = true, env = "WINDROSE_CONFIG", value_name = "FILE", help_heading = "Common options")]
+    #[arg(
+        long,
+        short,
+        global = true,
+        env = "WINDROSE_CONFIG",
+        value_name = "FILE",
+        help_heading = "Common options"
+    )]
     config: Option<PathBuf>,
     #[command(flatten)]
     options: CommonOptions,
@@ -86,23 +94,40 @@ fn main() -> ExitCode {
         Ok(status) => status,
         // Whoever read our output, such as `head`, has seen enough.
         Err(error)
-            if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
+            if error
+                .downcast_ref()
+                .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
         {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("windrose: {}", windrose_core::text::printable(&format!("{error:#}")));
-            if error.is::<InvalidSetting>() { BAD_SETTINGS.into() } else { ExitCode::FAILURE }
+            eprintln!(
+                "windrose: {}",
+                windrose_core::text::printable(&format!("{error:#}"))
+            );
+            if error.is::<InvalidSetting>() {
+                BAD_SETTINGS.into()
+            } else {
+                ExitCode::FAILURE
+            }
         }
     }
 }
 
-fn execute(Cli { config, options, command }: Cli) -> anyhow::Result<ExitCode> {
+fn execute(
+    Cli {
+        config,
+        options,
+        command,
+    }: Cli,
+) -> anyhow::Result<ExitCode> {
     let installed = Some(Path::new(INSTALLED_SETTINGS)).filter(|file| file.exists());
     let document = || {
         let file = config.as_deref().or(installed);
         if file.is_none() {
-            eprintln!("There is no {INSTALLED_SETTINGS}, so this takes the built-in settings. --config names a file.");
+            eprintln!(
+                "There is no {INSTALLED_SETTINGS}, so this takes the built-in settings. --config names a file."
+            );
         }
         settings::load(file)
     };

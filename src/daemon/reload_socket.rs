@@ -1,6 +1,7 @@
 //! Asking for a reload and hearing how it went, which a signal cannot tell.
 //!
-//! The socket is in the runtime directory that systemd gives the service. A connection is the request.
+//! The socket is in the runtime directory that systemd gives the service. A connection is the
+//! request.
 
 use std::fs::Permissions;
 use std::io::{self, Read};
@@ -23,7 +24,9 @@ fn runtime_folder() -> Option<PathBuf> {
 
 /// There is none without a runtime directory.
 pub(crate) fn listen() -> anyhow::Result<Option<UnixListener>> {
-    let Some(path) = runtime_folder().map(|folder| folder.join(NAME)) else { return Ok(None) };
+    let Some(path) = runtime_folder().map(|folder| folder.join(NAME)) else {
+        return Ok(None);
+    };
     let bind = || -> io::Result<UnixListener> {
         // The last run may have left one. If it cannot be removed, binding says why.
         let _ = std::fs::remove_file(&path);
@@ -31,18 +34,28 @@ pub(crate) fn listen() -> anyhow::Result<Option<UnixListener>> {
         std::fs::set_permissions(&path, Permissions::from_mode(0o600))?;
         Ok(listener)
     };
-    bind().map(Some).with_context(|| format!("cannot listen on {}; check RUNTIME_DIRECTORY", path.display()))
+    bind().map(Some).with_context(|| {
+        format!(
+            "cannot listen on {}; check RUNTIME_DIRECTORY",
+            path.display()
+        )
+    })
 }
 
 pub(crate) async fn answer(mut caller: UnixStream, outcome: &Outcome) {
-    if let Err(error) = caller.write_all(serde_json::json!(outcome).to_string().as_bytes()).await {
+    if let Err(error) = caller
+        .write_all(serde_json::json!(outcome).to_string().as_bytes())
+        .await
+    {
         tracing::debug!(%error, "whoever asked for the reload has gone");
     }
 }
 
 /// `windrose reload`.
 pub(crate) fn request() -> anyhow::Result<()> {
-    let path = runtime_folder().unwrap_or_else(|| INSTALLED_FOLDER.into()).join(NAME);
+    let path = runtime_folder()
+        .unwrap_or_else(|| INSTALLED_FOLDER.into())
+        .join(NAME);
     let mut gateway = std::os::unix::net::UnixStream::connect(&path).with_context(|| {
         format!(
             "cannot reach a gateway at {}; ask as root, or send SIGHUP to one that systemd does not run",
@@ -51,9 +64,11 @@ pub(crate) fn request() -> anyhow::Result<()> {
     })?;
     let mut answer = String::new();
     gateway.read_to_string(&mut answer)?;
-    let outcome: Outcome = serde_json::from_str(&answer).context("the gateway stopped before it had reloaded")?;
-    let remark =
-        outcome.map_err(|cause| anyhow!("the reload failed, and the earlier settings stay in effect: {cause}"))?;
+    let outcome: Outcome =
+        serde_json::from_str(&answer).context("the gateway stopped before it had reloaded")?;
+    let remark = outcome.map_err(|cause| {
+        anyhow!("the reload failed, and the earlier settings stay in effect: {cause}")
+    })?;
     match remark {
         Some(remark) => println!("Reloaded. {remark}"),
         None => println!("Reloaded."),

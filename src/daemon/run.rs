@@ -36,21 +36,24 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
     if file.is_none() {
         trial::ensure_token(&settings.data_dir)?;
     }
-    // The files are read before the store is opened, so that bad settings leave no folder behind that is the wrong
-    // user's.
+    // The files are read before the store is opened, so that bad settings leave no folder behind
+    // that is the wrong user's.
     let files = runtime.block_on(Files::read(&settings.raw))?;
     let cluster = match &settings.store.nats {
         Some(nats) => Some(Arc::new(runtime.block_on(Nats::open(nats))?)),
         None => None,
     };
     ensure!(
-        !(cluster.as_ref().is_some_and(|nats| nats.is_empty()) && Sqlite::file_in(&settings.data_dir).exists()),
+        !(cluster.as_ref().is_some_and(|nats| nats.is_empty())
+            && Sqlite::file_in(&settings.data_dir).exists()),
         "the cluster is empty, and {} holds a store; run `windrose store copy --to nats`, or move that folder away",
         settings.data_dir.display()
     );
     let store: Arc<dyn Store> = match cluster.clone() {
         Some(nats) => nats,
-        None => Arc::new(systemd::without_timeout(|| Sqlite::open(&settings.data_dir, settings.store.min_free))?),
+        None => Arc::new(systemd::without_timeout(|| {
+            Sqlite::open(&settings.data_dir, settings.store.min_free)
+        })?),
     };
     let outcome = runtime.block_on(async {
         tokio::select! {
@@ -66,7 +69,15 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
 async fn serve(
     file: Option<&Path>,
     document: Document,
-    Settings { data_dir, http, metrics, site, adapters, raw, .. }: Settings,
+    Settings {
+        data_dir,
+        http,
+        metrics,
+        site,
+        adapters,
+        raw,
+        ..
+    }: Settings,
     files: Files,
     store: Arc<dyn Store>,
     logs: Logs,
@@ -78,14 +89,30 @@ async fn serve(
     let recorder = monitoring::install_recorder()?;
     let api = bind("http", http.listen).await?;
     let monitor = bind("metrics", metrics.listen).await?;
-    let invitations = if file.is_none() { Invitations::Accepted } else { Invitations::Refused };
+    let invitations = if file.is_none() {
+        Invitations::Accepted
+    } else {
+        Invitations::Refused
+    };
     let gateway = Gateway::open(site, store).await?;
     let mut supervisor = Supervisor::new(gateway, document, invitations, logs, recorder).await?;
-    supervisor.apply_plan(Plan { http, adapters, raw, files }).await?;
+    supervisor
+        .apply_plan(Plan {
+            http,
+            adapters,
+            raw,
+            files,
+        })
+        .await?;
     let gateway = Arc::clone(&supervisor.gateway);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
     if file.is_none() {
-        trial::print_welcome(&data_dir, api.local_addr()?, monitor.local_addr()?, &trial::invite(&gateway).await?);
+        trial::print_welcome(
+            &data_dir,
+            api.local_addr()?,
+            monitor.local_addr()?,
+            &trial::invite(&gateway).await?,
+        );
     }
 
     let servers = TaskTracker::new();
@@ -134,12 +161,15 @@ async fn reload(
     };
     let outcome = outcome.map_err(|error| format!("{error:#}"));
     process_metrics::note_reload(outcome.is_ok());
-    supervisor.gateway.note_reload(outcome.as_ref().err().cloned());
+    supervisor
+        .gateway
+        .note_reload(outcome.as_ref().err().cloned());
     systemd::ready();
     match outcome {
         Ok(waiting) => {
             process_metrics::note_restart_needed(!waiting.is_empty());
-            let remark = (!waiting.is_empty()).then(|| format!("Restart to put {} into effect.", waiting.join(", ")));
+            let remark = (!waiting.is_empty())
+                .then(|| format!("Restart to put {} into effect.", waiting.join(", ")));
             if let Some(remark) = &remark {
                 tracing::warn!("{remark}");
             }
@@ -148,7 +178,10 @@ async fn reload(
             Ok(remark)
         }
         Err(error) => {
-            tracing::error!(error, "reload failed, and the earlier settings stay in effect");
+            tracing::error!(
+                error,
+                "reload failed, and the earlier settings stay in effect"
+            );
             status_line.send_replace(format!("The last reload failed: {error}"));
             Err(error)
         }

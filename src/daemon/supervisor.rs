@@ -29,8 +29,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 /// Runs the adapters and routes that the settings name.
 ///
-/// A reload is checked in full before anything changes, and is never undone after that. What then fails to start is
-/// tried again: await [`Self::falls_behind`], and call [`Self::catch_up`].
+/// A reload is checked in full before anything changes, and is never undone after that. What then
+/// fails to start is tried again: await [`Self::falls_behind`], and call [`Self::catch_up`].
 pub(crate) struct Supervisor {
     pub(crate) gateway: Arc<Gateway>,
     pub(crate) api: Arc<Server>,
@@ -54,7 +54,8 @@ struct Running {
     fingerprints: Fingerprints,
     routes: Option<Routes>,
     listens: Vec<Listening>,
-    /// It has none unless it was started. One without routes runs only on the gateway that holds it.
+    /// It has none unless it was started. One without routes runs only on the gateway that holds
+    /// it.
     relinker: Option<Relinker>,
 }
 
@@ -82,7 +83,11 @@ impl Supervisor {
         logs: Logs,
         recorder: PrometheusHandle,
     ) -> anyhow::Result<Self> {
-        let server = async || ServerState::new(Http::default(), axum::Router::new()).await.map(Server::new);
+        let server = async || {
+            ServerState::new(Http::default(), axum::Router::new())
+                .await
+                .map(Server::new)
+        };
         let api = server().await?;
         let monitor = server().await?;
         let mut settings = Settings::of(&document)?;
@@ -110,10 +115,14 @@ impl Supervisor {
     pub(crate) async fn reload(&mut self, document: Document) -> anyhow::Result<Vec<&'static str>> {
         let settings = Settings::of(&document)?;
         let files = Files::read(&settings.raw).await?;
-        let changed =
-            fixed_at_start(&settings).into_iter().filter(|now| !self.fixed.contains(now)).map(|(key, _)| key).collect();
+        let changed = fixed_at_start(&settings)
+            .into_iter()
+            .filter(|now| !self.fixed.contains(now))
+            .map(|(key, _)| key)
+            .collect();
         self.tokens = self.validate(settings).await?;
-        // There is no way back from here: events may already have gone where the new settings send them.
+        // There is no way back from here: events may already have gone where the new settings send
+        // them.
         self.document = document;
         self.files = files;
         self.is_behind = false;
@@ -121,18 +130,31 @@ impl Supervisor {
         Ok(changed)
     }
 
-    async fn validate(&self, Settings { mut site, http, adapters, .. }: Settings) -> anyhow::Result<TokenFiles> {
+    async fn validate(
+        &self,
+        Settings {
+            mut site,
+            http,
+            adapters,
+            ..
+        }: Settings,
+    ) -> anyhow::Result<TokenFiles> {
         let tokens = read_token_files(&mut site).await?;
         ServerState::new(http, axum::Router::new()).await?;
         let ours = Vec::from_iter(self.running.values().flat_map(|running| &running.listens));
         for (name, adapter) in &adapters {
-            for wanted in adapter.listens().iter().filter(|wanted| !ours.iter().any(|it| it.may_clash_with(wanted))) {
+            for wanted in adapter
+                .listens()
+                .iter()
+                .filter(|wanted| !ours.iter().any(|it| it.may_clash_with(wanted)))
+            {
                 let (address, outcome) = match *wanted {
                     Listening::Tcp(address) => (address, listen::tcp(address).await.map(drop)),
                     Listening::Udp(address) => (address, UdpSocket::bind(address).await.map(drop)),
                 };
-                outcome
-                    .with_context(|| format!("adapter.{name}: cannot listen on {address}; choose another address"))?;
+                outcome.with_context(|| {
+                    format!("adapter.{name}: cannot listen on {address}; choose another address")
+                })?;
             }
         }
         Ok(tokens)
@@ -140,44 +162,74 @@ impl Supervisor {
 
     /// It may be cancelled and called again.
     pub(crate) async fn falls_behind(&self) {
-        if self.is_behind { sleep(RETRY_AFTER).await } else { self.gateway.ownership_changed().await }
+        if self.is_behind {
+            sleep(RETRY_AFTER).await
+        } else {
+            self.gateway.ownership_changed().await
+        }
     }
 
-    /// Restarts the adapters whose settings have changed, or whose work has come to this gateway or left it.
+    /// Restarts the adapters whose settings have changed, or whose work has come to this gateway or
+    /// left it.
     pub(crate) async fn catch_up(&mut self) {
         let outcome = self.apply().await;
         if let Err(error) = &outcome
             && !self.is_behind
         {
-            tracing::error!(error = format!("{error:#}"), "part of the settings is not in effect; it keeps trying");
+            tracing::error!(
+                error = format!("{error:#}"),
+                "part of the settings is not in effect; it keeps trying"
+            );
         }
         self.is_behind = outcome.is_err();
         if self.is_behind {
             let misplaced = self.gateway.misplaced_adapters();
-            self.gateway.leave_to_others(|name| self.running.contains_key(name) && !misplaced.contains(name));
+            self.gateway.leave_to_others(|name| {
+                self.running.contains_key(name) && !misplaced.contains(name)
+            });
         }
     }
 
     async fn apply(&mut self) -> anyhow::Result<()> {
-        let Settings { http, log, site, adapters, raw, .. } = Settings::of(&self.document)?;
-        let plan = Plan { http, adapters, raw, files: self.files.clone() };
+        let Settings {
+            http,
+            log,
+            site,
+            adapters,
+            raw,
+            ..
+        } = Settings::of(&self.document)?;
+        let plan = Plan {
+            http,
+            adapters,
+            raw,
+            files: self.files.clone(),
+        };
         let misplaced = self.gateway.misplaced_adapters();
         let goes_on = |name: &Name| {
             let running = self.running.get(name).filter(|_| !misplaced.contains(name));
             let wanted = plan.adapters.get(name);
-            running
-                .zip(wanted)
-                .is_some_and(|(it, wanted)| it.fingerprints.own == plan.fingerprints(name, &**wanted).own)
+            running.zip(wanted).is_some_and(|(it, wanted)| {
+                it.fingerprints.own == plan.fingerprints(name, &**wanted).own
+            })
         };
-        let restarting: Vec<Name> =
-            plan.adapters.keys().chain(self.running.keys()).filter(|name| !goes_on(name)).cloned().collect();
+        let restarting: Vec<Name> = plan
+            .adapters
+            .keys()
+            .chain(self.running.keys())
+            .filter(|name| !goes_on(name))
+            .cloned()
+            .collect();
         self.running.retain(|name, _| !restarting.contains(name));
-        self.gateway.reconfigure(site, &self.tokens, &restarting).await?;
+        self.gateway
+            .reconfigure(site, &self.tokens, &restarting)
+            .await?;
         self.logs.set_level(&log);
         self.apply_plan(plan).await
     }
 
-    /// Starts the adapters that do not run, and gives the others their links. One that fails holds up no other.
+    /// Starts the adapters that do not run, and gives the others their links. One that fails holds
+    /// up no other.
     pub(crate) async fn apply_plan(&mut self, mut plan: Plan) -> anyhow::Result<()> {
         let mut outcome = Ok(());
         for (name, adapter) in std::mem::take(&mut plan.adapters) {
@@ -214,45 +266,101 @@ impl Supervisor {
             adapter.start(&self.gateway, name).await?;
             tracing::info!(adapter = %name, "adapter started");
         }
-        self.running.insert(name.clone(), Running { fingerprints, routes, listens, relinker });
+        self.running.insert(
+            name.clone(),
+            Running {
+                fingerprints,
+                routes,
+                listens,
+                relinker,
+            },
+        );
         Ok(())
     }
 
-    async fn serve(&self, Plan { http, raw, files, .. }: &Plan) -> anyhow::Result<()> {
+    async fn serve(
+        &self,
+        Plan {
+            http, raw, files, ..
+        }: &Plan,
+    ) -> anyhow::Result<()> {
         let console = windrose_console::routes(self.gateway.control(), http, self.invitations);
-        let routes = self.running.values().filter_map(|running| running.routes.clone()).fold(console, Routes::merge);
+        let routes = self
+            .running
+            .values()
+            .filter_map(|running| running.routes.clone())
+            .fold(console, Routes::merge);
         let routes = windrose_http::with_catch_up(routes.finish(), self.gateway.control());
-        self.api.replace(ServerState::new(http.clone(), routes).await?);
+        self.api
+            .replace(ServerState::new(http.clone(), routes).await?);
 
         for (key, end) in &files.expiries {
             process_metrics::note_certificate(key, *end);
         }
-        let labels = raw.adapters.keys().map(Name::to_string).chain(files.expiries.iter().map(|(key, _)| key.clone()));
-        let routes = monitoring::routes(Arc::clone(&self.gateway), self.recorder.clone(), labels.collect());
-        self.monitor.replace(ServerState::new(Http::default(), routes).await?);
+        let labels = raw
+            .adapters
+            .keys()
+            .map(Name::to_string)
+            .chain(files.expiries.iter().map(|(key, _)| key.clone()));
+        let routes = monitoring::routes(
+            Arc::clone(&self.gateway),
+            self.recorder.clone(),
+            labels.collect(),
+        );
+        self.monitor
+            .replace(ServerState::new(Http::default(), routes).await?);
         Ok(())
     }
 }
 
 impl Plan {
     fn fingerprints(&self, name: &Name, adapter: &dyn Configured) -> Fingerprints {
-        let (own, links) = self.raw.adapters.get(name).map(|(own, links)| (own, links)).unzip();
+        let (own, links) = self
+            .raw
+            .adapters
+            .get(name)
+            .map(|(own, links)| (own, links))
+            .unzip();
         let names = Vec::from_iter(links.into_iter().flat_map(BTreeMap::keys));
-        let links = json!([names, self.files.fingerprint(links.into_iter().flat_map(BTreeMap::values))]);
-        let http = SHARED_HTTP_KEYS.map(|key| self.raw.http.keys.get(key).filter(|_| adapter.is_mounted()));
-        let own = json!([self.files.fingerprint(own), http, adapter.relinker().is_none().then_some(&links)]);
+        let links = json!([
+            names,
+            self.files
+                .fingerprint(links.into_iter().flat_map(BTreeMap::values))
+        ]);
+        let http = SHARED_HTTP_KEYS
+            .map(|key| self.raw.http.keys.get(key).filter(|_| adapter.is_mounted()));
+        let own = json!([
+            self.files.fingerprint(own),
+            http,
+            adapter.relinker().is_none().then_some(&links)
+        ]);
         let digest = |json: Value| Digest::of(&[json.to_string().as_bytes()]);
-        Fingerprints { own: digest(own), links: digest(links) }
+        Fingerprints {
+            own: digest(own),
+            links: digest(links),
+        }
     }
 }
 
-fn fixed_at_start(Settings { data_dir, http, metrics, log, raw, .. }: &Settings) -> Vec<(&'static str, String)> {
+fn fixed_at_start(
+    Settings {
+        data_dir,
+        http,
+        metrics,
+        log,
+        raw,
+        ..
+    }: &Settings,
+) -> Vec<(&'static str, String)> {
     let store = raw.store.keys.iter().filter(|(key, _)| *key != "max_size");
     vec![
         ("data_dir", data_dir.display().to_string()),
         ("store", json!(Vec::from_iter(store)).to_string()),
         ("http.listen", http.listen.to_string()),
-        ("http.max_connections", json!(raw.http.keys.get("max_connections")).to_string()),
+        (
+            "http.max_connections",
+            json!(raw.http.keys.get("max_connections")).to_string(),
+        ),
         ("metrics.listen", metrics.listen.to_string()),
         ("log.format", log.format.as_str().into()),
     ]

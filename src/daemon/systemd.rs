@@ -25,7 +25,10 @@ pub(crate) fn without_timeout<T>(work: impl FnOnce() -> T) -> T {
     let (finished, wait) = mpsc::channel::<()>();
     thread::spawn(move || {
         while wait.recv_timeout(STATUS_EVERY) == Err(RecvTimeoutError::Timeout) {
-            notify(&[NotifyState::ExtendTimeoutUsec(EXTENSION_MICROS), NotifyState::Status("Opening the store")]);
+            notify(&[
+                NotifyState::ExtendTimeoutUsec(EXTENSION_MICROS),
+                NotifyState::Status("Opening the store"),
+            ]);
         }
     });
     let outcome = work();
@@ -34,7 +37,11 @@ pub(crate) fn without_timeout<T>(work: impl FnOnce() -> T) -> T {
 }
 
 pub(crate) fn reloading() {
-    notify(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now())));
+    notify(&Vec::from_iter(
+        [NotifyState::Reloading]
+            .into_iter()
+            .chain(NotifyState::monotonic_usec_now()),
+    ));
 }
 
 pub(crate) fn stopping() {
@@ -43,10 +50,12 @@ pub(crate) fn stopping() {
 
 /// Feeds the watchdog each time that a write reaches the store. `remark` is about the last reload.
 pub(crate) async fn report_status(gateway: Arc<Gateway>, mut remark: watch::Receiver<String>) {
-    let every = sd_notify::watchdog_enabled().map_or(STATUS_EVERY, |within| STATUS_EVERY.min(within / 3));
+    let every =
+        sd_notify::watchdog_enabled().map_or(STATUS_EVERY, |within| STATUS_EVERY.min(within / 3));
     while std::env::var_os("NOTIFY_SOCKET").is_some() {
         let store = gateway.probe_store().await;
-        // A restart mends neither a full disk nor other machines, and would stop the deliveries that go on.
+        // A restart mends neither a full disk nor other machines, and would stop the deliveries
+        // that go on.
         if !matches!(store, Err(StoreError::Failed(_))) {
             notify(&[NotifyState::Watchdog]);
         }
@@ -54,9 +63,14 @@ pub(crate) async fn report_status(gateway: Arc<Gateway>, mut remark: watch::Rece
         let state = match store {
             Err(error) => format!("Refusing events: {error}"),
             Ok(()) if not_up.is_empty() => "All adapters are up".into(),
-            Ok(()) => format!("Not up: {}", Vec::from_iter(not_up.iter().map(Name::as_str)).join(", ")),
+            Ok(()) => format!(
+                "Not up: {}",
+                Vec::from_iter(not_up.iter().map(Name::as_str)).join(", ")
+            ),
         };
-        notify(&[NotifyState::Status(&one_line(format!("{state}. {}", *remark.borrow_and_update()).trim_end()))]);
+        notify(&[NotifyState::Status(&one_line(
+            format!("{state}. {}", *remark.borrow_and_update()).trim_end(),
+        ))]);
         let _ = timeout(every, remark.changed()).await;
     }
 }

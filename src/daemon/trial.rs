@@ -17,26 +17,44 @@ use crate::settings::admin_token_file;
 pub(crate) fn ensure_token(data_dir: &Path) -> anyhow::Result<()> {
     let path = admin_token_file(data_dir);
     let write = || -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(data_dir)?;
-        let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(data_dir)?;
+        let mut file = OpenOptions::new()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(&path)?;
         if file.metadata()?.len() == 0 {
             writeln!(file, "{}", hex::encode(rand::random::<[u8; 24]>()))?;
         }
         Ok(())
     };
     write().map_err(|error| {
-        anyhow!("cannot write {}: {error}; set WINDROSE_DATA_DIR to a folder of yours", path.display())
+        anyhow!(
+            "cannot write {}: {error}; set WINDROSE_DATA_DIR to a folder of yours",
+            path.display()
+        )
     })
 }
 
 /// Returns the path that signs in as the administrator.
 pub(crate) async fn invite(gateway: &Gateway) -> anyhow::Result<String> {
     let admin = "admin".parse().map_err(anyhow::Error::msg)?;
-    let secret = gateway.control().invite(admin, Duration::from_secs(86_400)).await?;
+    let secret = gateway
+        .control()
+        .invite(admin, Duration::from_secs(86_400))
+        .await?;
     Ok(format!("{INVITATIONS}{secret}"))
 }
 
-pub(crate) fn print_welcome(data_dir: &Path, api: SocketAddr, metrics: SocketAddr, invitation: &str) {
+pub(crate) fn print_welcome(
+    data_dir: &Path,
+    api: SocketAddr,
+    metrics: SocketAddr,
+    invitation: &str,
+) {
     let token_file = admin_token_file(data_dir);
     let token_file = std::path::absolute(&token_file).unwrap_or(token_file);
     let quote = |path: PathBuf| path.to_string_lossy().replace('\'', r"'\''");

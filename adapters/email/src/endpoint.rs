@@ -9,18 +9,28 @@ use crate::SCHEME;
 
 const MAX_ADDRESS_BYTES: usize = 254;
 const MAX_LOCAL_BYTES: usize = 64;
-const PERIODS: [(&str, Duration); 2] = [("hourly", Duration::from_secs(3600)), ("daily", Duration::from_secs(86_400))];
+const PERIODS: [(&str, Duration); 2] = [
+    ("hourly", Duration::from_secs(3600)),
+    ("daily", Duration::from_secs(86_400)),
+];
 
 pub(crate) fn spell(name: &str) -> Result<String, String> {
-    let mailbox = spell_mailbox(mailbox_in(name)).ok_or("write a mail address as mailto:NAME@DOMAIN")?;
+    let mailbox =
+        spell_mailbox(mailbox_in(name)).ok_or("write a mail address as mailto:NAME@DOMAIN")?;
     if !name.contains('?') {
         return Ok(mailbox);
     }
-    let period =
-        period_in(name).ok_or("end it in ?digest=hourly, ?digest=daily, or a time up to a day such as ?digest=15m")?;
+    let period = period_in(name).ok_or(
+        "end it in ?digest=hourly, ?digest=daily, or a time up to a day such as ?digest=15m",
+    )?;
     Ok(match PERIODS.iter().find(|(_, named)| *named == period) {
         Some((word, _)) => format!("{mailbox}?digest={word}"),
-        None => format!("{mailbox}?digest={}", humantime::format_duration(period).to_string().replace(' ', "")),
+        None => format!(
+            "{mailbox}?digest={}",
+            humantime::format_duration(period)
+                .to_string()
+                .replace(' ', "")
+        ),
     })
 }
 
@@ -28,9 +38,12 @@ pub(crate) fn spell(name: &str) -> Result<String, String> {
 pub(crate) fn spell_mailbox(written: &str) -> Option<String> {
     let is_plain = |it: char| it.is_alphanumeric() || "#$&'+-/=^_`{|}~".contains(it);
     let (local, domain) = written.rsplit_once('@')?;
-    let is_dotted = local.split('.').all(|atom| !atom.is_empty() && atom.chars().all(is_plain));
+    let is_dotted = local
+        .split('.')
+        .all(|atom| !atom.is_empty() && atom.chars().all(is_plain));
     let mailbox = format!("{}@{}", local.to_lowercase(), spell_domain(domain)?);
-    (is_dotted && local.len() <= MAX_LOCAL_BYTES && mailbox.len() <= MAX_ADDRESS_BYTES).then_some(mailbox)
+    (is_dotted && local.len() <= MAX_LOCAL_BYTES && mailbox.len() <= MAX_ADDRESS_BYTES)
+        .then_some(mailbox)
 }
 
 pub(crate) fn spell_domain(written: &str) -> Option<String> {
@@ -44,20 +57,29 @@ pub(crate) fn mailbox_in(name: &str) -> &str {
 pub(crate) fn period_in(name: &str) -> Option<Duration> {
     let query = name.split_once('?')?.1.to_ascii_lowercase();
     let written = query.strip_prefix("digest=")?;
-    let named = PERIODS.iter().find(|(word, _)| *word == written).map(|(_, period)| *period);
-    let is_sane = |period: &Duration| (1..=86_400).contains(&period.as_secs()) && period.subsec_nanos() == 0;
+    let named = PERIODS
+        .iter()
+        .find(|(word, _)| *word == written)
+        .map(|(_, period)| *period);
+    let is_sane =
+        |period: &Duration| (1..=86_400).contains(&period.as_secs()) && period.subsec_nanos() == 0;
     named.or_else(|| humantime::parse_duration(written).ok().filter(is_sane))
 }
 
 pub(crate) fn of_remote(remote: &str, our_domain: &str) -> Result<String, String> {
-    let address = remote.parse::<Address>().ok().filter(|address| address.scheme() == SCHEME);
+    let address = remote
+        .parse::<Address>()
+        .ok()
+        .filter(|address| address.scheme() == SCHEME);
     let name = spell(address.as_ref().map_or("", Address::name))?;
     vet(&name, our_domain).map(|()| name)
 }
 
 pub(crate) fn vet(name: &str, our_domain: &str) -> Result<(), String> {
     if domain_of(mailbox_in(name)) == our_domain {
-        Err(format!("mail to {our_domain} would come straight back here; give a mailbox elsewhere"))
+        Err(format!(
+            "mail to {our_domain} would come straight back here; give a mailbox elsewhere"
+        ))
     } else {
         Ok(())
     }
@@ -73,7 +95,12 @@ pub(crate) fn address(name: &str) -> Address {
 
 /// Returns the claim of somebody who has shown that they read what is sent there.
 pub(crate) fn proved(mailbox: &str) -> Claim {
-    Claim { address: address(mailbox), proof: Proof::Checked, name: None, handle: None }
+    Claim {
+        address: address(mailbox),
+        proof: Proof::Checked,
+        name: None,
+        handle: None,
+    }
 }
 
 #[cfg(test)]
@@ -82,16 +109,39 @@ mod tests {
 
     #[test]
     fn an_endpoint_has_one_spelling() {
-        assert_eq!(spell("Alice+x@Bücher.Example").unwrap(), "alice+x@xn--bcher-kva.example");
-        assert_eq!(spell("a@b.example?Digest=60m").unwrap(), "a@b.example?digest=hourly");
-        assert_eq!(spell("a@b.example?digest=90s").unwrap(), "a@b.example?digest=1m30s");
+        assert_eq!(
+            spell("Alice+x@Bücher.Example").unwrap(),
+            "alice+x@xn--bcher-kva.example"
+        );
+        assert_eq!(
+            spell("a@b.example?Digest=60m").unwrap(),
+            "a@b.example?digest=hourly"
+        );
+        assert_eq!(
+            spell("a@b.example?digest=90s").unwrap(),
+            "a@b.example?digest=1m30s"
+        );
     }
 
     #[test]
     fn nothing_but_one_plain_mailbox_is_taken() {
-        let wrong =
-            ["", "a", "a@", "@b", "a@b\r\nRCPT TO:<c@d>", "a@b,c@d", "<a@b>", "a b@c", "a%c@b", "c!a@b", "a..b@c"];
-        for wrong in wrong.into_iter().chain(["a@b?bcc=c@d", "a@b?digest=2d", "a@[127.0.0.1]"]) {
+        let wrong = [
+            "",
+            "a",
+            "a@",
+            "@b",
+            "a@b\r\nRCPT TO:<c@d>",
+            "a@b,c@d",
+            "<a@b>",
+            "a b@c",
+            "a%c@b",
+            "c!a@b",
+            "a..b@c",
+        ];
+        for wrong in wrong
+            .into_iter()
+            .chain(["a@b?bcc=c@d", "a@b?digest=2d", "a@[127.0.0.1]"])
+        {
             assert!(spell(wrong).is_err(), "{wrong:?}");
         }
     }

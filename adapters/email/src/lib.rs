@@ -1,4 +1,5 @@
-//! The `email` adapter: every channel is a mailing list. Mail comes in by SMTP or LMTP, and leaves through a relay.
+//! The `email` adapter: every channel is a mailing list. Mail comes in by SMTP or LMTP, and leaves
+//! through a relay.
 
 mod endpoint;
 mod inbound;
@@ -106,7 +107,12 @@ impl Adapter for Email {
     type LinkSettings = NoKeys;
 
     fn new(settings: Settings) -> Result<Self, SettingError> {
-        Ok(Self { settings: settings.checked()?, links: Vec::new(), service: None, successors: Successors::default() })
+        Ok(Self {
+            settings: settings.checked()?,
+            links: Vec::new(),
+            service: None,
+            successors: Successors::default(),
+        })
     }
 
     fn add_leg(&mut self, leg: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
@@ -134,10 +140,20 @@ impl Adapter for Email {
         Locations::new(move |query| {
             let locals = [
                 ("Mail", LocalPart::Post(query.channel.clone())),
-                ("Mail, to subscribe", LocalPart::Request(query.channel.clone(), Request::Subscribe)),
+                (
+                    "Mail, to subscribe",
+                    LocalPart::Request(query.channel.clone(), Request::Subscribe),
+                ),
             ];
-            let usable = locals.into_iter().filter(|(_, local)| listens && local.fits());
-            usable.map(|(label, local)| Location { label, address: format!("{local}@{domain}") }).collect()
+            let usable = locals
+                .into_iter()
+                .filter(|(_, local)| listens && local.fits());
+            usable
+                .map(|(label, local)| Location {
+                    label,
+                    address: format!("{local}@{domain}"),
+                })
+                .collect()
         })
     }
 
@@ -150,12 +166,23 @@ impl Adapter for Email {
     }
 
     fn listens(&self) -> Vec<Listening> {
-        let lmtp = if let Some(Socket::Tcp(address)) = self.settings.lmtp_listen { Some(address) } else { None };
-        self.settings.smtp_listen.into_iter().chain(lmtp).map(Listening::Tcp).collect()
+        let lmtp = if let Some(Socket::Tcp(address)) = self.settings.lmtp_listen {
+            Some(address)
+        } else {
+            None
+        };
+        self.settings
+            .smtp_listen
+            .into_iter()
+            .chain(lmtp)
+            .map(Listening::Tcp)
+            .collect()
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
-        let service = self.service.ok_or_else(|| StartError::new("an email adapter needs the HTTP server"))?;
+        let service = self
+            .service
+            .ok_or_else(|| StartError::new("an email adapter needs the HTTP server"))?;
         let domain = service.settings.domain.clone();
         port.vet_endpoints(move |address| endpoint::vet(address.name(), &domain));
         let listeners = Listener::bind_all(&service.settings).await?;
@@ -183,14 +210,27 @@ impl Adapter for Email {
                     _ = join3(sending, lists::run_cleanup(&service), relinking) => {}
                 }
             };
-            join(background, join_all(listeners.into_iter().map(|listener| listener.serve(service.clone())))).await;
+            join(
+                background,
+                join_all(
+                    listeners
+                        .into_iter()
+                        .map(|listener| listener.serve(service.clone())),
+                ),
+            )
+            .await;
         };
         Ok(work.boxed())
     }
 }
 
 impl Mount for Email {
-    fn mount(&mut self, port: Port, signing_key: SigningKey, http: &windrose_http::Settings) -> Routes {
+    fn mount(
+        &mut self,
+        port: Port,
+        signing_key: SigningKey,
+        http: &windrose_http::Settings,
+    ) -> Routes {
         let service = Service(Arc::new(Shared {
             port,
             settings: self.settings.clone(),

@@ -40,8 +40,13 @@ pub(crate) enum Purpose {
 }
 
 impl Request {
-    const ALL: [Self; 5] =
-        [Self::Subscribe, Self::SubscribeHourly, Self::SubscribeDaily, Self::Unsubscribe, Self::Help];
+    const ALL: [Self; 5] = [
+        Self::Subscribe,
+        Self::SubscribeHourly,
+        Self::SubscribeDaily,
+        Self::Unsubscribe,
+        Self::Help,
+    ];
 
     /// None is a likely end of a channel's name, as `-help` or `-daily` would be.
     fn suffix(self) -> &'static str {
@@ -56,7 +61,13 @@ impl Request {
 }
 
 impl Purpose {
-    pub(crate) const ALL: [Self; 5] = [Self::Bounce, Self::Confirm, Self::Leave, Self::Link, Self::Post];
+    pub(crate) const ALL: [Self; 5] = [
+        Self::Bounce,
+        Self::Confirm,
+        Self::Leave,
+        Self::Link,
+        Self::Post,
+    ];
 
     pub(crate) fn prefix(self) -> &'static str {
         match self {
@@ -72,8 +83,13 @@ impl Purpose {
 impl LocalPart {
     /// Returns a channel's address or, if that is too long for mail, its nearest ancestor's.
     pub(crate) fn nearest(channel: &Channel) -> Self {
-        let ancestors = (0..=channel.depth()).rev().map(|depth| Self::Post(channel.truncated(depth)));
-        ancestors.into_iter().find(Self::fits).unwrap_or(Self::NoReply)
+        let ancestors = (0..=channel.depth())
+            .rev()
+            .map(|depth| Self::Post(channel.truncated(depth)));
+        ancestors
+            .into_iter()
+            .find(Self::fits)
+            .unwrap_or(Self::NoReply)
     }
 
     pub(crate) fn fits(&self) -> bool {
@@ -86,14 +102,22 @@ impl FromStr for LocalPart {
 
     fn from_str(written: &str) -> Result<Self, ChannelError> {
         let lower = written.to_ascii_lowercase();
-        let keyed = |purpose: Purpose| Some(Self::Keyed(purpose, lower.strip_prefix(purpose.prefix())?.into()));
+        let keyed = |purpose: Purpose| {
+            Some(Self::Keyed(
+                purpose,
+                lower.strip_prefix(purpose.prefix())?.into(),
+            ))
+        };
         if let Some(keyed) = Purpose::ALL.into_iter().find_map(keyed) {
             return Ok(keyed);
         }
         if lower == NO_REPLY {
             return Ok(Self::NoReply);
         }
-        match Request::ALL.into_iter().find(|request| lower.ends_with(request.suffix())) {
+        match Request::ALL
+            .into_iter()
+            .find(|request| lower.ends_with(request.suffix()))
+        {
             Some(request) => {
                 let channel = read_channel(&written[..written.len() - request.suffix().len()])?;
                 Ok(Self::Request(channel, request))
@@ -114,7 +138,15 @@ impl fmt::Display for LocalPart {
         let name = spell_channel(channel);
         // Each reserved form has a hyphen, so a name without one reads as itself.
         let is_clear = format!("{name}{suffix}").parse::<Self>().as_ref() == Ok(self);
-        write!(f, "{}{suffix}", if is_clear { name } else { name.replace('-', "=2D") })
+        write!(
+            f,
+            "{}{suffix}",
+            if is_clear {
+                name
+            } else {
+                name.replace('-', "=2D")
+            }
+        )
     }
 }
 
@@ -123,9 +155,17 @@ pub(crate) fn spell_channel(channel: &Channel) -> String {
         let parts: Vec<&str> = segment.split('.').collect();
         // A dot needs something on each side.
         let dot = if parts.contains(&"") { "=2E" } else { "." };
-        if segment.is_empty() { escape("") } else { Vec::from_iter(parts.into_iter().map(escape_bytes)).join(dot) }
+        if segment.is_empty() {
+            escape("")
+        } else {
+            Vec::from_iter(parts.into_iter().map(escape_bytes)).join(dot)
+        }
     };
-    if channel.is_root() { ROOT.into() } else { Vec::from_iter(channel.segments().map(spell)).join("+") }
+    if channel.is_root() {
+        ROOT.into()
+    } else {
+        Vec::from_iter(channel.segments().map(spell)).join("+")
+    }
 }
 
 /// Returns a list's id, without its brackets. It is the same for all spellings of a name.
@@ -159,9 +199,15 @@ fn escape_bytes(text: &str) -> String {
 fn read_channel(written: &str) -> Result<Channel, ChannelError> {
     let unescape = |segment: &str| {
         let escaped = segment.replace('%', "%25").replace('=', "%");
-        percent_decode_str(&escaped).decode_utf8().map(String::from).map_err(|_| ChannelError::BadEscape)
+        percent_decode_str(&escaped)
+            .decode_utf8()
+            .map(String::from)
+            .map_err(|_| ChannelError::BadEscape)
     };
-    let segments = written.split(['+', '/']).filter(|segment| !segment.is_empty()).map(unescape);
+    let segments = written
+        .split(['+', '/'])
+        .filter(|segment| !segment.is_empty())
+        .map(unescape);
     Channel::from_segments(segments.collect::<Result<Vec<_>, _>>()?)
 }
 
@@ -178,13 +224,31 @@ mod tests {
 
     #[test]
     fn addresses_read_as_people_would_guess() {
-        assert_eq!("Help+Printers".parse(), Ok(LocalPart::Post(channel("help/printers"))));
+        assert_eq!(
+            "Help+Printers".parse(),
+            Ok(LocalPart::Post(channel("help/printers")))
+        );
         assert_eq!("it-help".parse(), Ok(LocalPart::Post(channel("it-help"))));
-        assert_eq!("a+b-UNSUBSCRIBE".parse(), Ok(LocalPart::Request(channel("a/b"), Request::Unsubscribe)));
-        assert_eq!("BOUNCE--AB".parse(), Ok(LocalPart::Keyed(Purpose::Bounce, "ab".into())));
-        assert_eq!(LocalPart::Post(channel("c++/v1.2/grüße")).to_string(), "c=2B=2B+v1.2+gr=C3=BC=C3=9Fe");
-        assert_eq!(list_id(&channel("Help/a.b"), "x.example"), "a=2Eb.help.x.example");
-        assert_eq!(LocalPart::nearest(&channel(&format!("help/{}", "x".repeat(60)))), LocalPart::Post(channel("help")));
+        assert_eq!(
+            "a+b-UNSUBSCRIBE".parse(),
+            Ok(LocalPart::Request(channel("a/b"), Request::Unsubscribe))
+        );
+        assert_eq!(
+            "BOUNCE--AB".parse(),
+            Ok(LocalPart::Keyed(Purpose::Bounce, "ab".into()))
+        );
+        assert_eq!(
+            LocalPart::Post(channel("c++/v1.2/grüße")).to_string(),
+            "c=2B=2B+v1.2+gr=C3=BC=C3=9Fe"
+        );
+        assert_eq!(
+            list_id(&channel("Help/a.b"), "x.example"),
+            "a=2Eb.help.x.example"
+        );
+        assert_eq!(
+            LocalPart::nearest(&channel(&format!("help/{}", "x".repeat(60)))),
+            LocalPart::Post(channel("help"))
+        );
     }
 
     proptest! {

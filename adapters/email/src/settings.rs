@@ -76,8 +76,9 @@ impl Settings {
     /// Returns the settings with their domains spelled as they are compared.
     pub(crate) fn checked(mut self) -> Result<Self, SettingError> {
         let spell = |key: &str, domain: &str| {
-            spell_domain(domain)
-                .ok_or_else(|| SettingError::new(key, "give a bare domain, such as \"lists.example.org\""))
+            spell_domain(domain).ok_or_else(|| {
+                SettingError::new(key, "give a bare domain, such as \"lists.example.org\"")
+            })
         };
         self.domain = spell("domain", &self.domain)?;
         for domain in &mut self.verified_domains {
@@ -89,10 +90,16 @@ impl Settings {
             return invalid("relay", "set this, `smtp_listen` or `lmtp_listen`");
         }
         if self.tls_certificate.is_some() != self.tls_key.is_some() {
-            return invalid("tls_key", "set both `tls_certificate` and `tls_key`, or neither");
+            return invalid(
+                "tls_key",
+                "set both `tls_certificate` and `tls_key`, or neither",
+            );
         }
         if self.authserv_id.is_some() == self.verified_domains.is_empty() {
-            return invalid("verified_domains", "set both `authserv_id` and `verified_domains`, or neither");
+            return invalid(
+                "verified_domains",
+                "set both `authserv_id` and `verified_domains`, or neither",
+            );
         }
         if self.max_message_bytes < 1024 {
             return invalid("max_message_bytes", "give at least 1024");
@@ -101,19 +108,24 @@ impl Settings {
             return invalid("max_kept_bytes", "give at most 700000");
         }
         if password.is_some() != self.relay_user.is_some() {
-            return invalid("relay_user", "set both `relay_user` and `relay_password`, or neither");
+            return invalid(
+                "relay_user",
+                "set both `relay_user` and `relay_password`, or neither",
+            );
         }
         Ok(self)
     }
 
     pub(crate) fn check_link(&self, direction: Direction) -> Result<(), SettingError> {
         match direction {
-            Direction::Out | Direction::Both if self.relay.is_none() => {
-                Err(SettingError::new("adapter", "this adapter cannot send; set its `relay`"))
-            }
-            Direction::In if !self.listens() => {
-                Err(SettingError::new("adapter", "this adapter takes no mail; set its `smtp_listen` or `lmtp_listen`"))
-            }
+            Direction::Out | Direction::Both if self.relay.is_none() => Err(SettingError::new(
+                "adapter",
+                "this adapter cannot send; set its `relay`",
+            )),
+            Direction::In if !self.listens() => Err(SettingError::new(
+                "adapter",
+                "this adapter takes no mail; set its `smtp_listen` or `lmtp_listen`",
+            )),
             _ => Ok(()),
         }
     }
@@ -132,7 +144,11 @@ impl Settings {
     }
 
     pub(crate) fn relay_password(&self) -> Result<Option<SecretSource>, SettingError> {
-        SecretSource::choose("relay_password", self.relay_password.clone(), self.relay_password_file.clone())
+        SecretSource::choose(
+            "relay_password",
+            self.relay_password.clone(),
+            self.relay_password_file.clone(),
+        )
     }
 }
 
@@ -149,9 +165,13 @@ impl TryFrom<String> for Socket {
 
     fn try_from(written: String) -> Result<Self, Self::Error> {
         match written.parse::<SocketAddr>() {
-            Ok(address) if address.port() == 25 => Err("LMTP may not use port 25; take 24, or a socket's path"),
+            Ok(address) if address.port() == 25 => {
+                Err("LMTP may not use port 25; take 24, or a socket's path")
+            }
             Ok(address) => Ok(Self::Tcp(address)),
-            Err(_) if written.contains('/') => Ok(Self::Unix(written.trim_start_matches("unix:").into())),
+            Err(_) if written.contains('/') => {
+                Ok(Self::Unix(written.trim_start_matches("unix:").into()))
+            }
             Err(_) => Err("write IP:PORT, or a socket's path with a / in it"),
         }
     }
@@ -176,14 +196,23 @@ impl TryFrom<String> for RelayUrl {
     type Error = &'static str;
 
     fn try_from(written: String) -> Result<Self, Self::Error> {
-        const FORM: &str =
-            "write smtp://HOST:PORT or smtps://HOST:PORT; the first may end in ?tls=required or ?tls=none";
-        let url = Url::parse(&written).ok().filter(|url| url.path().len() <= 1).ok_or(FORM)?;
+        const FORM: &str = "write smtp://HOST:PORT or smtps://HOST:PORT; the first may end in ?tls=required or ?tls=none";
+        let url = Url::parse(&written)
+            .ok()
+            .filter(|url| url.path().len() <= 1)
+            .ok_or(FORM)?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err("move the login to `relay_user` and `relay_password`");
         }
-        let host = url.host_str().ok_or(FORM)?.trim_matches(['[', ']']).to_ascii_lowercase();
-        let is_here = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+        let host = url
+            .host_str()
+            .ok_or(FORM)?
+            .trim_matches(['[', ']'])
+            .to_ascii_lowercase();
+        let is_here = host == "localhost"
+            || host
+                .parse::<IpAddr>()
+                .is_ok_and(|address| address.is_loopback());
         let (tls_mode, port) = match (url.scheme(), url.query()) {
             ("smtps", None) => (TlsMode::Tls, 465),
             ("smtp", None) if is_here => (TlsMode::None, 25),
@@ -191,7 +220,11 @@ impl TryFrom<String> for RelayUrl {
             ("smtp", Some("tls=none")) => (TlsMode::None, 25),
             _ => return Err(FORM),
         };
-        Ok(Self { host, port: url.port().unwrap_or(port), tls_mode })
+        Ok(Self {
+            host,
+            port: url.port().unwrap_or(port),
+            tls_mode,
+        })
     }
 }
 
@@ -201,12 +234,26 @@ mod tests {
 
     #[test]
     fn a_relay_elsewhere_needs_tls_unless_it_is_waived() {
-        let read = |url: &str| RelayUrl::try_from(url.to_owned()).map(|url| (url.port, url.tls_mode)).ok();
+        let read = |url: &str| {
+            RelayUrl::try_from(url.to_owned())
+                .map(|url| (url.port, url.tls_mode))
+                .ok()
+        };
         assert_eq!(read("smtp://[::1]"), Some((25, TlsMode::None)));
-        assert_eq!(read("smtp://mail.example.org:587"), Some((587, TlsMode::StartTls)));
-        assert_eq!(read("smtp://mail.example.org?tls=none"), Some((25, TlsMode::None)));
+        assert_eq!(
+            read("smtp://mail.example.org:587"),
+            Some((587, TlsMode::StartTls))
+        );
+        assert_eq!(
+            read("smtp://mail.example.org?tls=none"),
+            Some((25, TlsMode::None))
+        );
         assert_eq!(read("smtps://localhost"), Some((465, TlsMode::Tls)));
-        for wrong in ["mail.example.org:25", "smtp://me:secret@mail.example.org", "smtp://a?tls=maybe"] {
+        for wrong in [
+            "mail.example.org:25",
+            "smtp://me:secret@mail.example.org",
+            "smtp://a?tls=maybe",
+        ] {
             assert_eq!(read(wrong), None, "{wrong}");
         }
     }

@@ -1,7 +1,7 @@
 //! An event's `thread`, to and from Message-ID, In-Reply-To and References.
 //!
-//! A thread that began as a mail is named by that mail's id, in its brackets. One that began as another
-//! event is named by that event's id. Any other is cited by a made-up root.
+//! A thread that began as a mail is named by that mail's id, in its brackets. One that began as
+//! another event is named by that event's id. Any other is cited by a made-up root.
 
 use std::sync::Arc;
 
@@ -45,9 +45,19 @@ impl MessageIds<'_> {
         if let Some(parent) = parent {
             return Some(thread_begun_by(parent));
         }
-        let root = head.references.first().or(head.parent.as_ref()).or(head.id.as_ref())?;
-        let spelled = || String::from_utf8(hex::decode(self.name_in(root)?.strip_prefix('t')?).ok()?).ok();
-        Some(self.event_in(root).map(|id| id.to_string()).or_else(spelled).unwrap_or_else(|| format!("<{root}>")))
+        let root = head
+            .references
+            .first()
+            .or(head.parent.as_ref())
+            .or(head.id.as_ref())?;
+        let spelled =
+            || String::from_utf8(hex::decode(self.name_in(root)?.strip_prefix('t')?).ok()?).ok();
+        Some(
+            self.event_in(root)
+                .map(|id| id.to_string())
+                .or_else(spelled)
+                .unwrap_or_else(|| format!("<{root}>")),
+        )
     }
 
     /// Tells whether an id is an event's: the one that we gave it, or the one that it came with.
@@ -57,32 +67,60 @@ impl MessageIds<'_> {
 
     /// `earlier` are events before it on its channel, the oldest first.
     pub(crate) fn position_of(self, event: &Event, earlier: &[Arc<Event>]) -> ThreadPosition {
-        let Some(thread) = &event.content.thread else { return ThreadPosition::default() };
-        let members: Vec<&Event> = earlier.iter().map(|it| &**it).filter(|it| thread_begun_by(it) == *thread).collect();
+        let Some(thread) = &event.content.thread else {
+            return ThreadPosition::default();
+        };
+        let members: Vec<&Event> = earlier
+            .iter()
+            .map(|it| &**it)
+            .filter(|it| thread_begun_by(it) == *thread)
+            .collect();
         let mut references = Vec::new();
         let mut child = event;
         let mut before = &members[..];
-        while let Some(index) = self.parent_among(child, before).filter(|_| references.len() < MAX_ANCESTORS) {
+        while let Some(index) = self
+            .parent_among(child, before)
+            .filter(|_| references.len() < MAX_ANCESTORS)
+        {
             child = before[index];
             before = &before[..index];
             references.insert(0, self.of(child.id));
         }
         references.insert(0, self.root_of(thread));
         references.dedup();
-        ThreadPosition { references, topic: members.first().map(|first| first.content.title().to_owned()) }
+        ThreadPosition {
+            references,
+            topic: members
+                .first()
+                .map(|first| first.content.title().to_owned()),
+        }
     }
 
-    /// An event's parent is the one that it names or, since other protocols name none, the one before it.
+    /// An event's parent is the one that it names or, since other protocols name none, the one
+    /// before it.
     fn parent_among(self, event: &Event, members: &[&Event]) -> Option<usize> {
         let named = mail::head_of(event).and_then(|head| head.parent);
-        named.and_then(|id| members.iter().rposition(|it| self.names(&id, it))).or(members.len().checked_sub(1))
+        named
+            .and_then(|id| members.iter().rposition(|it| self.names(&id, it)))
+            .or(members.len().checked_sub(1))
     }
 
     fn root_of(self, thread: &str) -> String {
-        match thread.strip_prefix('<').and_then(|id| id.strip_suffix('>')).filter(|id| mail::is_plain_id(id)) {
+        match thread
+            .strip_prefix('<')
+            .and_then(|id| id.strip_suffix('>'))
+            .filter(|id| mail::is_plain_id(id))
+        {
             Some(id) => id.into(),
-            None if thread.parse::<EventId>().is_ok_and(|id| id.to_string() == thread) => self.of(thread),
-            None if thread.len() <= MAX_SPELLED_THREAD_BYTES => self.of(format_args!("t{}", hex::encode(thread))),
+            None if thread
+                .parse::<EventId>()
+                .is_ok_and(|id| id.to_string() == thread) =>
+            {
+                self.of(thread)
+            }
+            None if thread.len() <= MAX_SPELLED_THREAD_BYTES => {
+                self.of(format_args!("t{}", hex::encode(thread)))
+            }
             None => self.of(format_args!("d{}", Digest::of(&[thread.as_bytes()]))),
         }
     }
@@ -94,7 +132,11 @@ impl MessageIds<'_> {
 }
 
 fn thread_begun_by(event: &Event) -> String {
-    event.content.thread.clone().unwrap_or_else(|| event.id.to_string())
+    event
+        .content
+        .thread
+        .clone()
+        .unwrap_or_else(|| event.id.to_string())
 }
 
 #[cfg(test)]
@@ -114,10 +156,25 @@ mod tests {
     #[test]
     fn a_reply_finds_its_thread_even_after_its_parent_is_trimmed() {
         let id = EventId::generate().to_string();
-        for thread in ["alerts {a=\"ü\"}\r\n", "<first@mua.example>", "<not an id>", &id] {
+        for thread in [
+            "alerts {a=\"ü\"}\r\n",
+            "<first@mua.example>",
+            "<not an id>",
+            &id,
+        ] {
             let references = IDS.position_of(&in_thread(thread, "hi"), &[]).references;
             assert!(references.iter().all(|id| mail::is_plain_id(id)));
-            assert_eq!(IDS.thread_of(&Head { references, ..Head::default() }, None).as_deref(), Some(thread));
+            assert_eq!(
+                IDS.thread_of(
+                    &Head {
+                        references,
+                        ..Head::default()
+                    },
+                    None
+                )
+                .as_deref(),
+                Some(thread)
+            );
         }
     }
 
@@ -125,9 +182,19 @@ mod tests {
     fn references_are_the_parents_and_then_the_parent() {
         let root = Arc::new(event("help", "Out of toner\nagain"));
         let thread = root.id.to_string();
-        let earlier = [root, in_thread(&thread, "Which?"), in_thread("other", "Lunch")];
+        let earlier = [
+            root,
+            in_thread(&thread, "Which?"),
+            in_thread("other", "Lunch"),
+        ];
         let references = vec![IDS.of(earlier[0].id), IDS.of(earlier[1].id)];
-        let expected = ThreadPosition { references, topic: Some("Out of toner".into()) };
-        assert_eq!(IDS.position_of(&in_thread(&thread, "Cyan"), &earlier), expected);
+        let expected = ThreadPosition {
+            references,
+            topic: Some("Out of toner".into()),
+        };
+        assert_eq!(
+            IDS.position_of(&in_thread(&thread, "Cyan"), &earlier),
+            expected
+        );
     }
 }

@@ -24,11 +24,18 @@ impl Tokens {
 
     /// The token is short enough for a local part.
     pub(crate) fn sign(&self, purpose: Purpose, subscription: SubscriptionId) -> String {
-        format!("{subscription}{:.20}", self.mark(purpose, &subscription.to_string()))
+        format!(
+            "{subscription}{:.20}",
+            self.mark(purpose, &subscription.to_string())
+        )
     }
 
     pub(crate) fn open(&self, purpose: Purpose, token: &str) -> Option<SubscriptionId> {
-        token.get(..LEAST_DIGITS)?.parse().ok().filter(|id| SigningKey::is_same(&self.sign(purpose, *id), token))
+        token
+            .get(..LEAST_DIGITS)?
+            .parse()
+            .ok()
+            .filter(|id| SigningKey::is_same(&self.sign(purpose, *id), token))
     }
 }
 
@@ -46,6 +53,9 @@ mod tests {
         assert_eq!(signing_key.open(Purpose::Bounce, &token), Some(id));
         assert_eq!(signing_key.open(Purpose::Leave, &token), None);
         assert_eq!(signing_key.open(Purpose::Bounce, &token[..32]), None);
-        assert_eq!(Tokens(SigningKey::new(&[2; 32])).open(Purpose::Bounce, &token), None);
+        assert_eq!(
+            Tokens(SigningKey::new(&[2; 32])).open(Purpose::Bounce, &token),
+            None
+        );
     }
 }

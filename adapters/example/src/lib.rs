@@ -7,8 +7,8 @@ use std::sync::Arc;
 use tokio::fs::OpenOptions;
 use tokio::io::AsyncWriteExt;
 use windrose_core::{
-    Adapter, Channel, Direction, Leg, LegHealth, NoKeys, Outbox, Outcome, Parcel, Port, SendOne, SettingError,
-    StartError, Target, Task, send_one_by_one,
+    Adapter, Channel, Direction, Leg, LegHealth, NoKeys, Outbox, Outcome, Parcel, Port, SendOne,
+    SettingError, StartError, Target, Task, send_one_by_one,
 };
 
 #[derive(Default)]
@@ -26,7 +26,10 @@ impl Adapter for Files {
 
     fn add_leg(&mut self, leg: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
         if leg.direction().takes_in() {
-            return Err(SettingError::new("direction", "files are only written; leave this out"));
+            return Err(SettingError::new(
+                "direction",
+                "files are only written; leave this out",
+            ));
         }
         self.0.insert(Target::Leg(leg.id().clone()), leg);
         Ok(())
@@ -34,7 +37,9 @@ impl Adapter for Files {
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
         port.connected();
-        self.0.values().for_each(|leg| port.set_health(leg, &LegHealth::Up));
+        self.0
+            .values()
+            .for_each(|leg| port.set_health(leg, &LegHealth::Up));
         Ok(Box::pin(async move {
             tokio::select! {
                 () = port.stopping() => {}
@@ -46,9 +51,15 @@ impl Adapter for Files {
 
 impl SendOne for Files {
     async fn send(&self, to: &Target, parcel: &Parcel) -> Outcome {
-        let Some(leg) = self.0.get(to) else { return Outcome::Undeliverable("there is no such link".into()) };
+        let Some(leg) = self.0.get(to) else {
+            return Outcome::Undeliverable("there is no such link".into());
+        };
         // Quoted, so that no text can begin a line of its own.
-        let line = format!("{:?} {:?}\n", parcel.event.sender.label(), parcel.event.content.body());
+        let line = format!(
+            "{:?} {:?}\n",
+            parcel.event.sender.label(),
+            parcel.event.content.body()
+        );
         match append(&leg.remote(Channel::to_string), &line).await {
             Ok(()) => Outcome::Done,
             Err(error) => Outcome::Retry(error.to_string()),
@@ -57,7 +68,11 @@ impl SendOne for Files {
 }
 
 async fn append(path: &str, line: &str) -> io::Result<()> {
-    let mut file = OpenOptions::new().create(true).append(true).open(path).await?;
+    let mut file = OpenOptions::new()
+        .create(true)
+        .append(true)
+        .open(path)
+        .await?;
     file.write_all(line.as_bytes()).await?;
     file.flush().await?;
     file.sync_data().await

@@ -20,25 +20,58 @@ fn the_manual_shows_it_as_it_is() {
 
 #[tokio::test]
 async fn its_events_wait_until_their_file_can_be_written() {
-    let (folder, name) = (tempfile::tempdir().unwrap(), "files".parse::<Name>().unwrap());
+    let (folder, name) = (
+        tempfile::tempdir().unwrap(),
+        "files".parse::<Name>().unwrap(),
+    );
     let file = folder.path().join("later/help");
-    let link: LinkSettings =
-        toml::from_str(&format!("adapter = 'files'\nchannels = ['help']\nremote = {file:?}")).unwrap();
-    let (legs, mut files) = (link.usually(Files::DIRECTION).into_legs(&name).unwrap(), Files::new(NoKeys {}).unwrap());
+    let link: LinkSettings = toml::from_str(&format!(
+        "adapter = 'files'\nchannels = ['help']\nremote = {file:?}"
+    ))
+    .unwrap();
+    let (legs, mut files) = (
+        link.usually(Files::DIRECTION).into_legs(&name).unwrap(),
+        Files::new(NoKeys {}).unwrap(),
+    );
     files.add_leg(Arc::clone(&legs[0]), &NoKeys {}).unwrap();
-    let mut site =
-        Site { adapters: vec![windrose_core::adapter::describe(name.clone(), &files)], legs, ..Site::default() };
+    let mut site = Site {
+        adapters: vec![windrose_core::adapter::describe(name.clone(), &files)],
+        legs,
+        ..Site::default()
+    };
     let rules = toml::from_str("publish = ['anyone']\nsubscribe = ['anyone']").unwrap();
     site.rules
-        .add("help".parse().unwrap(), rules, &site.directory, std::slice::from_ref(&name), str::to_owned)
+        .add(
+            "help".parse().unwrap(),
+            rules,
+            &site.directory,
+            std::slice::from_ref(&name),
+            str::to_owned,
+        )
         .unwrap();
-    let gateway = Gateway::open(site, Arc::new(testing::MemoryStore::default())).await.unwrap();
+    let gateway = Gateway::open(site, Arc::new(testing::MemoryStore::default()))
+        .await
+        .unwrap();
     gateway.start(&name, files).await.unwrap();
 
-    let drafts = ["one", "two\nlines"]
-        .map(|text| Draft { content: Content { text: text.into(), ..Content::default() }, ..Draft::default() });
-    let (port, alice) = (gateway.port(&name).unwrap(), testing::caller(&gateway, "chat:alice@there"));
-    port.publish(&alice, &"help".parse().unwrap(), Submission::of(drafts.into())).await.unwrap();
+    let drafts = ["one", "two\nlines"].map(|text| Draft {
+        content: Content {
+            text: text.into(),
+            ..Content::default()
+        },
+        ..Draft::default()
+    });
+    let (port, alice) = (
+        gateway.port(&name).unwrap(),
+        testing::caller(&gateway, "chat:alice@there"),
+    );
+    port.publish(
+        &alice,
+        &"help".parse().unwrap(),
+        Submission::of(drafts.into()),
+    )
+    .await
+    .unwrap();
     std::fs::create_dir(file.parent().unwrap()).unwrap();
     let written = async {
         loop {
@@ -48,9 +81,15 @@ async fn its_events_wait_until_their_file_can_be_written() {
             }
         }
     };
-    let lines = tokio::time::timeout(Duration::from_secs(60), written).await.unwrap();
+    let lines = tokio::time::timeout(Duration::from_secs(60), written)
+        .await
+        .unwrap();
     assert_eq!(
-        Vec::from_iter(lines.lines().filter_map(|line| Some(line.split_once("\" \"")?.1))),
+        Vec::from_iter(
+            lines
+                .lines()
+                .filter_map(|line| Some(line.split_once("\" \"")?.1))
+        ),
         ["one\"", "two\\nlines\""]
     );
 }

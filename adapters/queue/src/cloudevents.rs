@@ -1,5 +1,5 @@
-//! CloudEvents 1.0 over HTTP. One that comes in is kept whole, and goes out again as it came, unless it has
-//! the form of the gateway's own.
+//! CloudEvents 1.0 over HTTP. One that comes in is kept whole, and goes out again as it came,
+//! unless it has the form of the gateway's own.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +24,11 @@ const OWN_TYPE: &str = "windrose.event";
 pub(crate) const CONFIRMATION: &str = "confirmation";
 const PREFIX: &str = "ce-";
 const IN_A_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
-const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/');
+const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'/');
 const TRAIL: &str = "windrosetrail";
 /// Servers refuse many more headers, so an event with more attributes is written as a document.
 const MAX_HEADERS: usize = 80;
@@ -54,15 +58,28 @@ pub(crate) fn read(headers: &HeaderMap, body: &Body) -> Result<Option<Received>,
         _ if headers.contains_key("ce-specversion") => vec![raw(from_binary(headers, body)?)],
         _ => return Ok(None),
     };
-    // Only a gateway's webhook passes an event on. Anybody else who copies the attribute makes a new one.
+    // Only a gateway's webhook passes an event on. Anybody else who copies the attribute makes a
+    // new one.
     let is_relayed = headers.contains_key("webhook-id") && !is_batch;
-    let mut received = Received { drafts: Vec::new(), is_batch, keys: Vec::new() };
+    let mut received = Received {
+        drafts: Vec::new(),
+        is_batch,
+        keys: Vec::new(),
+    };
     for written in &events {
-        let event: Attributes = serde_json::from_str(written.get())
-            .map_err(|error| Problem::bad_request(format!("a CloudEvent is a JSON object: {error}")))?;
-        received.keys.push(json!([[text_of(&event, "source"), text_of(&event, "id")]]).to_string().into());
+        let event: Attributes = serde_json::from_str(written.get()).map_err(|error| {
+            Problem::bad_request(format!("a CloudEvent is a JSON object: {error}"))
+        })?;
+        received.keys.push(
+            json!([[text_of(&event, "source"), text_of(&event, "id")]])
+                .to_string()
+                .into(),
+        );
         let draft = draft(event, written)?;
-        received.drafts.push(Draft { trail: draft.trail.filter(|_| is_relayed), ..draft });
+        received.drafts.push(Draft {
+            trail: draft.trail.filter(|_| is_relayed),
+            ..draft
+        });
     }
     Ok(Some(received))
 }
@@ -70,10 +87,15 @@ pub(crate) fn read(headers: &HeaderMap, body: &Body) -> Result<Option<Received>,
 fn from_binary(headers: &HeaderMap, body: &Body) -> Result<Attributes, Problem> {
     let mut event = Attributes::new();
     for (header, value) in headers {
-        let Some(name) = header.as_str().strip_prefix(PREFIX) else { continue };
+        let Some(name) = header.as_str().strip_prefix(PREFIX) else {
+            continue;
+        };
         let value = unquoted(value.as_bytes());
         let text = percent_decode(&value).decode_utf8();
-        event.insert(name.into(), raw(text.map_err(|_| Problem::bad_request(format!("{header} is not UTF-8")))?));
+        event.insert(
+            name.into(),
+            raw(text.map_err(|_| Problem::bad_request(format!("{header} is not UTF-8")))?),
+        );
     }
     if headers.contains_key(CONTENT_TYPE) {
         event.insert("datacontenttype".into(), raw(body.media_type.to_string()));
@@ -91,7 +113,9 @@ fn from_binary(headers: &HeaderMap, body: &Body) -> Result<Attributes, Problem> 
 
 /// Older senders write a header as a quoted string (RFC 7230).
 fn unquoted(value: &[u8]) -> Vec<u8> {
-    let [b'"', inner @ .., b'"'] = value else { return value.into() };
+    let [b'"', inner @ .., b'"'] = value else {
+        return value.into();
+    };
     let mut unescaped = Vec::new();
     let mut bytes = inner.iter().copied();
     while let Some(byte) = bytes.next() {
@@ -105,32 +129,65 @@ fn unquoted(value: &[u8]) -> Vec<u8> {
 
 fn draft(mut event: Attributes, written: &RawValue) -> Result<Draft, Problem> {
     let trail = text_of(&event, TRAIL).and_then(|trail| trail.parse().ok());
-    let whole = if event.remove(TRAIL).is_some() { &raw(&event) } else { written };
-    let text_of = |name: &str| text_of(&event, name).filter(|text| !text.is_empty());
-    let (Some("1.0"), Some(kind), Some(_), Some(_)) =
-        (text_of("specversion").as_deref(), text_of("type"), text_of("source"), text_of("id"))
-    else {
-        return Err(Problem::bad_request("a CloudEvent needs `specversion` 1.0, and an `id`, a `source` and a `type`"));
+    let whole = if event.remove(TRAIL).is_some() {
+        &raw(&event)
+    } else {
+        written
     };
-    let data = data_of(&event).ok_or_else(|| Problem::bad_request("its `data_base64` is not base64"))?;
-    let inner_text = || self::text_of(&serde_json::from_str(event.get("data")?.get()).ok()?, "text");
+    let text_of = |name: &str| text_of(&event, name).filter(|text| !text.is_empty());
+    let (Some("1.0"), Some(kind), Some(_), Some(_)) = (
+        text_of("specversion").as_deref(),
+        text_of("type"),
+        text_of("source"),
+        text_of("id"),
+    ) else {
+        return Err(Problem::bad_request(
+            "a CloudEvent needs `specversion` 1.0, and an `id`, a `source` and a `type`",
+        ));
+    };
+    let data =
+        data_of(&event).ok_or_else(|| Problem::bad_request("its `data_base64` is not base64"))?;
+    let inner_text = || {
+        self::text_of(
+            &serde_json::from_str(event.get("data")?.get()).ok()?,
+            "text",
+        )
+    };
     let text = text_of("data").or_else(inner_text);
     let content = Content {
         subject: text_of("subject"),
-        text: text.unwrap_or_else(|| if data.bytes.is_empty() { kind.clone() } else { text_in(&data) }),
+        text: text.unwrap_or_else(|| {
+            if data.bytes.is_empty() {
+                kind.clone()
+            } else {
+                text_in(&data)
+            }
+        }),
         tags: vec![kind],
-        payload: Some(Payload { media_type: STRUCTURED.into(), bytes: whole.get().into() }),
+        payload: Some(Payload {
+            media_type: STRUCTURED.into(),
+            bytes: whole.get().into(),
+        }),
         ..Content::default()
     };
-    Ok(Draft { content, sent: text_of("time").and_then(|time| time.parse().ok()), trail, ..Draft::default() })
+    Ok(Draft {
+        content,
+        sent: text_of("time").and_then(|time| time.parse().ok()),
+        trail,
+        ..Draft::default()
+    })
 }
 
 fn text_in(data: &Payload) -> String {
     let media_type = data.media_type.parse::<mime::Mime>().ok();
-    match media_type.and_then(|media_type| charset::named(media_type.get_param(mime::CHARSET)?.as_str())) {
-        Some(encoding) => {
-            Payload { bytes: charset::decode(&data.bytes, Some(encoding)).into(), ..data.clone() }.as_text()
+    match media_type
+        .and_then(|media_type| charset::named(media_type.get_param(mime::CHARSET)?.as_str()))
+    {
+        Some(encoding) => Payload {
+            bytes: charset::decode(&data.bytes, Some(encoding)).into(),
+            ..data.clone()
         }
+        .as_text(),
         None => data.as_text(),
     }
 }
@@ -151,20 +208,32 @@ pub(crate) fn of(event: &Event) -> Attributes {
 
 /// Returns `None` if it is no CloudEvent, or if a reader could take it for the gateway's own words.
 fn original_attributes(event: &Event) -> Option<Attributes> {
-    let payload = event.content.payload.as_ref().filter(|payload| payload.media_type == STRUCTURED)?;
+    let payload = event
+        .content
+        .payload
+        .as_ref()
+        .filter(|payload| payload.media_type == STRUCTURED)?;
     let attributes: Attributes = serde_json::from_slice(&payload.bytes).ok()?;
     (attributes.contains_key("specversion") && !has_own_type(&attributes)).then_some(attributes)
 }
 
 /// Headers, and some parsers of JSON, ignore the case of a name.
 fn has_own_type(attributes: &Attributes) -> bool {
-    let types = attributes.keys().filter(|name| fold(name) == "type").filter_map(|name| text_of(attributes, name));
-    types.map(|written| fold(written.trim())).any(|written| [OWN_TYPE, CONFIRMATION].contains(&written.as_str()))
+    let types = attributes
+        .keys()
+        .filter(|name| fold(name) == "type")
+        .filter_map(|name| text_of(attributes, name));
+    types
+        .map(|written| fold(written.trim()))
+        .any(|written| [OWN_TYPE, CONFIRMATION].contains(&written.as_str()))
 }
 
 /// Wraps the event as the data of a CloudEvent of the gateway's own.
 fn wrapped(event: &Event) -> Attributes {
-    let source = format!("/{}", utf8_percent_encode(&event.channel.to_foreign(), IN_A_PATH));
+    let source = format!(
+        "/{}",
+        utf8_percent_encode(&event.channel.to_foreign(), IN_A_PATH)
+    );
     let all = [
         ("specversion", json!("1.0")),
         ("id", json!(event.id)),
@@ -179,10 +248,14 @@ fn wrapped(event: &Event) -> Attributes {
 }
 
 fn attributes_of<const N: usize>(all: [(&str, Value); N]) -> Attributes {
-    all.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.into(), raw(value))).collect()
+    all.into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(name, value)| (name.into(), raw(value)))
+        .collect()
 }
 
-/// Writes the request for a receiver's consent. Its body has the plain form's fields at the top in either mode.
+/// Writes the request for a receiver's consent. Its body has the plain form's fields at the top in
+/// either mode.
 pub(crate) fn confirmation(event: &Event, fields: &Value, mode: Mode) -> (HeaderMap, Vec<u8>) {
     let mut attributes = attributes_of([
         ("specversion", json!("1.0")),
@@ -195,16 +268,24 @@ pub(crate) fn confirmation(event: &Event, fields: &Value, mode: Mode) -> (Header
     if mode == Mode::Binary {
         return binary(
             &attributes,
-            Payload { media_type: "application/json".into(), bytes: fields.to_string().into() },
+            Payload {
+                media_type: "application/json".into(),
+                bytes: fields.to_string().into(),
+            },
         );
     }
-    attributes.extend(["text", "subscription", "code", "secret"].map(|name| (name.into(), raw(&fields[name]))));
+    attributes.extend(
+        ["text", "subscription", "code", "secret"].map(|name| (name.into(), raw(&fields[name]))),
+    );
     structured(&attributes)
 }
 
-/// Tells whether a reader would take this data, as a request's whole body, for a message of its own.
+/// Tells whether a reader would take this data, as a request's whole body, for a message of its
+/// own.
 fn resembles_own_message(data: &Payload) -> bool {
-    data.media_type.to_ascii_lowercase().contains("application/cloudevents")
+    data.media_type
+        .to_ascii_lowercase()
+        .contains("application/cloudevents")
         || serde_json::from_slice(&data.bytes).is_ok_and(|object| has_own_type(&object))
 }
 
@@ -218,18 +299,24 @@ pub(crate) fn write(event: &Event, mode: Mode) -> (HeaderMap, Vec<u8>) {
 }
 
 fn structured(attributes: &Attributes) -> (HeaderMap, Vec<u8>) {
-    (HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(STRUCTURED))]), raw(attributes).get().into())
+    (
+        HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(STRUCTURED))]),
+        raw(attributes).get().into(),
+    )
 }
 
 fn binary(attributes: &Attributes, data: Payload) -> (HeaderMap, Vec<u8>) {
     let mut headers = HeaderMap::new();
     for (name, value) in attributes {
-        if ["data", "data_base64", "datacontenttype"].contains(&name.as_str()) || value.get() == "null" {
+        if ["data", "data_base64", "datacontenttype"].contains(&name.as_str())
+            || value.get() == "null"
+        {
             continue;
         }
         let text = text_of(attributes, name).unwrap_or_else(|| value.get().into());
         if let Ok(name) = HeaderName::try_from(format!("{PREFIX}{name}"))
-            && let Ok(value) = HeaderValue::try_from(utf8_percent_encode(&text, IN_A_HEADER).to_string())
+            && let Ok(value) =
+                HeaderValue::try_from(utf8_percent_encode(&text, IN_A_HEADER).to_string())
         {
             headers.append(name, value);
         }
@@ -242,14 +329,32 @@ fn binary(attributes: &Attributes, data: Payload) -> (HeaderMap, Vec<u8>) {
 
 fn data_of(event: &Attributes) -> Option<Payload> {
     let named = text_of(event, "datacontenttype");
-    let is_text = named.as_ref().is_some_and(|it| !it.parse().is_ok_and(|it| is_json(&it)));
-    let coded = event.get("data_base64").filter(|coded| coded.get() != "null");
+    let is_text = named
+        .as_ref()
+        .is_some_and(|it| !it.parse().is_ok_and(|it| is_json(&it)));
+    let coded = event
+        .get("data_base64")
+        .filter(|coded| coded.get() != "null");
     let (bytes, usual_type) = match (coded, text_of(event, "data")) {
-        (Some(_), _) => (BASE64_STANDARD.decode(text_of(event, "data_base64")?).ok()?, "application/octet-stream"),
+        (Some(_), _) => (
+            BASE64_STANDARD
+                .decode(text_of(event, "data_base64")?)
+                .ok()?,
+            "application/octet-stream",
+        ),
         (None, Some(text)) if is_text => (text.into(), ""),
-        (None, _) => (event.get("data").map(|data| data.get().into()).unwrap_or_default(), "application/json"),
+        (None, _) => (
+            event
+                .get("data")
+                .map(|data| data.get().into())
+                .unwrap_or_default(),
+            "application/json",
+        ),
     };
-    Some(Payload { media_type: named.unwrap_or_else(|| usual_type.into()), bytes })
+    Some(Payload {
+        media_type: named.unwrap_or_else(|| usual_type.into()),
+        bytes,
+    })
 }
 
 fn is_json(media_type: &Mime) -> bool {

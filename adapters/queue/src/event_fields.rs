@@ -11,7 +11,11 @@ use windrose_http::Problem;
 
 /// An event as its sender writes it: in JSON with a list of tags, or in the query.
 #[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, expecting = "an event, such as {\"text\": \"hello\"}")]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "an event, such as {\"text\": \"hello\"}"
+)]
 pub(crate) struct Fields<Tags: Default = Vec<String>> {
     pub(crate) text: Option<String>,
     pub(crate) subject: Option<String>,
@@ -52,7 +56,18 @@ pub(crate) fn signed_draft(fields: Map<String, Value>, jws: &str) -> Result<Draf
 }
 
 pub(crate) fn draft(fields: Fields) -> Result<Draft, FieldsError> {
-    let Fields { text, subject, tags, recipient, key, thread, ttl, payload, trail, .. } = fields;
+    let Fields {
+        text,
+        subject,
+        tags,
+        recipient,
+        key,
+        thread,
+        ttl,
+        payload,
+        trail,
+        ..
+    } = fields;
     if ttl == Some(0) {
         return Err(FieldsError::ZeroTtl);
     }
@@ -61,7 +76,15 @@ pub(crate) fn draft(fields: Fields) -> Result<Draft, FieldsError> {
         .or_else(|| payload.as_ref().map(Payload::as_text))
         .or_else(|| subject.clone())
         .ok_or(FieldsError::Empty)?;
-    let content = Content { subject, text, tags, key, thread, payload, jws: None };
+    let content = Content {
+        subject,
+        text,
+        tags,
+        key,
+        thread,
+        payload,
+        jws: None,
+    };
     Ok(Draft {
         content,
         recipient: recipient.map(Party::Member),

@@ -65,15 +65,21 @@ pub(crate) fn verify(jws: &str, key: &[u8]) -> Result<Signed, JwsError> {
     let (covered, signature) = jws.rsplit_once('.').ok_or(JwsError::Malformed)?;
     let (header, payload) = covered.split_once('.').ok_or(JwsError::Malformed)?;
     let header = serde_json::from_slice::<Header>(&decode(header)?).ok();
-    if !header.is_some_and(|header| matches!(&*header.alg, ALGORITHM | "Ed25519") && header.crit.is_none()) {
+    if !header.is_some_and(|header| {
+        matches!(&*header.alg, ALGORITHM | "Ed25519") && header.crit.is_none()
+    }) {
         return Err(JwsError::Malformed);
     }
     UnparsedPublicKey::new(&ED25519, key)
         .verify(covered.as_bytes(), &decode(signature)?)
         .map_err(|_| JwsError::Forged)?;
 
-    let mut fields: Map<String, Value> = serde_json::from_slice(&decode(payload)?).map_err(|_| JwsError::Malformed)?;
-    let channel = fields.remove("channel").and_then(|it| Channel::deserialize(it).ok()).ok_or(JwsError::Malformed)?;
+    let mut fields: Map<String, Value> =
+        serde_json::from_slice(&decode(payload)?).map_err(|_| JwsError::Malformed)?;
+    let channel = fields
+        .remove("channel")
+        .and_then(|it| Channel::deserialize(it).ok())
+        .ok_or(JwsError::Malformed)?;
     fields.retain(|name, _| !JWT_CLAIMS.contains(&name.as_str()));
     Ok(Signed { channel, fields })
 }
@@ -85,12 +91,17 @@ impl PublisherKey {
     /// Makes a new key, in PKCS #8 and PEM.
     pub fn generate_pem() -> Result<String, KeyError> {
         let document = Ed25519KeyPair::generate()?.to_pkcs8v1()?;
-        Ok(format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n", BASE64_STANDARD.encode(document)))
+        Ok(format!(
+            "-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n",
+            BASE64_STANDARD.encode(document)
+        ))
     }
 
     pub fn from_pem(text: &str) -> Result<Self, KeyError> {
-        let document = PrivatePkcs8KeyDer::from_pem_slice(text.trim_start_matches('\u{feff}').as_bytes()).ok();
-        let pair = document.and_then(|it| Ed25519KeyPair::from_pkcs8_maybe_unchecked(it.secret_pkcs8_der()).ok());
+        let document =
+            PrivatePkcs8KeyDer::from_pem_slice(text.trim_start_matches('\u{feff}').as_bytes()).ok();
+        let pair = document
+            .and_then(|it| Ed25519KeyPair::from_pkcs8_maybe_unchecked(it.secret_pkcs8_der()).ok());
         pair.map(Self).ok_or(KeyError::NotEd25519)
     }
 
@@ -103,7 +114,10 @@ impl PublisherKey {
         let header = BASE64_URL.encode(format!(r#"{{"alg":"{ALGORITHM}"}}"#));
         let payload = BASE64_URL.encode(event.to_string());
         let covered = format!("{header}.{payload}");
-        format!("{covered}.{}", BASE64_URL.encode(self.0.sign(covered.as_bytes())))
+        format!(
+            "{covered}.{}",
+            BASE64_URL.encode(self.0.sign(covered.as_bytes()))
+        )
     }
 }
 
@@ -134,19 +148,28 @@ impl Jwks {
             r#use: "sig".into(),
             x: BASE64_URL.encode(key),
         };
-        Self { keys: keys.into_iter().map(jwk).collect() }
+        Self {
+            keys: keys.into_iter().map(jwk).collect(),
+        }
     }
 
     /// Checks that its sender signed an event, as the API shows it, and signed just what it says.
     pub fn check(&self, event: &Value) -> Result<(), VerifyError> {
         let jws = event["jws"].as_str().ok_or(VerifyError::Unsigned)?;
-        let key = self.keys.iter().find(|key| event["sender"]["principal"] == *key.kid);
-        let key = key.and_then(|key| BASE64_URL.decode(&key.x).ok()).ok_or(VerifyError::NoKey)?;
+        let key = self
+            .keys
+            .iter()
+            .find(|key| event["sender"]["principal"] == *key.kid);
+        let key = key
+            .and_then(|key| BASE64_URL.decode(&key.x).ok())
+            .ok_or(VerifyError::NoKey)?;
         let Signed { channel, fields } = verify(jws, &key)?;
         let draft = signed_draft(fields, jws)?;
-        let is_as_signed = Channel::deserialize(&event["channel"]).is_ok_and(|shown| shown == channel)
+        let is_as_signed = Channel::deserialize(&event["channel"])
+            .is_ok_and(|shown| shown == channel)
             && Content::deserialize(event).is_ok_and(|shown| shown == draft.content)
-            && Option::<Party>::deserialize(&event["recipient"]).is_ok_and(|shown| shown == draft.recipient);
+            && Option::<Party>::deserialize(&event["recipient"])
+                .is_ok_and(|shown| shown == draft.recipient);
         if !is_as_signed {
             return Err(VerifyError::Altered);
         }
@@ -163,11 +186,19 @@ mod tests {
     #[test]
     fn an_event_holds_only_as_it_was_signed() {
         let key = PublisherKey::from_pem(&PublisherKey::generate_pem().unwrap()).unwrap();
-        let jwks = Jwks::of(vec![("ann".parse().unwrap(), key.0.public_key().as_ref().try_into().unwrap())]);
+        let jwks = Jwks::of(vec![(
+            "ann".parse().unwrap(),
+            key.0.public_key().as_ref().try_into().unwrap(),
+        )]);
         let jws = key.sign(&json!({"channel": "help", "text": "hi", "iat": 1}));
-        let event = json!({"channel": "Help", "text": "hi", "sender": {"principal": "ann"}, "jws": jws});
+        let event =
+            json!({"channel": "Help", "text": "hi", "sender": {"principal": "ann"}, "jws": jws});
         jwks.check(&event).unwrap();
-        let unsigned = format!("{}.{}.", BASE64_URL.encode(r#"{"alg":"none"}"#), jws.split('.').nth(1).unwrap());
+        let unsigned = format!(
+            "{}.{}.",
+            BASE64_URL.encode(r#"{"alg":"none"}"#),
+            jws.split('.').nth(1).unwrap()
+        );
         for (field, value) in [
             ("text", json!("ho")),
             ("channel", json!("ops")),

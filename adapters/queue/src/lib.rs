@@ -1,4 +1,5 @@
-//! The `queue` adapter: events over HTTP, by the native API, Zaqar's, webhooks and links to queues elsewhere.
+//! The `queue` adapter: events over HTTP, by the native API, Zaqar's, webhooks and links to queues
+//! elsewhere.
 
 mod alertmanager;
 mod cloudevents;
@@ -73,19 +74,31 @@ impl Adapter for Queue {
         Locations::new(|query| {
             let native = Location {
                 label: "HTTP API",
-                address: format!("{}/api/v1/events/{}", query.base_url, windrose_http::path_of(query.channel)),
+                address: format!(
+                    "{}/api/v1/events/{}",
+                    query.base_url,
+                    windrose_http::path_of(query.channel)
+                ),
             };
-            [native].into_iter().chain(zaqar::locations(query)).collect()
+            [native]
+                .into_iter()
+                .chain(zaqar::locations(query))
+                .collect()
         })
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
-        let shared = self.shared.ok_or_else(|| StartError::new("a queue adapter needs the HTTP server"))?;
+        let shared = self
+            .shared
+            .ok_or_else(|| StartError::new("a queue adapter needs the HTTP server"))?;
         shared.queues.restore().await?;
         let guard = shared.guarded.clone();
         port.vet_endpoints(move |address| webhook::vet(&guard, address));
 
-        let dispatcher = Dispatcher { shared, links: Links::new(Link::open_all(self.remotes, &port).await?) };
+        let dispatcher = Dispatcher {
+            shared,
+            links: Links::new(Link::open_all(self.remotes, &port).await?),
+        };
         port.connected();
         let work = async move {
             let watching = link::watch_all(&dispatcher.links, &port, &self.successors);
@@ -112,6 +125,9 @@ impl Mount for Queue {
             signing_key,
         });
         self.shared = Some(Arc::clone(&shared));
-        native::routes().with_state(port.clone()).merge(alertmanager::routes(port)).merge(zaqar::routes(shared))
+        native::routes()
+            .with_state(port.clone())
+            .merge(alertmanager::routes(port))
+            .merge(zaqar::routes(shared))
     }
 }

@@ -23,8 +23,8 @@ pub(crate) struct Mark {
     pub(crate) author: String,
     /// The rest of the body is an event's fields, and not somebody's own JSON.
     is_envelope: bool,
-    /// The digest covers the rest of the body, so that a worker's message that has copied the mark is not taken for
-    /// ours.
+    /// The digest covers the rest of the body, so that a worker's message that has copied the mark
+    /// is not taken for ours.
     digest: Option<Digest>,
 }
 
@@ -36,16 +36,23 @@ pub(crate) fn envelope(event: &Event) -> Value {
     fields
 }
 
-/// Returns what a reader of our own queues gets: JSON that was posted here as it is, and all else marked.
+/// Returns what a reader of our own queues gets: JSON that was posted here as it is, and all else
+/// marked.
 pub(crate) fn body_of(event: &Event) -> Box<RawValue> {
-    let own = json_in(event).filter(|_| event.origin.link.is_none()).and_then(|json| serde_json::from_slice(json).ok());
+    let own = json_in(event)
+        .filter(|_| event.origin.link.is_none())
+        .and_then(|json| serde_json::from_slice(json).ok());
     own.unwrap_or_else(|| marked(event, &Channel::root()))
 }
 
 /// The members of somebody's own object stay as they were written.
 pub(crate) fn marked(event: &Event, path: &Channel) -> Box<RawValue> {
-    let can_take_mark = |json: &&[u8]| members_of(json).is_some_and(|members| members.iter().all(|it| it.0 != MARK));
-    let own = json_in(event).filter(can_take_mark).and_then(|json| str::from_utf8(json).ok());
+    let can_take_mark = |json: &&[u8]| {
+        members_of(json).is_some_and(|members| members.iter().all(|it| it.0 != MARK))
+    };
+    let own = json_in(event)
+        .filter(can_take_mark)
+        .and_then(|json| str::from_utf8(json).ok());
     let object = own.map_or_else(|| envelope(event).to_string(), str::to_owned);
     let mark = json!(Mark {
         id: event.id,
@@ -61,10 +68,18 @@ pub(crate) fn marked(event: &Event, path: &Channel) -> Box<RawValue> {
 }
 
 pub(crate) fn read(body: &RawValue) -> (Content, Option<Mark>) {
-    let Some((mark, rest)) = split_mark(body) else { return (content_of(body.get().as_bytes()), None) };
-    let content = match serde_json::from_str(&rest).ok().filter(|_| mark.is_envelope) {
+    let Some((mark, rest)) = split_mark(body) else {
+        return (content_of(body.get().as_bytes()), None);
+    };
+    let content = match serde_json::from_str(&rest)
+        .ok()
+        .filter(|_| mark.is_envelope)
+    {
         // Only the first gateway could say whose signature it was.
-        Some(content) => Content { jws: None, ..content },
+        Some(content) => Content {
+            jws: None,
+            ..content
+        },
         None => content_of(rest.as_bytes()),
     };
     (content, Some(mark))
@@ -72,11 +87,19 @@ pub(crate) fn read(body: &RawValue) -> (Content, Option<Mark>) {
 
 /// Returns `None` unless the body has a mark that was made for it.
 fn split_mark(body: &RawValue) -> Option<(Mark, String)> {
-    let (marks, others): (Vec<_>, Vec<_>) = members_of(body.get().as_bytes())?.into_iter().partition(|it| it.0 == MARK);
+    let (marks, others): (Vec<_>, Vec<_>) = members_of(body.get().as_bytes())?
+        .into_iter()
+        .partition(|it| it.0 == MARK);
     let mark: Mark = serde_json::from_str(marks.last()?.1.get()).ok()?;
-    let members = Vec::from_iter(others.iter().map(|(key, value)| format!("{}:{value}", json!(key))));
+    let members = Vec::from_iter(
+        others
+            .iter()
+            .map(|(key, value)| format!("{}:{value}", json!(key))),
+    );
     let rest = format!("{{{}}}", members.join(","));
-    mark.digest.is_none_or(|digest| digest == digest_of(&rest)).then_some((mark, rest))
+    mark.digest
+        .is_none_or(|digest| digest == digest_of(&rest))
+        .then_some((mark, rest))
 }
 
 /// Zaqar writes a body anew, with its own spaces, escapes and order of keys.
@@ -89,41 +112,69 @@ fn digest_of(json: &str) -> Digest {
 /// Makes content of somebody's own JSON, whatever keys it has.
 pub(crate) fn content_of(json: &[u8]) -> Content {
     let value: Value = serde_json::from_slice(json).unwrap_or_default();
-    let payload = Payload { media_type: JSON.into(), bytes: json.into() };
-    let text = value.as_str().or(value["text"].as_str()).filter(|text| !text.is_empty());
+    let payload = Payload {
+        media_type: JSON.into(),
+        bytes: json.into(),
+    };
+    let text = value
+        .as_str()
+        .or(value["text"].as_str())
+        .filter(|text| !text.is_empty());
     let text = text.map_or_else(|| payload.as_text(), str::to_owned);
     let subject = value["subject"].as_str().map(str::to_owned);
-    Content { text, subject, payload: Some(payload), ..Content::default() }
+    Content {
+        text,
+        subject,
+        payload: Some(payload),
+        ..Content::default()
+    }
 }
 
 /// Returns the event's payload, if that is JSON that can stand for the whole event.
 fn json_in(Event { content, .. }: &Event) -> Option<&[u8]> {
-    let Payload { bytes, .. } = content.payload.as_ref().filter(|payload| payload.media_type == JSON)?;
-    let is_bare = content.text.as_bytes() == bytes && content.subject.is_none() && content.tags.is_empty();
+    let Payload { bytes, .. } = content
+        .payload
+        .as_ref()
+        .filter(|payload| payload.media_type == JSON)?;
+    let is_bare =
+        content.text.as_bytes() == bytes && content.subject.is_none() && content.tags.is_empty();
     let says_all = is_bare || *content == content_of(bytes);
     (says_all && !names_a_sender(bytes)).then_some(bytes)
 }
 
-/// Tells whether JSON says who sent it in the way that the gateway does, by a mark or by an event's `sender`.
+/// Tells whether JSON says who sent it in the way that the gateway does, by a mark or by an event's
+/// `sender`.
 fn names_a_sender(json: &[u8]) -> bool {
     if !json.trim_ascii_start().starts_with(b"{") {
         return false;
     }
     // A reader's parser may make something of what ours cannot.
-    let Some(members) = members_of(json) else { return true };
+    let Some(members) = members_of(json) else {
+        return true;
+    };
     // Some parsers ignore the case of a key.
-    let values_of =
-        |key: &'static str| members.iter().filter(move |member| fold(&member.0) == key).map(|member| member.1);
-    let is_mark = |mark: &RawValue| mark.get().starts_with('{') || values_of(SENDER).next().is_some();
+    let values_of = |key: &'static str| {
+        members
+            .iter()
+            .filter(move |member| fold(&member.0) == key)
+            .map(|member| member.1)
+    };
+    let is_mark =
+        |mark: &RawValue| mark.get().starts_with('{') || values_of(SENDER).next().is_some();
     let is_proof = |sender: &RawValue| {
-        let proves = |member: &(String, &RawValue)| ["principal", "verified"].contains(&fold(&member.0).as_str());
-        sender.get().starts_with('{') && members_of(sender.get().as_bytes()).is_none_or(|it| it.iter().any(proves))
+        let proves = |member: &(String, &RawValue)| {
+            ["principal", "verified"].contains(&fold(&member.0).as_str())
+        };
+        sender.get().starts_with('{')
+            && members_of(sender.get().as_bytes()).is_none_or(|it| it.iter().any(proves))
     };
     values_of(MARK).any(is_mark) || values_of(SENDER).any(is_proof)
 }
 
 fn members_of(object: &[u8]) -> Option<Vec<(String, &RawValue)>> {
-    serde_json::Deserializer::from_slice(object).deserialize_map(Members).ok()
+    serde_json::Deserializer::from_slice(object)
+        .deserialize_map(Members)
+        .ok()
 }
 
 /// Gives every member of an object in its order, since parsers differ on repeated keys.
@@ -169,13 +220,21 @@ mod tests {
             posted.content = read(&RawValue::from_string(written.into()).unwrap()).0;
             assert_eq!(body_of(&posted).get(), written);
             let (content, mark) = read(&marked(&posted, &"a/b".parse().unwrap()));
-            assert_eq!((content, mark.unwrap().path.to_string()), (posted.content, "a/b".into()), "{written}");
+            assert_eq!(
+                (content, mark.unwrap().path.to_string()),
+                (posted.content, "a/b".into()),
+                "{written}"
+            );
         }
     }
 
     #[test]
     fn a_body_in_the_gateways_form_is_served_as_its_true_senders_data() {
-        let too_deep = format!(r#"{{"windrose":{{}},"z":{}{}}}"#, "[".repeat(200), "]".repeat(200));
+        let too_deep = format!(
+            r#"{{"windrose":{{}},"z":{}{}}}"#,
+            "[".repeat(200),
+            "]".repeat(200)
+        );
         for written in [
             r#"{"text":"hi","sender":"admin","windrose":1}"#,
             r#"{"sender":{"principal":"admin","verified":true}}"#,
@@ -189,7 +248,11 @@ mod tests {
             posted.content = content_of(written.as_bytes());
             let body = body_of(&posted);
             let members: BTreeMap<&str, &RawValue> = serde_json::from_str(body.get()).unwrap();
-            assert_eq!(members[SENDER].get(), json!(posted.sender).to_string(), "{written}");
+            assert_eq!(
+                members[SENDER].get(),
+                json!(posted.sender).to_string(),
+                "{written}"
+            );
             assert_eq!(read(&body).0, posted.content, "{written}");
         }
     }

@@ -25,14 +25,22 @@ const MAX_ANSWER_BYTES: usize = 16 * 1024;
 /// The fragment, which is never sent, chooses the form of the posts.
 pub(crate) fn spell(name: &str) -> Result<String, String> {
     // This scheme has no default port to leave out.
-    let url = Url::parse(&format!("web:{name}")).ok().zip(Url::parse(&format!("http:{name}")).ok());
+    let url = Url::parse(&format!("web:{name}"))
+        .ok()
+        .zip(Url::parse(&format!("http:{name}")).ok());
     match url.filter(|(url, _)| url.has_host()) {
         None => Err("write a webhook as https://HOST/PATH".into()),
         Some((url, _)) if !url.username().is_empty() || url.password().is_some() => {
             Err("a webhook's URL may hold no password; check each post's signature".into())
         }
-        Some((url, _)) if url.fragment().is_some_and(|form| ![ZAQAR, STRUCTURED, BINARY].contains(&form)) => {
-            Err(format!("end the URL in #{STRUCTURED}, #{BINARY} or #{ZAQAR}, or with no #"))
+        Some((url, _))
+            if url
+                .fragment()
+                .is_some_and(|form| ![ZAQAR, STRUCTURED, BINARY].contains(&form)) =>
+        {
+            Err(format!(
+                "end the URL in #{STRUCTURED}, #{BINARY} or #{ZAQAR}, or with no #"
+            ))
         }
         Some((url, _)) => Ok(url[url::Position::AfterScheme..][1..].to_owned()),
     }
@@ -47,9 +55,16 @@ pub(crate) fn vet(guarded: &Outbound, address: &Address) -> Result<(), String> {
 pub(crate) async fn deliver(
     shared: &Shared,
     address: &Address,
-    Parcel { event, cursor, interest, .. }: &Parcel,
+    Parcel {
+        event,
+        cursor,
+        interest,
+        ..
+    }: &Parcel,
 ) -> Outcome {
-    let Ok(url) = Url::parse(address.as_str()) else { return Outcome::Undeliverable("this is not a URL".into()) };
+    let Ok(url) = Url::parse(address.as_str()) else {
+        return Outcome::Undeliverable("this is not a URL".into());
+    };
     // Standard Webhooks asks for a longer secret than one mark.
     let secret = ["webhook", "webhook, second half"]
         .map(|part| *shared.signing_key.mark(part, address.as_str()).as_bytes())
@@ -61,18 +76,30 @@ pub(crate) async fn deliver(
         Some(STRUCTURED) => cloudevents::write(event, Mode::Structured),
         Some(BINARY) => cloudevents::write(event, Mode::Binary),
         Some(_) => {
-            let options = interest.as_ref().map(|it| zaqar::options_of(shared, &it.channel, it.subscription));
-            options.unwrap_or_default().apply(&zaqar::notification(event))
+            let options = interest
+                .as_ref()
+                .map(|it| zaqar::options_of(shared, &it.channel, it.subscription));
+            options
+                .unwrap_or_default()
+                .apply(&zaqar::notification(event))
         }
         None => {
-            let entry = Entry { cursor: *cursor, event: event.clone() };
+            let entry = Entry {
+                cursor: *cursor,
+                event: event.clone(),
+            };
             as_json(&json!(EventView::from(&entry)))
         }
     };
     match post(shared, url, event, &secret, request).await {
-        Ok(HttpResponse { status: StatusCode::GONE, .. }) => match shared.port.close_outlet(address).await {
+        Ok(HttpResponse {
+            status: StatusCode::GONE,
+            ..
+        }) => match shared.port.close_outlet(address).await {
             // With its subscription gone, the event is not tried again.
-            Ok(()) if interest.is_some() => Outcome::Retry("it answered 410, so its subscriptions have ended".into()),
+            Ok(()) if interest.is_some() => {
+                Outcome::Retry("it answered 410, so its subscriptions have ended".into())
+            }
             Ok(()) => Outcome::Done,
             Err(error) => Outcome::Retry(error.to_string()),
         },
@@ -81,10 +108,18 @@ pub(crate) async fn deliver(
 }
 
 /// The request is sent once, since its receiver has not agreed to hear from us.
-async fn ask_for_consent(shared: &Shared, url: Url, event: &Event, secret: &[u8], challenge: Challenge) -> Outcome {
+async fn ask_for_consent(
+    shared: &Shared,
+    url: Url,
+    event: &Event,
+    secret: &[u8],
+    challenge: Challenge,
+) -> Outcome {
     let Challenge { subscription, code } = challenge;
-    let confirm_url =
-        shared.public_url.as_ref().map(|base| format!("{base}/api/v1/subscriptions/{subscription}/confirm"));
+    let confirm_url = shared
+        .public_url
+        .as_ref()
+        .map(|base| format!("{base}/api/v1/subscriptions/{subscription}/confirm"));
     let mut body = json!({
         "type": CONFIRMATION,
         "text": event.content.text,
@@ -102,14 +137,18 @@ async fn ask_for_consent(shared: &Shared, url: Url, event: &Event, secret: &[u8]
         }
         Some(_) => {
             body["Message_Type"] = "SubscriptionConfirmation".into();
-            zaqar::options_for_consent(shared, subscription).await.apply(&body.to_string())
+            zaqar::options_for_consent(shared, subscription)
+                .await
+                .apply(&body.to_string())
         }
         None => as_json(&body),
     };
     let has_agreed = match post(shared, url.clone(), event, secret, request).await {
-        // Only the code alone counts, since a page that merely echoes what it is sent has agreed to nothing.
+        // Only the code alone counts, since a page that merely echoes what it is sent has agreed to
+        // nothing.
         Ok(HttpResponse { status, body, .. }) if status.is_success() => {
-            body.is_ok_and(|body| body.trim_ascii() == code.as_bytes()) || allows_our_origin(shared, url).await
+            body.is_ok_and(|body| body.trim_ascii() == code.as_bytes())
+                || allows_our_origin(shared, url).await
         }
         // A receiver that takes only the types that it knows can still agree.
         Ok(_) if allows_our_origin(shared, url).await => true,
@@ -134,18 +173,37 @@ fn is_fresh(event: &Event) -> bool {
 
 /// Makes the handshake of CloudEvents' webhook specification.
 async fn allows_our_origin(shared: &Shared, url: Url) -> bool {
-    let Some(origin) = origin_for(shared, &url) else { return false };
+    let Some(origin) = origin_for(shared, &url) else {
+        return false;
+    };
     let headers = HeaderMap::from_iter([(REQUEST_ORIGIN, origin.clone())]);
-    let answer = shared.guarded.send(Method::OPTIONS, url, headers, Vec::new(), MAX_ANSWER_BYTES).await;
-    let allowed = answer.as_ref().ok().and_then(|answer| answer.header("webhook-allowed-origin"));
-    allowed.is_some_and(|allowed| allowed == "*" || allowed.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
+    let answer = shared
+        .guarded
+        .send(Method::OPTIONS, url, headers, Vec::new(), MAX_ANSWER_BYTES)
+        .await;
+    let allowed = answer
+        .as_ref()
+        .ok()
+        .and_then(|answer| answer.header("webhook-allowed-origin"));
+    allowed.is_some_and(|allowed| {
+        allowed == "*" || allowed.as_bytes().eq_ignore_ascii_case(origin.as_bytes())
+    })
 }
 
 /// Returns the name that a receiver of CloudEvents knows the gateway by.
 fn origin_for(shared: &Shared, url: &Url) -> Option<HeaderValue> {
-    url.fragment().filter(|form| [STRUCTURED, BINARY].contains(form))?;
-    let public = shared.public_url.as_deref().and_then(|url| Url::parse(url).ok());
-    public.as_ref().and_then(Url::host_str).unwrap_or("localhost").try_into().ok()
+    url.fragment()
+        .filter(|form| [STRUCTURED, BINARY].contains(form))?;
+    let public = shared
+        .public_url
+        .as_deref()
+        .and_then(|url| Url::parse(url).ok());
+    public
+        .as_ref()
+        .and_then(Url::host_str)
+        .unwrap_or("localhost")
+        .try_into()
+        .ok()
 }
 
 async fn post(
@@ -160,7 +218,11 @@ async fn post(
     let signed = [id.as_bytes(), time.as_bytes(), &body].join(&b'.');
     let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), &signed);
     let signature = format!("v1,{}", BASE64_STANDARD.encode(tag));
-    for (name, value) in [("webhook-id", id), ("webhook-timestamp", time), ("webhook-signature", signature)] {
+    for (name, value) in [
+        ("webhook-id", id),
+        ("webhook-timestamp", time),
+        ("webhook-signature", signature),
+    ] {
         if let Ok(value) = HeaderValue::try_from(value) {
             headers.append(name, value);
         }
@@ -168,9 +230,15 @@ async fn post(
     if let Some(origin) = origin_for(shared, &url) {
         headers.append(REQUEST_ORIGIN, origin);
     }
-    shared.guarded.send(Method::POST, url, headers, body, MAX_ANSWER_BYTES).await
+    shared
+        .guarded
+        .send(Method::POST, url, headers, body, MAX_ANSWER_BYTES)
+        .await
 }
 
 fn as_json(body: &Value) -> (HeaderMap, Vec<u8>) {
-    (HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]), body.to_string().into())
+    (
+        HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]),
+        body.to_string().into(),
+    )
 }

@@ -11,7 +11,11 @@ use crate::{Shared, urls};
 pub(crate) const NO_ADDRESS: &str = "the other hub must fetch our topic; set `http.public_url`";
 
 pub(crate) fn report_health(shared: &Shared) {
-    let health = if shared.public_url.is_some() { LegHealth::Up } else { LegHealth::Down(NO_ADDRESS.into()) };
+    let health = if shared.public_url.is_some() {
+        LegHealth::Up
+    } else {
+        LegHealth::Down(NO_ADDRESS.into())
+    };
     for hub in shared.other_hubs.all() {
         shared.port.set_health(&hub.leg, &health);
     }
@@ -19,11 +23,24 @@ pub(crate) fn report_health(shared: &Shared) {
 
 pub(crate) async fn ping(shared: &Shared, leg: &LegId, parcel: &Parcel) -> Outcome {
     let hub = shared.other_hubs.find(|hub| hub.leg.id() == leg);
-    let Some((hub, base)) = hub.zip(shared.public_url.as_ref()) else { return Outcome::Broken(NO_ADDRESS.into()) };
-    for channel in hub.leg.channels().iter().filter(|linked| linked.contains(&parcel.event.channel)) {
+    let Some((hub, base)) = hub.zip(shared.public_url.as_ref()) else {
+        return Outcome::Broken(NO_ADDRESS.into());
+    };
+    for channel in hub
+        .leg
+        .channels()
+        .iter()
+        .filter(|linked| linked.contains(&parcel.event.channel))
+    {
         let topic = urls::topic_url(base, channel);
-        let fields = [("hub.mode", "publish"), ("hub.url", &topic), ("hub.topic", &topic)];
-        let answer = shared.post_form(hub.url.clone(), HeaderMap::new(), &fields).await;
+        let fields = [
+            ("hub.mode", "publish"),
+            ("hub.url", &topic),
+            ("hub.topic", &topic),
+        ];
+        let answer = shared
+            .post_form(hub.url.clone(), HeaderMap::new(), &fields)
+            .await;
         let outcome = outcome_of(answer.as_ref());
         if outcome != Outcome::Done {
             return outcome;

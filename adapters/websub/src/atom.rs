@@ -17,11 +17,18 @@ pub(crate) struct FeedUrls<'a> {
 
 impl FeedUrls<'_> {
     fn links(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        self.hubs.iter().map(|hub| ("hub", *hub)).chain([("self", self.topic)])
+        self.hubs
+            .iter()
+            .map(|hub| ("hub", *hub))
+            .chain([("self", self.topic)])
     }
 
     pub(crate) fn link_header(&self) -> String {
-        Vec::from_iter(self.links().map(|(relation, url)| format!("<{url}>; rel=\"{relation}\""))).join(", ")
+        Vec::from_iter(
+            self.links()
+                .map(|(relation, url)| format!("<{url}>; rel=\"{relation}\"")),
+        )
+        .join(", ")
     }
 }
 
@@ -29,7 +36,9 @@ impl FeedUrls<'_> {
 pub(crate) fn feed(feed_urls: &FeedUrls<'_>, channel: &Channel, events: &[Arc<Event>]) -> String {
     let id = escape(feed_urls.topic);
     let title = escape(&channel.to_string());
-    let updated = events.first().map_or(Timestamp::UNIX_EPOCH, |newest| newest.time);
+    let updated = events
+        .first()
+        .map_or(Timestamp::UNIX_EPOCH, |newest| newest.time);
     let links: String = feed_urls
         .links()
         .map(|(relation, url)| format!("<link rel=\"{relation}\" href=\"{}\"/>", escape(url)))
@@ -44,16 +53,28 @@ pub(crate) fn feed(feed_urls: &FeedUrls<'_>, channel: &Channel, events: &[Arc<Ev
 /// The id is the same for an event and for those that replace it.
 pub(crate) fn id_of(event: &Event) -> String {
     match &event.content.key {
-        Some(key) => format!("urn:windrose:item:{}", Digest::of(&[event.channel.key().as_bytes(), key.as_bytes()])),
+        Some(key) => format!(
+            "urn:windrose:item:{}",
+            Digest::of(&[event.channel.key().as_bytes(), key.as_bytes()])
+        ),
         None => format!("urn:uuid:{}", event.id),
     }
 }
 
 fn entry(top: &Channel, event: &Event) -> String {
     let path = event.channel.below(top).filter(|path| !path.is_root());
-    let path = path.map(|path| format!("<category scheme=\"{PATH_SCHEME}\" term=\"{}\"/>", escape(&path.to_foreign())));
-    let tags =
-        event.content.tags.iter().map(|tag| format!("<category scheme=\"{TAG_SCHEME}\" term=\"{}\"/>", escape(tag)));
+    let path = path.map(|path| {
+        format!(
+            "<category scheme=\"{PATH_SCHEME}\" term=\"{}\"/>",
+            escape(&path.to_foreign())
+        )
+    });
+    let tags = event.content.tags.iter().map(|tag| {
+        format!(
+            "<category scheme=\"{TAG_SCHEME}\" term=\"{}\"/>",
+            escape(tag)
+        )
+    });
     let categories: String = path.into_iter().chain(tags).collect();
     let title = escape(event.content.title());
     let author = escape(&event.sender.label());

@@ -1,4 +1,5 @@
-//! The `websub` adapter: channels as Atom feeds, a hub for them and for others' topics, and links that follow feeds.
+//! The `websub` adapter: channels as Atom feeds, a hub for them and for others' topics, and links
+//! that follow feeds.
 
 mod announce;
 mod atom;
@@ -101,23 +102,40 @@ impl Adapter for WebSub {
     type LinkSettings = LinkSettings;
 
     fn new(mut settings: Settings) -> Result<Self, SettingError> {
-        for host in settings.foreign_hosts.iter_mut().filter(|host| *host != "*") {
+        for host in settings
+            .foreign_hosts
+            .iter_mut()
+            .filter(|host| *host != "*")
+        {
             let refusal = || {
                 SettingError::new(
                     "foreign_hosts",
                     "list bare host names, such as \"blog.example.org\", or \"*\" for all",
                 )
             };
-            *host = url::Host::parse(host).ok().filter(|_| !host.contains('*')).ok_or_else(refusal)?.to_string();
+            *host = url::Host::parse(host)
+                .ok()
+                .filter(|_| !host.contains('*'))
+                .ok_or_else(refusal)?
+                .to_string();
         }
-        Ok(Self { settings, remotes: Vec::new(), shared: None, successors: Successors::default() })
+        Ok(Self {
+            settings,
+            remotes: Vec::new(),
+            shared: None,
+            successors: Successors::default(),
+        })
     }
 
     fn add_leg(&mut self, leg: Arc<Leg>, settings: &LinkSettings) -> Result<(), SettingError> {
         if leg.direction() == Direction::Both {
-            return Err(SettingError::new("direction", "set \"in\" to follow a feed, or \"out\" to ping a hub"));
+            return Err(SettingError::new(
+                "direction",
+                "set \"in\" to follow a feed, or \"out\" to ping a hub",
+            ));
         }
-        let url = web_url(&leg.remote(windrose_http::path_of)).map_err(|why| SettingError::new("remote", why))?;
+        let url = web_url(&leg.remote(windrose_http::path_of))
+            .map_err(|why| SettingError::new("remote", why))?;
         settings.check()?;
         self.remotes.push((Remote { leg, url }, settings.clone()));
         Ok(())
@@ -133,13 +151,20 @@ impl Adapter for WebSub {
 
     fn locations(&self) -> Locations {
         Locations::new(|query| {
-            vec![Location { label: "Atom feed and WebSub", address: urls::topic_url(query.base_url, query.channel) }]
+            vec![Location {
+                label: "Atom feed and WebSub",
+                address: urls::topic_url(query.base_url, query.channel),
+            }]
         })
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
-        let service = self.shared.ok_or_else(|| StartError::new("a websub adapter needs the HTTP server"))?;
-        service.followers.replace(links::take_links(&service, self.remotes).await?);
+        let service = self
+            .shared
+            .ok_or_else(|| StartError::new("a websub adapter needs the HTTP server"))?;
+        service
+            .followers
+            .replace(links::take_links(&service, self.remotes).await?);
         hub::restore(&service).await?;
         port.connected();
         let work = async move {
@@ -154,11 +179,21 @@ impl Adapter for WebSub {
 }
 
 impl Mount for WebSub {
-    fn examine_links<'a>(&'a self, http: &'a windrose_http::Settings) -> LocalBoxFuture<'a, Vec<Finding>> {
-        Box::pin(join_all(self.remotes.iter().map(|(remote, settings)| links::examine(remote, settings, http))))
+    fn examine_links<'a>(
+        &'a self,
+        http: &'a windrose_http::Settings,
+    ) -> LocalBoxFuture<'a, Vec<Finding>> {
+        Box::pin(join_all(self.remotes.iter().map(|(remote, settings)| {
+            links::examine(remote, settings, http)
+        })))
     }
 
-    fn mount(&mut self, port: Port, signing_key: SigningKey, http: &windrose_http::Settings) -> Routes {
+    fn mount(
+        &mut self,
+        port: Port,
+        signing_key: SigningKey,
+        http: &windrose_http::Settings,
+    ) -> Routes {
         let service = Service(Arc::new(Shared {
             port,
             signing_key,
@@ -176,7 +211,10 @@ impl Mount for WebSub {
         }
         router
             .route(urls::HUB, post(hub::receive))
-            .route(&format!("{}/{{token}}", urls::CALLBACKS), get(follow::verify).post(follow::receive))
+            .route(
+                &format!("{}/{{token}}", urls::CALLBACKS),
+                get(follow::verify).post(follow::receive),
+            )
             .with_state(service)
             .into()
     }
@@ -194,10 +232,15 @@ impl SendOne for Service {
 impl Shared {
     /// Returns the URL at which a caller reaches the gateway.
     fn base_for(&self, headers: &HeaderMap) -> String {
-        let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-        self.public_url
-            .clone()
-            .unwrap_or_else(|| format!("http://{}", host.as_ref().map_or("localhost", Authority::as_str)))
+        let host = headers
+            .get(HOST)
+            .and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        self.public_url.clone().unwrap_or_else(|| {
+            format!(
+                "http://{}",
+                host.as_ref().map_or("localhost", Authority::as_str)
+            )
+        })
     }
 
     async fn post_form(
@@ -206,8 +249,15 @@ impl Shared {
         mut headers: HeaderMap,
         fields: &[(&str, &str)],
     ) -> Result<HttpResponse, RequestError> {
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
-        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-        self.client.send(Method::POST, to, headers, form, SHORT_ANSWER_BYTES).await
+        headers.insert(
+            CONTENT_TYPE,
+            HeaderValue::from_static("application/x-www-form-urlencoded"),
+        );
+        let form = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(fields)
+            .finish();
+        self.client
+            .send(Method::POST, to, headers, form, SHORT_ANSWER_BYTES)
+            .await
     }
 }

@@ -35,7 +35,9 @@ pub(crate) async fn follow_all(shared: &Shared, successors: &Successors<WebSub>)
     let follow = |follower: Arc<Follower>| async move { follower.run(shared).await };
     shared
         .followers
-        .run_each(&shared.port, successors, follow, |successor: WebSub| take_links(shared, successor.remotes))
+        .run_each(&shared.port, successors, follow, |successor: WebSub| {
+            take_links(shared, successor.remotes)
+        })
         .await;
 }
 
@@ -52,15 +54,26 @@ enum DoctorError {
     NoPublicUrl,
 }
 
-pub(crate) async fn examine(Remote { leg, url }: &Remote, settings: &LinkSettings, http: &Settings) -> Finding {
+pub(crate) async fn examine(
+    Remote { leg, url }: &Remote,
+    settings: &LinkSettings,
+    http: &Settings,
+) -> Finding {
     let fetch = async {
         let authorization = settings.authorization().await?;
-        let headers = HeaderMap::from_iter(authorization.and_then(|it| Some((AUTHORIZATION, it.try_into().ok()?))));
+        let headers = HeaderMap::from_iter(
+            authorization.and_then(|it| Some((AUTHORIZATION, it.try_into().ok()?))),
+        );
         let client = http.guarded_client().following(Redirects::All);
-        let status = client.send(Method::GET, url.clone(), headers, Vec::new(), 0).await?.status;
+        let status = client
+            .send(Method::GET, url.clone(), headers, Vec::new(), 0)
+            .await?
+            .status;
         match (leg.direction().takes_in(), http.public_url()) {
             (true, _) if !status.is_success() => Err(DoctorError::Status(status)),
-            (true, None) => Ok("it can be fetched; with `http.public_url`, its hub could also push to us"),
+            (true, None) => {
+                Ok("it can be fetched; with `http.public_url`, its hub could also push to us")
+            }
             (true, Some(_)) => Ok("it can be fetched"),
             (false, None) => Err(DoctorError::NoPublicUrl),
             (false, Some(_)) => Ok("the hub answers"),

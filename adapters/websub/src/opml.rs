@@ -16,9 +16,13 @@ const MAX_NAME_CHARS: usize = 40;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpmlError {
-    /// The cause is no `source`, since its own text repeats its sources and a report would show each twice.
+    /// The cause is no `source`, since its own text repeats its sources and a report would show
+    /// each twice.
     #[error("line {line}: {cause}")]
-    Xml { line: usize, cause: quick_xml::Error },
+    Xml {
+        line: usize,
+        cause: quick_xml::Error,
+    },
     #[error("it lists no feed; export your subscriptions as OPML")]
     NoFeeds,
     #[error(transparent)]
@@ -26,9 +30,19 @@ pub enum OpmlError {
 }
 
 /// Returns the settings, and remarks on what was left out.
-pub fn import_opml(export: &[u8], adapter: &Name, top: &Channel) -> Result<(String, Vec<String>), OpmlError> {
+pub fn import_opml(
+    export: &[u8],
+    adapter: &Name,
+    top: &Channel,
+) -> Result<(String, Vec<String>), OpmlError> {
     let text = document::decode(export, None);
-    let line = |offset: u64| text.bytes().take(offset as usize).filter(|byte| *byte == b'\n').count() + 1;
+    let line = |offset: u64| {
+        text.bytes()
+            .take(offset as usize)
+            .filter(|byte| *byte == b'\n')
+            .count()
+            + 1
+    };
     let mut reader = Reader::from_str(&text);
     reader.config_mut().allow_dangling_amp = true;
     let mut links = String::new();
@@ -41,12 +55,20 @@ pub fn import_opml(export: &[u8], adapter: &Name, top: &Channel) -> Result<(Stri
             Ok(Event::Eof) if urls.is_empty() => return Err(OpmlError::NoFeeds),
             Ok(Event::Eof) => return Ok((links, remarks)),
             Ok(_) => continue,
-            Err(cause) => return Err(OpmlError::Xml { line: line(reader.error_position()), cause }),
+            Err(cause) => {
+                return Err(OpmlError::Xml {
+                    line: line(reader.error_position()),
+                    cause,
+                });
+            }
         };
-        let left_out = |why: &dyn Display| format!("line {}: left out: {why}", line(reader.buffer_position()));
+        let left_out =
+            |why: &dyn Display| format!("line {}: left out: {why}", line(reader.buffer_position()));
         let Some(written) = attribute(&tag, "xmlUrl") else {
             if tag.to_ascii_lowercase().contains("xmlurl=") {
-                remarks.push(left_out(&"its attributes are not valid XML; mend the quotes"));
+                remarks.push(left_out(
+                    &"its attributes are not valid XML; mend the quotes",
+                ));
             }
             continue;
         };
@@ -60,11 +82,19 @@ pub fn import_opml(export: &[u8], adapter: &Name, top: &Channel) -> Result<(Stri
         if !urls.insert(url.clone()) {
             continue;
         }
-        let titles = [attribute(&tag, "title"), attribute(&tag, "text"), url.host_str().map(str::to_owned)];
+        let titles = [
+            attribute(&tag, "title"),
+            attribute(&tag, "text"),
+            url.host_str().map(str::to_owned),
+        ];
         let mut stems = titles.iter().flatten().map(|title| name_for(title));
         let stem = stems.find(|name| !name.is_empty()).unwrap_or_default();
-        let mut candidates = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
-        let name = candidates.find(|name| names.insert(name.clone())).unwrap_or_default();
+        let mut candidates = [stem.clone()]
+            .into_iter()
+            .chain((2..).map(|number| format!("{stem}-{number}")));
+        let name = candidates
+            .find(|name| names.insert(name.clone()))
+            .unwrap_or_default();
         let channel = Channel::from_segments(top.segments().chain([name.as_str()]))?;
         let adapter = json!(adapter);
         let channels = json!([channel]);
@@ -77,12 +107,25 @@ pub fn import_opml(export: &[u8], adapter: &Name, top: &Channel) -> Result<(Stri
 
 /// Readers differ in letter case, and some leave a `&` bare.
 fn attribute(tag: &BytesStart<'_>, name: &str) -> Option<String> {
-    let found = tag.attributes().map_while(Result::ok).find(|it| it.key.0.eq_ignore_ascii_case(name))?;
-    Some(unescape(&found.value).as_deref().unwrap_or(&found.value).trim().to_owned())
+    let found = tag
+        .attributes()
+        .map_while(Result::ok)
+        .find(|it| it.key.0.eq_ignore_ascii_case(name))?;
+    Some(
+        unescape(&found.value)
+            .as_deref()
+            .unwrap_or(&found.value)
+            .trim()
+            .to_owned(),
+    )
 }
 
 fn name_for(title: &str) -> String {
-    let words: Vec<&str> =
-        title.split(|it: char| !it.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    format!("{:.MAX_NAME_CHARS$}", words.join("-")).trim_end_matches('-').to_ascii_lowercase()
+    let words: Vec<&str> = title
+        .split(|it: char| !it.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
+    format!("{:.MAX_NAME_CHARS$}", words.join("-"))
+        .trim_end_matches('-')
+        .to_ascii_lowercase()
 }

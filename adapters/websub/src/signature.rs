@@ -28,14 +28,28 @@ impl Hash {
 
     pub(crate) fn sign(self, secret: &str, body: &[u8]) -> String {
         let (name, algorithm) = self.parts();
-        format!("{name}={}", hex::encode(hmac::sign(&hmac::Key::new(algorithm, secret.as_bytes()), body)))
+        format!(
+            "{name}={}",
+            hex::encode(hmac::sign(
+                &hmac::Key::new(algorithm, secret.as_bytes()),
+                body
+            ))
+        )
     }
 }
 
 pub(crate) fn verify(header: &str, secret: &str, body: &[u8]) -> bool {
-    let Some((name, tag)) = header.split_once('=') else { return false };
-    let Ok(tag) = hex::decode(tag) else { return false };
-    let mut known = [Hash::Sha1, Hash::Sha256, Hash::Sha384, Hash::Sha512].into_iter().map(Hash::parts);
-    let Some((_, algorithm)) = known.find(|(known, _)| known.eq_ignore_ascii_case(name)) else { return false };
+    let Some((name, tag)) = header.split_once('=') else {
+        return false;
+    };
+    let Ok(tag) = hex::decode(tag) else {
+        return false;
+    };
+    let mut known = [Hash::Sha1, Hash::Sha256, Hash::Sha384, Hash::Sha512]
+        .into_iter()
+        .map(Hash::parts);
+    let Some((_, algorithm)) = known.find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
+        return false;
+    };
     hmac::verify(&hmac::Key::new(algorithm, secret.as_bytes()), body, &tag).is_ok()
 }

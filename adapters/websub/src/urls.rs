@@ -12,7 +12,9 @@ const MAX_URL_BYTES: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum UrlError {
-    #[error("write an http or https URL of up to {MAX_URL_BYTES} bytes, such as https://blog.example.org/feed")]
+    #[error(
+        "write an http or https URL of up to {MAX_URL_BYTES} bytes, such as https://blog.example.org/feed"
+    )]
     Invalid(#[source] Option<url::ParseError>),
     #[error("take the name and password out of the URL")]
     HasLogin,

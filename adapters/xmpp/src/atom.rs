@@ -37,9 +37,11 @@ pub(crate) fn write(event: &Event, path: &Channel) -> Element {
 pub(crate) fn attribute(mut entry: Element, event: &Event) -> Element {
     for node in entry.take_nodes() {
         match node.as_element().filter(|child| child.is("author", ATOM)) {
-            Some(named) => {
-                entry.append_node(element("contributor", ATOM).with_children(named.children().cloned()).into())
-            }
+            Some(named) => entry.append_node(
+                element("contributor", ATOM)
+                    .with_children(named.children().cloned())
+                    .into(),
+            ),
             None => entry.append_node(node),
         }
     }
@@ -52,8 +54,13 @@ fn author_of(event: &Event) -> Element {
 
 /// Gives an entry the event's path and trail, in place of any that it had.
 pub(crate) fn mark(mut entry: Element, event: &Event, path: &Channel) -> Element {
-    let is_mark = |child: &Element| child.has_ns(WINDROSE) || child.attr("scheme") == Some(PATH_SCHEME);
-    for node in entry.take_nodes().into_iter().filter(|node| !node.as_element().is_some_and(is_mark)) {
+    let is_mark =
+        |child: &Element| child.has_ns(WINDROSE) || child.attr("scheme") == Some(PATH_SCHEME);
+    for node in entry
+        .take_nodes()
+        .into_iter()
+        .filter(|node| !node.as_element().is_some_and(is_mark))
+    {
         entry.append_node(node);
     }
     entry
@@ -62,10 +69,19 @@ pub(crate) fn mark(mut entry: Element, event: &Event, path: &Channel) -> Element
 }
 
 pub(crate) fn read(entry: &Element) -> Entry {
-    let field = |name: &str| entry.get_child(name, ATOM).map(text_of).filter(|text| !text.trim().is_empty());
+    let field = |name: &str| {
+        entry
+            .get_child(name, ATOM)
+            .map(text_of)
+            .filter(|text| !text.trim().is_empty())
+    };
     let terms = |scheme: Option<&str>| -> Vec<&str> {
-        let categories = entry.children().filter(|child| child.is("category", ATOM) && child.attr("scheme") == scheme);
-        categories.filter_map(|category| category.attr("term")).collect()
+        let categories = entry
+            .children()
+            .filter(|child| child.is("category", ATOM) && child.attr("scheme") == scheme);
+        categories
+            .filter_map(|category| category.attr("term"))
+            .collect()
     };
     // Somebody who writes an entry by hand gives the path as its one category.
     let (path, plain_tags) = match (terms(Some(PATH_SCHEME)).first(), terms(None)) {
@@ -73,13 +89,27 @@ pub(crate) fn read(entry: &Element) -> Entry {
         (path, plain) => (path.copied(), plain),
     };
     let title = field("title");
-    let text = field("content").or_else(|| field("summary")).unwrap_or_else(|| {
-        let is_page = |link: &&Element| link.is("link", ATOM) && link.attr("rel").is_none_or(|rel| rel == "alternate");
-        let page = entry.children().find(is_page).and_then(|link| link.attr("href"));
-        title.as_deref().into_iter().chain(page).collect::<Vec<_>>().join("\n")
-    });
+    let text = field("content")
+        .or_else(|| field("summary"))
+        .unwrap_or_else(|| {
+            let is_page = |link: &&Element| {
+                link.is("link", ATOM) && link.attr("rel").is_none_or(|rel| rel == "alternate")
+            };
+            let page = entry
+                .children()
+                .find(is_page)
+                .and_then(|link| link.attr("href"));
+            title
+                .as_deref()
+                .into_iter()
+                .chain(page)
+                .collect::<Vec<_>>()
+                .join("\n")
+        });
     Entry {
-        path: path.and_then(|path| Channel::from_foreign(path).ok()).unwrap_or_default(),
+        path: path
+            .and_then(|path| Channel::from_foreign(path).ok())
+            .unwrap_or_default(),
         content: Content {
             subject: title.filter(|title| !text.starts_with(title)),
             tags: terms(Some(TAG_SCHEME))
@@ -91,13 +121,20 @@ pub(crate) fn read(entry: &Element) -> Entry {
             text,
             ..Content::default()
         },
-        author: entry.get_child("author", ATOM).and_then(|author| author.get_child("name", ATOM)).map(Element::text),
-        updated: field("updated").or_else(|| field("published")).and_then(|time| time.trim().parse().ok()),
+        author: entry
+            .get_child("author", ATOM)
+            .and_then(|author| author.get_child("name", ATOM))
+            .map(Element::text),
+        updated: field("updated")
+            .or_else(|| field("published"))
+            .and_then(|time| time.trim().parse().ok()),
     }
 }
 
 fn category(scheme: &str, term: &str) -> Element {
-    element("category", ATOM).with("scheme", scheme).with("term", term)
+    element("category", ATOM)
+        .with("scheme", scheme)
+        .with("term", term)
 }
 
 fn text_of(construct: &Element) -> String {
@@ -123,11 +160,21 @@ mod tests {
     #[test]
     fn an_event_survives_the_trip() {
         let mut event = event("help", "first <line>\nsecond");
-        for (subject, path) in [(None, "/"), (Some("Toner".to_owned()), "printers/2nd floor")] {
-            event.content = Content { subject, tags: vec!["urgent".into()], ..event.content };
+        for (subject, path) in [
+            (None, "/"),
+            (Some("Toner".to_owned()), "printers/2nd floor"),
+        ] {
+            event.content = Content {
+                subject,
+                tags: vec!["urgent".into()],
+                ..event.content
+            };
             let written = write(&event, &path.parse().unwrap());
             let entry = read(&written);
-            assert_eq!((&entry.content, entry.path), (&event.content, path.parse().unwrap()));
+            assert_eq!(
+                (&entry.content, entry.path),
+                (&event.content, path.parse().unwrap())
+            );
             assert_eq!(
                 (entry.author.as_deref(), trail_in(&written)),
                 (Some("alice"), Some(event.origin.trail.clone()))
@@ -138,10 +185,19 @@ mod tests {
     #[test]
     fn each_kind_of_content_becomes_plain_text() {
         for (inside, text) in [
-            ("<content type='html'>&lt;p>a &amp;amp; &lt;b>b&lt;/b>&lt;script>c&lt;/script></content>", "a & b"),
-            ("<content type='xhtml'><div xmlns='http://www.w3.org/1999/xhtml'>a <i>b</i> c</div></content>", "a b c"),
+            (
+                "<content type='html'>&lt;p>a &amp;amp; &lt;b>b&lt;/b>&lt;script>c&lt;/script></content>",
+                "a & b",
+            ),
+            (
+                "<content type='xhtml'><div xmlns='http://www.w3.org/1999/xhtml'>a <i>b</i> c</div></content>",
+                "a b c",
+            ),
             ("<title>T</title><summary>short</summary>", "short"),
-            ("<title>T</title><link rel='edit' href='e'/><link href='https://a.example/'/>", "T\nhttps://a.example/"),
+            (
+                "<title>T</title><link rel='edit' href='e'/><link href='https://a.example/'/>",
+                "T\nhttps://a.example/",
+            ),
         ] {
             assert_eq!(entry(inside).content.text, text);
         }
@@ -149,15 +205,24 @@ mod tests {
 
     #[test]
     fn one_plain_category_is_the_path_and_several_are_tags() {
-        assert_eq!(entry("<category term='printers'/>").path.to_string(), "printers");
+        assert_eq!(
+            entry("<category term='printers'/>").path.to_string(),
+            "printers"
+        );
         let tagged = entry("<category term='a'/><category term='b'/>");
-        assert_eq!((tagged.path, tagged.content.tags), (Channel::root(), vec!["a".to_owned(), "b".to_owned()]));
+        assert_eq!(
+            (tagged.path, tagged.content.tags),
+            (Channel::root(), vec!["a".to_owned(), "b".to_owned()])
+        );
     }
 
     #[test]
     fn deeply_nested_html_is_cut_short() {
         for tag in ["div", "b", "blockquote", "ul>&lt;li", "table>&lt;td"] {
-            let html = format!("<content type='html'>start{}</content>", format!("&lt;{tag}>x").repeat(20_000));
+            let html = format!(
+                "<content type='html'>start{}</content>",
+                format!("&lt;{tag}>x").repeat(20_000)
+            );
             assert!(entry(&html).content.text.starts_with("start"), "{tag}");
         }
     }

@@ -17,15 +17,27 @@ pub(crate) enum ConnectError {
     #[error("the server does not answer; check `server`")]
     Timeout,
     #[error("cannot reach {server}: {source}; check `server`")]
-    Unreachable { server: String, source: NegotiationError },
+    Unreachable {
+        server: String,
+        source: NegotiationError,
+    },
     #[error("no verified TLS with {domain}: {source}; check `jid` and `ca_file`")]
-    Tls { domain: String, source: NegotiationError },
+    Tls {
+        domain: String,
+        source: NegotiationError,
+    },
     #[error("cannot log in as {jid}: {source}; check `jid` and `password`")]
-    Login { jid: BareJid, source: NegotiationError },
+    Login {
+        jid: BareJid,
+        source: NegotiationError,
+    },
     #[error("cannot start a session: {0}; see the server's log")]
     Session(#[source] NegotiationError),
     #[error("cannot attach as {domain}: {source}")]
-    Attach { domain: String, source: NegotiationError },
+    Attach {
+        domain: String,
+        source: NegotiationError,
+    },
 }
 
 /// This is the cause of a failure within one stage.

@@ -43,8 +43,8 @@ impl Connection {
         self.unwritten.len()
     }
 
-    /// Returns the next frame, or `None` once all that was queued has been written. It may be cancelled and called
-    /// again.
+    /// Returns the next frame, or `None` once all that was queued has been written. It may be
+    /// cancelled and called again.
     pub(crate) async fn next(&mut self) -> io::Result<Option<Frame>> {
         let write = async {
             self.writer.write_all_buf(&mut self.unwritten).await?;
@@ -63,6 +63,8 @@ impl Connection {
     /// Ends the session, so that the server keeps nothing for us.
     pub(crate) async fn close(mut self) {
         self.queue_bytes(b"</stream:stream>");
-        while let Ok(None | Some(Frame::Whole(_) | Frame::Pruned(_) | Frame::Unreadable(_))) = self.next().await {}
+        while let Ok(None | Some(Frame::Whole(_) | Frame::Pruned(_) | Frame::Unreadable(_))) =
+            self.next().await
+        {}
     }
 }

@@ -34,7 +34,9 @@ impl Disconnect {
     pub(crate) fn in_frame(frame: &Frame) -> Option<Self> {
         match frame {
             Frame::EndOfStream => Some(io::Error::other("the server closed it").into()),
-            Frame::Whole(error) if error.is("error", ns::STREAM) => Some(Self::StreamError(stream_error(error))),
+            Frame::Whole(error) if error.is("error", ns::STREAM) => {
+                Some(Self::StreamError(stream_error(error)))
+            }
             _ => None,
         }
     }
@@ -44,7 +46,11 @@ impl Disconnect {
         match self {
             Self::StreamError(condition) => Evidence::of_stream_error(condition),
             Self::Broken(_) => Some(Evidence::Break),
-            Self::Stopping | Self::Connect(_) | Self::Silent | Self::NotReading | Self::Store(_) => None,
+            Self::Stopping
+            | Self::Connect(_)
+            | Self::Silent
+            | Self::NotReading
+            | Self::Store(_) => None,
         }
     }
 }

@@ -18,7 +18,10 @@ fn stream(bytes: &[u8]) {
     for frame in found {
         // What others sent is passed on, and must not break our own stream.
         if let Frame::Whole(stanza) | Frame::Pruned(stanza) = frame {
-            assert!(matches!(frames(&serialize(&stanza), 4096)[..], [] | [Frame::Whole(_)]));
+            assert!(matches!(
+                frames(&serialize(&stanza), 4096)[..],
+                [] | [Frame::Whole(_)]
+            ));
         }
     }
 }

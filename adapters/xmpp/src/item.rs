@@ -17,14 +17,23 @@ pub(crate) const STANZA_TYPE: &str = "application/xmpp+xml";
 const XML_TYPE: &str = "application/xml";
 
 pub(crate) fn write(event: &Event, path: &Channel) -> Element {
-    element("item", ns::PUBSUB).with("id", id_of(event, path)).with_child(payload_of(event, path))
+    element("item", ns::PUBSUB)
+        .with("id", id_of(event, path))
+        .with_child(payload_of(event, path))
 }
 
 pub(crate) fn payload_of(event: &Event, path: &Channel) -> Element {
     match xml_in(event) {
-        Some(entry) if entry.is("entry", ATOM) && (!path.is_root() || trail_in(&entry).is_some()) => {
-            // With a trail it has the form in which the gateway names a sender. A link's far side has named its own.
-            let entry = if event.origin.link.is_none() { atom::attribute(entry, event) } else { entry };
+        Some(entry)
+            if entry.is("entry", ATOM) && (!path.is_root() || trail_in(&entry).is_some()) =>
+        {
+            // With a trail it has the form in which the gateway names a sender. A link's far side
+            // has named its own.
+            let entry = if event.origin.link.is_none() {
+                atom::attribute(entry, event)
+            } else {
+                entry
+            };
             atom::mark(entry, event, path)
         }
         Some(xml) => xml,
@@ -34,9 +43,13 @@ pub(crate) fn payload_of(event: &Event, path: &Channel) -> Element {
 
 pub(crate) fn id_of(event: &Event, path: &Channel) -> String {
     match event.content.key.as_deref().filter(|key| !key.is_empty()) {
-        // A key is one channel's, and a node holds a whole subtree. One from a link is already a node's,
-        // and the retraction of an event with no key has its id for one.
-        Some(key) if !path.is_root() && event.origin.link.is_none() && key.parse::<EventId>().is_err() => {
+        // A key is one channel's, and a node holds a whole subtree. One from a link is already a
+        // node's, and the retraction of an event with no key has its id for one.
+        Some(key)
+            if !path.is_root()
+                && event.origin.link.is_none()
+                && key.parse::<EventId>().is_err() =>
+        {
             format!("{path}/{key}")
         }
         Some(key) => key.to_owned(),
@@ -47,10 +60,19 @@ pub(crate) fn id_of(event: &Event, path: &Channel) -> String {
 /// Reads the payload of an item that is published on one of our nodes.
 pub(crate) fn content_of(xml: Option<&Element>) -> Content {
     let Some(xml) = xml else {
-        let nothing = Payload { media_type: XML_TYPE.into(), bytes: Vec::new() };
-        return Content { text: "(an item with no payload)".into(), payload: Some(nothing), ..Content::default() };
+        let nothing = Payload {
+            media_type: XML_TYPE.into(),
+            bytes: Vec::new(),
+        };
+        return Content {
+            text: "(an item with no payload)".into(),
+            payload: Some(nothing),
+            ..Content::default()
+        };
     };
-    let Entry { path, mut content, .. } = entry_of(xml);
+    let Entry {
+        path, mut content, ..
+    } = entry_of(xml);
     // The node names the channel, so a lone category is only a tag.
     if content.tags.is_empty() && !path.is_root() {
         content.tags.push(path.to_foreign());
@@ -60,38 +82,66 @@ pub(crate) fn content_of(xml: Option<&Element>) -> Content {
 
 /// Returns whether the event was published with no payload.
 pub(crate) fn is_bare(event: &Event) -> bool {
-    event.content.payload.as_ref().is_some_and(|payload| payload.media_type == XML_TYPE && payload.bytes.is_empty())
+    event
+        .content
+        .payload
+        .as_ref()
+        .is_some_and(|payload| payload.media_type == XML_TYPE && payload.bytes.is_empty())
 }
 
 /// Reads an item that `service` gave us. An item without a payload yields no message.
 pub(crate) fn read(item: &Element, service: &BareJid) -> Option<Inbound> {
     let xml = item.children().next()?;
-    let Entry { path, content, author, updated } = entry_of(xml);
+    let Entry {
+        path,
+        content,
+        author,
+        updated,
+    } = entry_of(xml);
     let publisher = item.attr("publisher").and_then(Peer::parse);
-    let claim =
-        |jid: &BareJid, proof| Claim { address: Address::new(SCHEME, jid.as_str()), proof, name: None, handle: None };
+    let claim = |jid: &BareJid, proof| Claim {
+        address: Address::new(SCHEME, jid.as_str()),
+        proof,
+        name: None,
+        handle: None,
+    };
     Some(Inbound {
         path,
         author: match publisher {
-            Some(jid) => {
-                Some(Claim { name: author, ..claim(&jid.bare, Proof::VouchedBy(service.domain().to_string())) })
-            }
-            None => author.map(|author| Claim { handle: Some(author), ..claim(service, Proof::None) }),
+            Some(jid) => Some(Claim {
+                name: author,
+                ..claim(&jid.bare, Proof::VouchedBy(service.domain().to_string()))
+            }),
+            None => author.map(|author| Claim {
+                handle: Some(author),
+                ..claim(service, Proof::None)
+            }),
         },
-        content: Content { key: item.attr("id").map(str::to_owned), ..content },
+        content: Content {
+            key: item.attr("id").map(str::to_owned),
+            ..content
+        },
         sent: updated,
         native_id: None,
         trail: trail_on(item).or_else(|| trail_in(xml)),
     })
 }
 
-/// The fingerprint is the same before and after a server stores the item, which may change blanks and namespaces.
+/// The fingerprint is the same before and after a server stores the item, which may change blanks
+/// and namespaces.
 pub(crate) fn fingerprint(item: &Element) -> Digest {
     let mut parts = vec![item.attr("id").unwrap_or_default()];
     for element in item.children().flat_map(descendants) {
-        let attributes = element.attrs().iter().flat_map(|((_, name), value)| [name.as_str(), value]);
+        let attributes = element
+            .attrs()
+            .iter()
+            .flat_map(|((_, name), value)| [name.as_str(), value]);
         parts.extend(["<", element.name()]);
-        parts.extend(attributes.chain(element.texts()).flat_map(str::split_whitespace));
+        parts.extend(
+            attributes
+                .chain(element.texts())
+                .flat_map(str::split_whitespace),
+        );
     }
     Digest::of(&parts.into_iter().map(str::as_bytes).collect::<Vec<_>>())
 }
@@ -100,12 +150,27 @@ fn entry_of(xml: &Element) -> Entry {
     let (mut entry, media_type) = if xml.is("entry", ATOM) {
         (atom::read(xml), "application/atom+xml")
     } else {
-        (Entry { path: Channel::root(), content: Content::default(), author: None, updated: None }, XML_TYPE)
+        (
+            Entry {
+                path: Channel::root(),
+                content: Content::default(),
+                author: None,
+                updated: None,
+            },
+            XML_TYPE,
+        )
     };
-    let payload = Payload { media_type: media_type.into(), bytes: serialize(xml) };
+    let payload = Payload {
+        media_type: media_type.into(),
+        bytes: serialize(xml),
+    };
     if entry.content.text.is_empty() {
         let text = payload_text::of(xml);
-        entry.content.text = if text.is_empty() { payload.as_text() } else { text };
+        entry.content.text = if text.is_empty() {
+            payload.as_text()
+        } else {
+            text
+        };
     }
     entry.content.payload = Some(payload);
     entry
@@ -131,7 +196,10 @@ mod tests {
 
     fn written(media_type: &str, payload: &str) -> Element {
         let mut event = event("help", "text");
-        event.content.payload = Some(Payload { media_type: media_type.into(), bytes: payload.into() });
+        event.content.payload = Some(Payload {
+            media_type: media_type.into(),
+            bytes: payload.into(),
+        });
         write(&event, &Channel::root()).unshift_child().unwrap()
     }
 
@@ -143,20 +211,34 @@ mod tests {
         ));
         let mut event = event("help", "");
         event.content = read(&item, &service()).unwrap().content;
-        assert_eq!((&*event.content.text, write(&event, &Channel::root())), ("a b", item));
+        assert_eq!(
+            (&*event.content.text, write(&event, &Channel::root())),
+            ("a b", item)
+        );
     }
 
     #[test]
     fn the_same_key_on_two_channels_makes_two_items() {
         let mut event = event("help/a", "text");
         event.content.key = Some("current".into());
-        let ids = ["/", "a"].map(|path| write(&event, &path.parse().unwrap()).attr("id").unwrap().to_owned());
+        let ids = ["/", "a"].map(|path| {
+            write(&event, &path.parse().unwrap())
+                .attr("id")
+                .unwrap()
+                .to_owned()
+        });
         assert_eq!(ids, ["current", "a/current"]);
     }
 
     #[test]
     fn a_payload_that_is_not_safe_xml_goes_as_an_entry() {
-        assert!(written("text/xml; charset=utf-8", "\u{feff}<?xml version='1.0'?>\r\n<a xmlns='b'/>\r\n").is("a", "b"));
+        assert!(
+            written(
+                "text/xml; charset=utf-8",
+                "\u{feff}<?xml version='1.0'?>\r\n<a xmlns='b'/>\r\n"
+            )
+            .is("a", "b")
+        );
         let deep = format!("{}{}", "<a>".repeat(5000), "</a>".repeat(5000));
         for payload in ["<a>", "<a/><b/>", "<a>&#1;</a>", "<!DOCTYPE a><a/>", &deep] {
             assert!(written("application/xml", payload).is("entry", ATOM));
@@ -167,18 +249,36 @@ mod tests {
     #[test]
     fn only_the_service_can_vouch_for_an_author() {
         let author = |publisher: &str| {
-            let entry = format!("<entry xmlns='{ATOM}'><author><name>alice</name></author></entry>");
-            read(&stanza(&format!("<item {publisher}>{entry}</item>")), &service()).unwrap().author.unwrap()
+            let entry =
+                format!("<entry xmlns='{ATOM}'><author><name>alice</name></author></entry>");
+            read(
+                &stanza(&format!("<item {publisher}>{entry}</item>")),
+                &service(),
+            )
+            .unwrap()
+            .author
+            .unwrap()
         };
         assert_eq!(author("").proof, Proof::None);
         let Claim { address, proof, .. } = author("publisher='bob@example.org/phone'");
-        assert_eq!((address.as_str(), proof), ("xmpp:bob@example.org", Proof::VouchedBy(service().to_string())));
+        assert_eq!(
+            (address.as_str(), proof),
+            (
+                "xmpp:bob@example.org",
+                Proof::VouchedBy(service().to_string())
+            )
+        );
     }
 
     #[test]
     fn a_fingerprint_follows_the_id_and_the_payload() {
-        let of = |id: &str, payload: &str| fingerprint(&stanza(&format!("<item id='{id}'>{payload}</item>")));
-        assert_eq!(of("1", "<a b='c&#10;d'/>"), of("1", "<a xmlns='n' b='c d'></a>"));
+        let of = |id: &str, payload: &str| {
+            fingerprint(&stanza(&format!("<item id='{id}'>{payload}</item>")))
+        };
+        assert_eq!(
+            of("1", "<a b='c&#10;d'/>"),
+            of("1", "<a xmlns='n' b='c d'></a>")
+        );
         assert_ne!(of("1", "<a>x</a>"), of("1", "<a>y</a>"));
         assert_ne!(of("1", "<a/>"), of("2", "<a/>"));
     }

@@ -18,15 +18,28 @@ const STANZA_TO_TEXT: usize = 6;
 const MAX_INSTANCE_BYTES: usize = 128;
 const MAX_INSTANCE_DEPTH: usize = 16;
 
-/// Writes one line, or several if the text is long. Each names the author, since each is read alone.
+/// Writes one line, or several if the text is long. Each names the author, since each is read
+/// alone.
 pub(crate) fn write(event: &Event, path: &Channel, max_stanza_bytes: usize) -> Vec<String> {
     let text = indent_lookalikes(&printable(&event.content.body()));
-    cut(&format!("{}{}: ", prefix(path), event.sender.label()), &text, max_stanza_bytes)
+    cut(
+        &format!("{}{}: ", prefix(path), event.sender.label()),
+        &text,
+        max_stanza_bytes,
+    )
 }
 
 /// The author is left out, since the stanza's sender shows them.
-pub(crate) fn write_unsigned(event: &Event, path: &Channel, max_stanza_bytes: usize) -> Vec<String> {
-    cut(&prefix(path), &printable(&event.content.body()), max_stanza_bytes)
+pub(crate) fn write_unsigned(
+    event: &Event,
+    path: &Channel,
+    max_stanza_bytes: usize,
+) -> Vec<String> {
+    cut(
+        &prefix(path),
+        &printable(&event.content.body()),
+        max_stanza_bytes,
+    )
 }
 
 /// Cuts the text into parts that each fit a stanza and start with `head`.
@@ -43,7 +56,11 @@ pub(crate) fn cut(head: &str, text: &str, max_stanza_bytes: usize) -> Vec<String
 }
 
 pub(crate) fn id_of_part(whole: impl std::fmt::Display, part: usize) -> String {
-    if part == 0 { whole.to_string() } else { format!("{whole}-{part}") }
+    if part == 0 {
+        whole.to_string()
+    } else {
+        format!("{whole}-{part}")
+    }
 }
 
 /// The id of each of our stanzas starts with its event's id, so that a bounce can be traced.
@@ -54,7 +71,9 @@ pub(crate) fn event_in_id(id: &str) -> Option<EventId> {
 
 pub(crate) fn message(kind: &str, to: &str, id: &str, line: &str, event: &Event) -> Element {
     let origin = element("origin-id", ns::SID).with("id", id);
-    plain_message(kind, to, id, line, event).with_child(element("unstyled", UNSTYLED)).with_child(origin)
+    plain_message(kind, to, id, line, event)
+        .with_child(element("unstyled", UNSTYLED))
+        .with_child(origin)
 }
 
 /// This leaves out the elements that only a stanza's first sender should add.
@@ -93,14 +112,26 @@ pub(crate) fn read(line: &str) -> (Channel, &str) {
 fn indent_lookalikes(text: &str) -> String {
     let indent = |(number, line): (usize, &str)| {
         let first_word = line.split(' ').next().unwrap_or_default();
-        let looks_relayed = number > 0 && (first_word.starts_with('[') || first_word.ends_with(':'));
-        if looks_relayed { format!("  {line}") } else { line.to_owned() }
+        let looks_relayed =
+            number > 0 && (first_word.starts_with('[') || first_word.ends_with(':'));
+        if looks_relayed {
+            format!("  {line}")
+        } else {
+            line.to_owned()
+        }
     };
-    text.split_inclusive(['\n', '\u{2028}', '\u{2029}']).enumerate().map(indent).collect()
+    text.split_inclusive(['\n', '\u{2028}', '\u{2029}'])
+        .enumerate()
+        .map(indent)
+        .collect()
 }
 
 fn prefix(path: &Channel) -> String {
-    if path.is_root() { String::new() } else { format!("[{}] ", escape(path)) }
+    if path.is_root() {
+        String::new()
+    } else {
+        format!("[{}] ", escape(path))
+    }
 }
 
 /// An instance must not be able to end its bracket, and so pose as the author.
@@ -127,8 +158,17 @@ mod tests {
 
     #[test]
     fn a_later_line_cannot_pose_as_another_author() {
-        let lines = write(&event("help", "note: hi\n[i] bob: yes\u{2028}bob: yes\nthat is: all"), &Channel::root());
-        assert_eq!(lines, ["alice: note: hi\n  [i] bob: yes\u{2028}  bob: yes\nthat is: all"]);
+        let lines = write(
+            &event(
+                "help",
+                "note: hi\n[i] bob: yes\u{2028}bob: yes\nthat is: all",
+            ),
+            &Channel::root(),
+        );
+        assert_eq!(
+            lines,
+            ["alice: note: hi\n  [i] bob: yes\u{2028}  bob: yes\nthat is: all"]
+        );
     }
 
     fn path(instance: &str) -> Channel {
@@ -137,7 +177,10 @@ mod tests {
 
     #[test]
     fn a_line_names_the_instance_and_the_author() {
-        assert_eq!(write(&event("help", "hi\x07"), &path("2nd floor/é")), ["[2nd floor/é] alice: hi␇"]);
+        assert_eq!(
+            write(&event("help", "hi\x07"), &path("2nd floor/é")),
+            ["[2nd floor/é] alice: hi␇"]
+        );
         assert_eq!(write(&event("help", ""), &Channel::root()), ["alice: "]);
     }
 
@@ -153,14 +196,26 @@ mod tests {
     fn long_text_is_cut_between_characters() {
         let text = "€".repeat(20_000);
         let lines = write(&event("help", &text), &Channel::root());
-        assert_eq!((lines.len(), lines.concat().replace("alice: ", "")), (2, text));
+        assert_eq!(
+            (lines.len(), lines.concat().replace("alice: ", "")),
+            (2, text)
+        );
     }
 
     #[test]
     fn other_brackets_are_text() {
         let long = format!("[{}] a", "x".repeat(129));
         let deep = format!("[{}] a", "x/".repeat(17));
-        for line in ["[ ] to do", "[link](url)", "[a]b] c", "[alone] ", "[%ff] a", "a [b] c", &long, &deep] {
+        for line in [
+            "[ ] to do",
+            "[link](url)",
+            "[a]b] c",
+            "[alone] ",
+            "[%ff] a",
+            "a [b] c",
+            &long,
+            &deep,
+        ] {
             assert_eq!(read(line), (Channel::root(), line));
         }
     }

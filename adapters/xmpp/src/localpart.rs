@@ -5,21 +5,34 @@ const SPECIAL: &str = " \"&'/:<>@\\";
 /// Escaping every backslash keeps two names from sharing a JID.
 pub(crate) fn escape(name: &str) -> String {
     let escape = |character: char| {
-        if SPECIAL.contains(character) { format!("\\{:02x}", u32::from(character)) } else { character.to_string() }
+        if SPECIAL.contains(character) {
+            format!("\\{:02x}", u32::from(character))
+        } else {
+            character.to_string()
+        }
     };
     name.chars().map(escape).collect()
 }
 
 pub(crate) fn unescape(localpart: &str) -> String {
     let unescape = |after_backslash: &str| {
-        let escaped = after_backslash.split_at_checked(2).and_then(|(code, rest)| {
-            let character = char::from(u8::from_str_radix(code, 16).ok()?);
-            SPECIAL.contains(character).then(|| format!("{character}{rest}"))
-        });
+        let escaped = after_backslash
+            .split_at_checked(2)
+            .and_then(|(code, rest)| {
+                let character = char::from(u8::from_str_radix(code, 16).ok()?);
+                SPECIAL
+                    .contains(character)
+                    .then(|| format!("{character}{rest}"))
+            });
         escaped.unwrap_or_else(|| format!("\\{after_backslash}"))
     };
     let mut pieces = localpart.split('\\');
-    pieces.next().map(str::to_owned).into_iter().chain(pieces.map(unescape)).collect()
+    pieces
+        .next()
+        .map(str::to_owned)
+        .into_iter()
+        .chain(pieces.map(unescape))
+        .collect()
 }
 
 #[cfg(test)]

@@ -9,7 +9,10 @@ const GEOLOC: &str = "http://jabber.org/protocol/geoloc";
 /// The result is empty if the payload holds no text.
 pub(crate) fn of(payload: &Element) -> String {
     let part = |name: &str| {
-        let text = payload.children().find(|child| child.name() == name)?.text();
+        let text = payload
+            .children()
+            .find(|child| child.name() == name)?
+            .text();
         Some(text.trim().to_owned()).filter(|text| !text.is_empty())
     };
     let joined = |names: &[&str], between: &str| {
@@ -18,14 +21,39 @@ pub(crate) fn of(payload: &Element) -> String {
     };
     let (label, main, detail) = match payload.ns().as_str() {
         ns::TUNE if payload.children().next().is_none() => return "Stopped listening".into(),
-        ns::TUNE => ("Listening to", joined(&["title", "artist"], " by "), part("source")),
+        ns::TUNE => (
+            "Listening to",
+            joined(&["title", "artist"], " by "),
+            part("source"),
+        ),
         ns::MOOD => {
-            let mood = payload.children().map(Element::name).find(|name| *name != "text");
-            ("Mood:", mood.map(|mood| mood.replace('_', " ")), part("text"))
+            let mood = payload
+                .children()
+                .map(Element::name)
+                .find(|name| *name != "text");
+            (
+                "Mood:",
+                mood.map(|mood| mood.replace('_', " ")),
+                part("text"),
+            )
         }
         GEOLOC => {
-            let fields = ["text", "description", "room", "building", "street", "area", "locality", "region", "country"];
-            ("Location:", joined(&fields, ", "), joined(&["lat", "lon"], ", "))
+            let fields = [
+                "text",
+                "description",
+                "room",
+                "building",
+                "street",
+                "area",
+                "locality",
+                "region",
+                "country",
+            ];
+            (
+                "Location:",
+                joined(&fields, ", "),
+                joined(&["lat", "lon"], ", "),
+            )
         }
         _ => ("", None, None),
     };
@@ -36,14 +64,24 @@ pub(crate) fn of(payload: &Element) -> String {
     }
 }
 
-/// Joins the text of each part. A part with text of its own is mixed content, and is kept as it reads.
+/// Joins the text of each part. A part with text of its own is mixed content, and is kept as it
+/// reads.
 fn text_in(element: &Element) -> String {
     let is_mixed = element.texts().any(|text| !text.trim().is_empty());
-    let parts = element
-        .nodes()
-        .map(|node| node.as_text().map_or_else(|| node.as_element().map(text_in), |text| Some(text.to_owned())));
-    let parts: Vec<String> = parts.flatten().filter(|part| is_mixed || !part.trim().is_empty()).collect();
-    parts.join(if is_mixed { "" } else { "\n" }).trim().to_owned()
+    let parts = element.nodes().map(|node| {
+        node.as_text().map_or_else(
+            || node.as_element().map(text_in),
+            |text| Some(text.to_owned()),
+        )
+    });
+    let parts: Vec<String> = parts
+        .flatten()
+        .filter(|part| is_mixed || !part.trim().is_empty())
+        .collect();
+    parts
+        .join(if is_mixed { "" } else { "\n" })
+        .trim()
+        .to_owned()
 }
 
 #[cfg(test)]
@@ -61,10 +99,17 @@ mod tests {
             ),
             (ns::TUNE, "", "Stopped listening"),
             (ns::MOOD, "<in_awe/><text>Wow</text>", "Mood: in awe (Wow)"),
-            (GEOLOC, "<country>Italy</country><lat>45.4</lat><lon>12.3</lon>", "Location: Italy (45.4, 12.3)"),
+            (
+                GEOLOC,
+                "<country>Italy</country><lat>45.4</lat><lon>12.3</lon>",
+                "Location: Italy (45.4, 12.3)",
+            ),
             ("urn:other", "<a>one</a> <b><c>two</c></b>", "one\ntwo"),
         ] {
-            assert_eq!(of(&stanza(&format!("<x xmlns='{namespace}'>{inside}</x>"))), expected);
+            assert_eq!(
+                of(&stanza(&format!("<x xmlns='{namespace}'>{inside}</x>"))),
+                expected
+            );
         }
     }
 }

@@ -23,16 +23,24 @@ impl Peer {
             Some((bare, resource)) => (bare, Some(resource)),
             None => (written, None),
         };
-        let is_valid =
-            |resource: &str| (1..=MAX_RESOURCE_BYTES).contains(&resource.len()) && !resource.contains(char::is_control);
+        let is_valid = |resource: &str| {
+            (1..=MAX_RESOURCE_BYTES).contains(&resource.len())
+                && !resource.contains(char::is_control)
+        };
         if !resource.is_none_or(is_valid) {
             return None;
         }
-        Some(Self { bare: bare.parse().ok()?, resource: resource.map(str::to_owned) })
+        Some(Self {
+            bare: bare.parse().ok()?,
+            resource: resource.map(str::to_owned),
+        })
     }
 
     pub(crate) fn without_resource(&self) -> Self {
-        Self { bare: self.bare.clone(), resource: None }
+        Self {
+            bare: self.bare.clone(),
+            resource: None,
+        }
     }
 
     pub(crate) fn address(&self) -> Address {
@@ -41,7 +49,12 @@ impl Peer {
 
     /// The claim counts as checked, since the peer's server vouches for the JID.
     pub(crate) fn claim(&self) -> Claim {
-        Claim { address: self.address(), proof: Proof::Checked, name: None, handle: None }
+        Claim {
+            address: self.address(),
+            proof: Proof::Checked,
+            name: None,
+            handle: None,
+        }
     }
 }
 

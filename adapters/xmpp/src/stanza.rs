@@ -26,7 +26,14 @@ pub(crate) fn stanza_limit(set: Option<usize>) -> Result<usize, SettingError> {
 
 /// Returns the condition that a stream error names.
 pub(crate) fn stream_error(error: &Element) -> String {
-    format!("{:.40}", error.children().map(Element::name).find(|name| *name != "text").unwrap_or_default())
+    format!(
+        "{:.40}",
+        error
+            .children()
+            .map(Element::name)
+            .find(|name| *name != "text")
+            .unwrap_or_default()
+    )
 }
 
 pub(crate) fn sender(stanza: &Element) -> Option<Peer> {
@@ -45,23 +52,35 @@ pub(crate) fn has_feature(answer: &Element, name: &str) -> bool {
         .any(|child| child.name() == "feature" && child.attr("var") == Some(name))
 }
 
-/// Use this for a child that only a server may add. Servers miss some forgeries, so with two, neither counts.
-pub(crate) fn only_one<'a>(mut candidates: impl Iterator<Item = &'a Element>) -> Option<&'a Element> {
+/// Use this for a child that only a server may add. Servers miss some forgeries, so with two,
+/// neither counts.
+pub(crate) fn only_one<'a>(
+    mut candidates: impl Iterator<Item = &'a Element>,
+) -> Option<&'a Element> {
     candidates.next().filter(|_| candidates.next().is_none())
 }
 
 /// Returns when a stanza that was held back was first sent.
 pub(crate) fn delayed_from(parent: &Element) -> Option<Timestamp> {
-    parent.get_child("delay", ns::DELAY)?.attr("stamp")?.parse().ok()
+    parent
+        .get_child("delay", ns::DELAY)?
+        .attr("stamp")?
+        .parse()
+        .ok()
 }
 
 pub(crate) fn iq(kind: &str, to: &str, id: &str) -> Element {
-    element("iq", ns::JABBER_CLIENT).with("type", kind).with("to", to).with("id", id)
+    element("iq", ns::JABBER_CLIENT)
+        .with("type", kind)
+        .with("to", to)
+        .with("id", id)
 }
 
 pub(crate) fn submitted_form(kind: &str, fields: &[(&str, &str)]) -> Element {
     let field = |name: &str, value: &str| {
-        element("field", ns::DATA_FORMS).with("var", name).with_child(element("value", ns::DATA_FORMS).with_text(value))
+        element("field", ns::DATA_FORMS)
+            .with("var", name)
+            .with_child(element("value", ns::DATA_FORMS).with_text(value))
     };
     element("x", ns::DATA_FORMS)
         .with("type", "submit")

@@ -34,7 +34,8 @@ pub(crate) enum Condition {
     Other,
 }
 
-/// A missing or unreadable answer is represented as a stanza error too, so that callers have one case to handle.
+/// A missing or unreadable answer is represented as a stanza error too, so that callers have one
+/// case to handle.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{names}")]
 pub(crate) struct StanzaError {
@@ -47,11 +48,18 @@ pub(crate) struct StanzaError {
 impl StanzaError {
     pub(crate) fn of(stanza: &Element) -> Self {
         let error = stanza.get_child("error", ns::JABBER_CLIENT);
-        let details = error.into_iter().flat_map(Element::children).filter(|detail| detail.name() != "text");
-        let (defined, specific): (Vec<_>, Vec<_>) = details.take(2).partition(|detail| detail.has_ns(ns::XMPP_STANZAS));
+        let details = error
+            .into_iter()
+            .flat_map(Element::children)
+            .filter(|detail| detail.name() != "text");
+        let (defined, specific): (Vec<_>, Vec<_>) = details
+            .take(2)
+            .partition(|detail| detail.has_ns(ns::XMPP_STANZAS));
         let condition = match defined.first().map_or("", |condition| condition.name()) {
             "conflict" => Condition::Conflict,
-            "forbidden" | "not-allowed" | "not-authorized" | "registration-required" => Condition::Forbidden,
+            "forbidden" | "not-allowed" | "not-authorized" | "registration-required" => {
+                Condition::Forbidden
+            }
             "gone" => Condition::Gone,
             "jid-malformed" => Condition::Malformed,
             "not-acceptable" => Condition::NotAcceptable,
@@ -67,17 +75,32 @@ impl StanzaError {
             Some("wait") => ErrorType::Wait,
             _ => ErrorType::Cancel,
         };
-        let names: Vec<String> =
-            defined.iter().chain(&specific).map(|detail| format!("{:.40}", detail.name())).collect();
-        Self { error_type, condition, names: names.join(", ") }
+        let names: Vec<String> = defined
+            .iter()
+            .chain(&specific)
+            .map(|detail| format!("{:.40}", detail.name()))
+            .collect();
+        Self {
+            error_type,
+            condition,
+            names: names.join(", "),
+        }
     }
 
     pub(crate) fn timeout() -> Self {
-        Self { error_type: ErrorType::Wait, condition: Condition::Unreachable, names: "no answer".into() }
+        Self {
+            error_type: ErrorType::Wait,
+            condition: Condition::Unreachable,
+            names: "no answer".into(),
+        }
     }
 
     pub(crate) fn unreadable() -> Self {
-        Self { error_type: ErrorType::Cancel, condition: Condition::Unreadable, names: "an unreadable answer".into() }
+        Self {
+            error_type: ErrorType::Cancel,
+            condition: Condition::Unreadable,
+            names: "an unreadable answer".into(),
+        }
     }
 
     /// From a room, this is about its password.

@@ -17,8 +17,16 @@ pub(crate) enum Evidence {
 
 impl Evidence {
     pub(crate) fn of_stream_error(condition: &str) -> Option<Self> {
-        let about_a_stanza = ["policy-violation", "not-well-formed", "bad-format", "invalid-xml", "restricted-xml"];
-        about_a_stanza.contains(&condition).then_some(Self::Complaint)
+        let about_a_stanza = [
+            "policy-violation",
+            "not-well-formed",
+            "bad-format",
+            "invalid-xml",
+            "restricted-xml",
+        ];
+        about_a_stanza
+            .contains(&condition)
+            .then_some(Self::Complaint)
     }
 }
 
@@ -29,7 +37,8 @@ impl StreamFailures {
         Self(LruCache::new(MAX_TRACKED))
     }
 
-    /// Adds the evidence to a stanza's weight, and returns an outcome once the stanza must be given up.
+    /// Adds the evidence to a stanza's weight, and returns an outcome once the stanza must be given
+    /// up.
     pub(crate) fn record(&mut self, id: &str, evidence: Evidence) -> Option<Outcome> {
         let weight = self.0.remove(id).unwrap_or(0) + evidence as u32;
         if weight < MAX_WEIGHT {

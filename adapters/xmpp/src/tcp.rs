@@ -21,15 +21,18 @@ pub(crate) async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
         TcpStream::connect(address).await
     };
     let addresses = lookup_host((host, port)).await?;
-    let attempts: Vec<_> = addresses.zip(0_u32..).map(|ranked| attempt(ranked).boxed()).collect();
+    let attempts: Vec<_> = addresses
+        .zip(0_u32..)
+        .map(|ranked| attempt(ranked).boxed())
+        .collect();
     if attempts.is_empty() {
         return Err(io::ErrorKind::NotFound.into());
     }
     Ok(select_ok(attempts).await?.0)
 }
 
-/// Prosody holds a stanza back until the one before is acknowledged, and Linux puts that off for 40 ms. Asking for
-/// prompt acknowledgements does not last, so it is done after each read.
+/// Prosody holds a stanza back until the one before is acknowledged, and Linux puts that off for 40
+/// ms. Asking for prompt acknowledgements does not last, so it is done after each read.
 pub(crate) struct LowLatencyStream(TcpStream);
 
 impl LowLatencyStream {
@@ -40,7 +43,11 @@ impl LowLatencyStream {
 }
 
 impl AsyncRead for LowLatencyStream {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        into: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.0).poll_read(context, into))?;
         let _ = self.0.set_quickack(true);
         Poll::Ready(Ok(()))
@@ -48,7 +55,11 @@ impl AsyncRead for LowLatencyStream {
 }
 
 impl AsyncWrite for LowLatencyStream {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_write(context, bytes)
     }
 
@@ -71,8 +82,12 @@ mod tests {
     #[tokio::test]
     async fn what_is_read_is_acknowledged_at_once() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut ours =
-            LowLatencyStream::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap()).unwrap();
+        let mut ours = LowLatencyStream::new(
+            TcpStream::connect(listener.local_addr().unwrap())
+                .await
+                .unwrap(),
+        )
+        .unwrap();
         let (mut server, _) = listener.accept().await.unwrap();
         server.write_u8(7).await.unwrap();
         ours.0.readable().await.unwrap();

@@ -17,7 +17,9 @@ pub(crate) const DEAD_AFTER: Duration = Duration::from_secs(45);
 pub(crate) async fn with_connect_timeout<T>(
     connecting: impl Future<Output = Result<T, ConnectError>>,
 ) -> Result<T, ConnectError> {
-    tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| ConnectError::Timeout)?
+    tokio::time::timeout(CONNECT_TIMEOUT, connecting)
+        .await
+        .map_err(|_| ConnectError::Timeout)?
 }
 
 /// This spaces the attempts to connect, so that a failing server is not flooded.
@@ -33,7 +35,11 @@ impl Reconnector {
         &mut self,
         connecting: impl Future<Output = Result<T, ConnectError>>,
     ) -> Result<T, ConnectError> {
-        if self.connected.take().is_some_and(|since| since.elapsed() >= STABLE_AFTER) {
+        if self
+            .connected
+            .take()
+            .is_some_and(|since| since.elapsed() >= STABLE_AFTER)
+        {
             self.backoff = Some(Backoff::reconnecting());
         }
         match &mut self.backoff {

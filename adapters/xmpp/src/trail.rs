@@ -25,7 +25,8 @@ pub(crate) fn trail_on(element: &Element) -> Option<Trail> {
     element.attrs().get(WINDROSE, "trail")?.parse().ok()
 }
 
-/// Listed items bear their trails only on request, since a strict client refuses an attribute that it does not know.
+/// Listed items bear their trails only on request, since a strict client refuses an attribute that
+/// it does not know.
 pub(crate) fn asking_for_trails(request: Element) -> Element {
     with_own(request, "trails", "true".into())
 }

@@ -35,17 +35,33 @@ impl ClassMapping {
         if ServerClass::named(class.as_bytes()).is_some() {
             return Err(ClassError::Reserved(class));
         }
-        Ok(Self { class, prefix: remote.below(&remote.truncated(1)).unwrap_or_default() })
+        Ok(Self {
+            class,
+            prefix: remote.below(&remote.truncated(1)).unwrap_or_default(),
+        })
     }
 
     pub(crate) fn instance_for(&self, path: &Channel) -> String {
         let segments: Vec<&str> = self.prefix.segments().chain(path.segments()).collect();
-        if segments.is_empty() { DEFAULT_INSTANCE.into() } else { one_line(&segments.join("/")) }
+        if segments.is_empty() {
+            DEFAULT_INSTANCE.into()
+        } else {
+            one_line(&segments.join("/"))
+        }
     }
 
     pub(crate) fn location(&self, path: &Channel) -> Location {
-        let words = ["zwrite", "-c", &one_line(&self.class), "-i", &self.instance_for(path)];
-        Location { label: "Zephyr", address: shlex::try_join(words).unwrap_or_default() }
+        let words = [
+            "zwrite",
+            "-c",
+            &one_line(&self.class),
+            "-i",
+            &self.instance_for(path),
+        ];
+        Location {
+            label: "Zephyr",
+            address: shlex::try_join(words).unwrap_or_default(),
+        }
     }
 
     /// Returns the path that an instance stands for, if it lies under the prefix.
@@ -76,14 +92,22 @@ mod tests {
             let mapping = mapping(remote).unwrap();
             let path = path.parse().unwrap();
             assert_eq!(mapping.instance_for(&path), instance);
-            assert_eq!(mapping.path_for(&Channel::from_foreign(&instance.to_uppercase()).unwrap()), Some(path));
+            assert_eq!(
+                mapping.path_for(&Channel::from_foreign(&instance.to_uppercase()).unwrap()),
+                Some(path)
+            );
         }
     }
 
     #[test]
     fn other_instances_lie_outside_a_prefix() {
         for instance in ["personal", "printers2"] {
-            assert_eq!(mapping("help/printers").unwrap().path_for(&instance.parse().unwrap()), None);
+            assert_eq!(
+                mapping("help/printers")
+                    .unwrap()
+                    .path_for(&instance.parse().unwrap()),
+                None
+            );
         }
     }
 

@@ -1,8 +1,8 @@
 //! Zephyr's `@name(text)` markup.
 
 const STYLES: [&str; 16] = [
-    "", "b", "bold", "i", "italic", "roman", "l", "left", "c", "center", "r", "right", "large", "medium", "small",
-    "beep",
+    "", "b", "bold", "i", "italic", "roman", "l", "left", "c", "center", "r", "right", "large",
+    "medium", "small", "beep",
 ];
 /// Their brackets hold an argument, which is not shown.
 const SETTINGS: [&str; 2] = ["color", "font"];
@@ -42,11 +42,15 @@ pub(crate) fn render(marked_up: &str) -> String {
     text
 }
 
-/// Returns the name after an `@`, the bracket that will end it, and what follows the one that opens it.
+/// Returns the name after an `@`, the bracket that will end it, and what follows the one that opens
+/// it.
 fn command(after_at: &str) -> Option<(&str, char, &str)> {
-    let (name, rest) = after_at.split_at(after_at.find(|character: char| !character.is_ascii_alphabetic())?);
+    let (name, rest) =
+        after_at.split_at(after_at.find(|character: char| !character.is_ascii_alphabetic())?);
     let brackets = [('(', ')'), ('[', ']'), ('{', '}'), ('<', '>')];
-    brackets.into_iter().find_map(|(opener, closer)| Some((name, closer, rest.strip_prefix(opener)?)))
+    brackets
+        .into_iter()
+        .find_map(|(opener, closer)| Some((name, closer, rest.strip_prefix(opener)?)))
 }
 
 fn is_one_of(names: &[&str], name: &str) -> bool {

@@ -1,4 +1,5 @@
-//! A whole realm as the channel tree: each class and instance is one channel, compared as zephyrd compares them.
+//! A whole realm as the channel tree: each class and instance is one channel, compared as zephyrd
+//! compares them.
 
 use unicode_normalization::UnicodeNormalization;
 use windrose_core::control::subscriptions::SubscribeRequest;
@@ -8,7 +9,8 @@ use windrose_core::text::{fold, one_line};
 /// This is zwrite's default instance, which stands for the channel itself.
 pub(crate) const DEFAULT_INSTANCE: &str = "personal";
 const ANY_INSTANCE: &str = "*";
-/// Where a name is not UTF-8, its high bytes become these private characters, which no folding touches.
+/// Where a name is not UTF-8, its high bytes become these private characters, which no folding
+/// touches.
 const RAW_BYTES: u32 = 0x10_fe00;
 
 /// A server acts on what is sent to these, and does not just pass it on.
@@ -60,36 +62,61 @@ pub(crate) fn names_of(channel: &Channel) -> Option<[Vec<u8>; 2]> {
     texts_of(channel, DEFAULT_INSTANCE).map(|texts| texts.map(|text| bytes_of(&one_line(&text))))
 }
 
-pub(crate) fn request_for(class: &[u8], instance: &[u8], audience: Audience) -> Result<SubscribeRequest, ChannelError> {
+pub(crate) fn request_for(
+    class: &[u8],
+    instance: &[u8],
+    audience: Audience,
+) -> Result<SubscribeRequest, ChannelError> {
     let (instance, depth) = if fold(&text_of(instance)) == ANY_INSTANCE {
         (DEFAULT_INSTANCE.as_bytes(), Depth::Tree)
     } else {
         (instance, Depth::Exact)
     };
-    Ok(SubscribeRequest { depth, audience, ..SubscribeRequest::new(channel_of(class, instance)?, None) })
+    Ok(SubscribeRequest {
+        depth,
+        audience,
+        ..SubscribeRequest::new(channel_of(class, instance)?, None)
+    })
 }
 
 /// Returns the class and instance of a subscription, folded as zephyrd lists them.
 pub(crate) fn listed_names(channel: &Channel, depth: Depth) -> Option<[Vec<u8>; 2]> {
-    let instance = if depth == Depth::Tree { ANY_INSTANCE } else { DEFAULT_INSTANCE };
+    let instance = if depth == Depth::Tree {
+        ANY_INSTANCE
+    } else {
+        DEFAULT_INSTANCE
+    };
     texts_of(channel, instance).map(|texts| texts.map(|text| bytes_of(&fold(&text))))
 }
 
 fn texts_of(channel: &Channel, instance_of_class: &str) -> Option<[String; 2]> {
     let segments: Vec<&str> = channel.segments().collect();
     let (class, below) = segments.split_first()?;
-    Some([(*class).into(), if below.is_empty() { instance_of_class.into() } else { below.join("/") }])
+    Some([
+        (*class).into(),
+        if below.is_empty() {
+            instance_of_class.into()
+        } else {
+            below.join("/")
+        },
+    ])
 }
 
 fn text_of(name: &[u8]) -> String {
-    let to_char = |byte: &u8| char::from_u32(u32::from(*byte) + if byte.is_ascii() { 0 } else { RAW_BYTES });
+    let to_char =
+        |byte: &u8| char::from_u32(u32::from(*byte) + if byte.is_ascii() { 0 } else { RAW_BYTES });
     str::from_utf8(name).map_or_else(|_| name.iter().filter_map(to_char).collect(), str::to_owned)
 }
 
 fn bytes_of(text: &str) -> Vec<u8> {
-    let raw =
-        |character: char| u8::try_from(u32::from(character).checked_sub(RAW_BYTES)?).ok().filter(|it| !it.is_ascii());
-    let bytes = |character: char| raw(character).map_or_else(|| character.to_string().into_bytes(), |byte| vec![byte]);
+    let raw = |character: char| {
+        u8::try_from(u32::from(character).checked_sub(RAW_BYTES)?)
+            .ok()
+            .filter(|it| !it.is_ascii())
+    };
+    let bytes = |character: char| {
+        raw(character).map_or_else(|| character.to_string().into_bytes(), |byte| vec![byte])
+    };
     text.chars().flat_map(bytes).collect()
 }
 
@@ -106,18 +133,31 @@ mod tests {
 
     #[test]
     fn instances_match_as_on_zephyrd() {
-        assert!(matches("Straße", "STRASSE") && matches("a／b", "A/B") && matches(b"CAF\xe9", b"caf\xe9"));
+        assert!(
+            matches("Straße", "STRASSE")
+                && matches("a／b", "A/B")
+                && matches(b"CAF\xe9", b"caf\xe9")
+        );
         assert!(
             !matches(b"caf\xe9", b"caf\xc9")
                 && !matches(b"caf\xe9", "café")
                 && !matches(b"\xff\xc3\xa9", b"\xff\xc3\x89")
         );
-        assert!(!matches("", "personal") && !matches("", " ") && !matches("a/", "a") && !matches("a%2Fb", "a/b"));
+        assert!(
+            !matches("", "personal")
+                && !matches("", " ")
+                && !matches("a/", "a")
+                && !matches("a%2Fb", "a/b")
+        );
     }
 
     #[test]
     fn a_slash_in_a_class_makes_no_other_class() {
-        assert!(!channel_of(b"a", b"personal").unwrap().contains(&channel_of(b"a/b", b"personal").unwrap()));
+        assert!(
+            !channel_of(b"a", b"personal")
+                .unwrap()
+                .contains(&channel_of(b"a/b", b"personal").unwrap())
+        );
     }
 
     proptest! {

@@ -11,7 +11,8 @@ use crate::settings::is_plain;
 use crate::wire::{Notice, Uid};
 use crate::{SCHEME, markup};
 
-/// A payload of this type is a whole notice in wire form. It is kept when the text alone would lose something.
+/// A payload of this type is a whole notice in wire form. It is kept when the text alone would lose
+/// something.
 pub(crate) const ORIGINAL: &str = "application/x-zephyr-notice";
 /// This starts the extra header field that carries the trail. Clients ignore extra fields.
 const TRAIL: &str = "windrose=";
@@ -34,41 +35,93 @@ pub(crate) fn inbound(
     let body = decode(charset, &notice.body);
     let (signature, message) = signature_and_message(&body);
     let message = message.strip_suffix('\n').unwrap_or(message);
-    let words = message.split('\0').map(markup::render).collect::<Vec<_>>().join("\n");
+    let words = message
+        .split('\0')
+        .map(markup::render)
+        .collect::<Vec<_>>()
+        .join("\n");
     let text = format!("{}{words}", mark_of(&notice.opcode));
 
-    let is_all_in_text = notice.opcode.is_empty() && text == message && !text.contains(char::REPLACEMENT_CHARACTER);
+    let is_all_in_text =
+        notice.opcode.is_empty() && text == message && !text.contains(char::REPLACEMENT_CHARACTER);
     let original = || {
-        let charset = if notice.charset == 0 { label_of(charset, &notice.body) } else { notice.charset };
-        let kept = Notice { authenticator: Vec::new(), charset, ..notice.clone() };
-        Payload { media_type: ORIGINAL.into(), bytes: kept.encode() }
+        let charset = if notice.charset == 0 {
+            label_of(charset, &notice.body)
+        } else {
+            notice.charset
+        };
+        let kept = Notice {
+            authenticator: Vec::new(),
+            charset,
+            ..notice.clone()
+        };
+        Payload {
+            media_type: ORIGINAL.into(),
+            bytes: kept.encode(),
+        }
     };
     let author = Claim {
         address: Address::new(SCHEME, &String::from_utf8_lossy(&notice.sender)),
-        proof: if verified { Proof::Checked } else { Proof::None },
+        proof: if verified {
+            Proof::Checked
+        } else {
+            Proof::None
+        },
         name: Some(markup::render(signature.trim())).filter(|name| !name.is_empty()),
         handle: None,
     };
     Ok(Inbound {
         path: Channel::from_foreign(&decode(charset, &notice.instance))?,
         author: Some(author),
-        content: Content { payload: (!is_all_in_text).then(original), text, ..Content::default() },
+        content: Content {
+            payload: (!is_all_in_text).then(original),
+            text,
+            ..Content::default()
+        },
         sent: notice.uid.time(),
         // With the proof in it, a forgery that gets here first cannot pass for the real one.
-        native_id: Some(Digest::of(&[&notice.uid.0, &notice.sender, &notice.recipient, &[verified.into()]])),
-        trail: notice.extra.iter().find_map(|field| str::from_utf8(field).ok()?.strip_prefix(TRAIL)?.parse().ok()),
+        native_id: Some(Digest::of(&[
+            &notice.uid.0,
+            &notice.sender,
+            &notice.recipient,
+            &[verified.into()],
+        ])),
+        trail: notice.extra.iter().find_map(|field| {
+            str::from_utf8(field)
+                .ok()?
+                .strip_prefix(TRAIL)?
+                .parse()
+                .ok()
+        }),
     })
 }
 
-/// Writes the event as a notice, with its author as the signature. Who sends it is left to the caller.
+/// Writes the event as a notice, with its author as the signature. Who sends it is left to the
+/// caller.
 pub(crate) fn outbound(event: &Event, mapping: &ClassMapping, path: &Channel) -> Notice {
-    compose(event, mapping.class.as_bytes(), mapping.instance_for(path).as_bytes(), "", "")
+    compose(
+        event,
+        mapping.class.as_bytes(),
+        mapping.instance_for(path).as_bytes(),
+        "",
+        "",
+    )
 }
 
 /// Writes the event as a personal, which every client shows. Its channel leads the text.
 pub(crate) fn personal(event: &Event, recipient: &str) -> Notice {
-    let prefix = if event.recipient.is_some() { String::new() } else { format!("[{}] ", event.channel) };
-    compose(event, b"message", b"personal", recipient, &markup::escape(&one_line(&prefix)))
+    let prefix = if event.recipient.is_some() {
+        String::new()
+    } else {
+        format!("[{}] ", event.channel)
+    };
+    compose(
+        event,
+        b"message",
+        b"personal",
+        recipient,
+        &markup::escape(&one_line(&prefix)),
+    )
 }
 
 /// An empty name would mean everyone in the realm.
@@ -79,19 +132,33 @@ pub(crate) fn spell_recipient(written: &str) -> Result<String, String> {
     }
 }
 
-/// Returns a notice that was sent to our own server, with every field as it came. Only its trail grows.
+/// Returns a notice that was sent to our own server, with every field as it came. Only its trail
+/// grows.
 pub(crate) fn original_notice(event: &Event) -> Option<Notice> {
     let mut notice = stored_notice(event).filter(|_| event.origin.link.is_none())?;
-    let trails = notice.extra.iter_mut().filter(|field| field.starts_with(TRAIL.as_bytes()));
+    let trails = notice
+        .extra
+        .iter_mut()
+        .filter(|field| field.starts_with(TRAIL.as_bytes()));
     for field in trails {
         *field = format!("{TRAIL}{}", event.origin.trail).into();
     }
     Some(notice)
 }
 
-pub(crate) fn compose(event: &Event, class: &[u8], instance: &[u8], recipient: &str, prefix: &str) -> Notice {
-    let (opcode, message) = original_of(event)
-        .unwrap_or_else(|| (Vec::new(), format!("{}\n", markup::escape(&printable(&event.content.body())))));
+pub(crate) fn compose(
+    event: &Event,
+    class: &[u8],
+    instance: &[u8],
+    recipient: &str,
+    prefix: &str,
+) -> Notice {
+    let (opcode, message) = original_of(event).unwrap_or_else(|| {
+        (
+            Vec::new(),
+            format!("{}\n", markup::escape(&printable(&event.content.body()))),
+        )
+    });
     let seed = Digest::of(&[event.id.as_bytes(), class, instance, recipient.as_bytes()]);
     Notice {
         uid: Uid::derived(seed, event.time),
@@ -101,7 +168,11 @@ pub(crate) fn compose(event: &Event, class: &[u8], instance: &[u8], recipient: &
         opcode,
         charset: UTF_8_LABEL.swap_bytes(),
         extra: vec![format!("{TRAIL}{}", event.origin.trail).into()],
-        body: format!("{}\0{prefix}{message}", markup::escape(&event.sender.label())).into(),
+        body: format!(
+            "{}\0{prefix}{message}",
+            markup::escape(&event.sender.label())
+        )
+        .into(),
         ..Notice::default()
     }
 }
@@ -115,15 +186,26 @@ fn original_of(event: &Event) -> Option<(Vec<u8>, String)> {
     (!body.contains(char::REPLACEMENT_CHARACTER)).then_some((notice.opcode, message))
 }
 
-/// Anybody can publish a payload of this type, and only Zephyr's own users may write markup and headers.
+/// Anybody can publish a payload of this type, and only Zephyr's own users may write markup and
+/// headers.
 fn stored_notice(event: &Event) -> Option<Notice> {
-    let payload = event.content.payload.as_ref().filter(|payload| payload.media_type == ORIGINAL)?;
-    Notice::parse(&payload.bytes).ok().filter(|_| event.sender.address.scheme() == SCHEME).map(|(notice, _)| notice)
+    let payload = event
+        .content
+        .payload
+        .as_ref()
+        .filter(|payload| payload.media_type == ORIGINAL)?;
+    Notice::parse(&payload.bytes)
+        .ok()
+        .filter(|_| event.sender.address.scheme() == SCHEME)
+        .map(|(notice, _)| notice)
 }
 
 /// By custom the first of several fields is a signature.
 fn signature_and_message(body: &str) -> (&str, &str) {
-    body.split_once('\0').map_or(("", body), |(signature, rest)| (signature, rest.trim_end_matches('\0')))
+    body.split_once('\0')
+        .map_or(("", body), |(signature, rest)| {
+            (signature, rest.trim_end_matches('\0'))
+        })
 }
 
 /// Returns what Zephyr's own clients show of an opcode.
@@ -135,21 +217,38 @@ fn mark_of(opcode: &[u8]) -> &'static str {
     }
 }
 
-/// Returns nothing if the charset must be detected. libzephyr labels as Latin-1 whatever is sent in the C locale.
-fn charset_of(notice: &Notice, realm_charset: Option<&'static Encoding>) -> Option<&'static Encoding> {
+/// Returns nothing if the charset must be detected. libzephyr labels as Latin-1 whatever is sent in
+/// the C locale.
+fn charset_of(
+    notice: &Notice,
+    realm_charset: Option<&'static Encoding>,
+) -> Option<&'static Encoding> {
     let has_label = |label: u16| [label, label.swap_bytes()].contains(&notice.charset);
-    if has_label(UTF_8_LABEL) { Some(UTF_8) } else { realm_charset.filter(|_| !has_label(LATIN_1_LABEL)) }
+    if has_label(UTF_8_LABEL) {
+        Some(UTF_8)
+    } else {
+        realm_charset.filter(|_| !has_label(LATIN_1_LABEL))
+    }
 }
 
 fn label_of(charset: Option<&'static Encoding>, body: &[u8]) -> u16 {
     let charset = charset.unwrap_or_else(|| charset::detect(body));
     let labels = [(UTF_8, UTF_8_LABEL), (WINDOWS_1252, LATIN_1_LABEL)];
-    labels.into_iter().find(|(labelled, _)| *labelled == charset).map_or(0, |(_, label)| label.swap_bytes())
+    labels
+        .into_iter()
+        .find(|(labelled, _)| *labelled == charset)
+        .map_or(0, |(_, label)| label.swap_bytes())
 }
 
-/// A signature often comes from a file in another charset than the message, so each field is read by itself.
+/// A signature often comes from a file in another charset than the message, so each field is read
+/// by itself.
 fn decode(charset: Option<&'static Encoding>, bytes: &[u8]) -> String {
-    let read = |field| charset.unwrap_or_else(|| charset::detect(field)).decode_without_bom_handling(field).0;
+    let read = |field| {
+        charset
+            .unwrap_or_else(|| charset::detect(field))
+            .decode_without_bom_handling(field)
+            .0
+    };
     Vec::from_iter(bytes.splitn(2, |byte| *byte == 0).map(read)).join("\0")
 }
 
@@ -160,11 +259,24 @@ mod tests {
     use super::*;
 
     fn read(body: &[u8], charset: u16) -> Inbound {
-        inbound(&Notice { body: body.into(), charset, ..Notice::default() }, false, None).unwrap()
+        inbound(
+            &Notice {
+                body: body.into(),
+                charset,
+                ..Notice::default()
+            },
+            false,
+            None,
+        )
+        .unwrap()
     }
 
     fn write(event: &Event) -> Notice {
-        outbound(event, &ClassMapping::of(&"help".parse().unwrap()).unwrap(), &Channel::root())
+        outbound(
+            event,
+            &ClassMapping::of(&"help".parse().unwrap()).unwrap(),
+            &Channel::root(),
+        )
     }
 
     #[test]
@@ -178,43 +290,82 @@ mod tests {
             ("disk\0/var\091%", Some("disk"), "/var\n91%"),
         ] {
             let inbound = read(body.as_bytes(), 0);
-            assert_eq!((inbound.author.unwrap().name.as_deref(), &*inbound.content.text), (name, text), "{body:?}");
+            assert_eq!(
+                (
+                    inbound.author.unwrap().name.as_deref(),
+                    &*inbound.content.text
+                ),
+                (name, text),
+                "{body:?}"
+            );
         }
     }
 
     #[test]
     fn the_charset_label_is_read_in_either_byte_order() {
-        for (body, label) in [(&b"\0caf\xe9"[..], 0x0400), (b"\0caf\xe9", 4), ("\0café".as_bytes(), 0x6a00)] {
+        for (body, label) in [
+            (&b"\0caf\xe9"[..], 0x0400),
+            (b"\0caf\xe9", 4),
+            ("\0café".as_bytes(), 0x6a00),
+        ] {
             assert_eq!(read(body, label).content.text, "café");
         }
-        let unlabelled = Notice { body: b"\0caf\xe9".into(), ..Notice::default() };
-        assert_eq!(inbound(&unlabelled, false, Some(WINDOWS_1252)).unwrap().content.text, "café");
-        assert_eq!(inbound(&unlabelled, false, None).unwrap().content.text, "café");
+        let unlabelled = Notice {
+            body: b"\0caf\xe9".into(),
+            ..Notice::default()
+        };
+        assert_eq!(
+            inbound(&unlabelled, false, Some(WINDOWS_1252))
+                .unwrap()
+                .content
+                .text,
+            "café"
+        );
+        assert_eq!(
+            inbound(&unlabelled, false, None).unwrap().content.text,
+            "café"
+        );
         assert_eq!(read("\0café".as_bytes(), 0x0400).content.text, "café");
     }
 
     #[test]
     fn text_from_elsewhere_stays_text() {
         let notice = write(&event("help", "me@host(work)\0\x1b[2J"));
-        assert_eq!(String::from_utf8(notice.body).unwrap(), "alice\0me@@host(work)␀␛[2J\n");
+        assert_eq!(
+            String::from_utf8(notice.body).unwrap(),
+            "alice\0me@@host(work)␀␛[2J\n"
+        );
     }
 
     #[test]
     fn the_trail_travels_in_the_header() {
         let event = event("help", "hello");
-        assert_eq!(inbound(&write(&event), true, None).unwrap().trail, Some(event.origin.trail));
+        assert_eq!(
+            inbound(&write(&event), true, None).unwrap().trail,
+            Some(event.origin.trail)
+        );
     }
 
     #[test]
     fn markup_and_opcode_pass_from_realm_to_realm_but_cannot_be_brought_in() {
-        let notice =
-            Notice { opcode: b"auto".into(), body: b"sig\0@b(caf\xe9)\n".into(), charset: 4, ..Notice::default() };
+        let notice = Notice {
+            opcode: b"auto".into(),
+            body: b"sig\0@b(caf\xe9)\n".into(),
+            charset: 4,
+            ..Notice::default()
+        };
         let mut event = event("help", "");
         event.content = inbound(&notice, true, None).unwrap().content;
-        assert_eq!(write(&event).body, "alice\0(automatic reply) café\n".as_bytes());
+        assert_eq!(
+            write(&event).body,
+            "alice\0(automatic reply) café\n".as_bytes()
+        );
 
         event.sender.address = Address::new(SCHEME, "alice@EXAMPLE.ORG");
         let relayed = write(&event);
-        assert_eq!((&relayed.opcode[..], &relayed.body[..]), (&b"auto"[..], "alice\0@b(café)\n".as_bytes()));
+        assert_eq!(
+            (&relayed.opcode[..], &relayed.body[..]),
+            (&b"auto"[..], "alice\0@b(café)\n".as_bytes())
+        );
     }
 }

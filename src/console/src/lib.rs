@@ -12,5 +12,9 @@ pub use self::web::{INVITATIONS, Invitations};
 
 pub fn routes(control: Control, settings: &Settings, invitations: Invitations) -> Routes {
     let api = api::routes().with_state(control.clone());
-    if settings.console { api.merge(web::routes(control, settings, invitations)) } else { api }
+    if settings.console {
+        api.merge(web::routes(control, settings, invitations))
+    } else {
+        api
+    }
 }

@@ -1,10 +1,10 @@
 //! Windrose's event model, rules, routing and delivery.
 //!
-//! This crate names no protocol and no database. Protocols plug in through [`Adapter`], databases through
-//! [`log::store::Store`], and [`gateway::Gateway`] runs the two together.
+//! This crate names no protocol and no database. Protocols plug in through [`Adapter`], databases
+//! through [`log::store::Store`], and [`gateway::Gateway`] runs the two together.
 //!
-//! Its modules are layers, and each uses only those before it: `text`, `model`, `runtime`, `monitoring`, `policy`,
-//! `log`, `ingest`, `delivery`, `cluster`, `control`, `adapter`, `gateway`.
+//! Its modules are layers, and each uses only those before it: `text`, `model`, `runtime`,
+//! `monitoring`, `policy`, `log`, `ingest`, `delivery`, `cluster`, `control`, `adapter`, `gateway`.
 
 pub mod adapter;
 pub mod cluster;

@@ -27,15 +27,29 @@ pub(super) struct Api {
 impl Api {
     pub(super) fn new(url: Url, token: Option<String>) -> anyhow::Result<Self> {
         // Neither a proxy from the environment nor a redirect is to see the token.
-        let client = Client::builder().timeout(ANSWER_WITHIN).no_proxy().redirect(Policy::none());
+        let client = Client::builder()
+            .timeout(ANSWER_WITHIN)
+            .no_proxy()
+            .redirect(Policy::none());
         // Plain HTTP must work on a machine that has no certificates installed.
-        let client = if url.scheme() == "http" { client.tls_certs_only([]) } else { client };
-        Ok(Self { client: client.build()?, url, token })
+        let client = if url.scheme() == "http" {
+            client.tls_certs_only([])
+        } else {
+            client
+        };
+        Ok(Self {
+            client: client.build()?,
+            url,
+            token,
+        })
     }
 
     /// `path` lies below `/api/v1`.
     pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.client.request(method, format!("{}/api/v1/{path}", self.url.as_str().trim_end_matches('/')));
+        let request = self.client.request(
+            method,
+            format!("{}/api/v1/{path}", self.url.as_str().trim_end_matches('/')),
+        );
         match &self.token {
             Some(token) => request.bearer_auth(token),
             None => request,
@@ -46,16 +60,21 @@ impl Api {
     pub(super) fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
         let response = request.send().map_err(|error| {
             let error = anyhow::Error::from(error);
-            Unavailable(format!("cannot ask {}: {}; is the gateway running? See --url", self.url, error.root_cause()))
+            Unavailable(format!(
+                "cannot ask {}: {}; is the gateway running? See --url",
+                self.url,
+                error.root_cause()
+            ))
         })?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
         let problem: Value = response.json().unwrap_or_default();
-        let detail = problem["detail"]
-            .as_str()
-            .map_or_else(|| format!("{} answered {status}; check --url", self.url), str::to_owned);
+        let detail = problem["detail"].as_str().map_or_else(
+            || format!("{} answered {status}; check --url", self.url),
+            str::to_owned,
+        );
         Err(match status {
             StatusCode::UNAUTHORIZED if self.token.is_none() => {
                 anyhow!("this needs a token; set WINDROSE_TOKEN, or pass --token")
@@ -79,7 +98,12 @@ impl Api {
     }
 
     /// With a version, the request is refused if what it changes has another.
-    pub(super) fn conditional(&self, method: Method, path: &str, version: Option<&str>) -> RequestBuilder {
+    pub(super) fn conditional(
+        &self,
+        method: Method,
+        path: &str,
+        version: Option<&str>,
+    ) -> RequestBuilder {
         let request = self.request(method, path);
         match version {
             Some(version) => request.header(IF_MATCH, format!("\"{version}\"")),
@@ -92,11 +116,20 @@ impl Api {
     }
 
     /// Fetches all pages of the list that the answer holds under `name`, as one answer.
-    pub(super) fn list(&self, path: &str, name: &str, query: &[(&str, String)]) -> anyhow::Result<Value> {
+    pub(super) fn list(
+        &self,
+        path: &str,
+        name: &str,
+        query: &[(&str, String)],
+    ) -> anyhow::Result<Value> {
         let mut items = Vec::new();
         let mut after = None::<String>;
         loop {
-            let mut page = self.call(self.request(Method::GET, path).query(query).query(&[("after", after)]))?;
+            let mut page = self.call(
+                self.request(Method::GET, path)
+                    .query(query)
+                    .query(&[("after", after)]),
+            )?;
             if let Some(Value::Array(listed)) = page.get_mut(name) {
                 items.append(listed);
             }

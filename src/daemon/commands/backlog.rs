@@ -47,18 +47,34 @@ impl Backlog {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         let (action, done, DestinationArgs { destination }) = match self {
             Self::List => {
-                let listed =
-                    |answer: &Value| table(&answer["destinations"], DESTINATIONS).unwrap_or("Nothing waits.".into());
+                let listed = |answer: &Value| {
+                    table(&answer["destinations"], DESTINATIONS).unwrap_or("Nothing waits.".into())
+                };
                 return output.show(&api.get("backlog")?, listed);
             }
             Self::Pause(args) => ("pause", "Paused", args),
             Self::Resume(args) => ("resume", "Resumed", args),
             Self::Skip(args) => ("skip", "Skipped", args),
         };
-        let line =
-            |it: &Value| format!("{done}: {}, with a backlog of {}\n", plain_text(&it["destination"]), it["backlog"]);
-        let answer = api.post("backlog", &json!({"destination": destination, "action": action}))?;
-        output.show(&answer, |answer| answer["destinations"].as_array().into_iter().flatten().map(line).collect())
+        let line = |it: &Value| {
+            format!(
+                "{done}: {}, with a backlog of {}\n",
+                plain_text(&it["destination"]),
+                it["backlog"]
+            )
+        };
+        let answer = api.post(
+            "backlog",
+            &json!({"destination": destination, "action": action}),
+        )?;
+        output.show(&answer, |answer| {
+            answer["destinations"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(line)
+                .collect()
+        })
     }
 }
 
@@ -66,7 +82,12 @@ impl Backlog {
 pub(crate) struct Probe {
     channel: Channel,
     /// A further tag, to pass a link's filter
-    #[arg(long = "tag", alias = "tags", value_name = "TAG", value_delimiter = ',')]
+    #[arg(
+        long = "tag",
+        alias = "tags",
+        value_name = "TAG",
+        value_delimiter = ','
+    )]
     tags: Vec<String>,
     /// How long to wait for the links, up to 55s
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = seconds)]
@@ -75,18 +96,35 @@ pub(crate) struct Probe {
 
 impl Probe {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let answer = api.post("probe", &json!({"channel": self.channel, "tags": self.tags, "wait": self.wait}))?;
+        let answer = api.post(
+            "probe",
+            &json!({"channel": self.channel, "tags": self.tags, "wait": self.wait}),
+        )?;
         output.show(&answer, |answer| {
             let links = table(&answer["links"], PROBE_COLUMNS).unwrap_or_default();
-            format!("Accepted in {} ms, as {}\n\n{links}", answer["accepted_ms"], plain_text(&answer["id"]))
+            format!(
+                "Accepted in {} ms, as {}\n\n{links}",
+                answer["accepted_ms"],
+                plain_text(&answer["id"])
+            )
         })?;
-        let states =
-            Vec::from_iter(answer["links"].as_array().into_iter().flatten().map(|link| plain_text(&link["state"])));
+        let states = Vec::from_iter(
+            answer["links"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|link| plain_text(&link["state"])),
+        );
         ensure!(
-            !states.iter().any(|state| state == "waiting" || state == "dead"),
+            !states
+                .iter()
+                .any(|state| state == "waiting" || state == "dead"),
             "a link did not take it; its reason says why"
         );
-        ensure!(states.iter().any(|state| state == "delivered"), "no link carries it; `windrose status` lists them");
+        ensure!(
+            states.iter().any(|state| state == "delivered"),
+            "no link carries it; `windrose status` lists them"
+        );
         Ok(())
     }
 }

@@ -28,10 +28,21 @@ const RULES: &[Column] = &[
     ("retain", &["/rules/retain"]),
     ("listed", &["/rules/listed"]),
 ];
-const GRANTS: &[Column] =
-    &[("channel", &["/channel"]), ("principal", &["/principal"]), ("by", &["/by"]), ("time", &["/time"])];
-const UNSETTABLE: [&str; 7] =
-    ["publish", "publish_anywhere", "subscribe", "subscribe_tree", "create", "retain", "listed"];
+const GRANTS: &[Column] = &[
+    ("channel", &["/channel"]),
+    ("principal", &["/principal"]),
+    ("by", &["/by"]),
+    ("time", &["/time"]),
+];
+const UNSETTABLE: [&str; 7] = [
+    "publish",
+    "publish_anywhere",
+    "subscribe",
+    "subscribe_tree",
+    "create",
+    "retain",
+    "listed",
+];
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -105,9 +116,24 @@ pub(crate) struct Keys {
 
 impl Keys {
     fn into_json(self) -> Map<String, Value> {
-        let Self { secure, owners, publish, publish_anywhere, subscribe, subscribe_tree, create, retain, listed } =
-            self;
-        let list = |written: String| written.split(',').map(str::trim).filter(|entry| !entry.is_empty()).collect();
+        let Self {
+            secure,
+            owners,
+            publish,
+            publish_anywhere,
+            subscribe,
+            subscribe_tree,
+            create,
+            retain,
+            listed,
+        } = self;
+        let list = |written: String| {
+            written
+                .split(',')
+                .map(str::trim)
+                .filter(|entry| !entry.is_empty())
+                .collect()
+        };
         let keys: [(&str, Option<Value>); 9] = [
             ("secure", secure.then_some(true.into())),
             ("owners", owners.map(list)),
@@ -119,38 +145,59 @@ impl Keys {
             ("retain", retain.map(Value::from)),
             ("listed", listed.map(Value::from)),
         ];
-        keys.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
+        keys.into_iter()
+            .filter_map(|(key, value)| Some((key.to_owned(), value?)))
+            .collect()
     }
 }
 
 impl Command {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         let path = |channel: &Channel| format!("channels/{}", path_of(channel));
-        let show = |answer: Value| output.show(&answer, |channel| record(channel, &[LISTED, RULES].concat()));
+        let show = |answer: Value| {
+            output.show(&answer, |channel| {
+                record(channel, &[LISTED, RULES].concat())
+            })
+        };
         let list = |name: &str, under: Channel, columns| {
-            output.list(&api.list(name, name, &[("channel", under.to_string())])?, name, columns)
+            output.list(
+                &api.list(name, name, &[("channel", under.to_string())])?,
+                name,
+                columns,
+            )
         };
         match self {
             Self::List { under } => list("channels", under, LISTED),
             Self::Grants { under } => list("grants", under, GRANTS),
             Self::Show { channel } => show(api.get(&path(&channel))?),
             Self::Create { channel, keys } => show(api.post(&path(&channel), &keys.into_json())?),
-            Self::Set { channel, keys, open, unset } => {
+            Self::Set {
+                channel,
+                keys,
+                open,
+                unset,
+            } => {
                 let earlier = api.get(&path(&channel))?;
                 let Some(mut rules) = earlier["rules"].as_object().cloned() else {
-                    bail!("{channel} has no rules that you own; only an owner changes a channel that was created");
+                    bail!(
+                        "{channel} has no rules that you own; only an owner changes a channel that was created"
+                    );
                 };
                 rules.retain(|key, _| !unset.contains(key));
                 rules.extend(keys.into_json());
                 if open {
                     rules.insert("secure".into(), json!(false));
                 }
-                let request = api.conditional(Method::PUT, &path(&channel), earlier["version"].as_str());
+                let request =
+                    api.conditional(Method::PUT, &path(&channel), earlier["version"].as_str());
                 show(api.call(request.json(&rules))?)
             }
             Self::Delete { channel } => {
                 let answer = api.send(api.request(Method::DELETE, &path(&channel)))?;
-                let header = answer.headers().get(CANCELLED_HEADER).and_then(|count| count.to_str().ok());
+                let header = answer
+                    .headers()
+                    .get(CANCELLED_HEADER)
+                    .and_then(|count| count.to_str().ok());
                 let cancelled: usize = header.unwrap_or("0").parse()?;
                 output.show(&json!({"cancelled": cancelled}), |_| match cancelled {
                     0 => format!("Deleted {channel}."),
@@ -160,9 +207,16 @@ impl Command {
                 })
             }
             Self::Revoke { channel, principal } => {
-                let revoked =
-                    api.delete("grants", &[("channel", channel.to_string()), ("principal", principal.to_string())])?;
-                output.show(&revoked, |_| format!("{principal} may no longer read {channel}."))
+                let revoked = api.delete(
+                    "grants",
+                    &[
+                        ("channel", channel.to_string()),
+                        ("principal", principal.to_string()),
+                    ],
+                )?;
+                output.show(&revoked, |_| {
+                    format!("{principal} may no longer read {channel}.")
+                })
             }
         }
     }

@@ -29,7 +29,12 @@ pub(crate) struct Publish {
     text: Vec<String>,
     #[arg(long, short)]
     subject: Option<String>,
-    #[arg(long = "tag", alias = "tags", value_name = "TAG", value_delimiter = ',')]
+    #[arg(
+        long = "tag",
+        alias = "tags",
+        value_name = "TAG",
+        value_delimiter = ','
+    )]
     tags: Vec<String>,
     /// Make it personal: only this principal can read it
     #[arg(long, alias = "recipient", value_name = "PRINCIPAL")]
@@ -52,11 +57,25 @@ pub(crate) struct Publish {
 
 impl Publish {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let Self { channel, text, subject, tags, to, key, thread, ttl, ephemeral, sign } = self;
+        let Self {
+            channel,
+            text,
+            subject,
+            tags,
+            to,
+            key,
+            thread,
+            ttl,
+            ephemeral,
+            sign,
+        } = self;
         let text = match &*text.join(" ") {
             "" | "-" => {
-                let read = io::read_to_string(io::stdin()).context("cannot read the text; give it in UTF-8")?;
-                read.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
+                let read = io::read_to_string(io::stdin())
+                    .context("cannot read the text; give it in UTF-8")?;
+                read.trim_start_matches('\u{feff}')
+                    .trim_end_matches(['\r', '\n'])
+                    .to_owned()
             }
             typed => typed.to_owned(),
         };
@@ -75,7 +94,9 @@ impl Publish {
             None => request.json(&event),
             Some(file) => {
                 event["channel"] = json!(channel);
-                request.header(CONTENT_TYPE, "application/jose").body(keys::read(&file)?.sign(&event))
+                request
+                    .header(CONTENT_TYPE, "application/jose")
+                    .body(keys::read(&file)?.sign(&event))
             }
         };
         output.show(&api.call(request)?, |receipt| plain_text(&receipt["id"]))
@@ -109,24 +130,56 @@ pub(crate) struct Tail {
 
 impl Tail {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let keys = self.verify.then(|| trusted_keys(api, self.jwks.as_deref())).transpose()?;
+        let keys = self
+            .verify
+            .then(|| trusted_keys(api, self.jwks.as_deref()))
+            .transpose()?;
         let is_verified = |event: &&Value| {
             let Some(keys) = &keys else { return true };
-            let Err(error) = keys.check(event) else { return true };
-            eprintln!("windrose: skipping {}: {}", plain_text(&event["id"]), one_line(&error.to_string()));
+            let Err(error) = keys.check(event) else {
+                return true;
+            };
+            eprintln!(
+                "windrose: skipping {}: {}",
+                plain_text(&event["id"]),
+                one_line(&error.to_string())
+            );
             false
         };
-        let (depth, audience, Filter { tags, subject, text, sender }) = self.selection.into_parts();
+        let (
+            depth,
+            audience,
+            Filter {
+                tags,
+                subject,
+                text,
+                sender,
+            },
+        ) = self.selection.into_parts();
         let query = json!({"depth": depth, "audience": audience, "tags": tags.join(",")});
         let poll = |after: &Option<String>, wait: u64| {
-            let request = api.request(Method::GET, &format!("events/{}", path_of(&self.channel))).query(&query);
-            let filters = [("subject", &subject), ("text", &text), ("sender", &sender), ("after", after)];
+            let request = api
+                .request(Method::GET, &format!("events/{}", path_of(&self.channel)))
+                .query(&query);
+            let filters = [
+                ("subject", &subject),
+                ("text", &text),
+                ("sender", &sender),
+                ("after", after),
+            ];
             let response = api.send(request.query(&filters).query(&[("wait", wait)]))?;
-            let next = response.headers().get("windrose-cursor").and_then(|cursor| cursor.to_str().ok());
-            let next = next.context("the answer is not a gateway's; check --url")?.to_owned();
+            let next = response
+                .headers()
+                .get("windrose-cursor")
+                .and_then(|cursor| cursor.to_str().ok());
+            let next = next
+                .context("the answer is not a gateway's; check --url")?
+                .to_owned();
             anyhow::Ok((next, json_in(response)?))
         };
-        let mut after = self.after.or((!self.from_start && !self.no_follow).then(|| "now".into()));
+        let mut after = self
+            .after
+            .or((!self.from_start && !self.no_follow).then(|| "now".into()));
         // The first answer comes at once, so that a cursor is known before anything can go wrong.
         let mut left = self.count.unwrap_or(usize::MAX);
         let mut wait = 0;
@@ -136,9 +189,17 @@ impl Tail {
                 Ok((_, Value::Null)) if self.no_follow => break,
                 Ok((next, page)) => {
                     if page["gap"] == true {
-                        eprintln!("windrose: events may have passed their `retain` time before they were read");
+                        eprintln!(
+                            "windrose: events may have passed their `retain` time before they were read"
+                        );
                     }
-                    for event in page["events"].as_array().into_iter().flatten().filter(is_verified).take(left) {
+                    for event in page["events"]
+                        .as_array()
+                        .into_iter()
+                        .flatten()
+                        .filter(is_verified)
+                        .take(left)
+                    {
                         output.show(event, line)?;
                         left -= 1;
                     }
@@ -158,8 +219,14 @@ impl Tail {
 }
 
 fn trusted_keys(api: &Api, file: Option<&Path>) -> anyhow::Result<Jwks> {
-    let Some(file) = file else { return Ok(Jwks::deserialize(api.get("jwks")?)?) };
-    let read = || anyhow::Ok(serde_json::from_str(std::fs::read_to_string(file)?.trim_start_matches('\u{feff}'))?);
+    let Some(file) = file else {
+        return Ok(Jwks::deserialize(api.get("jwks")?)?);
+    };
+    let read = || {
+        anyhow::Ok(serde_json::from_str(
+            std::fs::read_to_string(file)?.trim_start_matches('\u{feff}'),
+        )?)
+    };
     read().with_context(|| format!("cannot use {}; save /api/v1/jwks in it", file.display()))
 }
 
@@ -167,13 +234,22 @@ fn trusted_keys(api: &Api, file: Option<&Path>) -> anyhow::Result<Jwks> {
 pub(super) fn line(event: &Value) -> String {
     let subject = event["subject"].as_str().unwrap_or_default();
     let text = event["text"].as_str().unwrap_or_default();
-    let body = if text.starts_with(subject) { text.to_owned() } else { format!("{subject}\n{text}") };
+    let body = if text.starts_with(subject) {
+        text.to_owned()
+    } else {
+        format!("{subject}\n{text}")
+    };
     let time = plain_text(&event["time"]);
     let channel = plain_text(&event["channel"]);
     let author = author(&event["sender"]);
-    format!("{time} [{channel}] {author}: {}", windrose_core::text::indented(&body))
+    format!(
+        "{time} [{channel}] {author}: {}",
+        windrose_core::text::indented(&body)
+    )
 }
 
 pub(super) fn author(sender: &Value) -> String {
-    Sender::deserialize(sender).map(|sender| sender.label()).unwrap_or_default()
+    Sender::deserialize(sender)
+        .map(|sender| sender.label())
+        .unwrap_or_default()
 }

@@ -13,7 +13,11 @@ use windrose_core::policy::{Action, Question, Site};
 use super::CommonOptions;
 use super::output::{Column, plain_text, table};
 
-const LINKS: &[Column] = &[("link", &["/link"]), ("remote", &["/remote"]), ("if it passes", &["/filter"])];
+const LINKS: &[Column] = &[
+    ("link", &["/link"]),
+    ("remote", &["/remote"]),
+    ("if it passes", &["/filter"]),
+];
 
 #[derive(Args)]
 pub(crate) struct Explain {
@@ -43,23 +47,53 @@ impl Explain {
         options: &CommonOptions,
         site: impl FnOnce() -> anyhow::Result<Site>,
     ) -> anyhow::Result<ExitCode> {
-        let Self { who, action, channel, unverified, via, from, live } = self;
-        let question = Question { who, action, channel, unverified, via, from };
+        let Self {
+            who,
+            action,
+            channel,
+            unverified,
+            via,
+            from,
+            live,
+        } = self;
+        let question = Question {
+            who,
+            action,
+            channel,
+            unverified,
+            via,
+            from,
+        };
         let answer = if live {
             let api = options.api()?;
             api.call(api.request(Method::GET, "explain").query(&question))?
         } else {
             // A mistyped question must not pass for a denial in somebody's CI.
-            let misuse = |why: String| clap::Error::raw(ErrorKind::InvalidValue, format!("{why}\n")).exit();
-            serde_json::to_value(site()?.explain(&question).unwrap_or_else(|error| misuse(error.to_string())))?
+            let misuse =
+                |why: String| clap::Error::raw(ErrorKind::InvalidValue, format!("{why}\n")).exit();
+            serde_json::to_value(
+                site()?
+                    .explain(&question)
+                    .unwrap_or_else(|error| misuse(error.to_string())),
+            )?
         };
         options.output().show(&answer, as_text)?;
-        Ok(if answer["ruling"] == "allow" { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if answer["ruling"] == "allow" {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     }
 }
 
 fn as_text(answer: &Value) -> String {
-    let links =
-        answer.get("links").map(|links| table(links, LINKS).unwrap_or_else(|| "No link would carry it.".into()));
-    format!("{}: {}\n\n{}", plain_text(&answer["ruling"]), plain_text(&answer["reason"]), links.unwrap_or_default())
+    let links = answer
+        .get("links")
+        .map(|links| table(links, LINKS).unwrap_or_else(|| "No link would carry it.".into()));
+    format!(
+        "{}: {}\n\n{}",
+        plain_text(&answer["ruling"]),
+        plain_text(&answer["reason"]),
+        links.unwrap_or_default()
+    )
 }

@@ -41,14 +41,26 @@ pub(crate) enum Token {
 impl Token {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         match self {
-            Self::Issue { principal, label, ttl } => {
-                let issued = api.post("tokens", &TokenRequest { principal, label, ttl })?;
+            Self::Issue {
+                principal,
+                label,
+                ttl,
+            } => {
+                let issued = api.post(
+                    "tokens",
+                    &TokenRequest {
+                        principal,
+                        label,
+                        ttl,
+                    },
+                )?;
                 output.show(&issued, |issued| plain_text(&issued["token"]))
             }
             Self::List => output.list(&api.get("tokens")?, "tokens", TOKENS),
-            Self::Revoke { id } => {
-                output.show(&api.delete(&format!("tokens/{}", path_segment(&id)), &[])?, |_| "Revoked.".into())
-            }
+            Self::Revoke { id } => output.show(
+                &api.delete(&format!("tokens/{}", path_segment(&id)), &[])?,
+                |_| "Revoked.".into(),
+            ),
         }
     }
 }
@@ -58,24 +70,39 @@ pub(crate) enum Address {
     /// List your addresses
     List,
     /// Send a code to an address, such as xmpp:me@elsewhere.example
-    Add { address: windrose_core::model::Address },
+    Add {
+        address: windrose_core::model::Address,
+    },
     /// Give that code, which makes the address yours
-    Confirm { address: windrose_core::model::Address, code: String },
+    Confirm {
+        address: windrose_core::model::Address,
+        code: String,
+    },
     /// Give up an address that you proved, and your subscriptions that go there
-    Remove { address: windrose_core::model::Address },
+    Remove {
+        address: windrose_core::model::Address,
+    },
 }
 
 impl Address {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         let (answer, said) = match self {
             Self::List => return output.list(&api.get("addresses")?, "addresses", ADDRESSES),
-            Self::Add { address } => {
-                (api.post("addresses", &json!({"address": address}))?, "A code is on its way there.")
-            }
-            Self::Confirm { address, code } => {
-                (api.post("addresses/confirm", &json!({"address": address, "code": code}))?, "The address is yours.")
-            }
-            Self::Remove { address } => (api.delete("addresses", &[("address", address.to_string())])?, "Removed."),
+            Self::Add { address } => (
+                api.post("addresses", &json!({"address": address}))?,
+                "A code is on its way there.",
+            ),
+            Self::Confirm { address, code } => (
+                api.post(
+                    "addresses/confirm",
+                    &json!({"address": address, "code": code}),
+                )?,
+                "The address is yours.",
+            ),
+            Self::Remove { address } => (
+                api.delete("addresses", &[("address", address.to_string())])?,
+                "Removed.",
+            ),
         };
         output.show(&answer, |_| said.into())
     }

@@ -50,14 +50,22 @@ pub(crate) struct ImportZephyr {
 
 impl ImportZephyr {
     pub(crate) fn run(self) -> anyhow::Result<()> {
-        let role = if self.client { Role::Client } else { Role::Server };
+        let role = if self.client {
+            Role::Client
+        } else {
+            Role::Server
+        };
         let tables = import_zephyr(&self.acl_dir, self.default_subs.as_deref(), role)?;
         Ok(io::stdout().write_all(tables.as_bytes())?)
     }
 }
 
 /// Gives the tables, and reports what cannot be carried over.
-pub(super) fn import_zephyr(acl_dir: &Path, default_subs: Option<&Path>, role: Role) -> anyhow::Result<String> {
+pub(super) fn import_zephyr(
+    acl_dir: &Path,
+    default_subs: Option<&Path>,
+    role: Role,
+) -> anyhow::Result<String> {
     let imported = windrose_zephyr::import_realm(acl_dir, default_subs, role);
     let Imported { result, remarks } = imported.map_err(|why| anyhow!("{why}"))?;
     report(&remarks);
@@ -82,7 +90,10 @@ impl ImportSubs {
         let mut made = Vec::new();
         let mut refusals = Vec::new();
         for (place, subscribe_request) in result {
-            let request = SubscribeRequest { endpoint: self.endpoint.clone(), ..subscribe_request };
+            let request = SubscribeRequest {
+                endpoint: self.endpoint.clone(),
+                ..subscribe_request
+            };
             match api.post("subscriptions", &request) {
                 Ok(subscription) => made.push(subscription),
                 Err(error) if error.is::<Unavailable>() => return Err(error),

@@ -61,33 +61,55 @@ impl Init {
         };
         let domain = self.domain.as_ref().map_or("example.org", Name::as_str);
         let realm = self.realm.clone().unwrap_or(domain.to_uppercase());
-        let mut text = example.replace("EXAMPLE.ORG", &realm).replace("example.org", domain);
-        let file = self.output.as_deref().or(config).unwrap_or("windrose.toml".as_ref());
+        let mut text = example
+            .replace("EXAMPLE.ORG", &realm)
+            .replace("example.org", domain);
+        let file = self
+            .output
+            .as_deref()
+            .or(config)
+            .unwrap_or("windrose.toml".as_ref());
         text.push_str(&self.realm_rules()?);
         if file == "-" {
             return Ok(io::stdout().write_all(text.as_bytes())?);
         }
-        let opened =
-            OpenOptions::new().write(true).create(true).truncate(true).create_new(!self.force).mode(0o644).open(file);
+        let opened = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .create_new(!self.force)
+            .mode(0o644)
+            .open(file);
         let shown = file.display();
         let written = opened.and_then(|mut file| file.write_all(text.as_bytes()));
         written.with_context(|| {
-            let or_force = if file.exists() && !self.force { ", or add --force to replace it" } else { "" };
+            let or_force = if file.exists() && !self.force {
+                ", or add --force to replace it"
+            } else {
+                ""
+            };
             format!("cannot write {shown}; name another file with --output{or_force}")
         })?;
         println!("Wrote {shown}. Edit it, then run: windrose doctor --config {shown}");
         Ok(())
     }
 
-    /// A bridge must be let into the realm's restricted classes, and then has to restrict their channels itself.
+    /// A bridge must be let into the realm's restricted classes, and then has to restrict their
+    /// channels itself.
     fn realm_rules(&self) -> anyhow::Result<String> {
         if !matches!(self.setup, Setup::Bridge) {
-            ensure!(self.acl.is_none(), "--acl is for `init bridge`; for a server, append what `import-zephyr` prints");
+            ensure!(
+                self.acl.is_none(),
+                "--acl is for `init bridge`; for a server, append what `import-zephyr` prints"
+            );
             return Ok(String::new());
         }
-        let usual = Some(Path::new(DEFAULT_ACL)).filter(|folder| folder.join("class-registry.acl").exists());
+        let usual = Some(Path::new(DEFAULT_ACL))
+            .filter(|folder| folder.join("class-registry.acl").exists());
         let Some(folder) = self.acl.as_deref().or(usual) else {
-            eprintln!("Before you link a restricted class, import the realm's ACLs, as the end of the file says.");
+            eprintln!(
+                "Before you link a restricted class, import the realm's ACLs, as the end of the file says."
+            );
             return Ok(String::new());
         };
         eprintln!("Importing the realm's ACLs from {}.", folder.display());

@@ -21,13 +21,24 @@ pub(crate) struct Keygen {
 impl Keygen {
     pub(crate) fn run(self, options: &CommonOptions) -> anyhow::Result<()> {
         let pem = PublisherKey::generate_pem()?;
-        let made = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&self.file);
+        let made = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&self.file);
         let written = made.and_then(|mut file| file.write_all(pem.as_bytes()));
         written.with_context(|| {
-            format!("cannot create {}; name a new file in a folder that you may write", self.file.display())
+            format!(
+                "cannot create {}; name a new file in a folder that you may write",
+                self.file.display()
+            )
         })?;
         let public_key = read(&self.file)?.public_key();
-        options.output().show(&json!({"public_key": public_key}), |_| format!("public_key = \"{public_key}\""))
+        options
+            .output()
+            .show(&json!({"public_key": public_key}), |_| {
+                format!("public_key = \"{public_key}\"")
+            })
     }
 }
 

@@ -51,11 +51,18 @@ pub(crate) struct CommonOptions {
 
 impl CommonOptions {
     fn api(&self) -> anyhow::Result<Api> {
-        Api::new(self.url.clone(), self.token.clone().filter(|token| !token.is_empty()))
+        Api::new(
+            self.url.clone(),
+            self.token.clone().filter(|token| !token.is_empty()),
+        )
     }
 
     fn output(&self) -> Output {
-        if self.json { Output::Json } else { Output::Text }
+        if self.json {
+            Output::Json
+        } else {
+            Output::Text
+        }
     }
 }
 
@@ -132,7 +139,12 @@ pub(crate) struct Selection {
     #[arg(long)]
     personal: bool,
     /// Only events with all of these tags
-    #[arg(long = "tag", alias = "tags", value_name = "TAG", value_delimiter = ',')]
+    #[arg(
+        long = "tag",
+        alias = "tags",
+        value_name = "TAG",
+        value_delimiter = ','
+    )]
     tags: Vec<String>,
     /// Only events whose subject contains this
     #[arg(long)]
@@ -147,9 +159,29 @@ pub(crate) struct Selection {
 
 impl Selection {
     fn into_parts(self) -> (Depth, Audience, Filter) {
-        let Self { exact, personal, tags, subject, text, sender } = self;
-        let audience = if personal { Audience::Personal } else { Audience::Broadcast };
-        (if exact { Depth::Exact } else { Depth::Tree }, audience, Filter { tags, subject, text, sender })
+        let Self {
+            exact,
+            personal,
+            tags,
+            subject,
+            text,
+            sender,
+        } = self;
+        let audience = if personal {
+            Audience::Personal
+        } else {
+            Audience::Broadcast
+        };
+        (
+            if exact { Depth::Exact } else { Depth::Tree },
+            audience,
+            Filter {
+                tags,
+                subject,
+                text,
+                sender,
+            },
+        )
     }
 }
 
@@ -170,7 +202,9 @@ fn seconds(written: &str) -> Result<u64, ArgumentError> {
 }
 
 fn web_address(written: &str) -> Result<Url, ArgumentError> {
-    let url = Url::parse(written).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = Url::parse(written)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or(ArgumentError::Url)
 }
 

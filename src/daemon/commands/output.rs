@@ -17,7 +17,11 @@ pub(super) type Column = (&'static str, &'static [&'static str]);
 
 impl Output {
     /// Prints the answer as one line of JSON, or what `for_people` makes of it.
-    pub(super) fn show(self, answer: &Value, as_text: impl FnOnce(&Value) -> String) -> anyhow::Result<()> {
+    pub(super) fn show(
+        self,
+        answer: &Value,
+        as_text: impl FnOnce(&Value) -> String,
+    ) -> anyhow::Result<()> {
         let text = match self {
             Self::Json if answer.is_null() => "{}".into(),
             Self::Json => escape_controls(&answer.to_string()),
@@ -29,7 +33,8 @@ impl Output {
     /// Shows the list that the answer holds under `name`.
     pub(super) fn list(self, answer: &Value, name: &str, columns: &[Column]) -> anyhow::Result<()> {
         self.show(answer, |answer| {
-            table(&answer[name], columns).unwrap_or_else(|| format!("No {}.", name.replace('_', " ")))
+            table(&answer[name], columns)
+                .unwrap_or_else(|| format!("No {}.", name.replace('_', " ")))
         })
     }
 }
@@ -37,16 +42,25 @@ impl Output {
 /// Returns `None` if there are no rows. A column that is empty in every row is left out.
 pub(super) fn table(rows: &Value, columns: &[Column]) -> Option<String> {
     let rows = rows.as_array().filter(|rows| !rows.is_empty())?;
-    let used: Vec<&Column> =
-        columns.iter().filter(|column| rows.iter().any(|row| !cell(row, column).is_empty())).collect();
-    let headings = used.iter().map(|(heading, _)| heading.to_uppercase()).collect();
-    let cells = rows.iter().map(|row| used.iter().map(|column| cell(row, column)).collect());
+    let used: Vec<&Column> = columns
+        .iter()
+        .filter(|column| rows.iter().any(|row| !cell(row, column).is_empty()))
+        .collect();
+    let headings = used
+        .iter()
+        .map(|(heading, _)| heading.to_uppercase())
+        .collect();
+    let cells = rows
+        .iter()
+        .map(|row| used.iter().map(|column| cell(row, column)).collect());
     Some(aligned([headings].into_iter().chain(cells)))
 }
 
 /// Shows one thing, with a line for each column that it has.
 pub(super) fn record(thing: &Value, columns: &[Column]) -> String {
-    let lines = columns.iter().map(|column| vec![format!("{}:", column.0), cell(thing, column)]);
+    let lines = columns
+        .iter()
+        .map(|column| vec![format!("{}:", column.0), cell(thing, column)]);
     aligned(lines.filter(|line| !line[1].is_empty()))
 }
 
@@ -67,12 +81,20 @@ pub(super) fn plain_text(value: &Value) -> String {
 }
 
 fn cell(row: &Value, (_, pointers): &Column) -> String {
-    let values = pointers.iter().filter_map(|pointer| row.pointer(pointer)).map(plain_text);
-    values.filter(|value| !value.is_empty()).collect::<Vec<_>>().join(" ")
+    let values = pointers
+        .iter()
+        .filter_map(|pointer| row.pointer(pointer))
+        .map(plain_text);
+    values
+        .filter(|value| !value.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn to_the_second(text: &str) -> Option<String> {
-    humantime::parse_rfc3339(text).ok().map(|time| humantime::format_rfc3339_seconds(time).to_string())
+    humantime::parse_rfc3339(text)
+        .ok()
+        .map(|time| humantime::format_rfc3339_seconds(time).to_string())
 }
 
 fn aligned(lines: impl Iterator<Item = Vec<String>>) -> String {
@@ -82,10 +104,21 @@ fn aligned(lines: impl Iterator<Item = Vec<String>>) -> String {
         let _ = writeln!(table, "{}", cells.join("\t"));
     }
     let table = table.into_inner().unwrap_or_default();
-    String::from_utf8_lossy(&table).lines().map(|line| format!("{}\n", line.trim_end())).collect()
+    String::from_utf8_lossy(&table)
+        .lines()
+        .map(|line| format!("{}\n", line.trim_end()))
+        .collect()
 }
 
 /// JSON lets DEL and the C1 controls through, and some terminals obey them.
 fn escape_controls(json: &str) -> String {
-    json.chars().map(|c| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
+    json.chars()
+        .map(|c| {
+            if c.is_control() {
+                format!("\\u{:04x}", u32::from(c))
+            } else {
+                c.into()
+            }
+        })
+        .collect()
 }

@@ -8,10 +8,18 @@ pub(super) fn progress(doing: &'static str) -> impl FnMut(u64, u64) {
     let step = if is_terminal { 1 } else { 10 };
     let mut shown = None;
     move |done, all| {
-        let percent = (u128::from(done.min(all)) * 100).checked_div(all.into()).unwrap_or(100) / step * step;
+        let percent = (u128::from(done.min(all)) * 100)
+            .checked_div(all.into())
+            .unwrap_or(100)
+            / step
+            * step;
         if shown != Some(percent) {
             shown = Some(percent);
-            let end = if is_terminal && percent < 100 { '\r' } else { '\n' };
+            let end = if is_terminal && percent < 100 {
+                '\r'
+            } else {
+                '\n'
+            };
             eprint!("{doing}: {percent}%{end}");
         }
     }

@@ -16,8 +16,8 @@ use windrose_core::model::Cursor;
 use windrose_core::policy::Site;
 use windrose_core::text::one_line;
 use windrose_store::{
-    DataFolder, Existing, Import, Nats, NatsSettings, PartialFile, Sqlite, copy, copy_events, head_after_restore,
-    write_records,
+    DataFolder, Existing, Import, Nats, NatsSettings, PartialFile, Sqlite, copy, copy_events,
+    head_after_restore, write_records,
 };
 
 use super::progress::progress;
@@ -30,18 +30,39 @@ pub(crate) struct Backup {
 }
 
 impl Backup {
-    pub(crate) fn run(self, Settings { data_dir, store, site, .. }: Settings) -> anyhow::Result<()> {
-        ensure!(!self.file.exists(), "{} exists; name a new file", self.file.display());
+    pub(crate) fn run(
+        self,
+        Settings {
+            data_dir,
+            store,
+            site,
+            ..
+        }: Settings,
+    ) -> anyhow::Result<()> {
+        ensure!(
+            !self.file.exists(),
+            "{} exists; name a new file",
+            self.file.display()
+        );
         let runtime = Runtime::new()?;
         let backup = PartialFile::create(&self.file)?;
         match &store.nats {
             None => backup.copy_from(&Sqlite::file_in(&data_dir), progress("Backing up"))?,
             Some(nats) => runtime.block_on(async {
-                copy(&open_cluster(nats).await?, &backup.open()?, progress("Backing up")).await?;
+                copy(
+                    &open_cluster(nats).await?,
+                    &backup.open()?,
+                    progress("Backing up"),
+                )
+                .await?;
                 anyhow::Ok(())
             })?,
         }
-        runtime.block_on(erase_ended_events(site, Arc::new(backup.open()?), Timestamp::now()))?;
+        runtime.block_on(erase_ended_events(
+            site,
+            Arc::new(backup.open()?),
+            Timestamp::now(),
+        ))?;
         backup.finish()?;
         println!("Wrote {}.", self.file.display());
         Ok(())
@@ -57,7 +78,11 @@ pub(crate) struct Force {
 
 impl Force {
     fn existing(&self) -> Existing {
-        if self.force { Existing::Replace } else { Existing::Refuse }
+        if self.force {
+            Existing::Replace
+        } else {
+            Existing::Refuse
+        }
     }
 }
 
@@ -75,8 +100,15 @@ impl Restore {
         let runtime = Runtime::new()?;
         let existing = self.force.existing();
         let report = match &settings.store.nats {
-            None => runtime.block_on(restore_to_folder(&backup, &settings.data_dir, existing, &settings.site))?,
-            Some(nats) => runtime.block_on(restore_to_cluster(&backup, nats, existing, &settings.site))?,
+            None => runtime.block_on(restore_to_folder(
+                &backup,
+                &settings.data_dir,
+                existing,
+                &settings.site,
+            ))?,
+            Some(nats) => {
+                runtime.block_on(restore_to_cluster(&backup, nats, existing, &settings.site))?
+            }
         };
         for line in report {
             println!("{}", one_line(&line));
@@ -96,23 +128,48 @@ struct Restoration {
 }
 
 impl Restoration {
-    async fn plan(backup: &Sqlite, replaced: anyhow::Result<Vec<Record>>, site: &Site) -> anyhow::Result<Self> {
+    async fn plan(
+        backup: &Sqlite,
+        replaced: anyhow::Result<Vec<Record>>,
+        site: &Site,
+    ) -> anyhow::Result<Self> {
         let records = backup.records(String::new()).await?;
         let head = *backup.head().borrow();
         let replaced = replaced.and_then(|replaced| Ok(Replaced::read(replaced, &records, site)?));
-        let plan = Plan::new(&records, head, replaced.as_ref().ok(), site, Timestamp::now())?;
+        let plan = Plan::new(
+            &records,
+            head,
+            replaced.as_ref().ok(),
+            site,
+            Timestamp::now(),
+        )?;
 
-        let mut report: Vec<String> = plan.ended.iter().map(|right| format!("Stays ended: {right}")).collect();
-        report.extend(plan.unchecked.iter().map(|right| format!("Holds again: {right}")));
+        let mut report: Vec<String> = plan
+            .ended
+            .iter()
+            .map(|right| format!("Stays ended: {right}"))
+            .collect();
+        report.extend(
+            plan.unchecked
+                .iter()
+                .map(|right| format!("Holds again: {right}")),
+        );
         if !plan.unchecked.is_empty() {
             let cause = match &replaced {
                 Ok(_) => "it was itself restored from an older backup".into(),
                 Err(error) => error.to_string(),
             };
-            report.push(format!("The replaced store cannot show which of these had ended: {cause}."));
+            report.push(format!(
+                "The replaced store cannot show which of these had ended: {cause}."
+            ));
             report.push("End those again that should not hold.".into());
         }
-        Ok(Self { records, head, plan, report })
+        Ok(Self {
+            records,
+            head,
+            plan,
+            report,
+        })
     }
 }
 
@@ -124,12 +181,19 @@ async fn restore_to_folder(
 ) -> anyhow::Result<Vec<String>> {
     let folder = DataFolder::lock(data_dir, existing)?;
     let replaced = folder.records().map_err(anyhow::Error::from);
-    let Restoration { head, plan, mut report, .. } = Restoration::plan(&backup.open()?, replaced, site).await?;
+    let Restoration {
+        head,
+        plan,
+        mut report,
+        ..
+    } = Restoration::plan(&backup.open()?, replaced, site).await?;
     let file = PartialFile::create(&folder.database())?;
     file.copy_from(backup.path(), progress("Restoring"))?;
     let restored = file.open()?;
     write_records(&restored, plan.changes).await?;
-    restored.finish(head_after_restore(head, Timestamp::now())).await?;
+    restored
+        .finish(head_after_restore(head, Timestamp::now()))
+        .await?;
     drop(restored);
     if let Some(kept) = folder.install(file)? {
         report.push(about_old_store(&kept));
@@ -146,12 +210,27 @@ async fn restore_to_cluster(
 ) -> anyhow::Result<Vec<String>> {
     let backup = backup.open()?;
     let replaced = Nats::records_in(nats).await.map_err(anyhow::Error::from);
-    let old_keys: Vec<String> = replaced.iter().flatten().map(|record| record.key.clone()).collect();
-    let Restoration { records, head, plan, report } = Restoration::plan(&backup, replaced, site).await?;
-    let mut values: BTreeMap<String, Option<Vec<u8>>> = old_keys.iter().map(|key| (key.clone(), None)).collect();
-    values.extend(records.into_iter().map(|record| (record.key, Some(record.value))));
+    let old_keys: Vec<String> = replaced
+        .iter()
+        .flatten()
+        .map(|record| record.key.clone())
+        .collect();
+    let Restoration {
+        records,
+        head,
+        plan,
+        report,
+    } = Restoration::plan(&backup, replaced, site).await?;
+    let mut values: BTreeMap<String, Option<Vec<u8>>> =
+        old_keys.iter().map(|key| (key.clone(), None)).collect();
+    values.extend(
+        records
+            .into_iter()
+            .map(|record| (record.key, Some(record.value))),
+    );
     values.extend(plan.changes);
-    // Until it has the site's id, a second try does not take a half-filled store for the one that it replaces.
+    // Until it has the site's id, a second try does not take a half-filled store for the one that
+    // it replaces.
     let id = values.remove_entry(GATEWAY_ID);
 
     let cluster = if existing == Existing::Replace && !old_keys.is_empty() {
@@ -163,12 +242,17 @@ async fn restore_to_cluster(
     eprintln!("Events: {copied}");
     write_records(&cluster, values).await?;
     write_records(&cluster, id).await?;
-    cluster.finish(head_after_restore(head, Timestamp::now())).await?;
+    cluster
+        .finish(head_after_restore(head, Timestamp::now()))
+        .await?;
     Ok(report)
 }
 
 fn about_old_store(path: &Path) -> String {
-    format!("The old store is kept as {}. Nothing in it expires, so delete it when all is well.", path.display())
+    format!(
+        "The old store is kept as {}. Nothing in it expires, so delete it when all is well.",
+        path.display()
+    )
 }
 
 #[derive(Subcommand)]
@@ -190,10 +274,17 @@ pub(crate) enum Engine {
 }
 
 impl Store {
-    pub(crate) fn run(self, Settings { data_dir, store, .. }: &Settings) -> anyhow::Result<()> {
+    pub(crate) fn run(
+        self,
+        Settings {
+            data_dir, store, ..
+        }: &Settings,
+    ) -> anyhow::Result<()> {
         let Self::Copy { to, force } = self;
-        let nats =
-            store.nats.as_ref().context("the settings name no cluster; set `store.nats`, whichever way you copy")?;
+        let nats = store
+            .nats
+            .as_ref()
+            .context("the settings name no cluster; set `store.nats`, whichever way you copy")?;
         let runtime = Runtime::new()?;
         match to {
             Engine::Nats => runtime.block_on(copy_to_cluster(data_dir, nats, force.existing())),
@@ -202,9 +293,17 @@ impl Store {
     }
 }
 
-async fn copy_to_cluster(data_dir: &Path, nats: &NatsSettings, existing: Existing) -> anyhow::Result<()> {
+async fn copy_to_cluster(
+    data_dir: &Path,
+    nats: &NatsSettings,
+    existing: Existing,
+) -> anyhow::Result<()> {
     let database = Sqlite::file_in(data_dir);
-    ensure!(database.exists(), "{} holds no store; check `data_dir`", data_dir.display());
+    ensure!(
+        database.exists(),
+        "{} holds no store; check `data_dir`",
+        data_dir.display()
+    );
     let from = Sqlite::open(data_dir, None)?;
     let to = Nats::open_empty(nats, existing).await?;
     eprintln!("Events: {}", copy(&from, &to, progress("Copying")).await?);
@@ -213,7 +312,11 @@ async fn copy_to_cluster(data_dir: &Path, nats: &NatsSettings, existing: Existin
     Ok(())
 }
 
-async fn copy_to_folder(nats: &NatsSettings, data_dir: &Path, existing: Existing) -> anyhow::Result<()> {
+async fn copy_to_folder(
+    nats: &NatsSettings,
+    data_dir: &Path,
+    existing: Existing,
+) -> anyhow::Result<()> {
     let folder = DataFolder::lock(data_dir, existing)?;
     let from = open_cluster(nats).await?;
     from.require_unused().await?;
@@ -230,6 +333,9 @@ async fn copy_to_folder(nats: &NatsSettings, data_dir: &Path, existing: Existing
 
 async fn open_cluster(nats: &NatsSettings) -> anyhow::Result<Nats> {
     let cluster = Nats::open_read_only(nats).await?;
-    ensure!(!cluster.is_empty(), "this cluster holds no store; check `store.nats` and `store.name`");
+    ensure!(
+        !cluster.is_empty(),
+        "this cluster holds no store; check `store.nats` and `store.name`"
+    );
     Ok(cluster)
 }

@@ -81,28 +81,57 @@ pub(crate) struct Condition {
 impl Command {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         let path = |id: &str| format!("subscriptions/{}", path_segment(id));
-        let act = |id: &str, action: &str, body: Value| api.post(&format!("{}/{action}", path(id)), &body);
+        let act = |id: &str, action: &str, body: Value| {
+            api.post(&format!("{}/{action}", path(id)), &body)
+        };
         let decide = |id: &str, action: &str, body: Value, Condition { if_match }: Condition| {
-            let request = api.conditional(Method::POST, &format!("{}/{action}", path(id)), if_match.as_deref());
+            let request = api.conditional(
+                Method::POST,
+                &format!("{}/{action}", path(id)),
+                if_match.as_deref(),
+            );
             api.call(request.json(&body))
         };
         let subscription = match self {
             Self::List { under, state } => {
-                let query: Vec<_> =
-                    [("channel", under.to_string())].into_iter().chain(state.map(|state| ("state", state))).collect();
-                return output.list(&api.list("subscriptions", "subscriptions", &query)?, "subscriptions", COLUMNS);
+                let query: Vec<_> = [("channel", under.to_string())]
+                    .into_iter()
+                    .chain(state.map(|state| ("state", state)))
+                    .collect();
+                return output.list(
+                    &api.list("subscriptions", "subscriptions", &query)?,
+                    "subscriptions",
+                    COLUMNS,
+                );
             }
-            Self::Remove { id } => return output.show(&api.delete(&path(&id), &[])?, |_| "Removed.".into()),
-            Self::Add { channel, endpoint, selection, lease } => {
+            Self::Remove { id } => {
+                return output.show(&api.delete(&path(&id), &[])?, |_| "Removed.".into());
+            }
+            Self::Add {
+                channel,
+                endpoint,
+                selection,
+                lease,
+            } => {
                 let (depth, audience, filter) = selection.into_parts();
                 api.post(
                     "subscriptions",
-                    &SubscribeRequest { depth, audience, filter, lease, ..SubscribeRequest::new(channel, endpoint) },
+                    &SubscribeRequest {
+                        depth,
+                        audience,
+                        filter,
+                        lease,
+                        ..SubscribeRequest::new(channel, endpoint)
+                    },
                 )?
             }
             Self::Show { id } => api.get(&path(&id))?,
             Self::Approve { id, condition } => decide(&id, "approve", json!({}), condition)?,
-            Self::Deny { id, reason, condition } => decide(&id, "deny", json!({"reason": reason}), condition)?,
+            Self::Deny {
+                id,
+                reason,
+                condition,
+            } => decide(&id, "deny", json!({"reason": reason}), condition)?,
             Self::Pause { id } => act(&id, "pause", json!({}))?,
             Self::Resume { id } => act(&id, "resume", json!({}))?,
             Self::Confirm { id, code } => act(&id, "confirm", json!({"code": code}))?,

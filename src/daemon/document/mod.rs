@@ -42,7 +42,9 @@ impl Document {
         let name = file.display().to_string();
         match std::fs::read_to_string(file) {
             Ok(text) => Ok(Self::new(name, text)),
-            Err(error) => Err(InvalidSetting(format!("{name}: {error}; give --config a TOML file saved as UTF-8"))),
+            Err(error) => Err(InvalidSetting(format!(
+                "{name}: {error}; give --config a TOML file saved as UTF-8"
+            ))),
         }
     }
 
@@ -54,7 +56,12 @@ impl Document {
     fn place(&self, offset: Option<usize>) -> String {
         match offset {
             Some(offset) => {
-                let line = 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+                let line = 1 + self
+                    .text
+                    .bytes()
+                    .take(offset)
+                    .filter(|byte| *byte == b'\n')
+                    .count();
                 format!("{}:{line}", self.name)
             }
             None => self.name.clone(),
@@ -63,10 +70,22 @@ impl Document {
 }
 
 fn overrides() -> Result<Vec<Override>, InvalidSetting> {
-    let environment = Environment::with_prefix("WINDROSE").prefix_separator("_").separator("__").ignore_empty(true);
-    let variables = environment.collect().map_err(|error| InvalidSetting(error.to_string()))?;
+    let environment = Environment::with_prefix("WINDROSE")
+        .prefix_separator("_")
+        .separator("__")
+        .ignore_empty(true);
+    let variables = environment
+        .collect()
+        .map_err(|error| InvalidSetting(error.to_string()))?;
     // Other variables with our prefix, such as WINDROSE_CONFIG, belong to the command line.
-    let settings = variables.into_iter().filter(|(key, _)| key.contains('.') || key == "data_dir");
+    let settings = variables
+        .into_iter()
+        .filter(|(key, _)| key.contains('.') || key == "data_dir");
     let path = |key: &str| key.split('.').map(str::to_owned).collect();
-    Ok(settings.map(|(key, value)| Override { path: path(&key), value: value.to_string() }).collect())
+    Ok(settings
+        .map(|(key, value)| Override {
+            path: path(&key),
+            value: value.to_string(),
+        })
+        .collect())
 }

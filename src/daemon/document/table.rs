@@ -21,7 +21,8 @@ use super::{Document, InvalidSetting, Override, overrides};
 pub(crate) struct Table<'a> {
     document: &'a Document,
     path: Vec<String>,
-    /// The table starts at this byte of the file. One that is not there has the offset of the nearest table above.
+    /// The table starts at this byte of the file. One that is not there has the offset of the
+    /// nearest table above.
     offset: Option<usize>,
     value: Option<DeValue<'a>>,
     /// These variables set the table, or something in it.
@@ -35,14 +36,26 @@ impl<'a> Table<'a> {
         // The error's own display quotes the line, which may hold a secret.
         let table = DeTable::parse(&document.text).map_err(|error| {
             let place = document.place(error.span().map(|span| span.start));
-            InvalidSetting(format!("{place}: this is not valid TOML: {}", error.message()))
+            InvalidSetting(format!(
+                "{place}: this is not valid TOML: {}",
+                error.message()
+            ))
         })?;
         let value = Some(DeValue::Table(table.into_inner()));
-        Ok(Self { document, path: Vec::new(), offset: None, value, overrides: overrides()?, set_aside: &[] })
+        Ok(Self {
+            document,
+            path: Vec::new(),
+            offset: None,
+            value,
+            overrides: overrides()?,
+            set_aside: &[],
+        })
     }
 
     pub(crate) fn child(&self, key: &str) -> Self {
-        let entry = self.entries().and_then(|entries| entries.get_key_value(key));
+        let entry = self
+            .entries()
+            .and_then(|entries| entries.get_key_value(key));
         let is_inside = |variable: &&Override| self.key_of(variable) == Some(&as_in_variable(key));
         Self {
             document: self.document,
@@ -55,18 +68,30 @@ impl<'a> Table<'a> {
     }
 
     /// Returns the tables inside this one, in the file's order, each with its name parsed.
-    pub(crate) fn named<N: FromStr<Err: Display> + Clone + Eq + Hash>(&self) -> Result<Vec<(N, Self)>, InvalidSetting> {
+    pub(crate) fn named<N: FromStr<Err: Display> + Clone + Eq + Hash>(
+        &self,
+    ) -> Result<Vec<(N, Self)>, InvalidSetting> {
         if self.value.is_some() && self.entries().is_none() {
-            return Err(self.invalid(format!("expected named tables; write [{}.NAME]", self.path.join("."))));
+            return Err(self.invalid(format!(
+                "expected named tables; write [{}.NAME]",
+                self.path.join(".")
+            )));
         }
         let mut tables: Vec<Self> = self.keys().iter().map(|key| self.child(key)).collect();
         tables.sort_by_key(|table| table.offset);
         let mut named = Vec::new();
         let mut places = HashMap::new();
         for table in tables {
-            let name: N = table.path.last().map_or("", String::as_str).parse().map_err(|why| table.invalid(why))?;
+            let name: N = table
+                .path
+                .last()
+                .map_or("", String::as_str)
+                .parse()
+                .map_err(|why| table.invalid(why))?;
             if let Some(first) = places.insert(name.clone(), table.place()) {
-                return Err(table.invalid(format!("this is another spelling of the table at {first}; join the two")));
+                return Err(table.invalid(format!(
+                    "this is another spelling of the table at {first}; join the two"
+                )));
             }
             named.push((name, table));
         }
@@ -78,32 +103,49 @@ impl<'a> Table<'a> {
     }
 
     pub(crate) fn without(&self, keys: &'a [&'a str]) -> Self {
-        Self { set_aside: keys, ..self.keeping(|key| !keys.contains(&key)) }
+        Self {
+            set_aside: keys,
+            ..self.keeping(|key| !keys.contains(&key))
+        }
     }
 
     pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T, InvalidSetting> {
-        let written = Spanned::new(0..0, self.value.clone().unwrap_or_else(|| DeValue::Table(DeTable::new())));
+        let written = Spanned::new(
+            0..0,
+            self.value
+                .clone()
+                .unwrap_or_else(|| DeValue::Table(DeTable::new())),
+        );
         if !written.get_ref().is_table() {
             return Err(self.invalid(format!("expected a table; write [{}]", self.dotted())));
         }
         match serde_path_to_error::deserialize(written.clone().into_deserializer()) {
             Ok(settings) if self.overrides.is_empty() => return Ok(settings),
-            Err(error) if self.overrides.is_empty() || !error.inner().message().starts_with("missing field") => {
+            Err(error)
+                if self.overrides.is_empty()
+                    || !error.inner().message().starts_with("missing field") =>
+            {
                 let message = self.reworded(error.path(), error.inner().message());
                 return Err(self.at(error.path()).in_file().invalid(message));
             }
             _ => {}
         }
-        let mut merged = config::Map::<String, config::Value>::deserialize(written.into_deserializer())
-            .map_err(|error| self.invalid(error.message()))?;
+        let mut merged =
+            config::Map::<String, config::Value>::deserialize(written.into_deserializer())
+                .map_err(|error| self.invalid(error.message()))?;
         for variable in &self.overrides {
             let Some([key]) = variable.path.get(self.path.len()..) else {
-                return Err(InvalidSetting(format!("{}: there is no such setting; unset it", variable.variable())));
+                return Err(InvalidSetting(format!(
+                    "{}: there is no such setting; unset it",
+                    variable.variable()
+                )));
             };
             merged.insert(key.clone(), value_of(&variable.value));
         }
-        serde_path_to_error::deserialize(config::Value::from(merged))
-            .map_err(|error| self.at(error.path()).invalid(self.reworded(error.path(), &error.inner().to_string())))
+        serde_path_to_error::deserialize(config::Value::from(merged)).map_err(|error| {
+            self.at(error.path())
+                .invalid(self.reworded(error.path(), &error.inner().to_string()))
+        })
     }
 
     pub(crate) fn read_checked<T: DeserializeOwned>(
@@ -126,36 +168,66 @@ impl<'a> Table<'a> {
 
     /// Returns the variable that sets the table, or else its file and line.
     pub(crate) fn place(&self) -> String {
-        let sets_it = |variable: &&Override| variable.path.len() == self.path.len() || self.value.is_none();
-        self.overrides.iter().find(sets_it).map_or_else(|| self.document.place(self.offset), Override::variable)
+        let sets_it =
+            |variable: &&Override| variable.path.len() == self.path.len() || self.value.is_none();
+        self.overrides
+            .iter()
+            .find(sets_it)
+            .map_or_else(|| self.document.place(self.offset), Override::variable)
     }
 
     /// Puts serde's message in the words of TOML.
     fn reworded(&self, path: &serde_path_to_error::Path, message: &str) -> String {
         if !message.starts_with("unknown field") {
-            return message.replace("missing field", "missing key").replace("a sequence", "a list");
+            return message
+                .replace("missing field", "missing key")
+                .replace("a sequence", "a list");
         }
-        let expected = message.rsplit_once(", expected ").map_or("", |(_, expected)| expected);
-        let set_aside = if path.iter().len() == 1 { self.set_aside } else { &[] };
-        let known: Vec<&str> = set_aside.iter().copied().chain(expected.split('`').skip(1).step_by(2)).collect();
+        let expected = message
+            .rsplit_once(", expected ")
+            .map_or("", |(_, expected)| expected);
+        let set_aside = if path.iter().len() == 1 {
+            self.set_aside
+        } else {
+            &[]
+        };
+        let known: Vec<&str> = set_aside
+            .iter()
+            .copied()
+            .chain(expected.split('`').skip(1).step_by(2))
+            .collect();
         format!("unknown key; the keys here are {}", known.join(", "))
     }
 
     fn in_file(self) -> Self {
-        Self { overrides: Vec::new(), ..self }
+        Self {
+            overrides: Vec::new(),
+            ..self
+        }
     }
 
     fn at(&self, path: &serde_path_to_error::Path) -> Self {
-        path.iter().fold(self.clone(), |table, segment| match segment {
-            Segment::Map { key } => table.child(key),
-            _ => table,
-        })
+        path.iter()
+            .fold(self.clone(), |table, segment| match segment {
+                Segment::Map { key } => table.child(key),
+                _ => table,
+            })
     }
 
     pub(crate) fn dotted(&self) -> String {
-        let is_bare =
-            |key: &str| !key.is_empty() && key.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
-        let keys = self.path.iter().map(|key| if is_bare(key) { key.clone() } else { format!("{key:?}") });
+        let is_bare = |key: &str| {
+            !key.is_empty()
+                && key
+                    .bytes()
+                    .all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+        };
+        let keys = self.path.iter().map(|key| {
+            if is_bare(key) {
+                key.clone()
+            } else {
+                format!("{key:?}")
+            }
+        });
         keys.collect::<Vec<_>>().join(".")
     }
 
@@ -171,7 +243,11 @@ impl<'a> Table<'a> {
     fn keys(&self) -> BTreeSet<String> {
         let written = self.entries().into_iter().flat_map(DeTable::keys);
         let mut keys: BTreeSet<String> = written.map(|key| key.get_ref().to_string()).collect();
-        for key in self.overrides.iter().filter_map(|variable| self.key_of(variable)) {
+        for key in self
+            .overrides
+            .iter()
+            .filter_map(|variable| self.key_of(variable))
+        {
             if !keys.iter().any(|known| as_in_variable(known) == *key) {
                 keys.insert(key.clone());
             }
@@ -182,9 +258,13 @@ impl<'a> Table<'a> {
     fn keeping(&self, keep: impl Fn(&str) -> bool) -> Self {
         let mut kept = self.clone();
         if let Some(DeValue::Table(entries)) = &mut kept.value {
-            *entries = std::mem::take(entries).into_iter().filter(|(key, _)| keep(key.get_ref())).collect();
+            *entries = std::mem::take(entries)
+                .into_iter()
+                .filter(|(key, _)| keep(key.get_ref()))
+                .collect();
         }
-        kept.overrides.retain(|variable| self.key_of(variable).is_none_or(|key| keep(key)));
+        kept.overrides
+            .retain(|variable| self.key_of(variable).is_none_or(|key| keep(key)));
         kept
     }
 }
@@ -196,6 +276,9 @@ fn as_in_variable(key: &str) -> String {
 
 /// A variable is text, unless it is written as a TOML list.
 fn value_of(written: &str) -> config::Value {
-    let list = DeValue::parse(written).ok().filter(|value| value.get_ref().is_array());
-    list.and_then(|list| config::Value::deserialize(list.into_deserializer()).ok()).unwrap_or_else(|| written.into())
+    let list = DeValue::parse(written)
+        .ok()
+        .filter(|value| value.get_ref().is_array());
+    list.and_then(|list| config::Value::deserialize(list.into_deserializer()).ok())
+        .unwrap_or_else(|| written.into())
 }

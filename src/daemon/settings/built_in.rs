@@ -19,10 +19,15 @@ admin = true
 "#;
 
 pub(super) fn document() -> Document {
-    let data_dir = std::env::var("WINDROSE_DATA_DIR").ok().filter(|dir| !dir.is_empty());
+    let data_dir = std::env::var("WINDROSE_DATA_DIR")
+        .ok()
+        .filter(|dir| !dir.is_empty());
     let token_file = admin_token_file(Path::new(data_dir.as_deref().unwrap_or(DEFAULT_DATA_DIR)));
     let token_file = toml::Value::from(&*token_file.to_string_lossy());
-    Document::new("the built-in settings".into(), format!("{SETTINGS}token_file = {token_file}\n"))
+    Document::new(
+        "the built-in settings".into(),
+        format!("{SETTINGS}token_file = {token_file}\n"),
+    )
 }
 
 pub(crate) fn admin_token_file(data_dir: &Path) -> PathBuf {

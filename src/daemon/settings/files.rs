@@ -32,22 +32,41 @@ impl Files {
         Ok(files)
     }
 
-    pub(crate) async fn take(&mut self, part: &RawTable, file: &NamedFile) -> Result<(), InvalidSetting> {
-        let NamedFile { key, place, path, kind } = file;
+    pub(crate) async fn take(
+        &mut self,
+        part: &RawTable,
+        file: &NamedFile,
+    ) -> Result<(), InvalidSetting> {
+        let NamedFile {
+            key,
+            place,
+            path,
+            kind,
+        } = file;
         let shown = file.path.display();
         let invalid = |why: &dyn Display| InvalidSetting(format!("{place}: {key}: {why}"));
-        let unreadable =
-            |error| invalid(&format!("cannot read {shown}: {error}; put it there, for the gateway's user to read"));
+        let unreadable = |error| {
+            invalid(&format!(
+                "cannot read {shown}: {error}; put it there, for the gateway's user to read"
+            ))
+        };
         let bytes = tokio::fs::read(path).await.map_err(unreadable)?;
         match (kind, part.certificate_and_key()) {
             (FileKind::Secret, _) => {
-                SecretSource::File(path.clone()).read().await.map_err(|error| invalid(&error))?;
+                SecretSource::File(path.clone())
+                    .read()
+                    .await
+                    .map_err(|error| invalid(&error))?;
             }
             (FileKind::Authorities, _) if certificate_expiry(&bytes).is_none() => {
-                return Err(invalid(&format!("{shown} holds no certificate; give one in PEM")));
+                return Err(invalid(&format!(
+                    "{shown} holds no certificate; give one in PEM"
+                )));
             }
             (FileKind::Certificate, Some((_, private_key))) => {
-                tls_acceptor(path, private_key).await.map_err(|error| invalid(&error))?;
+                tls_acceptor(path, private_key)
+                    .await
+                    .map_err(|error| invalid(&error))?;
                 if let Some(end) = certificate_expiry(&bytes) {
                     self.expiries.push((key.clone(), end));
                 }
@@ -63,8 +82,13 @@ impl Files {
     /// The fingerprint changes with any of the tables' keys or files.
     pub(crate) fn fingerprint<'a>(&self, parts: impl IntoIterator<Item = &'a RawTable>) -> Digest {
         let whole = |part: &RawTable| {
-            json!([part.keys, Vec::from_iter(part.files.iter().map(|it| self.digests.get(&it.path)))])
+            json!([
+                part.keys,
+                Vec::from_iter(part.files.iter().map(|it| self.digests.get(&it.path)))
+            ])
         };
-        Digest::of(&[json!(Vec::from_iter(parts.into_iter().map(whole))).to_string().as_bytes()])
+        Digest::of(&[json!(Vec::from_iter(parts.into_iter().map(whole)))
+            .to_string()
+            .as_bytes()])
     }
 }

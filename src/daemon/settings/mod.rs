@@ -27,8 +27,18 @@ use crate::adapters::{self, Configured};
 use crate::document::{Document, InvalidSetting, Table};
 use crate::logging::LogSettings;
 
-const TABLES: [&str; 10] =
-    ["store", "http", "metrics", "log", "identity", "principal", "channel", "default_subscription", "adapter", "link"];
+const TABLES: [&str; 10] = [
+    "store",
+    "http",
+    "metrics",
+    "log",
+    "identity",
+    "principal",
+    "channel",
+    "default_subscription",
+    "adapter",
+    "link",
+];
 
 pub(crate) type Adapters = BTreeMap<Name, Box<dyn Configured>>;
 
@@ -50,7 +60,10 @@ impl Settings {
         let TopLevel { data_dir } = root.without(&TABLES).read()?;
         let store_table = root.child("store");
         let store = store_table.check(store_table.read::<StoreTable>()?.checked())?;
-        let member = store.member.as_ref().map_or_else(host_name, Name::to_string);
+        let member = store
+            .member
+            .as_ref()
+            .map_or_else(host_name, Name::to_string);
 
         let mut directory = Directory::new(root.child("identity").read::<Identity>()?.schemes());
         for (name, table) in root.child("principal").named::<PrincipalName>()? {
@@ -65,17 +78,37 @@ impl Settings {
         }
         let mut rules = Rules::default();
         for (channel, table) in root.child("channel").named::<Channel>()? {
-            table.check(rules.add(channel, table.read()?, &directory, &links, |key| table.child(key).place()))?;
+            table.check(
+                rules.add(channel, table.read()?, &directory, &links, |key| {
+                    table.child(key).place()
+                }),
+            )?;
         }
-        let defaults = root.child("default_subscription").named::<Name>()?.into_iter();
-        let defaults = defaults.map(|(name, table)| Ok((name, table.read()?))).collect::<Result<_, _>>()?;
-        let described = adapters.iter().map(|(name, adapter)| adapter.describe(name.clone())).collect();
+        let defaults = root
+            .child("default_subscription")
+            .named::<Name>()?
+            .into_iter();
+        let defaults = defaults
+            .map(|(name, table)| Ok((name, table.read()?)))
+            .collect::<Result<_, _>>()?;
+        let described = adapters
+            .iter()
+            .map(|(name, adapter)| adapter.describe(name.clone()))
+            .collect();
         Ok(Self {
             data_dir,
             http: root.child("http").read_checked(Http::check)?,
             metrics: root.child("metrics").read()?,
             log: root.child("log").read()?,
-            site: Site { directory, rules, defaults, adapters: described, legs, max_size: store.max_size, member },
+            site: Site {
+                directory,
+                rules,
+                defaults,
+                adapters: described,
+                legs,
+                max_size: store.max_size,
+                member,
+            },
             store,
             adapters,
             raw: RawSettings::of(&root)?,
@@ -92,7 +125,9 @@ pub(crate) fn load(file: Option<&Path>) -> Result<Document, InvalidSetting> {
 }
 
 fn host_name() -> String {
-    nix::sys::utsname::uname().map(|names| names.nodename().display().to_string()).unwrap_or_default()
+    nix::sys::utsname::uname()
+        .map(|names| names.nodename().display().to_string())
+        .unwrap_or_default()
 }
 
 fn read_adapters(tables: &Table<'_>) -> Result<Adapters, InvalidSetting> {
@@ -100,19 +135,32 @@ fn read_adapters(tables: &Table<'_>) -> Result<Adapters, InvalidSetting> {
     let mut sole = BTreeMap::new();
     for (name, table) in tables.named::<Name>()? {
         let adapter = adapters::configure(&table)?;
-        if let Some(other) = adapter.sole_kind().and_then(|kind| sole.insert(kind, name.clone())) {
-            return Err(table
-                .child("type")
-                .invalid(format!("adapter.{other} is of this type, and a gateway can have only one; remove one")));
+        if let Some(other) = adapter
+            .sole_kind()
+            .and_then(|kind| sole.insert(kind, name.clone()))
+        {
+            return Err(table.child("type").invalid(format!(
+                "adapter.{other} is of this type, and a gateway can have only one; remove one"
+            )));
         }
         adapters.insert(name, adapter);
     }
     Ok(adapters)
 }
 
-fn read_link(name: &Name, table: &Table<'_>, adapters: &mut Adapters) -> Result<Vec<Arc<Leg>>, InvalidSetting> {
+fn read_link(
+    name: &Name,
+    table: &Table<'_>,
+    adapters: &mut Adapters,
+) -> Result<Vec<Arc<Leg>>, InvalidSetting> {
     let adapter = adapters::adapter_of(table)?;
-    let unknown =
-        || table.child("adapter").invalid(format!("there is no [adapter.{adapter}]; add it, or name another"));
-    adapters.get_mut(&adapter).ok_or_else(unknown)?.add_link(name, table)
+    let unknown = || {
+        table.child("adapter").invalid(format!(
+            "there is no [adapter.{adapter}]; add it, or name another"
+        ))
+    };
+    adapters
+        .get_mut(&adapter)
+        .ok_or_else(unknown)?
+        .add_link(name, table)
 }

@@ -49,9 +49,17 @@ impl RawTable {
         let file = |(key, value): (&String, &Value)| {
             let kind = FileKind::by_key(key)?;
             let setting = table.child(key);
-            Some(NamedFile { key: setting.dotted(), place: setting.place(), path: value.as_str()?.into(), kind })
+            Some(NamedFile {
+                key: setting.dotted(),
+                place: setting.place(),
+                path: value.as_str()?.into(),
+                kind,
+            })
         };
-        Ok(Self { files: keys.iter().filter_map(file).collect(), keys })
+        Ok(Self {
+            files: keys.iter().filter_map(file).collect(),
+            keys,
+        })
     }
 
     pub(crate) fn file(&self, kind: FileKind) -> Option<&NamedFile> {
@@ -59,7 +67,10 @@ impl RawTable {
     }
 
     pub(crate) fn certificate_and_key(&self) -> Option<(&NamedFile, &Path)> {
-        Some((self.file(FileKind::Certificate)?, &self.file(FileKind::Key)?.path))
+        Some((
+            self.file(FileKind::Certificate)?,
+            &self.file(FileKind::Key)?.path,
+        ))
     }
 }
 
@@ -91,12 +102,19 @@ impl RawSettings {
             .map(|(name, part)| (name, (part, BTreeMap::new())))
             .collect();
         for (name, link) in parts("link")?.into_iter().filter_map(named) {
-            let adapter = link.keys.get("adapter").and_then(Value::as_str).and_then(|name| name.parse::<Name>().ok());
+            let adapter = link
+                .keys
+                .get("adapter")
+                .and_then(Value::as_str)
+                .and_then(|name| name.parse::<Name>().ok());
             if let Some((_, links)) = adapter.and_then(|adapter| adapters.get_mut(&adapter)) {
                 links.insert(name, link);
             }
         }
-        let principals = parts("principal")?.into_iter().map(|(_, part)| part).collect();
+        let principals = parts("principal")?
+            .into_iter()
+            .map(|(_, part)| part)
+            .collect();
         Ok(Self {
             store: RawTable::of(&root.child("store"))?,
             http: RawTable::of(&root.child("http"))?,
@@ -106,7 +124,13 @@ impl RawSettings {
     }
 
     pub(crate) fn parts(&self) -> impl Iterator<Item = &RawTable> {
-        let adapters = self.adapters.values().flat_map(|(own, links)| [own].into_iter().chain(links.values()));
-        [&self.store, &self.http].into_iter().chain(&self.principals).chain(adapters)
+        let adapters = self
+            .adapters
+            .values()
+            .flat_map(|(own, links)| [own].into_iter().chain(links.values()));
+        [&self.store, &self.http]
+            .into_iter()
+            .chain(&self.principals)
+            .chain(adapters)
     }
 }

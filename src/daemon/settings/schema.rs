@@ -12,16 +12,29 @@ use crate::adapters;
 use crate::logging::LogSettings;
 
 pub(crate) fn schema() -> Value {
-    let generator = &mut SchemaSettings::draft07().with(|it| it.inline_subschemas = true).into_generator();
+    let generator = &mut SchemaSettings::draft07()
+        .with(|it| it.inline_subschemas = true)
+        .into_generator();
     let mut link = of::<LinkSettings>(generator);
     let mut kinds = Vec::new();
     link["additionalProperties"] = false.into();
     for (kind, [own, of_links]) in adapters::schemas(generator) {
         let mut own = own.to_value();
         own["properties"]["type"] = json!({"const": kind});
-        own["required"] = own["required"].as_array().into_iter().flatten().cloned().chain(["type".into()]).collect();
+        own["required"] = own["required"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .cloned()
+            .chain(["type".into()])
+            .collect();
         kinds.push(own);
-        for (key, schema) in of_links.get("properties").and_then(Value::as_object).into_iter().flatten() {
+        for (key, schema) in of_links
+            .get("properties")
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten()
+        {
             link["properties"][key] = schema.clone();
         }
     }
@@ -35,7 +48,10 @@ pub(crate) fn schema() -> Value {
         ("identity", of::<Identity>(generator)),
         ("principal", named(of::<PrincipalSettings>(generator))),
         ("channel", named(of::<ChannelSettings>(generator))),
-        ("default_subscription", named(of::<DefaultSubscription>(generator))),
+        (
+            "default_subscription",
+            named(of::<DefaultSubscription>(generator)),
+        ),
         ("adapter", named(json!({"oneOf": kinds}))),
         ("link", named(link)),
     ] {

@@ -18,7 +18,9 @@ pub(super) struct TopLevel {
 
 impl Default for TopLevel {
     fn default() -> Self {
-        Self { data_dir: DEFAULT_DATA_DIR.into() }
+        Self {
+            data_dir: DEFAULT_DATA_DIR.into(),
+        }
     }
 }
 
@@ -30,7 +32,9 @@ pub(crate) struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        Self { listen: (Ipv4Addr::LOCALHOST, 9464).into() }
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 9464).into(),
+        }
     }
 }
 
@@ -51,7 +55,8 @@ impl TryFrom<String> for Domain {
     type Error = &'static str;
 
     fn try_from(written: String) -> Result<Self, Self::Error> {
-        let is_plain = !written.is_empty() && !written.contains(|it: char| it.is_whitespace() || "@/:*,".contains(it));
+        let is_plain = !written.is_empty()
+            && !written.contains(|it: char| it.is_whitespace() || "@/:*,".contains(it));
         if !is_plain {
             return Err("write only what follows the @ in people's addresses");
         }

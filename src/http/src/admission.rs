@@ -40,33 +40,60 @@ pub(crate) struct RequestContext {
 
 impl Admission {
     pub(crate) fn new(settings: Settings) -> Self {
-        let rate_limit = settings.rate_limit.map(|rate| RateLimit::new(rate.get(), BURST));
-        Self { settings, rate_limit }
+        let rate_limit = settings
+            .rate_limit
+            .map(|rate| RateLimit::new(rate.get(), BURST));
+        Self {
+            settings,
+            rate_limit,
+        }
     }
 
     pub(crate) fn is_proxy(&self, address: IpAddr) -> bool {
-        self.settings.trusted_proxies.iter().any(|network| network.contains(address))
+        self.settings
+            .trusted_proxies
+            .iter()
+            .any(|network| network.contains(address))
     }
 
     /// Each proxy adds its own client at the end, so all before the first stranger may be forged.
-    pub(crate) fn client_behind(&self, peer: IpAddr, headers: &HeaderMap) -> Result<IpAddr, Problem> {
+    pub(crate) fn client_behind(
+        &self,
+        peer: IpAddr,
+        headers: &HeaderMap,
+    ) -> Result<IpAddr, Problem> {
         let lines = headers.get_all("x-forwarded-for").into_iter().rev();
         let mut hops = lines.flat_map(|line| line.to_str().unwrap_or_default().rsplit(','));
         let mut client = peer;
         while let Some(hop) = hops.next().filter(|_| self.is_proxy(client)) {
-            let unreadable = |_| Problem::bad_request("X-Forwarded-For must hold bare IP addresses; check the proxy");
-            client = hop.trim().parse::<IpAddr>().map_err(unreadable)?.to_canonical();
+            let unreadable = |_| {
+                Problem::bad_request("X-Forwarded-For must hold bare IP addresses; check the proxy")
+            };
+            client = hop
+                .trim()
+                .parse::<IpAddr>()
+                .map_err(unreadable)?
+                .to_canonical();
         }
         Ok(client)
     }
 
     /// A browser lets any page post to us, from inside whatever network its user is in.
     pub(crate) fn check_origin(&self, method: &Method, headers: &HeaderMap) -> Result<(), Problem> {
-        let header = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+        let header = |name: &str| {
+            headers
+                .get(name)
+                .map(|value| value.to_str().unwrap_or_default())
+        };
         let is_ours = |origin: &str| {
-            let public = self.settings.public_url().and_then(|url| Url::parse(url).ok());
+            let public = self
+                .settings
+                .public_url()
+                .and_then(|url| Url::parse(url).ok());
             let authority = origin.split_once("://").map(|(_, authority)| authority);
-            authority.zip(header(HOST.as_str())).is_some_and(|(theirs, ours)| theirs.eq_ignore_ascii_case(ours))
+            authority
+                .zip(header(HOST.as_str()))
+                .is_some_and(|(theirs, ours)| theirs.eq_ignore_ascii_case(ours))
                 || public.is_some_and(|url| url.origin().ascii_serialization() == origin)
         };
         let is_own_page = match header("sec-fetch-site") {
@@ -85,7 +112,12 @@ impl Admission {
 
 impl RequestContext {
     pub(crate) fn count(&self, caller: &Caller) -> Result<(), Problem> {
-        let Some((rate, limit)) = self.admission.settings.rate_limit.zip(self.admission.rate_limit.as_ref()) else {
+        let Some((rate, limit)) = self
+            .admission
+            .settings
+            .rate_limit
+            .zip(self.admission.rate_limit.as_ref())
+        else {
             return Ok(());
         };
         let key = match caller.principal() {
@@ -93,7 +125,9 @@ impl RequestContext {
             None => RateKey::Anonymous(client_network(self.from)),
         };
         if !limit.admits(key) {
-            let why = format!("a caller may make {rate} requests a second; slow down, or send events in arrays");
+            let why = format!(
+                "a caller may make {rate} requests a second; slow down, or send events in arrays"
+            );
             return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, why));
         }
         Ok(())
@@ -102,18 +136,29 @@ impl RequestContext {
 
 /// Returns the user whom a trusted proxy says that it has signed in.
 pub fn proxied_user(parts: &Parts) -> Result<Option<&str>, Problem> {
-    let context = parts.extensions.get::<RequestContext>().filter(|context| context.is_proxied);
-    let Some(header) = context.and_then(|context| context.admission.settings.user_header.as_deref()) else {
+    let context = parts
+        .extensions
+        .get::<RequestContext>()
+        .filter(|context| context.is_proxied);
+    let Some(header) =
+        context.and_then(|context| context.admission.settings.user_header.as_deref())
+    else {
         return Ok(None);
     };
-    let mut names = parts.headers.get_all(header).into_iter().map(|name| str::from_utf8(name.as_bytes()));
+    let mut names = parts
+        .headers
+        .get_all(header)
+        .into_iter()
+        .map(|name| str::from_utf8(name.as_bytes()));
     match (names.next(), names.next()) {
         (None, _) => Ok(None),
         // Apache writes "(null)" for a variable that is not set.
-        (Some(Ok(name)), None) => Ok(Some(name.trim()).filter(|name| !matches!(*name, "" | "(null)"))),
-        _ => {
-            Err(Problem::bad_request(format!("{header} must name one user; have the proxy replace it, not add to it")))
+        (Some(Ok(name)), None) => {
+            Ok(Some(name.trim()).filter(|name| !matches!(*name, "" | "(null)")))
         }
+        _ => Err(Problem::bad_request(format!(
+            "{header} must name one user; have the proxy replace it, not add to it"
+        ))),
     }
 }
 
@@ -139,11 +184,20 @@ mod tests {
     fn only_a_listed_proxy_is_believed() {
         let admission = admission(json!({"trusted_proxies": ["10.0.0.0/8"]}));
         let client = |peer: &str, chain: &str| {
-            let headers = HeaderMap::from_iter([("x-forwarded-for".parse().unwrap(), chain.parse().unwrap())]);
-            admission.client_behind(peer.parse().unwrap(), &headers).ok().map(|client| client.to_string())
+            let headers = HeaderMap::from_iter([(
+                "x-forwarded-for".parse().unwrap(),
+                chain.parse().unwrap(),
+            )]);
+            admission
+                .client_behind(peer.parse().unwrap(), &headers)
+                .ok()
+                .map(|client| client.to_string())
         };
         assert_eq!(client("192.0.2.1", "10.0.0.1").unwrap(), "192.0.2.1");
-        assert_eq!(client("10.0.0.1", "junk, 127.0.0.1, 192.0.2.7, 10.0.0.2").unwrap(), "192.0.2.7");
+        assert_eq!(
+            client("10.0.0.1", "junk, 127.0.0.1, 192.0.2.7, 10.0.0.2").unwrap(),
+            "192.0.2.7"
+        );
         assert_eq!(client("10.0.0.1", "unknown"), None);
     }
 

@@ -14,7 +14,8 @@ use crate::admission::RequestContext;
 pub struct Bearer(pub Caller);
 
 impl Bearer {
-    /// Admits a caller whose protocol carries its own proof. `shown` is `None` if that proof was not valid.
+    /// Admits a caller whose protocol carries its own proof. `shown` is `None` if that proof was
+    /// not valid.
     pub fn admit(parts: &Parts, control: &Control, shown: Option<Caller>) -> Result<Self, Problem> {
         let is_valid = shown.is_some();
         let mut caller = shown.unwrap_or_else(Caller::anonymous);
@@ -35,9 +36,13 @@ impl Bearer {
     /// Makes the answer to an error. A caller who is refused and gave no token is asked for one.
     pub fn refused(&self, error: impl Into<Problem>) -> Problem {
         match error.into() {
-            Problem { status: StatusCode::FORBIDDEN, detail } if self.0.principal().is_none() => {
-                Problem::new(StatusCode::UNAUTHORIZED, format!("{detail}; send `Authorization: Bearer TOKEN`"))
-            }
+            Problem {
+                status: StatusCode::FORBIDDEN,
+                detail,
+            } if self.0.principal().is_none() => Problem::new(
+                StatusCode::UNAUTHORIZED,
+                format!("{detail}; send `Authorization: Bearer TOKEN`"),
+            ),
             problem => problem,
         }
     }
@@ -63,5 +68,7 @@ impl<S: AsRef<Control> + Sync> FromRequestParts<S> for Bearer {
 
 fn token_in(header: &HeaderValue) -> Option<&str> {
     let (scheme, token) = header.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+    scheme
+        .eq_ignore_ascii_case("bearer")
+        .then_some(token.trim())
 }

@@ -14,25 +14,43 @@ pub struct Form(Vec<(String, String)>);
 
 impl Form {
     pub fn read(written: &[u8]) -> Self {
-        Self(form_urlencoded::parse(written).into_owned().filter(|(_, value)| !value.is_empty()).collect())
+        Self(
+            form_urlencoded::parse(written)
+                .into_owned()
+                .filter(|(_, value)| !value.is_empty())
+                .collect(),
+        )
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_str())
+        self.0
+            .iter()
+            .find(|(given, _)| given == name)
+            .map(|(_, value)| value.as_str())
     }
 
     pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
-        self.0.iter().filter(move |(given, _)| given == name).map(|(_, value)| value.as_str())
+        self.0
+            .iter()
+            .filter(move |(given, _)| given == name)
+            .map(|(_, value)| value.as_str())
     }
 
     /// Parses a field, without the blanks around it.
     pub fn parse<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Problem> {
-        let written = self.get(name).map(str::trim).filter(|written| !written.is_empty());
-        written.map(str::parse).transpose().map_err(|why| Problem::bad_request(format!("`{name}`: {why}")))
+        let written = self
+            .get(name)
+            .map(str::trim)
+            .filter(|written| !written.is_empty());
+        written
+            .map(str::parse)
+            .transpose()
+            .map_err(|why| Problem::bad_request(format!("`{name}`: {why}")))
     }
 
     pub fn require<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T, Problem> {
-        self.parse(name)?.ok_or_else(|| Problem::bad_request(format!("`{name}` is empty; fill it in")))
+        self.parse(name)?
+            .ok_or_else(|| Problem::bad_request(format!("`{name}` is empty; fill it in")))
     }
 }
 
@@ -42,7 +60,9 @@ impl<S: Sync> FromRequest<S> for Form {
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
         if request.method().is_safe() {
-            Ok(Self::read(request.uri().query().unwrap_or_default().as_bytes()))
+            Ok(Self::read(
+                request.uri().query().unwrap_or_default().as_bytes(),
+            ))
         } else {
             Ok(Self::read(&Body::from_request(request, state).await?.bytes))
         }

@@ -1,4 +1,5 @@
-//! The one HTTP server that adapters mount their routes on, what those routes share, and the one guarded client.
+//! The one HTTP server that adapters mount their routes on, what those routes share, and the one
+//! guarded client.
 
 mod admission;
 mod bearer;
@@ -36,7 +37,8 @@ pub use view::EventView;
 
 /// An adapter that answers HTTP requests.
 pub trait Mount {
-    /// The daemon calls this once, before it starts the adapter, and serves the routes only after the start.
+    /// The daemon calls this once, before it starts the adapter, and serves the routes only after
+    /// the start.
     fn mount(&mut self, port: Port, signing_key: SigningKey, settings: &Settings) -> Routes;
 
     /// Tries the remotes that it reaches by HTTP, for `windrose doctor`.

@@ -17,8 +17,12 @@ struct Inherited {
 /// Only copies of these sockets are handed out, so that each outlasts an adapter's restart.
 static INHERITED: LazyLock<Inherited> = LazyLock::new(|| {
     let mut given = ListenFd::from_env();
-    let tcp = (0..given.len()).filter_map(|index| given.take_tcp_listener(index).ok()?).collect();
-    let unix = (0..given.len()).filter_map(|index| given.take_unix_listener(index).ok()?).collect();
+    let tcp = (0..given.len())
+        .filter_map(|index| given.take_tcp_listener(index).ok()?)
+        .collect();
+    let unix = (0..given.len())
+        .filter_map(|index| given.take_unix_listener(index).ok()?)
+        .collect();
     Inherited { tcp, unix }
 });
 
@@ -28,7 +32,11 @@ pub fn inherit() {
 }
 
 pub async fn tcp(address: SocketAddr) -> io::Result<TcpListener> {
-    let Some(given) = INHERITED.tcp.iter().find(|given| given.local_addr().is_ok_and(|at| at == address)) else {
+    let Some(given) = INHERITED
+        .tcp
+        .iter()
+        .find(|given| given.local_addr().is_ok_and(|at| at == address))
+    else {
         return TcpListener::bind(address).await;
     };
     given.set_nonblocking(true)?;
@@ -36,8 +44,14 @@ pub async fn tcp(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 pub fn inherited_unix(path: &Path) -> io::Result<Option<UnixListener>> {
-    let is_there = |given: &&unix::UnixListener| given.local_addr().is_ok_and(|at| at.as_pathname() == Some(path));
-    let Some(given) = INHERITED.unix.iter().find(is_there) else { return Ok(None) };
+    let is_there = |given: &&unix::UnixListener| {
+        given
+            .local_addr()
+            .is_ok_and(|at| at.as_pathname() == Some(path))
+    };
+    let Some(given) = INHERITED.unix.iter().find(is_there) else {
+        return Ok(None);
+    };
     given.set_nonblocking(true)?;
     UnixListener::from_std(given.try_clone()?).map(Some)
 }

@@ -28,14 +28,19 @@ pub struct Operation {
 impl Operation {
     /// Any operation may answer with a problem.
     pub fn new(method: Method, path: &str, summary: &str) -> Self {
-        let named = path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+        let named = path
+            .split('/')
+            .filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
         let parameters: Vec<Value> = named
             .map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}))
             .collect();
         let problem = json!({"$ref": "#/components/responses/Problem"});
-        let described =
-            json!({"summary": summary, "parameters": parameters, "responses": {"4XX": problem, "503": problem}});
-        Self { method, path: path.into(), described }
+        let described = json!({"summary": summary, "parameters": parameters, "responses": {"4XX": problem, "503": problem}});
+        Self {
+            method,
+            path: path.into(),
+            described,
+        }
     }
 
     /// Each field of `T` is a parameter.
@@ -43,8 +48,12 @@ impl Operation {
     pub fn query<T: JsonSchema>(mut self) -> Self {
         let schema = schema_of::<T>(SchemaSettings::draft2020_12());
         for (name, field) in schema["properties"].as_object().into_iter().flatten() {
-            let is_required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
-            self = self.parameter(json!({"name": name, "in": "query", "required": is_required, "schema": field}));
+            let is_required = schema["required"]
+                .as_array()
+                .is_some_and(|names| names.contains(&json!(name)));
+            self = self.parameter(
+                json!({"name": name, "in": "query", "required": is_required, "schema": field}),
+            );
         }
         self
     }
@@ -61,7 +70,8 @@ impl Operation {
 
     #[must_use]
     pub fn takes_as<T: JsonSchema>(mut self, media_type: &str) -> Self {
-        self.described["requestBody"]["content"][media_type]["schema"] = schema_of::<T>(SchemaSettings::draft2020_12());
+        self.described["requestBody"]["content"][media_type]["schema"] =
+            schema_of::<T>(SchemaSettings::draft2020_12());
         self
     }
 
@@ -75,7 +85,12 @@ impl Operation {
     pub fn gives_list<T: JsonSchema>(self, name: &str) -> Self {
         let properties = json!({name: written_schema_of::<Vec<T>>(), "next": {"type": "string"}});
         let schema = json!({"type": "object", "required": [name], "properties": properties});
-        self.answer(200, JSON, "A page. With `next`, ask again `after` it.", schema)
+        self.answer(
+            200,
+            JSON,
+            "A page. With `next`, ask again `after` it.",
+            schema,
+        )
     }
 
     #[must_use]
@@ -115,17 +130,25 @@ impl<S: Clone + Send + Sync + 'static> Default for Routes<S> {
     }
 }
 
-/// These routes stay out of the OpenAPI document, since another protocol's own documents describe them.
+/// These routes stay out of the OpenAPI document, since another protocol's own documents describe
+/// them.
 impl<S> From<Router<S>> for Routes<S> {
     fn from(router: Router<S>) -> Self {
-        Self { router, operations: Vec::new(), root: Root::default() }
+        Self {
+            router,
+            operations: Vec::new(),
+            root: Root::default(),
+        }
     }
 }
 
 impl<S: Clone + Send + Sync + 'static> Routes<S> {
     #[must_use]
     pub fn on<T: 'static>(mut self, handler: impl Handler<T, S>, operation: Operation) -> Self {
-        let served = on(MethodFilter::try_from(operation.method.clone()).unwrap_or(MethodFilter::GET), handler);
+        let served = on(
+            MethodFilter::try_from(operation.method.clone()).unwrap_or(MethodFilter::GET),
+            handler,
+        );
         let paths = match operation.path.strip_suffix(CHANNEL) {
             Some(prefix) => vec![format!("{prefix}/"), format!("{prefix}/{{*channel}}")],
             None => vec![operation.path.clone()],
@@ -139,19 +162,34 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
 
     #[must_use]
     pub fn merge(mut self, other: impl Into<Self>) -> Self {
-        let Self { router, operations, root } = other.into();
+        let Self {
+            router,
+            operations,
+            root,
+        } = other.into();
         self.operations.extend(operations);
-        Self { router: self.router.merge(router), root: self.root.merge(root), ..self }
+        Self {
+            router: self.router.merge(router),
+            root: self.root.merge(root),
+            ..self
+        }
     }
 
     pub fn with_state(self, state: S) -> Routes {
-        Routes { router: self.router.with_state(state), operations: self.operations, root: self.root }
+        Routes {
+            router: self.router.with_state(state),
+            operations: self.operations,
+            root: self.root,
+        }
     }
 }
 
 impl From<Root> for Routes {
     fn from(root: Root) -> Self {
-        Self { root, ..Self::default() }
+        Self {
+            root,
+            ..Self::default()
+        }
     }
 }
 
@@ -165,11 +203,19 @@ impl Routes {
             "security": [{"token": []}, {}],
             "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}, "responses": {"Problem": problem}},
         });
-        for Operation { method, path, described } in self.operations {
+        for Operation {
+            method,
+            path,
+            described,
+        } in self.operations
+        {
             document["paths"][path][method.as_str().to_ascii_lowercase()] = described;
         }
         let document = axum::body::Bytes::from(document.to_string());
-        self.root.add_to(self.router).route(DOCUMENT, get(async move || ([(CONTENT_TYPE, JSON)], document)))
+        self.root.add_to(self.router).route(
+            DOCUMENT,
+            get(async move || ([(CONTENT_TYPE, JSON)], document)),
+        )
     }
 }
 
@@ -180,5 +226,8 @@ fn written_schema_of<T: JsonSchema>() -> Value {
 fn schema_of<T: JsonSchema>(mut settings: SchemaSettings) -> Value {
     settings.inline_subschemas = true;
     settings.meta_schema = None;
-    settings.into_generator().into_root_schema_for::<T>().to_value()
+    settings
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value()
 }

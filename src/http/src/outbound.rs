@@ -35,7 +35,10 @@ static PRIVATE: LazyLock<Vec<Network>> = LazyLock::new(|| {
     let networks = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
         192.0.2.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 \
         ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 2002::/16";
-    networks.split_whitespace().filter_map(|network| network.parse().ok()).collect()
+    networks
+        .split_whitespace()
+        .filter_map(|network| network.parse().ok())
+        .collect()
 });
 
 /// No variant's text holds the URL's path, which is often a key.
@@ -56,8 +59,8 @@ pub enum RequestError {
 #[non_exhaustive]
 pub enum Redirects {
     None,
-    /// Only redirects that keep the method, the body and the origin are followed, since another origin has not agreed
-    /// to get the body.
+    /// Only redirects that keep the method, the body and the origin are followed, since another
+    /// origin has not agreed to get the body.
     SameOrigin,
     /// Every redirect is followed, which suits only a GET.
     All,
@@ -78,8 +81,8 @@ struct AddressFilter(Arc<[Network]>);
 
 /// A client that reaches no private network but those that it was allowed.
 ///
-/// The guard sees each redirect's target and each address that a name resolves to. Clones share their connections,
-/// and the limit on requests that are under way to one origin.
+/// The guard sees each redirect's target and each address that a name resolves to. Clones share
+/// their connections, and the limit on requests that are under way to one origin.
 #[derive(Clone)]
 pub struct Outbound {
     guard: AddressFilter,
@@ -96,7 +99,10 @@ impl Redirects {
             (self, answer.status.as_u16()),
             (Self::SameOrigin | Self::All, 307 | 308) | (Self::All, 301..=303)
         );
-        answer.url.join(answer.header("location").filter(|_| is_followed)?).ok()
+        answer
+            .url
+            .join(answer.header("location").filter(|_| is_followed)?)
+            .ok()
     }
 }
 
@@ -131,8 +137,8 @@ impl Outbound {
         }
     }
 
-    /// This client is for addresses that the operator wrote in the settings. It follows no redirect, which could lead
-    /// anywhere.
+    /// This client is for addresses that the operator wrote in the settings. It follows no
+    /// redirect, which could lead anywhere.
     pub fn unguarded() -> Self {
         Self::guarded(PRIVATE.clone(), CONNECTIONS_PER_HOST).following(Redirects::None)
     }
@@ -144,7 +150,10 @@ impl Outbound {
 
     #[must_use]
     pub fn following(&self, redirects: Redirects) -> Self {
-        Self { redirects, ..self.clone() }
+        Self {
+            redirects,
+            ..self.clone()
+        }
     }
 
     /// Reads at most `max_bytes` bytes of the answer.
@@ -164,7 +173,9 @@ impl Outbound {
                 *request.body_mut() = Some(body.clone().into());
             }
             let answer = self.exchange(request, max_bytes).await?;
-            let Some(next) = self.redirects.next_after(&answer) else { return Ok(answer) };
+            let Some(next) = self.redirects.next_after(&answer) else {
+                return Ok(answer);
+            };
             if next.origin() != answer.url.origin() {
                 if self.redirects == Redirects::SameOrigin {
                     return Err(RequestError::Moved);
@@ -175,13 +186,22 @@ impl Outbound {
             }
             url = next;
         }
-        Err(RequestError::Unreachable(format!("it redirects more than {MAX_REDIRECTS} times")))
+        Err(RequestError::Unreachable(format!(
+            "it redirects more than {MAX_REDIRECTS} times"
+        )))
     }
 
-    async fn exchange(&self, request: Request, max_bytes: usize) -> Result<HttpResponse, RequestError> {
+    async fn exchange(
+        &self,
+        request: Request,
+        max_bytes: usize,
+    ) -> Result<HttpResponse, RequestError> {
         let url = request.url().clone();
         self.check(&url)?;
-        let client = self.client.get_or_try_init(|| build(self.guard.clone())).await?;
+        let client = self
+            .client
+            .get_or_try_init(|| build(self.guard.clone()))
+            .await?;
         let semaphore = self.semaphore_for(&url);
         let _permit = semaphore.acquire().await;
         let mut response = client.execute(request).await.map_err(failure)?;
@@ -197,13 +217,20 @@ impl Outbound {
             }
             Ok(body)
         };
-        Ok(HttpResponse { url, status, headers, body: read.await })
+        Ok(HttpResponse {
+            url,
+            status,
+            headers,
+            body: read.await,
+        })
     }
 
     fn semaphore_for(&self, url: &Url) -> Arc<Semaphore> {
         let mut hosts = self.semaphores.lock();
-        let semaphore =
-            hosts.get(&url.origin()).cloned().unwrap_or_else(|| Arc::new(Semaphore::new(self.per_host.get().into())));
+        let semaphore = hosts
+            .get(&url.origin())
+            .cloned()
+            .unwrap_or_else(|| Arc::new(Semaphore::new(self.per_host.get().into())));
         hosts.insert(url.origin(), Arc::clone(&semaphore));
         semaphore
     }
@@ -236,7 +263,8 @@ impl Resolve for AddressFilter {
         let guard = self.clone();
         Box::pin(async move {
             let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
-            let allowed: Vec<SocketAddr> = found.filter(|address| guard.allows(address.ip())).collect();
+            let allowed: Vec<SocketAddr> =
+                found.filter(|address| guard.allows(address.ip())).collect();
             if allowed.is_empty() {
                 Err(RequestError::Private.into())
             } else {
@@ -250,7 +278,9 @@ impl Resolve for AddressFilter {
 pub fn outcome_of(answer: Result<&HttpResponse, &RequestError>) -> Outcome {
     let answer = match answer {
         Ok(answer) => answer,
-        Err(refusal @ (RequestError::Private | RequestError::Moved)) => return Outcome::Broken(refusal.to_string()),
+        Err(refusal @ (RequestError::Private | RequestError::Moved)) => {
+            return Outcome::Broken(refusal.to_string());
+        }
         Err(failure) => return Outcome::Retry(failure.to_string()),
     };
     let status = answer.status;
@@ -278,15 +308,25 @@ async fn build(guard: AddressFilter) -> Result<Client, RequestError> {
             .redirect(Policy::none())
             .build()
     };
-    let built = spawn_blocking(build).await.map_err(|error| RequestError::Unreachable(error.to_string()))?;
+    let built = spawn_blocking(build)
+        .await
+        .map_err(|error| RequestError::Unreachable(error.to_string()))?;
     built.map_err(failure)
 }
 
 fn failure(error: reqwest::Error) -> RequestError {
     let error = error.without_url();
-    let causes = || std::iter::successors(Some(&error as &(dyn Error + 'static)), |error| (*error).source());
-    let ours = causes().find_map(|cause| cause.downcast_ref::<RequestError>()).cloned();
-    ours.unwrap_or_else(|| RequestError::Unreachable(causes().last().map(ToString::to_string).unwrap_or_default()))
+    let causes = || {
+        std::iter::successors(Some(&error as &(dyn Error + 'static)), |error| {
+            (*error).source()
+        })
+    };
+    let ours = causes()
+        .find_map(|cause| cause.downcast_ref::<RequestError>())
+        .cloned();
+    ours.unwrap_or_else(|| {
+        RequestError::Unreachable(causes().last().map(ToString::to_string).unwrap_or_default())
+    })
 }
 
 #[cfg(test)]
@@ -296,7 +336,11 @@ mod tests {
     #[test]
     fn no_spelling_gets_a_private_address_past_the_guard() {
         let guard = AddressFilter(["10.1.0.0/16".parse().unwrap()].into());
-        let passes = |host: &str| guard.check(&format!("http://{host}/").parse().unwrap()).is_ok();
+        let passes = |host: &str| {
+            guard
+                .check(&format!("http://{host}/").parse().unwrap())
+                .is_ok()
+        };
         for host in [
             "127.1",
             "2130706433",
@@ -315,7 +359,12 @@ mod tests {
         ] {
             assert!(!passes(host), "{host}");
         }
-        assert!(passes("10.1.0.1") && passes("11.0.0.1") && passes("[2600::1]") && passes("example.org"));
+        assert!(
+            passes("10.1.0.1")
+                && passes("11.0.0.1")
+                && passes("[2600::1]")
+                && passes("example.org")
+        );
         assert_eq!(PRIVATE.len(), 19);
     }
 }

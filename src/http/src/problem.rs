@@ -33,7 +33,10 @@ pub(crate) struct ProblemBody {
 
 impl Problem {
     pub fn new(status: StatusCode, detail: impl fmt::Display) -> Self {
-        Self { status, detail: detail.to_string() }
+        Self {
+            status,
+            detail: detail.to_string(),
+        }
     }
 
     pub fn bad_request(detail: impl fmt::Display) -> Self {
@@ -55,7 +58,9 @@ fn add_advice(response: &mut Response) {
         StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => (RETRY_AFTER, "1"),
         _ => return,
     };
-    response.headers_mut().insert(name, HeaderValue::from_static(value));
+    response
+        .headers_mut()
+        .insert(name, HeaderValue::from_static(value));
 }
 
 impl IntoResponse for Problem {
@@ -67,7 +72,8 @@ impl IntoResponse for Problem {
             status: status.as_u16(),
             detail
         });
-        let mut response = (status, [(CONTENT_TYPE, PROBLEM_TYPE)], format!("{body}\n")).into_response();
+        let mut response =
+            (status, [(CONTENT_TYPE, PROBLEM_TYPE)], format!("{body}\n")).into_response();
         add_advice(&mut response);
         // A layer can then show the problem in another form.
         response.extensions_mut().insert(self);
@@ -87,7 +93,9 @@ impl From<Refusal> for Problem {
             Refusal::Denied(_) => StatusCode::FORBIDDEN,
             Refusal::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Refusal::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Refusal::Invalid(_) | Refusal::Unreachable | Refusal::Echo | Refusal::Loop => StatusCode::BAD_REQUEST,
+            Refusal::Invalid(_) | Refusal::Unreachable | Refusal::Echo | Refusal::Loop => {
+                StatusCode::BAD_REQUEST
+            }
             Refusal::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, refusal)
@@ -126,8 +134,16 @@ mod tests {
 
     #[test]
     fn a_refusal_in_plain_text_still_says_what_to_do() {
-        let headers = |status| Problem::new(status, "no").into_plain_text().headers().clone();
-        assert_eq!(headers(StatusCode::UNAUTHORIZED)[WWW_AUTHENTICATE], "Bearer");
+        let headers = |status| {
+            Problem::new(status, "no")
+                .into_plain_text()
+                .headers()
+                .clone()
+        };
+        assert_eq!(
+            headers(StatusCode::UNAUTHORIZED)[WWW_AUTHENTICATE],
+            "Bearer"
+        );
         assert_eq!(headers(StatusCode::TOO_MANY_REQUESTS)[RETRY_AFTER], "1");
     }
 }

@@ -22,7 +22,8 @@ use crate::admission::RequestContext;
 const IN_A_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 const DISCARD_WITHIN: Duration = Duration::from_secs(10);
 const BODY_WITHIN: Duration = Duration::from_secs(60);
-/// Bodies up to this size are bounded by the number of connections, and are never kept out by large ones.
+/// Bodies up to this size are bounded by the number of connections, and are never kept out by large
+/// ones.
 const SMALL_BODY_BYTES: usize = 64 * 1024;
 
 /// This bounds the bytes of all large bodies that are held at once.
@@ -35,13 +36,14 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
-        let Query(params) = Query::try_from_uri(&parts.uri).map_err(|error| Problem::bad_request(error.body_text()))?;
+        let Query(params) = Query::try_from_uri(&parts.uri)
+            .map_err(|error| Problem::bad_request(error.body_text()))?;
         Ok(Self(params))
     }
 }
 
-/// Returns the channel that a path names after `prefix`. It is read from the path as it was sent, since
-/// `%2F` is part of a segment and `/` is not.
+/// Returns the channel that a path names after `prefix`. It is read from the path as it was sent,
+/// since `%2F` is part of a segment and `/` is not.
 pub fn channel_in(uri: &Uri, prefix: &str) -> Result<Channel, ChannelError> {
     uri.path().strip_prefix(prefix).unwrap_or_default().parse()
 }
@@ -53,7 +55,11 @@ pub fn path_of(channel: &Channel) -> String {
 
 pub fn path_segment(text: &str) -> String {
     // A NUL stands for nothing in a channel's name. It keeps a URL from dropping the segment.
-    let guard = if matches!(text, "" | "." | "..") { "%00" } else { "" };
+    let guard = if matches!(text, "" | "." | "..") {
+        "%00"
+    } else {
+        ""
+    };
     format!("{guard}{}", utf8_percent_encode(text, IN_A_SEGMENT))
 }
 
@@ -65,12 +71,18 @@ pub struct Body {
 
 impl Body {
     pub fn text(&self) -> Result<String, Problem> {
-        let label = self.media_type.get_param(mime::CHARSET).unwrap_or(mime::UTF_8);
-        let encoding = Encoding::for_label(label.as_str().as_bytes())
-            .ok_or_else(|| Problem::bad_request(format!("the charset {label} is unknown; send UTF-8")))?;
+        let label = self
+            .media_type
+            .get_param(mime::CHARSET)
+            .unwrap_or(mime::UTF_8);
+        let encoding = Encoding::for_label(label.as_str().as_bytes()).ok_or_else(|| {
+            Problem::bad_request(format!("the charset {label} is unknown; send UTF-8"))
+        })?;
         match encoding.decode(&self.bytes) {
             (text, _, false) => Ok(text.into_owned()),
-            _ => Err(Problem::bad_request(format!("the body is not {label}; give its `charset` in Content-Type"))),
+            _ => Err(Problem::bad_request(format!(
+                "the body is not {label}; give its `charset` in Content-Type"
+            ))),
         }
     }
 
@@ -87,44 +99,72 @@ impl<S: Sync> FromRequest<S> for Body {
         let media_type = match request.headers().get(CONTENT_TYPE) {
             None => mime::TEXT_PLAIN,
             Some(header) => {
-                let parsed = header.to_str().ok().and_then(|written| written.parse().ok());
-                parsed
-                    .ok_or_else(|| Problem::bad_request("Content-Type is not a media type; write it as type/subtype"))?
+                let parsed = header
+                    .to_str()
+                    .ok()
+                    .and_then(|written| written.parse().ok());
+                parsed.ok_or_else(|| {
+                    Problem::bad_request(
+                        "Content-Type is not a media type; write it as type/subtype",
+                    )
+                })?
             }
         };
-        let max_bytes =
-            request.extensions().get::<RequestContext>().map_or(0, |context| context.admission.settings.max_body_bytes);
+        let max_bytes = request
+            .extensions()
+            .get::<RequestContext>()
+            .map_or(0, |context| context.admission.settings.max_body_bytes);
         let is_unsent = request.headers().contains_key(EXPECT);
         let announced = request.body().size_hint().lower();
         let mut rest = request.into_body().into_data_stream();
-        let too_slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body took over a minute; send it again");
+        let too_slow = |_| {
+            Problem::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "the body took over a minute; send it again",
+            )
+        };
         if announced <= max_bytes as u64
-            && let Some(bytes) = timeout(BODY_WITHIN, collect(&mut rest, max_bytes)).await.map_err(too_slow)??
+            && let Some(bytes) = timeout(BODY_WITHIN, collect(&mut rest, max_bytes))
+                .await
+                .map_err(too_slow)??
         {
             return Ok(Self { media_type, bytes });
         }
-        // Most clients send all before they read, and would see a broken connection in place of the answer.
+        // Most clients send all before they read, and would see a broken connection in place of the
+        // answer.
         if !(is_unsent && announced > 0) {
-            tokio::spawn(timeout(DISCARD_WITHIN, async move { while let Some(Ok(_)) = rest.next().await {} }));
+            tokio::spawn(timeout(DISCARD_WITHIN, async move {
+                while let Some(Ok(_)) = rest.next().await {}
+            }));
         }
-        Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may hold {max_bytes} bytes; send less")))
+        Err(Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("a body may hold {max_bytes} bytes; send less"),
+        ))
     }
 }
 
 /// Returns `None` if there is more than `max_bytes`.
 async fn collect(chunks: &mut BodyDataStream, max_bytes: usize) -> Result<Option<Bytes>, Problem> {
     let mut body = BufferedBody::default();
-    let broken = |_| Problem::bad_request("the body broke off, or is not the gzip that it says; send it again");
+    let broken = |_| {
+        Problem::bad_request("the body broke off, or is not the gzip that it says; send it again")
+    };
     while let Some(chunk) = chunks.try_next().await.map_err(broken)? {
         let length = body.bytes.len() + chunk.len();
         if length > max_bytes {
             return Ok(None);
         }
         if length > SMALL_BODY_BYTES {
-            let busy =
-                || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "too many large bodies are arriving; try again");
-            let share =
-                u32::try_from(chunk.len()).ok().and_then(|bytes| LARGE_BODY_BUDGET.try_acquire_many(bytes).ok());
+            let busy = || {
+                Problem::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "too many large bodies are arriving; try again",
+                )
+            };
+            let share = u32::try_from(chunk.len())
+                .ok()
+                .and_then(|bytes| LARGE_BODY_BUDGET.try_acquire_many(bytes).ok());
             let share = share.ok_or_else(busy)?;
             match &mut body.share {
                 Some(earlier) => earlier.merge(share),
@@ -136,7 +176,8 @@ async fn collect(chunks: &mut BodyDataStream, max_bytes: usize) -> Result<Option
     Ok(Some(Bytes::from_owner(body)))
 }
 
-/// A body's bytes. Their share of the budget for large bodies is returned only when the last reader drops them.
+/// A body's bytes. Their share of the budget for large bodies is returned only when the last reader
+/// drops them.
 #[derive(Default)]
 struct BufferedBody {
     bytes: Vec<u8>,

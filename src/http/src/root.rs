@@ -10,8 +10,7 @@ use axum::routing::{MethodRouter, get};
 
 use crate::Problem;
 
-const NO_ROUTE: &str =
-    "nothing is served at this path; check it against the manual, and that the settings name an adapter for it";
+const NO_ROUTE: &str = "nothing is served at this path; check it against the manual, and that the settings name an adapter for it";
 /// OpenStack's clients send one of these.
 const PROGRAMS_HEADERS: [&str; 3] = ["client-id", "x-project-id", "x-auth-token"];
 
@@ -34,12 +33,18 @@ impl Root {
 
     pub(crate) fn add_to(self, router: Router) -> Router {
         let router = router.fallback(async move |request: Request| match self.not_found_page {
-            Some(page) if accepted(request.headers()).contains("html") => Handler::call(page, request, ()).await,
+            Some(page) if accepted(request.headers()).contains("html") => {
+                Handler::call(page, request, ()).await
+            }
             _ => Problem::new(StatusCode::NOT_FOUND, NO_ROUTE).into_response(),
         });
         let root = match (self.for_browsers, self.for_programs) {
             (Some(for_browsers), Some(for_programs)) => Some(get(async move |request: Request| {
-                let chosen = if is_program(request.headers()) { for_programs } else { for_browsers };
+                let chosen = if is_program(request.headers()) {
+                    for_programs
+                } else {
+                    for_browsers
+                };
                 ([(VARY, "accept")], Handler::call(chosen, request, ()).await)
             })),
             (one, other) => one.or(other),
@@ -52,11 +57,17 @@ impl Root {
 }
 
 fn accepted(headers: &HeaderMap) -> &str {
-    headers.get(ACCEPT).and_then(|accept| accept.to_str().ok()).unwrap_or_default()
+    headers
+        .get(ACCEPT)
+        .and_then(|accept| accept.to_str().ok())
+        .unwrap_or_default()
 }
 
 fn is_program(headers: &HeaderMap) -> bool {
     let accepted = accepted(headers);
     !accepted.contains("html")
-        && (accepted.contains("json") || PROGRAMS_HEADERS.iter().any(|name| headers.contains_key(*name)))
+        && (accepted.contains("json")
+            || PROGRAMS_HEADERS
+                .iter()
+                .any(|name| headers.contains_key(*name)))
 }

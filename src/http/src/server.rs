@@ -44,14 +44,24 @@ pub struct ServerState {
 impl ServerState {
     /// Reads the certificate and key, if the settings name them.
     pub async fn new(settings: Settings, routes: Router) -> Result<Self, StartError> {
-        let tls = match settings.tls_certificate.as_ref().zip(settings.tls_key.as_ref()) {
+        let tls = match settings
+            .tls_certificate
+            .as_ref()
+            .zip(settings.tls_key.as_ref())
+        {
             Some((certificate, key)) => Some(tls_acceptor(certificate, key).await?),
             None => None,
         };
         // A body's limit is applied where it is read, and so after it has been inflated.
-        let routes = routes.method_not_allowed_fallback(wrong_method).layer(RequestDecompressionLayer::new());
+        let routes = routes
+            .method_not_allowed_fallback(wrong_method)
+            .layer(RequestDecompressionLayer::new());
         let routes = TowerToHyperService::new(routes);
-        Ok(Self { admission: Arc::new(Admission::new(settings)), tls, routes })
+        Ok(Self {
+            admission: Arc::new(Admission::new(settings)),
+            tls,
+            routes,
+        })
     }
 }
 
@@ -62,7 +72,10 @@ pub struct Server {
 
 impl Server {
     pub fn new(state: ServerState) -> Arc<Self> {
-        Arc::new(Self { state: RwLock::new(state.into()), open_from: Mutex::default() })
+        Arc::new(Self {
+            state: RwLock::new(state.into()),
+            open_from: Mutex::default(),
+        })
     }
 
     pub fn replace(&self, state: ServerState) {
@@ -75,9 +88,13 @@ impl Server {
 
     /// Serves until `stop`, and then lets the requests under way finish.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
-        let slots = Arc::new(Semaphore::new(self.state().admission.settings.max_connections));
+        let slots = Arc::new(Semaphore::new(
+            self.state().admission.settings.max_connections,
+        ));
         let open = GracefulShutdown::new();
-        while let Some(Some((stream, peer, slot))) = stop.run_until_cancelled(accept(&listener, &slots)).await {
+        while let Some(Some((stream, peer, slot))) =
+            stop.run_until_cancelled(accept(&listener, &slots)).await
+        {
             let server = Arc::clone(&self);
             let watcher = open.watcher();
             let peer = peer.ip().to_canonical();
@@ -103,7 +120,10 @@ impl Server {
         *count += 1;
         let admission = &self.state().admission;
         admission.is_proxy(peer)
-            || admission.settings.max_connections_per_address.is_none_or(|most| *count <= most.get())
+            || admission
+                .settings
+                .max_connections_per_address
+                .is_none_or(|most| *count <= most.get())
     }
 
     fn remove_connection(&self, peer: IpAddr) {
@@ -116,10 +136,17 @@ impl Server {
         }
     }
 
-    async fn secure_and_answer(&self, stream: TcpStream, peer: IpAddr, watcher: Watcher) -> io::Result<()> {
+    async fn secure_and_answer(
+        &self,
+        stream: TcpStream,
+        peer: IpAddr,
+        watcher: Watcher,
+    ) -> io::Result<()> {
         let tls = self.state().tls.clone();
         let handshake_timeout = self.state().admission.settings.header_timeout;
-        let Some(tls) = tls else { return self.answer(stream, peer, watcher).await };
+        let Some(tls) = tls else {
+            return self.answer(stream, peer, watcher).await;
+        };
         let stream = timeout(handshake_timeout, tls.accept(stream)).await??;
         self.answer(stream, peer, watcher).await
     }
@@ -129,7 +156,9 @@ impl Server {
         S: AsyncRead + AsyncWrite + Unpin + 'static,
     {
         let service = service_fn(move |mut request: hyper::Request<_>| {
-            let ServerState { admission, routes, .. } = &*self.state();
+            let ServerState {
+                admission, routes, ..
+            } = &*self.state();
             let headers = request.headers();
             match admission
                 .check_origin(request.method(), headers)
@@ -150,7 +179,10 @@ impl Server {
         http.timer(TokioTimer::new())
             .header_read_timeout(self.state().admission.settings.header_timeout)
             .max_buf_size(MAX_HEADER_BYTES);
-        watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await.map_err(io::Error::other)
+        watcher
+            .watch(http.serve_connection(TokioIo::new(stream), service))
+            .await
+            .map_err(io::Error::other)
     }
 }
 
@@ -177,5 +209,8 @@ async fn accept(
 }
 
 async fn wrong_method(method: Method) -> Problem {
-    Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("this path does not take {method}; see the Allow header"))
+    Problem::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        format!("this path does not take {method}; see the Allow header"),
+    )
 }

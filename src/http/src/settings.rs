@@ -52,7 +52,8 @@ impl Default for Settings {
             trusted_proxies: Vec::new(),
             user_header: None,
             console: true,
-            // Room for one event of the largest size, however it is escaped, or a batch of ordinary ones.
+            // Room for one event of the largest size, however it is escaped, or a batch of ordinary
+            // ones.
             max_body_bytes: 8 << 20,
             max_connections: 4096,
             max_connections_per_address: None,
@@ -64,26 +65,42 @@ impl Default for Settings {
 
 impl Settings {
     pub fn check(&self) -> Result<(), SettingError> {
-        let is_web = |url: &str| Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+        let is_web =
+            |url: &str| Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         let invalid = |key: &str, why: &str| Err(SettingError::new(key, why));
         if self.tls_certificate.is_some() && self.tls_key.is_none() {
-            return invalid("tls_certificate", "this needs its `tls_key`; set both, or neither");
+            return invalid(
+                "tls_certificate",
+                "this needs its `tls_key`; set both, or neither",
+            );
         }
         if self.tls_key.is_some() && self.tls_certificate.is_none() {
-            return invalid("tls_key", "this needs its `tls_certificate`; set both, or neither");
+            return invalid(
+                "tls_key",
+                "this needs its `tls_certificate`; set both, or neither",
+            );
         }
         if !self.public_url.as_deref().is_none_or(is_web) {
-            return invalid("public_url", "write this as https://HOST or http://HOST:PORT");
+            return invalid(
+                "public_url",
+                "write this as https://HOST or http://HOST:PORT",
+            );
         }
         if !(1..=MAX_CONNECTIONS).contains(&self.max_connections) {
             return invalid("max_connections", "give from 1 to a million");
         }
         if let Some(header) = &self.user_header {
             if self.trusted_proxies.is_empty() {
-                return invalid("user_header", "only a proxy is believed; list it in `trusted_proxies`");
+                return invalid(
+                    "user_header",
+                    "only a proxy is believed; list it in `trusted_proxies`",
+                );
             }
             if header.parse::<HeaderName>().is_err() {
-                return invalid("user_header", "give a header's name, such as \"X-Remote-User\"");
+                return invalid(
+                    "user_header",
+                    "give a header's name, such as \"X-Remote-User\"",
+                );
             }
         }
         if self.max_body_bytes < 1024 {
@@ -94,12 +111,16 @@ impl Settings {
 
     /// The URL has no slash at its end.
     pub fn public_url(&self) -> Option<&str> {
-        self.public_url.as_deref().map(|url| url.trim_end_matches('/'))
+        self.public_url
+            .as_deref()
+            .map(|url| url.trim_end_matches('/'))
     }
 
     /// Tells whether people reach the gateway by HTTPS.
     pub fn is_encrypted(&self) -> bool {
-        self.public_url().map_or(self.tls_key.is_some(), |url| url.to_ascii_lowercase().starts_with("https:"))
+        self.public_url().map_or(self.tls_key.is_some(), |url| {
+            url.to_ascii_lowercase().starts_with("https:")
+        })
     }
 
     /// Returns the client for addresses that users give.
@@ -111,6 +132,8 @@ impl Settings {
 /// Reads a time such as "30s", for `deserialize_with`.
 pub fn time_setting<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     let is_sane = |time: &Duration| (1..=86_400).contains(&time.as_secs());
-    let time = humantime::parse_duration(&String::deserialize(input)?).ok().filter(is_sane);
+    let time = humantime::parse_duration(&String::deserialize(input)?)
+        .ok()
+        .filter(is_sane);
     time.ok_or_else(|| de::Error::custom("write a time from a second to a day, such as \"30s\""))
 }

@@ -41,29 +41,48 @@ impl Site {
         let folder = TempDir::new().unwrap();
         let (gateway, port, outbox) = common::start(
             std::sync::Arc::new(windrose_store::Sqlite::open(folder.path(), None).unwrap()),
-            common::site("'/' = {publish = ['anyone'], subscribe = ['anyone']}", Vec::new()),
+            common::site(
+                "'/' = {publish = ['anyone'], subscribe = ['anyone']}",
+                Vec::new(),
+            ),
         )
         .await;
         port.connected();
         let subscribe = |number: usize| {
             let address = format!("chat:person-{number}@here");
             let subscribe_request =
-                serde_json::from_value(json!({"channel": channel(number), "endpoint": address})).unwrap();
+                serde_json::from_value(json!({"channel": channel(number), "endpoint": address}))
+                    .unwrap();
             let session = gateway.control().session(caller(&gateway, &address));
             async move { control::subscriptions::subscribe(&session, subscribe_request).await }
         };
         for first in (0..CHANNELS + count).step_by(CHANNELS) {
-            try_join_all((first..first + CHANNELS).map(subscribe)).await.unwrap();
+            try_join_all((first..first + CHANNELS).map(subscribe))
+                .await
+                .unwrap();
         }
-        let events = (0..CHANNELS).map(|number| event(&format!("{}/printers", channel(number)), "")).collect();
-        Self { gateway, port, outbox, events, _folder: folder }
+        let events = (0..CHANNELS)
+            .map(|number| event(&format!("{}/printers", channel(number)), ""))
+            .collect();
+        Self {
+            gateway,
+            port,
+            outbox,
+            events,
+            _folder: folder,
+        }
     }
 
     /// Finding an event's destinations, and nothing else.
     fn time_routing(&self) -> Duration {
         let began = Instant::now();
-        let found: usize =
-            self.events.iter().cycle().take(ROUTINGS).map(|event| route(&self.gateway, black_box(event))).sum();
+        let found: usize = self
+            .events
+            .iter()
+            .cycle()
+            .take(ROUTINGS)
+            .map(|event| route(&self.gateway, black_box(event)))
+            .sum();
         assert_eq!(found, ROUTINGS);
         began.elapsed() / ROUTINGS as u32
     }
@@ -72,9 +91,15 @@ impl Site {
     async fn time_delivery(&mut self) -> Duration {
         let (began, sender) = (Instant::now(), caller(&self.gateway, "chat:alice@here"));
         let publish = |event: &Event| {
-            let draft =
-                Draft { content: Content { text: "Out of toner".into(), ..Content::default() }, ..Draft::default() };
-            self.port.publish(&sender, &event.channel, Submission::of_one(draft, None))
+            let draft = Draft {
+                content: Content {
+                    text: "Out of toner".into(),
+                    ..Content::default()
+                },
+                ..Draft::default()
+            };
+            self.port
+                .publish(&sender, &event.channel, Submission::of_one(draft, None))
         };
         for _ in 0..DELIVERIES / CHANNELS {
             try_join_all(self.events.iter().map(publish)).await.unwrap();
@@ -82,7 +107,9 @@ impl Site {
             while left > 0 {
                 let parcels = self.outbox.recv().await.unwrap().parcels;
                 left -= parcels.len();
-                parcels.into_iter().for_each(|parcel| parcel.report(Outcome::Done));
+                parcels
+                    .into_iter()
+                    .for_each(|parcel| parcel.report(Outcome::Done));
             }
         }
         began.elapsed() / DELIVERIES as u32
@@ -95,13 +122,19 @@ fn channel(number: usize) -> String {
 
 fn peak_resident_megabytes() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let peak = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))
+        .unwrap();
     peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024 / 1_000_000
 }
 
 #[tokio::main]
 async fn main() {
-    let mut sites = [Site::with_unrelated(100).await, Site::with_unrelated(100_000).await];
+    let mut sites = [
+        Site::with_unrelated(100).await,
+        Site::with_unrelated(100_000).await,
+    ];
     let mut times: [[Vec<Duration>; 2]; 2] = Default::default();
     for _ in 0..ROUNDS {
         for (index, site) in sites.iter_mut().enumerate() {
@@ -110,9 +143,18 @@ async fn main() {
         }
     }
     println!("median of {ROUNDS} rounds, for each event: beside 100, beside 100,000, ratio");
-    for (name, rounds) in ["routing alone", "publish to delivery"].into_iter().zip(times) {
+    for (name, rounds) in ["routing alone", "publish to delivery"]
+        .into_iter()
+        .zip(times)
+    {
         let [few, many] = rounds.map(|mut rounds| *rounds.select_nth_unstable(ROUNDS / 2).1);
-        println!("{name:20} {few:>9.1?} {many:>9.1?} {:>6.2}", many.div_duration_f64(few));
+        println!(
+            "{name:20} {few:>9.1?} {many:>9.1?} {:>6.2}",
+            many.div_duration_f64(few)
+        );
     }
-    println!("peak resident size, with both gateways: {} MB", peak_resident_megabytes());
+    println!(
+        "peak resident size, with both gateways: {} MB",
+        peak_resident_megabytes()
+    );
 }

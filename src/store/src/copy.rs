@@ -1,4 +1,5 @@
-//! Copying a site from one store to another. Every event keeps its cursor, so all that names one stays true.
+//! Copying a site from one store to another. Every event keeps its cursor, so all that names one
+//! stays true.
 
 use std::sync::Arc;
 
@@ -26,7 +27,11 @@ pub trait Import: Store {
 }
 
 /// Returns how many events there were. `progress` is told how much of how much is done.
-pub async fn copy(from: &dyn Store, to: &dyn Import, progress: impl FnMut(u64, u64)) -> Result<usize, StoreError> {
+pub async fn copy(
+    from: &dyn Store,
+    to: &dyn Import,
+    progress: impl FnMut(u64, u64),
+) -> Result<usize, StoreError> {
     // These are read before the events, so that no record names a cursor beyond them.
     let records = from.records(String::new()).await?;
     if let Some(shared) = from.shared() {
@@ -34,7 +39,13 @@ pub async fn copy(from: &dyn Store, to: &dyn Import, progress: impl FnMut(u64, u
     }
     let head = *from.head().borrow();
     let count = copy_events(from, to, head, progress).await?;
-    write_records(to, records.into_iter().map(|record| (record.key, Some(record.value)))).await?;
+    write_records(
+        to,
+        records
+            .into_iter()
+            .map(|record| (record.key, Some(record.value))),
+    )
+    .await?;
     to.finish(head).await?;
     Ok(count)
 }
@@ -52,7 +63,11 @@ pub async fn copy_events(
     while after < head {
         let mut page = from.read(Arc::clone(&everything), after, AT_ONCE).await?;
         page.entries.retain(|entry| entry.cursor <= head);
-        bytes += page.entries.iter().map(|entry| entry.event.content.size() as u64 + USUAL_OVERHEAD).sum::<u64>();
+        bytes += page
+            .entries
+            .iter()
+            .map(|entry| entry.event.content.size() as u64 + USUAL_OVERHEAD)
+            .sum::<u64>();
         count += page.entries.len();
         after = page.next;
         to.put_events(page.entries).await?;
@@ -67,19 +82,28 @@ pub async fn write_records(
     to: &dyn Import,
     records: impl IntoIterator<Item = (String, Option<Vec<u8>>)>,
 ) -> Result<(), StoreError> {
-    let mut lasting = records.into_iter().filter(|(key, _)| !PASSING.iter().any(|prefix| key.starts_with(prefix)));
+    let mut lasting = records
+        .into_iter()
+        .filter(|(key, _)| !PASSING.iter().any(|prefix| key.starts_with(prefix)));
     loop {
-        let group = lasting.by_ref().take(AT_ONCE).map(|(key, value)| to.swap(key, Expect::Anything, value));
+        let group = lasting
+            .by_ref()
+            .take(AT_ONCE)
+            .map(|(key, value)| to.swap(key, Expect::Anything, value));
         if try_join_all(group).await?.is_empty() {
             return Ok(());
         }
     }
 }
 
-/// Where a restored store goes on. Clients may hold cursors from after the backup, or from an earlier restore of it,
-/// and none of those may be issued again.
+/// Where a restored store goes on. Clients may hold cursors from after the backup, or from an
+/// earlier restore of it, and none of those may be issued again.
 pub fn head_after_restore(head: Cursor, now: Timestamp) -> Cursor {
     let by_clock = now.as_millisecond().unsigned_abs() * CURSORS_A_MILLISECOND;
-    let position = if by_clock > head.position() { by_clock } else { head.position() + CURSORS_LEFT_OUT };
+    let position = if by_clock > head.position() {
+        by_clock
+    } else {
+        head.position() + CURSORS_LEFT_OUT
+    };
     Cursor::from_position(position)
 }

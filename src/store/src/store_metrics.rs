@@ -10,7 +10,10 @@ const FAILURES: &str = "windrose_store_failures_total";
 /// Call it once the recorder is installed.
 pub fn describe_metrics() {
     describe_histogram!(COMMIT_SECONDS, "Time to make one group of writes durable.");
-    describe_counter!(FAILURES, "Groups of writes that failed. Their senders were asked to try again.");
+    describe_counter!(
+        FAILURES,
+        "Groups of writes that failed. Their senders were asked to try again."
+    );
 }
 
 pub(crate) fn note_commit(took: Duration, has_succeeded: bool) {

@@ -57,8 +57,17 @@ fn batch(events: impl IntoIterator<Item = Event>, dedupe: Option<&str>) -> Batch
 
 /// Each event's text is its channel.
 async fn append(store: &Arc<dyn Store>, channels: &[&str]) -> Appended {
-    let answers = channels.iter().map(|channel| store.append(batch([event(channel, channel)], None)).unwrap());
-    let receipts = try_join_all(answers).await.unwrap().into_iter().flat_map(|appended| appended.receipts).collect();
+    let answers = channels.iter().map(|channel| {
+        store
+            .append(batch([event(channel, channel)], None))
+            .unwrap()
+    });
+    let receipts = try_join_all(answers)
+        .await
+        .unwrap()
+        .into_iter()
+        .flat_map(|appended| appended.receipts)
+        .collect();
     Appended::new(receipts)
 }
 
@@ -67,7 +76,10 @@ fn tree(channel: &str) -> Scope {
 }
 
 fn texts(entries: &[Entry]) -> Vec<&str> {
-    entries.iter().map(|entry| &*entry.event.content.text).collect()
+    entries
+        .iter()
+        .map(|entry| &*entry.event.content.text)
+        .collect()
 }
 
 async fn read_all(store: &Arc<dyn Store>, scopes: &[Scope], limit: usize) -> Vec<Entry> {
@@ -85,48 +97,94 @@ async fn a_read_selects_by_scope_in_order_whatever_the_page_size(backend: TestSt
     let store = backend.open().await;
     append(&store, &["a", "ab", "A/b", "/", "c/d", "a/b/c", "c"]).await;
     for limit in 1..9 {
-        let exact = Scope { depth: Depth::Exact, ..tree("c") };
-        assert_eq!(texts(&read_all(&store, &[tree("a"), tree("a/b"), exact], limit).await), ["a", "A/b", "a/b/c", "c"]);
+        let exact = Scope {
+            depth: Depth::Exact,
+            ..tree("c")
+        };
+        assert_eq!(
+            texts(&read_all(&store, &[tree("a"), tree("a/b"), exact], limit).await),
+            ["a", "A/b", "a/b/c", "c"]
+        );
         assert_eq!(read_all(&store, &[tree("/")], limit).await.len(), 7);
     }
     let head = *store.head().borrow();
     let newest = store.newest(tree("a"), head, 2).await.unwrap();
     assert_eq!(texts(&newest), ["A/b", "a/b/c"]);
-    assert_eq!(texts(&store.newest(tree("a"), newest[0].cursor, 5).await.unwrap()), ["a", "A/b"]);
+    assert_eq!(
+        texts(&store.newest(tree("a"), newest[0].cursor, 5).await.unwrap()),
+        ["a", "A/b"]
+    );
 }
 
 async fn channels_are_listed_in_order_each_by_its_newest_event(backend: TestStore) {
     let store = backend.open().await;
     append(&store, &["b", "a/x/deep", "a/y", "/", "A/Y", "ab", "a"]).await;
     let list = async |top: &str, after: Option<&str>, limit| {
-        let listed =
-            store.newest_by_channel(tree(top).channel, after.map(|after| tree(after).channel), limit).await.unwrap();
+        let listed = store
+            .newest_by_channel(
+                tree(top).channel,
+                after.map(|after| tree(after).channel),
+                limit,
+            )
+            .await
+            .unwrap();
         texts(&listed).join(" ")
     };
     assert_eq!(list("/", None, 9).await, "/ a a/x/deep A/Y ab b");
-    assert_eq!([list("a", Some("a"), 1).await, list("a", Some("a/x/deep"), 9).await], ["a/x/deep", "A/Y"]);
+    assert_eq!(
+        [
+            list("a", Some("a"), 1).await,
+            list("a", Some("a/x/deep"), 9).await
+        ],
+        ["a/x/deep", "A/Y"]
+    );
 }
 
 async fn a_page_of_large_events_ends_early_and_skips_none(backend: TestStore) {
     let store = backend.open().await;
-    store.append(batch((0..5).map(|_| event("a", &"x".repeat(600_000))), None)).unwrap().await.unwrap();
-    assert_eq!(store.read([tree("a")].into(), Cursor::START, 50).await.unwrap().entries.len(), 2);
+    store
+        .append(batch(
+            (0..5).map(|_| event("a", &"x".repeat(600_000))),
+            None,
+        ))
+        .unwrap()
+        .await
+        .unwrap();
+    assert_eq!(
+        store
+            .read([tree("a")].into(), Cursor::START, 50)
+            .await
+            .unwrap()
+            .entries
+            .len(),
+        2
+    );
     assert_eq!(read_all(&store, &[tree("a")], 50).await.len(), 5);
 }
 
 async fn batches_are_stored_in_the_order_of_the_calls(backend: TestStore) {
     let store = backend.open().await;
     let numbers: Vec<String> = (0..500).map(|number| number.to_string()).collect();
-    let answers: Vec<_> = numbers.iter().map(|text| store.append(batch([event("a", text)], None)).unwrap()).collect();
+    let answers: Vec<_> = numbers
+        .iter()
+        .map(|text| store.append(batch([event("a", text)], None)).unwrap())
+        .collect();
     try_join_all(answers.into_iter().rev()).await.unwrap();
     assert_eq!(texts(&read_all(&store, &[tree("a")], 64).await), numbers);
 }
 
 async fn a_repeated_key_gets_the_first_receipts_and_stores_nothing(backend: TestStore) {
     let store = backend.open().await;
-    let [first, second] = ["first", "second"].map(|text| store.append(batch([event("a", text)], Some("key"))).unwrap());
+    let [first, second] = ["first", "second"].map(|text| {
+        store
+            .append(batch([event("a", text)], Some("key")))
+            .unwrap()
+    });
     let (first, second) = (first.await.unwrap(), second.await.unwrap());
-    assert_eq!((first.repeat, second.repeat, first.receipts), (false, true, second.receipts));
+    assert_eq!(
+        (first.repeat, second.repeat, first.receipts),
+        (false, true, second.receipts)
+    );
     assert_eq!(texts(&read_all(&store, &[tree("a")], 9).await), ["first"]);
 }
 
@@ -137,17 +195,43 @@ async fn an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key(backend
         event.content.key = Some("current".into());
         event
     });
-    try_join_all(events.clone().map(|event| store.append(batch([event], None)).unwrap())).await.unwrap();
-    let find = async |wanted| store.find(wanted).await.unwrap().map(|entry| (*entry.event).clone());
-    assert_eq!(find(Lookup::Id(events[0].id)).await.as_ref(), Some(&events[0]));
-    assert_eq!(find(Lookup::Key(tree("a").channel, "current".into())).await.as_ref(), Some(&events[1]));
-    assert_eq!(find(Lookup::Key(tree("a").channel, "other".into())).await, None);
+    try_join_all(
+        events
+            .clone()
+            .map(|event| store.append(batch([event], None)).unwrap()),
+    )
+    .await
+    .unwrap();
+    let find = async |wanted| {
+        store
+            .find(wanted)
+            .await
+            .unwrap()
+            .map(|entry| (*entry.event).clone())
+    };
+    assert_eq!(
+        find(Lookup::Id(events[0].id)).await.as_ref(),
+        Some(&events[0])
+    );
+    assert_eq!(
+        find(Lookup::Key(tree("a").channel, "current".into()))
+            .await
+            .as_ref(),
+        Some(&events[1])
+    );
+    assert_eq!(
+        find(Lookup::Key(tree("a").channel, "other".into())).await,
+        None
+    );
 }
 
 async fn trimming_spares_other_channels_and_cursors_never_go_back(backend: TestStore) {
     let store = backend.open().await;
     let last = append(&store, &["a/b", "a", "a"]).await.receipts[2].cursor;
-    store.trim(vec![Span::through(tree("a").channel, last)]).await.unwrap();
+    store
+        .trim(vec![Span::through(tree("a").channel, last)])
+        .await
+        .unwrap();
     assert_eq!(texts(&read_all(&store, &[tree("a")], 9).await), ["a/b"]);
     drop(store);
     assert!(append(&backend.open().await, &["a"]).await.receipts[0].cursor > last);
@@ -159,9 +243,19 @@ async fn trimming_a_span_spares_what_lies_before_it(backend: TestStore) {
     for _ in 0..4 {
         cursors.push(append(&store, &["a"]).await.receipts[0].cursor);
     }
-    store.trim(vec![Span { channel: tree("a").channel, after: cursors[0], through: cursors[2] }]).await.unwrap();
+    store
+        .trim(vec![Span {
+            channel: tree("a").channel,
+            after: cursors[0],
+            through: cursors[2],
+        }])
+        .await
+        .unwrap();
     let left = read_all(&store, &[tree("a")], 9).await;
-    assert_eq!(Vec::from_iter(left.iter().map(|entry| entry.cursor)), [cursors[0], cursors[3]]);
+    assert_eq!(
+        Vec::from_iter(left.iter().map(|entry| entry.cursor)),
+        [cursors[0], cursors[3]]
+    );
 }
 
 async fn a_repeat_is_told_the_first_fingerprint(backend: TestStore) {
@@ -171,31 +265,65 @@ async fn a_repeat_is_told_the_first_fingerprint(backend: TestStore) {
         ..batch([event("a", words)], Some("k"))
     };
     store.append(keyed("first")).unwrap().await.unwrap();
-    assert_eq!(store.append(keyed("other")).unwrap().await.unwrap().first_fingerprint, keyed("first").fingerprint);
+    assert_eq!(
+        store
+            .append(keyed("other"))
+            .unwrap()
+            .await
+            .unwrap()
+            .first_fingerprint,
+        keyed("first").fingerprint
+    );
 }
 
 async fn a_record_changes_only_if_it_is_as_expected(backend: TestStore) {
     let store = backend.open().await;
     let swap = async |key: &str, expected, value: Option<&str>| {
-        store.swap(key.into(), expected, value.map(Into::into)).await.unwrap()
+        store
+            .swap(key.into(), expected, value.map(Into::into))
+            .await
+            .unwrap()
     };
-    assert!(swap("a/é", Expect::Absent, Some("1")).await && !swap("a/é", Expect::Absent, Some("2")).await);
+    assert!(
+        swap("a/é", Expect::Absent, Some("1")).await
+            && !swap("a/é", Expect::Absent, Some("2")).await
+    );
     let first = Expect::Revision(store.record("a/é".into()).await.unwrap().unwrap().revision);
     assert!(swap("a/é", first, None).await && swap("a/é", Expect::Anything, Some("3")).await);
     assert!(!swap("a/é", first, Some("4")).await && swap("a0", Expect::Absent, Some("5")).await);
 
     let listed = store.records("a/".into()).await.unwrap();
-    assert_eq!(listed.into_iter().map(|record| record.value).collect::<Vec<_>>(), [b"3"]);
+    assert_eq!(
+        listed
+            .into_iter()
+            .map(|record| record.value)
+            .collect::<Vec<_>>(),
+        [b"3"]
+    );
 
     for key in ["b/", "b/1", "b/2", "b/3", "c"] {
         assert!(swap(key, Expect::Absent, Some("6")).await);
     }
     assert!(swap("b/2", Expect::Anything, None).await);
-    for (after, page) in
-        [("", &["b/", "b/1"][..]), ("b/", &["b/1", "b/3"]), ("b/2", &["b/3"]), ("b/3", &[]), ("d", &[])]
-    {
-        let listed = store.records_after("b/".into(), after.into(), 2).await.unwrap();
-        assert_eq!(listed.into_iter().map(|record| record.key).collect::<Vec<_>>(), page, "after {after:?}");
+    for (after, page) in [
+        ("", &["b/", "b/1"][..]),
+        ("b/", &["b/1", "b/3"]),
+        ("b/2", &["b/3"]),
+        ("b/3", &[]),
+        ("d", &[]),
+    ] {
+        let listed = store
+            .records_after("b/".into(), after.into(), 2)
+            .await
+            .unwrap();
+        assert_eq!(
+            listed
+                .into_iter()
+                .map(|record| record.key)
+                .collect::<Vec<_>>(),
+            page,
+            "after {after:?}"
+        );
     }
 }
 
@@ -205,42 +333,94 @@ const CHANNELS: [&str; 6] = [
     "a/b/c.*> d",
     "rare",
     "/",
-    concat!("a/", "long segments are too long to stand in a subject just as they are written"),
+    concat!(
+        "a/",
+        "long segments are too long to stand in a subject just as they are written"
+    ),
 ];
 
 async fn fill(store: &Arc<dyn Store>, random: &mut StdRng, all: &mut Vec<Entry>) {
     let batches = (0..150).map(|_| {
-        let channel = CHANNELS[random.random_range(0..6_usize).min(random.random_range(0..6))];
-        batch((0..random.random_range(1..4)).map(|_| event(channel, "text")), None)
+        let channel = CHANNELS[random
+            .random_range(0..6_usize)
+            .min(random.random_range(0..6))];
+        batch(
+            (0..random.random_range(1..4)).map(|_| event(channel, "text")),
+            None,
+        )
     });
     for batch in Vec::from_iter(batches) {
         let receipts = store.append(batch.clone()).unwrap().await.unwrap().receipts;
-        all.extend(receipts.iter().zip(batch.events).map(|(receipt, event)| Entry { cursor: receipt.cursor, event }));
+        all.extend(
+            receipts
+                .iter()
+                .zip(batch.events)
+                .map(|(receipt, event)| Entry {
+                    cursor: receipt.cursor,
+                    event,
+                }),
+        );
     }
 }
 
 async fn assert_holds(store: &Arc<dyn Store>, random: &mut StdRng, all: &[Entry]) {
     for _ in 0..60 {
-        let depth = if random.random() { Depth::Tree } else { Depth::Exact };
-        let scope = Scope { depth, ..tree(CHANNELS[random.random_range(0..6)]) };
-        let (some, limit) = (&all[random.random_range(0..all.len())], random.random_range(1..40));
-        let (earlier, later): (Vec<_>, Vec<_>) =
-            all.iter().filter(|it| scope.covers(&it.event.channel)).cloned().partition(|it| it.cursor <= some.cursor);
-        let read = store.read([scope.clone()].into(), some.cursor, limit).await.unwrap();
+        let depth = if random.random() {
+            Depth::Tree
+        } else {
+            Depth::Exact
+        };
+        let scope = Scope {
+            depth,
+            ..tree(CHANNELS[random.random_range(0..6)])
+        };
+        let (some, limit) = (
+            &all[random.random_range(0..all.len())],
+            random.random_range(1..40),
+        );
+        let (earlier, later): (Vec<_>, Vec<_>) = all
+            .iter()
+            .filter(|it| scope.covers(&it.event.channel))
+            .cloned()
+            .partition(|it| it.cursor <= some.cursor);
+        let read = store
+            .read([scope.clone()].into(), some.cursor, limit)
+            .await
+            .unwrap();
         assert_eq!(read.entries, later[..limit.min(later.len())]);
-        assert!(later.get(read.entries.len()).is_none_or(|next| next.cursor > read.next));
+        assert!(
+            later
+                .get(read.entries.len())
+                .is_none_or(|next| next.cursor > read.next)
+        );
         assert_eq!(
             store.newest(scope, some.cursor, limit).await.unwrap(),
             earlier[earlier.len().saturating_sub(limit)..]
         );
-        assert_eq!(store.find(Lookup::Id(some.event.id)).await.unwrap().as_ref(), Some(some));
+        assert_eq!(
+            store
+                .find(Lookup::Id(some.event.id))
+                .await
+                .unwrap()
+                .as_ref(),
+            Some(some)
+        );
     }
-    assert_eq!(store.find(Lookup::Id(EventId::generate())).await.unwrap(), None);
+    assert_eq!(
+        store.find(Lookup::Id(EventId::generate())).await.unwrap(),
+        None
+    );
     let mut channels = Vec::from_iter(all.iter().map(|entry| entry.event.channel.clone()));
     channels.sort();
     channels.dedup();
-    let listed = store.newest_by_channel(tree("/").channel, None, 9).await.unwrap();
-    assert_eq!(Vec::from_iter(listed.iter().map(|entry| entry.event.channel.clone())), channels);
+    let listed = store
+        .newest_by_channel(tree("/").channel, None, 9)
+        .await
+        .unwrap();
+    assert_eq!(
+        Vec::from_iter(listed.iter().map(|entry| entry.event.channel.clone())),
+        channels
+    );
 }
 
 async fn erase_some(store: &Arc<dyn Store>, random: &mut StdRng, all: &mut Vec<Entry>) {
@@ -252,7 +432,11 @@ async fn erase_some(store: &Arc<dyn Store>, random: &mut StdRng, all: &mut Vec<E
 }
 
 async fn an_erased_event_is_gone_and_its_neighbours_keep_their_cursors(backend: TestStore) {
-    let (store, random, mut all) = (backend.open().await, &mut StdRng::seed_from_u64(3), Vec::new());
+    let (store, random, mut all) = (
+        backend.open().await,
+        &mut StdRng::seed_from_u64(3),
+        Vec::new(),
+    );
     fill(&store, random, &mut all).await;
     erase_some(&store, random, &mut all).await;
     assert_eq!(read_all(&store, &[tree("/")], 7).await, all);
@@ -265,46 +449,96 @@ async fn an_erased_event_is_gone_and_its_neighbours_keep_their_cursors(backend: 
 
 async fn what_is_left_of_a_batch_is_trimmed_like_any_other(backend: TestStore) {
     let store = backend.open().await;
-    let events = ["first-text", "second-text", "third-text", "fourth-text"].map(|text| event("a", text));
-    let receipts = store.append(batch(events, None)).unwrap().await.unwrap().receipts;
+    let events =
+        ["first-text", "second-text", "third-text", "fourth-text"].map(|text| event("a", text));
+    let receipts = store
+        .append(batch(events, None))
+        .unwrap()
+        .await
+        .unwrap()
+        .receipts;
     // An erasure may be repeated, and one that names another channel does nothing.
     for (channel, index) in [("a", 1), ("a", 3), ("a", 3), ("b", 0)] {
-        store.erase(tree(channel).channel, receipts[index].cursor).await.unwrap();
+        store
+            .erase(tree(channel).channel, receipts[index].cursor)
+            .await
+            .unwrap();
     }
-    assert_eq!(texts(&read_all(&store, &[tree("a")], 9).await), ["first-text", "third-text"]);
-    assert_eq!(texts(&store.newest_by_channel(tree("/").channel, None, 9).await.unwrap()), ["third-text"]);
+    assert_eq!(
+        texts(&read_all(&store, &[tree("a")], 9).await),
+        ["first-text", "third-text"]
+    );
+    assert_eq!(
+        texts(
+            &store
+                .newest_by_channel(tree("/").channel, None, 9)
+                .await
+                .unwrap()
+        ),
+        ["third-text"]
+    );
     drop(store);
     assert!(!backend.files_hold("second-text") && !backend.files_hold("fourth-text"));
 
     let store = backend.open().await;
-    store.trim(vec![Span::through(tree("a").channel, receipts[3].cursor)]).await.unwrap();
+    store
+        .trim(vec![Span::through(tree("a").channel, receipts[3].cursor)])
+        .await
+        .unwrap();
     assert_eq!(read_all(&store, &[tree("/")], 9).await, []);
-    assert_eq!(store.newest_by_channel(tree("/").channel, None, 9).await.unwrap(), []);
+    assert_eq!(
+        store
+            .newest_by_channel(tree("/").channel, None, 9)
+            .await
+            .unwrap(),
+        []
+    );
     drop(store);
     assert!(!backend.files_hold("first-text") && !backend.files_hold("third-text"));
 }
 
 async fn every_read_agrees_with_a_plain_list(backend: TestStore) {
-    let (store, random, mut all) = (backend.open().await, &mut StdRng::seed_from_u64(1), Vec::new());
+    let (store, random, mut all) = (
+        backend.open().await,
+        &mut StdRng::seed_from_u64(1),
+        Vec::new(),
+    );
     fill(&store, random, &mut all).await;
     assert_holds(&store, random, &all).await;
-    let Entry { cursor, event } = all.iter().rfind(|entry| entry.event.channel.depth() == 2).unwrap().clone();
-    store.trim(vec![Span::through(event.channel.clone(), cursor)]).await.unwrap();
+    let Entry { cursor, event } = all
+        .iter()
+        .rfind(|entry| entry.event.channel.depth() == 2)
+        .unwrap()
+        .clone();
+    store
+        .trim(vec![Span::through(event.channel.clone(), cursor)])
+        .await
+        .unwrap();
     all.retain(|entry| entry.event.channel != event.channel || entry.cursor > cursor);
     drop(store);
     assert_holds(&backend.open().await, random, &all).await;
 }
 
 async fn a_copy_from_either_store_keeps_every_cursor(first: TestStore) {
-    let (mut store, random, mut all) = (first.open().await, &mut StdRng::seed_from_u64(2), Vec::new());
-    store.swap("kept".into(), Expect::Absent, Some(b"value".into())).await.unwrap();
+    let (mut store, random, mut all) = (
+        first.open().await,
+        &mut StdRng::seed_from_u64(2),
+        Vec::new(),
+    );
+    store
+        .swap("kept".into(), Expect::Absent, Some(b"value".into()))
+        .await
+        .unwrap();
     for next in &[TestStore::nats(), TestStore::sqlite(), TestStore::nats()] {
         fill(&store, random, &mut all).await;
         assert_eq!(next.copy_from(&*store).await, all.len());
         store = next.open().await;
         erase_some(&store, random, &mut all).await;
         assert_holds(&store, random, &all).await;
-        assert_eq!(store.records(String::new()).await.unwrap()[0].value, b"value");
+        assert_eq!(
+            store.records(String::new()).await.unwrap()[0].value,
+            b"value"
+        );
     }
 }
 
@@ -315,19 +549,45 @@ async fn gateways_that_start_at_once_see_each_others_changes_before_later_events
     let seen = Arc::new(Mutex::new(Vec::new()));
     let noted = Arc::clone(&seen);
     other.shared().unwrap().watch(Box::new(move |it| {
-        noted.lock().push([it.old, it.new].map(|value| value.map(<[u8]>::to_vec)));
+        noted
+            .lock()
+            .push([it.old, it.new].map(|value| value.map(<[u8]>::to_vec)));
         Ok(())
     }));
-    other.swap("own".into(), Expect::Anything, Some(vec![0])).await.unwrap();
+    other
+        .swap("own".into(), Expect::Anything, Some(vec![0]))
+        .await
+        .unwrap();
     for value in [Some(vec![1]), Some(vec![2]), None] {
-        one.swap("key".into(), Expect::Anything, value).await.unwrap();
+        one.swap("key".into(), Expect::Anything, value)
+            .await
+            .unwrap();
     }
     append(&one, &["a"]).await;
-    other.head().wait_for(|head| *head > Cursor::START).await.unwrap();
-    assert_eq!(*seen.lock(), [[None, Some(vec![1])], [Some(vec![1]), Some(vec![2])], [Some(vec![2]), None]]);
+    other
+        .head()
+        .wait_for(|head| *head > Cursor::START)
+        .await
+        .unwrap();
+    assert_eq!(
+        *seen.lock(),
+        [
+            [None, Some(vec![1])],
+            [Some(vec![1]), Some(vec![2])],
+            [Some(vec![2]), None]
+        ]
+    );
 
-    let races = [&one, &other].map(|store| store.swap("key".into(), Expect::Absent, Some(Vec::new())));
-    assert_eq!(join_all(races).await.into_iter().filter(|won| *won == Ok(true)).count(), 1);
+    let races =
+        [&one, &other].map(|store| store.swap("key".into(), Expect::Absent, Some(Vec::new())));
+    assert_eq!(
+        join_all(races)
+            .await
+            .into_iter()
+            .filter(|won| *won == Ok(true))
+            .count(),
+        1
+    );
 }
 
 #[tokio::test]
@@ -335,12 +595,20 @@ async fn another_gateway_never_misses_the_neighbours_of_an_erased_event() {
     let backend = TestStore::nats();
     let one = backend.open().await;
     let events = (0..40).map(|number| event("a", &number.to_string()));
-    let receipts = one.append(batch(events, None)).unwrap().await.unwrap().receipts;
+    let receipts = one
+        .append(batch(events, None))
+        .unwrap()
+        .await
+        .unwrap()
+        .receipts;
     // It starts later, so it has none of them in memory.
     let other = backend.open().await;
     let scopes = [tree("a")];
     for (count, receipt) in (1..).zip(&receipts[..39]) {
-        let (erased, read) = tokio::join!(one.erase(tree("a").channel, receipt.cursor), read_all(&other, &scopes, 99));
+        let (erased, read) = tokio::join!(
+            one.erase(tree("a").channel, receipt.cursor),
+            read_all(&other, &scopes, 99)
+        );
         erased.unwrap();
         assert!(read.len() >= 40 - count && read.last().unwrap().cursor == receipts[39].cursor);
     }

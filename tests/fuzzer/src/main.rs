@@ -1,4 +1,5 @@
-//! Fuzzes the target that `FUZZ_TARGET` names. Without one, it writes each target's seeds into a folder of its name.
+//! Fuzzes the target that `FUZZ_TARGET` names. Without one, it writes each target's seeds into a
+//! folder of its name.
 
 #![no_main]
 

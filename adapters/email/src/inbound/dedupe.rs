@@ -5,7 +5,8 @@
 use windrose_core::model::Digest;
 use windrose_core::policy::{Claim, Proof};
 
-/// The author is part of the id, so that a forged copy that arrives first cannot suppress the real mail.
+/// The author is part of the id, so that a forged copy that arrives first cannot suppress the real
+/// mail.
 pub(super) fn native_id(fingerprint: Digest, author: &Claim) -> Digest {
     Digest::of(&[fingerprint.as_bytes(), author_text(author).as_bytes()])
 }
@@ -13,10 +14,16 @@ pub(super) fn native_id(fingerprint: Digest, author: &Claim) -> Digest {
 fn author_text(author: &Claim) -> String {
     let address = quoted(author.address.as_str());
     // A mail's author has no other kind of proof.
-    let proof = if author.proof == Proof::Checked { "Checked" } else { "None" };
+    let proof = if author.proof == Proof::Checked {
+        "Checked"
+    } else {
+        "None"
+    };
     let name = optional(author.name.as_deref());
     let handle = optional(author.handle.as_deref());
-    format!("Claim {{ address: Address({address}), proof: {proof}, name: {name}, handle: {handle} }}")
+    format!(
+        "Claim {{ address: Address({address}), proof: {proof}, name: {name}, handle: {handle} }}"
+    )
 }
 
 fn optional(text: Option<&str>) -> String {
@@ -51,7 +58,11 @@ mod tests {
             r#"Claim { address: Address("mailto:ann@example.org"), proof: Checked, name: None, handle: None }"#
         );
         let name = "O'Neil \"Jo\" \\ é e\u{301} 紙\t\u{a0}\u{200b}\u{7f}";
-        let claimed = Claim { proof: Proof::None, name: Some(name.into()), ..proved };
+        let claimed = Claim {
+            proof: Proof::None,
+            name: Some(name.into()),
+            ..proved
+        };
         assert_eq!(
             author_text(&claimed),
             r#"Claim { address: Address("mailto:ann@example.org"), proof: None, name: Some("O'Neil \"Jo\" \\ é e\u{301} 紙\t\u{a0}\u{200b}\u{7f}"), handle: None }"#

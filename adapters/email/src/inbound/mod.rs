@@ -37,7 +37,8 @@ pub(crate) struct Transaction<'a> {
 }
 
 impl Transaction<'_> {
-    /// Returns a reply for each recipient, in their order. A reply says 250 only once the mail is synced.
+    /// Returns a reply for each recipient, in their order. A reply says 250 only once the mail is
+    /// synced.
     pub(crate) async fn deliver(&self, data: Vec<u8>, recipients: &[Recipient]) -> Vec<Reply> {
         let mail = match self.read(data).await {
             Ok(mail) => mail,
@@ -45,11 +46,16 @@ impl Transaction<'_> {
         };
         let mut replies: Vec<Reply> = Vec::new();
         for recipient in recipients {
-            let as_before =
-                recipients.iter().position(|other| other.local == recipient.local).and_then(|at| replies.get(at));
+            let as_before = recipients
+                .iter()
+                .position(|other| other.local == recipient.local)
+                .and_then(|at| replies.get(at));
             replies.push(match as_before {
                 Some(reply) => reply.clone(),
-                None => self.deliver_to(recipient, &mail).await.unwrap_or_else(|refusal| refusal),
+                None => self
+                    .deliver_to(recipient, &mail)
+                    .await
+                    .unwrap_or_else(|refusal| refusal),
             });
         }
         replies
@@ -58,19 +64,32 @@ impl Transaction<'_> {
     async fn read(&self, data: Vec<u8>) -> Result<Mail, Reply> {
         let _turn = self.service.parsers.acquire().await;
         let max_kept_bytes = self.service.settings.max_kept_bytes;
-        let read = spawn_blocking(move || contain_panic(|| Mail::read(&data, max_kept_bytes))).await;
+        let read =
+            spawn_blocking(move || contain_panic(|| Mail::read(&data, max_kept_bytes))).await;
         let read = read.map_err(|_| Reply::new(451, "4.3.2", "shutting down; try again"))?;
         match read.unwrap_or(Err(MailError::Unreadable)) {
-            Err(mail_error) => Err(self.service.port.count_refused(Refusal::Invalid(mail_error.to_string())).into()),
+            Err(mail_error) => Err(self
+                .service
+                .port
+                .count_refused(Refusal::Invalid(mail_error.to_string()))
+                .into()),
             Ok(mail) if mail.head.hops > MAX_HOPS => {
                 self.service.port.count_refused(Refusal::Loop);
-                Err(Reply::new(554, "5.4.6", format_args!("it has passed over {MAX_HOPS} servers; look for a loop")))
+                Err(Reply::new(
+                    554,
+                    "5.4.6",
+                    format_args!("it has passed over {MAX_HOPS} servers; look for a loop"),
+                ))
             }
             Ok(mail) => Ok(mail),
         }
     }
 
-    async fn deliver_to(&self, Recipient { role, local }: &Recipient, mail: &Mail) -> Result<Reply, Reply> {
+    async fn deliver_to(
+        &self,
+        Recipient { role, local }: &Recipient,
+        mail: &Mail,
+    ) -> Result<Reply, Reply> {
         let service = self.service;
         let head = &mail.head;
         match role {
@@ -90,9 +109,13 @@ impl Transaction<'_> {
             }
             _ if self.is_our_own(head) => Err(service.port.count_refused(Refusal::Echo).into()),
             _ if self.is_automatic_reply(head) => Ok(self.drop_automatic()),
-            Role::Post(destination) => post(self, destination, mail, author_of(self, head, local)).await,
+            Role::Post(destination) => {
+                post(self, destination, mail, author_of(self, head, local)).await
+            }
             // A machine must neither be answered, nor agree to anything on its owner's behalf.
-            Role::Request(..) | Role::Confirm(_) if head.automation != Automation::None => Ok(self.drop_automatic()),
+            Role::Request(..) | Role::Confirm(_) if head.automation != Automation::None => {
+                Ok(self.drop_automatic())
+            }
             Role::Request(channel, request) => {
                 let author = author_of(self, head, local).claim;
                 answer_request(self, channel, *request, head, &author).await
@@ -104,17 +127,23 @@ impl Transaction<'_> {
     /// Returns `None` if the address is not at our domain.
     fn local_in(&self, address: &str) -> Option<Result<LocalPart, ChannelError>> {
         match address.split_once('@') {
-            Some((local, domain)) => {
-                (endpoint::spell_domain(domain)? == self.service.settings.domain).then(|| local.parse())
-            }
-            None => address.eq_ignore_ascii_case("postmaster").then(|| address.parse()),
+            Some((local, domain)) => (endpoint::spell_domain(domain)?
+                == self.service.settings.domain)
+                .then(|| local.parse()),
+            None => address
+                .eq_ignore_ascii_case("postmaster")
+                .then(|| address.parse()),
         }
     }
 
     /// Returns our MTA's id, if the peer is an MTA whose results we read.
     fn authserv_id(&self) -> Option<&str> {
         let settings = &self.service.settings;
-        settings.authserv_id.as_deref().filter(|_| self.peer.address.is_none_or(|address| settings.is_mta(address)))
+        settings.authserv_id.as_deref().filter(|_| {
+            self.peer
+                .address
+                .is_none_or(|address| settings.is_mta(address))
+        })
     }
 
     fn caller(&self, proved: Option<&Caller>, author: Claim) -> Caller {
@@ -143,9 +172,11 @@ impl Transaction<'_> {
         returns_to_us || head.id.as_ref().is_some_and(|id| self.ids().is_ours(id))
     }
 
-    /// Cron, printers and ticket systems also send as machines, or with no return path, and their mail is wanted.
+    /// Cron, printers and ticket systems also send as machines, or with no return path, and their
+    /// mail is wanted.
     fn is_automatic_reply(&self, head: &Head) -> bool {
-        let is_like_an_answer = head.is_from_mailer() || head.has_responders_marks || head.cited().next().is_some();
+        let is_like_an_answer =
+            head.is_from_mailer() || head.has_responders_marks || head.cited().next().is_some();
         head.automation == Automation::Replied || (self.sender.is_empty() && is_like_an_answer)
     }
 
@@ -155,6 +186,8 @@ impl Transaction<'_> {
 
     /// Only an MTA speaks LMTP, and its own address says nothing of where a mail is from.
     fn network_address(&self) -> Option<IpAddr> {
-        self.peer.address.filter(|_| self.peer.protocol == Protocol::Smtp)
+        self.peer
+            .address
+            .filter(|_| self.peer.protocol == Protocol::Smtp)
     }
 }

@@ -24,13 +24,18 @@ pub(super) async fn post(
     author: Author,
 ) -> Result<Reply, Reply> {
     let (verdict, verification_error) = match destination {
-        Destination::Channel(channel, None) => {
-            (publish(transaction, channel, None, mail, author.claim).await?, author.verification_error)
-        }
-        Destination::Channel(channel, Some(proved)) => {
-            (publish(transaction, channel, Some(proved), mail, author.claim).await?, None)
-        }
-        Destination::Link(leg) => (take_in(transaction, leg, mail, author.claim).await?, author.verification_error),
+        Destination::Channel(channel, None) => (
+            publish(transaction, channel, None, mail, author.claim).await?,
+            author.verification_error,
+        ),
+        Destination::Channel(channel, Some(proved)) => (
+            publish(transaction, channel, Some(proved), mail, author.claim).await?,
+            None,
+        ),
+        Destination::Link(leg) => (
+            take_in(transaction, leg, mail, author.claim).await?,
+            author.verification_error,
+        ),
     };
     let receipt = match (verdict.await, verification_error) {
         (Err(Refusal::Denied(why)), Some(verification_error)) => {
@@ -39,7 +44,10 @@ pub(super) async fn post(
         (outcome, _) => outcome?,
     };
     let id = receipt.first_id().map(|id| id.to_string());
-    Ok(Reply::ok(format_args!("stored as {}", id.unwrap_or_default())))
+    Ok(Reply::ok(format_args!(
+        "stored as {}",
+        id.unwrap_or_default()
+    )))
 }
 
 async fn publish(
@@ -52,20 +60,46 @@ async fn publish(
     let port = &transaction.service.port;
     let head = &mail.head;
     // A channel whose name is too long for an address is written to at an ancestor's.
-    let is_meant =
-        |channel: &Channel| channel == addressed || LocalPart::nearest(channel) == LocalPart::Post(addressed.clone());
+    let is_meant = |channel: &Channel| {
+        channel == addressed || LocalPart::nearest(channel) == LocalPart::Post(addressed.clone())
+    };
     let parent = parent_of(transaction, head, addressed, is_meant).await?;
     let channel = parent.as_ref().map_or(addressed, |parent| &parent.channel);
     let content = content_of(transaction, mail, parent.as_ref()).await?;
-    stop_loops(transaction, channel, mail, &content, &author, proved.is_some())?;
-    let draft = Draft { content, sent: head.date, trail: head.trail.clone(), ..Draft::default() };
-    let key = mail.fingerprint.as_ref().map(|fingerprint| &fingerprint.as_bytes()[..]);
-    Ok(port.publish(&transaction.caller(proved, author), channel, Submission::of_one(draft, key)))
+    stop_loops(
+        transaction,
+        channel,
+        mail,
+        &content,
+        &author,
+        proved.is_some(),
+    )?;
+    let draft = Draft {
+        content,
+        sent: head.date,
+        trail: head.trail.clone(),
+        ..Draft::default()
+    };
+    let key = mail
+        .fingerprint
+        .as_ref()
+        .map(|fingerprint| &fingerprint.as_bytes()[..]);
+    Ok(port.publish(
+        &transaction.caller(proved, author),
+        channel,
+        Submission::of_one(draft, key),
+    ))
 }
 
-async fn take_in(transaction: &Transaction<'_>, leg: &Leg, mail: &Mail, author: Claim) -> Result<Verdict, Reply> {
+async fn take_in(
+    transaction: &Transaction<'_>,
+    leg: &Leg,
+    mail: &Mail,
+    author: Claim,
+) -> Result<Verdict, Reply> {
     let head = &mail.head;
-    let is_linked = |channel: &Channel| leg.channels().iter().any(|linked| linked.contains(channel));
+    let is_linked =
+        |channel: &Channel| leg.channels().iter().any(|linked| linked.contains(channel));
     let parent = parent_of(transaction, head, leg.base(), is_linked).await?;
     let channel = parent.as_ref().map_or(leg.base(), |parent| &parent.channel);
     let content = content_of(transaction, mail, parent.as_ref()).await?;
@@ -75,7 +109,9 @@ async fn take_in(transaction: &Transaction<'_>, leg: &Leg, mail: &Mail, author: 
         path: channel.below(leg.base()).unwrap_or_default(),
         content,
         sent: head.date,
-        native_id: mail.fingerprint.map(|fingerprint| native_id(fingerprint, &author)),
+        native_id: mail
+            .fingerprint
+            .map(|fingerprint| native_id(fingerprint, &author)),
         trail: head.trail.clone(),
         author: Some(author),
     };
@@ -93,24 +129,40 @@ fn stop_loops(
     let port = &transaction.service.port;
     let domain = &transaction.service.settings.domain;
     let head = &mail.head;
-    let mut lists = (0..=channel.depth()).map(|depth| local::list_id(&channel.truncated(depth), domain));
-    if head.list_id.as_ref().is_some_and(|id| lists.any(|ours| ours.eq_ignore_ascii_case(id))) {
+    let mut lists =
+        (0..=channel.depth()).map(|depth| local::list_id(&channel.truncated(depth), domain));
+    if head
+        .list_id
+        .as_ref()
+        .is_some_and(|id| lists.any(|ours| ours.eq_ignore_ascii_case(id)))
+    {
         return Err(port.count_refused(Refusal::Echo).into());
     }
-    // Another gateway's mail has a trail to stop it, and no responder has a token or a secret address.
+    // Another gateway's mail has a trail to stop it, and no responder has a token or a secret
+    // address.
     if is_proved || head.trail.is_some() {
         return Ok(());
     }
     let cites_ours = transaction.cites_ours(head);
     let opening = mail.opening();
-    // A responder's subject changes with what it answers. A new mail's subject may be all that it says.
-    let subject = content.subject.as_deref().filter(|_| !cites_ours || opening.is_empty()).unwrap_or_default();
-    let words = if opening.is_empty() { &content.text } else { &opening };
+    // A responder's subject changes with what it answers. A new mail's subject may be all that it
+    // says.
+    let subject = content
+        .subject
+        .as_deref()
+        .filter(|_| !cites_ours || opening.is_empty())
+        .unwrap_or_default();
+    let words = if opening.is_empty() {
+        &content.text
+    } else {
+        &opening
+    };
     // A device says the same for as long as the same is wrong.
     let may_repeat = head.automation == Automation::Generated && !cites_ours;
     let answer = PossibleAutoReply {
         cites_ours,
-        words: (!may_repeat).then(|| Digest::of(&[channel.key(), subject, words].map(str::as_bytes))),
+        words: (!may_repeat)
+            .then(|| Digest::of(&[channel.key(), subject, words].map(str::as_bytes))),
         id: mail.fingerprint,
     };
     port.admit_answer(author, &answer).map_err(|_| {
@@ -131,20 +183,25 @@ async fn content_of(
         Some(parent) => {
             let reply = mail.clone();
             let cut = spawn_blocking(move || contain_panic(|| reply.as_reply_to(&parent)));
-            cut.await.map_err(StoreError::failed)?.unwrap_or_else(|| mail.whole())
+            cut.await
+                .map_err(StoreError::failed)?
+                .unwrap_or_else(|| mail.whole())
         }
         None => mail.whole(),
     };
     Ok(Content {
         subject: mail.head.subject.clone(),
         text,
-        thread: transaction.ids().thread_of(&mail.head, parent.map(|parent| &**parent)),
+        thread: transaction
+            .ids()
+            .thread_of(&mail.head, parent.map(|parent| &**parent)),
         payload: Some(original),
         ..Content::default()
     })
 }
 
-/// Finds the event that a mail answers. One that it names by its original id is looked for on `likeliest`.
+/// Finds the event that a mail answers. One that it names by its original id is looked for on
+/// `likeliest`.
 async fn parent_of(
     transaction: &Transaction<'_>,
     head: &Head,
@@ -156,8 +213,15 @@ async fn parent_of(
     let nearest = head.cited().next();
     let ours = head.cited().find_map(|id| ids.event_in(id));
     match (ours, nearest) {
-        (Some(id), _) => Ok(port.broadcast(id).await?.filter(|event| is_meant(&event.channel))),
-        (None, Some(id)) => Ok(port.recent(likeliest, None).await?.into_iter().rfind(|event| ids.names(id, event))),
+        (Some(id), _) => Ok(port
+            .broadcast(id)
+            .await?
+            .filter(|event| is_meant(&event.channel))),
+        (None, Some(id)) => Ok(port
+            .recent(likeliest, None)
+            .await?
+            .into_iter()
+            .rfind(|event| ids.names(id, event))),
         (None, None) => Ok(None),
     }
 }

@@ -42,14 +42,23 @@ pub(crate) async fn check_recipient(
         Reply::new(
             550,
             "5.7.1",
-            format_args!("no relaying; only {} is served here", transaction.service.settings.domain),
+            format_args!(
+                "no relaying; only {} is served here",
+                transaction.service.settings.domain
+            ),
         )
     };
-    let local = transaction.local_in(address).ok_or_else(not_ours)?.map_err(|error| Reply::new(553, "5.1.3", error))?;
-    let recipient = Recipient { role: role_of(transaction, &local).await?, local };
-    if let Some(first) =
-        earlier.first().filter(|first| transaction.peer.protocol == Protocol::Smtp && first.local != recipient.local)
-        && (is_undecided(transaction, &first.role) || is_undecided(transaction, &recipient.role))
+    let local = transaction
+        .local_in(address)
+        .ok_or_else(not_ours)?
+        .map_err(|error| Reply::new(553, "5.1.3", error))?;
+    let recipient = Recipient {
+        role: role_of(transaction, &local).await?,
+        local,
+    };
+    if let Some(first) = earlier.first().filter(|first| {
+        transaction.peer.protocol == Protocol::Smtp && first.local != recipient.local
+    }) && (is_undecided(transaction, &first.role) || is_undecided(transaction, &recipient.role))
     {
         return Err(Reply::new(
             452,
@@ -64,10 +73,24 @@ async fn role_of(transaction: &Transaction<'_>, local: &LocalPart) -> Result<Rol
     let service = transaction.service;
     let signing_key = &transaction.service.tokens;
     let role = match local {
-        LocalPart::NoReply => return Err(Reply::new(550, "5.1.1", "nobody reads this address; write to a channel's")),
-        LocalPart::Post(channel) => Some(posting_role(transaction, channel.clone(), logged_in(transaction)?)?),
+        LocalPart::NoReply => {
+            return Err(Reply::new(
+                550,
+                "5.1.1",
+                "nobody reads this address; write to a channel's",
+            ));
+        }
+        LocalPart::Post(channel) => Some(posting_role(
+            transaction,
+            channel.clone(),
+            logged_in(transaction)?,
+        )?),
         LocalPart::Request(..) if service.settings.relay.is_none() => {
-            return Err(Reply::new(550, "5.3.3", "this gateway sends no mail; ask the operator"));
+            return Err(Reply::new(
+                550,
+                "5.3.3",
+                "this gateway sends no mail; ask the operator",
+            ));
         }
         LocalPart::Request(channel, request) => Some(Role::Request(channel.clone(), *request)),
         LocalPart::Keyed(Purpose::Post, secret) => match lists::poster_at(service, secret).await? {
@@ -81,34 +104,72 @@ async fn role_of(transaction: &Transaction<'_>, local: &LocalPart) -> Result<Rol
             });
             link.map(|link| Role::Post(Destination::Link(Arc::clone(&link.leg))))
         }
-        LocalPart::Keyed(Purpose::Confirm, token) => {
-            lists::action_at(service, token).await?.map(|_| Role::Confirm(token.clone()))
+        LocalPart::Keyed(Purpose::Confirm, token) => lists::action_at(service, token)
+            .await?
+            .map(|_| Role::Confirm(token.clone())),
+        LocalPart::Keyed(Purpose::Leave, token) => {
+            signing_key.open(Purpose::Leave, token).map(Role::Leave)
         }
-        LocalPart::Keyed(Purpose::Leave, token) => signing_key.open(Purpose::Leave, token).map(Role::Leave),
-        LocalPart::Keyed(Purpose::Bounce, token) => ReturnPath::at(service, token).map(Role::Bounce),
+        LocalPart::Keyed(Purpose::Bounce, token) => {
+            ReturnPath::at(service, token).map(Role::Bounce)
+        }
     };
-    role.ok_or_else(|| Reply::new(550, "5.1.1", "this address is mistyped, used up or revoked; ask for a new one"))
+    role.ok_or_else(|| {
+        Reply::new(
+            550,
+            "5.1.1",
+            "this address is mistyped, used up or revoked; ask for a new one",
+        )
+    })
 }
 
 fn logged_in(transaction: &Transaction<'_>) -> Result<Option<Caller>, Reply> {
-    let ended = || Reply::new(550, "5.7.8", "the token has ended; ask the operator for another");
+    let ended = || {
+        Reply::new(
+            550,
+            "5.7.8",
+            "the token has ended; ask the operator for another",
+        )
+    };
     transaction
         .peer
         .token
         .as_ref()
-        .map(|token| transaction.service.port.control().bearer_of(token).ok_or_else(ended))
+        .map(|token| {
+            transaction
+                .service
+                .port
+                .control()
+                .bearer_of(token)
+                .ok_or_else(ended)
+        })
         .transpose()
 }
 
-fn posting_role(transaction: &Transaction<'_>, channel: Channel, proved: Option<Caller>) -> Result<Role, Reply> {
+fn posting_role(
+    transaction: &Transaction<'_>,
+    channel: Channel,
+    proved: Option<Caller>,
+) -> Result<Role, Reply> {
     if proved.is_some() || transaction.authserv_id().is_none() {
         let author = envelope_author(transaction, &LocalPart::Post(channel.clone()));
-        let session = transaction.service.port.control().session(transaction.caller(proved.as_ref(), author.claim));
+        let session = transaction
+            .service
+            .port
+            .control()
+            .session(transaction.caller(proved.as_ref(), author.claim));
         if let Err(ControlError::Denied(why)) = session.require_action(Action::Publish, &channel) {
-            return Err(transaction.service.port.count_refused(Refusal::Denied(why)).into());
+            return Err(transaction
+                .service
+                .port
+                .count_refused(Refusal::Denied(why))
+                .into());
         }
     }
-    Ok(Role::Post(Destination::Channel(channel, proved.map(Box::new))))
+    Ok(Role::Post(Destination::Channel(
+        channel,
+        proved.map(Box::new),
+    )))
 }
 
 /// Tells whether the rules can be asked only once the message is here.

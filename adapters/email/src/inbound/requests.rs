@@ -1,6 +1,7 @@
 //! Mail to a list's subscribe, unsubscribe and help addresses, and our answers.
 //!
-//! An answer goes to the envelope's sender, so whoever forges that learns nothing from the dialogue.
+//! An answer goes to the envelope's sender, so whoever forges that learns nothing from the
+//! dialogue.
 
 use jiff::Timestamp;
 use windrose_core::control::{ControlError, ReplyRecipient};
@@ -36,8 +37,13 @@ pub(super) async fn answer_request(
     let service = transaction.service;
     let mailbox = endpoint::spell_mailbox(without_batv(transaction.sender))
         .filter(|it| endpoint::vet(it, &service.settings.domain).is_ok());
-    let mailbox = mailbox
-        .ok_or_else(|| Reply::new(550, "5.1.7", "this sender cannot be answered; write from a plain mailbox"))?;
+    let mailbox = mailbox.ok_or_else(|| {
+        Reply::new(
+            550,
+            "5.1.7",
+            "this sender cannot be answered; write from a plain mailbox",
+        )
+    })?;
     let answer = match request {
         Request::Subscribe => subscribing(service, &mailbox, "", channel),
         Request::SubscribeHourly => subscribing(service, &mailbox, "?digest=hourly", channel),
@@ -52,15 +58,30 @@ pub(super) async fn answer_request(
     let to = service.port.reply_recipient(&endpoint::address(&mailbox))?;
     let is_proved = author.proof == Proof::Checked && author.address.name() == mailbox;
     // Behind an MTA, the nearest thing to an asker is the domain that they claim.
-    let device = transaction.network_address().filter(|address| !address.is_loopback());
-    let asker = device.map_or_else(|| endpoint::domain_of(&mailbox).to_owned(), |address| address.to_string());
-    if to.count_asker(if is_proved { &mailbox } else { &asker }).is_err() {
-        return Err(Reply::new(451, "4.7.1", "there have been too many requests from there; try again later"));
+    let device = transaction
+        .network_address()
+        .filter(|address| !address.is_loopback());
+    let asker = device.map_or_else(
+        || endpoint::domain_of(&mailbox).to_owned(),
+        |address| address.to_string(),
+    );
+    if to
+        .count_asker(if is_proved { &mailbox } else { &asker })
+        .is_err()
+    {
+        return Err(Reply::new(
+            451,
+            "4.7.1",
+            "there have been too many requests from there; try again later",
+        ));
     }
     if !is_proved && let Err(why) = to.count_unproved() {
-        // A refusal would bounce to the very address that is being spared, and it has had answers enough.
+        // A refusal would bounce to the very address that is being spared, and it has had answers
+        // enough.
         service.port.count_refused(Refusal::Denied(why.to_string()));
-        return Ok(Reply::ok("not answered: there have been too many requests; ask again in an hour"));
+        return Ok(Reply::ok(
+            "not answered: there have been too many requests; ask again in an hour",
+        ));
     }
     send(service, to, answer, head).await?;
     Ok(Reply::ok("an answer is on its way"))
@@ -68,25 +89,51 @@ pub(super) async fn answer_request(
 
 /// Some servers sign each envelope's sender, as `prvs=TAG=NAME@DOMAIN`.
 fn without_batv(sender: &str) -> &str {
-    sender.strip_prefix("prvs=").and_then(|signed| signed.split_once('=')).map_or(sender, |(_, mailbox)| mailbox)
+    sender
+        .strip_prefix("prvs=")
+        .and_then(|signed| signed.split_once('='))
+        .map_or(sender, |(_, mailbox)| mailbox)
 }
 
 /// A refusal is given in the dialogue. Only those who join or leave are written to.
-pub(super) async fn confirm_by_mail(transaction: &Transaction<'_>, token: &str, mail: &Mail) -> Result<Reply, Reply> {
+pub(super) async fn confirm_by_mail(
+    transaction: &Transaction<'_>,
+    token: &str,
+    mail: &Mail,
+) -> Result<Reply, Reply> {
     let service = transaction.service;
-    let Some(action) = action_at(service, token).await? else { return Ok(Reply::ok("done already")) };
+    let Some(action) = action_at(service, token).await? else {
+        return Ok(Reply::ok("done already"));
+    };
     let reader = match &action {
-        PendingAction::Subscribe { endpoint, .. } | PendingAction::Unsubscribe { mailbox: endpoint, .. } => {
-            Some(endpoint::mailbox_in(endpoint).to_owned())
-        }
+        PendingAction::Subscribe { endpoint, .. }
+        | PendingAction::Unsubscribe {
+            mailbox: endpoint, ..
+        } => Some(endpoint::mailbox_in(endpoint).to_owned()),
         _ => None,
     };
     let words = mail.opening();
-    let reason = words[..words.floor_char_boundary(MAX_REASON_BYTES)].split("\n-- ").next().filter(|it| !it.is_empty());
-    let subject = action.run(service, token, reason.map(str::to_owned)).await?;
-    if let Some(Ok(to)) = reader.map(|reader| service.port.reply_recipient(&endpoint::address(&reader))) {
+    let reason = words[..words.floor_char_boundary(MAX_REASON_BYTES)]
+        .split("\n-- ")
+        .next()
+        .filter(|it| !it.is_empty());
+    let subject = action
+        .run(service, token, reason.map(str::to_owned))
+        .await?;
+    if let Some(Ok(to)) =
+        reader.map(|reader| service.port.reply_recipient(&endpoint::address(&reader)))
+    {
         // It is done, whether or not they can be told.
-        let _ = send(service, to, Answer { subject, ..Answer::default() }, &mail.head).await;
+        let _ = send(
+            service,
+            to,
+            Answer {
+                subject,
+                ..Answer::default()
+            },
+            &mail.head,
+        )
+        .await;
     }
     Ok(Reply::ok("done"))
 }
@@ -97,11 +144,16 @@ fn subscribing(service: &Service, mailbox: &str, digest: &str, channel: &Channel
         Access::Open | Access::OnApproval => Answer {
             subject: format!("Confirm your subscription to {channel}"),
             text: format!("Somebody asked to have its messages sent to {mailbox}."),
-            action: Some(PendingAction::Subscribe { endpoint: format!("{mailbox}{digest}"), channel: channel.clone() }),
+            action: Some(PendingAction::Subscribe {
+                endpoint: format!("{mailbox}{digest}"),
+                channel: channel.clone(),
+            }),
         },
         Access::Restricted | Access::Barred => Answer {
             subject: format!("You cannot subscribe to {channel}"),
-            text: format!("No rule lets {mailbox} read it. Write from your address at this site, or ask the operator."),
+            text: format!(
+                "No rule lets {mailbox} read it. Write from your address at this site, or ask the operator."
+            ),
             action: None,
         },
     }
@@ -109,11 +161,17 @@ fn subscribing(service: &Service, mailbox: &str, digest: &str, channel: &Channel
 
 fn unsubscribing(service: &Service, mailbox: &str, channel: &Channel) -> Answer {
     let subscriptions = service.port.subscriptions_of(&endpoint::address(mailbox));
-    if subscriptions.iter().any(|view| view.scope.channel == *channel) {
+    if subscriptions
+        .iter()
+        .any(|view| view.scope.channel == *channel)
+    {
         Answer {
             subject: format!("Confirm that you leave {channel}"),
             text: format!("Somebody asked to stop sending its messages to {mailbox}."),
-            action: Some(PendingAction::Unsubscribe { mailbox: mailbox.into(), channel: channel.clone() }),
+            action: Some(PendingAction::Unsubscribe {
+                mailbox: mailbox.into(),
+                channel: channel.clone(),
+            }),
         }
     } else {
         Answer {
@@ -133,30 +191,58 @@ fn help(service: &Service, mailbox: &str, channel: &Channel) -> String {
     ];
     let uses = uses.map(|(what, request)| (what, LocalPart::Request(channel.clone(), request)));
     let line = |(what, local): (&str, LocalPart)| format!("{what}: {}\n", service.address(&local));
-    let lines: String = [("To post", LocalPart::Post(channel.clone()))].into_iter().chain(uses).map(line).collect();
+    let lines: String = [("To post", LocalPart::Post(channel.clone()))]
+        .into_iter()
+        .chain(uses)
+        .map(line)
+        .collect();
     format!("{lines}\n{}", listing(service, mailbox))
 }
 
 fn listing(service: &Service, mailbox: &str) -> String {
     let all = service.port.subscriptions_of(&endpoint::address(mailbox));
-    // A subscription that is pending may be somebody else's, on a channel that this reader is not to know of.
+    // A subscription that is pending may be somebody else's, on a channel that this reader is not
+    // to know of.
     let view = all
         .iter()
-        .filter(|view| matches!(view.state, SubscriptionState::Active | SubscriptionState::Paused))
+        .filter(|view| {
+            matches!(
+                view.state,
+                SubscriptionState::Active | SubscriptionState::Paused
+            )
+        })
         .take(MAX_LISTED);
     let lines = view.map(|view| {
-        let address = service.address(&LocalPart::Request(view.scope.channel.clone(), Request::Unsubscribe));
-        let paused = if view.state == SubscriptionState::Paused { " (paused)" } else { "" };
-        format!("\n  {}{paused}; to leave, write to {address}", view.scope.channel)
+        let address = service.address(&LocalPart::Request(
+            view.scope.channel.clone(),
+            Request::Unsubscribe,
+        ));
+        let paused = if view.state == SubscriptionState::Paused {
+            " (paused)"
+        } else {
+            ""
+        };
+        format!(
+            "\n  {}{paused}; to leave, write to {address}",
+            view.scope.channel
+        )
     });
     let lines: String = lines.collect();
-    if lines.is_empty() { format!("{mailbox} has no subscriptions.") } else { format!("{mailbox} gets:{lines}") }
+    if lines.is_empty() {
+        format!("{mailbox} has no subscriptions.")
+    } else {
+        format!("{mailbox} gets:{lines}")
+    }
 }
 
 async fn send(
     service: &Service,
     to: ReplyRecipient,
-    Answer { subject, mut text, action }: Answer,
+    Answer {
+        subject,
+        mut text,
+        action,
+    }: Answer,
     request: &Head,
 ) -> Result<(), ControlError> {
     let mut reply_to = None;
@@ -168,5 +254,13 @@ async fn send(
         );
         reply_to = Some(service.address(&LocalPart::Keyed(Purpose::Confirm, token)));
     }
-    to.send(subject, text, NoticeKind::Answer { request: request.id.clone(), reply_to }).await
+    to.send(
+        subject,
+        text,
+        NoticeKind::Answer {
+            request: request.id.clone(),
+            reply_to,
+        },
+    )
+    .await
 }

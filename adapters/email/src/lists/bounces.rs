@@ -24,7 +24,8 @@ pub(crate) enum ReturnPath {
     Notice,
 }
 
-/// The days on which one mailbox has failed, counted from the epoch. The serde form is the stored format.
+/// The days on which one mailbox has failed, counted from the epoch. The serde form is the stored
+/// format.
 #[derive(Debug, Serialize, Deserialize)]
 struct BounceDays {
     mailbox: String,
@@ -33,10 +34,19 @@ struct BounceDays {
 
 impl ReturnPath {
     pub(crate) fn at(service: &Service, token: &str) -> Option<Self> {
-        let mut unnumbered =
-            service.links.all().into_iter().map(|link| Self::Link(Arc::clone(&link.leg))).chain([Self::Notice]);
-        let subscription = service.tokens.open(Purpose::Bounce, token).map(Self::Subscription);
-        subscription.or_else(|| unnumbered.find(|return_path| SigningKey::is_same(&return_path.token(service), token)))
+        let mut unnumbered = service
+            .links
+            .all()
+            .into_iter()
+            .map(|link| Self::Link(Arc::clone(&link.leg)))
+            .chain([Self::Notice]);
+        let subscription = service
+            .tokens
+            .open(Purpose::Bounce, token)
+            .map(Self::Subscription);
+        subscription.or_else(|| {
+            unnumbered.find(|return_path| SigningKey::is_same(&return_path.token(service), token))
+        })
     }
 
     pub(crate) fn path(&self, service: &Service) -> String {
@@ -46,7 +56,9 @@ impl ReturnPath {
     fn token(&self, service: &Service) -> String {
         match self {
             Self::Subscription(id) => service.tokens.sign(Purpose::Bounce, *id),
-            Self::Link(leg) => service.tokens.mark(Purpose::Bounce, &format!("link {}", leg.id())),
+            Self::Link(leg) => service
+                .tokens
+                .mark(Purpose::Bounce, &format!("link {}", leg.id())),
             Self::Notice => service.tokens.mark(Purpose::Bounce, "notice"),
         }
     }
@@ -72,19 +84,27 @@ pub(crate) async fn note_lost(
     status: Status,
 ) -> Result<(), ControlError> {
     let target = match return_path {
-        ReturnPath::Subscription(id) => {
-            service.port.subscription(*id).and_then(|view| view.endpoint).map(Target::Endpoint)
-        }
+        ReturnPath::Subscription(id) => service
+            .port
+            .subscription(*id)
+            .and_then(|view| view.endpoint)
+            .map(Target::Endpoint),
         ReturnPath::Link(leg) => Some(Target::Leg(leg.id().clone())),
         ReturnPath::Notice => None,
     };
-    if let Some((target, event)) = target.zip(MessageIds(&service.settings.domain).event_in(message_id)) {
-        service.port.report_late_bounce(&target, event, format!("it bounced with {status}")).await?;
+    if let Some((target, event)) =
+        target.zip(MessageIds(&service.settings.domain).event_in(message_id))
+    {
+        service
+            .port
+            .report_late_bounce(&target, event, format!("it bounced with {status}"))
+            .await?;
     }
     Ok(())
 }
 
-/// Pauses a subscriber whose mailbox fails on enough separate days. A link is the operator's, and goes on.
+/// Pauses a subscriber whose mailbox fails on enough separate days. A link is the operator's, and
+/// goes on.
 pub(crate) async fn note_failure(
     service: &Service,
     return_path: &ReturnPath,
@@ -94,24 +114,37 @@ pub(crate) async fn note_failure(
     let address = match return_path {
         ReturnPath::Subscription(id) => port.subscription(*id).and_then(|view| view.endpoint),
         ReturnPath::Link(leg) => {
-            port.note_error(leg, &format!("a mail bounced with {status}; see the relay's log"));
+            port.note_error(
+                leg,
+                &format!("a mail bounced with {status}; see the relay's log"),
+            );
             None
         }
         ReturnPath::Notice => None,
     };
-    let Some(mailbox) = address.as_ref().map(|address| endpoint::mailbox_in(address.name())) else { return Ok(()) };
+    let Some(mailbox) = address
+        .as_ref()
+        .map(|address| endpoint::mailbox_in(address.name()))
+    else {
+        return Ok(());
+    };
     tracing::warn!(to = mailbox, %status, "a mail bounced; see the relay's log");
     if !status.blames_mailbox() {
         return Ok(());
     }
     let key = key_of(mailbox);
-    let mut bounces =
-        port.recall(&key).await?.unwrap_or_else(|| BounceDays { mailbox: mailbox.into(), days: Vec::new() });
+    let mut bounces = port.recall(&key).await?.unwrap_or_else(|| BounceDays {
+        mailbox: mailbox.into(),
+        days: Vec::new(),
+    });
     let is_new = bounces.add(today());
     let days = bounces.days.len();
     if days >= service.settings.bounce_days.get().into() {
-        port.suspend(endpoint::address(mailbox), format!("mail bounced on {days} separate days, last with {status}"))
-            .await?;
+        port.suspend(
+            endpoint::address(mailbox),
+            format!("mail bounced on {days} separate days, last with {status}"),
+        )
+        .await?;
         port.forget(&key).await?;
     } else if is_new {
         port.remember(&key, &bounces).await?;
@@ -121,7 +154,11 @@ pub(crate) async fn note_failure(
 
 pub(super) async fn forget_old(service: &Service) -> Result<(), StoreError> {
     for bounces in service.port.recall_all::<BounceDays>(PREFIX).await? {
-        if bounces.days.iter().all(|day| today() - day >= BOUNCE_EXPIRY_DAYS) {
+        if bounces
+            .days
+            .iter()
+            .all(|day| today() - day >= BOUNCE_EXPIRY_DAYS)
+        {
             service.port.forget(&key_of(&bounces.mailbox)).await?;
         }
     }
@@ -142,8 +179,22 @@ mod tests {
 
     #[test]
     fn a_day_counts_once_and_is_forgiven_after_a_month() {
-        let mut bounces = BounceDays { mailbox: String::new(), days: Vec::new() };
-        let counts = [100, 100, 101, 129, 130, 200].map(|day| (bounces.add(day), bounces.days.len()));
-        assert_eq!(counts, [(true, 1), (false, 1), (true, 2), (true, 3), (true, 3), (true, 1)]);
+        let mut bounces = BounceDays {
+            mailbox: String::new(),
+            days: Vec::new(),
+        };
+        let counts =
+            [100, 100, 101, 129, 130, 200].map(|day| (bounces.add(day), bounces.days.len()));
+        assert_eq!(
+            counts,
+            [
+                (true, 1),
+                (false, 1),
+                (true, 2),
+                (true, 3),
+                (true, 3),
+                (true, 1)
+            ]
+        );
     }
 }

@@ -17,8 +17,14 @@ pub(crate) use self::posting_addresses::poster_at;
 use crate::Service;
 
 pub(crate) const CREDENTIALS: &[Credential] = &[
-    Credential { prefix: posting_addresses::PREFIX, noun: "posting address" },
-    Credential { prefix: pending_actions::PREFIX, noun: "confirmation link" },
+    Credential {
+        prefix: posting_addresses::PREFIX,
+        noun: "posting address",
+    },
+    Credential {
+        prefix: pending_actions::PREFIX,
+        noun: "confirmation link",
+    },
 ];
 
 const CLEANUP_EVERY: Duration = Duration::from_secs(3600);

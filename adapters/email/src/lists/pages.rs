@@ -1,4 +1,5 @@
-//! The pages that links in mail lead to. Scanners fetch those unasked, so a GET only shows a button.
+//! The pages that links in mail lead to. Scanners fetch those unasked, so a GET only shows a
+//! button.
 
 use axum::Router;
 use axum::extract::{Path, State};
@@ -17,26 +18,39 @@ use crate::local::{LocalPart, Purpose};
 
 const UNSUBSCRIBE: &str = "/mail/unsubscribe";
 const CONFIRM: &str = "/mail/confirm";
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'";
+const POLICY: &str =
+    "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'";
 const STYLE: &str = "html{color-scheme:light dark;font:1.1rem/1.5 system-ui,sans-serif}\
     main{max-width:32rem;margin:15vh auto;padding:1rem}h1{font-size:1.3rem;overflow-wrap:anywhere}\
     button,input{font:inherit;padding:.4rem 1rem;margin-top:.5rem;display:block}";
 
 pub(super) fn routes() -> Router<Service> {
     Router::new()
-        .route(&format!("{UNSUBSCRIBE}/{{token}}"), get(offer_to_unsubscribe).post(unsubscribe))
-        .route(&format!("{CONFIRM}/{{token}}"), get(offer_action).post(run_action))
+        .route(
+            &format!("{UNSUBSCRIBE}/{{token}}"),
+            get(offer_to_unsubscribe).post(unsubscribe),
+        )
+        .route(
+            &format!("{CONFIRM}/{{token}}"),
+            get(offer_action).post(run_action),
+        )
 }
 
 pub(crate) fn unsubscribe_url(service: &Service, token: &str) -> Option<String> {
-    Some(format!("{}{UNSUBSCRIBE}/{token}", service.public_url.as_ref()?))
+    Some(format!(
+        "{}{UNSUBSCRIBE}/{token}",
+        service.public_url.as_ref()?
+    ))
 }
 
 /// Writes a line for each way to carry an action out.
 pub(crate) fn ways_to_confirm(service: &Service, token: &str) -> String {
     let by_link = confirm_url(service, token).map(|url| format!("  open {url}"));
     let address = service.address(&LocalPart::Keyed(Purpose::Confirm, token.into()));
-    let by_mail = service.settings.listens().then(|| format!("  write to {address}"));
+    let by_mail = service
+        .settings
+        .listens()
+        .then(|| format!("  write to {address}"));
     Vec::from_iter(by_link.into_iter().chain(by_mail)).join(" or\n")
 }
 
@@ -52,7 +66,11 @@ struct Page {
 
 impl Page {
     fn saying(heading: impl Into<String>) -> Self {
-        Self { status: StatusCode::OK, heading: heading.into(), rest: html! {} }
+        Self {
+            status: StatusCode::OK,
+            heading: heading.into(),
+            rest: html! {},
+        }
     }
 
     fn asking(question: String, yes: &str, takes_reason: bool) -> Self {
@@ -62,19 +80,30 @@ impl Page {
                 button { (yes) }
             }
         };
-        Self { rest: form, ..Self::saying(question) }
+        Self {
+            rest: form,
+            ..Self::saying(question)
+        }
     }
 
     fn gone() -> Self {
         let rest = html! { p { "It is mistyped, has been used, or is over a week old. Ask again for a new one." } };
-        Self { status: StatusCode::NOT_FOUND, heading: "This link does not work".into(), rest }
+        Self {
+            status: StatusCode::NOT_FOUND,
+            heading: "This link does not work".into(),
+            rest,
+        }
     }
 }
 
 impl<E: Into<ControlError>> From<E> for Page {
     fn from(error: E) -> Self {
         let Problem { status, detail } = error.into().into();
-        Self { status, heading: "That did not work".into(), rest: html! { p { "Sorry, " (detail) "." } } }
+        Self {
+            status,
+            heading: "That did not work".into(),
+            rest: html! { p { "Sorry, " (detail) "." } },
+        }
     }
 }
 
@@ -91,36 +120,72 @@ impl IntoResponse for Page {
                 main { h1 { (self.heading) } (self.rest) }
             }
         };
-        let headers =
-            [(CONTENT_SECURITY_POLICY, POLICY), (CACHE_CONTROL, "no-store"), (REFERRER_POLICY, "same-origin")];
+        let headers = [
+            (CONTENT_SECURITY_POLICY, POLICY),
+            (CACHE_CONTROL, "no-store"),
+            (REFERRER_POLICY, "same-origin"),
+        ];
         (self.status, headers, Html(page.into_string())).into_response()
     }
 }
 
-async fn offer_to_unsubscribe(State(service): State<Service>, Path(token): Path<String>) -> Result<Page, Page> {
-    Ok(match service.port.subscription(subscription_at(&service, &token)?) {
-        Some(view) => Page::asking(format!("Stop the mail from {}?", view.scope.channel), "Unsubscribe", false),
-        None => Page::saying("You are unsubscribed"),
-    })
+async fn offer_to_unsubscribe(
+    State(service): State<Service>,
+    Path(token): Path<String>,
+) -> Result<Page, Page> {
+    Ok(
+        match service
+            .port
+            .subscription(subscription_at(&service, &token)?)
+        {
+            Some(view) => Page::asking(
+                format!("Stop the mail from {}?", view.scope.channel),
+                "Unsubscribe",
+                false,
+            ),
+            None => Page::saying("You are unsubscribed"),
+        },
+    )
 }
 
 /// RFC 8058 lets the body come in either form, and the token says all, so it is not read.
-async fn unsubscribe(State(service): State<Service>, Path(token): Path<String>) -> Result<Page, Page> {
+async fn unsubscribe(
+    State(service): State<Service>,
+    Path(token): Path<String>,
+) -> Result<Page, Page> {
     leave(&service, subscription_at(&service, &token)?).await?;
     Ok(Page::saying("You are unsubscribed"))
 }
 
-async fn offer_action(State(service): State<Service>, Path(token): Path<String>) -> Result<Page, Page> {
+async fn offer_action(
+    State(service): State<Service>,
+    Path(token): Path<String>,
+) -> Result<Page, Page> {
     let action = action_at(&service, &token).await?.ok_or_else(Page::gone)?;
     let (question, yes) = action.question(&service)?;
-    Ok(Page::asking(question, yes, matches!(action, PendingAction::Deny { .. })))
+    Ok(Page::asking(
+        question,
+        yes,
+        matches!(action, PendingAction::Deny { .. }),
+    ))
 }
 
-async fn run_action(State(service): State<Service>, Path(token): Path<String>, form: Form) -> Result<Page, Page> {
+async fn run_action(
+    State(service): State<Service>,
+    Path(token): Path<String>,
+    form: Form,
+) -> Result<Page, Page> {
     let action = action_at(&service, &token).await?.ok_or_else(Page::gone)?;
-    Ok(Page::saying(action.run(&service, &token, form.get("reason").map(str::to_owned)).await?))
+    Ok(Page::saying(
+        action
+            .run(&service, &token, form.get("reason").map(str::to_owned))
+            .await?,
+    ))
 }
 
 fn subscription_at(service: &Service, token: &str) -> Result<SubscriptionId, Page> {
-    service.tokens.open(Purpose::Leave, token).ok_or_else(Page::gone)
+    service
+        .tokens
+        .open(Purpose::Leave, token)
+        .ok_or_else(Page::gone)
 }

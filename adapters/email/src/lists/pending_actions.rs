@@ -52,56 +52,132 @@ struct StoredAction {
 }
 
 impl PendingAction {
-    /// Gives its token, which is the same when an occasion comes again, as a mail's does with each retry.
-    pub(crate) async fn store(self, service: &Service, occasion: &str) -> Result<String, StoreError> {
-        let token = service.tokens.mark(Purpose::Confirm, &self.token_subject(occasion));
-        let stored = StoredAction { token: token.clone(), action: self, expires: Timestamp::now() + LIFE };
-        service.port.remember(&format!("{PREFIX}{token}"), &stored).await?;
+    /// Gives its token, which is the same when an occasion comes again, as a mail's does with each
+    /// retry.
+    pub(crate) async fn store(
+        self,
+        service: &Service,
+        occasion: &str,
+    ) -> Result<String, StoreError> {
+        let token = service
+            .tokens
+            .mark(Purpose::Confirm, &self.token_subject(occasion));
+        let stored = StoredAction {
+            token: token.clone(),
+            action: self,
+            expires: Timestamp::now() + LIFE,
+        };
+        service
+            .port
+            .remember(&format!("{PREFIX}{token}"), &stored)
+            .await?;
         Ok(token)
     }
 
-    /// A mail that is retried after an upgrade must hold the same links, so this text may never change.
+    /// A mail that is retried after an upgrade must hold the same links, so this text may never
+    /// change.
     fn token_subject(&self, occasion: &str) -> String {
         let (kind, [first, second]) = match self {
-            Self::Subscribe { endpoint, channel } => {
-                ("subscribe", [("channel", channel.to_string()), ("endpoint", endpoint.clone())])
-            }
-            Self::Unsubscribe { mailbox, channel } => {
-                ("unsubscribe", [("channel", channel.to_string()), ("mailbox", mailbox.clone())])
-            }
-            Self::Consent { subscription, code } => {
-                ("consent", [("code", code.clone()), ("subscription", subscription.to_string())])
-            }
-            Self::Approve { subscription, owner } => {
-                ("approve", [("owner", owner.clone()), ("subscription", subscription.to_string())])
-            }
-            Self::Deny { subscription, owner } => {
-                ("deny", [("owner", owner.clone()), ("subscription", subscription.to_string())])
-            }
+            Self::Subscribe { endpoint, channel } => (
+                "subscribe",
+                [
+                    ("channel", channel.to_string()),
+                    ("endpoint", endpoint.clone()),
+                ],
+            ),
+            Self::Unsubscribe { mailbox, channel } => (
+                "unsubscribe",
+                [
+                    ("channel", channel.to_string()),
+                    ("mailbox", mailbox.clone()),
+                ],
+            ),
+            Self::Consent { subscription, code } => (
+                "consent",
+                [
+                    ("code", code.clone()),
+                    ("subscription", subscription.to_string()),
+                ],
+            ),
+            Self::Approve {
+                subscription,
+                owner,
+            } => (
+                "approve",
+                [
+                    ("owner", owner.clone()),
+                    ("subscription", subscription.to_string()),
+                ],
+            ),
+            Self::Deny {
+                subscription,
+                owner,
+            } => (
+                "deny",
+                [
+                    ("owner", owner.clone()),
+                    ("subscription", subscription.to_string()),
+                ],
+            ),
         };
         let member = |(name, value): (&str, String)| format!("\"{name}\":{}", json!(value));
-        format!(r#"[{},{{"{kind}":{{{},{}}}}}]"#, json!(occasion), member(first), member(second))
+        format!(
+            r#"[{},{{"{kind}":{{{},{}}}}}]"#,
+            json!(occasion),
+            member(first),
+            member(second)
+        )
     }
 
     /// Returns the question to put, and the word that says yes to it.
-    pub(super) fn question(&self, service: &Service) -> Result<(String, &'static str), ControlError> {
+    pub(super) fn question(
+        &self,
+        service: &Service,
+    ) -> Result<(String, &'static str), ControlError> {
         Ok(match self {
-            Self::Subscribe { endpoint, channel } => {
-                (format!("Send the messages of {channel} to {}?", endpoint::mailbox_in(endpoint)), "Subscribe")
-            }
-            Self::Unsubscribe { mailbox, channel } => (format!("Stop sending {channel} to {mailbox}?"), "Unsubscribe"),
+            Self::Subscribe { endpoint, channel } => (
+                format!(
+                    "Send the messages of {channel} to {}?",
+                    endpoint::mailbox_in(endpoint)
+                ),
+                "Subscribe",
+            ),
+            Self::Unsubscribe { mailbox, channel } => (
+                format!("Stop sending {channel} to {mailbox}?"),
+                "Unsubscribe",
+            ),
             Self::Consent { subscription, .. } => {
-                let view =
-                    service.port.subscription(*subscription).ok_or(ControlError::NotFound("request any more"))?;
-                (format!("Let {} have a channel's messages sent to your address?", holder_of(&view)), "Agree")
+                let view = service
+                    .port
+                    .subscription(*subscription)
+                    .ok_or(ControlError::NotFound("request any more"))?;
+                (
+                    format!(
+                        "Let {} have a channel's messages sent to your address?",
+                        holder_of(&view)
+                    ),
+                    "Agree",
+                )
             }
-            Self::Approve { subscription, owner } => {
+            Self::Approve {
+                subscription,
+                owner,
+            } => {
                 let view = application(service, *subscription, owner)?;
-                (format!("Let {} read {}?", holder_of(&view), view.scope.channel), "Approve")
+                (
+                    format!("Let {} read {}?", holder_of(&view), view.scope.channel),
+                    "Approve",
+                )
             }
-            Self::Deny { subscription, owner } => {
+            Self::Deny {
+                subscription,
+                owner,
+            } => {
                 let view = application(service, *subscription, owner)?;
-                (format!("Keep {} out of {}?", holder_of(&view), view.scope.channel), "Deny")
+                (
+                    format!("Keep {} out of {}?", holder_of(&view), view.scope.channel),
+                    "Deny",
+                )
             }
         })
     }
@@ -124,14 +200,28 @@ impl PendingAction {
                 control::subscriptions::confirm(&session, subscription, code).await?;
                 "The subscription is confirmed".into()
             }
-            Self::Approve { subscription, owner } => {
+            Self::Approve {
+                subscription,
+                owner,
+            } => {
                 let session = session_of(service, &owner);
-                let view = control::approvals::approve(&session, subscription, Precondition::Undecided).await?;
+                let view =
+                    control::approvals::approve(&session, subscription, Precondition::Undecided)
+                        .await?;
                 format!("{} may now read {}", holder_of(&view), view.scope.channel)
             }
-            Self::Deny { subscription, owner } => {
+            Self::Deny {
+                subscription,
+                owner,
+            } => {
                 let session = session_of(service, &owner);
-                let view = control::approvals::deny(&session, subscription, reason, Precondition::Undecided).await?;
+                let view = control::approvals::deny(
+                    &session,
+                    subscription,
+                    reason,
+                    Precondition::Undecided,
+                )
+                .await?;
                 format!("{} is kept out of {}", holder_of(&view), view.scope.channel)
             }
         };
@@ -140,15 +230,26 @@ impl PendingAction {
     }
 }
 
-pub(crate) async fn action_at(service: &Service, token: &str) -> Result<Option<PendingAction>, StoreError> {
-    let stored = service.port.recall::<StoredAction>(&format!("{PREFIX}{token}")).await?;
-    Ok(stored.filter(|stored| stored.expires > Timestamp::now()).map(|stored| stored.action))
+pub(crate) async fn action_at(
+    service: &Service,
+    token: &str,
+) -> Result<Option<PendingAction>, StoreError> {
+    let stored = service
+        .port
+        .recall::<StoredAction>(&format!("{PREFIX}{token}"))
+        .await?;
+    Ok(stored
+        .filter(|stored| stored.expires > Timestamp::now())
+        .map(|stored| stored.action))
 }
 
 pub(super) async fn forget_expired(service: &Service) -> Result<(), StoreError> {
     for stored in service.port.recall_all::<StoredAction>(PREFIX).await? {
         if stored.expires <= Timestamp::now() {
-            service.port.forget(&format!("{PREFIX}{}", stored.token)).await?;
+            service
+                .port
+                .forget(&format!("{PREFIX}{}", stored.token))
+                .await?;
         }
     }
     Ok(())
@@ -157,8 +258,18 @@ pub(super) async fn forget_expired(service: &Service) -> Result<(), StoreError> 
 /// Ends a subscription, and any other that brings the same channel to the same mailbox.
 pub(crate) async fn leave(service: &Service, id: SubscriptionId) -> Result<(), ControlError> {
     match service.port.subscription(id) {
-        Some(SubscriptionView { endpoint: Some(address), scope, .. }) => {
-            end_all(service, endpoint::mailbox_in(address.name()), &scope.channel, None).await
+        Some(SubscriptionView {
+            endpoint: Some(address),
+            scope,
+            ..
+        }) => {
+            end_all(
+                service,
+                endpoint::mailbox_in(address.name()),
+                &scope.channel,
+                None,
+            )
+            .await
         }
         _ => Ok(()),
     }
@@ -170,7 +281,11 @@ pub(crate) fn session_of(service: &Service, mailbox: &str) -> Session {
 }
 
 /// Asking again resumes a paused subscription, or changes between single messages and digests.
-async fn subscribe(service: &Service, name: &str, channel: Channel) -> Result<String, ControlError> {
+async fn subscribe(
+    service: &Service,
+    name: &str,
+    channel: Channel,
+) -> Result<String, ControlError> {
     let mailbox = endpoint::mailbox_in(name);
     let session = session_of(service, mailbox);
     let subscribe_request = SubscribeRequest {
@@ -181,7 +296,9 @@ async fn subscribe(service: &Service, name: &str, channel: Channel) -> Result<St
     end_all(service, mailbox, &channel, Some(&view)).await?;
     match view.state {
         SubscriptionState::Pending => {
-            return Ok(format!("{channel} is secure; its owners are asked, and {mailbox} will be told"));
+            return Ok(format!(
+                "{channel} is secure; its owners are asked, and {mailbox} will be told"
+            ));
         }
         SubscriptionState::Paused => {
             control::subscriptions::resume(&session, view.id).await?;
@@ -199,23 +316,39 @@ async fn end_all(
     successor: Option<&SubscriptionView>,
 ) -> Result<(), ControlError> {
     let is_replaced = |view: &SubscriptionView| {
-        successor.is_none_or(|new| new.id != view.id && (new.audience, &new.filter) == (view.audience, &view.filter))
+        successor.is_none_or(|new| {
+            new.id != view.id && (new.audience, &new.filter) == (view.audience, &view.filter)
+        })
     };
-    let all = service.port.subscriptions_of(&endpoint::address(mailbox)).into_iter();
+    let all = service
+        .port
+        .subscriptions_of(&endpoint::address(mailbox))
+        .into_iter();
     let ended = all.filter(|view| view.scope.channel == *channel && is_replaced(view));
-    service.port.end_subscriptions(ended.map(|view| view.id).collect()).await
+    service
+        .port
+        .end_subscriptions(ended.map(|view| view.id).collect())
+        .await
 }
 
 /// A decision that has been made stands, whichever link is followed later.
-fn application(service: &Service, id: SubscriptionId, owner: &str) -> Result<SubscriptionView, ControlError> {
+fn application(
+    service: &Service,
+    id: SubscriptionId,
+    owner: &str,
+) -> Result<SubscriptionView, ControlError> {
     match control::subscriptions::get(&session_of(service, owner), id)? {
         view if view.state == SubscriptionState::Pending => Ok(view),
-        _ => Err(ControlError::Conflict("this request has been decided already".into())),
+        _ => Err(ControlError::Conflict(
+            "this request has been decided already".into(),
+        )),
     }
 }
 
 fn holder_of(view: &SubscriptionView) -> String {
-    view.principal.as_ref().map_or_else(|| "somebody".into(), ToString::to_string)
+    view.principal
+        .as_ref()
+        .map_or_else(|| "somebody".into(), ToString::to_string)
 }
 
 #[cfg(test)]
@@ -228,23 +361,38 @@ mod tests {
         let subscription: SubscriptionId = "00112233445566778899aabbccddeeff".parse().unwrap();
         for (action, expected) in [
             (
-                PendingAction::Subscribe { endpoint: "é@b?digest=daily".into(), channel: channel.clone() },
+                PendingAction::Subscribe {
+                    endpoint: "é@b?digest=daily".into(),
+                    channel: channel.clone(),
+                },
                 r#"["now",{"subscribe":{"channel":"Help/a%2Fb","endpoint":"é@b?digest=daily"}}]"#,
             ),
             (
-                PendingAction::Unsubscribe { mailbox: "a@b".into(), channel },
+                PendingAction::Unsubscribe {
+                    mailbox: "a@b".into(),
+                    channel,
+                },
                 r#"["now",{"unsubscribe":{"channel":"Help/a%2Fb","mailbox":"a@b"}}]"#,
             ),
             (
-                PendingAction::Consent { subscription, code: "1\"2".into() },
+                PendingAction::Consent {
+                    subscription,
+                    code: "1\"2".into(),
+                },
                 r#"["now",{"consent":{"code":"1\"2","subscription":"00112233445566778899aabbccddeeff"}}]"#,
             ),
             (
-                PendingAction::Approve { subscription, owner: "a@b".into() },
+                PendingAction::Approve {
+                    subscription,
+                    owner: "a@b".into(),
+                },
                 r#"["now",{"approve":{"owner":"a@b","subscription":"00112233445566778899aabbccddeeff"}}]"#,
             ),
             (
-                PendingAction::Deny { subscription, owner: "a@b".into() },
+                PendingAction::Deny {
+                    subscription,
+                    owner: "a@b".into(),
+                },
                 r#"["now",{"deny":{"owner":"a@b","subscription":"00112233445566778899aabbccddeeff"}}]"#,
             ),
         ] {

@@ -67,7 +67,16 @@ struct PostingAddressView {
 }
 
 impl From<PostingAddress> for PostingAddressView {
-    fn from(PostingAddress { id, channel, principal, label, created, .. }: PostingAddress) -> Self {
+    fn from(
+        PostingAddress {
+            id,
+            channel,
+            principal,
+            label,
+            created,
+            ..
+        }: PostingAddress,
+    ) -> Self {
         Self {
             id: Some(id.to_string()),
             channel,
@@ -81,41 +90,75 @@ impl From<PostingAddress> for PostingAddressView {
 
 impl PostingAddress {
     fn caller(&self, service: &Service) -> Option<Caller> {
-        service.port.control().acting_for(&self.principal, |token_digest| token_digest == self.token_digest)
+        service
+            .port
+            .control()
+            .acting_for(&self.principal, |token_digest| {
+                token_digest == self.token_digest
+            })
     }
 }
 
 pub(super) fn routes() -> Routes<Service> {
-    let issuing = Operation::new(Method::POST, PATH, "Issue a secret posting address").takes::<AddressRequest>();
-    let revoking = Operation::new(Method::DELETE, &format!("{PATH}/{{id}}"), "Revoke a secret posting address");
+    let issuing = Operation::new(Method::POST, PATH, "Issue a secret posting address")
+        .takes::<AddressRequest>();
+    let revoking = Operation::new(
+        Method::DELETE,
+        &format!("{PATH}/{{id}}"),
+        "Revoke a secret posting address",
+    );
     Routes::default()
         .on(
             list,
             Operation::new(Method::GET, PATH, "List secret posting addresses")
                 .gives_list::<PostingAddressView>("addresses"),
         )
-        .on(issue, issuing.gives::<PostingAddressView>(201, "The address, shown this once"))
+        .on(
+            issue,
+            issuing.gives::<PostingAddressView>(201, "The address, shown this once"),
+        )
         .on(revoke, revoking.gives_nothing(204, "Revoked"))
 }
 
 /// Returns the channel that a secret posts to, and in whose name.
-pub(crate) async fn poster_at(service: &Service, secret: &str) -> Result<Option<(Channel, Caller)>, StoreError> {
-    let issued =
-        service.port.recall::<PostingAddress>(&format!("{PREFIX}{}", Digest::of(&[secret.as_bytes()]))).await?;
+pub(crate) async fn poster_at(
+    service: &Service,
+    secret: &str,
+) -> Result<Option<(Channel, Caller)>, StoreError> {
+    let issued = service
+        .port
+        .recall::<PostingAddress>(&format!("{PREFIX}{}", Digest::of(&[secret.as_bytes()])))
+        .await?;
     Ok(issued.and_then(|issued| Some((issued.channel.clone(), issued.caller(service)?))))
 }
 
-async fn issue(State(service): State<Service>, bearer: Bearer, body: Body) -> Result<Response, Problem> {
+async fn issue(
+    State(service): State<Service>,
+    bearer: Bearer,
+    body: Body,
+) -> Result<Response, Problem> {
     let AddressRequest { channel, label } = body.json()?;
     let control = service.port.control();
     let principal = principal_of(&bearer)?.clone();
     let token_digest = control.token_digest_of(&bearer.0);
-    control.session(bearer.0.clone()).require_action(Action::Publish, &channel)?;
-    if label.as_ref().is_some_and(|label| label.len() > MAX_LABEL_BYTES) {
-        return Err(Problem::bad_request(format!("`label` may hold {MAX_LABEL_BYTES} bytes; shorten it")));
+    control
+        .session(bearer.0.clone())
+        .require_action(Action::Publish, &channel)?;
+    if label
+        .as_ref()
+        .is_some_and(|label| label.len() > MAX_LABEL_BYTES)
+    {
+        return Err(Problem::bad_request(format!(
+            "`label` may hold {MAX_LABEL_BYTES} bytes; shorten it"
+        )));
     }
     let visible = visible_to(&service, &bearer).await?;
-    if visible.iter().filter(|issued| issued.principal == principal).count() >= MAX_FOR_ONE_PRINCIPAL {
+    if visible
+        .iter()
+        .filter(|issued| issued.principal == principal)
+        .count()
+        >= MAX_FOR_ONE_PRINCIPAL
+    {
         let why = format!("a principal may have {MAX_FOR_ONE_PRINCIPAL} addresses; revoke some");
         return Err(ControlError::TooMany(why).into());
     }
@@ -129,47 +172,91 @@ async fn issue(State(service): State<Service>, bearer: Bearer, body: Body) -> Re
         created: Timestamp::now(),
         token_digest,
     };
-    service.port.remember(&format!("{PREFIX}{}", issued.id), &issued).await.map_err(ControlError::from)?;
-    control.session(bearer.0).note(windrose_core::model::AuditAction::Share, &issued.channel);
+    service
+        .port
+        .remember(&format!("{PREFIX}{}", issued.id), &issued)
+        .await
+        .map_err(ControlError::from)?;
+    control
+        .session(bearer.0)
+        .note(windrose_core::model::AuditAction::Share, &issued.channel);
     let view = PostingAddressView {
         address: Some(service.address(&LocalPart::Keyed(Purpose::Post, secret))),
         ..issued.into()
     };
-    Ok((StatusCode::CREATED, [(CACHE_CONTROL, "no-store")], Json(view)).into_response())
+    Ok((
+        StatusCode::CREATED,
+        [(CACHE_CONTROL, "no-store")],
+        Json(view),
+    )
+        .into_response())
 }
 
 async fn list(State(service): State<Service>, bearer: Bearer) -> Result<Response, Problem> {
-    let inward = service.links.all().into_iter().filter(|link| bearer.0.is_admin() && link.leg.direction().takes_in());
+    let inward = service
+        .links
+        .all()
+        .into_iter()
+        .filter(|link| bearer.0.is_admin() && link.leg.direction().takes_in());
     let links = inward.map(|link| PostingAddressView {
-        address: service.secret_of(&link).map(|secret| service.address(&secret)),
+        address: service
+            .secret_of(&link)
+            .map(|secret| service.address(&secret)),
         channel: link.leg.base().clone(),
         link: Some(link.leg.to_string()),
         ..PostingAddressView::default()
     });
-    let views: Vec<PostingAddressView> =
-        visible_to(&service, &bearer).await?.into_iter().map(PostingAddressView::from).chain(links).collect();
-    Ok(([(CACHE_CONTROL, "no-store")], Json(json!({"addresses": views}))).into_response())
+    let views: Vec<PostingAddressView> = visible_to(&service, &bearer)
+        .await?
+        .into_iter()
+        .map(PostingAddressView::from)
+        .chain(links)
+        .collect();
+    Ok((
+        [(CACHE_CONTROL, "no-store")],
+        Json(json!({"addresses": views})),
+    )
+        .into_response())
 }
 
-async fn revoke(State(service): State<Service>, bearer: Bearer, Path(id): Path<String>) -> Result<StatusCode, Problem> {
-    let issued = visible_to(&service, &bearer).await?.into_iter().find(|issued| id.parse() == Ok(issued.id));
+async fn revoke(
+    State(service): State<Service>,
+    bearer: Bearer,
+    Path(id): Path<String>,
+) -> Result<StatusCode, Problem> {
+    let issued = visible_to(&service, &bearer)
+        .await?
+        .into_iter()
+        .find(|issued| id.parse() == Ok(issued.id));
     let id = issued.ok_or(ControlError::NotFound("posting address"))?.id;
-    service.port.forget(&format!("{PREFIX}{id}")).await.map_err(ControlError::from)?;
+    service
+        .port
+        .forget(&format!("{PREFIX}{id}"))
+        .await
+        .map_err(ControlError::from)?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Returns the caller's own addresses that still hold or, for an administrator, all. The oldest is first.
+/// Returns the caller's own addresses that still hold or, for an administrator, all. The oldest is
+/// first.
 async fn visible_to(service: &Service, bearer: &Bearer) -> Result<Vec<PostingAddress>, Problem> {
     let principal = principal_of(bearer)?;
-    let mut all = service.port.recall_all::<PostingAddress>(PREFIX).await.map_err(ControlError::from)?;
-    all.retain(|issued| (bearer.0.is_admin() || issued.principal == *principal) && issued.caller(service).is_some());
+    let mut all = service
+        .port
+        .recall_all::<PostingAddress>(PREFIX)
+        .await
+        .map_err(ControlError::from)?;
+    all.retain(|issued| {
+        (bearer.0.is_admin() || issued.principal == *principal) && issued.caller(service).is_some()
+    });
     all.sort_by_key(|issued| issued.created);
     Ok(all)
 }
 
 fn principal_of(bearer: &Bearer) -> Result<&PrincipalName, Problem> {
-    bearer
-        .0
-        .principal()
-        .ok_or_else(|| bearer.refused(ControlError::Denied("this is for a principal of this site".into())))
+    bearer.0.principal().ok_or_else(|| {
+        bearer.refused(ControlError::Denied(
+            "this is for a principal of this site".into(),
+        ))
+    })
 }

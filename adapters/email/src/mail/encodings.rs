@@ -16,8 +16,11 @@ const ENCODED_WORD: &str = r"=\?([\w.:-]+)(?:\*[\w-]*)?\?([bBqQ])\?([^?\r\n]*)\?
 const ESCAPE: u8 = 0x1b;
 
 static WORD: LazyLock<Regex> = LazyLock::new(|| compile(ENCODED_WORD));
-static WORDS: LazyLock<Regex> =
-    LazyLock::new(|| compile(&format!(r"{ENCODED_WORD}(?:(?:\r\n)?[ \t]*{ENCODED_WORD})*")));
+static WORDS: LazyLock<Regex> = LazyLock::new(|| {
+    compile(&format!(
+        r"{ENCODED_WORD}(?:(?:\r\n)?[ \t]*{ENCODED_WORD})*"
+    ))
+});
 
 pub(super) fn decode(bytes: &[u8], label: Option<&str>) -> String {
     let label = label.unwrap_or_default();
@@ -28,17 +31,27 @@ pub(super) fn decode(bytes: &[u8], label: Option<&str>) -> String {
     }
 }
 
-/// Returns the headers with all their text in UTF-8, which is what `mail-parser` reads without fault.
+/// Returns the headers with all their text in UTF-8, which is what `mail-parser` reads without
+/// fault.
 ///
-/// `label` is the charset of the mail's text. Programs that write raw bytes into a header use the same.
+/// `label` is the charset of the mail's text. Programs that write raw bytes into a header use the
+/// same.
 pub(super) fn headers_in_utf8(head: &[u8], label: Option<&str>) -> String {
     let line_in_utf8 = |line: &[u8]| match str::from_utf8(line) {
         // RFC 6532 allows UTF-8 in any mail's headers.
         Ok(text) if !line.contains(&ESCAPE) => text.to_owned(),
-        _ => decode(line, label.filter(|label| !label.to_ascii_lowercase().starts_with("utf"))),
+        _ => decode(
+            line,
+            label.filter(|label| !label.to_ascii_lowercase().starts_with("utf")),
+        ),
     };
-    let text: String = head.split_inclusive(|byte| *byte == b'\n').map(line_in_utf8).collect();
-    let as_one_word = |words: &Captures<'_>| format!("=?utf-8?b?{}?=", BASE64_STANDARD.encode(text_of(&words[0])));
+    let text: String = head
+        .split_inclusive(|byte| *byte == b'\n')
+        .map(line_in_utf8)
+        .collect();
+    let as_one_word = |words: &Captures<'_>| {
+        format!("=?utf-8?b?{}?=", BASE64_STANDARD.encode(text_of(&words[0])))
+    };
     WORDS.replace_all(&text, as_one_word).into_owned()
 }
 
@@ -51,7 +64,11 @@ fn text_of(words: &str) -> String {
         let (_, [label, encoding, encoded]) = word.extract();
         // Some programs leave letters unencoded, and those are text by now.
         for piece in encoded.split_inclusive(|letter: char| !letter.is_ascii()) {
-            let (ascii, letter) = piece.split_at(piece.find(|letter: char| !letter.is_ascii()).unwrap_or(piece.len()));
+            let (ascii, letter) = piece.split_at(
+                piece
+                    .find(|letter: char| !letter.is_ascii())
+                    .unwrap_or(piece.len()),
+            );
             bytes.extend(bytes_of(ascii, encoding));
             if !letter.is_empty() {
                 text.push_str(&decode(&std::mem::take(&mut bytes), Some(label)));
@@ -59,8 +76,10 @@ fn text_of(words: &str) -> String {
             }
         }
         // A word in ISO 2022 ends in ASCII, and the next starts afresh.
-        let goes_on =
-            words.peek().is_some_and(|next| next[1].eq_ignore_ascii_case(label)) && !bytes.ends_with(b"\x1b(B");
+        let goes_on = words
+            .peek()
+            .is_some_and(|next| next[1].eq_ignore_ascii_case(label))
+            && !bytes.ends_with(b"\x1b(B");
         if !goes_on {
             text.push_str(&decode(&std::mem::take(&mut bytes), Some(label)));
         }

@@ -14,9 +14,17 @@ use super::verification::{AddressHeaders, Evidence, LOGIN_HEADER, Login};
 pub(crate) const TRAIL_HEADER: &str = "X-Windrose-Trail";
 const MAX_ID_BYTES: usize = 250;
 const MAX_SUBJECT_BYTES: usize = 2000;
-/// These are kept, beside the `Content-` headers. The others tell who else got it and by which way, which is not for
-/// readers to know.
-const KEPT: [&str; 7] = ["from", "subject", "date", "in-reply-to", "references", "auto-submitted", "mime-version"];
+/// These are kept, beside the `Content-` headers. The others tell who else got it and by which way,
+/// which is not for readers to know.
+const KEPT: [&str; 7] = [
+    "from",
+    "subject",
+    "date",
+    "in-reply-to",
+    "references",
+    "auto-submitted",
+    "mime-version",
+];
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Head {
@@ -57,44 +65,73 @@ pub(crate) enum Automation {
 }
 
 impl Head {
-    /// Reads the headers, and also returns those that the event keeps. `charset` is that of the mail's text.
+    /// Reads the headers, and also returns those that the event keeps. `charset` is that of the
+    /// mail's text.
     pub(super) fn read(raw: &[u8], charset: Option<&str>) -> (Self, Vec<u8>) {
         let in_utf8 = encodings::headers_in_utf8(raw, charset);
         let raw = in_utf8.as_bytes();
-        let Some(message) = MessageParser::default().parse_headers(raw).filter(|it| !it.parts.is_empty()) else {
+        let Some(message) = MessageParser::default()
+            .parse_headers(raw)
+            .filter(|it| !it.parts.is_empty())
+        else {
             return Default::default();
         };
-        let authors =
-            message.header_values(HeaderName::From).filter_map(HeaderValue::as_address).flat_map(|it| it.iter());
+        let authors = message
+            .header_values(HeaderName::From)
+            .filter_map(HeaderValue::as_address)
+            .flat_map(|it| it.iter());
         let authors: Vec<_> = authors.collect();
         let head = Self {
-            from: authors.first().and_then(|author| author.address()).map(|it| clean(it).to_lowercase()),
+            from: authors
+                .first()
+                .and_then(|author| author.address())
+                .map(|it| clean(it).to_lowercase()),
             name: authors.first().and_then(|author| author.name()).map(clean),
             has_sole_author: authors.len() == 1 && values(&message, raw, "from").count() == 1,
-            subject: message.subject().map(clean).filter(|subject| !subject.is_empty()),
+            subject: message
+                .subject()
+                .map(clean)
+                .filter(|subject| !subject.is_empty()),
             date: message
                 .date()
                 .filter(|date| date.is_valid())
                 .and_then(|it| Timestamp::from_second(it.to_timestamp()).ok()),
-            id: message.message_id().filter(|id| is_plain_id(id)).map(str::to_owned),
+            id: message
+                .message_id()
+                .filter(|id| is_plain_id(id))
+                .map(str::to_owned),
             parent: ids(message.in_reply_to()).next(),
             references: ids(message.references()).collect(),
             automation: Automation::of(&message, raw),
             has_responders_marks: has_responders_marks(&message, raw),
-            names_failed_recipients: values(&message, raw, "x-failed-recipients").next().is_some(),
+            names_failed_recipients: values(&message, raw, "x-failed-recipients")
+                .next()
+                .is_some(),
             list_id: values(&message, raw, "list-id")
                 .next()
                 .and_then(|it| Some(it.rsplit_once('<')?.1.trim_end_matches('>').to_owned())),
-            trail: values(&message, raw, TRAIL_HEADER).next().and_then(|trail| trail.parse().ok()),
+            trail: values(&message, raw, TRAIL_HEADER)
+                .next()
+                .and_then(|trail| trail.parse().ok()),
             hops: values(&message, raw, "received").count(),
             evidence: evidence_in(&message, raw),
         };
-        let mut kept = head.id.as_deref().map(id_line).unwrap_or_default().into_bytes();
+        let mut kept = head
+            .id
+            .as_deref()
+            .map(id_line)
+            .unwrap_or_default()
+            .into_bytes();
         for header in message.headers() {
             let name = header.name().to_ascii_lowercase();
-            let line = raw.get(header.offset_field() as usize..header.offset_end() as usize).unwrap_or_default();
-            let is_secret =
-                holds_token(line) || header.value().as_text().is_some_and(|text| holds_token(text.as_bytes()));
+            let line = raw
+                .get(header.offset_field() as usize..header.offset_end() as usize)
+                .unwrap_or_default();
+            let is_secret = holds_token(line)
+                || header
+                    .value()
+                    .as_text()
+                    .is_some_and(|text| holds_token(text.as_bytes()));
             if (KEPT.contains(&&*name) || name.starts_with("content-")) && !is_secret {
                 kept.extend_from_slice(line);
             }
@@ -111,32 +148,56 @@ impl Head {
     pub(crate) fn is_from_mailer(&self) -> bool {
         let is_mailer = |who: &String| {
             let who = who.to_ascii_lowercase();
-            who.starts_with("mailer-daemon") || who.starts_with("postmaster@") || who.starts_with("mail delivery")
+            who.starts_with("mailer-daemon")
+                || who.starts_with("postmaster@")
+                || who.starts_with("mail delivery")
         };
         self.from.iter().chain(&self.name).any(is_mailer)
     }
 }
 
 fn has_responders_marks(message: &Message<'_>, raw: &[u8]) -> bool {
-    let marks =
-        ["x-auto-response-suppress", "x-autoresponder", "x-autoreply-from", "x-loop", "precedence", "x-precedence"];
-    marks.into_iter().any(|name| values(message, raw, name).next().is_some())
+    let marks = [
+        "x-auto-response-suppress",
+        "x-autoresponder",
+        "x-autoreply-from",
+        "x-loop",
+        "precedence",
+        "x-precedence",
+    ];
+    marks
+        .into_iter()
+        .any(|name| values(message, raw, name).next().is_some())
 }
 
 impl Automation {
     fn of(message: &Message<'_>, raw: &[u8]) -> Self {
-        let word = |name| values(message, raw, name).next().map(|value| value.to_ascii_lowercase());
-        let says =
-            |name, words: &[&str]| word(name).is_some_and(|value| words.iter().any(|word| value.starts_with(word)));
+        let word = |name| {
+            values(message, raw, name)
+                .next()
+                .map(|value| value.to_ascii_lowercase())
+        };
+        let says = |name, words: &[&str]| {
+            word(name).is_some_and(|value| words.iter().any(|word| value.starts_with(word)))
+        };
         // Reports of TLS failures or of abuse answer nothing, and people want them.
         let is_report = message.content_type().is_some_and(|it| {
-            let kind = it.attribute("report-type").unwrap_or("delivery-status").to_ascii_lowercase();
-            let is_answer = kind.ends_with("delivery-status") || kind.ends_with("disposition-notification");
+            let kind = it
+                .attribute("report-type")
+                .unwrap_or("delivery-status")
+                .to_ascii_lowercase();
+            let is_answer =
+                kind.ends_with("delivery-status") || kind.ends_with("disposition-notification");
             (it.ctype(), it.subtype()) == ("multipart", Some("report")) && is_answer
         });
-        let is_marked =
-            ["x-autoreply", "x-autorespond", "x-failed-recipients"].into_iter().any(|name| word(name).is_some());
-        if is_report || is_marked || says("auto-submitted", &["auto-replied"]) || says("precedence", &["auto_reply"]) {
+        let is_marked = ["x-autoreply", "x-autorespond", "x-failed-recipients"]
+            .into_iter()
+            .any(|name| word(name).is_some());
+        if is_report
+            || is_marked
+            || says("auto-submitted", &["auto-replied"])
+            || says("precedence", &["auto_reply"])
+        {
             Self::Replied
         } else if word("auto-submitted").is_some() && !says("auto-submitted", &["no"]) {
             Self::Generated
@@ -152,11 +213,18 @@ fn evidence_in(message: &Message<'_>, raw: &[u8]) -> Evidence {
     let results = placed_values(message, raw, "authentication-results");
     let logins = placed_values(message, raw, LOGIN_HEADER);
     Evidence {
-        results: results.map(|(header, is_above_received)| Results::parse(&header, is_above_received)).collect(),
-        logins: logins
-            .map(|(name, is_above_received)| Login { name: name.to_lowercase(), is_above_received })
+        results: results
+            .map(|(header, is_above_received)| Results::parse(&header, is_above_received))
             .collect(),
-        signatures: values(message, raw, "dkim-signature").map(|header| Signature::parse(&header)).collect(),
+        logins: logins
+            .map(|(name, is_above_received)| Login {
+                name: name.to_lowercase(),
+                is_above_received,
+            })
+            .collect(),
+        signatures: values(message, raw, "dkim-signature")
+            .map(|header| Signature::parse(&header))
+            .collect(),
         subject_count: values(message, raw, "subject").count(),
         to: addressed_in(message, HeaderName::To),
         cc: addressed_in(message, HeaderName::Cc),
@@ -164,24 +232,47 @@ fn evidence_in(message: &Message<'_>, raw: &[u8]) -> Evidence {
 }
 
 /// Returns each value, with whether it stands above the topmost Received line.
-fn placed_values<'a>(message: &'a Message<'_>, raw: &'a [u8], name: &'a str) -> impl Iterator<Item = (String, bool)> {
+fn placed_values<'a>(
+    message: &'a Message<'_>,
+    raw: &'a [u8],
+    name: &'a str,
+) -> impl Iterator<Item = (String, bool)> {
     let headers = message.headers();
-    let first_received = headers.iter().position(|header| header.name().eq_ignore_ascii_case("received"));
+    let first_received = headers
+        .iter()
+        .position(|header| header.name().eq_ignore_ascii_case("received"));
     let above_received = &headers[..first_received.unwrap_or(0)];
-    let count_above = above_received.iter().filter(|header| header.name().eq_ignore_ascii_case(name)).count();
-    values(message, raw, name).enumerate().map(move |(index, value)| (value, index < count_above))
+    let count_above = above_received
+        .iter()
+        .filter(|header| header.name().eq_ignore_ascii_case(name))
+        .count();
+    values(message, raw, name)
+        .enumerate()
+        .map(move |(index, value)| (value, index < count_above))
 }
 
 fn addressed_in<'a>(message: &'a Message<'a>, name: HeaderName<'a>) -> AddressHeaders {
     let headers: Vec<&HeaderValue<'_>> = message.header_values(name).collect();
-    let recipients = headers.iter().filter_map(|header| header.as_address()).flat_map(|list| list.iter());
-    let addresses = recipients.filter_map(|recipient| recipient.address()).map(str::to_owned).collect();
-    AddressHeaders { header_count: headers.len(), addresses }
+    let recipients = headers
+        .iter()
+        .filter_map(|header| header.as_address())
+        .flat_map(|list| list.iter());
+    let addresses = recipients
+        .filter_map(|recipient| recipient.address())
+        .map(str::to_owned)
+        .collect();
+    AddressHeaders {
+        header_count: headers.len(),
+        addresses,
+    }
 }
 
 /// Tells whether an id can be written in brackets as it stands.
 pub(crate) fn is_plain_id(id: &str) -> bool {
-    (1..=MAX_ID_BYTES).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic() && !b"<>".contains(&byte))
+    (1..=MAX_ID_BYTES).contains(&id.len())
+        && id
+            .bytes()
+            .all(|byte| byte.is_ascii_graphic() && !b"<>".contains(&byte))
 }
 
 /// This line is the first of the kept headers, so that a mail is found by its id without parsing.
@@ -190,14 +281,27 @@ pub(super) fn id_line(id: &str) -> String {
 }
 
 /// The values are as they were written: no encoded word is decoded.
-fn values<'a>(message: &'a Message<'_>, raw: &'a [u8], name: &'a str) -> impl Iterator<Item = String> {
-    let named = message.headers().iter().filter(move |header| header.name().eq_ignore_ascii_case(name));
-    let written = named.filter_map(|header| raw.get(header.offset_start() as usize..header.offset_end() as usize));
+fn values<'a>(
+    message: &'a Message<'_>,
+    raw: &'a [u8],
+    name: &'a str,
+) -> impl Iterator<Item = String> {
+    let named = message
+        .headers()
+        .iter()
+        .filter(move |header| header.name().eq_ignore_ascii_case(name));
+    let written = named
+        .filter_map(|header| raw.get(header.offset_start() as usize..header.offset_end() as usize));
     written.map(|value| String::from_utf8_lossy(value).trim().to_owned())
 }
 
 fn ids(value: &HeaderValue<'_>) -> impl Iterator<Item = String> {
-    value.as_text_list().into_iter().flatten().filter(|id| is_plain_id(id)).map(|id| id.to_string())
+    value
+        .as_text_list()
+        .into_iter()
+        .flatten()
+        .filter(|id| is_plain_id(id))
+        .map(|id| id.to_string())
 }
 
 fn clean(text: &str) -> String {

@@ -29,7 +29,10 @@ const HEAD_ONLY: &str = "text/rfc822-headers";
 pub(crate) enum MailError {
     #[error("headers may hold {} bytes; send fewer", parts::MAX_HEAD_BYTES)]
     LongHead,
-    #[error("MIME parts may be nested {} deep; send a simpler message", parts::MAX_DEPTH)]
+    #[error(
+        "MIME parts may be nested {} deep; send a simpler message",
+        parts::MAX_DEPTH
+    )]
     TooDeep,
     #[error("a message may have {} MIME parts; send fewer", parts::MAX_PARTS)]
     TooManyParts,
@@ -44,7 +47,8 @@ pub(crate) struct Mail {
     words: String,
     attachment_lines: String,
     original: Payload,
-    /// A repeat has the same fingerprint. There is none if nothing tells a repeat from the same thing said again.
+    /// A repeat has the same fingerprint. There is none if nothing tells a repeat from the same
+    /// thing said again.
     pub(crate) fingerprint: Option<Digest>,
     /// This is set if the mail reports a delivery that has failed for good.
     pub(crate) failure: Option<Status>,
@@ -73,7 +77,12 @@ impl Mail {
             Some(id) => {
                 let subject = head.subject.as_deref().unwrap_or_default();
                 let date = head.date.unwrap_or_default().as_second().to_be_bytes();
-                Some(Digest::of(&[id.as_bytes(), subject.as_bytes(), &date, body]))
+                Some(Digest::of(&[
+                    id.as_bytes(),
+                    subject.as_bytes(),
+                    &date,
+                    body,
+                ]))
             }
             None => (head.date.is_some() || head.hops > 0).then(|| Digest::of(&[data])),
         };
@@ -85,9 +94,15 @@ impl Mail {
             words,
             attachment_lines: without_tokens(&text::list(&parts.attachments, is_kept)),
             original: if is_kept {
-                Payload { media_type: WHOLE.into(), bytes: [&kept_head[..], b"\r\n", body].concat() }
+                Payload {
+                    media_type: WHOLE.into(),
+                    bytes: [&kept_head[..], b"\r\n", body].concat(),
+                }
             } else {
-                Payload { media_type: HEAD_ONLY.into(), bytes: kept_head }
+                Payload {
+                    media_type: HEAD_ONLY.into(),
+                    bytes: kept_head,
+                }
             },
             fingerprint,
             head,
@@ -95,18 +110,29 @@ impl Mail {
     }
 
     pub(crate) fn whole(&self) -> MailContent {
-        MailContent { text: text::join(&self.words, &self.attachment_lines), original: self.original.clone() }
+        MailContent {
+            text: text::join(&self.words, &self.attachment_lines),
+            original: self.original.clone(),
+        }
     }
 
     /// Returns the content without its quotation of `parent`. Takes long enough to block.
     pub(crate) fn as_reply_to(&self, parent: &Event) -> MailContent {
         let whole = self.whole();
         let parents_text = whole_text_of(parent);
-        let Some(own_words) = quotes::cut(&self.words, &parents_text) else { return whole };
+        let Some(own_words) = quotes::cut(&self.words, &parents_text) else {
+            return whole;
+        };
         // Readers by mail get the whole text, so the payload must have it.
-        let original =
-            if self.original.media_type == WHOLE { whole.original } else { self.with_text_alone(&whole.text) };
-        MailContent { text: text::join(&own_words, &self.attachment_lines), original }
+        let original = if self.original.media_type == WHOLE {
+            whole.original
+        } else {
+            self.with_text_alone(&whole.text)
+        };
+        MailContent {
+            text: text::join(&own_words, &self.attachment_lines),
+            original,
+        }
     }
 
     /// Returns all that the mail says before it quotes anything.
@@ -123,18 +149,31 @@ impl Mail {
             !is_about_content
         });
         let head: String = others.collect();
-        let mail = format!("{head}Content-Type: text/plain; charset=utf-8\r\n\r\n{}\r\n", text.replace('\n', "\r\n"));
-        Payload { media_type: WHOLE.into(), bytes: mail.into() }
+        let mail = format!(
+            "{head}Content-Type: text/plain; charset=utf-8\r\n\r\n{}\r\n",
+            text.replace('\n', "\r\n")
+        );
+        Payload {
+            media_type: WHOLE.into(),
+            bytes: mail.into(),
+        }
     }
 }
 
-#[expect(clippy::expect_used, reason = "The patterns are made of constants, and the tests compile them.")]
+#[expect(
+    clippy::expect_used,
+    reason = "The patterns are made of constants, and the tests compile them."
+)]
 fn compile<R: FromStr<Err = regex::Error>>(pattern: &str) -> R {
     pattern.parse().expect("a valid pattern")
 }
 
 fn original_of(event: &Event) -> Option<&Payload> {
-    event.content.payload.as_ref().filter(|payload| [WHOLE, HEAD_ONLY].contains(&&*payload.media_type))
+    event
+        .content
+        .payload
+        .as_ref()
+        .filter(|payload| [WHOLE, HEAD_ONLY].contains(&&*payload.media_type))
 }
 
 /// Returns the headers of an event that came as a mail.
@@ -145,13 +184,20 @@ pub(crate) fn head_of(event: &Event) -> Option<Head> {
 }
 
 pub(crate) fn parts_of(event: &Event) -> Option<Parts<'_>> {
-    Parts::of(&original_of(event).filter(|payload| payload.media_type == WHOLE)?.bytes).ok()
+    Parts::of(
+        &original_of(event)
+            .filter(|payload| payload.media_type == WHOLE)?
+            .bytes,
+    )
+    .ok()
 }
 
 /// Returns what readers by mail get: of a mail, also what it quotes. Takes long enough to block.
 pub(crate) fn whole_text_of(event: &Event) -> String {
-    // Anybody can give an event such a payload. Only what came by mail has one that says what its text says.
-    let written = parts_of(event).map(|parts| (text::of(&parts.texts), text::list(&parts.attachments, true)));
+    // Anybody can give an event such a payload. Only what came by mail has one that says what its
+    // text says.
+    let written =
+        parts_of(event).map(|parts| (text::of(&parts.texts), text::list(&parts.attachments, true)));
     if let Some((words, attachment_lines)) = written
         && let Some(first_line) = event.content.text.lines().next()
         && words.starts_with(first_line)
@@ -162,7 +208,8 @@ pub(crate) fn whole_text_of(event: &Event) -> String {
 }
 
 pub(crate) fn came_with_id(event: &Event, id: &str) -> bool {
-    original_of(event).is_some_and(|payload| payload.bytes.starts_with(head::id_line(id).as_bytes()))
+    original_of(event)
+        .is_some_and(|payload| payload.bytes.starts_with(head::id_line(id).as_bytes()))
 }
 
 #[cfg(test)]

@@ -17,7 +17,8 @@ use super::{HEAD_ONLY, MailError, WHOLE, encodings};
 pub(super) const MAX_HEAD_BYTES: usize = 100 * 1024;
 pub(super) const MAX_DEPTH: usize = 16;
 pub(super) const MAX_PARTS: usize = 256;
-/// `mail-parser` sets no limits. These bound its recursion and its memory, and count the lines of attached mails too.
+/// `mail-parser` sets no limits. These bound its recursion and its memory, and count the lines of
+/// attached mails too.
 const MAX_TYPE_LINES: usize = 1024;
 const MAX_BOUNDARY_LINES: usize = 100_000;
 const OTHER_TEXT: [&str; 3] = ["text/plain", "text/markdown", "text/x-markdown"];
@@ -59,7 +60,10 @@ impl<'a> Parts<'a> {
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Part<'a>> {
-        self.texts.iter().chain(&self.alternatives).chain(&self.attachments)
+        self.texts
+            .iter()
+            .chain(&self.alternatives)
+            .chain(&self.attachments)
     }
 
     /// Returns the charset that the mail's text names.
@@ -75,17 +79,29 @@ impl<'a> Parts<'a> {
         }
         check_size(data)?;
         // With no transfer encoding to undo, it finds no mail that `check_size` has not seen.
-        let parser = MessageParser::new().header_content_type(HeaderName::ContentType).default_header_ignore();
+        let parser = MessageParser::new()
+            .header_content_type(HeaderName::ContentType)
+            .default_header_ignore();
         let outline = without_stray_dashes(data);
         let message = parser.parse(&outline).ok_or(MailError::Unreadable)?;
-        Tree { data, message: &message }.sort(0, top, depth, count)
+        Tree {
+            data,
+            message: &message,
+        }
+        .sort(0, top, depth, count)
     }
 
     fn of_leaf(part: Part<'a>, is_whole_body: bool) -> Self {
         if part.is_shown() && (is_whole_body || part.file_name.is_none()) {
-            Self { texts: vec![part], ..Self::default() }
+            Self {
+                texts: vec![part],
+                ..Self::default()
+            }
         } else {
-            Self { attachments: vec![part], ..Self::default() }
+            Self {
+                attachments: vec![part],
+                ..Self::default()
+            }
         }
     }
 
@@ -97,23 +113,32 @@ impl<'a> Parts<'a> {
 
     /// Among alternatives the lowest is taken: plain text, unless it is blank.
     fn rank(&self) -> (bool, bool) {
-        (self.texts.iter().all(|part| part.bytes().trim_ascii().is_empty()), self.texts.iter().any(Part::is_html))
+        (
+            self.texts
+                .iter()
+                .all(|part| part.bytes().trim_ascii().is_empty()),
+            self.texts.iter().any(Part::is_html),
+        )
     }
 }
 
 fn check_size(data: &[u8]) -> Result<(), MailError> {
     let count_starting = |start: &[u8]| {
-        let lines = data.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii_start);
+        let lines = data
+            .split(|byte| *byte == b'\n')
+            .map(<[u8]>::trim_ascii_start);
         lines.filter(|line| starts_with(line, start)).count()
     };
-    if count_starting(b"content-type") > MAX_TYPE_LINES || count_starting(b"--") > MAX_BOUNDARY_LINES {
+    if count_starting(b"content-type") > MAX_TYPE_LINES
+        || count_starting(b"--") > MAX_BOUNDARY_LINES
+    {
         return Err(MailError::TooManyParts);
     }
     Ok(())
 }
 
-/// `mail-parser` would end a part at a boundary in the middle of a line, as at `--backup` for the boundary `b`.
-/// The copy has the same length, so its offsets hold for the mail.
+/// `mail-parser` would end a part at a boundary in the middle of a line, as at `--backup` for the
+/// boundary `b`. The copy has the same length, so its offsets hold for the mail.
 fn without_stray_dashes(data: &[u8]) -> Vec<u8> {
     let mut copy = data.to_vec();
     let boundaries = boundaries_in(data);
@@ -133,19 +158,30 @@ fn without_stray_dashes(data: &[u8]) -> Vec<u8> {
 fn boundaries_in(data: &[u8]) -> HashSet<&[u8]> {
     static PARAMETER: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r#"(?i-u)boundary\s*=\s*"?([^";\r\n]+)"#).ok());
-    let found = PARAMETER.iter().flat_map(|parameter| parameter.captures_iter(data)).take(MAX_TYPE_LINES);
-    found.filter_map(|parameter| Some(parameter.get(1)?.as_bytes().trim_ascii())).collect()
+    let found = PARAMETER
+        .iter()
+        .flat_map(|parameter| parameter.captures_iter(data))
+        .take(MAX_TYPE_LINES);
+    found
+        .filter_map(|parameter| Some(parameter.get(1)?.as_bytes().trim_ascii()))
+        .collect()
 }
 
 /// A line that goes on after a boundary is text.
 fn may_be_delimiter(line: &[u8], boundaries: &HashSet<&[u8]>) -> bool {
-    let Some(name) = line.trim_ascii_end().strip_prefix(b"--") else { return false };
-    let is_whole = boundaries.contains(name) || name.strip_suffix(b"--").is_some_and(|name| boundaries.contains(name));
+    let Some(name) = line.trim_ascii_end().strip_prefix(b"--") else {
+        return false;
+    };
+    let is_whole = boundaries.contains(name)
+        || name
+            .strip_suffix(b"--")
+            .is_some_and(|name| boundaries.contains(name));
     is_whole || !boundaries.iter().any(|boundary| name.starts_with(boundary))
 }
 
 fn starts_with(line: &[u8], start: &[u8]) -> bool {
-    line.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start))
+    line.get(..start.len())
+        .is_some_and(|it| it.eq_ignore_ascii_case(start))
 }
 
 /// The structure of one mail.
@@ -155,7 +191,13 @@ struct Tree<'a, 'm> {
 }
 
 impl<'a> Tree<'a, '_> {
-    fn sort(&self, id: u32, part: Part<'a>, depth: usize, count: &mut usize) -> Result<Parts<'a>, MailError> {
+    fn sort(
+        &self,
+        id: u32,
+        part: Part<'a>,
+        depth: usize,
+        count: &mut usize,
+    ) -> Result<Parts<'a>, MailError> {
         *count += 1;
         if depth > MAX_DEPTH {
             return Err(MailError::TooDeep);
@@ -169,10 +211,19 @@ impl<'a> Tree<'a, '_> {
         };
         let is_digest = part.media_type == "multipart/digest";
         let mut children = Vec::new();
-        for (id, raw) in ids.iter().filter_map(|id| Some((*id, self.message.part(*id)?))) {
-            let child =
-                Part::read(self.data.get(raw.offset_header as usize..raw.offset_end as usize).unwrap_or_default())?;
-            if is_digest && (raw.content_type().is_none() || child.media_type == WHOLE) && !child.is_encoded() {
+        for (id, raw) in ids
+            .iter()
+            .filter_map(|id| Some((*id, self.message.part(*id)?)))
+        {
+            let child = Part::read(
+                self.data
+                    .get(raw.offset_header as usize..raw.offset_end as usize)
+                    .unwrap_or_default(),
+            )?;
+            if is_digest
+                && (raw.content_type().is_none() || child.media_type == WHOLE)
+                && !child.is_encoded()
+            {
                 children.push(Self::sort_digested(child.body, depth + 1, count)?);
             } else {
                 children.push(self.sort(id, child, depth + 1, count)?);
@@ -180,7 +231,11 @@ impl<'a> Tree<'a, '_> {
         }
         if part.media_type == "multipart/alternative" {
             let chosen = (0..children.len()).min_by_key(|index| children[*index].rank());
-            for (_, other) in children.iter_mut().enumerate().filter(|(index, _)| Some(*index) != chosen) {
+            for (_, other) in children
+                .iter_mut()
+                .enumerate()
+                .filter(|(index, _)| Some(*index) != chosen)
+            {
                 other.alternatives.append(&mut other.texts);
             }
         }
@@ -191,11 +246,22 @@ impl<'a> Tree<'a, '_> {
         Ok(joined)
     }
 
-    fn sort_digested(mail: &'a [u8], depth: usize, count: &mut usize) -> Result<Parts<'a>, MailError> {
+    fn sort_digested(
+        mail: &'a [u8],
+        depth: usize,
+        count: &mut usize,
+    ) -> Result<Parts<'a>, MailError> {
         *count += 1;
-        let heading =
-            Part { media_type: HEAD_ONLY.into(), is_heading: true, body: split_head(mail)?.0, ..Part::default() };
-        let mut parts = Parts { texts: vec![heading], ..Parts::default() };
+        let heading = Part {
+            media_type: HEAD_ONLY.into(),
+            is_heading: true,
+            body: split_head(mail)?.0,
+            ..Part::default()
+        };
+        let mut parts = Parts {
+            texts: vec![heading],
+            ..Parts::default()
+        };
         parts.append(Parts::of_mail(mail, depth, count)?);
         Ok(parts)
     }
@@ -204,24 +270,44 @@ impl<'a> Tree<'a, '_> {
 impl<'a> Part<'a> {
     fn read(whole: &'a [u8]) -> Result<Self, MailError> {
         let (head, body) = split_head(whole)?;
-        let plain = Self { media_type: "text/plain".into(), body, ..Self::default() };
+        let plain = Self {
+            media_type: "text/plain".into(),
+            body,
+            ..Self::default()
+        };
         let head = encodings::headers_in_utf8(head, None);
         let message = MessageParser::default().parse_headers(&head);
-        let Some(headers) = message.as_ref().and_then(|message| message.parts.first()) else { return Ok(plain) };
+        let Some(headers) = message.as_ref().and_then(|message| message.parts.first()) else {
+            return Ok(plain);
+        };
         let content_type = headers.content_type();
         let attribute = |name: &str| content_type.and_then(|it| it.attribute(name));
-        let says = |name: &str, value: &str| attribute(name).is_some_and(|it| it.eq_ignore_ascii_case(value));
-        let flow = if says("delsp", "yes") { Flow::DeletesSpace } else { Flow::KeepsSpace };
-        let media_type = content_type.map(|it| format!("{}/{}", it.ctype(), it.subtype().unwrap_or("plain")));
-        let first_word = media_type.as_deref().and_then(|written| written.split_whitespace().next());
+        let says = |name: &str, value: &str| {
+            attribute(name).is_some_and(|it| it.eq_ignore_ascii_case(value))
+        };
+        let flow = if says("delsp", "yes") {
+            Flow::DeletesSpace
+        } else {
+            Flow::KeepsSpace
+        };
+        let media_type =
+            content_type.map(|it| format!("{}/{}", it.ctype(), it.subtype().unwrap_or("plain")));
+        let first_word = media_type
+            .as_deref()
+            .and_then(|written| written.split_whitespace().next());
         let media_type = first_word.map_or(plain.media_type, str::to_ascii_lowercase);
         Ok(Self {
             charset: attribute("charset").map(str::to_owned),
             file_name: headers.attachment_name().map(str::to_owned),
             content_id: headers.content_id().map(str::to_owned),
             flow: says("format", "flowed").then_some(flow),
-            is_attached: headers.content_disposition().is_some_and(|it| it.is_attachment()),
-            encoding: headers.content_transfer_encoding().unwrap_or_default().to_ascii_lowercase(),
+            is_attached: headers
+                .content_disposition()
+                .is_some_and(|it| it.is_attachment()),
+            encoding: headers
+                .content_transfer_encoding()
+                .unwrap_or_default()
+                .to_ascii_lowercase(),
             media_type,
             ..plain
         })
@@ -233,7 +319,8 @@ impl<'a> Part<'a> {
 
     /// A multipart that holds no part is text that its sender mislabelled.
     fn is_shown(&self) -> bool {
-        let is_text = self.is_html() || OTHER_TEXT.contains(&self.media_type.as_str()) || self.is_multipart();
+        let is_text =
+            self.is_html() || OTHER_TEXT.contains(&self.media_type.as_str()) || self.is_multipart();
         is_text && !self.is_attached
     }
 
@@ -249,7 +336,9 @@ impl<'a> Part<'a> {
         }
         // An attached mail's parts have encodings of their own.
         match Parts::of(&bytes) {
-            Ok(parts) if depth < MAX_DEPTH => parts.all().any(|part| part.may_hold_token(depth + 1)),
+            Ok(parts) if depth < MAX_DEPTH => {
+                parts.all().any(|part| part.may_hold_token(depth + 1))
+            }
             _ => true,
         }
     }
@@ -263,16 +352,23 @@ impl<'a> Part<'a> {
     }
 
     fn label(&self) -> Option<String> {
-        let in_header = self.charset.clone().filter(|label| !windrose_core::text::charset::says_nothing(label));
+        let in_header = self
+            .charset
+            .clone()
+            .filter(|label| !windrose_core::text::charset::says_nothing(label));
         in_header.or_else(|| html::declared_charset(&self.bytes()).filter(|_| self.is_html()))
     }
 
     /// Returns the body without its transfer encoding. A broken one is left on.
     pub(crate) fn bytes(&self) -> Cow<'a, [u8]> {
         let decoded = match &*self.encoding {
-            "base64" => base64_decode(self.body).or_else(|| base64_decode(before_footer(self.body))),
+            "base64" => {
+                base64_decode(self.body).or_else(|| base64_decode(before_footer(self.body)))
+            }
             // The first forgives a stray `=`, and the second raw 8-bit text.
-            "quoted-printable" if self.body.is_ascii() => quoted_printable::decode(self.body, ParseMode::Robust).ok(),
+            "quoted-printable" if self.body.is_ascii() => {
+                quoted_printable::decode(self.body, ParseMode::Robust).ok()
+            }
             "quoted-printable" => quoted_printable_decode(self.body),
             _ => None,
         };
@@ -287,14 +383,19 @@ impl<'a> Part<'a> {
 
 /// Mail servers add a footer to base64 as if it were text.
 fn before_footer(body: &[u8]) -> &[u8] {
-    let is_encoded =
-        |line: &&[u8]| line.trim_ascii().iter().all(|it| it.is_ascii_alphanumeric() || b"+/=".contains(it));
-    let lines = body.split_inclusive(|byte| *byte == b'\n').take_while(is_encoded);
+    let is_encoded = |line: &&[u8]| {
+        line.trim_ascii()
+            .iter()
+            .all(|it| it.is_ascii_alphanumeric() || b"+/=".contains(it))
+    };
+    let lines = body
+        .split_inclusive(|byte| *byte == b'\n')
+        .take_while(is_encoded);
     &body[..lines.map(<[u8]>::len).sum()]
 }
 
-/// Returns the headers with their empty line, and the body. Some devices send no headers, no empty line, or stray
-/// lines.
+/// Returns the headers with their empty line, and the body. Some devices send no headers, no empty
+/// line, or stray lines.
 pub(super) fn split_head(data: &[u8]) -> Result<(&[u8], &[u8]), MailError> {
     let data = without_mbox_line(data);
     // Unless an empty line shows where headers end, "Error: no paper" must not be taken for one.
@@ -326,11 +427,16 @@ fn is_prose(lines: &[u8]) -> bool {
 }
 
 fn is_known_field(line: &[u8]) -> bool {
-    let name = line.iter().position(|byte| *byte == b':').and_then(|colon| str::from_utf8(&line[..colon]).ok());
+    let name = line
+        .iter()
+        .position(|byte| *byte == b':')
+        .and_then(|colon| str::from_utf8(&line[..colon]).ok());
     let is_known = |name: &str| {
-        name.contains('-') || HeaderName::parse(name).is_some_and(|name| !matches!(name, HeaderName::Other(_)))
+        name.contains('-')
+            || HeaderName::parse(name).is_some_and(|name| !matches!(name, HeaderName::Other(_)))
     };
-    name.map(str::trim_end).is_some_and(|name| name.bytes().all(|byte| byte.is_ascii_graphic()) && is_known(name))
+    name.map(str::trim_end)
+        .is_some_and(|name| name.bytes().all(|byte| byte.is_ascii_graphic()) && is_known(name))
 }
 
 fn without_mbox_line(data: &[u8]) -> &[u8] {

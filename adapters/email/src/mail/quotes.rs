@@ -1,4 +1,5 @@
-//! Taking the quoted original off the end of a reply. Only what the original itself holds is ever cut.
+//! Taking the quoted original off the end of a reply. Only what the original itself holds is ever
+//! cut.
 
 use std::collections::HashSet;
 
@@ -6,11 +7,13 @@ const MAX_ATTRIBUTION_LINES: usize = 3;
 /// A shorter text that is repeated with no marks and no attribution may be the author's own words.
 const LEAST_BARE_COPY: usize = 40;
 
-/// Returns the reply without its trailing quotation of `original`, or `None` if it has none, or has nothing else.
+/// Returns the reply without its trailing quotation of `original`, or `None` if it has none, or has
+/// nothing else.
 pub(super) fn cut(reply: &str, original: &str) -> Option<String> {
     let lines: Vec<&str> = reply.lines().collect();
     let original = Original::of(original);
-    let own = before_marked_copy(&lines, &original).or_else(|| before_bare_copy(&lines, &original.letters))?;
+    let own = before_marked_copy(&lines, &original)
+        .or_else(|| before_bare_copy(&lines, &original.letters))?;
     let own = without_blank_end(own);
     (!own.is_empty()).then(|| own.join("\n"))
 }
@@ -18,15 +21,26 @@ pub(super) fn cut(reply: &str, original: &str) -> Option<String> {
 /// Returns all that comes before any quotation, for a reply whose original is not at hand.
 pub(super) fn opening(reply: &str) -> String {
     let lines: Vec<&str> = reply.lines().collect();
-    let starts_fields = |index: usize| lines[index..].iter().take(3).filter(|line| is_field(line)).count() == 3;
+    let starts_fields = |index: usize| {
+        lines[index..]
+            .iter()
+            .take(3)
+            .filter(|line| is_field(line))
+            .count()
+            == 3
+    };
     let end = (0..lines.len()).find(|index| is_quoted(lines[*index]) || starts_fields(*index));
-    let own = end.map_or(&lines[..], |end| without_attribution(&lines[..end]).unwrap_or(&lines[..end]));
+    let own = end.map_or(&lines[..], |end| {
+        without_attribution(&lines[..end]).unwrap_or(&lines[..end])
+    });
     without_blank_end(own).join("\n")
 }
 
 /// Mail programs wrap and mark up what they quote, but leave all else alone.
 fn letters_of(text: &str) -> String {
-    text.chars().filter(|character| !character.is_whitespace() && !"*_>".contains(*character)).collect()
+    text.chars()
+        .filter(|character| !character.is_whitespace() && !"*_>".contains(*character))
+        .collect()
 }
 
 /// A text's letters, with the places among them that lie within a word.
@@ -41,11 +55,17 @@ impl Original {
         let mut inside_words = HashSet::new();
         for word in text.split_whitespace().map(letters_of) {
             let inside = word.as_bytes().windows(2).zip(letters.len() + 1..);
-            inside_words
-                .extend(inside.filter(|(pair, _)| pair.iter().all(u8::is_ascii_alphanumeric)).map(|(_, at)| at));
+            inside_words.extend(
+                inside
+                    .filter(|(pair, _)| pair.iter().all(u8::is_ascii_alphanumeric))
+                    .map(|(_, at)| at),
+            );
             letters.push_str(&word);
         }
-        Self { letters, inside_words }
+        Self {
+            letters,
+            inside_words,
+        }
     }
 }
 
@@ -62,12 +82,18 @@ fn before_marked_copy<'a>(lines: &'a [&'a str], original: &Original) -> Option<&
         own = without_blank_end(before);
     }
     // A long word may be wrapped anywhere, but no copy begins or ends within one.
-    if [unmatched.len(), end?].iter().any(|edge| original.inside_words.contains(edge)) {
+    if [unmatched.len(), end?]
+        .iter()
+        .any(|edge| original.inside_words.contains(edge))
+    {
         return None;
     }
-    // Some programs put the attribution inside the quotation. Any other line there is news to the channel.
+    // Some programs put the attribution inside the quotation. Any other line there is news to the
+    // channel.
     let own = without_blank_end(without_attribution(own).unwrap_or(own));
-    own.last().is_none_or(|last| !is_quoted(last)).then_some(own)
+    own.last()
+        .is_none_or(|last| !is_quoted(last))
+        .then_some(own)
 }
 
 /// Outlook repeats the whole original, with no marks.
@@ -80,17 +106,26 @@ fn before_bare_copy<'a>(lines: &'a [&'a str], original: &str) -> Option<&'a [&'a
         own = before;
     }
     let own = without_blank_end(own);
-    without_attribution(own).filter(|_| !original.is_empty()).or((original.len() >= LEAST_BARE_COPY).then_some(own))
+    without_attribution(own)
+        .filter(|_| !original.is_empty())
+        .or((original.len() >= LEAST_BARE_COPY).then_some(own))
 }
 
 /// Returns `None` if the last paragraph is no attribution.
 fn without_attribution<'a>(lines: &'a [&'a str]) -> Option<&'a [&'a str]> {
     let lines = without_blank_end(lines);
     let last = lines.last()?;
-    let is_in_paragraph = |line: &&&str| !is_blank(line) && !is_rule(line) && is_quoted(line) == is_quoted(last);
-    let (before, paragraph) = lines.split_at(lines.len() - lines.iter().rev().take_while(is_in_paragraph).count());
+    let is_in_paragraph =
+        |line: &&&str| !is_blank(line) && !is_rule(line) && is_quoted(line) == is_quoted(last);
+    let (before, paragraph) =
+        lines.split_at(lines.len() - lines.iter().rev().take_while(is_in_paragraph).count());
     if paragraph.len() > 1 && paragraph.iter().all(|line| is_field(line)) {
-        return Some(before.split_last().filter(|(last, _)| is_rule(last)).map_or(before, |(_, before)| before));
+        return Some(
+            before
+                .split_last()
+                .filter(|(last, _)| is_rule(last))
+                .map_or(before, |(_, before)| before),
+        );
     }
     if !last.trim_end().ends_with([':', '：']) || paragraph.len() > MAX_ATTRIBUTION_LINES {
         return None;
@@ -106,7 +141,10 @@ fn without_attribution<'a>(lines: &'a [&'a str]) -> Option<&'a [&'a str]> {
 }
 
 fn without_blank_end<'a>(lines: &'a [&'a str]) -> &'a [&'a str] {
-    &lines[..lines.iter().rposition(|line| !is_blank(line)).map_or(0, |last| last + 1)]
+    &lines[..lines
+        .iter()
+        .rposition(|line| !is_blank(line))
+        .map_or(0, |last| last + 1)]
 }
 
 fn is_quoted(line: &str) -> bool {
@@ -114,18 +152,27 @@ fn is_quoted(line: &str) -> bool {
 }
 
 fn is_blank(line: &str) -> bool {
-    line.chars().all(|character| character.is_whitespace() || character == '>')
+    line.chars()
+        .all(|character| character.is_whitespace() || character == '>')
 }
 
 /// A rule is a line such as a row of underscores, or `-----Original Message-----`.
 fn is_rule(line: &str) -> bool {
-    ["---", "___", "───"].iter().any(|dashes| line.starts_with(dashes) && line.trim_end().ends_with(dashes))
+    ["---", "___", "───"]
+        .iter()
+        .any(|dashes| line.starts_with(dashes) && line.trim_end().ends_with(dashes))
 }
 
 fn is_field(line: &str) -> bool {
-    let name = line.split_once([':', '：']).map(|(name, _)| name.trim_matches(['>', '*', ' ', '\u{a0}']));
-    let is_name =
-        |name: &str| name.split(' ').count() <= 2 && name.chars().all(|it| it.is_alphabetic() || " -".contains(it));
+    let name = line
+        .split_once([':', '：'])
+        .map(|(name, _)| name.trim_matches(['>', '*', ' ', '\u{a0}']));
+    let is_name = |name: &str| {
+        name.split(' ').count() <= 2
+            && name
+                .chars()
+                .all(|it| it.is_alphabetic() || " -".contains(it))
+    };
     name.is_some_and(|name| !name.is_empty() && is_name(name))
 }
 
@@ -134,13 +181,16 @@ mod tests {
     use super::*;
 
     const ORIGINAL: &str = "Out of toner on the second floor.\nWhich cartridge do we need?";
-    const QUOTED: &str = "> Out of toner on the\n> second floor.\n> Which *cartridge* do we need?\n>";
+    const QUOTED: &str =
+        "> Out of toner on the\n> second floor.\n> Which *cartridge* do we need?\n>";
 
     #[test]
     fn a_trailing_copy_of_the_original_goes_with_its_attribution() {
         for tail in [
             format!("\n{QUOTED}"),
-            format!("\nOn Mon, 2 Feb 2026 at 10:15, alice via help <help@lists.example.org>\nwrote:\n\n{QUOTED}"),
+            format!(
+                "\nOn Mon, 2 Feb 2026 at 10:15, alice via help <help@lists.example.org>\nwrote:\n\n{QUOTED}"
+            ),
             format!("\n2026年2月2日\n10:15\nalice：\n{QUOTED}"),
             format!("W dniu 2.02.2026 alice pisze:\n{QUOTED}"),
             format!("\n> On 2 Feb, alice wrote:\n>\n{QUOTED}"),
@@ -149,7 +199,11 @@ mod tests {
             format!("\nalice skrev:\n{ORIGINAL}"),
             "\n> Which cartridge do we need?".into(),
         ] {
-            assert_eq!(cut(&format!("Hi,\n\nDone.\n{tail}"), ORIGINAL).as_deref(), Some("Hi,\n\nDone."), "{tail}");
+            assert_eq!(
+                cut(&format!("Hi,\n\nDone.\n{tail}"), ORIGINAL).as_deref(),
+                Some("Hi,\n\nDone."),
+                "{tail}"
+            );
         }
     }
 
@@ -170,22 +224,45 @@ mod tests {
             assert_eq!(cut(whole, ORIGINAL), None, "{whole}");
         }
         let inline = "> Out of toner on the second floor.\nAgain?";
-        assert_eq!(cut(&format!("{inline}\n> Which cartridge do we need?"), ORIGINAL).unwrap(), inline);
-        assert_eq!(cut(&format!("Done\nalice wrote:\n{QUOTED}"), ORIGINAL).unwrap(), "Done");
-        assert_eq!(cut(&format!("Hi\n\nStatus: fixed\n{QUOTED}"), ORIGINAL).unwrap(), "Hi\n\nStatus: fixed");
+        assert_eq!(
+            cut(
+                &format!("{inline}\n> Which cartridge do we need?"),
+                ORIGINAL
+            )
+            .unwrap(),
+            inline
+        );
+        assert_eq!(
+            cut(&format!("Done\nalice wrote:\n{QUOTED}"), ORIGINAL).unwrap(),
+            "Done"
+        );
+        assert_eq!(
+            cut(&format!("Hi\n\nStatus: fixed\n{QUOTED}"), ORIGINAL).unwrap(),
+            "Hi\n\nStatus: fixed"
+        );
         assert_eq!(cut("Sure\n\nThanks", "Thanks"), None);
     }
 
     #[test]
     fn many_quoted_lines_end_in_time() {
         let original = "a\n".repeat(100_000);
-        assert_eq!(cut(&format!("x\n{}", "> a\n\n".repeat(100_000)), &original).unwrap(), "x");
+        assert_eq!(
+            cut(&format!("x\n{}", "> a\n\n".repeat(100_000)), &original).unwrap(),
+            "x"
+        );
     }
 
     #[test]
     fn an_opening_ends_at_any_quotation() {
-        for tail in ["\nWindrose wrote:\n> asks", "\nFrom: Windrose\nSent: today\nTo: frank\n\nasks", ""] {
-            assert_eq!(opening(&format!("No.\n\nNot now.\n{tail}")), "No.\n\nNot now.");
+        for tail in [
+            "\nWindrose wrote:\n> asks",
+            "\nFrom: Windrose\nSent: today\nTo: frank\n\nasks",
+            "",
+        ] {
+            assert_eq!(
+                opening(&format!("No.\n\nNot now.\n{tail}")),
+                "No.\n\nNot now."
+            );
         }
     }
 }

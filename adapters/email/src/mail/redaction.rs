@@ -1,7 +1,8 @@
 //! Keeping the gateway's tokens out of what others read.
 //!
-//! A token is known by what leads up to it. Mail programs and link rewriters change both on the way, so lines are
-//! joined, base64 is decoded, and each character is matched in every spelling that a reader could undo.
+//! A token is known by what leads up to it. Mail programs and link rewriters change both on the
+//! way, so lines are joined, base64 is decoded, and each character is matched in every spelling
+//! that a reader could undo.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -13,12 +14,16 @@ use super::compile;
 use crate::local::Purpose;
 use crate::tokens::LEAST_DIGITS;
 
-/// Beside the prefixes of addresses, these lead up to a token: in the links to our pages, and in the API's tokens.
+/// Beside the prefixes of addresses, these lead up to a token: in the links to our pages, and in
+/// the API's tokens.
 const OTHER_LEADS: [&str; 3] = ["/mail/confirm/", "/mail/unsubscribe/", "wr_"];
 
 /// Its group is the start of the token, which is enough to make the rest useless.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    let leads = Purpose::ALL.map(Purpose::prefix).into_iter().chain(OTHER_LEADS);
+    let leads = Purpose::ALL
+        .map(Purpose::prefix)
+        .into_iter()
+        .chain(OTHER_LEADS);
     let leads = Vec::from_iter(leads.map(spellings_of_text)).join("|");
     let digit = Vec::from_iter("0123456789abcdef".bytes().map(spellings_of)).join("|");
     compile(&format!("(?i-u)(?:{leads})((?:{digit}){{{LEAST_DIGITS}}})"))
@@ -30,11 +35,15 @@ static LINE_BREAK: LazyLock<Regex> = LazyLock::new(|| compile(r"[ =]?\r?\n[> \t]
 static BASE64: LazyLock<Regex> = LazyLock::new(|| compile("[A-Za-z0-9+/_-]{44,}"));
 
 fn spellings_of_text(text: &str) -> String {
-    Vec::from_iter(text.bytes().map(|byte| format!("(?:{})", spellings_of(byte)))).concat()
+    Vec::from_iter(
+        text.bytes()
+            .map(|byte| format!("(?:{})", spellings_of(byte))),
+    )
+    .concat()
 }
 
-/// The pattern matches the byte itself; percent-encoded any number of times; in quoted-printable; as an HTML entity;
-/// and as Proofpoint writes it.
+/// The pattern matches the byte itself; percent-encoded any number of times; in quoted-printable;
+/// as an HTML entity; and as Proofpoint writes it.
 fn spellings_of(byte: u8) -> String {
     let upper = byte.to_ascii_uppercase();
     let hex = format!("(?:{byte:02x}|{upper:02x})");
@@ -46,7 +55,9 @@ fn spellings_of(byte: u8) -> String {
 }
 
 fn spelled_tokens(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
-    TOKEN.captures_iter(text).filter_map(|found| Some(found.get(1)?.range()))
+    TOKEN
+        .captures_iter(text)
+        .filter_map(|found| Some(found.get(1)?.range()))
 }
 
 fn encoded_tokens(text: &[u8]) -> Vec<Range<usize>> {
@@ -63,7 +74,9 @@ fn encoded_tokens(text: &[u8]) -> Vec<Range<usize>> {
             encoded.resize(encoded.len().next_multiple_of(4), b'A');
             let decoded = BASE64_STANDARD.decode(encoded).unwrap_or_default();
             let in_text = |offset: usize| (start + (offset * 4).div_ceil(3)).min(run.end());
-            tokens.extend(spelled_tokens(&decoded).map(|token| in_text(token.start)..in_text(token.end)));
+            tokens.extend(
+                spelled_tokens(&decoded).map(|token| in_text(token.start)..in_text(token.end)),
+            );
         }
     }
     tokens
@@ -86,8 +99,13 @@ fn tokens_in(text: &[u8]) -> Vec<Range<usize>> {
         removed += line_break.len();
         removals.push((line_break.end() - removed, removed));
     }
-    let in_text = |offset: usize| offset + removals[removals.partition_point(|removal| removal.0 <= offset) - 1].1;
-    tokens.into_iter().map(|token| in_text(token.start)..in_text(token.end - 1) + 1).collect()
+    let in_text = |offset: usize| {
+        offset + removals[removals.partition_point(|removal| removal.0 <= offset) - 1].1
+    };
+    tokens
+        .into_iter()
+        .map(|token| in_text(token.start)..in_text(token.end - 1) + 1)
+        .collect()
 }
 
 pub(crate) fn holds_token(bytes: &[u8]) -> bool {
@@ -104,7 +122,10 @@ pub(crate) fn without_tokens(text: &str) -> String {
             cleaned.push_str(&text[copied..token.start]);
             cleaned.push('…');
         }
-        let further_digits = text[token.end..].bytes().take_while(u8::is_ascii_hexdigit).count();
+        let further_digits = text[token.end..]
+            .bytes()
+            .take_while(u8::is_ascii_hexdigit)
+            .count();
         copied = copied.max(token.end + further_digits);
     }
     cleaned + &text[copied..]
@@ -122,9 +143,18 @@ mod tests {
     fn tokens_are_taken_out_of_text_and_other_digits_stay() {
         let others = format!("--{DIGITS} post--abc https://x/post/{DIGITS}");
         let text = format!("To: POST--{DIGITS}@x, https://x/mail/confirm/{DIGITS}. {others}");
-        assert_eq!(without_tokens(&text), format!("To: POST--…@x, https://x/mail/confirm/…. {others}"));
-        assert_eq!(without_tokens(&format!("Return-Path: <bounce--{DIGITS}@x>")), "Return-Path: <bounce--…@x>");
-        assert_eq!(without_tokens(&format!("Bearer wr_{DIGITS}\nadded")), "Bearer wr_…\nadded");
+        assert_eq!(
+            without_tokens(&text),
+            format!("To: POST--…@x, https://x/mail/confirm/…. {others}")
+        );
+        assert_eq!(
+            without_tokens(&format!("Return-Path: <bounce--{DIGITS}@x>")),
+            "Return-Path: <bounce--…@x>"
+        );
+        assert_eq!(
+            without_tokens(&format!("Bearer wr_{DIGITS}\nadded")),
+            "Bearer wr_…\nadded"
+        );
     }
 
     #[test]
@@ -140,16 +170,28 @@ mod tests {
             format!("mailto%3Aconfirm%2D%2D{DIGITS}%40x"),
             format!("confirm-2D-2D{DIGITS}-40x"),
             BASE64_URL_SAFE_NO_PAD.encode(&link),
-            format!("r/{}", BASE64_URL_SAFE_NO_PAD.encode(link.replace("//x", "//xy"))),
+            format!(
+                "r/{}",
+                BASE64_URL_SAFE_NO_PAD.encode(link.replace("//x", "//xy"))
+            ),
             BASE64_STANDARD.encode(format!("{{\"url\":\"{link}\"}}")),
         ] {
-            for (index, line_break) in (1..rewritten.len()).flat_map(|index| [(index, "=\r\n"), (index, "\n> ")]) {
+            for (index, line_break) in
+                (1..rewritten.len()).flat_map(|index| [(index, "=\r\n"), (index, "\n> ")])
+            {
                 let (start, end) = rewritten.split_at(index);
                 let text = format!("é\nhttps://safe.example/?url={start}{line_break}{end}&x=1");
                 let cleaned = without_tokens(&text);
-                assert!(cleaned.ends_with("&x=1") && text.len() - cleaned.len() >= 29, "{cleaned}");
+                assert!(
+                    cleaned.ends_with("&x=1") && text.len() - cleaned.len() >= 29,
+                    "{cleaned}"
+                );
             }
         }
-        assert!(!holds_token(BASE64_STANDARD.encode("https://example.org/mail/confirm/ is the page").as_bytes()));
+        assert!(!holds_token(
+            BASE64_STANDARD
+                .encode("https://example.org/mail/confirm/ is the page")
+                .as_bytes()
+        ));
     }
 }

@@ -7,7 +7,8 @@ use regex::Regex;
 
 use super::{Head, Part, Parts, compile};
 
-/// The status code of a failure: `CLASS.SUBJECT.DETAIL`. One of the class 4 is final too, once a server has given up.
+/// The status code of a failure: `CLASS.SUBJECT.DETAIL`. One of the class 4 is final too, once a
+/// server has given up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Status {
     class: u16,
@@ -16,20 +17,28 @@ pub(crate) struct Status {
 }
 
 impl Status {
-    const UNSPECIFIED: Self = Self { class: 5, subject: 0, detail: 0 };
+    const UNSPECIFIED: Self = Self {
+        class: 5,
+        subject: 0,
+        detail: 0,
+    };
 
     /// Returns the status that a text starts with.
     pub(crate) fn leading(text: &str) -> Option<Self> {
         let word = text.split([' ', '(']).find(|word| !word.is_empty())?;
         let numbers: Option<Vec<u16>> = word.split('.').map(|number| number.parse().ok()).collect();
         match numbers?[..] {
-            [class @ (4 | 5), subject @ ..=7, detail] => Some(Self { class, subject, detail }),
+            [class @ (4 | 5), subject @ ..=7, detail] => Some(Self {
+                class,
+                subject,
+                detail,
+            }),
             _ => None,
         }
     }
 
-    /// Tells whether the cause is policy, which is mostly about our own signature or reputation, or the sender's
-    /// address.
+    /// Tells whether the cause is policy, which is mostly about our own signature or reputation, or
+    /// the sender's address.
     pub(crate) fn blames_us(self) -> bool {
         matches!((self.subject, self.detail), (7, _) | (1, 7 | 8))
     }
@@ -39,7 +48,8 @@ impl Status {
         matches!((self.subject, self.detail), (2, 3) | (3, 4) | (6, _))
     }
 
-    /// In a report, the mailbox is to blame if there is nothing that the next message could do better.
+    /// In a report, the mailbox is to blame if there is nothing that the next message could do
+    /// better.
     pub(crate) fn blames_mailbox(self) -> bool {
         !self.blames_us() && !self.blames_message()
     }
@@ -59,7 +69,10 @@ impl fmt::Display for Status {
 /// Returns the status, if a mail reports a delivery that has failed for good.
 pub(super) fn failure_in(head: &Head, parts: &Parts<'_>, text: &str) -> Option<Status> {
     let types = ["message/delivery-status", "message/global-delivery-status"];
-    match parts.all().find(|part| types.contains(&part.media_type.as_str())) {
+    match parts
+        .all()
+        .find(|part| types.contains(&part.media_type.as_str()))
+    {
         Some(report) => failure_in_report(report),
         None => failure_in_text(head, text),
     }
@@ -68,23 +81,42 @@ pub(super) fn failure_in(head: &Head, parts: &Parts<'_>, text: &str) -> Option<S
 fn failure_in_report(part: &Part<'_>) -> Option<Status> {
     let report = String::from_utf8_lossy(&part.bytes()).to_ascii_lowercase();
     report.split("\r\n\r\n").find_map(|recipient| {
-        let field = |name: &str| recipient.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        let field = |name: &str| {
+            recipient
+                .lines()
+                .find_map(|line| line.strip_prefix(name))
+                .map(str::trim)
+        };
         field("action:").filter(|action| action.starts_with("failed"))?;
-        Some(field("status:").and_then(Status::leading).unwrap_or(Status::UNSPECIFIED))
+        Some(
+            field("status:")
+                .and_then(Status::leading)
+                .unwrap_or(Status::UNSPECIFIED),
+        )
     })
 }
 
 /// qmail and older servers write only prose. So do warnings of delay, and people who are away.
 fn failure_in_text(head: &Head, text: &str) -> Option<Status> {
     // A copy of our own mail follows, which may say anything.
-    let lines = text.lines().take_while(|line| !line.starts_with("Return-") && !line.starts_with("Received:"));
-    let words: Vec<&str> = lines.flat_map(|line| line.split([' ', '-', '(', ')', '#', ','])).collect();
+    let lines = text
+        .lines()
+        .take_while(|line| !line.starts_with("Return-") && !line.starts_with("Received:"));
+    let words: Vec<&str> = lines
+        .flat_map(|line| line.split([' ', '-', '(', ')', '#', ',']))
+        .collect();
     let status = words.iter().find_map(|word| Status::leading(word));
-    let is_refusal = |word: &str| word.parse().is_ok_and(|code: u16| (550..=554).contains(&code));
-    let quotes_refusal = words.windows(2).any(|pair| is_refusal(pair[0]) && Status::leading(pair[1]).is_some());
+    let is_refusal = |word: &str| {
+        word.parse()
+            .is_ok_and(|code: u16| (550..=554).contains(&code))
+    };
+    let quotes_refusal = words
+        .windows(2)
+        .any(|pair| is_refusal(pair[0]) && Status::leading(pair[1]).is_some());
     let subject = head.subject.as_deref().unwrap_or_default().to_lowercase();
     let is_warning = subject.contains("delay") || subject.contains("warning");
-    let has_failed = head.names_failed_recipients || quotes_refusal || (head.is_from_mailer() && !is_warning);
+    let has_failed =
+        head.names_failed_recipients || quotes_refusal || (head.is_from_mailer() && !is_warning);
     has_failed.then(|| status.unwrap_or(Status::UNSPECIFIED))
 }
 

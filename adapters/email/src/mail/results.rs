@@ -29,8 +29,15 @@ pub(super) enum Method {
 impl Results {
     pub(super) fn parse(header: &str, is_above_received: bool) -> Self {
         let mut clauses = clauses_in(header).into_iter();
-        let authserv_id = clauses.next().and_then(|words| words.into_iter().next()).unwrap_or_default();
-        Self { authserv_id, passes: clauses.filter_map(Pass::of).collect(), is_above_received }
+        let authserv_id = clauses
+            .next()
+            .and_then(|words| words.into_iter().next())
+            .unwrap_or_default();
+        Self {
+            authserv_id,
+            passes: clauses.filter_map(Pass::of).collect(),
+            is_above_received,
+        }
     }
 }
 
@@ -43,18 +50,25 @@ impl Pass {
             "spf=pass" => Method::Spf,
             _ => return None,
         };
-        Some(Self { method, properties: words })
+        Some(Self {
+            method,
+            properties: words,
+        })
     }
 
     pub(super) fn property(&self, name: &str) -> Option<&str> {
-        self.properties.iter().find_map(|property| property.strip_prefix(name)?.strip_prefix('='))
+        self.properties
+            .iter()
+            .find_map(|property| property.strip_prefix(name)?.strip_prefix('='))
     }
 
     /// Returns the domain that was checked.
     pub(super) fn domain(&self) -> Option<&str> {
         let identity = match self.method {
             Method::Auth => None,
-            Method::Dkim => self.property("header.d").or_else(|| self.property("header.i")),
+            Method::Dkim => self
+                .property("header.d")
+                .or_else(|| self.property("header.i")),
             Method::Dmarc => self.property("header.from"),
             Method::Spf => self.property("smtp.mailfrom"),
         };
@@ -62,12 +76,13 @@ impl Pass {
     }
 
     pub(super) fn login(&self) -> Option<&str> {
-        self.property("smtp.auth").filter(|_| self.method == Method::Auth)
+        self.property("smtp.auth")
+            .filter(|_| self.method == Method::Auth)
     }
 }
 
-/// Returns the words of each clause, in lower case. A sender chooses what stands in comments and quotes, so those part
-/// nothing.
+/// Returns the words of each clause, in lower case. A sender chooses what stands in comments and
+/// quotes, so those part nothing.
 fn clauses_in(header: &str) -> Vec<Vec<String>> {
     let mut clauses = Vec::new();
     let mut words = Vec::new();

@@ -1,4 +1,5 @@
-//! What a DKIM-Signature header (RFC 6376) says that it covers. The MTA has checked whether it holds.
+//! What a DKIM-Signature header (RFC 6376) says that it covers. The MTA has checked whether it
+//! holds.
 
 use super::results::Pass;
 
@@ -16,8 +17,15 @@ pub(super) struct Signature {
 impl Signature {
     pub(super) fn parse(header: &str) -> Self {
         let compact = header.split_whitespace().collect::<String>().to_lowercase();
-        let tags: Vec<(&str, &str)> = compact.split(';').filter_map(|tag| tag.split_once('=')).collect();
-        let values_of = |name: &'static str| tags.iter().filter(move |tag| tag.0 == name).map(|tag| tag.1);
+        let tags: Vec<(&str, &str)> = compact
+            .split(';')
+            .filter_map(|tag| tag.split_once('='))
+            .collect();
+        let values_of = |name: &'static str| {
+            tags.iter()
+                .filter(move |tag| tag.0 == name)
+                .map(|tag| tag.1)
+        };
         let first = |name: &'static str| values_of(name).next().unwrap_or_default().to_owned();
         Self {
             domain: first("d"),
@@ -28,15 +36,23 @@ impl Signature {
         }
     }
 
-    /// Tells whether the MTA may have meant this signature. It need not say enough to tell two apart.
+    /// Tells whether the MTA may have meant this signature. It need not say enough to tell two
+    /// apart.
     pub(super) fn may_have_given(&self, pass: &Pass) -> bool {
         pass.domain() == Some(&self.domain)
-            && pass.property("header.s").is_none_or(|selector| selector == self.selector)
-            && pass.property("header.b").is_none_or(|start| self.value.starts_with(start))
+            && pass
+                .property("header.s")
+                .is_none_or(|selector| selector == self.selector)
+            && pass
+                .property("header.b")
+                .is_none_or(|start| self.value.starts_with(start))
     }
 
     /// Each mention in `h=` signs one header of that name.
     pub(super) fn times_signed(&self, header: &str) -> usize {
-        self.signed_headers.iter().filter(|signed| *signed == header).count()
+        self.signed_headers
+            .iter()
+            .filter(|signed| *signed == header)
+            .count()
     }
 }

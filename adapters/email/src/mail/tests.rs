@@ -4,7 +4,10 @@ use super::*;
 
 fn try_read(data: impl AsRef<[u8]>, max_kept_bytes: usize) -> Result<Mail, MailError> {
     let lines: Vec<&[u8]> = data.as_ref().split(|byte| *byte == b'\n').collect();
-    Mail::read(&[lines.join(&b"\r\n"[..]), b"\r\n".into()].concat(), max_kept_bytes)
+    Mail::read(
+        &[lines.join(&b"\r\n"[..]), b"\r\n".into()].concat(),
+        max_kept_bytes,
+    )
 }
 
 fn read(data: impl AsRef<[u8]>) -> Mail {
@@ -19,8 +22,13 @@ impl Mail {
 
 fn multipart(kind: &str, parts: &[&str]) -> String {
     let boundary = format!("{kind}{}", parts.concat().len());
-    let parts: String = parts.iter().map(|part| format!("--{boundary}\n{part}\n")).collect();
-    format!("Content-Type: multipart/{kind}; boundary=\"{boundary}\"\n\npreamble\n{parts}--{boundary}--")
+    let parts: String = parts
+        .iter()
+        .map(|part| format!("--{boundary}\n{part}\n"))
+        .collect();
+    format!(
+        "Content-Type: multipart/{kind}; boundary=\"{boundary}\"\n\npreamble\n{parts}--{boundary}--"
+    )
 }
 
 #[test]
@@ -31,9 +39,15 @@ fn legacy_charsets_are_read_in_subjects_names_and_bodies() {
     );
     assert_eq!(mail.head.name.as_deref(), Some("Принтер"));
     assert_eq!(mail.head.from.as_deref(), Some("p@example.org"));
-    assert_eq!((mail.head.subject.as_deref(), &*mail.text()), (Some("Tiskárna žlutá"), "紙詰まり"));
     assert_eq!(
-        read("Content-Type: text/plain; charset=x-unknown\nContent-Transfer-Encoding: BASE64\n\naGk=").text(),
+        (mail.head.subject.as_deref(), &*mail.text()),
+        (Some("Tiskárna žlutá"), "紙詰まり")
+    );
+    assert_eq!(
+        read(
+            "Content-Type: text/plain; charset=x-unknown\nContent-Transfer-Encoding: BASE64\n\naGk="
+        )
+        .text(),
         "hi"
     );
 }
@@ -43,7 +57,14 @@ fn a_mail_needs_neither_headers_nor_a_body() {
     assert_eq!(read("Paper jam in tray 2").text(), "Paper jam in tray 2");
     assert_eq!(read("Subject: Jam\nin tray 2").text(), "in tray 2");
     let bare = read("Subject: Door open");
-    assert_eq!((bare.head.subject.as_deref(), &*bare.text(), bare.fingerprint), (Some("Door open"), "", None));
+    assert_eq!(
+        (
+            bare.head.subject.as_deref(),
+            &*bare.text(),
+            bare.fingerprint
+        ),
+        (Some("Door open"), "", None)
+    );
     assert_eq!(Mail::read(b"", 0).unwrap().text(), "");
 }
 
@@ -53,11 +74,26 @@ fn what_devices_get_wrong_loses_no_words() {
         ("Error: no paper", "Error: no paper"),
         ("Error: no paper\n\nTray: 2", "Error: no paper\n\nTray: 2"),
         ("Subject: Jam\nTray: 2", "Tray: 2"),
-        ("From root Mon Feb  2 10:15:00 2026\nSubject: Jam\n\nhi", "hi"),
-        ("Subject: a wrapped\nline\nContent-Transfer-Encoding: base64\n\naGk=", "hi"),
-        ("Content-Transfer-Encoding: quoted-printable\n\n=C3=A9 a=b 1=\n2", "é a=b 12"),
-        ("Content-Transfer-Encoding: base64\n\naGk=\n\n-- \nScanned (clean).", "hi"),
-        ("Content-Type: text/plain; charset=ANSI_X3.4-1968\n\ngrüße", "grüße"),
+        (
+            "From root Mon Feb  2 10:15:00 2026\nSubject: Jam\n\nhi",
+            "hi",
+        ),
+        (
+            "Subject: a wrapped\nline\nContent-Transfer-Encoding: base64\n\naGk=",
+            "hi",
+        ),
+        (
+            "Content-Transfer-Encoding: quoted-printable\n\n=C3=A9 a=b 1=\n2",
+            "é a=b 12",
+        ),
+        (
+            "Content-Transfer-Encoding: base64\n\naGk=\n\n-- \nScanned (clean).",
+            "hi",
+        ),
+        (
+            "Content-Type: text/plain; charset=ANSI_X3.4-1968\n\ngrüße",
+            "grüße",
+        ),
         ("Content-Type: text/plain charset=utf-8\n\nhi", "hi"),
         ("Content-Type: text/plain; name=report.txt\n\nhi", "hi"),
     ] {
@@ -67,18 +103,34 @@ fn what_devices_get_wrong_loses_no_words() {
 
 #[test]
 fn the_plain_alternative_is_taken_unless_it_is_blank() {
-    let html =
-        "Content-Type: text/html\n\n<style>p{}</style><script>x()</script><p>See <a href='https://a.example/'>log</a>";
-    assert_eq!(read(multipart("alternative", &[html, "\nplain"])).text(), "plain");
-    let text = read(multipart("alternative", &["Content-Type: text/plain\n\n \n", html])).text();
-    assert!(text.starts_with("See") && text.contains("https://a.example/") && !text.contains("x()"), "{text}");
+    let html = "Content-Type: text/html\n\n<style>p{}</style><script>x()</script><p>See <a href='https://a.example/'>log</a>";
+    assert_eq!(
+        read(multipart("alternative", &[html, "\nplain"])).text(),
+        "plain"
+    );
+    let text = read(multipart(
+        "alternative",
+        &["Content-Type: text/plain\n\n \n", html],
+    ))
+    .text();
+    assert!(
+        text.starts_with("See") && text.contains("https://a.example/") && !text.contains("x()"),
+        "{text}"
+    );
 }
 
 #[test]
 fn a_long_html_report_keeps_every_row() {
-    let rows: String = (0..2000).map(|row| format!("<tr><td>job{row}</td><td>ok</td></tr>\n")).collect();
+    let rows: String = (0..2000)
+        .map(|row| format!("<tr><td>job{row}</td><td>ok</td></tr>\n"))
+        .collect();
     let text = read(format!("Content-Type: text/html\n\n<table>{rows}</table>")).text();
-    assert_eq!(text.split_whitespace().filter(|word| word.starts_with("job")).count(), 2000);
+    assert_eq!(
+        text.split_whitespace()
+            .filter(|word| word.starts_with("job"))
+            .count(),
+        2000
+    );
 }
 
 #[test]
@@ -86,30 +138,67 @@ fn a_reply_loses_its_quotation_and_its_payload_keeps_it() {
     let parent = windrose_core::testing::event("help", "Out of toner");
     let reply = "<div>Done.</div><div>On Monday alice wrote:<br></div><blockquote>Out of toner</blockquote>";
     for max_kept_bytes in [10_000, 0] {
-        let mail = try_read(format!("Content-Type: text/html;\n charset=utf-8\n\n{reply}"), max_kept_bytes).unwrap();
+        let mail = try_read(
+            format!("Content-Type: text/html;\n charset=utf-8\n\n{reply}"),
+            max_kept_bytes,
+        )
+        .unwrap();
         let MailContent { text, original } = mail.as_reply_to(&parent);
         let mut event = windrose_core::testing::event("help", &text);
         event.content.payload = Some(original);
-        assert_eq!((&*text, &*whole_text_of(&event)), ("Done.", "Done.\nOn Monday alice wrote:\n\n> Out of toner"));
+        assert_eq!(
+            (&*text, &*whole_text_of(&event)),
+            ("Done.", "Done.\nOn Monday alice wrote:\n\n> Out of toner")
+        );
     }
 }
 
 #[test]
 fn text_is_read_in_the_charset_that_is_named_wherever_that_is() {
     let subject = |data: &[u8]| read(data).head.subject.unwrap();
-    assert_eq!(subject(b"Subject: Gr\xfc\xdfe\nContent-Type: text/plain; charset=iso-8859-1\n\nx"), "Grüße");
-    assert_eq!(subject(b"Subject: \xf0\xd2\xc9\nContent-Type: text/plain; charset=koi8-r\n\nx"), "При");
-    assert_eq!(subject("Subject: Grüße\nContent-Type: text/plain; charset=iso-8859-1\n\nx".as_bytes()), "Grüße");
-    assert_eq!(subject(b"Subject: =?iso-8859-1?Q?Gr=FC\xdfe_dir?="), "Grüße dir");
+    assert_eq!(
+        subject(b"Subject: Gr\xfc\xdfe\nContent-Type: text/plain; charset=iso-8859-1\n\nx"),
+        "Grüße"
+    );
+    assert_eq!(
+        subject(b"Subject: \xf0\xd2\xc9\nContent-Type: text/plain; charset=koi8-r\n\nx"),
+        "При"
+    );
+    assert_eq!(
+        subject("Subject: Grüße\nContent-Type: text/plain; charset=iso-8859-1\n\nx".as_bytes()),
+        "Grüße"
+    );
+    assert_eq!(
+        subject(b"Subject: =?iso-8859-1?Q?Gr=FC\xdfe_dir?="),
+        "Grüße dir"
+    );
     assert_eq!(subject(b"Subject: a =?cp932?B?joY=?= b"), "a 紙 b");
-    assert_eq!(subject(b"Subject: =?utf-8?Q?Gr=C3?=\n =?UTF-8?B?vMOfZQ?= =?latin1?q?_=E9?="), "Grüße é");
-    assert_eq!(subject(b"Subject: =?iso-2022-jp?B?GyRCO2YbKEI=?= =?iso-2022-jp?B?GyRCO2YbKEI=?="), "紙紙");
+    assert_eq!(
+        subject(b"Subject: =?utf-8?Q?Gr=C3?=\n =?UTF-8?B?vMOfZQ?= =?latin1?q?_=E9?="),
+        "Grüße é"
+    );
+    assert_eq!(
+        subject(b"Subject: =?iso-2022-jp?B?GyRCO2YbKEI=?= =?iso-2022-jp?B?GyRCO2YbKEI=?="),
+        "紙紙"
+    );
     for (data, text) in [
-        (&b"Content-Type: text/plain; charset=cp932\n\n\x8e\x86"[..], "紙"),
-        (b"Content-Type: text/html\n\n<meta charset=koi8-r>\xf0\xd2\xc9", "При"),
-        ("Content-Type: text/plain; charset=us-ascii\n\nGrüße".as_bytes(), "Grüße"),
+        (
+            &b"Content-Type: text/plain; charset=cp932\n\n\x8e\x86"[..],
+            "紙",
+        ),
+        (
+            b"Content-Type: text/html\n\n<meta charset=koi8-r>\xf0\xd2\xc9",
+            "При",
+        ),
+        (
+            "Content-Type: text/plain; charset=us-ascii\n\nGrüße".as_bytes(),
+            "Grüße",
+        ),
         (b"Subject: x\n\nGr\xfc\xdfe", "Grüße"),
-        (b"Content-Type: text/plain; charset=utf-7\n\nGr+APwA3w-e", "Grüße"),
+        (
+            b"Content-Type: text/plain; charset=utf-7\n\nGr+APwA3w-e",
+            "Grüße",
+        ),
     ] {
         assert_eq!(read(data).text(), text);
     }
@@ -117,9 +206,16 @@ fn text_is_read_in_the_charset_that_is_named_wherever_that_is() {
 
 #[test]
 fn a_digest_and_markdown_are_text() {
-    let first = "\nFrom: Ann <a@b>\nSubject: =?utf-8?q?=C3=A9?=\nContent-Transfer-Encoding: base64\n\naGk=";
-    let second = format!("Content-Type: message/rfc822\n\nFrom: b@c\n{}", multipart("alternative", &["\nho"]));
-    assert_eq!(read(multipart("digest", &[first, &second])).text(), "From: Ann\nSubject: é\n\nhi\n\nFrom: b@c\n\nho");
+    let first =
+        "\nFrom: Ann <a@b>\nSubject: =?utf-8?q?=C3=A9?=\nContent-Transfer-Encoding: base64\n\naGk=";
+    let second = format!(
+        "Content-Type: message/rfc822\n\nFrom: b@c\n{}",
+        multipart("alternative", &["\nho"])
+    );
+    assert_eq!(
+        read(multipart("digest", &[first, &second])).text(),
+        "From: Ann\nSubject: é\n\nhi\n\nFrom: b@c\n\nho"
+    );
     assert_eq!(read("Content-Type: text/markdown\n\n# Hi").text(), "# Hi");
 }
 
@@ -131,34 +227,49 @@ fn words_that_follow_the_headers_at_once_are_the_body() {
 
 #[test]
 fn a_line_that_only_starts_with_the_boundary_is_text() {
-    let data = "Content-Type: multipart/mixed; boundary=b\n\n--b\n\nrun with\n--backup now\nend\n--b--";
+    let data =
+        "Content-Type: multipart/mixed; boundary=b\n\n--b\n\nrun with\n--backup now\nend\n--b--";
     assert_eq!(read(data).text(), "run with\n--backup now\nend");
 }
 
 #[test]
 fn one_boundary_may_start_with_another() {
     let inner = "Content-Type: multipart/alternative; boundary=b1\n\n--b1\n\none\n--b1\nContent-Type: text/html\n\n<p>one\n--b1--";
-    let data = format!("Content-Type: multipart/mixed; boundary=b\n\n--b\n{inner}\n--b\n\ntwo x--b --beta\n--b--");
+    let data = format!(
+        "Content-Type: multipart/mixed; boundary=b\n\n--b\n{inner}\n--b\n\ntwo x--b --beta\n--b--"
+    );
     assert_eq!(read(data).text(), "one\n\ntwo x--b --beta");
 }
 
 #[test]
 fn flowed_lines_are_joined() {
-    let flowed = "Content-Type: text/plain; format=flowed\n\none \ntwo\n>> a \n>> b\n From here\n-- \nBob";
+    let flowed =
+        "Content-Type: text/plain; format=flowed\n\none \ntwo\n>> a \n>> b\n From here\n-- \nBob";
     assert_eq!(read(flowed).text(), "one two\n>> a b\nFrom here\n-- \nBob");
-    assert_eq!(read("Content-Type: text/plain; format=Flowed; delsp=yes\n\n紙 \n詰").text(), "紙詰");
+    assert_eq!(
+        read("Content-Type: text/plain; format=Flowed; delsp=yes\n\n紙 \n詰").text(),
+        "紙詰"
+    );
 }
 
 #[test]
 fn attachments_are_named_and_kept_while_they_fit() {
-    let scan =
-        "Content-Type: application/pdf; name*=utf-8''%C3%BC.pdf\nContent-Transfer-Encoding: base64\n\nJVBE\nRg==";
+    let scan = "Content-Type: application/pdf; name*=utf-8''%C3%BC.pdf\nContent-Transfer-Encoding: base64\n\nJVBE\nRg==";
     let data = multipart("mixed", &[&multipart("alternative", &["\nScan"]), scan]);
     let kept = read(&data);
     let dropped = try_read(&data, 100).unwrap();
-    assert_eq!((&*kept.text(), &*kept.original.media_type), ("Scan\n\n[Attachment: ü.pdf, 4 bytes]", WHOLE));
-    assert_eq!(&*Parts::of(&kept.original.bytes).unwrap().attachments[0].bytes(), b"%PDF");
-    assert_eq!(dropped.text(), "Scan\n\n[Attachment: ü.pdf, 4 bytes, not kept]");
+    assert_eq!(
+        (&*kept.text(), &*kept.original.media_type),
+        ("Scan\n\n[Attachment: ü.pdf, 4 bytes]", WHOLE)
+    );
+    assert_eq!(
+        &*Parts::of(&kept.original.bytes).unwrap().attachments[0].bytes(),
+        b"%PDF"
+    );
+    assert_eq!(
+        dropped.text(),
+        "Scan\n\n[Attachment: ü.pdf, 4 bytes, not kept]"
+    );
     assert_eq!(dropped.original.media_type, HEAD_ONLY);
 }
 
@@ -168,23 +279,45 @@ fn neither_a_secret_address_nor_the_other_recipients_are_kept() {
     let mail = read(format!(
         "Received: for {secret}\nTo: {secret}\nCc: bob@example.org\nMessage-Id:\n <a@b>\nSubject: x\n\nhi"
     ));
-    assert_eq!(mail.original.bytes, b"Message-ID: <a@b>\r\nSubject: x\r\n\r\nhi\r\n");
-    let mail =
-        read(format!("Subject: {secret}\nContent-Transfer-Encoding: base64\n\n{}", BASE64_STANDARD.encode(&secret)));
+    assert_eq!(
+        mail.original.bytes,
+        b"Message-ID: <a@b>\r\nSubject: x\r\n\r\nhi\r\n"
+    );
+    let mail = read(format!(
+        "Subject: {secret}\nContent-Transfer-Encoding: base64\n\n{}",
+        BASE64_STANDARD.encode(&secret)
+    ));
     assert!(!format!("{mail:?}{}", mail.original.as_text()).contains("abab"));
     assert_eq!(mail.original.media_type, HEAD_ONLY);
-    let named = read(multipart("mixed", &[&format!("Content-Type: image/png; name=\"{secret}\"\n\nx")]));
+    let named = read(multipart(
+        "mixed",
+        &[&format!("Content-Type: image/png; name=\"{secret}\"\n\nx")],
+    ));
     assert!(!format!("{}{}", named.text(), named.original.as_text()).contains("abab"));
 }
 
 #[test]
 fn absurd_structure_is_refused_or_left_unopened() {
-    let nest = |depth| (0..depth).fold("\ncore".to_owned(), |inner, _| multipart("mixed", &[&inner]));
+    let nest = |depth| {
+        (0..depth).fold("\ncore".to_owned(), |inner, _| {
+            multipart("mixed", &[&inner])
+        })
+    };
     assert_eq!(read(nest(16)).text(), "core");
     assert_eq!(try_read(nest(17), 0).err(), Some(MailError::TooDeep));
-    assert_eq!(try_read(multipart("mixed", &["\nx"; 300]), 0).err(), Some(MailError::TooManyParts));
-    assert_eq!(try_read("X-A: b\n".repeat(30_000), 0).err(), Some(MailError::LongHead));
-    assert!(read("Content-Type: message/rfc822\n\n".repeat(50_000)).text().starts_with("[Attachment: message/rfc822"));
+    assert_eq!(
+        try_read(multipart("mixed", &["\nx"; 300]), 0).err(),
+        Some(MailError::TooManyParts)
+    );
+    assert_eq!(
+        try_read("X-A: b\n".repeat(30_000), 0).err(),
+        Some(MailError::LongHead)
+    );
+    assert!(
+        read("Content-Type: message/rfc822\n\n".repeat(50_000))
+            .text()
+            .starts_with("[Attachment: message/rfc822")
+    );
 }
 
 #[test]
@@ -200,20 +333,45 @@ fn only_a_report_of_permanent_failure_is_one() {
     assert_eq!(failure("Failed", "5.1.1 (unknown)"), Some(true));
     assert_eq!(failure("failed", "5.7.26"), Some(false));
     assert_eq!(failure("failed", "4.4.1"), Some(true));
-    assert_eq!((failure("delayed", "4.4.1"), failure("delayed", "5.0.0")), (None, None));
+    assert_eq!(
+        (failure("delayed", "4.4.1"), failure("delayed", "5.0.0")),
+        (None, None)
+    );
 }
 
 #[test]
 fn a_bounce_in_prose_is_a_failure_and_an_absence_is_none() {
     for (data, blames_mailbox) in [
-        ("From: MAILER-DAEMON@b\nSubject: failure notice\n\nSorry, no mailbox here by that name. (#5.1.1)", Some(true)),
-        ("From: MAILER-DAEMON <>\n\nI could not deliver it.", Some(true)),
-        ("From: a@b\nX-Failed-Recipients: c@d\n\nUnrouteable address", Some(true)),
+        (
+            "From: MAILER-DAEMON@b\nSubject: failure notice\n\nSorry, no mailbox here by that name. (#5.1.1)",
+            Some(true),
+        ),
+        (
+            "From: MAILER-DAEMON <>\n\nI could not deliver it.",
+            Some(true),
+        ),
+        (
+            "From: a@b\nX-Failed-Recipients: c@d\n\nUnrouteable address",
+            Some(true),
+        ),
         ("From: a@b\n\nThe host said: 550 5.1.1 unknown", Some(true)),
-        ("From: postmaster@b\n\n550-5.7.26 DMARC\n\nReceived: by 5.1.1", Some(false)),
-        ("From: Mailer-Daemon@b\nSubject: Warning: message delayed 24 hours\n\n451 4.4.1", None),
-        ("From: a@b\nAuto-Submitted: auto-replied\n\nI am away. Call 550 1234, about version 5.1.2", None),
+        (
+            "From: postmaster@b\n\n550-5.7.26 DMARC\n\nReceived: by 5.1.1",
+            Some(false),
+        ),
+        (
+            "From: Mailer-Daemon@b\nSubject: Warning: message delayed 24 hours\n\n451 4.4.1",
+            None,
+        ),
+        (
+            "From: a@b\nAuto-Submitted: auto-replied\n\nI am away. Call 550 1234, about version 5.1.2",
+            None,
+        ),
     ] {
-        assert_eq!(read(data).failure.map(Status::blames_mailbox), blames_mailbox, "{data}");
+        assert_eq!(
+            read(data).failure.map(Status::blames_mailbox),
+            blames_mailbox,
+            "{data}"
+        );
     }
 }

@@ -28,7 +28,10 @@ pub(super) fn of(parts: &[Part<'_>]) -> String {
 fn heading_of(head: &Head) -> String {
     let author = head.name.as_ref().or(head.from.as_ref());
     let fields = [("From", author), ("Subject", head.subject.as_ref())];
-    fields.iter().filter_map(|(name, value)| Some(format!("{name}: {}\n", (*value)?))).collect()
+    fields
+        .iter()
+        .filter_map(|(name, value)| Some(format!("{name}: {}\n", (*value)?)))
+        .collect()
 }
 
 pub(super) fn cut_to_fit(mut text: String) -> String {
@@ -45,14 +48,21 @@ pub(super) fn list(attachments: &[Part<'_>], are_kept: bool) -> String {
     for part in attachments {
         let name = one_line(part.file_name.as_ref().unwrap_or(&part.media_type));
         let note = if are_kept { "" } else { ", not kept" };
-        let _ = writeln!(lines, "[Attachment: {name:.80}, {} bytes{note}]", part.bytes().len());
+        let _ = writeln!(
+            lines,
+            "[Attachment: {name:.80}, {} bytes{note}]",
+            part.bytes().len()
+        );
     }
     lines
 }
 
 pub(super) fn join(words: &str, attachment_lines: &str) -> String {
     let gap = if words.is_empty() { "" } else { "\n\n" };
-    [words, gap, attachment_lines].concat().trim_end().to_owned()
+    [words, gap, attachment_lines]
+        .concat()
+        .trim_end()
+        .to_owned()
 }
 
 fn unwrap(flowed: &str, flow: Flow) -> String {
@@ -72,7 +82,11 @@ fn unwrap(flowed: &str, flow: Flow) -> String {
             }
         }
         let goes_on = words.ends_with(' ') && words != "-- ";
-        text.push_str(if goes_on && flow == Flow::DeletesSpace { &words[..words.len() - 1] } else { words });
+        text.push_str(if goes_on && flow == Flow::DeletesSpace {
+            &words[..words.len() - 1]
+        } else {
+            words
+        });
         open_depth = goes_on.then_some(depth);
     }
     text

@@ -45,7 +45,9 @@ pub(crate) struct VerificationRequest<'a> {
 /// Why an author is not verified.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum VerificationError {
-    #[error("you are not verified, since nothing vouches for your address; send it through your own mail server")]
+    #[error(
+        "you are not verified, since nothing vouches for your address; send it through your own mail server"
+    )]
     NoProof,
     #[error(
         "you are not verified, since your DKIM signature covers no To or Cc that names this list; \
@@ -60,32 +62,53 @@ pub(crate) enum VerificationError {
         "you are not verified, since this mail left our server and came back; log in, and send it straight to the list"
     )]
     SignedHere,
-    #[error("you are not verified, since From is not the address of the user who logged in; write from your own")]
+    #[error(
+        "you are not verified, since From is not the address of the user who logged in; write from your own"
+    )]
     OtherLogin,
 }
 
 impl Evidence {
-    pub(crate) fn verify(&self, request: &VerificationRequest<'_>) -> Result<(), VerificationError> {
-        let is_ours = |results: &&Results| results.authserv_id.eq_ignore_ascii_case(request.authserv_id);
+    pub(crate) fn verify(
+        &self,
+        request: &VerificationRequest<'_>,
+    ) -> Result<(), VerificationError> {
+        let is_ours = |results: &&Results| {
+            results
+                .authserv_id
+                .eq_ignore_ascii_case(request.authserv_id)
+        };
         let ours: Vec<&Results> = self.results.iter().filter(is_ours).collect();
 
         let in_results = ours.iter().flat_map(|results| {
             let logins = results.passes.iter().filter_map(Pass::login);
             logins.map(|name| (name, results.is_above_received))
         });
-        let in_own_header = self.logins.iter().map(|login| (login.name.as_str(), login.is_above_received));
+        let in_own_header = self
+            .logins
+            .iter()
+            .map(|login| (login.name.as_str(), login.is_above_received));
         let logins: Vec<(&str, bool)> = in_results.chain(in_own_header).collect();
         // A server signs whatever From a user writes, so the login overrules the signature.
-        if !logins.iter().all(|(name, _)| (request.is_authors_login)(name)) {
+        if !logins
+            .iter()
+            .all(|(name, _)| (request.is_authors_login)(name))
+        {
             return Err(VerificationError::OtherLogin);
         }
         // A login below the Received line is from an earlier trip, and the mail was sent on since.
-        if logins.iter().any(|(_, is_above_received)| *is_above_received) {
+        if logins
+            .iter()
+            .any(|(_, is_above_received)| *is_above_received)
+        {
             return Ok(());
         }
 
         // Each milter writes a header of its own, and some put it just below the Received line.
-        let fresh = ours.iter().enumerate().filter(|(index, results)| *index == 0 || results.is_above_received);
+        let fresh = ours
+            .iter()
+            .enumerate()
+            .filter(|(index, results)| *index == 0 || results.is_above_received);
         let passes = fresh.flat_map(|(_, results)| &results.passes);
         let mut verification_error = VerificationError::NoProof;
         for pass in passes.filter(|pass| pass.domain() == Some(request.domain)) {
@@ -103,9 +126,18 @@ impl Evidence {
         Err(verification_error)
     }
 
-    /// Anybody can add a signature that fails, so each one that may have passed must cover the list.
-    fn check_dkim(&self, pass: &Pass, request: &VerificationRequest<'_>) -> Result<(), VerificationError> {
-        let mut candidates = self.signatures.iter().filter(|signature| signature.may_have_given(pass)).peekable();
+    /// Anybody can add a signature that fails, so each one that may have passed must cover the
+    /// list.
+    fn check_dkim(
+        &self,
+        pass: &Pass,
+        request: &VerificationRequest<'_>,
+    ) -> Result<(), VerificationError> {
+        let mut candidates = self
+            .signatures
+            .iter()
+            .filter(|signature| signature.may_have_given(pass))
+            .peekable();
         if candidates.peek().is_none() {
             return Err(VerificationError::NotAddressed);
         }
@@ -113,12 +145,25 @@ impl Evidence {
     }
 
     /// DMARC does not say which check it rests on. Without a signature, that was SPF.
-    fn check_dmarc(&self, ours: &[&Results], request: &VerificationRequest<'_>) -> Result<(), VerificationError> {
-        let spf_passes = ours.iter().flat_map(|results| &results.passes).filter(|pass| pass.method == Method::Spf);
-        if spf_passes.filter_map(Pass::domain).any(|domain| is_within(domain, request.domain)) {
+    fn check_dmarc(
+        &self,
+        ours: &[&Results],
+        request: &VerificationRequest<'_>,
+    ) -> Result<(), VerificationError> {
+        let spf_passes = ours
+            .iter()
+            .flat_map(|results| &results.passes)
+            .filter(|pass| pass.method == Method::Spf);
+        if spf_passes
+            .filter_map(Pass::domain)
+            .any(|domain| is_within(domain, request.domain))
+        {
             return Ok(());
         }
-        let mut candidates = self.signatures.iter().filter(|signature| may_align(&signature.domain, request.domain));
+        let mut candidates = self
+            .signatures
+            .iter()
+            .filter(|signature| may_align(&signature.domain, request.domain));
         candidates.try_for_each(|signature| self.check_coverage(signature, request))
     }
 
@@ -129,7 +174,10 @@ impl Evidence {
     ) -> Result<(), VerificationError> {
         let covers = |name: &str, headers: &AddressHeaders| {
             headers.header_count <= signature.times_signed(name)
-                && headers.addresses.iter().any(|address| (request.is_list)(address))
+                && headers
+                    .addresses
+                    .iter()
+                    .any(|address| (request.is_list)(address))
         };
         if !covers("to", &self.to) && !covers("cc", &self.cc) {
             return Err(VerificationError::NotAddressed);
@@ -146,7 +194,9 @@ impl Evidence {
 }
 
 fn is_within(domain: &str, parent: &str) -> bool {
-    domain.strip_suffix(parent).is_some_and(|start| start.is_empty() || start.ends_with('.'))
+    domain
+        .strip_suffix(parent)
+        .is_some_and(|start| start.is_empty() || start.ends_with('.'))
 }
 
 /// Domains of one organisation share at least their last two labels.
@@ -163,10 +213,13 @@ mod tests {
     const TO_LIST: &str = "To: Help <help@lists.example.org>";
     const TO_BOB: &str = "To: bob@example.org";
     const RECEIVED: &str = "Received: by mx.example.org";
-    const SIGNATURE: &str = "DKIM-Signature: v=1; d=example.org; s=lab;\r\n h=From :\r\n To; b=AbCd\r\n Ef";
+    const SIGNATURE: &str =
+        "DKIM-Signature: v=1; d=example.org; s=lab;\r\n h=From :\r\n To; b=AbCd\r\n Ef";
     const DKIM: &str = "Authentication-Results: mx.example.org; dkim=pass header.d=example.org";
-    const DMARC: &str = "Authentication-Results: mx.example.org; dmarc=pass header.from=example.org";
-    const SPF: &str = "Authentication-Results: mx.example.org; spf=pass smtp.mailfrom=bob@example.org";
+    const DMARC: &str =
+        "Authentication-Results: mx.example.org; dmarc=pass header.from=example.org";
+    const SPF: &str =
+        "Authentication-Results: mx.example.org; spf=pass smtp.mailfrom=bob@example.org";
     const LOGIN: &str = "Authentication-Results: mx.example.org; auth=pass smtp.auth=alice";
 
     fn verify(headers: &[&str]) -> Result<(), VerificationError> {
@@ -180,7 +233,11 @@ mod tests {
     }
 
     fn verify_results(results: &str) -> Result<(), VerificationError> {
-        verify(&[&format!("Authentication-Results: {results}"), SIGNATURE, TO_LIST])
+        verify(&[
+            &format!("Authentication-Results: {results}"),
+            SIGNATURE,
+            TO_LIST,
+        ])
     }
 
     #[test]
@@ -204,9 +261,16 @@ mod tests {
             "mx.example.org; spf=none (\\); dmarc=pass header.from=example.org ;)",
             "mx.example.org; spf=pass smtp.mailfrom=\"a@example.org \"@evil.example",
         ] {
-            assert_eq!(verify_results(results), Err(VerificationError::NoProof), "{results}");
+            assert_eq!(
+                verify_results(results),
+                Err(VerificationError::NoProof),
+                "{results}"
+            );
         }
-        assert_eq!(verify(&["Authentication-Results: mx.example.org; none", SPF]), Err(VerificationError::NoProof));
+        assert_eq!(
+            verify(&["Authentication-Results: mx.example.org; none", SPF]),
+            Err(VerificationError::NoProof)
+        );
     }
 
     #[test]
@@ -221,7 +285,10 @@ mod tests {
                 &[SIGNATURE, TO_BOB, cc_list],
                 &[SIGNATURE, TO_LIST, TO_BOB],
                 &[SIGNATURE, TO_BOB, "Resent-To: help@lists.example.org"],
-                &[SIGNATURE, "To: \"help@lists.example.org\" <bob@example.org>"],
+                &[
+                    SIGNATURE,
+                    "To: \"help@lists.example.org\" <bob@example.org>",
+                ],
                 &[forged, SIGNATURE, TO_LIST, TO_BOB],
             ] {
                 assert_eq!(
@@ -230,9 +297,15 @@ mod tests {
                     "{headers:?}"
                 );
             }
-            assert_eq!(verify(&[results, &format!("{SIGNATURE}; l=0"), TO_LIST]), Err(VerificationError::PartlySigned));
+            assert_eq!(
+                verify(&[results, &format!("{SIGNATURE}; l=0"), TO_LIST]),
+                Err(VerificationError::PartlySigned)
+            );
         }
-        assert_eq!(verify(&[DKIM, TO_LIST]), Err(VerificationError::NotAddressed));
+        assert_eq!(
+            verify(&[DKIM, TO_LIST]),
+            Err(VerificationError::NotAddressed)
+        );
     }
 
     #[test]
@@ -251,19 +324,31 @@ mod tests {
     fn each_milter_may_write_its_own_results() {
         let none = "Authentication-Results: mx.example.org; dkim=none";
         assert_eq!(verify(&[none, SPF, RECEIVED]), Ok(()));
-        assert_eq!(verify(&[none, RECEIVED, SPF]), Err(VerificationError::NoProof));
+        assert_eq!(
+            verify(&[none, RECEIVED, SPF]),
+            Err(VerificationError::NoProof)
+        );
     }
 
     #[test]
     fn a_signature_must_cover_each_subject_and_be_from_another_server() {
         let with = |header: &str| SIGNATURE.replace("To", &format!("To:{header}"));
-        assert_eq!(verify(&[DKIM, &with("Subject"), TO_LIST, "Subject: a"]), Ok(()));
-        assert_eq!(verify(&[DKIM, SIGNATURE, TO_LIST, "Subject: a"]), Err(VerificationError::PartlySigned));
+        assert_eq!(
+            verify(&[DKIM, &with("Subject"), TO_LIST, "Subject: a"]),
+            Ok(())
+        );
+        assert_eq!(
+            verify(&[DKIM, SIGNATURE, TO_LIST, "Subject: a"]),
+            Err(VerificationError::PartlySigned)
+        );
         assert_eq!(
             verify(&[DKIM, &with("Subject"), TO_LIST, "Subject: b", "Subject: a"]),
             Err(VerificationError::PartlySigned)
         );
-        assert_eq!(verify(&[DMARC, &with("Windrose-Login"), TO_LIST]), Err(VerificationError::SignedHere));
+        assert_eq!(
+            verify(&[DMARC, &with("Windrose-Login"), TO_LIST]),
+            Err(VerificationError::SignedHere)
+        );
     }
 
     #[test]
@@ -271,10 +356,19 @@ mod tests {
         for alice in [LOGIN, "Windrose-Login:\r\n Alice "] {
             let mallory = alice.to_lowercase().replace("alice", "mallory");
             assert_eq!(verify(&[alice, RECEIVED, TO_BOB]), Ok(()));
-            assert_eq!(verify(&[RECEIVED, alice, RECEIVED, TO_BOB]), Err(VerificationError::NoProof));
+            assert_eq!(
+                verify(&[RECEIVED, alice, RECEIVED, TO_BOB]),
+                Err(VerificationError::NoProof)
+            );
             assert_eq!(verify(&[alice, TO_BOB]), Err(VerificationError::NoProof));
-            assert_eq!(verify(&[&mallory, RECEIVED, alice]), Err(VerificationError::OtherLogin));
-            assert_eq!(verify(&[DKIM, RECEIVED, SIGNATURE, &mallory, TO_LIST]), Err(VerificationError::OtherLogin));
+            assert_eq!(
+                verify(&[&mallory, RECEIVED, alice]),
+                Err(VerificationError::OtherLogin)
+            );
+            assert_eq!(
+                verify(&[DKIM, RECEIVED, SIGNATURE, &mallory, TO_LIST]),
+                Err(VerificationError::OtherLogin)
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! An event's MIME body, in ASCII. A mail's own parts are built anew, so that none of its headers is passed on.
+//! An event's MIME body, in ASCII. A mail's own parts are built anew, so that none of its headers
+//! is passed on.
 
 use lettre::message::header::{ContentTransferEncoding, ContentType};
 use lettre::message::{Attachment, Body, MultiPart, SinglePart};
@@ -17,30 +18,64 @@ pub(super) fn of(event: &Event) -> String {
     let parts = mail::parts_of(event).unwrap_or_default();
     // One of several parts is not the whole.
     let is_whole = parts.texts.len() == 1;
-    let html = parts.texts.iter().chain(&parts.alternatives).find(|part| is_whole && part.is_html());
-    let with_html = html.map(|html| MultiPart::alternative_plain_html(lines(text), lines(&html.text())));
-    let file = event.content.payload.as_ref().filter(|payload| is_file(payload, text));
-    let file = file.map(|file| attachment(Attachment::new("attachment".into()), &file.media_type, file.bytes.clone()));
-    let attachments: Vec<SinglePart> = parts.attachments.iter().map(forwarded_attachment).chain(file).collect();
+    let html = parts
+        .texts
+        .iter()
+        .chain(&parts.alternatives)
+        .find(|part| is_whole && part.is_html());
+    let with_html =
+        html.map(|html| MultiPart::alternative_plain_html(lines(text), lines(&html.text())));
+    let file = event
+        .content
+        .payload
+        .as_ref()
+        .filter(|payload| is_file(payload, text));
+    let file = file.map(|file| {
+        attachment(
+            Attachment::new("attachment".into()),
+            &file.media_type,
+            file.bytes.clone(),
+        )
+    });
+    let attachments: Vec<SinglePart> = parts
+        .attachments
+        .iter()
+        .map(forwarded_attachment)
+        .chain(file)
+        .collect();
     let mixed = match with_html {
         None if attachments.is_empty() => return of_text(text),
         Some(both) if attachments.is_empty() => return written(&both.formatted()),
         None => MultiPart::mixed().singlepart(SinglePart::plain(lines(text))),
         Some(both) => MultiPart::mixed().multipart(both),
     };
-    written(&attachments.into_iter().fold(mixed, MultiPart::singlepart).formatted())
+    written(
+        &attachments
+            .into_iter()
+            .fold(mixed, MultiPart::singlepart)
+            .formatted(),
+    )
 }
 
 /// Other payloads say no more than the text does.
 fn is_file(payload: &Payload, text: &str) -> bool {
     let is_placeholder = text == payload.as_text() && text.as_bytes() != payload.bytes;
     is_placeholder
-        || ["image/", "audio/", "video/", "application/pdf"].iter().any(|kind| payload.media_type.starts_with(kind))
+        || ["image/", "audio/", "video/", "application/pdf"]
+            .iter()
+            .any(|kind| payload.media_type.starts_with(kind))
 }
 
 fn forwarded_attachment(part: &Part<'_>) -> SinglePart {
-    let unnamed = if part.media_type == "message/rfc822" { "attachment.eml" } else { "attachment" };
-    let name = format!("{:.80}", one_line(part.file_name.as_deref().unwrap_or(unnamed)));
+    let unnamed = if part.media_type == "message/rfc822" {
+        "attachment.eml"
+    } else {
+        "attachment"
+    };
+    let name = format!(
+        "{:.80}",
+        one_line(part.file_name.as_deref().unwrap_or(unnamed))
+    );
     let place = match part.content_id.clone().filter(|id| mail::is_plain_id(id)) {
         Some(id) => Attachment::new_inline_with_name(id, name),
         None => Attachment::new(name),
@@ -55,13 +90,24 @@ fn forwarded_attachment(part: &Part<'_>) -> SinglePart {
 fn attachment(place: Attachment, media_type: &str, bytes: Vec<u8>) -> SinglePart {
     const MAX_TYPE_BYTES: usize = 200;
     // MIME forbids base64 on the composite types.
-    let is_leaf = !["message/", "multipart/"].iter().any(|kind| media_type.to_ascii_lowercase().starts_with(kind));
-    let is_sound =
-        is_leaf && media_type.len() <= MAX_TYPE_BYTES && media_type.bytes().all(|it| matches!(it, b' '..=b'~'));
-    let kinds = is_sound.then_some(media_type).into_iter().chain(["application/octet-stream"]);
-    let content_type =
-        kinds.into_iter().find_map(|kind| ContentType::parse(kind).ok()).unwrap_or(ContentType::TEXT_PLAIN);
-    place.body(Body::new_with_encoding(bytes, ContentTransferEncoding::Base64).unwrap_or_else(Body::new), content_type)
+    let is_leaf = !["message/", "multipart/"]
+        .iter()
+        .any(|kind| media_type.to_ascii_lowercase().starts_with(kind));
+    let is_sound = is_leaf
+        && media_type.len() <= MAX_TYPE_BYTES
+        && media_type.bytes().all(|it| matches!(it, b' '..=b'~'));
+    let kinds = is_sound
+        .then_some(media_type)
+        .into_iter()
+        .chain(["application/octet-stream"]);
+    let content_type = kinds
+        .into_iter()
+        .find_map(|kind| ContentType::parse(kind).ok())
+        .unwrap_or(ContentType::TEXT_PLAIN);
+    place.body(
+        Body::new_with_encoding(bytes, ContentTransferEncoding::Base64).unwrap_or_else(Body::new),
+        content_type,
+    )
 }
 
 fn lines(text: &str) -> String {

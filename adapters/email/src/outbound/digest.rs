@@ -20,21 +20,48 @@ pub(super) fn write(service: &Service, member: &ListMember, parcels: &[Parcel]) 
     for Parcel { event, .. } in parcels.iter().filter(|parcel| !parcel.has_expired) {
         let time = event.time.strftime("%Y-%m-%d %H:%M UTC");
         let author = author_of(event);
-        let place = if event.is_broadcast() { event.channel.to_string() } else { "to you alone".into() };
-        let _ = write!(text, "{time} [{place}] {author}:\n  {}\n\n", indented(&event.content.body()));
+        let place = if event.is_broadcast() {
+            event.channel.to_string()
+        } else {
+            "to you alone".into()
+        };
+        let _ = write!(
+            text,
+            "{time} [{place}] {author}:\n  {}\n\n",
+            indented(&event.content.body())
+        );
     }
     match parcels.iter().filter(|parcel| parcel.has_expired).count() {
         0 => {}
         1 => text.push_str("1 message expired before this digest was sent."),
-        count => text.push_str(&format!("{count} messages expired before this digest was sent.")),
+        count => text.push_str(&format!(
+            "{count} messages expired before this digest was sent."
+        )),
     }
     let count = parcels.len();
     let list = format!("{:.80}", member.list.to_string());
     let is_public = parcels.iter().all(|parcel| parcel.event.is_broadcast());
-    member.put_headers(service, &mut headers, &format!("Digest of {list}"), is_public.then_some(&member.list));
-    headers.put_text("Subject", &format!("Digest of {list}: {count} message{}", if count == 1 { "" } else { "s" }));
-    let name = Digest::of(&Vec::from_iter(parcels.iter().map(|parcel| &parcel.event.id.as_bytes()[..])));
-    headers.put_bracketed("Message-ID", "", &[MessageIds(&service.settings.domain).of(format_args!("digest.{name}"))]);
+    member.put_headers(
+        service,
+        &mut headers,
+        &format!("Digest of {list}"),
+        is_public.then_some(&member.list),
+    );
+    headers.put_text(
+        "Subject",
+        &format!(
+            "Digest of {list}: {count} message{}",
+            if count == 1 { "" } else { "s" }
+        ),
+    );
+    let name = Digest::of(&Vec::from_iter(
+        parcels.iter().map(|parcel| &parcel.event.id.as_bytes()[..]),
+    ));
+    headers.put_bracketed(
+        "Message-ID",
+        "",
+        &[MessageIds(&service.settings.domain).of(format_args!("digest.{name}"))],
+    );
     headers.put("Auto-Submitted", "auto-generated");
     if let Some(Parcel { event: last, .. }) = parcels.last() {
         headers.put_date(last.time);

@@ -27,14 +27,15 @@ impl Headers {
         if looks_encoded(&text) {
             self.put_encoded(name, encode(name, &text));
         } else {
-            self.0.insert_raw(HeaderValue::new(HeaderName::new_from_ascii_str(name), text));
+            self.0
+                .insert_raw(HeaderValue::new(HeaderName::new_from_ascii_str(name), text));
         }
     }
 
     /// Puts a name, and then an address or an id in brackets.
     ///
-    /// Only the words that need it are encoded. A long encoded name is split at any letter, and some readers, such as
-    /// Python's, show a space there.
+    /// Only the words that need it are encoded. A long encoded name is split at any letter, and
+    /// some readers, such as Python's, show a space there.
     pub(super) fn put_named(&mut self, name: &'static str, shown: &str, bracketed: &str) {
         let shown = clean(shown);
         let words: Vec<&str> = shown.split_whitespace().collect();
@@ -89,7 +90,10 @@ fn can_be_quoted(text: &str) -> bool {
 
 fn encode(name: &str, text: &str) -> String {
     let mut encoded = String::new();
-    let _ = rfc2047::encode(text, &mut EmailWriter::new(&mut encoded, name.len() + ": ".len(), 0, false));
+    let _ = rfc2047::encode(
+        text,
+        &mut EmailWriter::new(&mut encoded, name.len() + ": ".len(), 0, false),
+    );
     encoded
 }
 

@@ -22,30 +22,65 @@ pub(super) struct ListMember {
 
 impl ListMember {
     pub(super) fn of(service: &Service, to: &Target, parcel: &Parcel) -> Option<Self> {
-        let (name, list, return_path, link) = match (to, parcel.interest.as_ref().filter(|_| !parcel.event.is_notice()))
-        {
+        let (name, list, return_path, link) = match (
+            to,
+            parcel
+                .interest
+                .as_ref()
+                .filter(|_| !parcel.event.is_notice()),
+        ) {
             (Target::Leg(leg), _) => {
                 let link = service.link(leg)?;
-                (link.remote.clone(), link.leg.base().clone(), ReturnPath::Link(Arc::clone(&link.leg)), Some(link))
+                (
+                    link.remote.clone(),
+                    link.leg.base().clone(),
+                    ReturnPath::Link(Arc::clone(&link.leg)),
+                    Some(link),
+                )
             }
-            (Target::Endpoint(address), Some(interest)) => {
-                (address.name().into(), interest.channel.clone(), ReturnPath::Subscription(interest.subscription), None)
-            }
-            (Target::Endpoint(address), None) => (address.name().into(), Channel::root(), ReturnPath::Notice, None),
+            (Target::Endpoint(address), Some(interest)) => (
+                address.name().into(),
+                interest.channel.clone(),
+                ReturnPath::Subscription(interest.subscription),
+                None,
+            ),
+            (Target::Endpoint(address), None) => (
+                address.name().into(),
+                Channel::root(),
+                ReturnPath::Notice,
+                None,
+            ),
         };
         let takes_digests = endpoint::period_in(&name).is_some();
-        Some(Self { mailbox: endpoint::mailbox_in(&name).into(), takes_digests, list, return_path, link })
+        Some(Self {
+            mailbox: endpoint::mailbox_in(&name).into(),
+            takes_digests,
+            list,
+            return_path,
+            link,
+        })
     }
 
-    /// `channel` is where an answer would go. There is none for what is personal, since an answer would be public.
-    pub(super) fn put_headers(&self, service: &Service, headers: &mut Headers, shown: &str, channel: Option<&Channel>) {
+    /// `channel` is where an answer would go. There is none for what is personal, since an answer
+    /// would be public.
+    pub(super) fn put_headers(
+        &self,
+        service: &Service,
+        headers: &mut Headers,
+        shown: &str,
+        channel: Option<&Channel>,
+    ) {
         let listens = service.settings.listens();
         let from = channel.map_or(LocalPart::NoReply, LocalPart::nearest);
         let by_link = self.link.as_ref().and_then(|link| service.secret_of(link));
         let may_post = |channel: &&Channel| {
-            listens && (self.link.is_some() || session_of(service, &self.mailbox).may(Action::Publish, channel))
+            listens
+                && (self.link.is_some()
+                    || session_of(service, &self.mailbox).may(Action::Publish, channel))
         };
-        let post = channel.filter(may_post).map(|_| service.address(by_link.as_ref().unwrap_or(&from)));
+        let post = channel
+            .filter(may_post)
+            .map(|_| service.address(by_link.as_ref().unwrap_or(&from)));
         headers.put_named("From", shown, &service.address(&from));
         headers.put("To", &self.mailbox);
         headers.put_bracketed("Reply-To", ",", post.as_slice());
@@ -54,22 +89,38 @@ impl ListMember {
             &format!("{:.80}", self.list.to_string()),
             &local::list_id(&self.list, &service.settings.domain),
         );
-        headers.put("List-Post", post.map_or_else(|| "NO".into(), |address| format!("<mailto:{address}>")));
+        headers.put(
+            "List-Post",
+            post.map_or_else(|| "NO".into(), |address| format!("<mailto:{address}>")),
+        );
         headers.put("Precedence", "list");
         headers.put("X-Auto-Response-Suppress", "All");
 
-        let ReturnPath::Subscription(subscription) = self.return_path else { return };
-        let mailto =
-            |local: LocalPart| (listens && local.fits()).then(|| format!("mailto:{}", service.address(&local)));
-        for (name, request) in [("List-Help", Request::Help), ("List-Subscribe", Request::Subscribe)] {
-            headers.put_bracketed(name, ",", mailto(LocalPart::Request(self.list.clone(), request)).as_slice());
+        let ReturnPath::Subscription(subscription) = self.return_path else {
+            return;
+        };
+        let mailto = |local: LocalPart| {
+            (listens && local.fits()).then(|| format!("mailto:{}", service.address(&local)))
+        };
+        for (name, request) in [
+            ("List-Help", Request::Help),
+            ("List-Subscribe", Request::Subscribe),
+        ] {
+            headers.put_bracketed(
+                name,
+                ",",
+                mailto(LocalPart::Request(self.list.clone(), request)).as_slice(),
+            );
         }
         let token = service.tokens.sign(Purpose::Leave, subscription);
         let url = unsubscribe_url(service, &token);
         if url.is_some() {
             headers.put("List-Unsubscribe-Post", "List-Unsubscribe=One-Click");
         }
-        let ways = Vec::from_iter(url.into_iter().chain(mailto(LocalPart::Keyed(Purpose::Leave, token))));
+        let ways = Vec::from_iter(
+            url.into_iter()
+                .chain(mailto(LocalPart::Keyed(Purpose::Leave, token))),
+        );
         headers.put_bracketed("List-Unsubscribe", ",", &ways);
     }
 }

@@ -15,7 +15,8 @@ use crate::Service;
 use crate::mail::{self, Automation, TRAIL_HEADER};
 use crate::threads::{MessageIds, ThreadPosition};
 
-/// A name that looks like an address is taken for phishing, and a list must not hand out its outsiders' addresses.
+/// A name that looks like an address is taken for phishing, and a list must not hand out its
+/// outsiders' addresses.
 pub(super) fn author_of(event: &Event) -> String {
     let label = event.sender.label();
     match label.split_once('@') {
@@ -36,10 +37,16 @@ pub(super) struct OutgoingMail {
 }
 
 impl OutgoingMail {
-    pub(super) async fn of(service: &Service, Parcel { event, cursor, .. }: &Parcel) -> Result<Self, StoreError> {
+    pub(super) async fn of(
+        service: &Service,
+        Parcel { event, cursor, .. }: &Parcel,
+    ) -> Result<Self, StoreError> {
         let is_threaded = event.content.thread.is_some() && event.is_broadcast();
-        let is_first =
-            event.content.thread.iter().any(|thread| mail::came_with_id(event, thread.trim_matches(['<', '>'])));
+        let is_first = event
+            .content
+            .thread
+            .iter()
+            .any(|thread| mail::came_with_id(event, thread.trim_matches(['<', '>'])));
         let earlier = if is_threaded && !is_first {
             service.port.recent(&event.channel, Some(*cursor)).await?
         } else {
@@ -48,21 +55,31 @@ impl OutgoingMail {
         let event = Arc::clone(event);
         let domain = service.settings.domain.clone();
         let write = move || {
-            let whole =
-                contain_panic(|| Self::write(&event, MessageIds(&domain).position_of(&event, &earlier), is_first));
+            let whole = contain_panic(|| {
+                Self::write(
+                    &event,
+                    MessageIds(&domain).position_of(&event, &earlier),
+                    is_first,
+                )
+            });
             whole.unwrap_or_else(|| Self::plain(&event))
         };
         spawn_blocking(write).await.map_err(StoreError::failed)
     }
 
-    fn write(event: &Event, ThreadPosition { references, topic }: ThreadPosition, begins_thread: bool) -> Self {
+    fn write(
+        event: &Event,
+        ThreadPosition { references, topic }: ThreadPosition,
+        begins_thread: bool,
+    ) -> Self {
         let plain = Self::plain(event);
         // Some mail programs thread by the subject, so it must not change with each line of a chat.
         let thread_subject = topic
             .filter(|_| event.content.subject.is_none())
             .map(|topic| format!("Re: {}", topic.trim_start_matches("Re: ")));
-        let is_automatic =
-            mail::head_of(event).map_or(plain.is_automatic, |head| head.automation == Automation::Generated);
+        let is_automatic = mail::head_of(event).map_or(plain.is_automatic, |head| {
+            head.automation == Automation::Generated
+        });
         Self {
             subject: thread_subject.unwrap_or(plain.subject),
             references,
@@ -84,7 +101,12 @@ impl OutgoingMail {
         }
     }
 
-    pub(super) fn addressed_to(&self, service: &Service, member: &ListMember, Parcel { event, .. }: &Parcel) -> String {
+    pub(super) fn addressed_to(
+        &self,
+        service: &Service,
+        member: &ListMember,
+        Parcel { event, .. }: &Parcel,
+    ) -> String {
         let author = author_of(event);
         let place = if event.is_broadcast() {
             format!("{:.80}", event.channel.to_string())
@@ -100,11 +122,19 @@ impl OutgoingMail {
             event.is_broadcast().then_some(&event.channel),
         );
         headers.put_text("Subject", &self.subject);
-        headers.put_bracketed("Message-ID", "", &[MessageIds(&service.settings.domain).of(event.id)]);
+        headers.put_bracketed(
+            "Message-ID",
+            "",
+            &[MessageIds(&service.settings.domain).of(event.id)],
+        );
         headers.put_bracketed(
             "In-Reply-To",
             "",
-            self.references.last().filter(|_| !self.begins_thread).cloned().as_slice(),
+            self.references
+                .last()
+                .filter(|_| !self.begins_thread)
+                .cloned()
+                .as_slice(),
         );
         headers.put_bracketed("References", "", &self.references);
         if self.is_automatic {

@@ -30,7 +30,8 @@ use self::send_error::SendError;
 use crate::lists::{self, ReturnPath};
 use crate::{Service, Settings, endpoint};
 
-/// The relay is probed this often, so that one which goes down while there is nothing to send is noticed.
+/// The relay is probed this often, so that one which goes down while there is nothing to send is
+/// noticed.
 const PROBE_EVERY: Duration = Duration::from_secs(60);
 /// The cache holds one window's mails, so that a fan-out writes each once.
 const MAIL_CACHE_SIZE: usize = 32;
@@ -55,7 +56,10 @@ pub(crate) async fn examine(settings: &Settings) -> Option<Finding> {
         Err(error) => return Some(Finding::failure("relay", error)),
     };
     let probed = relay.probe().await;
-    Some(Finding::of("relay", probed.map(|()| "it answers, and takes our login if we have one")))
+    Some(Finding::of(
+        "relay",
+        probed.map(|()| "it answers, and takes our login if we have one"),
+    ))
 }
 
 impl MailSender {
@@ -63,7 +67,12 @@ impl MailSender {
     pub(crate) async fn new(service: &Service) -> Result<Option<Self>, StartError> {
         let mail_cache = Mutex::new(LruCache::new(MAIL_CACHE_SIZE));
         let relay = Relay::new(&service.settings).await?;
-        Ok(relay.map(|relay| Self { service: service.clone(), relay, probe_requested: Notify::new(), mail_cache }))
+        Ok(relay.map(|relay| Self {
+            service: service.clone(),
+            relay,
+            probe_requested: Notify::new(),
+            mail_cache,
+        }))
     }
 
     pub(crate) async fn run(&self, outbox: Outbox) {
@@ -98,13 +107,24 @@ impl MailSender {
             return Ok(Arc::clone(written));
         }
         let mail = Arc::new(OutgoingMail::of(&self.service, parcel).await?);
-        self.mail_cache.lock().insert(parcel.event.id, Arc::clone(&mail));
+        self.mail_cache
+            .lock()
+            .insert(parcel.event.id, Arc::clone(&mail));
         Ok(mail)
     }
 
-    async fn submit(&self, permit: RelayPermit<'_>, mailbox: &str, return_path: &ReturnPath, message: &str) -> Outcome {
+    async fn submit(
+        &self,
+        permit: RelayPermit<'_>,
+        mailbox: &str,
+        return_path: &ReturnPath,
+        message: &str,
+    ) -> Outcome {
         self.service.port.expect_answer(&endpoint::address(mailbox));
-        match permit.send(&return_path.path(&self.service), mailbox, message).await {
+        match permit
+            .send(&return_path.path(&self.service), mailbox, message)
+            .await
+        {
             Ok(()) => Outcome::Done,
             Err(SendError::Relay(why)) => {
                 self.request_probe();
@@ -113,24 +133,30 @@ impl MailSender {
             Err(SendError::Transient(why)) => Outcome::Retry(why),
             Err(SendError::Policy(why)) => Outcome::Broken(why),
             Err(SendError::Message(why)) => Outcome::Undeliverable(why),
-            Err(SendError::Mailbox(why, status)) => match lists::note_failure(&self.service, return_path, status).await
-            {
-                Ok(()) => Outcome::Undeliverable(why),
-                Err(error) => Outcome::Retry(error.to_string()),
-            },
+            Err(SendError::Mailbox(why, status)) => {
+                match lists::note_failure(&self.service, return_path, status).await {
+                    Ok(()) => Outcome::Undeliverable(why),
+                    Err(error) => Outcome::Retry(error.to_string()),
+                }
+            }
         }
     }
 
     /// Sends one digest for each list that the parcels come from.
     async fn send_digests(&self, to: &Target, mut parcels: Vec<Parcel>) {
-        while let Some(member) = parcels.first().and_then(|first| ListMember::of(&self.service, to, first)) {
+        while let Some(member) = parcels
+            .first()
+            .and_then(|first| ListMember::of(&self.service, to, first))
+        {
             let is_on_list = |parcel: &mut Parcel| {
                 ListMember::of(&self.service, to, parcel).is_some_and(|it| it.list == member.list)
             };
             let batch: Vec<Parcel> = parcels.extract_if(.., is_on_list).collect();
             let permit = self.relay.permit().await;
             let message = digest::write(&self.service, &member, &batch);
-            let outcome = self.submit(permit, &member.mailbox, &member.return_path, &message).await;
+            let outcome = self
+                .submit(permit, &member.mailbox, &member.return_path, &message)
+                .await;
             for parcel in batch {
                 parcel.report(outcome.clone());
             }
@@ -152,18 +178,27 @@ impl SendOne for MailSender {
         let message = if parcel.event.is_notice() {
             notice::write(&self.service, &member.mailbox, &parcel.event).await
         } else {
-            self.mail_for(parcel).await.map(|mail| mail.addressed_to(&self.service, &member, parcel))
+            self.mail_for(parcel)
+                .await
+                .map(|mail| mail.addressed_to(&self.service, &member, parcel))
         };
         match message {
-            Ok(message) => self.submit(permit, &member.mailbox, &member.return_path, &message).await,
+            Ok(message) => {
+                self.submit(permit, &member.mailbox, &member.return_path, &message)
+                    .await
+            }
             Err(error) => Outcome::Retry(error.to_string()),
         }
     }
 
     async fn send_window(&self, Window { to, mut parcels }: Window) {
-        let member = parcels.first().and_then(|first| ListMember::of(&self.service, &to, first));
+        let member = parcels
+            .first()
+            .and_then(|first| ListMember::of(&self.service, &to, first));
         if member.is_some_and(|member| member.takes_digests) {
-            let news = parcels.extract_if(.., |parcel| !parcel.event.is_notice()).collect();
+            let news = parcels
+                .extract_if(.., |parcel| !parcel.event.is_notice())
+                .collect();
             self.send_digests(&to, news).await;
         }
         Window { to, parcels }.send_each(self).await;

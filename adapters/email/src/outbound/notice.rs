@@ -11,7 +11,11 @@ use crate::local::LocalPart;
 use crate::mail::TRAIL_HEADER;
 use crate::threads::MessageIds;
 
-pub(super) async fn write(service: &Service, mailbox: &str, event: &Event) -> Result<String, StoreError> {
+pub(super) async fn write(
+    service: &Service,
+    mailbox: &str,
+    event: &Event,
+) -> Result<String, StoreError> {
     let mut text = event.content.text.clone();
     for (what, action) in actions_in(event, mailbox) {
         let token = action.store(service, &event.id.to_string()).await?;
@@ -25,7 +29,11 @@ pub(super) async fn write(service: &Service, mailbox: &str, event: &Event) -> Re
     headers.put_named("From", "Windrose", &service.address(&LocalPart::NoReply));
     headers.put("To", mailbox);
     headers.put_text("Subject", event.content.title());
-    headers.put_bracketed("Message-ID", "", &[MessageIds(&service.settings.domain).of(event.id)]);
+    headers.put_bracketed(
+        "Message-ID",
+        "",
+        &[MessageIds(&service.settings.domain).of(event.id)],
+    );
     if let Some(NoticeKind::Answer { request, reply_to }) = event.notice_kind() {
         headers.put_bracketed("Reply-To", ",", reply_to.as_slice());
         headers.put_bracketed("In-Reply-To", "", request.as_slice());
@@ -42,14 +50,26 @@ pub(super) async fn write(service: &Service, mailbox: &str, event: &Event) -> Re
 fn actions_in(event: &Event, mailbox: &str) -> Vec<(&'static str, PendingAction)> {
     match (event.notice_kind(), Challenge::asked_by(event)) {
         (Some(&NoticeKind::Application { subscription, .. }), _) => vec![
-            ("To approve from here,", PendingAction::Approve { subscription, owner: mailbox.into() }),
+            (
+                "To approve from here,",
+                PendingAction::Approve {
+                    subscription,
+                    owner: mailbox.into(),
+                },
+            ),
             (
                 "To deny from here, with a reason if you like,",
-                PendingAction::Deny { subscription, owner: mailbox.into() },
+                PendingAction::Deny {
+                    subscription,
+                    owner: mailbox.into(),
+                },
             ),
         ],
         (_, Some(Challenge { subscription, code })) => {
-            vec![("To agree from here,", PendingAction::Consent { subscription, code })]
+            vec![(
+                "To agree from here,",
+                PendingAction::Consent { subscription, code },
+            )]
         }
         _ => Vec::new(),
     }

@@ -1,14 +1,16 @@
 //! A few connections to the relay, kept for the next mail.
 //!
-//! lettre's own pool does not tell at which command a mail was refused, and that decides between holding
-//! the queue and giving an event up.
+//! lettre's own pool does not tell at which command a mail was refused, and that decides between
+//! holding the queue and giving an event up.
 
 use std::error::Error;
 use std::time::Duration;
 
 use lettre::transport::smtp::Error as SmtpError;
 use lettre::transport::smtp::authentication::{Credentials, DEFAULT_MECHANISMS};
-use lettre::transport::smtp::client::{AsyncSmtpConnection, Certificate, CertificateStore, TlsParameters};
+use lettre::transport::smtp::client::{
+    AsyncSmtpConnection, Certificate, CertificateStore, TlsParameters,
+};
 use lettre::transport::smtp::extension::{ClientId, Extension};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -61,27 +63,50 @@ pub(super) struct RelayPermit<'a> {
 
 impl Relay {
     pub(super) async fn new(settings: &Settings) -> Result<Option<Self>, StartError> {
-        let Some(url) = settings.relay.clone() else { return Ok(None) };
+        let Some(url) = settings.relay.clone() else {
+            return Ok(None);
+        };
         let host = url.host.clone();
         let ca_file = settings.relay_ca_file.clone();
         let tls = match url.tls_mode {
             TlsMode::None => None,
             TlsMode::StartTls | TlsMode::Tls => {
-                let made = spawn_blocking(|| tls_for(host, ca_file)).await.map_err(StartError::new)?;
-                let unusable = |error| StartError::new(format!("cannot set up TLS: {error}; check `relay_ca_file`"));
+                let made = spawn_blocking(|| tls_for(host, ca_file))
+                    .await
+                    .map_err(StartError::new)?;
+                let unusable = |error| {
+                    StartError::new(format!("cannot set up TLS: {error}; check `relay_ca_file`"))
+                };
                 Some(made.map_err(unusable)?)
             }
         };
-        let login = match settings.relay_user.clone().zip(settings.relay_password().map_err(StartError::new)?) {
-            Some((user, password)) => Some(Credentials::new(user, password.read().await?.expose().into())),
+        let login = match settings
+            .relay_user
+            .clone()
+            .zip(settings.relay_password().map_err(StartError::new)?)
+        {
+            Some((user, password)) => Some(Credentials::new(
+                user,
+                password.read().await?.expose().into(),
+            )),
             None => None,
         };
         let name = ClientId::Domain(settings.domain.clone());
-        Ok(Some(Self { url, name, tls, login, permits: Semaphore::new(CONNECTIONS), idle: Mutex::default() }))
+        Ok(Some(Self {
+            url,
+            name,
+            tls,
+            login,
+            permits: Semaphore::new(CONNECTIONS),
+            idle: Mutex::default(),
+        }))
     }
 
     pub(super) async fn permit(&self) -> RelayPermit<'_> {
-        RelayPermit { relay: self, _permit: self.permits.acquire().await.ok() }
+        RelayPermit {
+            relay: self,
+            _permit: self.permits.acquire().await.ok(),
+        }
     }
 
     /// Opens a fresh connection, which takes the place of those that have been idle.
@@ -96,25 +121,45 @@ impl Relay {
     }
 
     async fn connect(&self) -> Result<AsyncSmtpConnection, ConnectError> {
-        let RelayUrl { host, port, tls_mode } = &self.url;
+        let RelayUrl {
+            host,
+            port,
+            tls_mode,
+        } = &self.url;
         let address = || format!("{host}:{port}");
         let connect = async {
             let wrapper = self.tls.clone().filter(|_| *tls_mode == TlsMode::Tls);
-            let connected =
-                AsyncSmtpConnection::connect_tokio1((&**host, *port), None, &self.name, wrapper, None).await;
-            let mut connection =
-                connected.map_err(|source| ConnectError::Unreachable { address: address(), source })?;
+            let connected = AsyncSmtpConnection::connect_tokio1(
+                (&**host, *port),
+                None,
+                &self.name,
+                wrapper,
+                None,
+            )
+            .await;
+            let mut connection = connected.map_err(|source| ConnectError::Unreachable {
+                address: address(),
+                source,
+            })?;
             if let Some(tls) = self.tls.clone().filter(|_| *tls_mode == TlsMode::StartTls) {
                 let secured = connection.starttls(tls, &self.name).await;
-                secured.map_err(|source| ConnectError::Tls { address: address(), source })?;
+                secured.map_err(|source| ConnectError::Tls {
+                    address: address(),
+                    source,
+                })?;
             }
             if let Some(login) = &self.login {
                 let logged_in = connection.auth(DEFAULT_MECHANISMS, login).await;
-                logged_in.map_err(|source| ConnectError::Login { address: address(), source })?;
+                logged_in.map_err(|source| ConnectError::Login {
+                    address: address(),
+                    source,
+                })?;
             }
             Ok(connection)
         };
-        timeout(CONNECT_WITHIN, connect).await.map_err(|_| ConnectError::Timeout { address: address() })?
+        timeout(CONNECT_WITHIN, connect)
+            .await
+            .map_err(|_| ConnectError::Timeout { address: address() })?
     }
 }
 
@@ -134,17 +179,30 @@ impl RelayPermit<'_> {
             }
             sent
         };
-        timeout(SEND_WITHIN, exchange).await.map_err(|_| SendError::Relay("the relay does not answer".into()))?
+        timeout(SEND_WITHIN, exchange)
+            .await
+            .map_err(|_| SendError::Relay("the relay does not answer".into()))?
     }
 
     /// The relay may have closed an idle connection, so only a fresh one's refusal counts.
     async fn begin(&self, from: &str, to: &str) -> Result<AsyncSmtpConnection, SendError> {
         let begin = async |mut connection: AsyncSmtpConnection| {
-            if !to.is_ascii() && !connection.server_info().supports_feature(Extension::SmtpUtfEight) {
-                return Err(SendError::Message("the relay takes only ASCII addresses; turn SMTPUTF8 on there".into()));
+            if !to.is_ascii()
+                && !connection
+                    .server_info()
+                    .supports_feature(Extension::SmtpUtfEight)
+            {
+                return Err(SendError::Message(
+                    "the relay takes only ASCII addresses; turn SMTPUTF8 on there".into(),
+                ));
             }
             let parameters = if to.is_ascii() { "" } else { " SMTPUTF8" };
-            command(&mut connection, Stage::Sender, format!("MAIL FROM:<{from}>{parameters}\r\n")).await?;
+            command(
+                &mut connection,
+                Stage::Sender,
+                format!("MAIL FROM:<{from}>{parameters}\r\n"),
+            )
+            .await?;
             Ok(connection)
         };
         let idle = self.relay.idle.lock().pop();
@@ -153,35 +211,63 @@ impl RelayPermit<'_> {
         {
             return Ok(connection);
         }
-        let fresh = self.relay.connect().await.map_err(|error| SendError::Relay(error.to_string()))?;
+        let fresh = self
+            .relay
+            .connect()
+            .await
+            .map_err(|error| SendError::Relay(error.to_string()))?;
         begin(fresh).await
     }
 }
 
-async fn finish(connection: &mut AsyncSmtpConnection, to: &str, message: &str) -> Result<(), SendError> {
+async fn finish(
+    connection: &mut AsyncSmtpConnection,
+    to: &str,
+    message: &str,
+) -> Result<(), SendError> {
     command(connection, Stage::Recipient, format!("RCPT TO:<{to}>\r\n")).await?;
     // Nothing of the message has been seen yet, so a refusal here is of us.
     command(connection, Stage::Sender, "DATA\r\n".into()).await?;
-    // The message goes in one write, since a final dot of its own would wait 40 ms for an acknowledgement.
-    command(connection, Stage::Content, message.replace("\r\n.", "\r\n..") + ".\r\n").await
+    // The message goes in one write, since a final dot of its own would wait 40 ms for an
+    // acknowledgement.
+    command(
+        connection,
+        Stage::Content,
+        message.replace("\r\n.", "\r\n..") + ".\r\n",
+    )
+    .await
 }
 
-async fn command(connection: &mut AsyncSmtpConnection, stage: Stage, text: String) -> Result<(), SendError> {
-    let Err(error) = connection.command(text).await else { return Ok(()) };
+async fn command(
+    connection: &mut AsyncSmtpConnection,
+    stage: Stage,
+    text: String,
+) -> Result<(), SendError> {
+    let Err(error) = connection.command(text).await else {
+        return Ok(());
+    };
     let Some(code) = error.status() else {
-        return Err(SendError::Relay(format!("the connection to the relay broke: {}", one_line(&error.to_string()))));
+        return Err(SendError::Relay(format!(
+            "the connection to the relay broke: {}",
+            one_line(&error.to_string())
+        )));
     };
     let reply = error.source().map(ToString::to_string).unwrap_or_default();
     Err(SendError::of_reply(stage, code.into(), &reply))
 }
 
 /// Reads files, and so blocks.
-fn tls_for(host: String, ca_file: Option<std::path::PathBuf>) -> Result<TlsParameters, Box<dyn Error + Send + Sync>> {
+fn tls_for(
+    host: String,
+    ca_file: Option<std::path::PathBuf>,
+) -> Result<TlsParameters, Box<dyn Error + Send + Sync>> {
     let mut builder = TlsParameters::builder(host);
     if let Some(file) = ca_file {
         let pem = std::fs::read_to_string(file)?;
         let authorities = Certificate::from_pem(pem.trim_start_matches('\u{feff}').as_bytes())?;
-        builder = builder.certificate_store(CertificateStore::None).add_root_certificate(authorities);
+        builder = builder
+            .certificate_store(CertificateStore::None)
+            .add_root_certificate(authorities);
     }
     Ok(builder.build()?)
 }

@@ -53,7 +53,8 @@ pub(super) async fn serve(
         domain: settings.domain.clone(),
         max_message_bytes: settings.max_message_bytes,
         offers_tls: tls.is_some(),
-        offers_login: settings.auth_without_tls || peer.address.is_none_or(|address| address.is_loopback()),
+        offers_login: settings.auth_without_tls
+            || peer.address.is_none_or(|address| address.is_loopback()),
     };
     let open = |stream, options| Connection {
         service,
@@ -62,15 +63,35 @@ pub(super) async fn serve(
         dialogue: Dialogue::new(options),
     };
     let mut plain = open(stream, options.clone());
-    let name = if protocol == Protocol::Lmtp { "LMTP" } else { "ESMTP" };
-    plain.send(&[Reply::of_lines(220, [format!("{} {name} Windrose", options.domain)])]).await?;
+    let name = if protocol == Protocol::Lmtp {
+        "LMTP"
+    } else {
+        "ESMTP"
+    };
+    plain
+        .send(&[Reply::of_lines(
+            220,
+            [format!("{} {name} Windrose", options.domain)],
+        )])
+        .await?;
     let end = plain.run().await?;
     if matches!(end, End::StartTls)
         && let Some(tls) = tls
     {
-        // What was sent ahead of the handshake goes with the buffer, as does all that the dialogue knew.
-        let stream = timeout(settings.idle_timeout, tls.accept(plain.stream.into_inner())).await??;
-        open(Box::new(stream), SessionOptions { offers_tls: false, offers_login: true, ..options }).run().await?;
+        // What was sent ahead of the handshake goes with the buffer, as does all that the dialogue
+        // knew.
+        let stream =
+            timeout(settings.idle_timeout, tls.accept(plain.stream.into_inner())).await??;
+        open(
+            Box::new(stream),
+            SessionOptions {
+                offers_tls: false,
+                offers_login: true,
+                ..options
+            },
+        )
+        .run()
+        .await?;
     }
     Ok(())
 }
@@ -108,8 +129,10 @@ impl Connection<'_> {
                     self.dialogue.handle_login(is_valid)
                 }
                 Step::CheckRecipient(address) => {
-                    let Envelope { sender, recipients } = self.dialogue.envelope().ok_or(End::Closed)?;
-                    let checked = check_recipient(&self.transaction(sender), &address, recipients).await;
+                    let Envelope { sender, recipients } =
+                        self.dialogue.envelope().ok_or(End::Closed)?;
+                    let checked =
+                        check_recipient(&self.transaction(sender), &address, recipients).await;
                     self.dialogue.handle_recipient(checked)
                 }
             };
@@ -118,8 +141,15 @@ impl Connection<'_> {
 
     async fn take_message(&mut self) -> Result<(), End> {
         let Envelope { sender, recipients } = self.dialogue.take_envelope().ok_or(End::Closed)?;
-        self.send(&[Reply::of_lines(354, ["end with a line that holds only a dot".into()])]).await?;
-        let data = self.read_data().await.inspect_err(|_| self.service.port.count_abandoned())?;
+        self.send(&[Reply::of_lines(
+            354,
+            ["end with a line that holds only a dot".into()],
+        )])
+        .await?;
+        let data = self
+            .read_data()
+            .await
+            .inspect_err(|_| self.service.port.count_abandoned())?;
         let mut replies = match data {
             Some(data) => self.transaction(&sender).deliver(data, &recipients).await,
             None => {
@@ -150,7 +180,11 @@ impl Connection<'_> {
     }
 
     fn transaction<'a>(&'a self, sender: &'a str) -> Transaction<'a> {
-        Transaction { service: self.service, peer: &self.peer, sender }
+        Transaction {
+            service: self.service,
+            peer: &self.peer,
+            sender,
+        }
     }
 
     async fn read_line(&mut self) -> Result<String, End> {
@@ -160,7 +194,11 @@ impl Connection<'_> {
         match line.last() {
             Some(b'\n') => Ok(String::from_utf8_lossy(line.trim_ascii_end()).into()),
             _ if limited.limit() > 0 => Err(End::Closed),
-            _ => Err(End::Quit(Reply::new(500, "5.5.2", format_args!("a command may hold {MAX_LINE_BYTES} bytes")))),
+            _ => Err(End::Quit(Reply::new(
+                500,
+                "5.5.2",
+                format_args!("a command may hold {MAX_LINE_BYTES} bytes"),
+            ))),
         }
     }
 
@@ -168,7 +206,11 @@ impl Connection<'_> {
         let mut reader = DataReader::new(self.service.settings.max_message_bytes);
         let deadline = Instant::now() + MESSAGE_WITHIN;
         loop {
-            if reader.seems_ended() && timeout(AFTER_BARE_DOT, self.stream.fill_buf()).await.is_err() {
+            if reader.seems_ended()
+                && timeout(AFTER_BARE_DOT, self.stream.fill_buf())
+                    .await
+                    .is_err()
+            {
                 let why = "this mail's lines end in a bare LF; have the sender end each in CRLF";
                 return Err(End::Quit(Reply::new(554, "5.5.2", why)));
             }

@@ -36,7 +36,11 @@ enum Bound {
 
 impl Listener {
     pub(crate) async fn bind_all(settings: &Settings) -> Result<Vec<Self>, StartError> {
-        let tls = match settings.tls_certificate.as_ref().zip(settings.tls_key.as_ref()) {
+        let tls = match settings
+            .tls_certificate
+            .as_ref()
+            .zip(settings.tls_key.as_ref())
+        {
             Some((certificate, key)) => Some(tls_acceptor(certificate, key).await?),
             None => None,
         };
@@ -47,10 +51,16 @@ impl Listener {
                 Socket::Unix(path) => (bind_unix(path).await, path.display().to_string()),
             };
             let (socket, address) = bound.map_err(|error| {
-                StartError::new(format!("cannot listen on {place}: {error}; check `{server}_listen`"))
+                StartError::new(format!(
+                    "cannot listen on {place}: {error}; check `{server}_listen`"
+                ))
             })?;
             tracing::info!(server, address, "listening");
-            listeners.push(Self { protocol, socket, tls: tls.clone() });
+            listeners.push(Self {
+                protocol,
+                socket,
+                tls: tls.clone(),
+            });
         }
         Ok(listeners)
     }
@@ -67,11 +77,15 @@ impl Listener {
                     )),
                 },
                 Socket::Unix(path) if path.exists() => continue,
-                Socket::Unix(path) => match access(&path.with_file_name("."), AccessFlags::W_OK | AccessFlags::X_OK) {
+                Socket::Unix(path) => match access(
+                    &path.with_file_name("."),
+                    AccessFlags::W_OK | AccessFlags::X_OK,
+                ) {
                     Ok(()) => Ok(format!("{} can be made", path.display())),
-                    Err(error) => {
-                        Err(format!("cannot make {}: {error}; make its folder, for the gateway's user", path.display()))
-                    }
+                    Err(error) => Err(format!(
+                        "cannot make {}: {error}; make its folder, for the gateway's user",
+                        path.display()
+                    )),
                 },
             };
             findings.push(Finding::of(format!("{server}_listen"), outcome));
@@ -79,7 +93,8 @@ impl Listener {
         findings
     }
 
-    /// Clients beyond the limit wait in the kernel's queue. A mail that is being stored is still answered at the end.
+    /// Clients beyond the limit wait in the kernel's queue. A mail that is being stored is still
+    /// answered at the end.
     pub(crate) async fn serve(self, service: Service) {
         let mut open = JoinSet::new();
         let most = usize::from(service.settings.max_connections.get());
@@ -124,8 +139,15 @@ impl Listener {
 
 /// Returns each socket, with the word that starts its key.
 fn sockets(settings: &Settings) -> impl Iterator<Item = (Protocol, &'static str, Socket)> {
-    let smtp = settings.smtp_listen.map(|address| (Protocol::Smtp, "smtp", Socket::Tcp(address)));
-    smtp.into_iter().chain(settings.lmtp_listen.clone().map(|socket| (Protocol::Lmtp, "lmtp", socket)))
+    let smtp = settings
+        .smtp_listen
+        .map(|address| (Protocol::Smtp, "smtp", Socket::Tcp(address)));
+    smtp.into_iter().chain(
+        settings
+            .lmtp_listen
+            .clone()
+            .map(|socket| (Protocol::Lmtp, "lmtp", socket)),
+    )
 }
 
 async fn bind_tcp(address: SocketAddr) -> io::Result<(Bound, String)> {
@@ -139,7 +161,9 @@ async fn bind_unix(path: &Path) -> io::Result<(Bound, String)> {
     if let Some(listener) = listen::inherited_unix(path)? {
         return Ok((Bound::Unix(listener), path.display().to_string()));
     }
-    let is_socket = tokio::fs::symlink_metadata(path).await.is_ok_and(|found| found.file_type().is_socket());
+    let is_socket = tokio::fs::symlink_metadata(path)
+        .await
+        .is_ok_and(|found| found.file_type().is_socket());
     if is_socket && UnixStream::connect(path).await.is_err() {
         tokio::fs::remove_file(path).await?;
     }

@@ -1,4 +1,5 @@
-//! The listeners and their connections, which join the protocol in `smtp` to the decisions in `inbound`.
+//! The listeners and their connections, which join the protocol in `smtp` to the decisions in
+//! `inbound`.
 
 mod connection;
 mod listener;

@@ -1,4 +1,5 @@
-//! One line from a client. Devices leave out brackets, domains and their own names, and that is let pass.
+//! One line from a client. Devices leave out brackets, domains and their own names, and that is let
+//! pass.
 
 use super::{Protocol, Reply};
 
@@ -30,15 +31,29 @@ pub(super) enum Command<'a> {
 
 impl<'a> Command<'a> {
     pub(super) fn parse(line: &'a str) -> Result<Self, Reply> {
-        let (verb, rest) = line.split_once(' ').map_or((line, ""), |(verb, rest)| (verb, rest.trim()));
+        let (verb, rest) = line
+            .split_once(' ')
+            .map_or((line, ""), |(verb, rest)| (verb, rest.trim()));
         Ok(match &*verb.to_ascii_uppercase() {
-            "HELO" => Self::Hello { protocol: Protocol::Smtp, is_extended: false },
-            "EHLO" => Self::Hello { protocol: Protocol::Smtp, is_extended: true },
-            "LHLO" => Self::Hello { protocol: Protocol::Lmtp, is_extended: true },
+            "HELO" => Self::Hello {
+                protocol: Protocol::Smtp,
+                is_extended: false,
+            },
+            "EHLO" => Self::Hello {
+                protocol: Protocol::Smtp,
+                is_extended: true,
+            },
+            "LHLO" => Self::Hello {
+                protocol: Protocol::Lmtp,
+                is_extended: true,
+            },
             "MAIL" => {
-                let (from, parameters) =
-                    path(rest, "FROM").ok_or_else(|| Reply::new(501, "5.1.7", "write MAIL FROM:<ADDRESS>"))?;
-                Self::Mail { from, size: declared_size(parameters)? }
+                let (from, parameters) = path(rest, "FROM")
+                    .ok_or_else(|| Reply::new(501, "5.1.7", "write MAIL FROM:<ADDRESS>"))?;
+                Self::Mail {
+                    from,
+                    size: declared_size(parameters)?,
+                }
             }
             "RCPT" => match path(rest, "TO").filter(|(to, _)| !to.is_empty()) {
                 Some((to, "")) => Self::Recipient(to),
@@ -47,7 +62,10 @@ impl<'a> Command<'a> {
             },
             "AUTH" => {
                 let mut words = rest.split_whitespace();
-                Self::Auth { mechanism: words.next().unwrap_or_default(), response: words.next() }
+                Self::Auth {
+                    mechanism: words.next().unwrap_or_default(),
+                    response: words.next(),
+                }
             }
             "DATA" => Self::Data,
             "STARTTLS" => Self::StartTls,
@@ -60,9 +78,12 @@ impl<'a> Command<'a> {
     }
 }
 
-/// Returns the address after a keyword, without quotes or a source route, and the parameters after it.
+/// Returns the address after a keyword, without quotes or a source route, and the parameters after
+/// it.
 fn path<'a>(rest: &'a str, keyword: &str) -> Option<(String, &'a str)> {
-    let (_, rest) = rest.split_once(':').filter(|(word, _)| word.trim_end().eq_ignore_ascii_case(keyword))?;
+    let (_, rest) = rest
+        .split_once(':')
+        .filter(|(word, _)| word.trim_end().eq_ignore_ascii_case(keyword))?;
     let (written, parameters) = match rest.trim_start().strip_prefix('<') {
         Some(bracketed) => {
             let mut is_quoted = false;
@@ -71,25 +92,38 @@ fn path<'a>(rest: &'a str, keyword: &str) -> Option<(String, &'a str)> {
                 character == '>' && !is_quoted
             })?
         }
-        None => rest.trim_start().split_once(' ').unwrap_or((rest.trim_start(), "")),
+        None => rest
+            .trim_start()
+            .split_once(' ')
+            .unwrap_or((rest.trim_start(), "")),
     };
-    let written = if written.starts_with('@') { written.split_once(':')?.1 } else { written };
+    let written = if written.starts_with('@') {
+        written.split_once(':')?.1
+    } else {
+        written
+    };
     let is_sound = written.len() <= MAX_PATH_BYTES && !written.contains(char::is_control);
     is_sound.then(|| (written.replace(['"', '\\'], ""), parameters.trim()))
 }
 
 fn declared_size(parameters: &str) -> Result<usize, Reply> {
-    parameters.split_whitespace().try_fold(0, |size, parameter| {
-        let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
-        match &*name.to_ascii_uppercase() {
-            "SIZE" => match value.parse::<u128>() {
-                Ok(size) => Ok(size.try_into().unwrap_or(usize::MAX)),
-                Err(_) => Err(Reply::new(501, "5.5.4", "SIZE takes a number")),
-            },
-            "BODY" | "SMTPUTF8" | "AUTH" => Ok(size),
-            _ => Err(Reply::new(555, "5.5.4", "MAIL takes only SIZE, BODY, SMTPUTF8 and AUTH")),
-        }
-    })
+    parameters
+        .split_whitespace()
+        .try_fold(0, |size, parameter| {
+            let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
+            match &*name.to_ascii_uppercase() {
+                "SIZE" => match value.parse::<u128>() {
+                    Ok(size) => Ok(size.try_into().unwrap_or(usize::MAX)),
+                    Err(_) => Err(Reply::new(501, "5.5.4", "SIZE takes a number")),
+                },
+                "BODY" | "SMTPUTF8" | "AUTH" => Ok(size),
+                _ => Err(Reply::new(
+                    555,
+                    "5.5.4",
+                    "MAIL takes only SIZE, BODY, SMTPUTF8 and AUTH",
+                )),
+            }
+        })
 }
 
 #[cfg(test)]
@@ -98,12 +132,33 @@ mod tests {
 
     #[test]
     fn paths_are_read_as_devices_write_them() {
-        let mail = |from: &str, size| Ok(Command::Mail { from: from.into(), size });
+        let mail = |from: &str, size| {
+            Ok(Command::Mail {
+                from: from.into(),
+                size,
+            })
+        };
         assert_eq!(Command::parse("mail from: printer"), mail("printer", 0));
-        assert_eq!(Command::parse("MAIL FROM:<> BODY=8BITMIME size=12"), mail("", 12));
-        assert_eq!(Command::parse("RCPT TO:<@a,@b:\"x> y\"@c>"), Ok(Command::Recipient("x> y@c".into())));
-        for wrong in ["RCPT TO:<>", "RCPT TO:<a\rb@c>", "RCPT <a@b>", "MAIL FROM:<a@b", "MAIL FROM:<> SIZE=x"] {
-            assert_eq!(Command::parse(wrong).map_err(|reply| reply.code), Err(501), "{wrong}");
+        assert_eq!(
+            Command::parse("MAIL FROM:<> BODY=8BITMIME size=12"),
+            mail("", 12)
+        );
+        assert_eq!(
+            Command::parse("RCPT TO:<@a,@b:\"x> y\"@c>"),
+            Ok(Command::Recipient("x> y@c".into()))
+        );
+        for wrong in [
+            "RCPT TO:<>",
+            "RCPT TO:<a\rb@c>",
+            "RCPT <a@b>",
+            "MAIL FROM:<a@b",
+            "MAIL FROM:<> SIZE=x",
+        ] {
+            assert_eq!(
+                Command::parse(wrong).map_err(|reply| reply.code),
+                Err(501),
+                "{wrong}"
+            );
         }
     }
 }

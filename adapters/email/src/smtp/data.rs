@@ -1,7 +1,7 @@
 //! Reading a message up to its final dot.
 
-/// Only CRLF, dot, CRLF ends the data. A bare CR or LF is kept as a line's end, and ends nothing else,
-/// so that no second message can be smuggled in.
+/// Only CRLF, dot, CRLF ends the data. A bare CR or LF is kept as a line's end, and ends nothing
+/// else, so that no second message can be smuggled in.
 pub(crate) struct DataReader {
     data: Vec<u8>,
     max_bytes: usize,
@@ -90,7 +90,10 @@ mod tests {
                 .chunks(size)
                 .enumerate()
                 .find_map(|(at, chunk)| Some(at * size + reader.handle(chunk)?));
-            (reader.finish().map(|data| String::from_utf8(data).unwrap()), &sent[end.unwrap()..])
+            (
+                reader.finish().map(|data| String::from_utf8(data).unwrap()),
+                &sent[end.unwrap()..],
+            )
         };
         for size in 2..=sent.len() {
             assert_eq!(in_chunks(size), in_chunks(1));
@@ -100,22 +103,40 @@ mod tests {
 
     #[test]
     fn dots_are_unstuffed_and_the_rest_is_left_for_the_next_command() {
-        assert_eq!(read("..a\r\n..\r\n.\r\nQUIT", 99), (Some(".a\r\n.\r\n".into()), "QUIT"));
+        assert_eq!(
+            read("..a\r\n..\r\n.\r\nQUIT", 99),
+            (Some(".a\r\n.\r\n".into()), "QUIT")
+        );
         assert_eq!(read(".\r\nQUIT", 99), (Some(String::new()), "QUIT"));
     }
 
     #[test]
     fn no_lookalike_ends_the_data() {
-        for lookalike in ["\n.\n", "\n.\r\n", "\r\n.\n", "\r.\r", "\r.\r\n", "\r\n.\r", "\r\n.\r\r\n", "\r\n\0.\r\n"] {
+        for lookalike in [
+            "\n.\n",
+            "\n.\r\n",
+            "\r\n.\n",
+            "\r.\r",
+            "\r.\r\n",
+            "\r\n.\r",
+            "\r\n.\r\r\n",
+            "\r\n\0.\r\n",
+        ] {
             let sent = format!("a{lookalike}MAIL FROM:<x>\r\n.\r\nQUIT");
             let (data, rest) = read(&sent, 99);
-            assert!(data.unwrap().ends_with("\r\nMAIL FROM:<x>\r\n") && rest == "QUIT", "{lookalike:?}");
+            assert!(
+                data.unwrap().ends_with("\r\nMAIL FROM:<x>\r\n") && rest == "QUIT",
+                "{lookalike:?}"
+            );
         }
     }
 
     #[test]
     fn what_is_too_long_is_read_to_its_end_and_dropped() {
-        assert_eq!(read("123\r\n.\r\nQUIT", 5), (Some("123\r\n".into()), "QUIT"));
+        assert_eq!(
+            read("123\r\n.\r\nQUIT", 5),
+            (Some("123\r\n".into()), "QUIT")
+        );
         assert_eq!(read("1234\r\n5\r\n.\r\nQUIT", 5), (None, "QUIT"));
     }
 }

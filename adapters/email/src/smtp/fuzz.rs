@@ -35,9 +35,18 @@ fn dialogue(mut bytes: &[u8]) {
     let protocol = Protocol::Smtp;
     let domain = "l.example".into();
     let max_message_bytes = MAX_MESSAGE_BYTES;
-    let mut dialogue =
-        Dialogue::new(SessionOptions { protocol, domain, max_message_bytes, offers_tls: true, offers_login: true });
-    while let Some((line, rest)) = bytes.iter().position(|byte| *byte == b'\n').map(|end| bytes.split_at(end + 1)) {
+    let mut dialogue = Dialogue::new(SessionOptions {
+        protocol,
+        domain,
+        max_message_bytes,
+        offers_tls: true,
+        offers_login: true,
+    });
+    while let Some((line, rest)) = bytes
+        .iter()
+        .position(|byte| *byte == b'\n')
+        .map(|end| bytes.split_at(end + 1))
+    {
         bytes = rest;
         let step = match dialogue.handle_line(String::from_utf8_lossy(line).trim_end()) {
             Step::CheckRecipient(_) => dialogue.handle_recipient(Ok(())),
@@ -46,10 +55,22 @@ fn dialogue(mut bytes: &[u8]) {
         };
         if let Step::Send(reply) | Step::Close(reply) = &step {
             let code = reply.code.to_string();
-            assert!(reply.to_string().split_terminator(['\r', '\n']).step_by(2).all(|line| line.starts_with(&code)));
+            assert!(
+                reply
+                    .to_string()
+                    .split_terminator(['\r', '\n'])
+                    .step_by(2)
+                    .all(|line| line.starts_with(&code))
+            );
         } else if step == Step::ReadData {
-            assert!(dialogue.take_envelope().is_some_and(|envelope| !envelope.recipients.is_empty()));
-            let Some(end) = DataReader::new(MAX_MESSAGE_BYTES).handle(bytes) else { return };
+            assert!(
+                dialogue
+                    .take_envelope()
+                    .is_some_and(|envelope| !envelope.recipients.is_empty())
+            );
+            let Some(end) = DataReader::new(MAX_MESSAGE_BYTES).handle(bytes) else {
+                return;
+            };
             assert!(bytes[..end] == *b".\r\n" || bytes[..end].ends_with(b"\r\n.\r\n"));
             bytes = &bytes[end..];
         }

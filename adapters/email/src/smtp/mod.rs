@@ -28,6 +28,7 @@ pub(crate) struct Peer {
     pub(crate) protocol: Protocol,
     /// A peer on a Unix socket has no address.
     pub(crate) address: Option<IpAddr>,
-    /// The peer gave this token in AUTH. It is checked again for each mail, since it may be revoked.
+    /// The peer gave this token in AUTH. It is checked again for each mail, since it may be
+    /// revoked.
     pub(crate) token: Option<String>,
 }

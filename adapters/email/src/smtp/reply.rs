@@ -21,10 +21,19 @@ impl Reply {
     }
 
     pub(crate) fn of_lines(code: u16, lines: impl IntoIterator<Item = String>) -> Self {
-        let visible = |character: char| if matches!(character, ' '..='~') { character } else { '?' };
+        let visible = |character: char| {
+            if matches!(character, ' '..='~') {
+                character
+            } else {
+                '?'
+            }
+        };
         Self {
             code,
-            lines: lines.into_iter().map(|line| line.chars().take(MAX_TEXT_CHARS).map(visible).collect()).collect(),
+            lines: lines
+                .into_iter()
+                .map(|line| line.chars().take(MAX_TEXT_CHARS).map(visible).collect())
+                .collect(),
         }
     }
 
@@ -48,7 +57,11 @@ impl Reply {
 impl fmt::Display for Reply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, line) in self.lines.iter().enumerate() {
-            let separator = if index + 1 == self.lines.len() { ' ' } else { '-' };
+            let separator = if index + 1 == self.lines.len() {
+                ' '
+            } else {
+                '-'
+            };
             write!(f, "{}{separator}{line}\r\n", self.code)?;
         }
         Ok(())
@@ -60,7 +73,9 @@ impl From<Refusal> for Reply {
         match refusal {
             Refusal::Denied(_) => Self::new(550, "5.7.1", refusal),
             Refusal::TooLarge => Self::new(552, "5.3.4", refusal),
-            Refusal::Invalid(_) | Refusal::KeyReused | Refusal::Unreachable => Self::new(554, "5.6.0", refusal),
+            Refusal::Invalid(_) | Refusal::KeyReused | Refusal::Unreachable => {
+                Self::new(554, "5.6.0", refusal)
+            }
             // A bounce would go round too.
             Refusal::Echo | Refusal::Loop => Self::ok(format_args!("dropped: {refusal}")),
             Refusal::Unavailable(error) => error.into(),

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use hashlink::LruCache;
 use windrose_core::model::{Digest, EventId};
 
-/// A repeat this soon from the same source is a retry, or a peer that goes by the same URL and waited its 15 seconds.
+/// A repeat this soon from the same source is a retry, or a peer that goes by the same URL and
+/// waited its 15 seconds.
 const SAME_SOURCE_WITHIN: Duration = Duration::from_secs(20);
 const OTHER_SOURCE_WITHIN: Duration = Duration::from_secs(300);
 const MAX_GROUPS: usize = 16 * 1024;
@@ -18,7 +19,8 @@ struct SeenNotification {
     sources: Vec<Digest>,
 }
 
-/// Only the last that was told of each group counts, so an alert that fires again is never taken for a duplicate.
+/// Only the last that was told of each group counts, so an alert that fires again is never taken
+/// for a duplicate.
 pub(super) struct Deduplicator(LruCache<Digest, SeenNotification>);
 
 impl Deduplicator {
@@ -27,12 +29,27 @@ impl Deduplicator {
     }
 
     /// Returns an idempotency key that a duplicate shares with its original.
-    pub(super) fn key_for(&mut self, group: Digest, content_digest: Digest, source: Digest, now: Instant) -> EventId {
+    pub(super) fn key_for(
+        &mut self,
+        group: Digest,
+        content_digest: Digest,
+        source: Digest,
+        now: Instant,
+    ) -> EventId {
         let is_repeated = |seen: &SeenNotification| {
-            let window = if seen.sources.contains(&source) { SAME_SOURCE_WITHIN } else { OTHER_SOURCE_WITHIN };
+            let window = if seen.sources.contains(&source) {
+                SAME_SOURCE_WITHIN
+            } else {
+                OTHER_SOURCE_WITHIN
+            };
             now < seen.time + window
         };
-        let fresh = || SeenNotification { content_digest, key: EventId::generate(), time: now, sources: Vec::new() };
+        let fresh = || SeenNotification {
+            content_digest,
+            key: EventId::generate(),
+            time: now,
+            sources: Vec::new(),
+        };
         let mut seen = self
             .0
             .remove(&group)
@@ -57,7 +74,16 @@ mod tests {
         let mut dedupe = Deduplicator::new();
         let start = Instant::now();
         let mut last = None;
-        let posts = [(0, "a"), (1, "a"), (45, "b"), (60, "a"), (75, "b"), (135, "b"), (140, "a"), (4000, "c")];
+        let posts = [
+            (0, "a"),
+            (1, "a"),
+            (45, "b"),
+            (60, "a"),
+            (75, "b"),
+            (135, "b"),
+            (140, "a"),
+            (4000, "c"),
+        ];
         let told = posts.into_iter().filter(|(second, source)| {
             let key = dedupe.key_for(
                 Digest::of(&[]),
@@ -67,7 +93,10 @@ mod tests {
             );
             last.replace(key) != Some(key)
         });
-        assert_eq!(Vec::from_iter(told.map(|(second, _)| second)), [0, 60, 135, 4000]);
+        assert_eq!(
+            Vec::from_iter(told.map(|(second, _)| second)),
+            [0, 60, 135, 4000]
+        );
     }
 
     #[test]
@@ -75,8 +104,8 @@ mod tests {
         let mut dedupe = Deduplicator::new();
         let now = Instant::now();
         let same = Digest::of(&[]);
-        let [first, _, again] =
-            ["firing", "resolved", "firing"].map(|it| dedupe.key_for(same, Digest::of(&[it.as_bytes()]), same, now));
+        let [first, _, again] = ["firing", "resolved", "firing"]
+            .map(|it| dedupe.key_for(same, Digest::of(&[it.as_bytes()]), same, now));
         assert_ne!(first, again);
     }
 }

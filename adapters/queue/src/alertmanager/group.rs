@@ -15,8 +15,17 @@ const MAX_LINE_BYTES: usize = 400;
 const MAX_DETAIL_BYTES: usize = 2000;
 const MAX_TAGS: usize = 60;
 /// These labels come first, since they say how severe an alert is and where.
-const FIRST_LABELS: [&str; 9] =
-    ["severity", "instance", "host", "hostname", "node", "cluster", "namespace", "pod", "service"];
+const FIRST_LABELS: [&str; 9] = [
+    "severity",
+    "instance",
+    "host",
+    "hostname",
+    "node",
+    "cluster",
+    "namespace",
+    "pod",
+    "service",
+];
 
 type Labels = BTreeMap<String, String>;
 
@@ -64,20 +73,38 @@ const TEXTS: [&str; 3] = ["summary", "description", "message"];
 
 impl Status {
     fn word(self) -> &'static str {
-        if self == Self::Firing { "firing" } else { "resolved" }
+        if self == Self::Firing {
+            "firing"
+        } else {
+            "resolved"
+        }
     }
 }
 
 impl Group {
-    /// Both Alertmanagers of a pair give the same digest. Annotations are left out, since they often hold a changing
-    /// value.
+    /// Both Alertmanagers of a pair give the same digest. Annotations are left out, since they
+    /// often hold a changing value.
     pub(super) fn digest(&self) -> Digest {
-        let alerts = self.alerts.iter().map(|it| (&it.labels, it.status.word(), &it.starts_at));
-        Digest::of(&[json!([self.group_key, self.status.word(), BTreeSet::from_iter(alerts)]).to_string().as_bytes()])
+        let alerts = self
+            .alerts
+            .iter()
+            .map(|it| (&it.labels, it.status.word(), &it.starts_at));
+        Digest::of(&[json!([
+            self.group_key,
+            self.status.word(),
+            BTreeSet::from_iter(alerts)
+        ])
+        .to_string()
+        .as_bytes()])
     }
 
     pub(super) fn thread(&self) -> String {
-        format!("alert-{}", Digest::of(&[json!([self.group_key, self.group_labels]).to_string().as_bytes()]))
+        format!(
+            "alert-{}",
+            Digest::of(&[json!([self.group_key, self.group_labels])
+                .to_string()
+                .as_bytes()])
+        )
     }
 
     pub(super) fn source(&self) -> Digest {
@@ -87,43 +114,79 @@ impl Group {
     pub(super) fn content(mut self, original: &[u8]) -> Content {
         self.alerts.sort_by_key(|alert| alert.status);
         let heading = one_line(&self.heading());
-        let labels = self.common_labels.iter().take(MAX_TAGS).map(|(name, value)| as_line(&format!("{name}={value}")));
+        let labels = self
+            .common_labels
+            .iter()
+            .take(MAX_TAGS)
+            .map(|(name, value)| as_line(&format!("{name}={value}")));
         Content {
             text: self.text(&heading),
             subject: Some(as_line(&heading)),
-            tags: [self.status.word().to_owned()].into_iter().chain(labels).collect(),
+            tags: [self.status.word().to_owned()]
+                .into_iter()
+                .chain(labels)
+                .collect(),
             thread: Some(self.thread()),
-            payload: (original.len() <= MAX_PAYLOAD_BYTES)
-                .then(|| Payload { media_type: "application/json".into(), bytes: original.into() }),
+            payload: (original.len() <= MAX_PAYLOAD_BYTES).then(|| Payload {
+                media_type: "application/json".into(),
+                bytes: original.into(),
+            }),
             ..Content::default()
         }
     }
 
     fn heading(&self) -> String {
-        let firing = self.alerts.iter().filter(|alert| alert.status == Status::Firing).count();
+        let firing = self
+            .alerts
+            .iter()
+            .filter(|alert| alert.status == Status::Firing)
+            .count();
         let state = match self.status {
             Status::Firing => format!("FIRING:{}", firing + self.truncated_alerts as usize),
             Status::Resolved => "RESOLVED".into(),
         };
-        let name = self.common_labels.get("alertname").map_or("Alerts", String::as_str);
-        let labels = listed(self.common_labels.iter().filter(|(label, _)| *label != "alertname"));
+        let name = self
+            .common_labels
+            .get("alertname")
+            .map_or("Alerts", String::as_str);
+        let labels = listed(
+            self.common_labels
+                .iter()
+                .filter(|(label, _)| *label != "alertname"),
+        );
         let name = as_line(name);
-        if labels.is_empty() { format!("[{state}] {name}") } else { format!("[{state}] {name} ({labels})") }
+        if labels.is_empty() {
+            format!("[{state}] {name}")
+        } else {
+            format!("[{state}] {name} ({labels})")
+        }
     }
 
-    /// Every alert gets its line before any gets its details. What all have in common is said once, at the end.
+    /// Every alert gets its line before any gets its details. What all have in common is said once,
+    /// at the end.
     fn text(&self, heading: &str) -> String {
         let mut room = MAX_TEXT_BYTES.saturating_sub(heading.len());
         let mut fits = |text: &str| {
-            let Some(left) = room.checked_sub(text.len() + 1) else { return false };
+            let Some(left) = room.checked_sub(text.len() + 1) else {
+                return false;
+            };
             room = left;
             true
         };
-        let mut lines = Vec::from_iter(self.alerts.iter().map(|alert| self.line(alert)).take_while(|line| fits(line)));
+        let mut lines = Vec::from_iter(
+            self.alerts
+                .iter()
+                .map(|alert| self.line(alert))
+                .take_while(|line| fits(line)),
+        );
         let more = self.alerts.len() - lines.len() + self.truncated_alerts as usize;
 
         let details = Vec::from_iter(self.alerts.iter().map(Alert::details));
-        let mut common = details.first().filter(|_| details.len() > 1).cloned().unwrap_or_default();
+        let mut common = details
+            .first()
+            .filter(|_| details.len() > 1)
+            .cloned()
+            .unwrap_or_default();
         common.retain(|detail| details.iter().all(|others| others.contains(detail)));
         let mut without_details: usize = 0;
         for (line, details) in lines.iter_mut().zip(&details) {
@@ -140,43 +203,83 @@ impl Group {
             lines.push(format!("and {more} more"));
         }
         if without_details > 0 {
-            lines.push(format!("The details of {without_details} alerts do not fit."));
+            lines.push(format!(
+                "The details of {without_details} alerts do not fit."
+            ));
         }
         lines.extend(common);
         lines.join("\n")
     }
 
     fn line(&self, alert: &Alert) -> String {
-        let own = one_line(&listed(alert.labels.iter().filter(|(name, _)| !self.common_labels.contains_key(*name))));
-        let mark = if alert.status == self.status { "" } else { "resolved: " };
-        let said = as_line(alert.texts().next().or(alert.labels.get("alertname")).map_or("", String::as_str));
-        if own.is_empty() { format!("- {mark}{said}") } else { format!("- {mark}({own}) {said}") }
+        let own = one_line(&listed(
+            alert
+                .labels
+                .iter()
+                .filter(|(name, _)| !self.common_labels.contains_key(*name)),
+        ));
+        let mark = if alert.status == self.status {
+            ""
+        } else {
+            "resolved: "
+        };
+        let said = as_line(
+            alert
+                .texts()
+                .next()
+                .or(alert.labels.get("alertname"))
+                .map_or("", String::as_str),
+        );
+        if own.is_empty() {
+            format!("- {mark}{said}")
+        } else {
+            format!("- {mark}({own}) {said}")
+        }
     }
 }
 
 impl Alert {
     fn texts(&self) -> impl Iterator<Item = &String> {
-        TEXTS.into_iter().filter_map(|name| self.annotations.get(name))
+        TEXTS
+            .into_iter()
+            .filter_map(|name| self.annotations.get(name))
     }
 
     /// Returns what the alert's line has not shown whole.
     fn details(&self) -> Vec<String> {
-        let texts = self.texts().enumerate().filter(|(place, text)| *place > 0 || text.len() > MAX_LINE_BYTES);
+        let texts = self
+            .texts()
+            .enumerate()
+            .filter(|(place, text)| *place > 0 || text.len() > MAX_LINE_BYTES);
         let texts = texts.map(|(_, text)| shorten(text.trim(), MAX_DETAIL_BYTES));
-        let named = self.annotations.iter().filter(|(name, _)| !TEXTS.contains(&name.as_str()));
-        let named =
-            named.map(|(name, text)| (name.trim_end_matches("_url"), text)).chain([("graph", &self.generator_url)]);
+        let named = self
+            .annotations
+            .iter()
+            .filter(|(name, _)| !TEXTS.contains(&name.as_str()));
+        let named = named
+            .map(|(name, text)| (name.trim_end_matches("_url"), text))
+            .chain([("graph", &self.generator_url)]);
         let named = named.filter(|(_, text)| !text.is_empty()).take(MAX_TAGS);
-        let named = named.map(|(name, text)| shorten(&format!("{name}: {text}"), 2 * MAX_DETAIL_BYTES));
+        let named =
+            named.map(|(name, text)| shorten(&format!("{name}: {text}"), 2 * MAX_DETAIL_BYTES));
         texts.chain(named).map(|detail| one_line(&detail)).collect()
     }
 }
 
 fn listed<'a>(labels: impl Iterator<Item = (&'a String, &'a String)>) -> String {
     let mut labels = Vec::from_iter(labels);
-    labels.sort_by_key(|(name, _)| FIRST_LABELS.iter().position(|first| first == name).unwrap_or(FIRST_LABELS.len()));
-    Vec::from_iter(labels.into_iter().map(|(name, value)| format!("{name}={}", shorten(value, MAX_LINE_BYTES))))
-        .join(", ")
+    labels.sort_by_key(|(name, _)| {
+        FIRST_LABELS
+            .iter()
+            .position(|first| first == name)
+            .unwrap_or(FIRST_LABELS.len())
+    });
+    Vec::from_iter(
+        labels
+            .into_iter()
+            .map(|(name, value)| format!("{name}={}", shorten(value, MAX_LINE_BYTES))),
+    )
+    .join(", ")
 }
 
 fn as_line(line: &str) -> String {

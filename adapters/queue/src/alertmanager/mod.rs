@@ -35,11 +35,20 @@ impl AsRef<Control> for Receiver {
 }
 
 pub(crate) fn routes(port: Port) -> Routes {
-    let operation = Operation::new(Method::POST, &format!("{PATH}/{{channel}}"), "Take Alertmanager's notification");
-    let operation = operation.takes::<Group>().gives::<Published>(201, "It is synced, now or as a duplicate before");
+    let operation = Operation::new(
+        Method::POST,
+        &format!("{PATH}/{{channel}}"),
+        "Take Alertmanager's notification",
+    );
+    let operation = operation
+        .takes::<Group>()
+        .gives::<Published>(201, "It is synced, now or as a duplicate before");
     Routes::default()
         .on(receive, operation)
-        .with_state(Receiver { port, dedupe: Arc::new(Mutex::new(Deduplicator::new())) })
+        .with_state(Receiver {
+            port,
+            dedupe: Arc::new(Mutex::new(Deduplicator::new())),
+        })
 }
 
 async fn receive(
@@ -51,32 +60,64 @@ async fn receive(
     let Receiver { port, dedupe } = receiver;
     // Alertmanager tries again only after a 5xx.
     let to_be_retried = |problem: Problem| match problem.status {
-        StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => {
-            Problem { status: StatusCode::SERVICE_UNAVAILABLE, ..problem }
-        }
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Problem {
+            status: StatusCode::SERVICE_UNAVAILABLE,
+            ..problem
+        },
         _ => problem,
     };
     let bearer = bearer.map_err(to_be_retried)?;
     let channel = channel_in(&uri, PATH)?;
-    let publish = async |thread: String, content_digest: Digest, source: Digest, content: Content| {
-        let sender = bearer.0.principal().map_or("", |name| name.as_str());
-        let name = Digest::of(&[channel.key().as_bytes(), sender.as_bytes(), thread.as_bytes()]);
-        let key = dedupe.lock().key_for(name, content_digest, source, Instant::now());
-        let drafts = vec![Draft { content, ..Draft::default() }];
-        let dedupe = Dedupe::NativeId(key.as_bytes().to_vec());
-        let verdict = port.publish(&bearer.0, &channel, Submission { dedupe, ..Submission::of(drafts) }).await;
-        verdict.map_err(|refusal| bearer.refused(refusal))
-    };
+    let publish =
+        async |thread: String, content_digest: Digest, source: Digest, content: Content| {
+            let sender = bearer.0.principal().map_or("", |name| name.as_str());
+            let name = Digest::of(&[
+                channel.key().as_bytes(),
+                sender.as_bytes(),
+                thread.as_bytes(),
+            ]);
+            let key = dedupe
+                .lock()
+                .key_for(name, content_digest, source, Instant::now());
+            let drafts = vec![Draft {
+                content,
+                ..Draft::default()
+            }];
+            let dedupe = Dedupe::NativeId(key.as_bytes().to_vec());
+            let verdict = port
+                .publish(
+                    &bearer.0,
+                    &channel,
+                    Submission {
+                        dedupe,
+                        ..Submission::of(drafts)
+                    },
+                )
+                .await;
+            verdict.map_err(|refusal| bearer.refused(refusal))
+        };
     let body = match body {
         // Alertmanager only logs a refusal, and this is when people most need to know.
         Err(problem) if problem.status == StatusCode::PAYLOAD_TOO_LARGE => {
-            publish(String::new(), Digest::of(&[]), Digest::of(&[]), oversize_warning()).await?;
+            publish(
+                String::new(),
+                Digest::of(&[]),
+                Digest::of(&[]),
+                oversize_warning(),
+            )
+            .await?;
             return Err(problem);
         }
         body => body.map_err(to_be_retried)?,
     };
     let group: Group = body.json().inspect_err(|_| port.count_invalid())?;
-    let accepted = publish(group.thread(), group.digest(), group.source(), group.content(&body.bytes)).await?;
+    let accepted = publish(
+        group.thread(),
+        group.digest(),
+        group.source(),
+        group.content(&body.bytes),
+    )
+    .await?;
     Ok(Published::answer(accepted, false))
 }
 

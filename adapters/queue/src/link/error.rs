@@ -37,6 +37,9 @@ impl LinkError {
         let body: Value = serde_json::from_slice(bytes).unwrap_or_default();
         let detail = body["description"].as_str().or(body["detail"].as_str());
         let detail = detail.unwrap_or("check `remote`, `project` and `token`");
-        Self::Status { status: answer.status, detail: detail.into() }
+        Self::Status {
+            status: answer.status,
+            detail: detail.into(),
+        }
     }
 }

@@ -35,12 +35,14 @@ const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_s
 
 /// A linked queue. One task reads it in [`Self::watch`], while others may post to it.
 ///
-/// A bookmark moves, and a claimed message is deleted, only after the core has stored what was read.
+/// A bookmark moves, and a claimed message is deleted, only after the core has stored what was
+/// read.
 pub(crate) struct Link {
     remote: Remote,
     port: Port,
     client: Outbound,
-    /// The headers are made anew when the remote refuses them, since a token's file may have been renewed.
+    /// The headers are made anew when the remote refuses them, since a token's file may have been
+    /// renewed.
     headers: Mutex<HeaderMap>,
     /// The remote has asked, by `Retry-After`, not to be read before this time.
     not_before: Mutex<Instant>,
@@ -55,9 +57,14 @@ pub(crate) async fn examine(remote: &Remote) -> Finding {
             url.set_path(&format!("{}/messages", remote.url.path()));
         }
         url.set_query(Some("limit=1"));
-        match Outbound::unguarded().send(Method::GET, url, headers, Vec::new(), MAX_ANSWER_BYTES).await {
+        match Outbound::unguarded()
+            .send(Method::GET, url, headers, Vec::new(), MAX_ANSWER_BYTES)
+            .await
+        {
             Ok(answer) if answer.status.is_success() => Ok("it can be read"),
-            Ok(answer) if answer.status == 403 && !remote.leg.direction().takes_in() => Ok("it answers"),
+            Ok(answer) if answer.status == 403 && !remote.leg.direction().takes_in() => {
+                Ok("it answers")
+            }
             Ok(answer) => Err(LinkError::from_status(&answer)),
             Err(failure) => Err(LinkError::Unreachable(failure)),
         }
@@ -68,17 +75,30 @@ pub(crate) async fn examine(remote: &Remote) -> Finding {
 /// Each link goes on from its bookmark when a reload has changed the links.
 pub(crate) async fn watch_all(links: &Links<Link>, port: &Port, successors: &Successors<Queue>) {
     let watch = |link: Arc<Link>| async move { link.watch().await };
-    links.run_each(port, successors, watch, |successor: Queue| Link::open_all(successor.remotes, port)).await;
+    links
+        .run_each(port, successors, watch, |successor: Queue| {
+            Link::open_all(successor.remotes, port)
+        })
+        .await;
 }
 
 impl Link {
-    pub(crate) async fn open_all(remotes: Vec<Remote>, port: &Port) -> Result<Vec<Self>, StartError> {
+    pub(crate) async fn open_all(
+        remotes: Vec<Remote>,
+        port: &Port,
+    ) -> Result<Vec<Self>, StartError> {
         let mut links = Vec::new();
         let client = Outbound::unguarded();
         for remote in remotes {
             let headers = remote.headers(&port.gateway_id().to_string()).await?.into();
             let not_before = Instant::now().into();
-            links.push(Self { remote, port: port.clone(), client: client.clone(), headers, not_before });
+            links.push(Self {
+                remote,
+                port: port.clone(),
+                client: client.clone(),
+                headers,
+                not_before,
+            });
         }
         Ok(links)
     }
@@ -100,7 +120,8 @@ impl Link {
                 Kind::ZaqarClaims => zaqar::consume(self, &mut backoff).await,
             };
             // Posting may work although reading does not, and finds that out for itself.
-            self.port.set_health(self.leg(), &LegHealth::SendOnly(error.to_string()));
+            self.port
+                .set_health(self.leg(), &LegHealth::SendOnly(error.to_string()));
             let not_before = *self.not_before.lock();
             sleep_until(not_before.max(Instant::now() + backoff.next_wait())).await;
         }
@@ -115,10 +136,15 @@ impl Link {
         if let Ok(key) = HeaderValue::try_from(parcel.event.id.to_string()) {
             headers.insert("idempotency-key", key);
         }
-        match self.send(Method::POST, self.url(&path, &[]), headers, body).await {
+        match self
+            .send(Method::POST, self.url(&path, &[]), headers, body)
+            .await
+        {
             // Zaqar says 400 both of a message and of a project or queue that it cannot use.
             Ok(answer)
-                if answer.status == 400 && self.remote.kind != Kind::Windrose && zaqar::is_refused(self).await =>
+                if answer.status == 400
+                    && self.remote.kind != Kind::Windrose
+                    && zaqar::is_refused(self).await =>
             {
                 Outcome::Broken(LinkError::from_status(&answer).to_string())
             }
@@ -140,9 +166,17 @@ impl Link {
         url
     }
 
-    async fn ask(&self, method: Method, url: Url, body: Option<Value>) -> Result<HttpResponse, LinkError> {
+    async fn ask(
+        &self,
+        method: Method,
+        url: Url,
+        body: Option<Value>,
+    ) -> Result<HttpResponse, LinkError> {
         let body = body.map(|body| body.to_string()).unwrap_or_default();
-        let answer = self.send(method, url, HeaderMap::new(), body).await.map_err(LinkError::Request)?;
+        let answer = self
+            .send(method, url, HeaderMap::new(), body)
+            .await
+            .map_err(LinkError::Request)?;
         *self.not_before.lock() = Instant::now() + answer.retry_after().unwrap_or_default();
         Ok(answer)
     }
@@ -155,9 +189,16 @@ impl Link {
         body: String,
     ) -> Result<HttpResponse, RequestError> {
         headers.extend(self.headers.lock().clone());
-        let answer = self.client.send(method, url, headers, body, MAX_ANSWER_BYTES).await?;
+        let answer = self
+            .client
+            .send(method, url, headers, body, MAX_ANSWER_BYTES)
+            .await?;
         if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&answer.status) {
-            match self.remote.headers(&self.port.gateway_id().to_string()).await {
+            match self
+                .remote
+                .headers(&self.port.gateway_id().to_string())
+                .await
+            {
                 Ok(renewed) => *self.headers.lock() = renewed,
                 Err(error) => return Err(RequestError::Unreachable(error.to_string())),
             }
@@ -165,9 +206,14 @@ impl Link {
         Ok(answer)
     }
 
-    /// While no rule lets the link publish, the messages stay where they are. Any other that is refused is passed over.
-    async fn take_in(&self, messages: Vec<Inbound>) -> Result<Vec<Result<Accepted, Refusal>>, LinkError> {
-        let is_denied = |message: &Inbound| self.port.may_take_in(self.leg(), &message.path).is_err();
+    /// While no rule lets the link publish, the messages stay where they are. Any other that is
+    /// refused is passed over.
+    async fn take_in(
+        &self,
+        messages: Vec<Inbound>,
+    ) -> Result<Vec<Result<Accepted, Refusal>>, LinkError> {
+        let is_denied =
+            |message: &Inbound| self.port.may_take_in(self.leg(), &message.path).is_err();
         if let Err(denial) = self.port.may_take_in(self.leg(), &Channel::root())
             && messages.iter().any(is_denied)
         {
@@ -180,7 +226,12 @@ impl Link {
     fn author(&self, label: &str) -> Claim {
         let handle = Some(label.trim_end_matches(" (unverified)").to_owned());
         let address = Address::new("queue", self.remote.url.host_str().unwrap_or_default());
-        Claim { address, proof: Proof::None, name: None, handle }
+        Claim {
+            address,
+            proof: Proof::None,
+            name: None,
+            handle,
+        }
     }
 }
 

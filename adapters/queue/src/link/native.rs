@@ -21,7 +21,8 @@ const LONG_POLL_SECONDS: &str = "20";
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Bookmark {
-    /// The link was made at this time. This is the bookmark until it has reached what was published there since.
+    /// The link was made at this time. This is the bookmark until it has reached what was published
+    /// there since.
     Since(Timestamp),
     After(String),
 }
@@ -45,7 +46,13 @@ struct RemoteEvent {
 }
 
 pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, LinkError> {
-    let top = link.remote.url.path().split_once(EVENTS).and_then(|(_, path)| path.parse().ok()).unwrap_or_default();
+    let top = link
+        .remote
+        .url
+        .path()
+        .split_once(EVENTS)
+        .and_then(|(_, path)| path.parse().ok())
+        .unwrap_or_default();
     let save = async |bookmark: &Bookmark| link.port.set_bookmark(link.leg(), bookmark).await;
     let recalled: Option<Bookmark> = link.port.bookmark(link.leg()).await?;
     let (mut after, since) = match recalled {
@@ -59,23 +66,41 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
     // The first answer comes at once, so that the link is known to be up.
     let mut wait = "0";
     loop {
-        let query = [("after", after.as_deref().unwrap_or("now")), ("wait", wait), ("trail", "true")];
+        let query = [
+            ("after", after.as_deref().unwrap_or("now")),
+            ("wait", wait),
+            ("trail", "true"),
+        ];
         let answer = link.ask(Method::GET, link.url("", &query), None).await?;
         // A proxy's 400 says nothing of the cursor.
-        let is_unknown = answer.status == 400 && answer.header("content-type") == Some(PROBLEM_TYPE);
-        if is_unknown && after.as_ref().is_some_and(|after| *after != Cursor::START.to_string()) {
-            link.port.report_gap(Some(link.leg()), "it no longer knows our cursor, so its log is read from the start");
+        let is_unknown =
+            answer.status == 400 && answer.header("content-type") == Some(PROBLEM_TYPE);
+        if is_unknown
+            && after
+                .as_ref()
+                .is_some_and(|after| *after != Cursor::START.to_string())
+        {
+            link.port.report_gap(
+                Some(link.leg()),
+                "it no longer knows our cursor, so its log is read from the start",
+            );
             after = Some(Cursor::START.to_string());
             continue;
         }
         let Page { events, gap } = parse_body(&answer)?;
-        let next = answer.header("windrose-cursor").ok_or(LinkError::NotAGateway)?;
+        let next = answer
+            .header("windrose-cursor")
+            .ok_or(LinkError::NotAGateway)?;
         if gap {
-            link.port.report_gap(Some(link.leg()), "events passed their `retain` time there before we read them");
+            link.port.report_gap(
+                Some(link.leg()),
+                "events passed their `retain` time there before we read them",
+            );
         }
         let is_past = events.last().is_some_and(|newest| newest.time < since);
         let recent = events.into_iter().filter(|event| event.time >= since);
-        link.take_in(recent.map(|event| inbound(link, &top, event)).collect()).await?;
+        link.take_in(recent.map(|event| inbound(link, &top, event)).collect())
+            .await?;
         let has_moved = after.as_deref() != Some(next);
         after = Some(next.into());
         if has_moved && !is_past {
@@ -89,13 +114,23 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
 fn inbound(
     link: &Link,
     top: &Channel,
-    RemoteEvent { id, time, channel, sender, trail, content }: RemoteEvent,
+    RemoteEvent {
+        id,
+        time,
+        channel,
+        sender,
+        trail,
+        content,
+    }: RemoteEvent,
 ) -> Inbound {
     Inbound {
         path: channel.below(top).unwrap_or_default(),
         author: Some(link.author(&sender.label())),
         // Only the first gateway could say whose signature it was.
-        content: Content { jws: None, ..content },
+        content: Content {
+            jws: None,
+            ..content
+        },
         sent: Some(time),
         native_id: Some(Digest::of(&[id.as_bytes()])),
         trail,
@@ -103,8 +138,15 @@ fn inbound(
 }
 
 pub(super) fn request_for(Parcel { event, path, .. }: &Parcel) -> (String, String) {
-    let mut body = json!(Content { jws: None, ..event.content.clone() });
+    let mut body = json!(Content {
+        jws: None,
+        ..event.content.clone()
+    });
     body["trail"] = json!(event.origin.trail);
-    body["ttl"] = json!(event.expires.map(|end| end.duration_since(Timestamp::now()).as_secs().max(1)));
+    body["ttl"] = json!(
+        event
+            .expires
+            .map(|end| end.duration_since(Timestamp::now()).as_secs().max(1))
+    );
     (format!("/{}", path_of(path)), body.to_string())
 }

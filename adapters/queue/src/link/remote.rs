@@ -45,35 +45,55 @@ pub(crate) struct Remote {
 impl Remote {
     pub(crate) fn of(
         leg: Arc<Leg>,
-        LinkSettings { project, token, token_file, claim }: &LinkSettings,
+        LinkSettings {
+            project,
+            token,
+            token_file,
+            claim,
+        }: &LinkSettings,
     ) -> Result<Self, SettingError> {
-        let forms =
-            "write https://HOST/v2/queues/NAME or https://HOST/api/v1/events/CHANNEL, with any token under `token`";
+        let forms = "write https://HOST/v2/queues/NAME or https://HOST/api/v1/events/CHANNEL, with any token under `token`";
         let is_plain = |url: &Url| {
             matches!(url.scheme(), "http" | "https")
                 && url.username().is_empty()
                 && url.password().is_none()
                 && url.query().is_none()
         };
-        let url = Url::parse(leg.remote(path_of).trim_end_matches('/')).ok().filter(is_plain);
+        let url = Url::parse(leg.remote(path_of).trim_end_matches('/'))
+            .ok()
+            .filter(is_plain);
         let url = url.ok_or_else(|| SettingError::new("remote", forms))?;
-        let is_queue = url.path().rsplit_once('/').is_some_and(|(before, _)| before.ends_with("/v2/queues"));
+        let is_queue = url
+            .path()
+            .rsplit_once('/')
+            .is_some_and(|(before, _)| before.ends_with("/v2/queues"));
         let token = SecretSource::choose("token", token.clone(), token_file.clone())?;
         let kind = match (is_queue, *claim) {
-            (true, _) if project.is_none() && token.is_none() => {
-                Err(("project", "Zaqar asks for one; set `project`, or a `token` that implies one"))
-            }
-            (true, true) if leg.direction() != Direction::In => {
-                Err(("claim", "it would claim its own posts; set direction = \"in\""))
-            }
+            (true, _) if project.is_none() && token.is_none() => Err((
+                "project",
+                "Zaqar asks for one; set `project`, or a `token` that implies one",
+            )),
+            (true, true) if leg.direction() != Direction::In => Err((
+                "claim",
+                "it would claim its own posts; set direction = \"in\"",
+            )),
             (true, true) => Ok(Kind::ZaqarClaims),
             (true, false) => Ok(Kind::ZaqarListing),
             _ if !url.path().contains(EVENTS) => Err(("remote", forms)),
-            (false, true) => Err(("claim", "only a queue under /v2 can be claimed from; remove this")),
+            (false, true) => Err((
+                "claim",
+                "only a queue under /v2 can be claimed from; remove this",
+            )),
             (false, false) => Ok(Kind::Windrose),
         };
         let kind = kind.map_err(|(key, why)| SettingError::new(key, why))?;
-        Ok(Self { leg, url, kind, project: project.clone(), token })
+        Ok(Self {
+            leg,
+            url,
+            kind,
+            project: project.clone(),
+            token,
+        })
     }
 
     /// `client` tells this gateway from the queue's other clients.
@@ -83,7 +103,8 @@ impl Remote {
             None => None,
         };
         let client_id = Digest::of(&[client.as_bytes(), self.leg.id().to_string().as_bytes()]);
-        let named = |name: &'static str, value: Option<String>| (HeaderName::from_static(name), value);
+        let named =
+            |name: &'static str, value: Option<String>| (HeaderName::from_static(name), value);
         let wanted = match self.kind {
             Kind::Windrose => vec![(AUTHORIZATION, token.map(|token| format!("Bearer {token}")))],
             Kind::ZaqarListing | Kind::ZaqarClaims => vec![
@@ -92,11 +113,16 @@ impl Remote {
                 named("client-id", Some(client_id.to_string())),
             ],
         };
-        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        let mut headers =
+            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         for (name, value) in wanted {
             let Some(value) = value else { continue };
-            let why =
-                || format!("the `token` or `project` of {} cannot go in a header; remove control characters", self.leg);
+            let why = || {
+                format!(
+                    "the `token` or `project` of {} cannot go in a header; remove control characters",
+                    self.leg
+                )
+            };
             headers.insert(name, value.try_into().map_err(|_| StartError::new(why()))?);
         }
         Ok(headers)

@@ -1,4 +1,5 @@
-//! A Zaqar queue. Its Redis store restarts listings, and hides messages behind a page of expired ones.
+//! A Zaqar queue. Its Redis store restarts listings, and hides messages behind a page of expired
+//! ones.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -22,8 +23,8 @@ use super::{Link, parse_body};
 use crate::message;
 
 const PAGE: &str = "20";
-/// Zaqar on Redis lists claimed messages only after a marker. Each of its stores, and a gateway, takes this for the
-/// head.
+/// Zaqar on Redis lists claimed messages only after a marker. Each of its stores, and a gateway,
+/// takes this for the head.
 const HEAD: &str = "0000000000000000";
 /// Zaqar has no long poll.
 const POLL_EVERY: Duration = Duration::from_millis(500);
@@ -78,29 +79,58 @@ enum ScanPhase {
 pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, LinkError> {
     let save = async |bookmark: &Bookmark| link.port.set_bookmark(link.leg(), bookmark).await;
     let recalled = link.port.bookmark(link.leg()).await?;
-    let mut bookmark = recalled.unwrap_or_else(|| Bookmark { since: Timestamp::now() - AGE_ERROR, marker: None });
+    let mut bookmark = recalled.unwrap_or_else(|| Bookmark {
+        since: Timestamp::now() - AGE_ERROR,
+        marker: None,
+    });
     save(&bookmark).await?;
     let mut seen = LruCache::new(MAX_SEEN_IDS);
     let mut rescans = RESCAN;
     let mut marker = bookmark.marker.clone().or(Some(HEAD.into()));
-    let mut phase = if bookmark.marker.is_some() { ScanPhase::Onward } else { ScanPhase::FromHead };
+    let mut phase = if bookmark.marker.is_some() {
+        ScanPhase::Onward
+    } else {
+        ScanPhase::FromHead
+    };
     let mut rescan_at = Instant::now() + rescans.next_wait();
     loop {
-        let resumed = marker.iter().flat_map(|marker| [("marker", marker.as_str()), ("include_claimed", "true")]);
-        let query: Vec<_> = [("echo", "true"), ("limit", PAGE)].into_iter().chain(resumed).collect();
-        let answer = link.ask(Method::GET, link.url("/messages", &query), None).await?;
-        let Page { mut messages, links } = parse_body(&answer)?;
+        let resumed = marker
+            .iter()
+            .flat_map(|marker| [("marker", marker.as_str()), ("include_claimed", "true")]);
+        let query: Vec<_> = [("echo", "true"), ("limit", PAGE)]
+            .into_iter()
+            .chain(resumed)
+            .collect();
+        let answer = link
+            .ask(Method::GET, link.url("/messages", &query), None)
+            .await?;
+        let Page {
+            mut messages,
+            links,
+        } = parse_body(&answer)?;
         // The core has forgotten the ids of older ones.
-        let since = bookmark.since.max(Timestamp::now() - DEDUPE_WINDOW + SignedDuration::from_hours(1));
+        let since = bookmark
+            .since
+            .max(Timestamp::now() - DEDUPE_WINDOW + SignedDuration::from_hours(1));
         messages.retain(|message| {
-            let is_new = seen.insert(Digest::of(&[message.id.as_bytes()]), ()).is_none();
+            let is_new = seen
+                .insert(Digest::of(&[message.id.as_bytes()]), ())
+                .is_none();
             is_new && message.time() >= since
         });
-        link.take_in(messages.iter().map(|message| inbound(link, message)).collect()).await?;
+        link.take_in(
+            messages
+                .iter()
+                .map(|message| inbound(link, message))
+                .collect(),
+        )
+        .await?;
         link.mark_up(backoff);
 
-        let next =
-            links.first().and_then(|next| parameter(&next.href, "marker")).filter(|next| marker.as_ref() != Some(next));
+        let next = links
+            .first()
+            .and_then(|next| parameter(&next.href, "marker"))
+            .filter(|next| marker.as_ref() != Some(next));
         if !messages.is_empty() {
             bookmark.marker = next.clone().or(marker.clone());
             save(&bookmark).await?;
@@ -113,7 +143,9 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
         }
         match std::mem::replace(&mut phase, ScanPhase::Onward) {
             ScanPhase::FromHead => {
-                phase = ScanPhase::Unmarked { end_of_last: marker.take() };
+                phase = ScanPhase::Unmarked {
+                    end_of_last: marker.take(),
+                };
                 continue;
             }
             ScanPhase::Unmarked { end_of_last } => marker = marker.or(end_of_last),
@@ -131,14 +163,32 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
     }
 }
 
-/// A message is deleted only once it is synced here. One that is refused is left for other consumers.
+/// A message is deleted only once it is synced here. One that is refused is left for other
+/// consumers.
 pub(super) async fn consume(link: &Link, backoff: &mut Backoff) -> Result<Infallible, LinkError> {
     loop {
         let options = json!({"ttl": SHORTEST_TTL, "grace": SHORTEST_TTL});
-        let answer = link.ask(Method::POST, link.url("/claims", &[("limit", PAGE)]), Some(options)).await?;
+        let answer = link
+            .ask(
+                Method::POST,
+                link.url("/claims", &[("limit", PAGE)]),
+                Some(options),
+            )
+            .await?;
         let Page { messages, .. } = parse_body(&answer)?;
-        let verdicts = link.take_in(messages.iter().map(|message| inbound(link, message)).collect()).await?;
-        for (message, _) in messages.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok()) {
+        let verdicts = link
+            .take_in(
+                messages
+                    .iter()
+                    .map(|message| inbound(link, message))
+                    .collect(),
+            )
+            .await?;
+        for (message, _) in messages
+            .iter()
+            .zip(verdicts)
+            .filter(|(_, verdict)| verdict.is_ok())
+        {
             let id = String::from_iter(form_urlencoded::byte_serialize(message.id.as_bytes()));
             let claim = parameter(&message.href, "claim_id").unwrap_or_default();
             let url = link.url(&format!("/messages/{id}"), &[("claim_id", &claim)]);
@@ -154,15 +204,24 @@ pub(super) async fn consume(link: &Link, backoff: &mut Backoff) -> Result<Infall
 
 /// Tells whether Zaqar refuses the queue itself, and not just one message.
 pub(super) async fn is_refused(link: &Link) -> bool {
-    let listing = link.ask(Method::GET, link.url("/messages", &[("limit", "1")]), None).await;
+    let listing = link
+        .ask(Method::GET, link.url("/messages", &[("limit", "1")]), None)
+        .await;
     listing.is_ok_and(|answer| answer.status == 400)
 }
 
 pub(super) fn request_for(Parcel { event, path, .. }: &Parcel) -> (String, String) {
-    let left = event.expires.map(|end| end.duration_since(Timestamp::now()).as_secs().clamp(SHORTEST_TTL, LONGEST_TTL));
+    let left = event.expires.map(|end| {
+        end.duration_since(Timestamp::now())
+            .as_secs()
+            .clamp(SHORTEST_TTL, LONGEST_TTL)
+    });
     let ttl = left.unwrap_or(DEFAULT_TTL);
     let body = message::marked(event, path);
-    ("/messages".into(), format!(r#"{{"messages":[{{"ttl":{ttl},"body":{body}}}]}}"#))
+    (
+        "/messages".into(),
+        format!(r#"{{"messages":[{{"ttl":{ttl},"body":{body}}}]}}"#),
+    )
 }
 
 impl Message {
@@ -182,7 +241,13 @@ fn inbound(link: &Link, message: &Message) -> Inbound {
     let Some(mark) = mark else { return plain };
     // A gateway that retries a post makes a second message of the same event.
     let native_id = Some(Digest::of(&[mark.id.as_bytes()]));
-    Inbound { path: mark.path, author: Some(link.author(&mark.author)), trail: Some(mark.trail), native_id, ..plain }
+    Inbound {
+        path: mark.path,
+        author: Some(link.author(&mark.author)),
+        trail: Some(mark.trail),
+        native_id,
+        ..plain
+    }
 }
 
 fn parameter(href: &str, wanted: &str) -> Option<String> {

@@ -25,7 +25,10 @@ pub(crate) fn routes() -> Routes<Port> {
     let events = format!("{EVENTS}/{{channel}}");
     let publishing = Operation::new(Method::POST, &events, "Publish one event or several")
         .query::<Fields<TagList>>()
-        .header("Idempotency-Key", "A repeat gets the first answer, and stores nothing")
+        .header(
+            "Idempotency-Key",
+            "A repeat gets the first answer, and stores nothing",
+        )
         .takes::<publish::PublishBody>()
         .takes_as::<String>("text/plain")
         .takes_as::<String>(publish::JOSE)
@@ -40,14 +43,20 @@ pub(crate) fn routes() -> Routes<Port> {
         .gives_as::<String>(200, read::STREAM, "")
         .gives_as::<Value>(200, cloudevents::STRUCTURED, "")
         .gives_as::<Vec<Value>>(200, cloudevents::BATCH, "")
-        .gives::<read::Events<'_>>(200, "Some events. `Windrose-Cursor` says where to go on from.")
-        .gives_nothing(204, "There are none. `Windrose-Cursor` says where to go on from.");
+        .gives::<read::Events<'_>>(
+            200,
+            "Some events. `Windrose-Cursor` says where to go on from.",
+        )
+        .gives_nothing(
+            204,
+            "There are none. `Windrose-Cursor` says where to go on from.",
+        );
     let auditing = Operation::new(Method::GET, "/api/v1/audit", "Read the audit river")
         .query::<reports::AuditParams>()
         .gives::<reports::AuditPage>(200, "Some entries")
         .gives_nothing(204, "There are none");
-    let counting =
-        Operation::new(Method::GET, "/api/v1/stats", "Count what you may read").query::<reports::StatisticsParams>();
+    let counting = Operation::new(Method::GET, "/api/v1/stats", "Count what you may read")
+        .query::<reports::StatisticsParams>();
     let unlisted = Router::new()
         .route(EVENTS, get(read::read).post(publish::publish))
         .route("/.well-known/jwks.json", get(reports::keys));
@@ -55,10 +64,14 @@ pub(crate) fn routes() -> Routes<Port> {
         .on(publish::publish, publishing)
         .on(read::read, reading)
         .on(reports::audit, auditing)
-        .on(reports::statistics, counting.gives::<Statistics>(200, "Counts, ages and backlog"))
+        .on(
+            reports::statistics,
+            counting.gives::<Statistics>(200, "Counts, ages and backlog"),
+        )
         .on(
             reports::keys,
-            Operation::new(Method::GET, "/api/v1/jwks", "Fetch publishers' keys").gives::<Jwks>(200, "The keys"),
+            Operation::new(Method::GET, "/api/v1/jwks", "Fetch publishers' keys")
+                .gives::<Jwks>(200, "The keys"),
         )
 }
 
@@ -69,7 +82,14 @@ pub(crate) struct TagList(Vec<String>);
 
 impl From<String> for TagList {
     fn from(written: String) -> Self {
-        Self(written.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(str::to_owned).collect())
+        Self(
+            written
+                .split(',')
+                .map(str::trim)
+                .filter(|tag| !tag.is_empty())
+                .map(str::to_owned)
+                .collect(),
+        )
     }
 }
 
@@ -78,6 +98,9 @@ fn start_at(after: Option<&str>) -> Result<Option<Cursor>, Problem> {
     match after {
         None => Ok(Some(Cursor::START)),
         Some("now") => Ok(None),
-        Some(cursor) => cursor.parse().map(Some).map_err(|why| Problem::bad_request(format!("`after`: {why}"))),
+        Some(cursor) => cursor
+            .parse()
+            .map(Some)
+            .map_err(|why| Problem::bad_request(format!("`after`: {why}"))),
     }
 }

@@ -66,11 +66,20 @@ pub(super) async fn publish(
         let has_own_fields = [JOSE, "application/json"].contains(&body.media_type.essence_str());
         let request = match cloudevents::read(&headers, &body)? {
             cloud if (cloud.is_some() || has_own_fields) && query != Fields::default() => {
-                return Err(Problem::bad_request("with this body, the fields go in the body and not in the query"));
+                return Err(Problem::bad_request(
+                    "with this body, the fields go in the body and not in the query",
+                ));
             }
-            Some(cloudevents::Received { drafts, is_batch, keys }) => {
-                PublishRequest { drafts, is_array: is_batch, is_ephemeral: false, own_keys: Some(keys) }
-            }
+            Some(cloudevents::Received {
+                drafts,
+                is_batch,
+                keys,
+            }) => PublishRequest {
+                drafts,
+                is_array: is_batch,
+                is_ephemeral: false,
+                own_keys: Some(keys),
+            },
             None if body.media_type.essence_str() == JOSE => {
                 signed_request(&port, &bearer, &channel, body.text()?.trim())?
             }
@@ -78,18 +87,44 @@ pub(super) async fn publish(
         };
         Ok((channel, request))
     };
-    let (channel, PublishRequest { drafts, is_array, is_ephemeral, own_keys }) =
-        parse().inspect_err(|_| port.count_invalid())?;
+    let (
+        channel,
+        PublishRequest {
+            drafts,
+            is_array,
+            is_ephemeral,
+            own_keys,
+        },
+    ) = parse().inspect_err(|_| port.count_invalid())?;
 
-    let dedupe = match (headers.get("idempotency-key").filter(|key| !key.is_empty()), own_keys) {
+    let dedupe = match (
+        headers.get("idempotency-key").filter(|key| !key.is_empty()),
+        own_keys,
+    ) {
         (Some(key), _) if !drafts.is_empty() => Dedupe::IdempotencyKey(key.as_bytes().to_vec()),
         (_, Some(keys)) => Dedupe::NativeIds(keys),
         _ => Dedupe::None,
     };
-    // Only the store knows which id a repeated key was first given, so a request with one is never ephemeral.
+    // Only the store knows which id a repeated key was first given, so a request with one is never
+    // ephemeral.
     let is_ephemeral = is_ephemeral && matches!(dedupe, Dedupe::None);
-    let durability = if is_ephemeral { Durability::Ephemeral } else { Durability::Synced };
-    match port.publish(&bearer.0, &channel, Submission { dedupe, durability, ..Submission::of(drafts) }).await {
+    let durability = if is_ephemeral {
+        Durability::Ephemeral
+    } else {
+        Durability::Synced
+    };
+    match port
+        .publish(
+            &bearer.0,
+            &channel,
+            Submission {
+                dedupe,
+                durability,
+                ..Submission::of(drafts)
+            },
+        )
+        .await
+    {
         Ok(accepted) => Ok(Published::answer(accepted, is_array)),
         Err(Refusal::Echo | Refusal::Loop) => Ok(StatusCode::ALREADY_REPORTED.into_response()),
         Err(refusal) => Err(bearer.refused(refusal)),
@@ -99,13 +134,24 @@ pub(super) async fn publish(
 impl Published {
     pub(crate) fn answer(accepted: Accepted, is_array: bool) -> Response {
         let (status, mut events): (_, Vec<_>) = match accepted {
-            Accepted::Stored(receipts) | Accepted::Repeated(receipts) | Accepted::Unheard(receipts) => (
+            Accepted::Stored(receipts)
+            | Accepted::Repeated(receipts)
+            | Accepted::Unheard(receipts) => (
                 StatusCode::CREATED,
-                receipts.iter().map(|it| EventReceipt { id: it.id, cursor: Some(it.cursor) }).collect(),
+                receipts
+                    .iter()
+                    .map(|it| EventReceipt {
+                        id: it.id,
+                        cursor: Some(it.cursor),
+                    })
+                    .collect(),
             ),
-            Accepted::Queued(ids) => {
-                (StatusCode::ACCEPTED, ids.into_iter().map(|id| EventReceipt { id, cursor: None }).collect())
-            }
+            Accepted::Queued(ids) => (
+                StatusCode::ACCEPTED,
+                ids.into_iter()
+                    .map(|id| EventReceipt { id, cursor: None })
+                    .collect(),
+            ),
         };
         let published = match events.pop_if(|_| !is_array) {
             Some(event) => Self::One(event),
@@ -131,19 +177,29 @@ impl PublishRequest {
     }
 }
 
-fn signed_request(port: &Port, bearer: &Bearer, channel: &Channel, jws: &str) -> Result<PublishRequest, Problem> {
+fn signed_request(
+    port: &Port,
+    bearer: &Bearer,
+    channel: &Channel,
+    jws: &str,
+) -> Result<PublishRequest, Problem> {
     let forbidden = |why: &dyn ToString| {
         port.control().session(bearer.0.clone()).note_false_proof();
         bearer.refused(Problem::new(StatusCode::FORBIDDEN, why.to_string()))
     };
-    let key = bearer.0.principal().and_then(|name| port.control().public_key_of(name));
-    let key = key.ok_or_else(|| forbidden(&"a signed event needs a principal with a `public_key` in the settings"))?;
+    let key = bearer
+        .0
+        .principal()
+        .and_then(|name| port.control().public_key_of(name));
+    let key = key.ok_or_else(|| {
+        forbidden(&"a signed event needs a principal with a `public_key` in the settings")
+    })?;
     match jws::verify(jws, &key) {
         Err(JwsError::Forged) => Err(forbidden(&JwsError::Forged)),
         Err(error) => Err(Problem::bad_request(error)),
-        Ok(signed) if signed.channel != *channel => {
-            Err(Problem::bad_request("it was signed for another `channel`; post it there"))
-        }
+        Ok(signed) if signed.channel != *channel => Err(Problem::bad_request(
+            "it was signed for another `channel`; post it there",
+        )),
         Ok(Signed { fields, .. }) => {
             let is_ephemeral = fields.get("ephemeral") == Some(&Value::Bool(true));
             Ok(PublishRequest {
@@ -160,17 +216,37 @@ fn submission(query: Fields<TagList>, body: &Body) -> Result<PublishBody, Proble
     let media_type = body.media_type.essence_str();
     if media_type == mime::APPLICATION_JSON {
         let is_array = body.text()?.trim_start().starts_with('[');
-        return if is_array { body.json().map(PublishBody::Array) } else { body.json().map(PublishBody::One) };
+        return if is_array {
+            body.json().map(PublishBody::Array)
+        } else {
+            body.json().map(PublishBody::One)
+        };
     }
-    let Fields { mut text, subject, tags: TagList(tags), recipient, key, thread, ttl, ephemeral, trail, .. } = query;
+    let Fields {
+        mut text,
+        subject,
+        tags: TagList(tags),
+        recipient,
+        key,
+        thread,
+        ttl,
+        ephemeral,
+        trail,
+        ..
+    } = query;
     let mut payload = None;
     // The second is what `curl -d` calls whatever it is given.
     if media_type != mime::TEXT_PLAIN && media_type != mime::APPLICATION_WWW_FORM_URLENCODED {
-        payload = Some(Payload { media_type: body.media_type.to_string(), bytes: body.bytes.to_vec() });
+        payload = Some(Payload {
+            media_type: body.media_type.to_string(),
+            bytes: body.bytes.to_vec(),
+        });
     } else if !body.bytes.is_empty() {
         let in_body = body.text()?;
         if text.is_some() {
-            return Err(Problem::bad_request("give the text in the body or in the query, not in both"));
+            return Err(Problem::bad_request(
+                "give the text in the body or in the query, not in both",
+            ));
         }
         text = Some(in_body);
     }

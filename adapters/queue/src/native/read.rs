@@ -64,19 +64,27 @@ enum Format {
 
 impl Format {
     fn asked_in(headers: &HeaderMap) -> Self {
-        let accepted = headers.get(ACCEPT).and_then(|header| header.to_str().ok()).unwrap_or_default();
-        let known = accepted.split(',').filter_map(|range| range.trim().parse::<mime::Mime>().ok()).find_map(|range| {
-            Some(match range.essence_str() {
-                "application/json" => Self::Page,
-                STREAM => Self::Stream,
-                cloudevents::BATCH => Self::CloudEvents,
-                cloudevents::STRUCTURED if range.get_param("mode").is_some_and(|mode| mode == "binary") => {
-                    Self::CloudEvent(cloudevents::Mode::Binary)
-                }
-                cloudevents::STRUCTURED => Self::CloudEvent(cloudevents::Mode::Structured),
-                _ => return None,
-            })
-        });
+        let accepted = headers
+            .get(ACCEPT)
+            .and_then(|header| header.to_str().ok())
+            .unwrap_or_default();
+        let known = accepted
+            .split(',')
+            .filter_map(|range| range.trim().parse::<mime::Mime>().ok())
+            .find_map(|range| {
+                Some(match range.essence_str() {
+                    "application/json" => Self::Page,
+                    STREAM => Self::Stream,
+                    cloudevents::BATCH => Self::CloudEvents,
+                    cloudevents::STRUCTURED
+                        if range.get_param("mode").is_some_and(|mode| mode == "binary") =>
+                    {
+                        Self::CloudEvent(cloudevents::Mode::Binary)
+                    }
+                    cloudevents::STRUCTURED => Self::CloudEvent(cloudevents::Mode::Structured),
+                    _ => return None,
+                })
+            });
         known.unwrap_or(Self::Page)
     }
 }
@@ -88,7 +96,18 @@ pub(super) async fn read(
     headers: HeaderMap,
     Params(params): Params<ReadParams>,
 ) -> Result<Response, Problem> {
-    let ReadParams { after, limit, tags: TagList(tags), subject, text, sender, depth, audience, wait, trail } = params;
+    let ReadParams {
+        after,
+        limit,
+        tags: TagList(tags),
+        subject,
+        text,
+        sender,
+        depth,
+        audience,
+        wait,
+        trail,
+    } = params;
     let format = Format::asked_in(&headers);
     // A browser that reconnects repeats its first URL.
     let resumed = headers
@@ -96,28 +115,65 @@ pub(super) async fn read(
         .and_then(|id| id.to_str().ok())
         .filter(|id| format == Format::Stream && !id.is_empty());
     let query = Query {
-        scope: Scope { channel: channel_in(&uri, EVENTS)?, depth },
+        scope: Scope {
+            channel: channel_in(&uri, EVENTS)?,
+            depth,
+        },
         audience,
-        filter: Filter { tags, subject, text, sender },
+        filter: Filter {
+            tags,
+            subject,
+            text,
+            sender,
+        },
         after: start_at(resumed.or(after.as_deref()))?,
-        limit: if matches!(format, Format::CloudEvent(_)) { 1 } else { page_size(limit) },
-        wait: if format == Format::Stream { Duration::ZERO } else { Duration::from_secs(wait) },
+        limit: if matches!(format, Format::CloudEvent(_)) {
+            1
+        } else {
+            page_size(limit)
+        },
+        wait: if format == Format::Stream {
+            Duration::ZERO
+        } else {
+            Duration::from_secs(wait)
+        },
     };
-    let found = port.read(&bearer.0, &query).await.map_err(|error| bearer.refused(error))?;
-    let Reading { entries, next, has_gap } = &found;
+    let found = port
+        .read(&bearer.0, &query)
+        .await
+        .map_err(|error| bearer.refused(error))?;
+    let Reading {
+        entries,
+        next,
+        has_gap,
+    } = &found;
     let body = match format {
         Format::Stream => return Ok(stream_on(port, bearer.0, query, &found)),
         Format::Page => found.has_news().then(|| {
             let events = entries.iter().map(|entry| view(entry, trail)).collect();
-            Json(Events { events, next: *next, gap: *has_gap }).into_response()
+            Json(Events {
+                events,
+                next: *next,
+                gap: *has_gap,
+            })
+            .into_response()
         }),
         Format::CloudEvents => entries.first().map(|_| {
-            let batch: Vec<_> = entries.iter().map(|entry| cloudevents::of(&entry.event)).collect();
+            let batch: Vec<_> = entries
+                .iter()
+                .map(|entry| cloudevents::of(&entry.event))
+                .collect();
             ([(CONTENT_TYPE, cloudevents::BATCH)], Json(batch)).into_response()
         }),
-        Format::CloudEvent(mode) => entries.first().map(|entry| cloudevents::write(&entry.event, mode).into_response()),
+        Format::CloudEvent(mode) => entries
+            .first()
+            .map(|entry| cloudevents::write(&entry.event, mode).into_response()),
     };
-    Ok((has_gap.then_some([("windrose-gap", "true")]), poll_response(*next, body)).into_response())
+    Ok((
+        has_gap.then_some([("windrose-gap", "true")]),
+        poll_response(*next, body),
+    )
+        .into_response())
 }
 
 pub(super) fn page_size(limit: Option<NonZeroUsize>) -> usize {
@@ -125,7 +181,10 @@ pub(super) fn page_size(limit: Option<NonZeroUsize>) -> usize {
 }
 
 pub(super) fn poll_response(next: Cursor, body: Option<impl IntoResponse>) -> Response {
-    let headers = [("windrose-cursor", next.to_string()), ("cache-control", "no-store".into())];
+    let headers = [
+        ("windrose-cursor", next.to_string()),
+        ("cache-control", "no-store".into()),
+    ];
     (headers, body.ok_or(StatusCode::NO_CONTENT)).into_response()
 }
 
@@ -137,19 +196,56 @@ fn view(entry: &Entry, with_trail: bool) -> EventView<'_> {
 
 /// It ends when the rules or the token no longer let its reader in.
 fn stream_on(port: Port, caller: Caller, query: Query, first: &Reading) -> Response {
-    let query = Query { after: Some(first.next), wait: STREAM_WAIT, ..query };
+    let query = Query {
+        after: Some(first.next),
+        wait: STREAM_WAIT,
+        ..query
+    };
     let later = stream::unfold((port, caller, query), async |(port, caller, query)| {
         let found = port.read(&caller, &query).await.ok()?;
-        Some((messages(&found), (port, caller, Query { after: Some(found.next), ..query })))
+        Some((
+            messages(&found),
+            (
+                port,
+                caller,
+                Query {
+                    after: Some(found.next),
+                    ..query
+                },
+            ),
+        ))
     });
-    let all = stream::iter([messages(first)]).chain(later).flat_map(stream::iter).map(Ok::<_, Infallible>);
+    let all = stream::iter([messages(first)])
+        .chain(later)
+        .flat_map(stream::iter)
+        .map(Ok::<_, Infallible>);
     // nginx would otherwise hold it back.
-    ([("x-accel-buffering", "no")], Sse::new(all).keep_alive(KeepAlive::new())).into_response()
+    (
+        [("x-accel-buffering", "no")],
+        Sse::new(all).keep_alive(KeepAlive::new()),
+    )
+        .into_response()
 }
 
-fn messages(Reading { entries, next, has_gap }: &Reading) -> Vec<Event> {
+fn messages(
+    Reading {
+        entries,
+        next,
+        has_gap,
+    }: &Reading,
+) -> Vec<Event> {
     let gap = has_gap.then(|| Event::default().event("gap").data("{}"));
-    let message = |entry: &Entry| Event::default().id(entry.cursor.to_string()).json_data(EventView::from(entry)).ok();
-    let position = entries.is_empty().then(|| Event::default().id(next.to_string()));
-    gap.into_iter().chain(entries.iter().filter_map(message)).chain(position).collect()
+    let message = |entry: &Entry| {
+        Event::default()
+            .id(entry.cursor.to_string())
+            .json_data(EventView::from(entry))
+            .ok()
+    };
+    let position = entries
+        .is_empty()
+        .then(|| Event::default().id(next.to_string()));
+    gap.into_iter()
+        .chain(entries.iter().filter_map(message))
+        .chain(position)
+        .collect()
 }

@@ -55,11 +55,25 @@ pub(super) async fn audit(
     let session = port.control().session(bearer.0.clone());
     let after = start_at(params.after.as_deref())?;
     let wait = Duration::from_secs(params.wait);
-    let found = control::audit::read(&session, &params.channel, after, page_size(params.limit), wait).await;
+    let found = control::audit::read(
+        &session,
+        &params.channel,
+        after,
+        page_size(params.limit),
+        wait,
+    )
+    .await;
     let found = found.map_err(|error| bearer.refused(error))?;
     let next = found.next;
     let has_news = found.has_news();
-    Ok(poll_response(next, has_news.then_some(Json(AuditPage { events: found.entries, next, gap: found.has_gap }))))
+    Ok(poll_response(
+        next,
+        has_news.then_some(Json(AuditPage {
+            events: found.entries,
+            next,
+            gap: found.has_gap,
+        })),
+    ))
 }
 
 pub(super) async fn statistics(
@@ -67,9 +81,13 @@ pub(super) async fn statistics(
     bearer: Bearer,
     Params(params): Params<StatisticsParams>,
 ) -> Result<Json<Statistics>, Problem> {
-    let filter = Filter { tags: params.tags.0, ..Filter::default() };
+    let filter = Filter {
+        tags: params.tags.0,
+        ..Filter::default()
+    };
     let session = port.control().session(bearer.0);
-    let statistics = control::statistics::count(&session, params.channel, &filter, params.after).await?;
+    let statistics =
+        control::statistics::count(&session, params.channel, &filter, params.after).await?;
     Ok(Json(statistics))
 }
 

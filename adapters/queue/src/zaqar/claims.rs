@@ -45,33 +45,79 @@ pub(super) async fn create(request: QueueRequest, body: JsonBody) -> Reply {
     let renewed = Timestamp::now();
     queue.states.prune(renewed);
     let is_full = queue.states.count_claims() >= MAX_CLAIMS;
-    let free = if is_full { Vec::new() } else { queue.unclaimed(&request.client.session, limit).await? };
+    let free = if is_full {
+        Vec::new()
+    } else {
+        queue.unclaimed(&request.client.session, limit).await?
+    };
     if free.is_empty() {
         queue.save().await?;
-        let why = format!("a queue holds {MAX_CLAIMS} claims; wait until some have passed their grace");
-        return if is_full { Err(ZaqarError::new(StatusCode::SERVICE_UNAVAILABLE, why)) } else { no_content() };
+        let why =
+            format!("a queue holds {MAX_CLAIMS} claims; wait until some have passed their grace");
+        return if is_full {
+            Err(ZaqarError::new(StatusCode::SERVICE_UNAVAILABLE, why))
+        } else {
+            no_content()
+        };
     }
     let id = EventId::generate();
-    let messages = free.iter().map(|entry| (entry.cursor, entry.event.id)).collect();
-    queue.states.set_claim(Claim { id, renewed, ttl, grace, is_released: false, messages });
-    let shown = free.iter().map(|entry| Message::new(&request, &queue.states, entry)).collect();
+    let messages = free
+        .iter()
+        .map(|entry| (entry.cursor, entry.event.id))
+        .collect();
+    queue.states.set_claim(Claim {
+        id,
+        renewed,
+        ttl,
+        grace,
+        is_released: false,
+        messages,
+    });
+    let shown = free
+        .iter()
+        .map(|entry| Message::new(&request, &queue.states, entry))
+        .collect();
     let answer = save_and_reply(&request, queue, StatusCode::CREATED, shown, json!({})).await?;
     Ok(([(LOCATION, request.href(&format!("/claims/{id}")))], answer).into_response())
 }
 
 pub(super) async fn show(request: QueueRequest) -> Reply {
-    let (queue, Some(claim)) = named(&request).await? else { return Err(ZaqarError::not_found("claim")) };
-    let present = queue.find(&request.client.session, claim.messages.iter().map(|(_, id)| *id).collect()).await?;
-    let shown = present.iter().map(|entry| Message::new(&request, &queue.states, entry)).collect();
+    let (queue, Some(claim)) = named(&request).await? else {
+        return Err(ZaqarError::not_found("claim"));
+    };
+    let present = queue
+        .find(
+            &request.client.session,
+            claim.messages.iter().map(|(_, id)| *id).collect(),
+        )
+        .await?;
+    let shown = present
+        .iter()
+        .map(|entry| Message::new(&request, &queue.states, entry))
+        .collect();
     let age = Timestamp::now().duration_since(claim.renewed).as_secs();
     let href = request.href(&format!("/claims/{}", claim.id));
-    save_and_reply(&request, queue, StatusCode::OK, shown, json!({"age": age, "ttl": claim.ttl, "href": href})).await
+    save_and_reply(
+        &request,
+        queue,
+        StatusCode::OK,
+        shown,
+        json!({"age": age, "ttl": claim.ttl, "href": href}),
+    )
+    .await
 }
 
 pub(super) async fn renew(request: QueueRequest, body: JsonBody) -> Reply {
     let (ttl, grace) = ClaimOptions::of(&body)?;
-    let (mut queue, Some(claim)) = named(&request).await? else { return Err(ZaqarError::not_found("claim")) };
-    queue.states.set_claim(Claim { renewed: Timestamp::now(), ttl, grace, ..claim });
+    let (mut queue, Some(claim)) = named(&request).await? else {
+        return Err(ZaqarError::not_found("claim"));
+    };
+    queue.states.set_claim(Claim {
+        renewed: Timestamp::now(),
+        ttl,
+        grace,
+        ..claim
+    });
     queue.save().await?;
     no_content()
 }
@@ -79,7 +125,10 @@ pub(super) async fn renew(request: QueueRequest, body: JsonBody) -> Reply {
 pub(super) async fn release(request: QueueRequest) -> Reply {
     let (mut queue, claim) = named(&request).await?;
     if let Some(claim) = claim {
-        queue.states.set_claim(Claim { is_released: true, ..claim });
+        queue.states.set_claim(Claim {
+            is_released: true,
+            ..claim
+        });
     }
     queue.save().await?;
     no_content()
@@ -88,6 +137,11 @@ pub(super) async fn release(request: QueueRequest) -> Reply {
 async fn named(request: &QueueRequest) -> Result<(LockedQueue, Option<Claim>), ZaqarError> {
     request.require_consumer()?;
     let queue = request.lock_queue().await?;
-    let claim = request.id.parse().ok().and_then(|id| queue.states.claim(id, Timestamp::now())).cloned();
+    let claim = request
+        .id
+        .parse()
+        .ok()
+        .and_then(|id| queue.states.claim(id, Timestamp::now()))
+        .cloned();
     Ok((queue, claim))
 }

@@ -20,7 +20,9 @@ impl ZaqarError {
     pub(super) fn new(status: StatusCode, description: impl fmt::Display) -> Self {
         let known = match status {
             StatusCode::PAYLOAD_TOO_LARGE => StatusCode::BAD_REQUEST,
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => StatusCode::SERVICE_UNAVAILABLE,
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             other => other,
         };
         Self(Problem::new(known, description))
@@ -38,7 +40,11 @@ impl ZaqarError {
 impl IntoResponse for ZaqarError {
     fn into_response(self) -> Response {
         let Problem { status, detail } = self.0;
-        (status, Json(json!({"title": status.canonical_reason(), "description": detail}))).into_response()
+        (
+            status,
+            Json(json!({"title": status.canonical_reason(), "description": detail})),
+        )
+            .into_response()
     }
 }
 

@@ -53,8 +53,15 @@ impl Message {
     pub(super) fn new(request: &QueueRequest, states: &MessageStates, entry: &Entry) -> Self {
         let Entry { cursor, event } = entry;
         let now = Timestamp::now();
-        let claim = states.holder_of(*cursor, now).map(|claim| format!("?claim_id={claim}")).unwrap_or_default();
-        let lifetime = states.end_of(entry).unwrap_or(now).duration_since(event.time).as_secs();
+        let claim = states
+            .holder_of(*cursor, now)
+            .map(|claim| format!("?claim_id={claim}"))
+            .unwrap_or_default();
+        let lifetime = states
+            .end_of(entry)
+            .unwrap_or(now)
+            .duration_since(event.time)
+            .as_secs();
         Self {
             id: event.id,
             href: Some(request.href(&format!("/messages/{}{claim}", event.id))),
@@ -65,7 +72,8 @@ impl Message {
     }
 }
 
-/// Stores what has changed, notes the messages as read, and answers with them and the members of `more`.
+/// Stores what has changed, notes the messages as read, and answers with them and the members of
+/// `more`.
 pub(super) async fn save_and_reply(
     request: &QueueRequest,
     queue: LockedQueue,
@@ -74,18 +82,27 @@ pub(super) async fn save_and_reply(
     more: Value,
 ) -> Reply {
     queue.save().await?;
-    request.client.session.note_read(&request.channel, messages.len());
+    request
+        .client
+        .session
+        .note_read(&request.channel, messages.len());
     reply(status, Messages { messages, more })
 }
 
 pub(super) async fn post(request: QueueRequest, headers: HeaderMap, body: JsonBody) -> Reply {
     let port = &request.client.shared.port;
     let profile = request.client.shared.queues.profile(&request.channel);
-    // A link names the event that it posts. A worker who passes a marked body on makes a new message.
-    let linked: Option<EventId> = headers.get("idempotency-key").and_then(|key| key.to_str().ok()?.parse().ok());
+    // A link names the event that it posts. A worker who passes a marked body on makes a new
+    // message.
+    let linked: Option<EventId> = headers
+        .get("idempotency-key")
+        .and_then(|key| key.to_str().ok()?.parse().ok());
     let longest = request.client.longest_ttl(&request.channel);
     let draft = |NewMessage { body, ttl }: NewMessage| {
-        let ttl = match ttl.map(|ttl| within("a message's ttl", ttl, TTLS)).transpose()? {
+        let ttl = match ttl
+            .map(|ttl| within("a message's ttl", ttl, TTLS))
+            .transpose()?
+        {
             // A link names a `ttl` only because Zaqar demands one.
             Some(ttl) if linked.is_some() => ttl.min(longest),
             Some(ttl) if ttl > longest => {
@@ -110,22 +127,44 @@ pub(super) async fn post(request: QueueRequest, headers: HeaderMap, body: JsonBo
     let most = setting(&profile.metadata, POST_SIZE) as usize;
     let read_drafts = || -> Result<Vec<Draft>, ZaqarError> {
         if body.0.bytes.len() > most {
-            return Err(ZaqarError::invalid(format!("a post may hold {most} bytes; send less")));
+            return Err(ZaqarError::invalid(format!(
+                "a post may hold {most} bytes; send less"
+            )));
         }
         let PostRequest { messages } = body.read()?;
         messages.into_iter().map(draft).collect()
     };
     let drafts = read_drafts().inspect_err(|_| port.count_invalid())?;
     request.ensure_private().await?;
-    let receipts = match port.publish(request.client.session.caller(), &request.channel, Submission::of(drafts)).await {
+    let receipts = match port
+        .publish(
+            request.client.session.caller(),
+            &request.channel,
+            Submission::of(drafts),
+        )
+        .await
+    {
         Ok(Accepted::Stored(receipts)) => receipts,
         Ok(_) | Err(Refusal::Echo | Refusal::Loop) => Vec::new(),
         Err(refusal) => return Err(refusal.into()),
     };
-    let ids: Vec<String> = receipts.iter().map(|receipt| receipt.id.to_string()).collect();
-    let resources: Vec<String> = ids.iter().map(|id| request.href(&format!("/messages/{id}"))).collect();
-    let location = [(LOCATION, request.href(&format!("/messages?ids={}", ids.join(","))))];
-    Ok((location, reply(StatusCode::CREATED, json!({"resources": resources}))).into_response())
+    let ids: Vec<String> = receipts
+        .iter()
+        .map(|receipt| receipt.id.to_string())
+        .collect();
+    let resources: Vec<String> = ids
+        .iter()
+        .map(|id| request.href(&format!("/messages/{id}")))
+        .collect();
+    let location = [(
+        LOCATION,
+        request.href(&format!("/messages?ids={}", ids.join(","))),
+    )];
+    Ok((
+        location,
+        reply(StatusCode::CREATED, json!({"resources": resources})),
+    )
+        .into_response())
 }
 
 pub(super) async fn list(request: QueueRequest) -> Reply {
@@ -134,9 +173,16 @@ pub(super) async fn list(request: QueueRequest) -> Reply {
     if !ids.is_empty() {
         let queue = request.lock_queue().await?;
         let found = queue.find(&request.client.session, parse_ids(&ids)).await?;
-        let messages: Vec<_> = found.iter().map(|entry| Message::new(&request, &queue.states, entry)).collect();
+        let messages: Vec<_> = found
+            .iter()
+            .map(|entry| Message::new(&request, &queue.states, entry))
+            .collect();
         let answer = save_and_reply(&request, queue, StatusCode::OK, messages, json!({})).await;
-        return if found.is_empty() { Err(ZaqarError::not_found("message")) } else { answer };
+        return if found.is_empty() {
+            Err(ZaqarError::not_found("message"))
+        } else {
+            answer
+        };
     }
     let limit = request.client.count("limit")?;
     let echo = request.client.flag("echo")?;
@@ -159,9 +205,22 @@ pub(super) async fn list(request: QueueRequest) -> Reply {
         }
         messages.len() == limit
     };
-    queue.walk(&request.client.session, marker.unwrap_or_default(), take).await?;
-    let next = last.map(|last| request.client.next_page(&request.href("/messages"), &last.to_string()));
-    save_and_reply(&request, queue, StatusCode::OK, messages, json!({"links": links(next)})).await
+    queue
+        .walk(&request.client.session, marker.unwrap_or_default(), take)
+        .await?;
+    let next = last.map(|last| {
+        request
+            .client
+            .next_page(&request.href("/messages"), &last.to_string())
+    });
+    save_and_reply(
+        &request,
+        queue,
+        StatusCode::OK,
+        messages,
+        json!({"links": links(next)}),
+    )
+    .await
 }
 
 pub(super) async fn show(request: QueueRequest) -> Reply {
@@ -173,26 +232,47 @@ pub(super) async fn show(request: QueueRequest) -> Reply {
         .first()
         .map(|entry| Message::new(&request, &queue.states, entry));
     queue.save().await?;
-    request.client.session.note_read(&request.channel, message.iter().count());
-    reply(StatusCode::OK, message.ok_or_else(|| ZaqarError::not_found("message"))?)
+    request
+        .client
+        .session
+        .note_read(&request.channel, message.iter().count());
+    reply(
+        StatusCode::OK,
+        message.ok_or_else(|| ZaqarError::not_found("message"))?,
+    )
 }
 
 pub(super) async fn delete(request: QueueRequest) -> Reply {
     request.require_consumer()?;
     let mut queue = request.lock_queue().await?;
-    let Some(entry) = queue.find(&request.client.session, parse_ids(&[&request.id])).await?.pop() else {
+    let Some(entry) = queue
+        .find(&request.client.session, parse_ids(&[&request.id]))
+        .await?
+        .pop()
+    else {
         queue.save().await?;
         return no_content();
     };
-    let holder = queue.states.holder_of(entry.cursor, Timestamp::now()).map(|claim| claim.to_string());
+    let holder = queue
+        .states
+        .holder_of(entry.cursor, Timestamp::now())
+        .map(|claim| claim.to_string());
     let answer = match (holder.as_deref(), request.client.parameter("claim_id")) {
         (holder, given) if holder == given => {
             queue.states.remove(entry.cursor);
-            request.client.session.note(AuditAction::Retract, &request.channel);
+            request
+                .client
+                .session
+                .note(AuditAction::Retract, &request.channel);
             no_content()
         }
-        (_, None) => Err(ZaqarError::new(StatusCode::FORBIDDEN, "this message is claimed; give its `claim_id`")),
-        (_, Some(_)) => Err(ZaqarError::invalid("that claim has ended, or does not hold this message; claim it again")),
+        (_, None) => Err(ZaqarError::new(
+            StatusCode::FORBIDDEN,
+            "this message is claimed; give its `claim_id`",
+        )),
+        (_, Some(_)) => Err(ZaqarError::invalid(
+            "that claim has ended, or does not hold this message; claim it again",
+        )),
     };
     queue.save().await?;
     answer
@@ -201,7 +281,11 @@ pub(super) async fn delete(request: QueueRequest) -> Reply {
 pub(super) async fn delete_some(request: QueueRequest) -> Reply {
     request.require_consumer()?;
     let ids = request.client.ids()?;
-    let count = request.client.parameter("pop").map(|_| request.client.count("pop")).transpose()?;
+    let count = request
+        .client
+        .parameter("pop")
+        .map(|_| request.client.count("pop"))
+        .transpose()?;
     if ids.is_empty() == count.is_none() {
         return Err(ZaqarError::invalid("give either `ids` or `pop`"));
     }
@@ -211,15 +295,27 @@ pub(super) async fn delete_some(request: QueueRequest) -> Reply {
         None => queue.find(&request.client.session, parse_ids(&ids)).await?,
     };
     let popped = taken.iter().filter(|_| count.is_some());
-    let popped = popped.map(|entry| Message { href: None, ..Message::new(&request, &queue.states, entry) }).collect();
+    let popped = popped
+        .map(|entry| Message {
+            href: None,
+            ..Message::new(&request, &queue.states, entry)
+        })
+        .collect();
     for entry in &taken {
         queue.states.remove(entry.cursor);
     }
     if count.is_none() && !taken.is_empty() {
-        request.client.session.note(AuditAction::Retract, &request.channel);
+        request
+            .client
+            .session
+            .note(AuditAction::Retract, &request.channel);
     }
     let answer = save_and_reply(&request, queue, StatusCode::OK, popped, json!({})).await?;
-    if count.is_some() { Ok(answer) } else { no_content() }
+    if count.is_some() {
+        Ok(answer)
+    } else {
+        no_content()
+    }
 }
 
 fn parse_ids(ids: &[&str]) -> Vec<EventId> {

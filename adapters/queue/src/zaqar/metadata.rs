@@ -19,12 +19,23 @@ pub(super) struct ReservedKey {
     range: RangeInclusive<u32>,
 }
 
-pub(super) const DEFAULT_TTL: ReservedKey = ReservedKey { name: "_default_message_ttl", default: 3600, range: TTLS };
-pub(super) const POST_SIZE: ReservedKey =
-    ReservedKey { name: "_max_messages_post_size", default: 262_144, range: 1..=262_144 };
+pub(super) const DEFAULT_TTL: ReservedKey = ReservedKey {
+    name: "_default_message_ttl",
+    default: 3600,
+    range: TTLS,
+};
+pub(super) const POST_SIZE: ReservedKey = ReservedKey {
+    name: "_max_messages_post_size",
+    default: 262_144,
+    range: 1..=262_144,
+};
 /// Zaqar acts on these. We would only keep them, which nobody who sets one expects.
-const UNSUPPORTED: [&str; 4] =
-    ["_default_message_delay", "_max_claim_count", "_dead_letter_queue", "_enable_encrypt_messages"];
+const UNSUPPORTED: [&str; 4] = [
+    "_default_message_delay",
+    "_max_claim_count",
+    "_dead_letter_queue",
+    "_enable_encrypt_messages",
+];
 const MAX_METADATA_BYTES: usize = 65_536;
 
 #[derive(Deserialize)]
@@ -36,15 +47,24 @@ pub(super) enum Patch {
 }
 
 pub(super) fn setting(metadata: &Map<String, Value>, key: ReservedKey) -> u32 {
-    metadata.get(key.name).and_then(|value| u32::deserialize(value).ok()).unwrap_or(key.default)
+    metadata
+        .get(key.name)
+        .and_then(|value| u32::deserialize(value).ok())
+        .unwrap_or(key.default)
 }
 
-pub(super) fn apply(mut metadata: Map<String, Value>, patch: Patch) -> Result<Map<String, Value>, ZaqarError> {
+pub(super) fn apply(
+    mut metadata: Map<String, Value>,
+    patch: Patch,
+) -> Result<Map<String, Value>, ZaqarError> {
     let (Patch::Add { path, .. } | Patch::Replace { path, .. } | Patch::Remove { path }) = &patch;
-    let key = path.strip_prefix("/metadata/").ok_or_else(|| ZaqarError::invalid("a `path` is /metadata/KEY"))?;
+    let key = path
+        .strip_prefix("/metadata/")
+        .ok_or_else(|| ZaqarError::invalid("a `path` is /metadata/KEY"))?;
     let key = key.replace("~1", "/").replace("~0", "~");
     // The reserved keys are always shown, and the client removes all that it was shown.
-    let is_there = metadata.remove(&key).is_some() || [DEFAULT_TTL.name, POST_SIZE.name].contains(&&*key);
+    let is_there =
+        metadata.remove(&key).is_some() || [DEFAULT_TTL.name, POST_SIZE.name].contains(&&*key);
     if !is_there && !matches!(patch, Patch::Add { .. }) {
         return Err(ZaqarError::new(
             StatusCode::CONFLICT,
@@ -63,13 +83,20 @@ pub(super) fn checked(metadata: Map<String, Value>) -> Result<Map<String, Value>
             within(key.name, u32::deserialize(value).unwrap_or(0), key.range)?;
         }
     }
-    let is_set =
-        |key: &&str| metadata.get(*key).is_some_and(|value| ![json!(null), json!(0), json!(false)].contains(value));
+    let is_set = |key: &&str| {
+        metadata
+            .get(*key)
+            .is_some_and(|value| ![json!(null), json!(0), json!(false)].contains(value))
+    };
     if let Some(key) = UNSUPPORTED.into_iter().find(is_set) {
-        return Err(ZaqarError::invalid(format!("{key} is not supported here; leave it out")));
+        return Err(ZaqarError::invalid(format!(
+            "{key} is not supported here; leave it out"
+        )));
     }
     if json!(metadata).to_string().len() > MAX_METADATA_BYTES {
-        return Err(ZaqarError::invalid(format!("metadata may hold {MAX_METADATA_BYTES} bytes; keep less")));
+        return Err(ZaqarError::invalid(format!(
+            "metadata may hold {MAX_METADATA_BYTES} bytes; keep less"
+        )));
     }
     Ok(metadata)
 }

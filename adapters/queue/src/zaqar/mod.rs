@@ -35,9 +35,20 @@ type Reply = Result<Response, ZaqarError>;
 
 /// Only a channel of two segments is a queue.
 pub(crate) fn locations(query: &LocationQuery<'_>) -> Vec<Location> {
-    let [project, queue] = Vec::from_iter(query.channel.segments())[..] else { return Vec::new() };
+    let [project, queue] = Vec::from_iter(query.channel.segments())[..] else {
+        return Vec::new();
+    };
     let url = format!("{}/v2/queues/{}", query.base_url, path_segment(queue));
-    vec![Location { label: "Zaqar queue", address: url }, Location { label: "Zaqar project", address: project.into() }]
+    vec![
+        Location {
+            label: "Zaqar queue",
+            address: url,
+        },
+        Location {
+            label: "Zaqar project",
+            address: project.into(),
+        },
+    ]
 }
 
 pub(crate) fn routes(shared: Arc<Shared>) -> Routes {
@@ -47,28 +58,62 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Routes {
         .route("/v2/", get(home))
         .route("/v2/ping", get(async |_: Client| StatusCode::NO_CONTENT))
         .route("/v2/queues", get(queues::list))
-        .route(&queue(""), get(queues::show).put(queues::create).patch(queues::patch).delete(queues::delete))
+        .route(
+            &queue(""),
+            get(queues::show)
+                .put(queues::create)
+                .patch(queues::patch)
+                .delete(queues::delete),
+        )
         .route(&queue("/stats"), get(queues::statistics))
         .route(&queue("/purge"), post(queues::purge))
         .route(&queue("/share"), post(sharing::share))
-        .route(&queue("/messages"), get(messages::list).post(messages::post).delete(messages::delete_some))
-        .route(&queue("/messages/{id}"), get(messages::show).delete(messages::delete))
+        .route(
+            &queue("/messages"),
+            get(messages::list)
+                .post(messages::post)
+                .delete(messages::delete_some),
+        )
+        .route(
+            &queue("/messages/{id}"),
+            get(messages::show).delete(messages::delete),
+        )
         .route(&queue("/claims"), post(claims::create))
-        .route(&queue("/claims/{id}"), get(claims::show).patch(claims::renew).delete(claims::release))
-        .route(&queue("/subscriptions"), get(subscriptions::list).post(subscriptions::create))
+        .route(
+            &queue("/claims/{id}"),
+            get(claims::show)
+                .patch(claims::renew)
+                .delete(claims::release),
+        )
+        .route(
+            &queue("/subscriptions"),
+            get(subscriptions::list).post(subscriptions::create),
+        )
         .route(
             &queue("/subscriptions/{id}"),
-            get(subscriptions::show).patch(subscriptions::change).delete(subscriptions::delete),
+            get(subscriptions::show)
+                .patch(subscriptions::change)
+                .delete(subscriptions::delete),
         )
-        .route(&queue("/subscriptions/{id}/confirm"), put(subscriptions::confirm))
+        .route(
+            &queue("/subscriptions/{id}/confirm"),
+            put(subscriptions::confirm),
+        )
         .route("/v2/{*other}", any(async || ZaqarError::not_found("route")))
-        .method_not_allowed_fallback(async || ZaqarError::new(StatusCode::METHOD_NOT_ALLOWED, "see the Allow header"))
+        .method_not_allowed_fallback(async || {
+            ZaqarError::new(StatusCode::METHOD_NOT_ALLOWED, "see the Allow header")
+        })
         .with_state(shared);
-    Routes::from(router).merge(Root { for_programs: Some(get(versions)), ..Root::default() })
+    Routes::from(router).merge(Root {
+        for_programs: Some(get(versions)),
+        ..Root::default()
+    })
 }
 
 fn header<'a>(parts: &'a Parts, name: &str) -> Option<&'a str> {
-    str::from_utf8(parts.headers.get(name)?.as_bytes()).ok().filter(|value| !value.is_empty())
+    str::from_utf8(parts.headers.get(name)?.as_bytes())
+        .ok()
+        .filter(|value| !value.is_empty())
 }
 
 fn reply(status: StatusCode, body: impl serde::Serialize) -> Reply {
@@ -81,13 +126,14 @@ fn no_content() -> Reply {
 
 /// Writes the `links` of a page.
 fn links(next: Option<String>) -> Value {
-    next.map(|href| json!({"rel": "next", "href": href})).into_iter().collect()
+    next.map(|href| json!({"rel": "next", "href": href}))
+        .into_iter()
+        .collect()
 }
 
 async fn versions() -> Reply {
     let media_types = json!([{"base": "application/json", "type": "application/vnd.openstack.messaging-v2+json"}]);
-    let version =
-        json!({"id": "2", "status": "CURRENT", "media-types": media_types, "links": [{"href": "/v2/", "rel": "self"}]});
+    let version = json!({"id": "2", "status": "CURRENT", "media-types": media_types, "links": [{"href": "/v2/", "rel": "self"}]});
     reply(StatusCode::MULTIPLE_CHOICES, json!({"versions": [version]}))
 }
 
@@ -98,19 +144,59 @@ async fn home() -> Reply {
         ("queue_stats", "queues/{queue_name}/stats", "GET"),
         ("queue_share", "queues/{queue_name}/share", "POST"),
         ("queue_purge", "queues/{queue_name}/purge", "POST"),
-        ("messages", "queues/{queue_name}/messages{?marker,limit,echo,include_claimed}", "GET"),
+        (
+            "messages",
+            "queues/{queue_name}/messages{?marker,limit,echo,include_claimed}",
+            "GET",
+        ),
         ("post_messages", "queues/{queue_name}/messages", "POST"),
-        ("messages_delete", "queues/{queue_name}/messages{?ids,pop}", "DELETE"),
-        ("message_get", "queues/{queue_name}/messages/{message_id}", "GET"),
-        ("message_delete", "queues/{queue_name}/messages/{message_id}{?claim_id}", "DELETE"),
+        (
+            "messages_delete",
+            "queues/{queue_name}/messages{?ids,pop}",
+            "DELETE",
+        ),
+        (
+            "message_get",
+            "queues/{queue_name}/messages/{message_id}",
+            "GET",
+        ),
+        (
+            "message_delete",
+            "queues/{queue_name}/messages/{message_id}{?claim_id}",
+            "DELETE",
+        ),
         ("claim", "queues/{queue_name}/claims/{claim_id}", "GET"),
         ("post_claim", "queues/{queue_name}/claims{?limit}", "POST"),
-        ("patch_claim", "queues/{queue_name}/claims/{claim_id}", "PATCH"),
-        ("delete_claim", "queues/{queue_name}/claims/{claim_id}", "DELETE"),
-        ("subscriptions_get", "queues/{queue_name}/subscriptions{?marker,limit}", "GET"),
-        ("subscriptions_post", "queues/{queue_name}/subscriptions", "POST"),
-        ("subscription", "queues/{queue_name}/subscriptions/{subscriptions_id}", "GET DELETE"),
-        ("subscription_patch", "queues/{queue_name}/subscriptions/{subscriptions_id}", "PATCH"),
+        (
+            "patch_claim",
+            "queues/{queue_name}/claims/{claim_id}",
+            "PATCH",
+        ),
+        (
+            "delete_claim",
+            "queues/{queue_name}/claims/{claim_id}",
+            "DELETE",
+        ),
+        (
+            "subscriptions_get",
+            "queues/{queue_name}/subscriptions{?marker,limit}",
+            "GET",
+        ),
+        (
+            "subscriptions_post",
+            "queues/{queue_name}/subscriptions",
+            "POST",
+        ),
+        (
+            "subscription",
+            "queues/{queue_name}/subscriptions/{subscriptions_id}",
+            "GET DELETE",
+        ),
+        (
+            "subscription_patch",
+            "queues/{queue_name}/subscriptions/{subscriptions_id}",
+            "PATCH",
+        ),
         ("ping", "ping", "GET"),
     ];
     let resource = |(name, template, methods): (&str, &str, &str)| {
@@ -126,5 +212,8 @@ async fn home() -> Reply {
             json!({"href-template": format!("/v2/{template}"), "href-vars": variables, "hints": hints}),
         )
     };
-    reply(StatusCode::OK, json!({"resources": Value::from_iter(resources.map(resource))}))
+    reply(
+        StatusCode::OK,
+        json!({"resources": Value::from_iter(resources.map(resource))}),
+    )
 }

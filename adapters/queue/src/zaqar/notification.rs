@@ -23,20 +23,36 @@ struct Notification<'a> {
 
 /// Writes the body of the post, in JSON.
 pub(crate) fn notification(event: &Event) -> String {
-    let ttl = event.expires.map_or((*TTLS.end()).into(), |end| end.duration_since(event.time).as_secs());
+    let ttl = event.expires.map_or((*TTLS.end()).into(), |end| {
+        end.duration_since(event.time).as_secs()
+    });
     let queue_name = event.channel.segments().next_back();
-    let notification = Notification { ttl, body: message::body_of(event), kind: "Notification", queue_name };
+    let notification = Notification {
+        ttl,
+        body: message::body_of(event),
+        kind: "Notification",
+        queue_name,
+    };
     serde_json::to_string(&notification).unwrap_or_default()
 }
 
 pub(crate) fn options_of(shared: &Shared, channel: &Channel, id: SubscriptionId) -> Options {
     let profile = shared.queues.profile(channel);
-    let subscriber = profile.subscribers.values().find(|subscriber| subscriber.subscription == id);
-    subscriber.and_then(|subscriber| Options::of(&subscriber.options).ok()).unwrap_or_default()
+    let subscriber = profile
+        .subscribers
+        .values()
+        .find(|subscriber| subscriber.subscription == id);
+    subscriber
+        .and_then(|subscriber| Options::of(&subscriber.options).ok())
+        .unwrap_or_default()
 }
 
 pub(crate) async fn options_for_consent(shared: &Shared, id: SubscriptionId) -> Options {
-    let Some(SubscriptionView { scope: Scope { channel, .. }, .. }) = shared.port.subscription(id) else {
+    let Some(SubscriptionView {
+        scope: Scope { channel, .. },
+        ..
+    }) = shared.port.subscription(id)
+    else {
         return Options::default();
     };
     // The request that subscribes holds the queue until it has stored them.

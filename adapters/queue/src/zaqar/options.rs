@@ -33,18 +33,30 @@ pub(crate) struct Options {
 impl Options {
     pub(super) fn of(written: &Map<String, Value>) -> Result<Self, ZaqarError> {
         if Value::from(written.clone()).to_string().len() > MAX_BYTES {
-            return Err(ZaqarError::invalid(format!("`options` may hold {MAX_BYTES} bytes")));
+            return Err(ZaqarError::invalid(format!(
+                "`options` may hold {MAX_BYTES} bytes"
+            )));
         }
         let headers = match written.get("post_headers") {
             None => HeaderMap::new(),
-            Some(Value::Object(headers)) => headers.iter().map(header_of).collect::<Result<_, _>>()?,
-            Some(_) => return Err(ZaqarError::invalid("`post_headers` is an object of names and texts")),
+            Some(Value::Object(headers)) => {
+                headers.iter().map(header_of).collect::<Result<_, _>>()?
+            }
+            Some(_) => {
+                return Err(ZaqarError::invalid(
+                    "`post_headers` is an object of names and texts",
+                ));
+            }
         };
         let data = match written.get("post_data") {
             None => None,
-            Some(Value::String(data)) if data.matches(PLACEHOLDER).count() <= MAX_PLACEHOLDERS => Some(data.clone()),
+            Some(Value::String(data)) if data.matches(PLACEHOLDER).count() <= MAX_PLACEHOLDERS => {
+                Some(data.clone())
+            }
             Some(_) => {
-                let advice = format!("`post_data` is a text that holds {PLACEHOLDER} up to {MAX_PLACEHOLDERS} times");
+                let advice = format!(
+                    "`post_data` is a text that holds {PLACEHOLDER} up to {MAX_PLACEHOLDERS} times"
+                );
                 return Err(ZaqarError::invalid(advice));
             }
         };
@@ -53,22 +65,42 @@ impl Options {
 
     /// Drops a `post_data` that leaves the message out, for a post that is useless without it.
     pub(super) fn keeping_message(self) -> Self {
-        Self { data: self.data.filter(|data| data.contains(PLACEHOLDER)), ..self }
+        Self {
+            data: self.data.filter(|data| data.contains(PLACEHOLDER)),
+            ..self
+        }
     }
 
     /// Returns the headers and the body of the post of a message in JSON.
     pub(crate) fn apply(mut self, message: &str) -> (HeaderMap, Vec<u8>) {
-        self.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-        (self.headers, self.data.map_or_else(|| message.into(), |data| data.replace(PLACEHOLDER, message).into()))
+        self.headers
+            .entry(CONTENT_TYPE)
+            .or_insert(HeaderValue::from_static("application/json"));
+        (
+            self.headers,
+            self.data.map_or_else(
+                || message.into(),
+                |data| data.replace(PLACEHOLDER, message).into(),
+            ),
+        )
     }
 }
 
 fn header_of((name, value): (&String, &Value)) -> Result<(HeaderName, HeaderValue), ZaqarError> {
-    let header = HeaderName::try_from(name).ok().zip(value.as_str().and_then(|text| HeaderValue::try_from(text).ok()));
-    let (name, value) = header.ok_or_else(|| ZaqarError::invalid("`post_headers` holds what cannot be a header"))?;
-    let is_ours = ["webhook-", "proxy-"].iter().any(|start| name.as_str().starts_with(start));
+    let header = HeaderName::try_from(name).ok().zip(
+        value
+            .as_str()
+            .and_then(|text| HeaderValue::try_from(text).ok()),
+    );
+    let (name, value) = header
+        .ok_or_else(|| ZaqarError::invalid("`post_headers` holds what cannot be a header"))?;
+    let is_ours = ["webhook-", "proxy-"]
+        .iter()
+        .any(|start| name.as_str().starts_with(start));
     if is_ours || RESERVED_HEADERS.contains(&name.as_str()) {
-        return Err(ZaqarError::invalid(format!("`post_headers` cannot set {name}; leave it out")));
+        return Err(ZaqarError::invalid(format!(
+            "`post_headers` cannot set {name}; leave it out"
+        )));
     }
     Ok((name, value))
 }

@@ -36,12 +36,21 @@ pub(super) async fn list(client: Client) -> Reply {
     let is_detailed = client.flag("detailed")?;
     let with_count = client.flag("with_count")?;
     let project = Channel::from_segments([&client.project])?;
-    let marker = client.parameter("marker").map(|name| Channel::from_segments([&client.project, name])).transpose()?;
+    let marker = client
+        .parameter("marker")
+        .map(|name| Channel::from_segments([&client.project, name]))
+        .transpose()?;
     let mut page = Vec::new();
     let mut count = 0;
     let mut last = None;
     for channel in candidates(&client, &project).await? {
-        let Some(name) = channel.segments().next_back().filter(|name| is_queue_name(name)) else { continue };
+        let Some(name) = channel
+            .segments()
+            .next_back()
+            .filter(|name| is_queue_name(name))
+        else {
+            continue;
+        };
         let is_wanted = page.len() < limit && Some(&channel) > marker.as_ref();
         if (is_wanted || with_count)
             && is_asked_for(&client, name, &channel)
@@ -66,16 +75,25 @@ pub(super) async fn list(client: Client) -> Reply {
     reply(StatusCode::OK, answer)
 }
 
-/// A listing can filter a queue by a part of its name, and by its metadata, which any other parameter stands for.
+/// A listing can filter a queue by a part of its name, and by its metadata, which any other
+/// parameter stands for.
 fn is_asked_for(client: &Client, name: &str, channel: &Channel) -> bool {
     let metadata = &client.shown_profile(channel).metadata;
     let has = |(key, wanted): &(String, String)| {
-        metadata
-            .get(key)
-            .is_some_and(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned) == *wanted)
+        metadata.get(key).is_some_and(|value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned)
+                == *wanted
+        })
     };
-    client.parameter("name").is_none_or(|part| name.to_lowercase().contains(&part.to_lowercase()))
-        && client.other_parameters(&["marker", "limit", "detailed", "name", "with_count"]).into_iter().all(has)
+    client
+        .parameter("name")
+        .is_none_or(|part| name.to_lowercase().contains(&part.to_lowercase()))
+        && client
+            .other_parameters(&["marker", "limit", "detailed", "name", "with_count"])
+            .into_iter()
+            .all(has)
 }
 
 async fn candidates(client: &Client, project: &Channel) -> Result<BTreeSet<Channel>, ZaqarError> {
@@ -84,7 +102,12 @@ async fn candidates(client: &Client, project: &Channel) -> Result<BTreeSet<Chann
     loop {
         let page = control::listing::list(&client.session, project.clone(), after).await?;
         after = page.items.last().map(|view| view.channel.clone());
-        found.extend(page.items.into_iter().map(|view| view.channel).filter(|channel| channel.depth() == 2));
+        found.extend(
+            page.items
+                .into_iter()
+                .map(|view| view.channel)
+                .filter(|channel| channel.depth() == 2),
+        );
         if page.next.is_none() {
             return Ok(found);
         }
@@ -113,7 +136,13 @@ pub(super) async fn create(request: QueueRequest, body: JsonBody) -> Reply {
         request.require(Action::Publish)?;
     }
     let is_new = !exists(&request.client, &request.channel).await?;
-    if is_new && (!metadata.is_empty() || request.client.session.may(Action::Publish, &request.channel)) {
+    if is_new
+        && (!metadata.is_empty()
+            || request
+                .client
+                .session
+                .may(Action::Publish, &request.channel))
+    {
         request.ensure_private().await?;
         if !metadata.is_empty() {
             request.require_manager()?;
@@ -124,17 +153,34 @@ pub(super) async fn create(request: QueueRequest, body: JsonBody) -> Reply {
         // Another request may have created it meanwhile.
         if !earlier.is_created {
             let creator = request.client.session.caller().party();
-            queues.set_profile(&queue, Profile { is_created: true, creator, metadata, ..earlier }).await?;
+            queues
+                .set_profile(
+                    &queue,
+                    Profile {
+                        is_created: true,
+                        creator,
+                        metadata,
+                        ..earlier
+                    },
+                )
+                .await?;
         }
         queue.save().await?;
     }
-    let status = if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT };
+    let status = if is_new {
+        StatusCode::CREATED
+    } else {
+        StatusCode::NO_CONTENT
+    };
     Ok((status, [(LOCATION, request.href(""))]).into_response())
 }
 
 pub(super) async fn show(request: QueueRequest) -> Reply {
     request.require(READ)?;
-    reply(StatusCode::OK, with_defaults(&request.client, &request.channel))
+    reply(
+        StatusCode::OK,
+        with_defaults(&request.client, &request.channel),
+    )
 }
 
 pub(super) async fn patch(request: QueueRequest, body: JsonBody) -> Reply {
@@ -145,17 +191,34 @@ pub(super) async fn patch(request: QueueRequest, body: JsonBody) -> Reply {
     let queues = &request.client.shared.queues;
     let profile = Profile::clone(&queues.profile(&request.channel));
     let metadata = checked(patches.into_iter().try_fold(profile.metadata, apply)?)?;
-    queues.set_profile(&queue, Profile { is_created: true, metadata, ..profile }).await?;
+    queues
+        .set_profile(
+            &queue,
+            Profile {
+                is_created: true,
+                metadata,
+                ..profile
+            },
+        )
+        .await?;
     queue.save().await?;
-    request.client.session.note(AuditAction::Configure, &request.channel);
-    reply(StatusCode::OK, with_defaults(&request.client, &request.channel))
+    request
+        .client
+        .session
+        .note(AuditAction::Configure, &request.channel);
+    reply(
+        StatusCode::OK,
+        with_defaults(&request.client, &request.channel),
+    )
 }
 
 fn with_defaults(client: &Client, channel: &Channel) -> Map<String, Value> {
     let mut metadata = client.shown_profile(channel).metadata.clone();
     let ttl = setting(&metadata, DEFAULT_TTL).min(client.longest_ttl(channel));
     metadata.insert(DEFAULT_TTL.name.into(), ttl.into());
-    metadata.entry(POST_SIZE.name).or_insert(POST_SIZE.default.into());
+    metadata
+        .entry(POST_SIZE.name)
+        .or_insert(POST_SIZE.default.into());
     metadata
 }
 
@@ -176,11 +239,15 @@ pub(super) async fn statistics(request: QueueRequest) -> Reply {
         newest = Some(entry);
         false
     };
-    queue.walk(&request.client.session, Cursor::START, count).await?;
+    queue
+        .walk(&request.client.session, Cursor::START, count)
+        .await?;
     queue.save().await?;
     let mut counts = json!({"free": total - claimed, "claimed": claimed, "total": total});
     for (key, entry) in [("oldest", oldest), ("newest", newest)] {
-        let Some(Entry { event, .. }) = entry else { continue };
+        let Some(Entry { event, .. }) = entry else {
+            continue;
+        };
         let href = request.href(&format!("/messages/{}", event.id));
         let age = now.duration_since(event.time).as_secs();
         counts[key] = json!({"href": href, "age": age, "created": format!("{:.0}", event.time)});
@@ -191,14 +258,24 @@ pub(super) async fn statistics(request: QueueRequest) -> Reply {
 pub(super) async fn purge(request: QueueRequest, body: JsonBody) -> Reply {
     request.require_manager()?;
     let Purge { resource_types } = body.read()?;
-    let includes = |resource| resource_types.as_ref().is_none_or(|types| types.contains(&resource));
+    let includes = |resource| {
+        resource_types
+            .as_ref()
+            .is_none_or(|types| types.contains(&resource))
+    };
     let mut queue = request.lock_queue().await?;
-    request.client.session.note(AuditAction::Purge, &request.channel);
+    request
+        .client
+        .session
+        .note(AuditAction::Purge, &request.channel);
     if includes(Resource::Subscriptions) {
         subscriptions::end_all(&request, &queue).await?;
     }
     if includes(Resource::Messages) {
-        queue.states.purge(request.client.shared.port.control().head(), Timestamp::now());
+        queue.states.purge(
+            request.client.shared.port.control().head(),
+            Timestamp::now(),
+        );
     }
     queue.save().await?;
     no_content()
@@ -214,9 +291,18 @@ pub(super) async fn delete(request: QueueRequest) -> Reply {
             .client
             .shared
             .queues
-            .set_profile(&queue, Profile { deleted_through: head, ..Profile::default() })
+            .set_profile(
+                &queue,
+                Profile {
+                    deleted_through: head,
+                    ..Profile::default()
+                },
+            )
             .await?;
-        request.client.session.note(AuditAction::Purge, &request.channel);
+        request
+            .client
+            .session
+            .note(AuditAction::Purge, &request.channel);
         queue.states.prune(Timestamp::MAX);
         queue.states.remove_range(Cursor::START, head);
     }

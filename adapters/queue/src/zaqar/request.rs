@@ -59,23 +59,38 @@ struct PathParams {
 impl FromRequestParts<Arc<Shared>> for Client {
     type Rejection = ZaqarError;
 
-    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, ZaqarError> {
+    async fn from_request_parts(
+        parts: &mut Parts,
+        shared: &Arc<Shared>,
+    ) -> Result<Self, ZaqarError> {
         let control = shared.port.control();
-        let Bearer(caller) = match (header(parts, "x-auth-token"), header(parts, "url-signature")) {
-            (_, Some(signature)) => Bearer::admit(parts, control, signed_url::holder_of(shared, parts, signature))?,
+        let Bearer(caller) = match (
+            header(parts, "x-auth-token"),
+            header(parts, "url-signature"),
+        ) {
+            (_, Some(signature)) => Bearer::admit(
+                parts,
+                control,
+                signed_url::holder_of(shared, parts, signature),
+            )?,
             (Some(token), _) if !parts.headers.contains_key(AUTHORIZATION) => {
                 Bearer::admit(parts, control, control.bearer_of(token))?
             }
             _ => Bearer::from_request_parts(parts, control).await?,
         };
         let client = header(parts, "client-id").and_then(|id| Uuid::try_parse(id).ok());
-        let client = client.ok_or_else(|| ZaqarError::invalid("send a UUID in the header Client-ID"))?;
+        let client =
+            client.ok_or_else(|| ZaqarError::invalid("send a UUID in the header Client-ID"))?;
         let named_project = header(parts, "x-project-id");
         let project = named_project.or(caller.principal().map(|name| name.as_str()));
         let project = project
-            .ok_or_else(|| ZaqarError::invalid("send the header X-Project-Id, or a token in X-Auth-Token"))?
+            .ok_or_else(|| {
+                ZaqarError::invalid("send the header X-Project-Id, or a token in X-Auth-Token")
+            })?
             .to_owned();
-        let query = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+        let query = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes())
+            .into_owned()
+            .collect();
         Ok(Self {
             shared: Arc::clone(shared),
             session: control.session(caller),
@@ -90,15 +105,23 @@ impl FromRequestParts<Arc<Shared>> for Client {
 impl FromRequestParts<Arc<Shared>> for QueueRequest {
     type Rejection = ZaqarError;
 
-    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, ZaqarError> {
+    async fn from_request_parts(
+        parts: &mut Parts,
+        shared: &Arc<Shared>,
+    ) -> Result<Self, ZaqarError> {
         let client = Client::from_request_parts(parts, shared).await?;
         let named = Path::<PathParams>::from_request_parts(parts, shared)
             .await
             .ok()
             .filter(|named| is_queue_name(&named.queue));
-        let Path(PathParams { queue, id }) =
-            named.ok_or_else(|| ZaqarError::invalid("a queue's name is 1 to 64 of A-Z a-z 0-9 _ - ."))?;
-        Ok(Self { channel: Channel::from_segments([&client.project, &queue])?, client, name: queue, id })
+        let Path(PathParams { queue, id }) = named
+            .ok_or_else(|| ZaqarError::invalid("a queue's name is 1 to 64 of A-Z a-z 0-9 _ - ."))?;
+        Ok(Self {
+            channel: Channel::from_segments([&client.project, &queue])?,
+            client,
+            name: queue,
+            id,
+        })
     }
 }
 
@@ -131,7 +154,11 @@ impl Client {
 
     /// The ids may be given with commas between, or one by one.
     pub(super) fn ids(&self) -> Result<Vec<&str>, ZaqarError> {
-        let lists = self.query.iter().filter(|(name, _)| name == "ids").flat_map(|(_, list)| list.split(','));
+        let lists = self
+            .query
+            .iter()
+            .filter(|(name, _)| name == "ids")
+            .flat_map(|(_, list)| list.split(','));
         let ids: Vec<&str> = lists.filter(|id| !id.is_empty()).collect();
         let count = ids.len().max(1).try_into().unwrap_or(u32::MAX);
         within("the number of ids", count, PAGE_SIZES)?;
@@ -147,7 +174,9 @@ impl Client {
     }
 
     pub(super) fn count(&self, name: &str) -> Result<usize, ZaqarError> {
-        let given = self.parameter(name).map_or(DEFAULT_PAGE_SIZE, |given| given.parse().unwrap_or(0));
+        let given = self
+            .parameter(name)
+            .map_or(DEFAULT_PAGE_SIZE, |given| given.parse().unwrap_or(0));
         within(name, given, PAGE_SIZES).map(|count| count as usize)
     }
 
@@ -162,19 +191,26 @@ impl Client {
     /// Returns the longest life of a message, in seconds.
     pub(super) fn longest_ttl(&self, channel: &Channel) -> u32 {
         let retain = self.shared.port.chosen_retain(channel);
-        retain.and_then(|retain| retain.as_secs().try_into().ok()).unwrap_or(u32::MAX)
+        retain
+            .and_then(|retain| retain.as_secs().try_into().ok())
+            .unwrap_or(u32::MAX)
     }
 
     /// Returns all parameters but those named.
     pub(super) fn other_parameters(&self, known: &[&str]) -> Vec<&(String, String)> {
-        self.query.iter().filter(|(name, _)| !known.contains(&name.as_str())).collect()
+        self.query
+            .iter()
+            .filter(|(name, _)| !known.contains(&name.as_str()))
+            .collect()
     }
 
     /// Returns the same query again, from another marker.
     pub(super) fn next_page(&self, path: &str, marker: &str) -> String {
         let others = self.query.iter().filter(|(name, _)| name != "marker");
-        let query =
-            form_urlencoded::Serializer::new(String::new()).extend_pairs(others).append_pair("marker", marker).finish();
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(others)
+            .append_pair("marker", marker)
+            .finish();
         format!("{path}?{query}")
     }
 }
@@ -189,7 +225,8 @@ impl QueueRequest {
         Ok(self.client.session.require_action(action, &self.channel)?)
     }
 
-    /// This must come before anything is stored for the queue, so that nobody else can have read it.
+    /// This must come before anything is stored for the queue, so that nobody else can have read
+    /// it.
     pub(super) async fn ensure_private(&self) -> Result<(), ZaqarError> {
         if !self.client.is_own_project {
             return Ok(());
@@ -199,8 +236,17 @@ impl QueueRequest {
             let advice = "others use this queue's name; choose another, or send X-Project-Id to share it with them";
             ZaqarError::new(StatusCode::CONFLICT, advice)
         };
-        let creator = self.client.shared.queues.profile(&self.channel).creator.clone();
-        if creator.is_some() && creator != session.caller().party() && !session.may(Action::Own, &self.channel) {
+        let creator = self
+            .client
+            .shared
+            .queues
+            .profile(&self.channel)
+            .creator
+            .clone();
+        if creator.is_some()
+            && creator != session.caller().party()
+            && !session.may(Action::Own, &self.channel)
+        {
             return Err(in_use());
         }
         match control::own_channels::ensure(session, self.channel.clone()).await {
@@ -228,7 +274,9 @@ impl QueueRequest {
     }
 
     pub(super) fn is_manager(&self) -> bool {
-        self.manager_rights().iter().all(|action| self.client.session.may(*action, &self.channel))
+        self.manager_rights()
+            .iter()
+            .all(|action| self.client.session.may(*action, &self.channel))
     }
 
     fn manager_rights(&self) -> &'static [Action] {
@@ -241,12 +289,23 @@ impl QueueRequest {
 }
 
 pub(super) fn is_queue_name(name: &str) -> bool {
-    (1..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+    (1..=64).contains(&name.len())
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
 }
 
-pub(super) fn within(name: &str, given: u32, range: RangeInclusive<u32>) -> Result<u32, ZaqarError> {
+pub(super) fn within(
+    name: &str,
+    given: u32,
+    range: RangeInclusive<u32>,
+) -> Result<u32, ZaqarError> {
     if !range.contains(&given) {
-        return Err(ZaqarError::invalid(format!("{name} must be from {} to {}", range.start(), range.end())));
+        return Err(ZaqarError::invalid(format!(
+            "{name} must be from {} to {}",
+            range.start(),
+            range.end()
+        )));
     }
     Ok(given)
 }

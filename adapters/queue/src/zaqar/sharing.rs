@@ -28,13 +28,24 @@ pub(super) async fn share(request: QueueRequest, body: JsonBody) -> Reply {
     if !request.client.session.may(READ, &request.channel) {
         request.require(Action::Publish)?;
     }
-    let ShareRequest { paths, methods, expires } = body.read()?;
-    let paths = chosen("paths", paths, &RESOURCES)?.iter().map(|path| request.href(&format!("/{path}"))).collect();
+    let ShareRequest {
+        paths,
+        methods,
+        expires,
+    } = body.read()?;
+    let paths = chosen("paths", paths, &RESOURCES)?
+        .iter()
+        .map(|path| request.href(&format!("/{path}")))
+        .collect();
     let expires = expires
-        .map_or(Some(Timestamp::now() + DEFAULT_LIFETIME), |written| time_in(&written))
+        .map_or(Some(Timestamp::now() + DEFAULT_LIFETIME), |written| {
+            time_in(&written)
+        })
         .filter(|end| *end > Timestamp::now());
     let expires = expires.ok_or_else(|| {
-        ZaqarError::invalid("give a later time for `expires`, written as 2030-01-31T12:00:00, in UTC")
+        ZaqarError::invalid(
+            "give a later time for `expires`, written as 2030-01-31T12:00:00, in UTC",
+        )
     })?;
     let expires = format!("{expires:.0}").trim_end_matches('Z').to_owned();
     let scope = UrlScope {
@@ -44,26 +55,46 @@ pub(super) async fn share(request: QueueRequest, body: JsonBody) -> Reply {
         expires,
     };
     // Its holder names the project, so nothing that they do would make the queue private.
-    if request.client.session.may(Action::Publish, &request.channel) {
+    if request
+        .client
+        .session
+        .may(Action::Publish, &request.channel)
+    {
         request.ensure_private().await?;
     }
     let mut answer = json!(scope);
     let shared = &request.client.shared;
     let caller = request.client.session.caller();
     let signer = caller.principal().map_or("", PrincipalName::as_str);
-    answer["signature"] = scope.signature(shared, signer, shared.port.control().token_digest_of(caller)).into();
-    request.client.session.note(AuditAction::Share, &request.channel);
+    answer["signature"] = scope
+        .signature(
+            shared,
+            signer,
+            shared.port.control().token_digest_of(caller),
+        )
+        .into();
+    request
+        .client
+        .session
+        .note(AuditAction::Share, &request.channel);
     reply(StatusCode::OK, answer)
 }
 
 /// The first of `known` is the default.
-fn chosen(name: &str, given: Option<Vec<String>>, known: &[&str]) -> Result<Vec<String>, ZaqarError> {
+fn chosen(
+    name: &str,
+    given: Option<Vec<String>>,
+    known: &[&str],
+) -> Result<Vec<String>, ZaqarError> {
     let mut given = given.unwrap_or_default();
     if given.is_empty() {
         given.push(known[0].into());
     }
     if !given.iter().all(|item| known.contains(&item.as_str())) {
-        return Err(ZaqarError::invalid(format!("choose `{name}` from {}", known.join(", "))));
+        return Err(ZaqarError::invalid(format!(
+            "choose `{name}` from {}",
+            known.join(", ")
+        )));
     }
     Ok(sorted(given))
 }

@@ -24,8 +24,15 @@ pub(super) struct UrlScope {
 
 impl UrlScope {
     /// The signature starts with the signer's name, which is empty for nobody.
-    pub(super) fn signature(&self, shared: &Shared, signer: &str, token_digest: Option<Digest>) -> String {
-        let mark = shared.signing_key.mark("share", &self.signed_text(signer, token_digest));
+    pub(super) fn signature(
+        &self,
+        shared: &Shared,
+        signer: &str,
+        token_digest: Option<Digest>,
+    ) -> String {
+        let mark = shared
+            .signing_key
+            .mark("share", &self.signed_text(signer, token_digest));
         format!("{}.{mark}", hex::encode(signer))
     }
 
@@ -45,22 +52,46 @@ impl UrlScope {
 
 /// Returns the signer, with the rights that they have today, if the signature covers this request.
 pub(super) fn holder_of(shared: &Shared, parts: &Parts, signature: &str) -> Option<Caller> {
-    let list = |name: &str| Some(sorted(header(parts, name)?.split(',').map(|item| item.trim().to_owned()).collect()));
+    let list = |name: &str| {
+        Some(sorted(
+            header(parts, name)?
+                .split(',')
+                .map(|item| item.trim().to_owned())
+                .collect(),
+        ))
+    };
     let project = header(parts, "x-project-id")?.into();
     let expires = header(parts, "url-expires")?.into();
-    let scope = UrlScope { paths: list("url-paths")?, methods: list("url-methods")?, project, expires };
+    let scope = UrlScope {
+        paths: list("url-paths")?,
+        methods: list("url-methods")?,
+        project,
+        expires,
+    };
     let signer = String::from_utf8(hex::decode(signature.split_once('.')?.0).ok()?).ok()?;
-    let is_signed = |token_digest| SigningKey::is_same(&scope.signature(shared, &signer, token_digest), signature);
+    let is_signed = |token_digest| {
+        SigningKey::is_same(&scope.signature(shared, &signer, token_digest), signature)
+    };
     let caller = match signer.parse() {
-        Ok(name) => shared.port.control().acting_for(&name, |token_digest| is_signed(Some(token_digest)))?,
+        Ok(name) => shared
+            .port
+            .control()
+            .acting_for(&name, |token_digest| is_signed(Some(token_digest)))?,
         Err(_) => is_signed(None).then(Caller::anonymous)?,
     };
 
     let covers = |path: &String| {
-        parts.uri.path().strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        parts
+            .uri
+            .path()
+            .strip_prefix(path)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     };
-    let is_covered =
-        scope.paths.iter().any(covers) && scope.methods.iter().any(|method| method == parts.method.as_str());
+    let is_covered = scope.paths.iter().any(covers)
+        && scope
+            .methods
+            .iter()
+            .any(|method| method == parts.method.as_str());
     (is_covered && Timestamp::now() < time_in(&scope.expires)?).then_some(caller)
 }
 
@@ -70,7 +101,11 @@ pub(super) fn sorted(mut list: Vec<String>) -> Vec<String> {
 }
 
 pub(super) fn time_in(written: &str) -> Option<Timestamp> {
-    written.parse().ok().or_else(|| Offset::UTC.to_timestamp(written.parse::<DateTime>().ok()?).ok())
+    written.parse().ok().or_else(|| {
+        Offset::UTC
+            .to_timestamp(written.parse::<DateTime>().ok()?)
+            .ok()
+    })
 }
 
 #[cfg(test)]
@@ -87,7 +122,13 @@ mod tests {
         };
         let fields = r#"{"expires":"2030-01-31T12:00:00","methods":["GET","POST"],"paths":["/v2/queues/q/claims","/v2/queues/q/messages"],"project":"é \"p\""}"#;
         let token = "00112233445566778899aabbccddeeff";
-        assert_eq!(scope.signed_text("ann", token.parse().ok()), format!(r#"["ann","{token}",{fields}]"#));
-        assert_eq!(scope.signed_text("", None), format!(r#"["",null,{fields}]"#));
+        assert_eq!(
+            scope.signed_text("ann", token.parse().ok()),
+            format!(r#"["ann","{token}",{fields}]"#)
+        );
+        assert_eq!(
+            scope.signed_text("", None),
+            format!(r#"["",null,{fields}]"#)
+        );
     }
 }

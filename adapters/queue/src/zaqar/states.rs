@@ -40,8 +40,9 @@ pub(super) struct Changes {
 
 /// The deletions and claims of one queue.
 ///
-/// The ranges in `deleted` neither overlap nor touch, so one look-up skips all deleted messages in a row. Each method
-/// that changes a range or a claim also notes that in `changes`, which must be stored before a request is answered.
+/// The ranges in `deleted` neither overlap nor touch, so one look-up skips all deleted messages in
+/// a row. Each method that changes a range or a claim also notes that in `changes`, which must be
+/// stored before a request is answered.
 #[derive(Default)]
 pub(super) struct MessageStates {
     /// This maps the end of each deleted range to its start.
@@ -104,14 +105,24 @@ impl MessageStates {
 
     /// Returns where to read on from, past the deleted messages.
     pub(super) fn skip(&self, cursor: Cursor) -> Cursor {
-        let next = self.deleted.range(cursor..).next().filter(|(_, after)| **after <= cursor);
+        let next = self
+            .deleted
+            .range(cursor..)
+            .next()
+            .filter(|(_, after)| **after <= cursor);
         next.map_or(cursor, |(through, _)| *through)
     }
 
     /// Returns when a message ends, if it has not been deleted. A claim puts that off.
     pub(super) fn end_of(&self, Entry { cursor, event }: &Entry) -> Option<Timestamp> {
-        let kept = self.claim_of.get(cursor).and_then(|id| self.claims.get(id)).map(Claim::keeps_until);
-        let end = event.expires.map_or(Timestamp::MAX, |end| end.max(kept.unwrap_or(end)));
+        let kept = self
+            .claim_of
+            .get(cursor)
+            .and_then(|id| self.claims.get(id))
+            .map(Claim::keeps_until);
+        let end = event
+            .expires
+            .map_or(Timestamp::MAX, |end| end.max(kept.unwrap_or(end)));
         (self.skip(cursor.just_before()) < *cursor).then_some(end)
     }
 
@@ -124,13 +135,18 @@ impl MessageStates {
     }
 
     pub(super) fn holder_of(&self, message: Cursor, now: Timestamp) -> Option<EventId> {
-        self.claim(*self.claim_of.get(&message)?, now).map(|claim| claim.id)
+        self.claim(*self.claim_of.get(&message)?, now)
+            .map(|claim| claim.id)
     }
 
     pub(super) fn set_claim(&mut self, claim: Claim) {
         for (message, _) in &claim.messages {
             let holder = self.claim_of.entry(*message).or_insert(claim.id);
-            if self.claims.get(holder).is_none_or(|other| other.renewed <= claim.renewed) {
+            if self
+                .claims
+                .get(holder)
+                .is_none_or(|other| other.renewed <= claim.renewed)
+            {
                 *holder = claim.id;
             }
         }
@@ -146,7 +162,12 @@ impl MessageStates {
         if self.skip(after) >= through {
             return;
         }
-        while let Some((&end, &start)) = self.deleted.range(after..).next().filter(|(_, start)| **start <= through) {
+        while let Some((&end, &start)) = self
+            .deleted
+            .range(after..)
+            .next()
+            .filter(|(_, start)| **start <= through)
+        {
             self.deleted.remove(&end);
             self.changes.remove(&StateRecord::Deleted(start, end));
             after = after.min(start);
@@ -158,10 +179,17 @@ impl MessageStates {
 
     /// Claimed messages stay.
     pub(super) fn purge(&mut self, head: Cursor, now: Timestamp) {
-        let claimed: Vec<Cursor> =
-            self.claim_of.keys().copied().filter(|it| self.holder_of(*it, now).is_some()).collect();
+        let claimed: Vec<Cursor> = self
+            .claim_of
+            .keys()
+            .copied()
+            .filter(|it| self.holder_of(*it, now).is_some())
+            .collect();
         let starts = [Cursor::START].into_iter().chain(claimed.iter().copied());
-        let ends = claimed.iter().map(|message| message.just_before()).chain([head]);
+        let ends = claimed
+            .iter()
+            .map(|message| message.just_before())
+            .chain([head]);
         for (after, through) in starts.zip(ends) {
             self.remove_range(after, through);
         }
@@ -173,11 +201,17 @@ impl MessageStates {
             return;
         }
         self.last_pruned = now;
-        // A worker may still ask after a claim whose messages it has deleted, so those stay while there is room.
-        let is_finished =
-            |claim: &Claim| claim.messages.iter().all(|(message, _)| self.skip(message.just_before()) >= *message);
+        // A worker may still ask after a claim whose messages it has deleted, so those stay while
+        // there is room.
+        let is_finished = |claim: &Claim| {
+            claim
+                .messages
+                .iter()
+                .all(|(message, _)| self.skip(message.just_before()) >= *message)
+        };
         let is_over = |claim: &&Claim| {
-            claim.keeps_until() <= now || (self.claims.len() > MAX_FINISHED_CLAIMS && is_finished(claim))
+            claim.keeps_until() <= now
+                || (self.claims.len() > MAX_FINISHED_CLAIMS && is_finished(claim))
         };
         for claim in Vec::from_iter(self.claims.values().filter(is_over).cloned()) {
             let id = claim.id;
@@ -211,16 +245,31 @@ mod tests {
     fn message(position: u64) -> Entry {
         let mut event = event("p/q", "");
         event.expires = Some(at(100));
-        Entry { cursor: Cursor::from_position(position), event: Arc::new(event) }
+        Entry {
+            cursor: Cursor::from_position(position),
+            event: Arc::new(event),
+        }
     }
 
     fn claim(positions: &[u64], renewed: i64) -> Claim {
-        let messages = positions.iter().map(|it| (Cursor::from_position(*it), EventId::generate())).collect();
-        Claim { id: EventId::generate(), renewed: at(renewed), ttl: 60, grace: 60, is_released: false, messages }
+        let messages = positions
+            .iter()
+            .map(|it| (Cursor::from_position(*it), EventId::generate()))
+            .collect();
+        Claim {
+            id: EventId::generate(),
+            renewed: at(renewed),
+            ttl: 60,
+            grace: 60,
+            is_released: false,
+            messages,
+        }
     }
 
     fn present(states: &MessageStates, now: i64) -> Vec<u64> {
-        (1..=9).filter(|position| states.is_present(&message(*position), at(now))).collect()
+        (1..=9)
+            .filter(|position| states.is_present(&message(*position), at(now)))
+            .collect()
     }
 
     #[test]
@@ -230,7 +279,10 @@ mod tests {
         states.set_claim(first.clone());
         let holder = |now| states.holder_of(Cursor::from_position(2), at(now));
         assert_eq!([holder(109), holder(110)], [Some(first.id), None]);
-        assert_eq!([present(&states, 169), present(&states, 170)], [vec![2, 3], vec![]]);
+        assert_eq!(
+            [present(&states, 169), present(&states, 170)],
+            [vec![2, 3], vec![]]
+        );
         states.set_claim(claim(&[3], 120));
         states.prune(at(170));
         assert_eq!((present(&states, 170), states.count_claims()), (vec![3], 1));
@@ -258,6 +310,9 @@ mod tests {
         states.purge(Cursor::from_position(7), at(0));
         let restored = MessageStates::of(states.changes.kept.values().rev().cloned().collect());
         assert!(restored.changes.kept.is_empty() && restored.changes.dropped.is_empty());
-        assert_eq!((present(&restored, 0), states.changes.kept.len()), (vec![4, 8], 4));
+        assert_eq!(
+            (present(&restored, 0), states.changes.kept.len()),
+            (vec![4, 8], 4)
+        );
     }
 }

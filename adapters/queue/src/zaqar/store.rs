@@ -35,7 +35,8 @@ pub(super) struct Profile {
     pub(super) subscribers: BTreeMap<String, Subscriber>,
 }
 
-/// What Zaqar shows of a subscription that the core does not keep. The serde form is the stored format.
+/// What Zaqar shows of a subscription that the core does not keep. The serde form is the stored
+/// format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Subscriber {
     #[serde(rename = "held")]
@@ -58,47 +59,70 @@ pub(crate) struct Queues {
     known: Arc<Mutex<HashMap<Channel, Queue>>>,
 }
 
-/// A queue that one request has locked, against this gateway's other requests and against other gateways.
+/// A queue that one request has locked, against this gateway's other requests and against other
+/// gateways.
 ///
-/// The message states are taken out of the cache, and only [`Self::save`] puts them back. So after a request that
-/// fails or is cancelled, the next one reads them from the store and sees no change that was not stored.
+/// The message states are taken out of the cache, and only [`Self::save`] puts them back. So after
+/// a request that fails or is cancelled, the next one reads them from the store and sees no change
+/// that was not stored.
 pub(super) struct LockedQueue {
     port: Port,
     channel: Channel,
     pub(super) states: MessageStates,
-    /// The cache gets the message states back once they are as they are stored. A request that is cut short leaves it
-    /// empty.
+    /// The cache gets the message states back once they are as they are stored. A request that is
+    /// cut short leaves it empty.
     cache: OwnedMutexGuard<Option<MessageStates>>,
     _cluster_lock: Exclusive,
 }
 
 impl Queues {
     pub(crate) fn new(port: Port) -> Self {
-        Self { port, known: Arc::default() }
+        Self {
+            port,
+            known: Arc::default(),
+        }
     }
 
     pub(crate) async fn restore(&self) -> Result<(), StoreError> {
         let known = Arc::clone(&self.known);
-        self.port.observe(PROFILES, move |[_, new]: [Option<(Channel, Arc<Profile>)>; 2]| {
-            if let Some((channel, profile)) = new {
-                known.lock().entry(channel).or_default().profile = profile;
-            }
-        });
-        let profiles = self.port.recall_all::<(Channel, Arc<Profile>)>(PROFILES).await?;
+        self.port.observe(
+            PROFILES,
+            move |[_, new]: [Option<(Channel, Arc<Profile>)>; 2]| {
+                if let Some((channel, profile)) = new {
+                    known.lock().entry(channel).or_default().profile = profile;
+                }
+            },
+        );
+        let profiles = self
+            .port
+            .recall_all::<(Channel, Arc<Profile>)>(PROFILES)
+            .await?;
         let mut known = self.known.lock();
         for (channel, profile) in profiles {
-            known.insert(channel, Queue { profile, ..Queue::default() });
+            known.insert(
+                channel,
+                Queue {
+                    profile,
+                    ..Queue::default()
+                },
+            );
         }
         Ok(())
     }
 
     pub(super) fn profile(&self, channel: &Channel) -> Arc<Profile> {
-        self.known.lock().get(channel).map(|queue| Arc::clone(&queue.profile)).unwrap_or_default()
+        self.known
+            .lock()
+            .get(channel)
+            .map(|queue| Arc::clone(&queue.profile))
+            .unwrap_or_default()
     }
 
     pub(super) fn created_in(&self, project: &Channel) -> Vec<Channel> {
         let known = self.known.lock();
-        let created = known.iter().filter(|(channel, queue)| queue.profile.is_created && project.contains(channel));
+        let created = known
+            .iter()
+            .filter(|(channel, queue)| queue.profile.is_created && project.contains(channel));
         created.map(|(channel, _)| channel.clone()).collect()
     }
 
@@ -125,26 +149,50 @@ impl Queues {
         })
     }
 
-    pub(super) async fn set_profile(&self, queue: &LockedQueue, profile: Profile) -> Result<(), StoreError> {
-        self.port.remember(&format!("{PROFILES}{}", name_of(&queue.channel)), &(&queue.channel, &profile)).await?;
-        self.known.lock().entry(queue.channel.clone()).or_default().profile = Arc::new(profile);
+    pub(super) async fn set_profile(
+        &self,
+        queue: &LockedQueue,
+        profile: Profile,
+    ) -> Result<(), StoreError> {
+        self.port
+            .remember(
+                &format!("{PROFILES}{}", name_of(&queue.channel)),
+                &(&queue.channel, &profile),
+            )
+            .await?;
+        self.known
+            .lock()
+            .entry(queue.channel.clone())
+            .or_default()
+            .profile = Arc::new(profile);
         Ok(())
     }
 
-    fn cache_of(&self, channel: &Channel) -> Result<Arc<tokio::sync::Mutex<Option<MessageStates>>>, ControlError> {
+    fn cache_of(
+        &self,
+        channel: &Channel,
+    ) -> Result<Arc<tokio::sync::Mutex<Option<MessageStates>>>, ControlError> {
         let mut known = self.known.lock();
         if known.len() >= MAX_QUEUES && !known.contains_key(channel) {
             // The message states of the others can be read back.
             let has_profile =
-                |Profile { is_created, deleted_through, .. }: &Profile| *is_created || *deleted_through > Cursor::START;
-            known.retain(|_, queue| has_profile(&queue.profile) || Arc::strong_count(&queue.states) > 1);
+                |Profile {
+                     is_created,
+                     deleted_through,
+                     ..
+                 }: &Profile| *is_created || *deleted_through > Cursor::START;
+            known.retain(|_, queue| {
+                has_profile(&queue.profile) || Arc::strong_count(&queue.states) > 1
+            });
             if known.len() >= MAX_QUEUES {
                 return Err(ControlError::Invalid(format!(
                     "a gateway knows {MAX_QUEUES} queues at most; use one that exists"
                 )));
             }
         }
-        Ok(Arc::clone(&known.entry(channel.clone()).or_default().states))
+        Ok(Arc::clone(
+            &known.entry(channel.clone()).or_default().states,
+        ))
     }
 }
 
@@ -163,10 +211,15 @@ impl LockedQueue {
         while self.states.skip(at) < head {
             // Joining what is gone keeps it from being read again, and its records few.
             let mut last_present = self.states.skip(at);
-            let (page, is_whole) = control::scan::read(session, &self.channel, last_present, page_size).await?;
+            let (page, is_whole) =
+                control::scan::read(session, &self.channel, last_present, page_size).await?;
             for entry in page.entries {
                 if !self.states.is_present(&entry, now) {
-                    let after = if is_whole { last_present } else { entry.cursor.just_before() };
+                    let after = if is_whole {
+                        last_present
+                    } else {
+                        entry.cursor.just_before()
+                    };
                     self.states.remove_range(after, entry.cursor);
                     continue;
                 }
@@ -182,7 +235,11 @@ impl LockedQueue {
     }
 
     /// Returns the messages with these ids that have neither expired nor been deleted.
-    pub(super) async fn find(&self, session: &Session, ids: Vec<EventId>) -> Result<Vec<Entry>, ControlError> {
+    pub(super) async fn find(
+        &self,
+        session: &Session,
+        ids: Vec<EventId>,
+    ) -> Result<Vec<Entry>, ControlError> {
         let mut found = Vec::new();
         for id in ids {
             if let Some(entry) = control::scan::look_up(session, &self.channel, id).await?
@@ -195,7 +252,11 @@ impl LockedQueue {
     }
 
     /// Returns the oldest messages that nobody has claimed.
-    pub(super) async fn unclaimed(&mut self, session: &Session, count: usize) -> Result<Vec<Entry>, ControlError> {
+    pub(super) async fn unclaimed(
+        &mut self,
+        session: &Session,
+        count: usize,
+    ) -> Result<Vec<Entry>, ControlError> {
         let mut unclaimed = Vec::new();
         let now = Timestamp::now();
         let take = |states: &MessageStates, entry: Entry| {
@@ -212,10 +273,17 @@ impl LockedQueue {
     pub(super) async fn save(mut self) -> Result<(), StoreError> {
         let changes = std::mem::take(&mut self.states.changes);
         let prefix = prefix_of(&self.channel);
-        let kept: Vec<_> =
-            changes.kept.iter().map(|(key, record)| self.port.remember(&format!("{prefix}{key}"), record)).collect();
+        let kept: Vec<_> = changes
+            .kept
+            .iter()
+            .map(|(key, record)| self.port.remember(&format!("{prefix}{key}"), record))
+            .collect();
         try_join_all(kept).await?;
-        let dropped: Vec<_> = changes.dropped.iter().map(|key| self.port.forget(&format!("{prefix}{key}"))).collect();
+        let dropped: Vec<_> = changes
+            .dropped
+            .iter()
+            .map(|key| self.port.forget(&format!("{prefix}{key}")))
+            .collect();
         try_join_all(dropped).await?;
         *self.cache = Some(self.states);
         Ok(())

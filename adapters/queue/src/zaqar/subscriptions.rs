@@ -39,24 +39,57 @@ pub(super) async fn create(request: QueueRequest, body: JsonBody) -> Reply {
     if request.client.session.caller().principal().is_none() {
         request.require_manager()?;
     }
-    let SubscriptionRequest { subscriber, ttl, options } = body.read()?;
-    let url = subscriber.ok_or_else(|| ZaqarError::invalid("name the `subscriber`, such as https://HOST/PATH"))?;
-    if request.client.session.may(Action::Publish, &request.channel) {
+    let SubscriptionRequest {
+        subscriber,
+        ttl,
+        options,
+    } = body.read()?;
+    let url = subscriber
+        .ok_or_else(|| ZaqarError::invalid("name the `subscriber`, such as https://HOST/PATH"))?;
+    if request
+        .client
+        .session
+        .may(Action::Publish, &request.channel)
+    {
         request.ensure_private().await?;
     }
     let queue = request.lock_queue().await?;
     let profile = request.client.shared.queues.profile(&request.channel);
-    let is_confirmed = |it: &Subscriber| view(&request, it).is_some_and(|view| view.state == SubscriptionState::Active);
-    if profile.subscribers.values().any(|earlier| earlier.url == url && is_confirmed(earlier)) {
-        return Err(ZaqarError::new(StatusCode::CONFLICT, "that subscriber is subscribed already"));
+    let is_confirmed = |it: &Subscriber| {
+        view(&request, it).is_some_and(|view| view.state == SubscriptionState::Active)
+    };
+    if profile
+        .subscribers
+        .values()
+        .any(|earlier| earlier.url == url && is_confirmed(earlier))
+    {
+        return Err(ZaqarError::new(
+            StatusCode::CONFLICT,
+            "that subscriber is subscribed already",
+        ));
     }
-    if profile.subscribers.values().filter(|it| it.url != url && is_live(it)).count() >= MAX_SUBSCRIBERS {
+    if profile
+        .subscribers
+        .values()
+        .filter(|it| it.url != url && is_live(it))
+        .count()
+        >= MAX_SUBSCRIBERS
+    {
         return Err(ZaqarError::invalid(format!(
             "a queue has {MAX_SUBSCRIBERS} subscribers at most; use the native API"
         )));
     }
-    let subscriber = subscribe(&request, url, ttl.unwrap_or(DEFAULT_TTL), options.unwrap_or_default()).await?;
-    let earlier = profile.subscribers.iter().find(|(_, earlier)| earlier.subscription == subscriber.subscription);
+    let subscriber = subscribe(
+        &request,
+        url,
+        ttl.unwrap_or(DEFAULT_TTL),
+        options.unwrap_or_default(),
+    )
+    .await?;
+    let earlier = profile
+        .subscribers
+        .iter()
+        .find(|(_, earlier)| earlier.subscription == subscriber.subscription);
     let id = earlier.map_or_else(|| subscriber.subscription.to_string(), |(id, _)| id.clone());
     store(&request, queue, &id, Some(subscriber)).await?;
     reply(StatusCode::CREATED, json!({"subscription_id": id}))
@@ -66,22 +99,38 @@ pub(super) async fn list(request: QueueRequest) -> Reply {
     request.require(READ)?;
     let profile = request.client.shared.queues.profile(&request.channel);
     let marker = request.client.parameter("marker");
-    let later = profile.subscribers.iter().filter(|(id, _)| Some(id.as_str()) > marker);
-    let page: Vec<Value> =
-        later.filter_map(|(id, it)| describe(&request, id, it)).take(request.client.count("limit")?).collect();
-    let next = page
-        .last()
-        .and_then(|last| last["id"].as_str())
-        .map(|id| request.client.next_page(&request.href("/subscriptions"), id));
-    reply(StatusCode::OK, json!({"subscriptions": page, "links": links(next)}))
+    let later = profile
+        .subscribers
+        .iter()
+        .filter(|(id, _)| Some(id.as_str()) > marker);
+    let page: Vec<Value> = later
+        .filter_map(|(id, it)| describe(&request, id, it))
+        .take(request.client.count("limit")?)
+        .collect();
+    let next = page.last().and_then(|last| last["id"].as_str()).map(|id| {
+        request
+            .client
+            .next_page(&request.href("/subscriptions"), id)
+    });
+    reply(
+        StatusCode::OK,
+        json!({"subscriptions": page, "links": links(next)}),
+    )
 }
 
 pub(super) async fn show(request: QueueRequest) -> Reply {
-    reply(StatusCode::OK, describe(&request, &request.id, &named(&request)?))
+    reply(
+        StatusCode::OK,
+        describe(&request, &request.id, &named(&request)?),
+    )
 }
 
 pub(super) async fn change(request: QueueRequest, body: JsonBody) -> Reply {
-    let SubscriptionRequest { subscriber, ttl, options } = body.read()?;
+    let SubscriptionRequest {
+        subscriber,
+        ttl,
+        options,
+    } = body.read()?;
     let queue = request.lock_queue().await?;
     let earlier = named(&request)?;
     let profile = request.client.shared.queues.profile(&request.channel);
@@ -89,7 +138,10 @@ pub(super) async fn change(request: QueueRequest, body: JsonBody) -> Reply {
         *id != request.id && Some(&other.url) == subscriber.as_ref() && is_live(other)
     };
     if profile.subscribers.iter().any(is_duplicate) {
-        return Err(ZaqarError::new(StatusCode::CONFLICT, "that subscriber is subscribed already"));
+        return Err(ZaqarError::new(
+            StatusCode::CONFLICT,
+            "that subscriber is subscribed already",
+        ));
     }
     let url = subscriber.unwrap_or(earlier.url);
     let ttl = ttl.unwrap_or(earlier.ttl);
@@ -105,11 +157,19 @@ pub(super) async fn change(request: QueueRequest, body: JsonBody) -> Reply {
 pub(super) async fn delete(request: QueueRequest) -> Reply {
     request.require(READ)?;
     let queue = request.lock_queue().await?;
-    let Some(subscriber) = request.client.shared.queues.profile(&request.channel).subscribers.get(&request.id).cloned()
+    let Some(subscriber) = request
+        .client
+        .shared
+        .queues
+        .profile(&request.channel)
+        .subscribers
+        .get(&request.id)
+        .cloned()
     else {
         return no_content();
     };
-    match control::subscriptions::unsubscribe(&session_of(&request), subscriber.subscription).await {
+    match control::subscriptions::unsubscribe(&session_of(&request), subscriber.subscription).await
+    {
         Ok(()) => store(&request, queue, &request.id, None).await?,
         Err(ControlError::NotFound(_)) => {}
         Err(control_error) => return Err(control_error.into()),
@@ -117,19 +177,29 @@ pub(super) async fn delete(request: QueueRequest) -> Reply {
     no_content()
 }
 
-/// Zaqar takes the caller's word that an endpoint has agreed. We ask for the code that the endpoint was sent.
+/// Zaqar takes the caller's word that an endpoint has agreed. We ask for the code that the endpoint
+/// was sent.
 pub(super) async fn confirm(request: QueueRequest, body: JsonBody) -> Reply {
     let ConfirmRequest { confirmed, code } = body.read()?;
     let session = session_of(&request);
     let profile = request.client.shared.queues.profile(&request.channel);
-    let id = profile.subscribers.get(&request.id).ok_or_else(|| ZaqarError::not_found("subscription"))?.subscription;
+    let id = profile
+        .subscribers
+        .get(&request.id)
+        .ok_or_else(|| ZaqarError::not_found("subscription"))?
+        .subscription;
     match (confirmed, code) {
         (None, _) => return Err(ZaqarError::invalid("set `confirmed` to true or false")),
         (Some(true), Some(code)) => {
             control::subscriptions::confirm(&session, id, code).await?;
         }
-        (Some(true), None) if control::subscriptions::get(&session, id)?.state == SubscriptionState::Pending => {
-            return Err(ZaqarError::new(StatusCode::FORBIDDEN, "add the `code` that was posted to the subscriber"));
+        (Some(true), None)
+            if control::subscriptions::get(&session, id)?.state == SubscriptionState::Pending =>
+        {
+            return Err(ZaqarError::new(
+                StatusCode::FORBIDDEN,
+                "add the `code` that was posted to the subscriber",
+            ));
         }
         (Some(true), None) => {
             control::subscriptions::resume(&session, id).await?;
@@ -145,8 +215,10 @@ pub(super) async fn confirm(request: QueueRequest, body: JsonBody) -> Reply {
 pub(super) async fn end_all(request: &QueueRequest, queue: &LockedQueue) -> Result<(), ZaqarError> {
     let shared = &request.client.shared;
     let mut profile = Profile::clone(&request.client.shared.queues.profile(&request.channel));
-    let ended: Vec<SubscriptionId> =
-        std::mem::take(&mut profile.subscribers).values().map(|it| it.subscription).collect();
+    let ended: Vec<SubscriptionId> = std::mem::take(&mut profile.subscribers)
+        .values()
+        .map(|it| it.subscription)
+        .collect();
     if !ended.is_empty() {
         shared.port.end_subscriptions(ended).await?;
         shared.queues.set_profile(queue, profile).await?;
@@ -161,16 +233,29 @@ async fn subscribe(
     options: Map<String, Value>,
 ) -> Result<Subscriber, ZaqarError> {
     Options::of(&options)?;
-    let form = if url.starts_with("http") { format!("#{}", URL_FRAGMENT) } else { String::new() };
-    let endpoint: Address = format!("{url}{form}").parse().map_err(ZaqarError::invalid)?;
+    let form = if url.starts_with("http") {
+        format!("#{}", URL_FRAGMENT)
+    } else {
+        String::new()
+    };
+    let endpoint: Address = format!("{url}{form}")
+        .parse()
+        .map_err(ZaqarError::invalid)?;
     let lease = Some(within("a subscription's ttl", ttl, 60..=u32::MAX)?.into());
     let subscribe_request = SubscribeRequest {
         depth: Depth::Exact,
         lease,
         ..SubscribeRequest::new(request.channel.clone(), Some(endpoint))
     };
-    let subscription = control::subscriptions::subscribe(&session_of(request), subscribe_request).await?;
-    Ok(Subscriber { subscription: subscription.id, url, since: Timestamp::now(), ttl, options })
+    let subscription =
+        control::subscriptions::subscribe(&session_of(request), subscribe_request).await?;
+    Ok(Subscriber {
+        subscription: subscription.id,
+        url,
+        since: Timestamp::now(),
+        ttl,
+        options,
+    })
 }
 
 async fn store(
@@ -180,8 +265,13 @@ async fn store(
     subscriber: Option<Subscriber>,
 ) -> Result<(), ZaqarError> {
     let queues = &request.client.shared.queues;
-    let mut profile = Profile { is_created: true, ..Profile::clone(&queues.profile(&request.channel)) };
-    profile.subscribers.retain(|other, it| other != id && is_live(it));
+    let mut profile = Profile {
+        is_created: true,
+        ..Profile::clone(&queues.profile(&request.channel))
+    };
+    profile
+        .subscribers
+        .retain(|other, it| other != id && is_live(it));
     if let Some(subscriber) = subscriber {
         profile.subscribers.insert(id.into(), subscriber);
     }
@@ -190,8 +280,17 @@ async fn store(
 }
 
 fn named(request: &QueueRequest) -> Result<Subscriber, ZaqarError> {
-    let subscriber = request.client.shared.queues.profile(&request.channel).subscribers.get(&request.id).cloned();
-    subscriber.filter(|it| view(request, it).is_some()).ok_or_else(|| ZaqarError::not_found("subscription"))
+    let subscriber = request
+        .client
+        .shared
+        .queues
+        .profile(&request.channel)
+        .subscribers
+        .get(&request.id)
+        .cloned();
+    subscriber
+        .filter(|it| view(request, it).is_some())
+        .ok_or_else(|| ZaqarError::not_found("subscription"))
 }
 
 /// Zaqar is often run with no names at all.
@@ -217,7 +316,9 @@ fn view(request: &QueueRequest, subscriber: &Subscriber) -> Option<SubscriptionV
 }
 
 fn describe(request: &QueueRequest, id: &str, subscriber: &Subscriber) -> Option<Value> {
-    let Subscriber { url, ttl, options, .. } = subscriber;
+    let Subscriber {
+        url, ttl, options, ..
+    } = subscriber;
     let age = age_of(subscriber);
     let confirmed = view(request, subscriber)?.state == SubscriptionState::Active;
     Some(json!({

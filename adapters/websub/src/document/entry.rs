@@ -55,20 +55,34 @@ pub(crate) struct Entry {
 
 impl Text {
     fn new(written: String, subtype: &str) -> Self {
-        Self { written, is_html: subtype.contains("html") }
+        Self {
+            written,
+            is_html: subtype.contains("html"),
+        }
     }
 
     /// Extensions do not say whether their text is HTML.
     fn of_extension(written: String) -> Self {
-        Self { is_html: written.contains("</") || written.contains("<br"), written }
+        Self {
+            is_html: written.contains("</") || written.contains("<br"),
+            written,
+        }
     }
 
     fn or(self, other: Option<Self>) -> Self {
-        if self.written.trim().is_empty() { other.unwrap_or(self) } else { self }
+        if self.written.trim().is_empty() {
+            other.unwrap_or(self)
+        } else {
+            self
+        }
     }
 
     fn render(&self, resolve: &dyn Fn(&str) -> Option<String>) -> String {
-        let text = if self.is_html { html::render_with(&self.written, resolve) } else { self.written.clone() };
+        let text = if self.is_html {
+            html::render_with(&self.written, resolve)
+        } else {
+            self.written.clone()
+        };
         text.trim().to_owned()
     }
 }
@@ -80,39 +94,76 @@ impl Entry {
         original: Option<String>,
         mask: &Arc<Mask>,
     ) -> Self {
-        let entry = item.ok().and_then(|item| Some(Self::of_parsed(parse(&item, mask)?, item, mask)));
+        let entry = item
+            .ok()
+            .and_then(|item| Some(Self::of_parsed(parse(&item, mask)?, item, mask)));
         let entry = entry.unwrap_or_else(|| {
             let words = html::render_with(&written.replace("><", "> <"), &|_| None);
             Self::of_text(&format!("{UNREADABLE}\n{words}"), mask)
         });
-        let payload =
-            |entry: String| Payload { media_type: "application/atom+xml".into(), bytes: mask.elide(&entry).into() };
-        Self { original: original.map(payload), ..entry }
+        let payload = |entry: String| Payload {
+            media_type: "application/atom+xml".into(),
+            bytes: mask.elide(&entry).into(),
+        };
+        Self {
+            original: original.map(payload),
+            ..entry
+        }
     }
 
     fn of_parsed(parsed: model::Entry, item: Item, mask: &Arc<Mask>) -> Self {
-        let Extras { title, description, other_content, link: other_link, about, enclosures, trail } = item.extras;
+        let Extras {
+            title,
+            description,
+            other_content,
+            link: other_link,
+            about,
+            enclosures,
+            trail,
+        } = item.extras;
         let words = |text: model::Text| Text::new(text.content, text.content_type.as_str());
-        let content = parsed.content.and_then(|content| Some(Text::new(content.body?, content.content_type.as_str())));
+        let content = parsed
+            .content
+            .and_then(|content| Some(Text::new(content.body?, content.content_type.as_str())));
         let base = item.base.as_ref().unwrap_or(&mask.masked_url);
-        let enclosures = Vec::from_iter(enclosures.iter().filter_map(|href| resolve(base, href)).take(MAX_ENCLOSURES));
+        let enclosures = Vec::from_iter(
+            enclosures
+                .iter()
+                .filter_map(|href| resolve(base, href))
+                .take(MAX_ENCLOSURES),
+        );
         let is_page = |link: &&model::Link| link.rel.as_deref().is_none_or(|it| it == "alternate");
-        let mut link = parsed.links.iter().find(is_page).and_then(|link| resolve(base, &link.href));
+        let mut link = parsed
+            .links
+            .iter()
+            .find(is_page)
+            .and_then(|link| resolve(base, &link.href));
         let mut own_title = parsed.title.map(words).unwrap_or_default();
         // RSS does not say which text is HTML, nor that an item has a link.
         if item.is_rss {
             own_title = Text::new(own_title.written.replace('<', "&lt;"), "html");
-            link = link.or(web_url(&parsed.id).ok()).or(enclosures.first().cloned());
+            link = link
+                .or(web_url(&parsed.id).ok())
+                .or(enclosures.first().cloned());
         }
-        let (paths, tags): (Vec<_>, Vec<_>) =
-            parsed.categories.into_iter().partition(|it| it.scheme.as_deref() == Some(PATH_SCHEME));
-        let published = parsed.published.and_then(|time| Timestamp::from_millisecond(time.timestamp_millis()).ok());
-        let updated = parsed.updated.and_then(|time| Timestamp::from_millisecond(time.timestamp_millis()).ok());
+        let (paths, tags): (Vec<_>, Vec<_>) = parsed
+            .categories
+            .into_iter()
+            .partition(|it| it.scheme.as_deref() == Some(PATH_SCHEME));
+        let published = parsed
+            .published
+            .and_then(|time| Timestamp::from_millisecond(time.timestamp_millis()).ok());
+        let updated = parsed
+            .updated
+            .and_then(|time| Timestamp::from_millisecond(time.timestamp_millis()).ok());
         let mut entry = Self {
             id: parsed.id,
             title: own_title,
             body: content.unwrap_or_default().or(parsed.summary.map(words)),
-            base: item.text_base.or(link.clone()).unwrap_or_else(|| base.clone()),
+            base: item
+                .text_base
+                .or(link.clone())
+                .unwrap_or_else(|| base.clone()),
             link,
             enclosures,
             tags: tags
@@ -120,7 +171,10 @@ impl Entry {
                 .take(Content::MAX_TAGS)
                 .map(|tag| shorten(&mask.elide(&tag.term), MAX_LINE_BYTES))
                 .collect(),
-            path: paths.first().and_then(|path| Channel::from_foreign(&path.term).ok()).unwrap_or_default(),
+            path: paths
+                .first()
+                .and_then(|path| Channel::from_foreign(&path.term).ok())
+                .unwrap_or_default(),
             time: published.or(updated),
             changed: updated.max(published),
             trail,
@@ -129,8 +183,12 @@ impl Entry {
         entry.format_1_version = Some(entry.digest_as_written());
         entry.title = entry.title.or(title.map(Text::of_extension));
         entry.body = entry.body.or(description.map(Text::of_extension));
-        entry.body = entry.body.or(other_content.map(|content| Text::new(content, "plain")));
-        entry.link = entry.link.or_else(|| resolve(base, other_link.as_deref().filter(|href| !href.is_empty())?));
+        entry.body = entry
+            .body
+            .or(other_content.map(|content| Text::new(content, "plain")));
+        entry.link = entry
+            .link
+            .or_else(|| resolve(base, other_link.as_deref().filter(|href| !href.is_empty())?));
         if entry.identity().is_none() {
             entry.id = about.unwrap_or_default();
         }
@@ -139,7 +197,12 @@ impl Entry {
 
     pub(super) fn of_page(html: &str, mask: &Arc<Mask>) -> Self {
         let body = Text::new(mask.apply(html), "html");
-        Self { body, is_page: true, changed: Some(Timestamp::now()), ..Self::of_text("", mask) }
+        Self {
+            body,
+            is_page: true,
+            changed: Some(Timestamp::now()),
+            ..Self::of_text("", mask)
+        }
     }
 
     pub(super) fn of_other(served: Payload, mask: &Arc<Mask>) -> Self {
@@ -149,7 +212,14 @@ impl Entry {
             Ok(text) => mask.elide(&mask.apply(&text)).into(),
             Err(binary) => binary.into_bytes(),
         };
-        Self { id, original: Some(Payload { media_type: served.media_type, bytes }), ..entry }
+        Self {
+            id,
+            original: Some(Payload {
+                media_type: served.media_type,
+                bytes,
+            }),
+            ..entry
+        }
     }
 
     fn of_text(text: &str, mask: &Arc<Mask>) -> Self {
@@ -182,54 +252,102 @@ impl Entry {
         identity.map(|identity| Digest::of(&[self.mask.reveal(identity.trim()).as_bytes()]))
     }
 
-    /// Returns the digest of what a reader sees, which neither markup nor the target of a link changes.
+    /// Returns the digest of what a reader sees, which neither markup nor the target of a link
+    /// changes.
     pub(crate) fn words(&self) -> Digest {
-        let texts = [&self.title, &self.body].map(|words| self.mask.reveal(&words.render(&|_| None)));
+        let texts =
+            [&self.title, &self.body].map(|words| self.mask.reveal(&words.render(&|_| None)));
         let words = texts.map(|text| Vec::from_iter(text.split_whitespace()).join(" "));
         Digest::of(&words.each_ref().map(String::as_bytes))
     }
 
     pub(crate) fn digest_as_written(&self) -> Digest {
-        let parts = [self.identity().unwrap_or_default(), &self.title.written, &self.body.written];
+        let parts = [
+            self.identity().unwrap_or_default(),
+            &self.title.written,
+            &self.body.written,
+        ];
         let real = parts.map(|part| self.mask.reveal(part.trim()));
         Digest::of(&real.each_ref().map(String::as_bytes))
     }
 
-    /// Returns the digest of all that tells the entry from another entry in the same document, but for its date.
+    /// Returns the digest of all that tells the entry from another entry in the same document, but
+    /// for its date.
     pub(crate) fn digest_of_all(&self) -> Digest {
         let written = self.digest_as_written();
-        let targets: Vec<String> =
-            self.link.iter().chain(&self.enclosures).map(|url| self.mask.reveal(url.as_str())).collect();
+        let targets: Vec<String> = self
+            .link
+            .iter()
+            .chain(&self.enclosures)
+            .map(|url| self.mask.reveal(url.as_str()))
+            .collect();
         Digest::of(&[written.as_bytes(), targets.join(" ").as_bytes()])
     }
 
     fn identity(&self) -> Option<&str> {
-        Some(self.id.as_str()).filter(|id| !id.is_empty()).or(self.link.as_ref().map(Url::as_str))
+        Some(self.id.as_str())
+            .filter(|id| !id.is_empty())
+            .or(self.link.as_ref().map(Url::as_str))
     }
 
     /// `suffix` tells it from other entries with its id or its link.
     pub(crate) fn into_inbound(self, native_id: Digest, suffix: &str) -> Inbound {
-        let short =
-            |id: &str| if id.len() <= MAX_LINE_BYTES { id.into() } else { Digest::of(&[id.as_bytes()]).to_string() };
-        let key = self.identity().map(|identity| short(&(self.mask.elide(identity) + suffix)));
+        let short = |id: &str| {
+            if id.len() <= MAX_LINE_BYTES {
+                id.into()
+            } else {
+                Digest::of(&[id.as_bytes()]).to_string()
+            }
+        };
+        let key = self
+            .identity()
+            .map(|identity| short(&(self.mask.elide(identity) + suffix)));
         let target_of = |href: &str| {
-            let target = self.base.join(href.trim()).ok().filter(|_| !href.is_empty() && !href.starts_with('#'))?;
+            let target = self
+                .base
+                .join(href.trim())
+                .ok()
+                .filter(|_| !href.is_empty() && !href.starts_with('#'))?;
             Some(self.mask.elide(target.as_str()))
         };
-        let title = shorten(&self.mask.elide(&self.title.render(&|_| None)), MAX_LINE_BYTES);
-        let body = shorten(&self.mask.elide(&self.body.render(&target_of)), MAX_TEXT_BYTES);
+        let title = shorten(
+            &self.mask.elide(&self.title.render(&|_| None)),
+            MAX_LINE_BYTES,
+        );
+        let body = shorten(
+            &self.mask.elide(&self.body.render(&target_of)),
+            MAX_TEXT_BYTES,
+        );
         let mut lines = vec![if body.is_empty() { title.clone() } else { body }];
-        let enclosures = self.enclosures.iter().filter(|url| Some(*url) != self.link.as_ref());
-        lines.extend(self.link.iter().chain(enclosures).map(|url| self.mask.elide(url.as_str())));
+        let enclosures = self
+            .enclosures
+            .iter()
+            .filter(|url| Some(*url) != self.link.as_ref());
+        lines.extend(
+            self.link
+                .iter()
+                .chain(enclosures)
+                .map(|url| self.mask.elide(url.as_str())),
+        );
         let mut text = lines.join("\n").trim().to_owned();
         if text.is_empty() {
             text = "(an empty entry)".into();
         }
         // A gateway makes up a title from the first words.
-        let subject =
-            Some(title).filter(|title| !title.is_empty() && (self.trail.is_none() || !text.starts_with(title)));
-        let payload = self.original.filter(|original| original.bytes.len() <= MAX_ORIGINAL_BYTES);
-        let content = Content { subject, text, tags: self.tags, key, payload, ..Content::default() };
+        let subject = Some(title).filter(|title| {
+            !title.is_empty() && (self.trail.is_none() || !text.starts_with(title))
+        });
+        let payload = self
+            .original
+            .filter(|original| original.bytes.len() <= MAX_ORIGINAL_BYTES);
+        let content = Content {
+            subject,
+            text,
+            tags: self.tags,
+            key,
+            payload,
+            ..Content::default()
+        };
         Inbound {
             path: self.path,
             author: None,
@@ -244,6 +362,14 @@ impl Entry {
 fn parse(item: &Item, mask: &Mask) -> Option<model::Entry> {
     let base = item.base.as_ref().unwrap_or(&mask.masked_url);
     // The parser's own ids would be random, or change with the title.
-    let parser = || feed_rs::parser::Builder::new().base_uri(Some(base)).id_generator(|_, _, _| String::new()).build();
-    contain_panic(|| parser().parse(item.for_parser.as_bytes()))?.ok()?.entries.pop()
+    let parser = || {
+        feed_rs::parser::Builder::new()
+            .base_uri(Some(base))
+            .id_generator(|_, _, _| String::new())
+            .build()
+    };
+    contain_panic(|| parser().parse(item.for_parser.as_bytes()))?
+        .ok()?
+        .entries
+        .pop()
 }

@@ -17,7 +17,10 @@ pub(crate) enum DocumentError {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FeedError {
     #[error("{source}, near byte {position}")]
-    Xml { source: quick_xml::Error, position: usize },
+    Xml {
+        source: quick_xml::Error,
+        position: usize,
+    },
     #[error("it breaks off before its end")]
     Truncated,
     #[error("it declares entities")]

@@ -29,25 +29,36 @@ struct JsonFeed<'a> {
 
 /// `text` has the mask applied.
 pub(super) fn read(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, FeedError> {
-    if text.starts_with('{') { read_json(text, url, mask) } else { read_xml(text, url, mask) }
+    if text.starts_with('{') {
+        read_json(text, url, mask)
+    } else {
+        read_xml(text, url, mask)
+    }
 }
 
 fn read_xml(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, FeedError> {
     let outline = Outline::of(text)?;
     let base = outline.base(&mask.masked_url);
-    let real_base = base.as_ref().and_then(|base| mask.reveal(base.as_str()).parse().ok());
+    let real_base = base
+        .as_ref()
+        .and_then(|base| mask.reveal(base.as_str()).parse().ok());
     let mut links = Links::default();
     for link in &outline.links {
         if let Some(relations) = attribute(link, "rel")
             && let Some(href) = attribute(link, "href")
         {
-            links.add(&relations, &mask.reveal(&href), real_base.as_ref().unwrap_or(url));
+            links.add(
+                &relations,
+                &mask.reveal(&href),
+                real_base.as_ref().unwrap_or(url),
+            );
         }
     }
     let read_entry = |span: &std::ops::Range<usize>| {
         let written = text.get(span.clone()).unwrap_or_default();
         let item = Item::of_xml(written, outline.format, base.clone(), &mask.masked_url);
-        let original = (outline.format == FeedFormat::Atom).then(|| outline.standalone(written, &mask.masked_url));
+        let original = (outline.format == FeedFormat::Atom)
+            .then(|| outline.standalone(written, &mask.masked_url));
         Entry::of_feed(item, written, original.flatten(), mask)
     };
     Ok(newest(&outline.entries, read_entry, links))
@@ -58,14 +69,24 @@ fn read_json(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, FeedEr
     if !feed.version.contains("jsonfeed.org") {
         return Err(FeedError::NotJsonFeed);
     }
-    let is_websub = |hub: &&Value| hub["type"].as_str().is_some_and(|it| it.eq_ignore_ascii_case("websub"));
+    let is_websub = |hub: &&Value| {
+        hub["type"]
+            .as_str()
+            .is_some_and(|it| it.eq_ignore_ascii_case("websub"))
+    };
     let hubs = feed.hubs.as_array().into_iter().flatten().filter(is_websub);
-    let named = hubs.map(|hub| ("hub", &hub["url"])).chain([("self", &feed.feed_url), ("next", &feed.next_url)]);
+    let named = hubs
+        .map(|hub| ("hub", &hub["url"]))
+        .chain([("self", &feed.feed_url), ("next", &feed.next_url)]);
     let mut links = Links::default();
     for (relation, href) in named.filter_map(|(relation, href)| Some((relation, href.as_str()?))) {
         links.add(relation, &mask.reveal(href), url);
     }
-    Ok(newest(&feed.items, |item| Entry::of_feed(Item::of_json(item), item.get(), None, mask), links))
+    Ok(newest(
+        &feed.items,
+        |item| Entry::of_feed(Item::of_json(item), item.get(), None, mask),
+        links,
+    ))
 }
 
 /// Most feeds list the newest first, but not all.
@@ -73,6 +94,13 @@ fn newest<T>(all: &[T], read: impl Fn(&T) -> Entry, links: Links) -> Document {
     let excess = all.len().saturating_sub(MAX_ENTRIES);
     let time_of = |entry: Option<&T>| entry.and_then(|entry| read(entry).time);
     let is_rising = excess > 0 && time_of(all.first()) < time_of(all.last());
-    let kept = all.iter().skip(if is_rising { excess } else { 0 }).take(MAX_ENTRIES);
-    Document { is_feed: true, links, entries: kept.map(read).collect() }
+    let kept = all
+        .iter()
+        .skip(if is_rising { excess } else { 0 })
+        .take(MAX_ENTRIES);
+    Document {
+        is_feed: true,
+        links,
+        entries: kept.map(read).collect(),
+    }
 }

@@ -1,6 +1,8 @@
-//! One entry as the feed parser gets it: alone, in Atom 1.0, RSS 2.0 or JSON Feed 1, and with only what we use.
+//! One entry as the feed parser gets it: alone, in Atom 1.0, RSS 2.0 or JSON Feed 1, and with only
+//! what we use.
 //!
-//! The parser refuses a whole feed for one odd author, duration or type, and it knows no older format.
+//! The parser refuses a whole feed for one odd author, duration or type, and it knows no older
+//! format.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -16,12 +18,23 @@ use windrose_core::text::charset;
 
 use super::error::FeedError;
 use super::outline::{FeedFormat, root_of};
-use super::xml::{Scanner, attribute, base_in, has_tags, is_well_formed, local_name, prefix, text_of};
+use super::xml::{
+    Scanner, attribute, base_in, has_tags, is_well_formed, local_name, prefix, text_of,
+};
 
-const RSS_START: &str = r#"<rss version="2.0" xmlns:c="http://purl.org/rss/1.0/modules/content/"><channel><item>"#;
+const RSS_START: &str =
+    r#"<rss version="2.0" xmlns:c="http://purl.org/rss/1.0/modules/content/"><channel><item>"#;
 const RSS_END: &str = "</item></channel></rss>";
-const JSON_TEXTS: [&str; 8] =
-    ["url", "external_url", "title", "content_html", "content_text", "summary", "date_published", "date_modified"];
+const JSON_TEXTS: [&str; 8] = [
+    "url",
+    "external_url",
+    "title",
+    "content_html",
+    "content_text",
+    "summary",
+    "date_published",
+    "date_modified",
+];
 
 #[derive(Default)]
 pub(super) struct Item {
@@ -57,10 +70,19 @@ struct Field<'a> {
 
 impl Item {
     /// `base` is what holds around the entry, in a feed at `url`.
-    pub(super) fn of_xml(entry: &str, format: FeedFormat, base: Option<Url>, url: &Url) -> Result<Self, FeedError> {
+    pub(super) fn of_xml(
+        entry: &str,
+        format: FeedFormat,
+        base: Option<Url>,
+        url: &Url,
+    ) -> Result<Self, FeedError> {
         let mut scanner = Scanner::new(entry);
         let (_, root) = root_of(&mut scanner)?;
-        let mut item = Self { is_rss: format == FeedFormat::Rss, base: base_in(&root, base, url), ..Self::default() };
+        let mut item = Self {
+            is_rss: format == FeedFormat::Rss,
+            base: base_in(&root, base, url),
+            ..Self::default()
+        };
         item.extras.about = attribute(&root, "rdf:about");
         item.text_base.clone_from(&item.base);
         while let Ok(event) = scanner.next() {
@@ -71,7 +93,10 @@ impl Item {
             if !is_native && ["group", "content"].contains(&name.as_str()) {
                 continue;
             }
-            let field = Field { inner: scanner.skip(&tag)?, tag };
+            let field = Field {
+                inner: scanner.skip(&tag)?,
+                tag,
+            };
             if is_native && ["content", "summary", "description"].contains(&name.as_str()) {
                 item.text_base = base_in(&field.tag, item.base.clone(), url);
             }
@@ -90,8 +115,16 @@ impl Item {
 
     pub(super) fn of_json(entry: &RawValue) -> Result<Self, FeedError> {
         let written: BTreeMap<String, &RawValue> = serde_json::from_str(entry.get())?;
-        let value = |name: &str| written.get(name).and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok());
-        let list = |name: &str| value(name).and_then(|value| value.as_array().cloned()).unwrap_or_default();
+        let value = |name: &str| {
+            written
+                .get(name)
+                .and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok())
+        };
+        let list = |name: &str| {
+            value(name)
+                .and_then(|value| value.as_array().cloned())
+                .unwrap_or_default()
+        };
         let mut fields = Map::new();
         for name in JSON_TEXTS {
             if let Some(text) = value(name).filter(Value::is_string) {
@@ -100,13 +133,31 @@ impl Item {
         }
         // A number is an id as it was written, however long.
         if let Some(id) = value("id").filter(|id| !id.is_null()) {
-            let id = if id.is_string() { id } else { written["id"].get().into() };
+            let id = if id.is_string() {
+                id
+            } else {
+                written["id"].get().into()
+            };
             fields.insert("id".into(), id);
         }
-        fields.insert("tags".into(), list("tags").into_iter().filter(Value::is_string).collect());
-        let enclosures = list("attachments").iter().filter_map(|it| Some(it["url"].as_str()?.to_owned())).collect();
-        let feed = json!({"version": "https://jsonfeed.org/version/1", "title": "", "items": [fields]});
-        Ok(Self { for_parser: feed.to_string(), extras: Extras { enclosures, ..Extras::default() }, ..Self::default() })
+        fields.insert(
+            "tags".into(),
+            list("tags").into_iter().filter(Value::is_string).collect(),
+        );
+        let enclosures = list("attachments")
+            .iter()
+            .filter_map(|it| Some(it["url"].as_str()?.to_owned()))
+            .collect();
+        let feed =
+            json!({"version": "https://jsonfeed.org/version/1", "title": "", "items": [fields]});
+        Ok(Self {
+            for_parser: feed.to_string(),
+            extras: Extras {
+                enclosures,
+                ..Extras::default()
+            },
+            ..Self::default()
+        })
     }
 
     fn add_atom(&mut self, name: &str, field: &Field<'_>) {
@@ -115,10 +166,14 @@ impl Item {
             "issued" | "pubdate" => self.add_text("published", &text_of(field.inner)),
             "modified" => self.add_text("updated", &text_of(field.inner)),
             "category" => self.add_empty(name, field, &["term", "scheme"]),
-            "link" if attribute(&field.tag, "rel").is_some_and(|relation| relation == "enclosure") => {
+            "link"
+                if attribute(&field.tag, "rel").is_some_and(|relation| relation == "enclosure") =>
+            {
                 self.extras.enclosures.extend(attribute(&field.tag, "href"));
             }
-            "link" if attribute(&field.tag, "href").is_none() => self.extras.link = Some(text_of(field.inner)),
+            "link" if attribute(&field.tag, "href").is_none() => {
+                self.extras.link = Some(text_of(field.inner))
+            }
             "link" => self.add_empty(name, field, &["href", "rel", "xml:base"]),
             "title" | "summary" | "content" => self.add_atom_text(name, field),
             _ => self.add_extension(name, field),
@@ -131,7 +186,9 @@ impl Item {
             self.extras.enclosures.push(source);
             return;
         }
-        let kind = attribute(&field.tag, "type").unwrap_or_default().to_ascii_lowercase();
+        let kind = attribute(&field.tag, "type")
+            .unwrap_or_default()
+            .to_ascii_lowercase();
         let is_html = kind.contains("html") || (kind.is_empty() && has_tags(field.inner));
         let mut text = text_of(field.inner);
         if attribute(&field.tag, "mode").is_some_and(|mode| mode == "base64") {
@@ -175,8 +232,12 @@ impl Item {
             "date" | "issued" if self.is_rss => self.add_text("pubDate", &text),
             "updated" | "modified" if self.is_rss => self.add_text("updated", &text),
             "title" => self.extras.title = self.extras.title.take().or(said),
-            "description" | "summary" => self.extras.description = self.extras.description.take().or(said),
-            "link" if attribute(&field.tag, "rel").is_none_or(|relation| relation == "alternate") => {
+            "description" | "summary" => {
+                self.extras.description = self.extras.description.take().or(said)
+            }
+            "link"
+                if attribute(&field.tag, "rel").is_none_or(|relation| relation == "alternate") =>
+            {
                 self.extras.link = attribute(&field.tag, "href");
             }
             "trail" if !self.is_rss => self.extras.trail = text.parse().ok(),
@@ -189,7 +250,12 @@ impl Item {
     }
 
     fn add_empty(&mut self, name: &str, field: &Field<'_>, kept: &[&str]) {
-        let written = |key: &&str| Some(format!(" {key}=\"{}\"", escape(attribute(&field.tag, key)?)));
+        let written = |key: &&str| {
+            Some(format!(
+                " {key}=\"{}\"",
+                escape(attribute(&field.tag, key)?)
+            ))
+        };
         let attributes: String = kept.iter().filter_map(written).collect();
         let _ = write!(self.for_parser, "<{name}{attributes}/>");
     }
@@ -197,7 +263,9 @@ impl Item {
 
 fn is_in_other_namespace(tag: &BytesStart<'_>) -> bool {
     let is_of_feeds = |namespace: &str| {
-        namespace.is_empty() || namespace.ends_with("/rss/1.0/") || namespace.to_ascii_lowercase().contains("atom")
+        namespace.is_empty()
+            || namespace.ends_with("/rss/1.0/")
+            || namespace.to_ascii_lowercase().contains("atom")
     };
     attribute(tag, "xmlns").is_some_and(|namespace| !is_of_feeds(&namespace))
 }

@@ -22,19 +22,36 @@ impl Links {
     /// Reads the `Link` headers (RFC 8288).
     pub(crate) fn in_headers(headers: &HeaderMap, base: &Url) -> Self {
         let mut links = Self::default();
-        let values =
-            headers.get_all(LINK).into_iter().flat_map(|line| line.to_str().unwrap_or_default().split('<').skip(1));
+        let values = headers
+            .get_all(LINK)
+            .into_iter()
+            .flat_map(|line| line.to_str().unwrap_or_default().split('<').skip(1));
         for (href, parameters) in values.filter_map(|value| value.split_once('>')) {
-            let mut parameters = parameters.split(';').filter_map(|parameter| parameter.split_once('='));
+            let mut parameters = parameters
+                .split(';')
+                .filter_map(|parameter| parameter.split_once('='));
             let relations = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("rel"));
-            links.add(relations.unwrap_or_default().1.trim_matches([' ', '\t', '"', ',']), href, base);
+            links.add(
+                relations
+                    .unwrap_or_default()
+                    .1
+                    .trim_matches([' ', '\t', '"', ',']),
+                href,
+                base,
+            );
         }
         links
     }
 
     pub(super) fn add(&mut self, relations: &str, href: &str, base: &Url) {
-        let Some(url) = resolve(base, href) else { return };
-        let is = |wanted: &str| relations.split_whitespace().any(|relation| relation.eq_ignore_ascii_case(wanted));
+        let Some(url) = resolve(base, href) else {
+            return;
+        };
+        let is = |wanted: &str| {
+            relations
+                .split_whitespace()
+                .any(|relation| relation.eq_ignore_ascii_case(wanted))
+        };
         if is("hub") && self.hubs.len() < MAX_HUBS {
             self.hubs.push(url.clone());
         }
@@ -49,7 +66,11 @@ impl Links {
     #[must_use]
     pub(crate) fn or(self, other: Self) -> Self {
         Self {
-            hubs: if self.hubs.is_empty() { other.hubs } else { self.hubs },
+            hubs: if self.hubs.is_empty() {
+                other.hubs
+            } else {
+                self.hubs
+            },
             topic: self.topic.or(other.topic),
             feed: self.feed.or(other.feed),
             next: self.next.or(other.next),
@@ -71,9 +92,20 @@ mod tests {
             "</a,b>; title=x; REL=hub, <//other.example/>;rel=\"next Hub\"",
             "<?p=1>; rel=\"self\", <file:///x>; rel=hub",
         ];
-        let headers = lines.into_iter().map(|line| (LINK, line.parse().unwrap())).collect();
-        let Links { hubs, topic, .. } = Links::in_headers(&headers, &"http://example.org/f".parse().unwrap());
+        let headers = lines
+            .into_iter()
+            .map(|line| (LINK, line.parse().unwrap()))
+            .collect();
+        let Links { hubs, topic, .. } =
+            Links::in_headers(&headers, &"http://example.org/f".parse().unwrap());
         let found: Vec<String> = hubs.into_iter().chain(topic).map(String::from).collect();
-        assert_eq!(found, ["http://example.org/a,b", "http://other.example/", "http://example.org/f?p=1"]);
+        assert_eq!(
+            found,
+            [
+                "http://example.org/a,b",
+                "http://other.example/",
+                "http://example.org/f?p=1"
+            ]
+        );
     }
 }

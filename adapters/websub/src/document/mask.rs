@@ -1,7 +1,8 @@
 //! Keeping a feed's own address from its readers: its path or its query is often the key to it.
 //!
-//! The feed is parsed as if it lay at a stand-in address of the same shape. Whatever was derived from the address then
-//! shows the stand-in, and can be told from the links that the publisher wrote out.
+//! The feed is parsed as if it lay at a stand-in address of the same shape. Whatever was derived
+//! from the address then shows the stand-in, and can be told from the links that the publisher
+//! wrote out.
 
 use url::{Position, Url, form_urlencoded};
 
@@ -16,8 +17,8 @@ pub(super) struct Mask {
 struct Address {
     real: Url,
     masked_url: Url,
-    /// These are the query, and each start of the path, as the stand-in has it and as it really is. The longest is
-    /// first.
+    /// These are the query, and each start of the path, as the stand-in has it and as it really is.
+    /// The longest is first.
     parts: Vec<(String, String)>,
 }
 
@@ -26,24 +27,38 @@ impl Mask {
     pub(super) fn of(served: &Url, earlier: &[Url]) -> Self {
         let served = Address::of(served, 'a');
         let masked_url = served.masked_url.clone();
-        let earlier = earlier.iter().zip('b'..='z').map(|(url, mark)| Address::of(url, mark));
-        Self { masked_url, addresses: [served].into_iter().chain(earlier).collect() }
+        let earlier = earlier
+            .iter()
+            .zip('b'..='z')
+            .map(|(url, mark)| Address::of(url, mark));
+        Self {
+            masked_url,
+            addresses: [served].into_iter().chain(earlier).collect(),
+        }
     }
 
     /// Many feeds write out their own address, as their base or in their entries' ids.
     pub(super) fn apply(&self, document: &str) -> String {
-        self.addresses.iter().fold(document.to_owned(), |document, address| address.apply(document))
+        self.addresses
+            .iter()
+            .fold(document.to_owned(), |document, address| {
+                address.apply(document)
+            })
     }
 
     /// Puts the real addresses back, for the gateway's own use.
     pub(super) fn reveal(&self, text: &str) -> String {
-        self.parts().fold(text.to_owned(), |text, (hidden, real)| text.replace(hidden, real))
+        self.parts().fold(text.to_owned(), |text, (hidden, real)| {
+            text.replace(hidden, real)
+        })
     }
 
     /// Takes the stand-ins out, for readers.
     pub(super) fn elide(&self, text: &str) -> String {
         let elision = |hidden: &str| if hidden.starts_with('?') { "" } else { "/…" };
-        self.parts().fold(text.to_owned(), |text, (hidden, _)| text.replace(hidden, elision(hidden)))
+        self.parts().fold(text.to_owned(), |text, (hidden, _)| {
+            text.replace(hidden, elision(hidden))
+        })
     }
 
     pub(super) fn hides(url: &Url) -> bool {
@@ -77,7 +92,11 @@ impl Address {
             parts.push((format!("?{placeholder}"), format!("?{query}")));
         }
         parts.reverse();
-        Self { real: real.clone(), masked_url, parts }
+        Self {
+            real: real.clone(),
+            masked_url,
+            parts,
+        }
     }
 
     fn apply(&self, mut document: String) -> String {
@@ -94,21 +113,29 @@ impl Address {
         document
     }
 
-    /// It leaves markup such as `</feed>`, and a URL that is another host's, that goes on, or that has a query of its
-    /// own.
+    /// It leaves markup such as `</feed>`, and a URL that is another host's, that goes on, or that
+    /// has a query of its own.
     fn replace(&self, text: &str, written: &str, replacement: &str) -> String {
-        let is_in_a_name = |character: char| character.is_alphanumeric() || "-_~%".contains(character);
+        let is_in_a_name =
+            |character: char| character.is_alphanumeric() || "-_~%".contains(character);
         let host = &self.real[Position::BeforeHost..Position::AfterPort];
         let encoded_host = host.replace(':', "%3A");
         let mut pieces = text.split(written);
         let mut replaced = pieces.next().unwrap_or_default().to_owned();
         for after in pieces {
             let starts_value = replaced.ends_with(['"', '\'', '>']);
-            let starts_here = starts_value || replaced.ends_with(host) || replaced.ends_with(&encoded_host);
+            let starts_here =
+                starts_value || replaced.ends_with(host) || replaced.ends_with(&encoded_host);
             // A full stop may end a sentence.
             let next = after.strip_prefix('.').unwrap_or(after);
-            let goes_on = next.starts_with(is_in_a_name) || after.starts_with(['/', '?']) || after.starts_with("\\/");
-            replaced.push_str(if starts_here && !goes_on { replacement } else { written });
+            let goes_on = next.starts_with(is_in_a_name)
+                || after.starts_with(['/', '?'])
+                || after.starts_with("\\/");
+            replaced.push_str(if starts_here && !goes_on {
+                replacement
+            } else {
+                written
+            });
             replaced.push_str(after);
         }
         replaced

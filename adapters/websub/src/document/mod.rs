@@ -52,12 +52,21 @@ pub(crate) async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, DocumentError> {
     static PERMITS: Semaphore = Semaphore::const_new(4);
-    let _permit = PERMITS.acquire().await.map_err(|_| DocumentError::Stopping)?;
-    tokio::task::spawn_blocking(work).await.map_err(|_| DocumentError::Stopping)
+    let _permit = PERMITS
+        .acquire()
+        .await
+        .map_err(|_| DocumentError::Stopping)?;
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|_| DocumentError::Stopping)
 }
 
 /// `earlier` are the addresses that led to `url`, the link's own first.
-pub(crate) async fn read(served: Payload, url: Url, earlier: Vec<Url>) -> Result<Document, DocumentError> {
+pub(crate) async fn read(
+    served: Payload,
+    url: Url,
+    earlier: Vec<Url>,
+) -> Result<Document, DocumentError> {
     run_blocking(move || read_now(served, &url, &earlier)).await?
 }
 
@@ -65,7 +74,12 @@ pub(crate) async fn read(served: Payload, url: Url, earlier: Vec<Url>) -> Result
 pub(crate) fn decode(bytes: &[u8], media_type: Option<&Mime>) -> String {
     let in_header = media_type.and_then(|it| charset::named(it.get_param(mime::CHARSET)?.as_str()));
     let in_page = || charset::named(&windrose_core::text::html::declared_charset(bytes)?);
-    charset::decode(bytes, in_header.or_else(|| outline::declared_encoding(bytes)).or_else(in_page))
+    charset::decode(
+        bytes,
+        in_header
+            .or_else(|| outline::declared_encoding(bytes))
+            .or_else(in_page),
+    )
 }
 
 /// Servers also send a gzip file as it lies on their disk, with no `Content-Encoding`.
@@ -82,25 +96,39 @@ pub(crate) fn inflate(bytes: Vec<u8>) -> Result<Vec<u8>, DocumentError> {
     }
 }
 
-/// Entries are cut out of the original, which keeps all else as it was. Returns `None` if it is no XML feed in UTF-8.
+/// Entries are cut out of the original, which keeps all else as it was. Returns `None` if it is no
+/// XML feed in UTF-8.
 pub(crate) fn without(feed: &[u8], known: &HashSet<Digest>) -> Option<NewEntries> {
     let whole = str::from_utf8(feed).ok()?;
     let text = whole.trim_start_matches('\u{feff}');
-    let outline = Outline::of(text).ok().filter(|outline| !outline.entries.is_empty())?;
+    let outline = Outline::of(text)
+        .ok()
+        .filter(|outline| !outline.entries.is_empty())?;
     let mut kept = whole[..whole.len() - text.len()].to_owned();
     let mut at = 0;
     let mut entries = HashSet::new();
     for span in outline.entries {
         let digest = Digest::of(&[text[span.clone()].as_bytes()]);
-        let end = if known.contains(&digest) { span.start } else { span.end };
+        let end = if known.contains(&digest) {
+            span.start
+        } else {
+            span.end
+        };
         kept += &text[at..end];
         at = span.end;
         entries.insert(digest);
     }
-    Some(NewEntries { feed: (!entries.is_subset(known)).then(|| (kept + &text[at..]).into()), entries })
+    Some(NewEntries {
+        feed: (!entries.is_subset(known)).then(|| (kept + &text[at..]).into()),
+        entries,
+    })
 }
 
-pub(crate) fn read_now(mut served: Payload, url: &Url, earlier: &[Url]) -> Result<Document, DocumentError> {
+pub(crate) fn read_now(
+    mut served: Payload,
+    url: &Url,
+    earlier: &[Url],
+) -> Result<Document, DocumentError> {
     served.bytes = inflate(served.bytes)?;
     let media_type = served.media_type.parse::<Mime>().ok();
     let text = decode(&served.bytes, media_type.as_ref());
@@ -113,7 +141,11 @@ pub(crate) fn read_now(mut served: Payload, url: &Url, earlier: &[Url]) -> Resul
         _ if text.is_empty() || kind.ends_with("xml") || kind == "application/feed+json" => {
             Err(DocumentError::Feed(error))
         }
-        _ => Ok(Document { is_feed: false, links: Links::default(), entries: vec![Entry::of_other(served, &mask)] }),
+        _ => Ok(Document {
+            is_feed: false,
+            links: Links::default(),
+            entries: vec![Entry::of_other(served, &mask)],
+        }),
     })
 }
 

@@ -1,4 +1,5 @@
-//! Where an XML feed's entries and links lie. Tags need not match, so a slip in one entry spoils no other.
+//! Where an XML feed's entries and links lie. Tags need not match, so a slip in one entry spoils no
+//! other.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -40,7 +41,8 @@ pub(super) fn declared_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
     match Reader::from_reader(bytes.trim_ascii_start()).read_event_into(&mut Vec::new()) {
         Ok(Event::Decl(declaration)) => {
             // A document that could be read as ASCII is not in UTF-16, whatever it says.
-            windrose_core::text::charset::named(&declaration.encoding()?.ok()?).map(Encoding::output_encoding)
+            windrose_core::text::charset::named(&declaration.encoding()?.ok()?)
+                .map(Encoding::output_encoding)
         }
         _ => None,
     }
@@ -68,8 +70,9 @@ impl<'a> Outline<'a> {
             return Ok(outline);
         }
         outline.parents.push(root.clone());
-        let is_native =
-            |tag: &BytesStart<'_>| prefix(tag).is_none() || prefix(tag) == prefix(&root) || local_name(&root) == "RDF";
+        let is_native = |tag: &BytesStart<'_>| {
+            prefix(tag).is_none() || prefix(tag) == prefix(&root) || local_name(&root) == "RDF"
+        };
         loop {
             let start = scanner.position();
             match scanner.next()? {
@@ -77,10 +80,14 @@ impl<'a> Outline<'a> {
                     scanner.skip(&tag)?;
                     outline.entries.push(start..scanner.position());
                 }
-                Event::Start(tag) if local_name(&tag) == "link" && attribute(&tag, "rel").is_some() => {
+                Event::Start(tag)
+                    if local_name(&tag) == "link" && attribute(&tag, "rel").is_some() =>
+                {
                     outline.links.push(tag);
                 }
-                Event::Start(tag) if local_name(&tag) == "channel" && outline.parents.len() == 1 => {
+                Event::Start(tag)
+                    if local_name(&tag) == "channel" && outline.parents.len() == 1 =>
+                {
                     outline.parents.push(tag);
                 }
                 Event::End(tag) if tag.name() == root.name() => return Ok(outline),
@@ -91,24 +98,35 @@ impl<'a> Outline<'a> {
 
     /// Returns what `xml:base` makes of the feed's address, if it is set.
     pub(super) fn base(&self, url: &Url) -> Option<Url> {
-        self.parents.iter().fold(None, |outer, parent| base_in(parent, outer, url))
+        self.parents
+            .iter()
+            .fold(None, |outer, parent| base_in(parent, outer, url))
     }
 
     /// Writes an entry as a document of its own.
     pub(super) fn standalone(&self, entry: &str, url: &Url) -> Option<String> {
-        let size: usize = self.inherited.iter().map(|(name, value)| name.len() + value.len()).sum();
+        let size: usize = self
+            .inherited
+            .iter()
+            .map(|(name, value)| name.len() + value.len())
+            .sum();
         if size > MAX_INHERITED_BYTES || !is_well_formed(entry) {
             return None;
         }
         let mut lacking = self.inherited.clone();
         let base = self.base(url).unwrap_or_else(|| url.clone());
         let path = if Mask::hides(&base) { "/" } else { base.path() };
-        lacking.insert(BASE.into(), escape(format!("{}{path}", base.origin().ascii_serialization())).into());
+        lacking.insert(
+            BASE.into(),
+            escape(format!("{}{path}", base.origin().ascii_serialization())).into(),
+        );
         let (_, tag) = root_of(&mut Scanner::new(entry)).ok()?;
         let own = inherited_in(&tag);
         lacking.retain(|name, _| !own.contains_key(name));
-        let added: String =
-            lacking.iter().map(|(name, value)| format!(" {name}=\"{}\"", value.replace('"', "&quot;"))).collect();
+        let added: String = lacking
+            .iter()
+            .map(|(name, value)| format!(" {name}=\"{}\"", value.replace('"', "&quot;")))
+            .collect();
         let (name, rest) = entry.split_at_checked("<".len() + tag.name().0.len())?;
         Some([name, &added, rest].concat())
     }
@@ -130,12 +148,20 @@ pub(super) fn root_of<'a>(scanner: &mut Scanner<'a>) -> Result<(usize, BytesStar
 
 /// Old RSS 1.0 feeds name HTML's entities by a parameter entity, which no text can refer to.
 fn declares_entities(declarations: &str) -> bool {
-    declarations.split("<!ENTITY").skip(1).any(|declaration| !declaration.trim_start().starts_with('%'))
+    declarations
+        .split("<!ENTITY")
+        .skip(1)
+        .any(|declaration| !declaration.trim_start().starts_with('%'))
 }
 
 fn inherited_in(tag: &BytesStart<'_>) -> Inherited {
     let mut attributes = tag.attributes();
     // Looking for duplicates takes quadratic time.
-    let inherited = attributes.with_checks(false).map_while(Result::ok).filter(|it| it.key.0.starts_with("xml"));
-    inherited.map(|attribute| (attribute.key.0.to_owned(), attribute.value.into_owned())).collect()
+    let inherited = attributes
+        .with_checks(false)
+        .map_while(Result::ok)
+        .filter(|it| it.key.0.starts_with("xml"));
+    inherited
+        .map(|attribute| (attribute.key.0.to_owned(), attribute.value.into_owned()))
+        .collect()
 }

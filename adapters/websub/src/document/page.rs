@@ -10,11 +10,20 @@ use super::mask::Mask;
 use super::{Document, Entry, Links};
 
 const MAX_LINKS: usize = 1000;
-const FEED_TYPES: [&str; 3] = ["application/atom+xml", "application/rss+xml", "application/feed+json"];
+const FEED_TYPES: [&str; 3] = [
+    "application/atom+xml",
+    "application/rss+xml",
+    "application/feed+json",
+];
 
 pub(super) fn read(page: &str, url: &Url, mask: &Arc<Mask>) -> Document {
     let tags = |name: &'static str| html::head(page).filter(move |tag| tag.name == name);
-    let base = tags("base").find_map(|base| resolve(url, Some(base.attribute("href")).filter(|it| !it.is_empty())?));
+    let base = tags("base").find_map(|base| {
+        resolve(
+            url,
+            Some(base.attribute("href")).filter(|it| !it.is_empty())?,
+        )
+    });
     let url = base.as_ref().unwrap_or(url);
     let mut links = Links::default();
     for link in tags("link").take(MAX_LINKS) {
@@ -28,5 +37,9 @@ pub(super) fn read(page: &str, url: &Url, mask: &Arc<Mask>) -> Document {
             links.feed = links.feed.or_else(|| resolve(url, href));
         }
     }
-    Document { is_feed: false, links, entries: vec![Entry::of_page(page, mask)] }
+    Document {
+        is_feed: false,
+        links,
+        entries: vec![Entry::of_page(page, mask)],
+    }
 }

@@ -34,7 +34,10 @@ impl<'a> Scanner<'a> {
         match self.reader.read_event() {
             Ok(Event::Eof) => Err(FeedError::Truncated),
             Ok(event) => Ok(event),
-            Err(source) => Err(FeedError::Xml { source, position: self.position() }),
+            Err(source) => Err(FeedError::Xml {
+                source,
+                position: self.position(),
+            }),
         }
     }
 
@@ -83,7 +86,9 @@ pub(super) fn text_of(fragment: &str) -> String {
         match event {
             Event::CData(data) => text.push_str(&data),
             // Among tags it is HTML's own reference.
-            Event::GeneralRef(_) if !has_tags => text.push_str(&unescape(written).unwrap_or(written.into())),
+            Event::GeneralRef(_) if !has_tags => {
+                text.push_str(&unescape(written).unwrap_or(written.into()))
+            }
             Event::Comment(_) | Event::PI(_) => {}
             _ => text.push_str(written),
         }
@@ -107,12 +112,16 @@ pub(super) fn prefix<'t>(tag: &'t BytesStart<'_>) -> Option<&'t str> {
 pub(super) fn attribute(tag: &BytesStart<'_>, name: &str) -> Option<String> {
     let mut attributes = tag.attributes();
     // Looking for duplicates takes quadratic time.
-    let found = attributes.with_checks(false).map_while(Result::ok).find(|it| it.key.0.eq_ignore_ascii_case(name))?;
+    let found = attributes
+        .with_checks(false)
+        .map_while(Result::ok)
+        .find(|it| it.key.0.eq_ignore_ascii_case(name))?;
     Some(unescape(&found.value).map_or_else(|_| found.value.to_string(), String::from))
 }
 
 /// Returns the `xml:base` that holds inside an element, in a document at `url`.
 pub(super) fn base_in(tag: &BytesStart<'_>, outer: Option<Url>, url: &Url) -> Option<Url> {
-    let own = attribute(tag, "xml:base").and_then(|base| outer.as_ref().unwrap_or(url).join(&base).ok());
+    let own =
+        attribute(tag, "xml:base").and_then(|base| outer.as_ref().unwrap_or(url).join(&base).ok());
     own.or(outer)
 }

@@ -48,7 +48,10 @@ pub(super) struct Bookmark {
 
 impl Bookmark {
     /// A request that is pending comes first.
-    pub(super) fn subscriptions_at<'a>(&'a self, token: &'a str) -> impl Iterator<Item = &'a HubSubscription> {
+    pub(super) fn subscriptions_at<'a>(
+        &'a self,
+        token: &'a str,
+    ) -> impl Iterator<Item = &'a HubSubscription> {
         self.requested
             .iter()
             .chain(&self.active)

@@ -21,7 +21,9 @@ use crate::{Service, Shared, document, signature};
 const DEFAULT_LEASE: u64 = 24 * 3600;
 
 fn follower_at(shared: &Shared, token: &str) -> Option<Arc<Follower>> {
-    shared.followers.find(|follower| token.starts_with(&follower.callback_prefix()))
+    shared
+        .followers
+        .find(|follower| token.starts_with(&follower.callback_prefix()))
 }
 
 pub(crate) async fn verify(
@@ -39,11 +41,17 @@ pub(crate) async fn verify(
         .cloned()
         .ok_or(StatusCode::NOT_FOUND)?;
     let echo = match (form.get("hub.mode"), form.get("hub.challenge")) {
-        // An active subscription is verified too, since a hub of PubSubHubbub 0.3 asks again by itself.
+        // An active subscription is verified too, since a hub of PubSubHubbub 0.3 asks again by
+        // itself.
         (Some("subscribe"), Some(challenge)) => {
-            let lease = form.get("hub.lease_seconds").and_then(|lease| lease.parse().ok()).unwrap_or(DEFAULT_LEASE);
+            let lease = form
+                .get("hub.lease_seconds")
+                .and_then(|lease| lease.parse().ok())
+                .unwrap_or(DEFAULT_LEASE);
             bookmark.schedule.granted(now, Duration::from_secs(lease));
-            bookmark.requested.take_if(|requested| *requested == subscription);
+            bookmark
+                .requested
+                .take_if(|requested| *requested == subscription);
             // What was published between our fetch and now is not delivered.
             if bookmark.active.as_ref() != Some(&subscription) {
                 bookmark.schedule.poll_soon(now);
@@ -53,16 +61,24 @@ pub(crate) async fn verify(
         }
         (Some("denied"), _) => {
             bookmark.schedule.denied(now, follower.settings.poll_every);
-            bookmark.requested.take_if(|requested| *requested == subscription);
+            bookmark
+                .requested
+                .take_if(|requested| *requested == subscription);
             bookmark.active.take_if(|active| *active == subscription);
             let reason = form.get("hub.reason").unwrap_or("it gave no reason");
-            service.port.note_error(&follower.remote.leg, &format!("the hub denied the subscription: {reason:.200}"));
+            service.port.note_error(
+                &follower.remote.leg,
+                &format!("the hub denied the subscription: {reason:.200}"),
+            );
             ""
         }
         _ => return Err(StatusCode::NOT_FOUND),
     };
     follower.rescheduled.notify_one();
-    follower.save(&service, &bookmark).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+    follower
+        .save(&service, &bookmark)
+        .await
+        .map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
     Ok(([(X_CONTENT_TYPE_OPTIONS, "nosniff")], echo.to_owned()).into_response())
 }
 
@@ -73,14 +89,24 @@ pub(crate) async fn receive(
     headers: HeaderMap,
     body: Body,
 ) -> StatusCode {
-    let Some(follower) = follower_at(&service, &token) else { return StatusCode::GONE };
-    let mut bookmark = follower.bookmark(&service).await;
-    let signed = headers.get(signature::HEADER).and_then(|header| header.to_str().ok()).unwrap_or_default();
-    let is_signed = |subscription: &&HubSubscription| {
-        subscription.secret.as_ref().is_none_or(|secret| signature::verify(signed, secret, &body.bytes))
+    let Some(follower) = follower_at(&service, &token) else {
+        return StatusCode::GONE;
     };
-    let Some(topic) =
-        bookmark.subscriptions_at(&token).find(is_signed).and_then(|subscription| subscription.topic.parse().ok())
+    let mut bookmark = follower.bookmark(&service).await;
+    let signed = headers
+        .get(signature::HEADER)
+        .and_then(|header| header.to_str().ok())
+        .unwrap_or_default();
+    let is_signed = |subscription: &&HubSubscription| {
+        subscription
+            .secret
+            .as_ref()
+            .is_none_or(|secret| signature::verify(signed, secret, &body.bytes))
+    };
+    let Some(topic) = bookmark
+        .subscriptions_at(&token)
+        .find(is_signed)
+        .and_then(|subscription| subscription.topic.parse().ok())
     else {
         service.port.count_invalid();
         // A forger is told nothing.
@@ -90,7 +116,10 @@ pub(crate) async fn receive(
             StatusCode::GONE
         };
     };
-    let served = Payload { media_type: body.media_type.to_string(), bytes: body.bytes.into() };
+    let served = Payload {
+        media_type: body.media_type.to_string(),
+        bytes: body.bytes.into(),
+    };
     let expects_feed = bookmark.source.as_ref().map(|source| source.is_feed);
     let read = document::read(served, topic, vec![follower.remote.url.clone()]).await;
     let Some(document) = read.ok().filter(|it| Some(it.is_feed) == expects_feed) else {
@@ -104,16 +133,22 @@ pub(crate) async fn receive(
     };
     bookmark.schedule.is_hub_silent = false;
     let stored = async {
-        // A hub may send only what is new. As many entries as a poll finds are probably the whole feed.
+        // A hub may send only what is new. As many entries as a poll finds are probably the whole
+        // feed.
         let history = bookmark.history.clone();
         let look = move || {
             let is_whole = history.listed > 1 && document.entries.len() >= history.listed;
-            (is_whole && history.may_have_missed(&document.entries), document.entries)
+            (
+                is_whole && history.may_have_missed(&document.entries),
+                document.entries,
+            )
         };
         let (has_gap, entries) = document::run_blocking(look).await?;
         let has_news = take_in(&follower, &service, &mut bookmark, entries).await?;
         if has_gap {
-            service.port.report_gap(Some(&follower.remote.leg), GAP_WARNING);
+            service
+                .port
+                .report_gap(Some(&follower.remote.leg), GAP_WARNING);
         }
         if !bookmark.waiting.is_empty() {
             // The poll shows why they wait.
@@ -125,5 +160,7 @@ pub(crate) async fn receive(
         }
         Ok::<(), FollowError>(())
     };
-    stored.await.map_or(StatusCode::SERVICE_UNAVAILABLE, |()| StatusCode::ACCEPTED)
+    stored
+        .await
+        .map_or(StatusCode::SERVICE_UNAVAILABLE, |()| StatusCode::ACCEPTED)
 }

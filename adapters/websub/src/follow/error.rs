@@ -15,7 +15,10 @@ pub(super) enum FollowError {
     #[error("cannot fetch it: {0}")]
     Fetch(#[source] RequestError),
     #[error("it answered {status}")]
-    Status { status: StatusCode, retry_after: Option<Duration> },
+    Status {
+        status: StatusCode,
+        retry_after: Option<Duration>,
+    },
     #[error("it serves no feed, and names none; check `remote`")]
     NoFeed,
     #[error("its entries are held: {0}")]

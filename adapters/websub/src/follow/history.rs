@@ -1,7 +1,8 @@
 //! Which entries of a feed are news. It is handed the time.
 //!
-//! Feeds reuse ids, make up dates on each fetch, and come from stale caches. So new words are always news, and words
-//! that were seen before are news only with a later date that can be believed.
+//! Feeds reuse ids, make up dates on each fetch, and come from stale caches. So new words are
+//! always news, and words that were seen before are news only with a later date that can be
+//! believed.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -24,16 +25,18 @@ const SAME_MOMENT_SECONDS: i64 = 5;
 
 /// The entries that a link has seen. The serde form is the stored format.
 ///
-/// A name that the last document listed is never forgotten, so an entry that stays in a feed is published once.
+/// A name that the last document listed is never forgotten, so an entry that stays in a feed is
+/// published once.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct History {
-    /// The names are digests of ids or links, with those seen last at the end. A name's current version is its last.
+    /// The names are digests of ids or links, with those seen last at the end. A name's current
+    /// version is its last.
     names: Vec<(u64, Vec<Version>)>,
     /// The last poll found this many entries.
     pub(super) listed: usize,
-    /// Format 1 remembered these digests, and the first poll takes them over. They are in order, so that a bookmark
-    /// which has not changed is written the same.
+    /// Format 1 remembered these digests, and the first poll takes them over. They are in order, so
+    /// that a bookmark which has not changed is written the same.
     #[serde(rename = "seen", skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) of_format_1: BTreeSet<Digest>,
 }
@@ -54,7 +57,11 @@ type StoredVersion = (u64, Option<i64>, bool);
 
 impl From<StoredVersion> for Version {
     fn from((words, date, may_be_made_up): StoredVersion) -> Self {
-        Self { words, date, may_be_made_up }
+        Self {
+            words,
+            date,
+            may_be_made_up,
+        }
     }
 }
 
@@ -83,20 +90,31 @@ enum EntryStatus {
 }
 
 impl History {
-    /// Tells whether older entries may have passed unseen, between the last document and one that holds just these.
+    /// Tells whether older entries may have passed unseen, between the last document and one that
+    /// holds just these.
     pub(super) fn may_have_missed(&self, entries: &[Entry]) -> bool {
         let is_empty = self.names.is_empty() && self.of_format_1.is_empty();
         let known = self.count_known(entries);
-        // Pinned entries stay while all others pass, and the newest of the last document would be the last to go.
+        // Pinned entries stay while all others pass, and the newest of the last document would be
+        // the last to go.
         let listed: HashSet<u64> = entries.iter().map(|entry| name_of(entry).short()).collect();
-        let lacks_newest = self.names.iter().rev().take(2).any(|(name, _)| !listed.contains(name));
+        let lacks_newest = self
+            .names
+            .iter()
+            .rev()
+            .take(2)
+            .any(|(name, _)| !listed.contains(name));
         entries.len() > 1
             && !is_empty
             && (known == 0 || (lacks_newest && known <= MAX_PINNED && known * 4 <= entries.len()))
     }
 
     fn count_known(&self, entries: &[Entry]) -> usize {
-        let names: HashMap<u64, &Vec<Version>> = self.names.iter().map(|(name, versions)| (*name, versions)).collect();
+        let names: HashMap<u64, &Vec<Version>> = self
+            .names
+            .iter()
+            .map(|(name, versions)| (*name, versions))
+            .collect();
         let counts = count_names(entries);
         let is_known = |entry: &&Entry| {
             let name = name_of(entry).short();
@@ -105,7 +123,9 @@ impl History {
                 versions.iter().any(|version| version.words == words)
             };
             self.is_known_to_format_1(entry)
-                || names.get(&name).is_some_and(|versions| counts[&name] == 1 || has_its_words(versions))
+                || names
+                    .get(&name)
+                    .is_some_and(|versions| counts[&name] == 1 || has_its_words(versions))
         };
         entries.iter().filter(is_known).count()
     }
@@ -119,7 +139,8 @@ impl History {
         }
         let counts = count_names(&entries);
         let shares_one_date = share_one_date(&entries);
-        let mut names: LinkedHashMap<u64, Vec<Version>> = std::mem::take(&mut self.names).into_iter().collect();
+        let mut names: LinkedHashMap<u64, Vec<Version>> =
+            std::mem::take(&mut self.names).into_iter().collect();
         let mut listed = HashSet::new();
         let mut first_with_words: HashMap<(Digest, Digest), Digest> = HashMap::new();
         let mut news = Vec::new();
@@ -127,23 +148,52 @@ impl History {
             let name = name_of(&entry);
             // Entries that read alike and are listed together may still differ, as in their links.
             let whole = entry.digest_of_all();
-            let first_alike = *first_with_words.entry((name, entry.words())).or_insert(whole);
-            let words = if whole == first_alike { entry.words() } else { whole };
+            let first_alike = *first_with_words
+                .entry((name, entry.words()))
+                .or_insert(whole);
+            let words = if whole == first_alike {
+                entry.words()
+            } else {
+                whole
+            };
             let date = entry.changed.map(Timestamp::as_second);
-            let is_now = date.is_some_and(|date| (date - now.as_second()).abs() <= SAME_MOMENT_SECONDS);
-            let version = Version { words: words.short(), date, may_be_made_up: is_now || shares_one_date };
-            let siblings =
-                Siblings { shares_name: counts[&name.short()] > 1, has_duplicate: !listed.insert((name, words)) };
+            let is_now =
+                date.is_some_and(|date| (date - now.as_second()).abs() <= SAME_MOMENT_SECONDS);
+            let version = Version {
+                words: words.short(),
+                date,
+                may_be_made_up: is_now || shares_one_date,
+            };
+            let siblings = Siblings {
+                shares_name: counts[&name.short()] > 1,
+                has_duplicate: !listed.insert((name, words)),
+            };
             let mut versions = names.remove(&name.short()).unwrap_or_default();
             let status = classify(&versions, version, &siblings, entry.has_id());
             remember(&mut versions, version, status);
-            versions.drain(..versions.len().saturating_sub(counts[&name.short()] + EARLIER_VERSIONS));
+            versions.drain(
+                ..versions
+                    .len()
+                    .saturating_sub(counts[&name.short()] + EARLIER_VERSIONS),
+            );
             names.insert(name.short(), versions);
             if status != EntryStatus::Known && !self.is_known_to_format_1(&entry) {
-                let dated = if status == EntryStatus::New { None } else { date };
-                let id = Digest::of(&[name.as_bytes(), words.as_bytes(), &dated.unwrap_or_default().to_be_bytes()]);
+                let dated = if status == EntryStatus::New {
+                    None
+                } else {
+                    date
+                };
+                let id = Digest::of(&[
+                    name.as_bytes(),
+                    words.as_bytes(),
+                    &dated.unwrap_or_default().to_be_bytes(),
+                ]);
                 let needs_own_key = siblings.shares_name || status == EntryStatus::Recurred;
-                let suffix = if needs_own_key { format!("#{:016x}", id.short()) } else { String::new() };
+                let suffix = if needs_own_key {
+                    format!("#{:016x}", id.short())
+                } else {
+                    String::new()
+                };
                 news.push(entry.into_inbound(id, &suffix));
             }
         }
@@ -152,39 +202,64 @@ impl History {
     }
 
     fn is_known_to_format_1(&self, entry: &Entry) -> bool {
-        let version = || entry.format_1_version.unwrap_or_else(|| entry.digest_as_written());
+        let version = || {
+            entry
+                .format_1_version
+                .unwrap_or_else(|| entry.digest_as_written())
+        };
         !self.of_format_1.is_empty() && self.of_format_1.contains(&version())
     }
 }
 
-fn classify(versions: &[Version], current: Version, siblings: &Siblings, has_id: bool) -> EntryStatus {
-    let Some(earlier) = versions.iter().find(|version| version.words == current.words) else {
+fn classify(
+    versions: &[Version],
+    current: Version,
+    siblings: &Siblings,
+    has_id: bool,
+) -> EntryStatus {
+    let Some(earlier) = versions
+        .iter()
+        .find(|version| version.words == current.words)
+    else {
         return EntryStatus::New;
     };
     let is_later_than_all = versions.iter().all(|version| version.date < current.date);
-    let is_latest = versions.last().is_some_and(|version| version.words == current.words);
+    let is_latest = versions
+        .last()
+        .is_some_and(|version| version.words == current.words);
     if !is_latest && !siblings.shares_name && is_later_than_all {
         return EntryStatus::Reverted;
     }
-    let moved_on = current.date.zip(earlier.date).map_or(0, |(date, earlier)| date - earlier);
+    let moved_on = current
+        .date
+        .zip(earlier.date)
+        .map_or(0, |(date, earlier)| date - earlier);
     let has_real_date = !earlier.may_be_made_up || !current.may_be_made_up;
     let follows_duplicate = siblings.has_duplicate && moved_on > 0;
     let has_recurred = !has_id && has_real_date && moved_on >= RECURRENCE_SECONDS;
-    if follows_duplicate || has_recurred { EntryStatus::Recurred } else { EntryStatus::Known }
+    if follows_duplicate || has_recurred {
+        EntryStatus::Recurred
+    } else {
+        EntryStatus::Known
+    }
 }
 
 fn remember(versions: &mut Vec<Version>, version: Version, status: EntryStatus) {
     if status != EntryStatus::Known {
         versions.retain(|known| known.words != version.words);
         versions.push(version);
-    } else if let Some(known) =
-        versions.iter_mut().find(|known| known.words == version.words && known.date <= version.date)
+    } else if let Some(known) = versions
+        .iter_mut()
+        .find(|known| known.words == version.words && known.date <= version.date)
     {
         *known = version;
     }
 }
 
-fn forget_oldest(names: LinkedHashMap<u64, Vec<Version>>, listed: &HashMap<u64, usize>) -> Vec<(u64, Vec<Version>)> {
+fn forget_oldest(
+    names: LinkedHashMap<u64, Vec<Version>>,
+    listed: &HashMap<u64, usize>,
+) -> Vec<(u64, Vec<Version>)> {
     let mut left: usize = names.values().map(Vec::len).sum();
     let can_forget = |(name, versions): &(u64, Vec<Version>)| {
         let can_forget = left > MAX_VERSIONS && !listed.contains_key(name);
@@ -200,7 +275,11 @@ fn name_of(entry: &Entry) -> Digest {
 
 /// An entry that is listed twice, word for word, counts once.
 fn count_names(entries: &[Entry]) -> HashMap<u64, usize> {
-    let distinct = HashSet::<_>::from_iter(entries.iter().map(|it| (name_of(it), it.digest_of_all(), it.changed)));
+    let distinct = HashSet::<_>::from_iter(
+        entries
+            .iter()
+            .map(|it| (name_of(it), it.digest_of_all(), it.changed)),
+    );
     let mut counts = HashMap::new();
     for (name, ..) in distinct {
         *counts.entry(name.short()).or_default() += 1;
@@ -211,9 +290,15 @@ fn count_names(entries: &[Entry]) -> HashMap<u64, usize> {
 /// The entries must be in the order of their dates.
 fn share_one_date(entries: &[Entry]) -> bool {
     match entries {
-        [Entry { time: Some(first), .. }, .., Entry { time: Some(last), .. }] => {
-            (last.as_second() - first.as_second()).abs() <= SAME_MOMENT_SECONDS
-        }
+        [
+            Entry {
+                time: Some(first), ..
+            },
+            ..,
+            Entry {
+                time: Some(last), ..
+            },
+        ] => (last.as_second() - first.as_second()).abs() <= SAME_MOMENT_SECONDS,
         _ => false,
     }
 }
@@ -230,35 +315,68 @@ mod tests {
     /// Each item is its other elements and its date. Gives the keys and the texts of the news.
     fn poll(history: &mut History, now: i64, items: &[(&str, i64)]) -> Vec<(String, String)> {
         let at = |second: i64| Timestamp::from_second(second).unwrap();
-        let item = |(fields, date): &(&str, i64)| format!("<item>{fields}<pubDate>{}</pubDate></item>", at(*date));
-        let feed = format!("<rss><channel>{}</channel></rss>", String::from_iter(items.iter().map(item)));
-        let served = Payload { media_type: String::new(), bytes: feed.into() };
-        let entries = document::read_now(served, &"http://example.org/".parse().unwrap(), &[]).unwrap().entries;
+        let item = |(fields, date): &(&str, i64)| {
+            format!("<item>{fields}<pubDate>{}</pubDate></item>", at(*date))
+        };
+        let feed = format!(
+            "<rss><channel>{}</channel></rss>",
+            String::from_iter(items.iter().map(item))
+        );
+        let served = Payload {
+            media_type: String::new(),
+            bytes: feed.into(),
+        };
+        let entries = document::read_now(served, &"http://example.org/".parse().unwrap(), &[])
+            .unwrap()
+            .entries;
         let news = history.take(entries, at(now)).into_iter();
-        news.map(|inbound| (inbound.content.key.unwrap(), inbound.content.text)).collect()
+        news.map(|inbound| (inbound.content.key.unwrap(), inbound.content.text))
+            .collect()
     }
 
     fn counts(polls: &[(i64, &[(&str, i64)])]) -> Vec<usize> {
         let mut history = History::default();
-        polls.iter().map(|(now, items)| poll(&mut history, *now, items).len()).collect()
+        polls
+            .iter()
+            .map(|(now, items)| poll(&mut history, *now, items).len())
+            .collect()
     }
 
     #[test]
     fn a_return_to_earlier_words_is_news_with_a_later_date_and_not_from_a_stale_cache() {
         let up = "<guid>1</guid><title>UP</title>";
         let down = "<guid>1</guid><title>DOWN</title>";
-        let polls: [&[_]; 7] =
-            [&[(up, 1)], &[(down, 2)], &[(up, 1)], &[(down, 2)], &[(up, 3)], &[(down, 4)], &[(down, DAY)]];
-        assert_eq!(counts(&polls.map(|items| (2 * DAY, items))), [1, 1, 0, 0, 1, 1, 0]);
+        let polls: [&[_]; 7] = [
+            &[(up, 1)],
+            &[(down, 2)],
+            &[(up, 1)],
+            &[(down, 2)],
+            &[(up, 3)],
+            &[(down, 4)],
+            &[(down, DAY)],
+        ];
+        assert_eq!(
+            counts(&polls.map(|items| (2 * DAY, items))),
+            [1, 1, 0, 0, 1, 1, 0]
+        );
     }
 
     #[test]
     fn what_happens_again_is_news_whether_or_not_the_feed_still_lists_the_last_time() {
         let failed = "<link>/backup</link><title>Backup failed</title>";
-        let growing: [&[_]; 4] =
-            [&[(failed, 1)], &[(failed, 9), (failed, 1)], &[(failed, 9), (failed, 1)], &[(failed, 20), (failed, 9)]];
+        let growing: [&[_]; 4] = [
+            &[(failed, 1)],
+            &[(failed, 9), (failed, 1)],
+            &[(failed, 9), (failed, 1)],
+            &[(failed, 20), (failed, 9)],
+        ];
         assert_eq!(counts(&growing.map(|items| (DAY, items))), [1, 1, 0, 1]);
-        let alone: [&[_]; 4] = [&[(failed, DAY)], &[(failed, 2 * DAY)], &[(failed, 2 * DAY)], &[(failed, 3 * DAY)]];
+        let alone: [&[_]; 4] = [
+            &[(failed, DAY)],
+            &[(failed, 2 * DAY)],
+            &[(failed, 2 * DAY)],
+            &[(failed, 3 * DAY)],
+        ];
         assert_eq!(counts(&alone.map(|items| (3 * DAY, items))), [1, 1, 0, 1]);
     }
 
@@ -266,44 +384,86 @@ mod tests {
     fn dates_that_are_made_up_and_markup_that_nobody_sees_are_no_news() {
         let a = "<link>/a</link><title>a</title>";
         let b = "<link>/b</link><title>b</title>";
-        assert_eq!(counts(&[(DAY, &[(a, DAY)]), (2 * DAY, &[(a, 2 * DAY)])]), [1, 0]);
-        assert_eq!(counts(&[(DAY, &[(a, 1), (b, 1)]), (2 * DAY, &[(a, DAY), (b, DAY)])]), [2, 0]);
+        assert_eq!(
+            counts(&[(DAY, &[(a, DAY)]), (2 * DAY, &[(a, 2 * DAY)])]),
+            [1, 0]
+        );
+        assert_eq!(
+            counts(&[(DAY, &[(a, 1), (b, 1)]), (2 * DAY, &[(a, DAY), (b, DAY)])]),
+            [2, 0]
+        );
         let tracked = |number: u8| {
-            format!("<guid>1</guid><description><a href='/?t={number}'>a</a><img src='/{number}.gif'/></description>")
+            format!(
+                "<guid>1</guid><description><a href='/?t={number}'>a</a><img src='/{number}.gif'/></description>"
+            )
         };
-        assert_eq!(counts(&[(DAY, &[(&tracked(1), 1)]), (DAY, &[(&tracked(2), 2)])]), [1, 0]);
+        assert_eq!(
+            counts(&[(DAY, &[(&tracked(1), 1)]), (DAY, &[(&tracked(2), 2)])]),
+            [1, 0]
+        );
     }
 
     #[test]
     fn entries_that_differ_only_in_their_links_are_each_news_once() {
-        let [a, b, c] = ["a", "b", "c"].map(|link| format!("<guid>1</guid><title>Episode</title><link>/{link}</link>"));
-        assert_eq!(counts(&[(DAY, &[(&c, 1), (&b, 1), (&a, 1)]), (DAY, &[(&c, 1), (&b, 1), (&a, 1)])]), [3, 0]);
+        let [a, b, c] = ["a", "b", "c"]
+            .map(|link| format!("<guid>1</guid><title>Episode</title><link>/{link}</link>"));
+        assert_eq!(
+            counts(&[
+                (DAY, &[(&c, 1), (&b, 1), (&a, 1)]),
+                (DAY, &[(&c, 1), (&b, 1), (&a, 1)])
+            ]),
+            [3, 0]
+        );
     }
 
     #[test]
     fn a_recurrence_is_news_although_the_first_came_the_moment_it_was_written() {
         let failed = "<link>/backup</link><title>Backup failed</title>";
-        assert_eq!(counts(&[(DAY, &[(failed, DAY)]), (2 * DAY + 60, &[(failed, 2 * DAY)])]), [1, 1]);
+        assert_eq!(
+            counts(&[
+                (DAY, &[(failed, DAY)]),
+                (2 * DAY + 60, &[(failed, 2 * DAY)])
+            ]),
+            [1, 1]
+        );
     }
 
     #[test]
     fn a_pinned_entry_hides_no_gap() {
         let feed = |newest: i64| {
             let item = |number: i64| format!("<item><guid>{number}</guid></item>");
-            let items: String = [0].into_iter().chain((newest - 8..=newest).rev()).map(item).collect();
-            let served =
-                Payload { media_type: String::new(), bytes: format!("<rss><channel>{items}</channel></rss>").into() };
-            document::read_now(served, &"http://example.org/".parse().unwrap(), &[]).unwrap().entries
+            let items: String = [0]
+                .into_iter()
+                .chain((newest - 8..=newest).rev())
+                .map(item)
+                .collect();
+            let served = Payload {
+                media_type: String::new(),
+                bytes: format!("<rss><channel>{items}</channel></rss>").into(),
+            };
+            document::read_now(served, &"http://example.org/".parse().unwrap(), &[])
+                .unwrap()
+                .entries
         };
         let mut history = History::default();
         history.take(feed(9), Timestamp::UNIX_EPOCH);
-        assert_eq!([12, 17, 24].map(|newest| history.may_have_missed(&feed(newest))), [false, false, true]);
+        assert_eq!(
+            [12, 17, 24].map(|newest| history.may_have_missed(&feed(newest))),
+            [false, false, true]
+        );
     }
 
     #[test]
     fn entries_that_share_an_id_get_keys_of_their_own() {
         let items = ["a", "b", "c"].map(|title| format!("<guid>1</guid><title>{title}</title>"));
-        let news = poll(&mut History::default(), DAY, &items.each_ref().map(|item| (item.as_str(), 1)));
-        assert_eq!(HashSet::<&String>::from_iter(news.iter().map(|(key, _)| key)).len(), 3);
+        let news = poll(
+            &mut History::default(),
+            DAY,
+            &items.each_ref().map(|item| (item.as_str(), 1)),
+        );
+        assert_eq!(
+            HashSet::<&String>::from_iter(news.iter().map(|(key, _)| key)).len(),
+            3
+        );
     }
 }

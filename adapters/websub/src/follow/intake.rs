@@ -15,7 +15,8 @@ const MAX_WAITING_BYTES: usize = 2 << 20;
 pub(super) const GAP_WARNING: &str =
     "every entry of the feed is new, so older ones may have left it; lower `poll_every`";
 
-/// Publishes or holds the entries that are new, and tells whether there were any. The caller saves the bookmark.
+/// Publishes or holds the entries that are new, and tells whether there were any. The caller saves
+/// the bookmark.
 pub(super) async fn take_in(
     follower: &Follower,
     shared: &Shared,
@@ -23,7 +24,13 @@ pub(super) async fn take_in(
     entries: Vec<Entry>,
 ) -> Result<bool, FollowError> {
     let published = publish_waiting(follower, shared, bookmark).await;
-    if bookmark.waiting.iter().map(|inbound| inbound.content.size()).sum::<usize>() > MAX_WAITING_BYTES {
+    if bookmark
+        .waiting
+        .iter()
+        .map(|inbound| inbound.content.size())
+        .sum::<usize>()
+        > MAX_WAITING_BYTES
+    {
         published?;
     }
     let mut history = bookmark.history.clone();
@@ -50,19 +57,35 @@ pub(super) async fn publish_waiting(
     if bookmark.waiting.len() < count {
         follower.save(shared, bookmark).await?;
     }
-    let denial = shared.port.may_take_in(&follower.remote.leg, &Channel::root()).err();
-    shared.port.set_warnings(&follower.remote.leg, Vec::from_iter(denial.as_ref().map(ToString::to_string)));
+    let denial = shared
+        .port
+        .may_take_in(&follower.remote.leg, &Channel::root())
+        .err();
+    shared.port.set_warnings(
+        &follower.remote.leg,
+        Vec::from_iter(denial.as_ref().map(ToString::to_string)),
+    );
     match denial.filter(|_| !bookmark.waiting.is_empty()) {
         Some(denial) => Err(FollowError::Denied(denial)),
         None => Ok(()),
     }
 }
 
-/// Gives back what must wait. If only the part of the tree that an entry names is closed, the entry is refused.
-async fn publish(follower: &Follower, shared: &Shared, news: Vec<Inbound>) -> Result<Vec<Inbound>, FollowError> {
+/// Gives back what must wait. If only the part of the tree that an entry names is closed, the entry
+/// is refused.
+async fn publish(
+    follower: &Follower,
+    shared: &Shared,
+    news: Vec<Inbound>,
+) -> Result<Vec<Inbound>, FollowError> {
     let is_open = |path: &Channel| shared.port.may_take_in(&follower.remote.leg, path).is_ok();
     let is_link_allowed = is_open(&Channel::root());
-    let (offered, denied) = news.into_iter().partition(|inbound| is_link_allowed || is_open(&inbound.path));
-    shared.port.take_in_all(&follower.remote.leg, offered).await?;
+    let (offered, denied) = news
+        .into_iter()
+        .partition(|inbound| is_link_allowed || is_open(&inbound.path));
+    shared
+        .port
+        .take_in_all(&follower.remote.leg, offered)
+        .await?;
     Ok(denied)
 }

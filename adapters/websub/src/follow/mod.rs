@@ -35,8 +35,9 @@ const CLUSTER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A link that follows one feed.
 ///
-/// Its own task polls, while the hub's requests arrive on others. They take turns by the bookmark's lock. Entries are
-/// published before the bookmark that lists them is saved, so a crash can only offer them twice.
+/// Its own task polls, while the hub's requests arrive on others. They take turns by the bookmark's
+/// lock. Entries are published before the bookmark that lists them is saved, so a crash can only
+/// offer them twice.
 pub(crate) struct Follower {
     remote: Remote,
     settings: LinkSettings,
@@ -44,7 +45,8 @@ pub(crate) struct Follower {
     authorization: parking_lot::Mutex<Option<String>>,
     /// A mark by this key ends each callback's URL, so that nobody can guess them.
     signing_key: SigningKey,
-    /// This lock is never held during a request to a peer, whose answer may wait for our answer to its own.
+    /// This lock is never held during a request to a peer, whose answer may wait for our answer to
+    /// its own.
     bookmark: Mutex<Bookmark>,
     /// This is the digest of the bookmark as this gateway last saw it in the store.
     stored: parking_lot::Mutex<Option<Digest>>,
@@ -52,9 +54,15 @@ pub(crate) struct Follower {
 }
 
 impl Follower {
-    pub(crate) async fn open(shared: &Shared, remote: Remote, settings: LinkSettings) -> Result<Self, StartError> {
+    pub(crate) async fn open(
+        shared: &Shared,
+        remote: Remote,
+        settings: LinkSettings,
+    ) -> Result<Self, StartError> {
         let authorization = settings.authorization().await?.into();
-        let signing_key = shared.signing_key.derive(&remote.leg.id().to_string(), remote.url.as_str());
+        let signing_key = shared
+            .signing_key
+            .derive(&remote.leg.id().to_string(), remote.url.as_str());
         let bookmark = Mutex::new(shared.port.bookmark(&remote.leg).await?.unwrap_or_default());
         Ok(Self {
             remote,
@@ -73,7 +81,11 @@ impl Follower {
         loop {
             let due = self.bookmark(shared).await.schedule.next();
             if let Ok(wait) = Duration::try_from(due.duration_since(Timestamp::now())) {
-                let wait = if shared.port.control().is_clustered() { wait.min(CLUSTER_CHECK_INTERVAL) } else { wait };
+                let wait = if shared.port.control().is_clustered() {
+                    wait.min(CLUSTER_CHECK_INTERVAL)
+                } else {
+                    wait
+                };
                 tokio::select! {
                     _ = tokio::time::timeout(wait, self.rescheduled.notified()) => {}
                     Ok(()) = rules_changed.changed() => self.retry_waiting(shared).await,
@@ -89,7 +101,10 @@ impl Follower {
                 Ok(()) => bookmark.schedule.polled(now, every),
                 Err(error) => bookmark.schedule.failed(now, every, error.retry_after()),
             }
-            if result.as_ref().is_err_and(|error| error.retry_after().is_some()) {
+            if result
+                .as_ref()
+                .is_err_and(|error| error.retry_after().is_some())
+            {
                 // If this fails, the worst is one early poll after a restart.
                 let _ = self.save(shared, &bookmark).await;
             }
@@ -109,8 +124,17 @@ impl Follower {
     /// The token goes only to where the operator pointed the link.
     fn headers_for(&self, url: &Url, others: Vec<(HeaderName, Option<&str>)>) -> HeaderMap {
         let authorization = self.authorization.lock();
-        let token = (AUTHORIZATION, authorization.as_deref().filter(|_| url.origin() == self.remote.url.origin()));
-        others.into_iter().chain([token]).filter_map(|(name, value)| Some((name, value?.try_into().ok()?))).collect()
+        let token = (
+            AUTHORIZATION,
+            authorization
+                .as_deref()
+                .filter(|_| url.origin() == self.remote.url.origin()),
+        );
+        others
+            .into_iter()
+            .chain([token])
+            .filter_map(|(name, value)| Some((name, value?.try_into().ok()?)))
+            .collect()
     }
 
     async fn retry_waiting(&self, shared: &Shared) {
@@ -121,9 +145,20 @@ impl Follower {
     }
 
     async fn notice_new_settings(&self, shared: &Shared) {
-        let LinkSettings { hub, topic, secret_over_http, .. } = &self.settings;
-        let all = serde_json::json!([hub, topic, secret_over_http, *self.authorization.lock(), shared.public_url])
-            .to_string();
+        let LinkSettings {
+            hub,
+            topic,
+            secret_over_http,
+            ..
+        } = &self.settings;
+        let all = serde_json::json!([
+            hub,
+            topic,
+            secret_over_http,
+            *self.authorization.lock(),
+            shared.public_url
+        ])
+        .to_string();
         let digest = self.signing_key.mark_parts(&[all.as_bytes()]);
         let mut bookmark = self.bookmark(shared).await;
         if bookmark.settings != Some(digest) {
@@ -132,8 +167,8 @@ impl Follower {
         }
     }
 
-    /// Locks the bookmark, and takes in what another gateway has saved since. If two overlap, entries are offered twice
-    /// and stored once.
+    /// Locks the bookmark, and takes in what another gateway has saved since. If two overlap,
+    /// entries are offered twice and stored once.
     async fn bookmark(&self, shared: &Shared) -> MutexGuard<'_, Bookmark> {
         let mut ours = self.bookmark.lock().await;
         if shared.port.control().is_clustered()
@@ -147,7 +182,9 @@ impl Follower {
 
     /// Tells whether that is news.
     fn note_stored(&self, bookmark: &Bookmark) -> bool {
-        let digest = serde_json::to_vec(bookmark).ok().map(|written| Digest::of(&[&written]));
+        let digest = serde_json::to_vec(bookmark)
+            .ok()
+            .map(|written| Digest::of(&[&written]));
         std::mem::replace(&mut *self.stored.lock(), digest) != digest
     }
 

@@ -15,7 +15,8 @@ use super::subscribe::subscribe;
 use crate::Shared;
 use crate::document::{self, Document, Entry, Links, MAX_DOCUMENT_BYTES, MAX_ENTRIES};
 
-const ACCEPTED_TYPES: &str = "application/atom+xml, application/rss+xml, application/feed+json, */*;q=0.5";
+const ACCEPTED_TYPES: &str =
+    "application/atom+xml, application/rss+xml, application/feed+json, */*;q=0.5";
 
 const MAX_OLDER_PAGES: usize = 20;
 
@@ -31,22 +32,37 @@ pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), Fol
         let mut bookmark = follower.bookmark(shared).await;
         bookmark.schedule.polling();
         let is_of_format_1 = !bookmark.history.of_format_1.is_empty();
-        (bookmark.source.clone(), is_of_format_1 || bookmark.schedule.must_discover(Timestamp::now()))
+        (
+            bookmark.source.clone(),
+            is_of_format_1 || bookmark.schedule.must_discover(Timestamp::now()),
+        )
     };
     let polled = known.as_ref().filter(|_| !must_discover);
     let fetched = match polled {
         Some(source) => fetch(follower, shared, source.url.parse()?, polled).await?,
         None => rediscover(follower, shared, known.as_ref()).await?,
     };
-    let Some(Fetched { source, url, document }) = fetched else { return Ok(()) };
-    let chosen = |written: &Option<String>| written.as_ref().and_then(|url| url.parse::<Url>().ok());
+    let Some(Fetched {
+        source,
+        url,
+        document,
+    }) = fetched
+    else {
+        return Ok(());
+    };
+    let chosen =
+        |written: &Option<String>| written.as_ref().and_then(|url| url.parse::<Url>().ok());
     let links = Links {
         hubs: Vec::from_iter(chosen(&follower.settings.hub)),
         topic: chosen(&follower.settings.topic),
         ..Links::default()
     };
     let Links { hubs, topic, .. } = links.or(document.links.clone());
-    if !source.is_feed && known.as_ref().map_or(hubs.is_empty(), |known| known.is_feed) {
+    if !source.is_feed
+        && known
+            .as_ref()
+            .map_or(hubs.is_empty(), |known| known.is_feed)
+    {
         return Err(FollowError::NoFeed);
     }
 
@@ -54,10 +70,14 @@ pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), Fol
     let (entries, has_gap) = with_older_entries(follower, shared, &url, document).await?;
     let mut bookmark = follower.bookmark(shared).await;
     // Entries of another kind of document were never seen, and are no news for that.
-    bookmark.source.take_if(|known| known.is_feed != source.is_feed);
+    bookmark
+        .source
+        .take_if(|known| known.is_feed != source.is_feed);
     let has_news = take_in(follower, shared, &mut bookmark, entries).await?;
     if has_gap {
-        shared.port.report_gap(Some(&follower.remote.leg), GAP_WARNING);
+        shared
+            .port
+            .report_gap(Some(&follower.remote.leg), GAP_WARNING);
     }
     bookmark.history.listed = listed;
     let was_of_format_1 = !std::mem::take(&mut bookmark.history.of_format_1).is_empty();
@@ -86,20 +106,34 @@ async fn with_older_entries(
     follower: &Follower,
     shared: &Shared,
     url: &Url,
-    Document { mut entries, mut links, .. }: Document,
+    Document {
+        mut entries,
+        mut links,
+        ..
+    }: Document,
 ) -> Result<(Vec<Entry>, bool), FollowError> {
     for _ in 0..MAX_OLDER_PAGES {
         let history = {
             let bookmark = follower.bookmark(shared).await;
             bookmark.source.as_ref().map(|_| bookmark.history.clone())
         };
-        let look = move || (history.is_some_and(|history| history.may_have_missed(&entries)), entries);
+        let look = move || {
+            (
+                history.is_some_and(|history| history.may_have_missed(&entries)),
+                entries,
+            )
+        };
         let (may_have_missed, same) = document::run_blocking(look).await?;
         entries = same;
-        let Some(next) = links.next.filter(|_| may_have_missed && entries.len() < MAX_ENTRIES) else {
+        let Some(next) = links
+            .next
+            .filter(|_| may_have_missed && entries.len() < MAX_ENTRIES)
+        else {
             return Ok((entries, may_have_missed));
         };
-        let Ok(Some(older)) = fetch_after(follower, shared, next, None, Some(url)).await else { break };
+        let Ok(Some(older)) = fetch_after(follower, shared, next, None, Some(url)).await else {
+            break;
+        };
         if !older.document.is_feed {
             break;
         }
@@ -121,7 +155,9 @@ async fn rediscover(
         Ok(None) => false,
         Err(error) => error.retry_after().is_none(),
     };
-    match known.filter(|known| is_lost && known.is_feed && known.url != follower.remote.url.as_str()) {
+    match known
+        .filter(|known| is_lost && known.is_feed && known.url != follower.remote.url.as_str())
+    {
         Some(known) => fetch(follower, shared, known.url.parse()?, None).await,
         None => found,
     }
@@ -129,12 +165,19 @@ async fn rediscover(
 
 /// A page leads to its feed, whose own links count before the page's.
 async fn discover(follower: &Follower, shared: &Shared) -> Result<Option<Fetched>, FollowError> {
-    let Some(page) = fetch(follower, shared, follower.remote.url.clone(), None).await? else { return Ok(None) };
+    let Some(page) = fetch(follower, shared, follower.remote.url.clone(), None).await? else {
+        return Ok(None);
+    };
     let Links { feed, topic, .. } = page.document.links.clone();
-    let Some(next) = feed.or(topic).filter(|next| !page.source.is_feed && *next != page.url) else {
+    let Some(next) = feed
+        .or(topic)
+        .filter(|next| !page.source.is_feed && *next != page.url)
+    else {
         return Ok(Some(page));
     };
-    let Some(mut found) = fetch(follower, shared, next, None).await? else { return Ok(None) };
+    let Some(mut found) = fetch(follower, shared, next, None).await? else {
+        return Ok(None);
+    };
     if found.document.links.hubs.is_empty() {
         found.document.links = page.document.links;
     }
@@ -166,7 +209,15 @@ async fn fetch_after(
     headers.push((ACCEPT, Some(ACCEPTED_TYPES)));
     let headers = follower.headers_for(&url, headers);
     let client = shared.client.following(Redirects::All);
-    let answer = client.send(Method::GET, url.clone(), headers, Vec::new(), MAX_DOCUMENT_BYTES).await;
+    let answer = client
+        .send(
+            Method::GET,
+            url.clone(),
+            headers,
+            Vec::new(),
+            MAX_DOCUMENT_BYTES,
+        )
+        .await;
     let answer = answer.map_err(FollowError::Fetch)?;
     if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&answer.status) {
         *follower.authorization.lock() = follower.settings.authorization().await?;
@@ -175,19 +226,34 @@ async fn fetch_after(
         StatusCode::OK => {}
         StatusCode::NOT_MODIFIED if known.is_some() => return Ok(None),
         status => {
-            return Err(FollowError::Status { status, retry_after: answer.retry_after() });
+            return Err(FollowError::Status {
+                status,
+                retry_after: answer.retry_after(),
+            });
         }
     }
     let header = |name: &str| answer.header(name).map(str::to_owned);
     let etag = header("etag");
     let modified = header("last-modified");
     let media_type = header("content-type");
-    let served = Payload { media_type: media_type.unwrap_or_default(), bytes: answer.body? };
-    let earlier = [&follower.remote.url].into_iter().chain(first_page).cloned().collect();
+    let served = Payload {
+        media_type: media_type.unwrap_or_default(),
+        bytes: answer.body?,
+    };
+    let earlier = [&follower.remote.url]
+        .into_iter()
+        .chain(first_page)
+        .cloned()
+        .collect();
     let mut document = document::read(served, answer.url.clone(), earlier).await?;
     document.links = Links::in_headers(&answer.headers, &answer.url).or(document.links);
     Ok(Some(Fetched {
-        source: Source { url: url.into(), is_feed: document.is_feed, etag, modified },
+        source: Source {
+            url: url.into(),
+            is_feed: document.is_feed,
+            etag,
+            modified,
+        },
         url: answer.url,
         document,
     }))

@@ -13,8 +13,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
 
 /// The times of a link's next poll and next discovery. The serde form is the stored format.
 ///
-/// Call [`Self::polling`] before a poll, and [`Self::polled`] or [`Self::failed`] after it. Nothing is due before
-/// `not_before`, however soon a hub asks for a poll.
+/// Call [`Self::polling`] before a poll, and [`Self::polled`] or [`Self::failed`] after it. Nothing
+/// is due before `not_before`, however soon a hub asks for a poll.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Schedule {
@@ -52,7 +52,11 @@ impl Schedule {
     pub(super) fn polled(&mut self, now: Timestamp, every: Duration) {
         self.failures = 0;
         let has_working_hub = now < self.lease_ends && !self.is_hub_silent;
-        let interval = if has_working_hub { every * POLL_SLOWDOWN_WITH_HUB } else { every };
+        let interval = if has_working_hub {
+            every * POLL_SLOWDOWN_WITH_HUB
+        } else {
+            every
+        };
         self.poll = self.poll.min(now + interval);
     }
 
@@ -126,7 +130,10 @@ mod tests {
             [at(10), at(30), at(70)]
         );
         schedule.granted(at(31), Duration::from_secs(100));
-        assert_eq!((schedule.next(), schedule.must_discover(at(81))), (at(81), true));
+        assert_eq!(
+            (schedule.next(), schedule.must_discover(at(81))),
+            (at(81), true)
+        );
     }
 
     #[test]

@@ -48,7 +48,9 @@ impl LinkSettings {
     }
 
     pub(crate) async fn authorization(&self) -> Result<Option<String>, StartError> {
-        let Some(source) = self.token().ok().flatten() else { return Ok(None) };
+        let Some(source) = self.token().ok().flatten() else {
+            return Ok(None);
+        };
         Ok(Some(format!("Bearer {}", source.read().await?.expose())))
     }
 

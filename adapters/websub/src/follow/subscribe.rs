@@ -9,26 +9,49 @@ use crate::Shared;
 use crate::urls::CALLBACKS;
 
 /// Polling goes on whatever the hubs say, so their refusal is no fault of the link.
-pub(super) async fn subscribe(follower: &Follower, shared: &Shared, base: &str, hubs: &[Url], topic: &Url) {
+pub(super) async fn subscribe(
+    follower: &Follower,
+    shared: &Shared,
+    base: &str,
+    hubs: &[Url],
+    topic: &Url,
+) {
     for hub in hubs {
-        let Err(why) = ask(follower, shared, base, hub, topic).await else { return };
+        let Err(why) = ask(follower, shared, base, hub, topic).await else {
+            return;
+        };
         shared.port.note_error(
             &follower.remote.leg,
-            &format!("the hub at {} takes no subscription: {why}", hub.host_str().unwrap_or_default()),
+            &format!(
+                "the hub at {} takes no subscription: {why}",
+                hub.host_str().unwrap_or_default()
+            ),
         );
     }
 }
 
-async fn ask(follower: &Follower, shared: &Shared, base: &str, hub: &Url, topic: &Url) -> Result<(), FollowError> {
-    // The callback and the secret are the same on each renewal, so that deliveries under way stay good.
+async fn ask(
+    follower: &Follower,
+    shared: &Shared,
+    base: &str,
+    hub: &Url,
+    topic: &Url,
+) -> Result<(), FollowError> {
+    // The callback and the secret are the same on each renewal, so that deliveries under way stay
+    // good.
     let derive = |purpose: &str| {
-        follower.signing_key.mark_parts(&[purpose.as_bytes(), hub.as_str().as_bytes(), topic.as_str().as_bytes()])
+        follower.signing_key.mark_parts(&[
+            purpose.as_bytes(),
+            hub.as_str().as_bytes(),
+            topic.as_str().as_bytes(),
+        ])
     };
     let subscription = HubSubscription {
         hub: hub.to_string(),
         topic: topic.to_string(),
         callback: format!("{}{}", follower.callback_prefix(), derive("callback")),
-        secret: (is_secure(hub) || follower.settings.secret_over_http).then(|| derive("secret").to_string()),
+        secret: (is_secure(hub) || follower.settings.secret_over_http)
+            .then(|| derive("secret").to_string()),
     };
     // The request is saved first, since the verification can overtake the answer.
     let mut bookmark = follower.bookmark(shared).await;
@@ -49,7 +72,10 @@ async fn ask(follower: &Follower, shared: &Shared, base: &str, hub: &Url, topic:
     let headers = follower.headers_for(hub, Vec::new());
     let answer = shared.post_form(hub.clone(), headers, &fields).await?;
     if !answer.status.is_success() {
-        return Err(FollowError::Status { status: answer.status, retry_after: None });
+        return Err(FollowError::Status {
+            status: answer.status,
+            retry_after: None,
+        });
     }
     Ok(())
 }

@@ -8,12 +8,14 @@ use windrose_core::model::{Digest, PrincipalName};
 use windrose_core::runtime::RateLimit;
 
 const MAX_IN_FLIGHT: usize = 1024;
-/// A host may leave this many requests unconfirmed in a row, and is then sent one more in each interval.
+/// A host may leave this many requests unconfirmed in a row, and is then sent one more in each
+/// interval.
 const BURST: u32 = 100;
 const REFILL_INTERVAL: Duration = Duration::from_secs(6);
 
 pub(super) struct Budget {
-    /// The first is for anonymous callers and the second for principals, so that neither can shut the other out.
+    /// The first is for anonymous callers and the second for principals, so that neither can shut
+    /// the other out.
     permits: [Arc<Semaphore>; 2],
     unconfirmed: RateLimit<Digest>,
 }
@@ -26,8 +28,14 @@ impl Budget {
         }
     }
 
-    pub(super) fn spend(&self, account: Digest, asker: Option<&PrincipalName>) -> Option<OwnedSemaphorePermit> {
-        let permit = Arc::clone(&self.permits[usize::from(asker.is_some())]).try_acquire_owned().ok()?;
+    pub(super) fn spend(
+        &self,
+        account: Digest,
+        asker: Option<&PrincipalName>,
+    ) -> Option<OwnedSemaphorePermit> {
+        let permit = Arc::clone(&self.permits[usize::from(asker.is_some())])
+            .try_acquire_owned()
+            .ok()?;
         self.unconfirmed.admits(account).then_some(permit)
     }
 

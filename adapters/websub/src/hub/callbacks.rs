@@ -1,4 +1,5 @@
-//! What WebSub knows of a subscription and the core does not. Its URLs and secret stay out of the outlet's name.
+//! What WebSub knows of a subscription and the core does not. Its URLs and secret stay out of the
+//! outlet's name.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -42,17 +43,24 @@ pub(super) struct Callbacks {
 }
 
 pub(crate) fn reach() -> Reach {
-    Reach::new(SCHEME, |name| Ok(name.into())).hosted(|name| name.rsplit_once('/').map_or(name, |(host, _)| host))
+    Reach::new(SCHEME, |name| Ok(name.into()))
+        .hosted(|name| name.rsplit_once('/').map_or(name, |(host, _)| host))
 }
 
 pub(super) fn outlet_for(topic: &Url, callback: &Url) -> Address {
     let key = Digest::of(&[key_of(topic).as_bytes(), key_of(callback).as_bytes()]);
-    Address::new(SCHEME, &format!("//{}/{key}", callback.host_str().unwrap_or_default()))
+    Address::new(
+        SCHEME,
+        &format!("//{}/{key}", callback.host_str().unwrap_or_default()),
+    )
 }
 
 impl Callbacks {
     pub(super) fn new() -> Self {
-        Self { known: Arc::default(), locks: Arc::new(std::array::from_fn(|_| Mutex::new(()))) }
+        Self {
+            known: Arc::default(),
+            locks: Arc::new(std::array::from_fn(|_| Mutex::new(()))),
+        }
     }
 
     pub(super) async fn restore(&self, port: &Port) -> Result<(), StoreError> {
@@ -67,7 +75,11 @@ impl Callbacks {
             }
         });
         let stored = port.recall_all::<Arc<Callback>>(RECORDS).await?;
-        self.known.write().extend(stored.into_iter().map(|callback| (callback.outlet.clone(), callback)));
+        self.known.write().extend(
+            stored
+                .into_iter()
+                .map(|callback| (callback.outlet.clone(), callback)),
+        );
         Ok(())
     }
 
@@ -77,12 +89,17 @@ impl Callbacks {
 
     /// Hold this to call [`Self::keep`] or [`Self::end`].
     pub(super) async fn lock(&self, outlet: &Address) -> MutexGuard<'_, ()> {
-        self.locks[usize::from(digest_of(outlet).as_bytes()[0])].lock().await
+        self.locks[usize::from(digest_of(outlet).as_bytes()[0])]
+            .lock()
+            .await
     }
 
     pub(super) async fn keep(&self, port: &Port, callback: Callback) -> Result<(), StoreError> {
-        port.remember(&record_of(&callback.outlet), &callback).await?;
-        self.known.write().insert(callback.outlet.clone(), Arc::new(callback));
+        port.remember(&record_of(&callback.outlet), &callback)
+            .await?;
+        self.known
+            .write()
+            .insert(callback.outlet.clone(), Arc::new(callback));
         Ok(())
     }
 
@@ -92,11 +109,19 @@ impl Callbacks {
     }
 
     pub(super) async fn forget_ended(&self, port: &Port, now: Timestamp) -> Result<(), StoreError> {
-        let ended: Vec<Address> =
-            self.known.read().values().filter(|it| it.ends <= now).map(|it| it.outlet.clone()).collect();
+        let ended: Vec<Address> = self
+            .known
+            .read()
+            .values()
+            .filter(|it| it.ends <= now)
+            .map(|it| it.outlet.clone())
+            .collect();
         for outlet in ended {
             let _guard = self.lock(&outlet).await;
-            if self.get(&outlet).is_some_and(|callback| callback.ends <= now) {
+            if self
+                .get(&outlet)
+                .is_some_and(|callback| callback.ends <= now)
+            {
                 self.forget(port, &outlet).await?;
             }
         }

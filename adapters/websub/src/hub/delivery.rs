@@ -19,52 +19,97 @@ struct Relayed(Arc<Event>);
 
 impl AsRef<[u8]> for Relayed {
     fn as_ref(&self) -> &[u8] {
-        self.0.content.payload.as_ref().map_or(&[], |document| &document.bytes)
+        self.0
+            .content
+            .payload
+            .as_ref()
+            .map_or(&[], |document| &document.bytes)
     }
 }
 
 pub(crate) async fn deliver(
     shared: &Shared,
     outlet: &Address,
-    Parcel { event, cursor, interest, .. }: &Parcel,
+    Parcel {
+        event,
+        cursor,
+        interest,
+        ..
+    }: &Parcel,
 ) -> Outcome {
     let Some(callback) = shared.hub.callbacks.get(outlet) else {
         // Word that a subscription has ended may come after its callback has been forgotten.
         let why = "its callback is not known; have it subscribe again";
-        return if interest.is_some() { Outcome::Broken(why.into()) } else { Outcome::Done };
+        return if interest.is_some() {
+            Outcome::Broken(why.into())
+        } else {
+            Outcome::Done
+        };
     };
     let Some(interest) = interest else {
         let is_over = matches!(
             event.notice_kind(),
-            Some(NoticeKind::Change { turn: SubscriptionChange::Ended | SubscriptionChange::Deleted { .. }, .. })
+            Some(NoticeKind::Change {
+                turn: SubscriptionChange::Ended | SubscriptionChange::Deleted { .. },
+                ..
+            })
         );
         if !is_over || *cursor <= callback.asked {
             return Outcome::Done;
         }
-        return match outcome_of(deny(shared, &callback, "an owner or the rules have ended it").await.as_ref()) {
+        return match outcome_of(
+            deny(shared, &callback, "an owner or the rules have ended it")
+                .await
+                .as_ref(),
+        ) {
             again @ (Outcome::Retry(_) | Outcome::RetryAfter(..)) => again,
             _ => end(shared, &callback).await,
         };
     };
-    let feed_urls = FeedUrls { topic: &callback.topic, hubs: vec![&callback.hub] };
-    let (media_type, bytes) = match event.content.payload.as_ref().filter(|_| interest.delivery_options.takes_relayed) {
-        Some(document) => (document.media_type.clone(), Bytes::from_owner(Relayed(Arc::clone(event)))),
-        None => {
-            (atom::MEDIA_TYPE.into(), atom::feed(&feed_urls, &interest.channel, std::slice::from_ref(event)).into())
-        }
+    let feed_urls = FeedUrls {
+        topic: &callback.topic,
+        hubs: vec![&callback.hub],
+    };
+    let (media_type, bytes) = match event
+        .content
+        .payload
+        .as_ref()
+        .filter(|_| interest.delivery_options.takes_relayed)
+    {
+        Some(document) => (
+            document.media_type.clone(),
+            Bytes::from_owner(Relayed(Arc::clone(event))),
+        ),
+        None => (
+            atom::MEDIA_TYPE.into(),
+            atom::feed(&feed_urls, &interest.channel, std::slice::from_ref(event)).into(),
+        ),
     };
     let mut headers = vec![(CONTENT_TYPE, media_type), (LINK, feed_urls.link_header())];
     if let Some(secret) = &callback.secret {
-        headers.push((HeaderName::from_static(signature::HEADER), shared.settings.signature.sign(secret, &bytes)));
+        headers.push((
+            HeaderName::from_static(signature::HEADER),
+            shared.settings.signature.sign(secret, &bytes),
+        ));
     }
-    let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value.try_into().ok()?))).collect();
+    let headers = headers
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value.try_into().ok()?)))
+        .collect();
     match call(shared, Method::POST, url_of(&callback), headers, bytes).await {
-        Ok(HttpResponse { status: StatusCode::GONE, .. }) => end(shared, &callback).await,
+        Ok(HttpResponse {
+            status: StatusCode::GONE,
+            ..
+        }) => end(shared, &callback).await,
         answer => outcome_of(answer.as_ref()),
     }
 }
 
-pub(super) async fn deny(shared: &Shared, callback: &Callback, reason: &str) -> Result<HttpResponse, RequestError> {
+pub(super) async fn deny(
+    shared: &Shared,
+    callback: &Callback,
+    reason: &str,
+) -> Result<HttpResponse, RequestError> {
     ask(shared, callback, "denied", &[("hub.reason", reason)]).await
 }
 
@@ -90,7 +135,9 @@ async fn end(shared: &Shared, callback: &Arc<Callback>) -> Outcome {
     let callbacks = &shared.hub.callbacks;
     let outlet = &callback.outlet;
     let _guard = callbacks.lock(outlet).await;
-    if callbacks.get(outlet).is_some_and(|newest| Arc::ptr_eq(&newest, callback))
+    if callbacks
+        .get(outlet)
+        .is_some_and(|newest| Arc::ptr_eq(&newest, callback))
         && let Err(error) = callbacks.end(&shared.port, outlet).await
     {
         return Outcome::Retry(error.to_string());
@@ -109,5 +156,9 @@ async fn call(
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<HttpResponse, RequestError> {
-    shared.client.following(Redirects::None).send(method, url?, headers, body, SHORT_ANSWER_BYTES).await
+    shared
+        .client
+        .following(Redirects::None)
+        .send(method, url?, headers, body, SHORT_ANSWER_BYTES)
+        .await
 }

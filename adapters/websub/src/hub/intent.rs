@@ -53,28 +53,42 @@ impl Intent {
                 .map_err(|why| Problem::bad_request(format!("{name}: {why}")))
         };
         let short = |name: &str, most: usize| match form.get(name) {
-            Some(given) if given.len() > most => Err(Problem::bad_request(format!("{name} may hold {most} bytes"))),
+            Some(given) if given.len() > most => Err(Problem::bad_request(format!(
+                "{name} may hold {most} bytes"
+            ))),
             given => Ok(given.map(str::to_owned)),
         };
         let (topic, topic_url) = url("hub.topic")?;
         let (callback, callback_url) = url("hub.callback")?;
-        service.client.check(&callback_url).map_err(|why| Problem::bad_request(format!("hub.callback: {why}")))?;
+        service
+            .client
+            .check(&callback_url)
+            .map_err(|why| Problem::bad_request(format!("hub.callback: {why}")))?;
         let secret = short("hub.secret", MAX_SECRET_BYTES)?;
         let verify_token = short("hub.verify_token", MAX_VERIFY_TOKEN_BYTES)?;
-        let lease = match form.get("hub.lease_seconds").filter(|_| mode == Mode::Subscribe) {
+        let lease = match form
+            .get("hub.lease_seconds")
+            .filter(|_| mode == Mode::Subscribe)
+        {
             None => LONGEST_LEASE,
             Some(asked) if asked.bytes().all(|digit| digit.is_ascii_digit()) => {
                 asked.parse().unwrap_or(u32::MAX).min(LONGEST_LEASE)
             }
             Some(_) => {
-                return Err(Problem::bad_request("hub.lease_seconds is a whole number of seconds; or leave it out"));
+                return Err(Problem::bad_request(
+                    "hub.lease_seconds is a whole number of seconds; or leave it out",
+                ));
             }
         };
 
         // Strangers share an account at each host, and cannot use up a principal's.
         let holder = caller.principal().map_or("", PrincipalName::as_str);
         let account = Digest::of(&[
-            callback_url.host_str().unwrap_or_default().trim_end_matches('.').as_bytes(),
+            callback_url
+                .host_str()
+                .unwrap_or_default()
+                .trim_end_matches('.')
+                .as_bytes(),
             holder.as_bytes(),
         ]);
         let busy = || {
@@ -83,7 +97,11 @@ impl Intent {
                 "too many requests for that host are unconfirmed; try again in a minute",
             )
         };
-        let _permit = service.hub.budget.spend(account, caller.principal()).ok_or_else(busy)?;
+        let _permit = service
+            .hub
+            .budget
+            .spend(account, caller.principal())
+            .ok_or_else(busy)?;
         let callback = Callback {
             outlet: outlet_for(&topic_url, &callback_url),
             url: callback,
@@ -94,20 +112,39 @@ impl Intent {
             ends: Timestamp::now() + SignedDuration::from_secs(lease.into()),
         };
         let topic = topic_at(service, base, &topic_url);
-        Ok(Self { service: service.clone(), caller, mode, topic, callback, lease, verify_token, account, _permit })
+        Ok(Self {
+            service: service.clone(),
+            caller,
+            mode,
+            topic,
+            callback,
+            lease,
+            verify_token,
+            account,
+            _permit,
+        })
     }
 
     /// PubSubHubbub 0.3 lets a subscriber wait for the result.
     pub(super) async fn run(self, is_awaited: bool) -> Result<StatusCode, Problem> {
         let work = tokio::spawn(async move {
             let result = self.execute().await;
-            result.inspect_err(|problem| tracing::debug!(why = problem.detail, "a WebSub request came to nothing"))
+            result.inspect_err(|problem| {
+                tracing::debug!(why = problem.detail, "a WebSub request came to nothing")
+            })
         });
         if !is_awaited {
             return Ok(StatusCode::ACCEPTED);
         }
-        let stopped = |_| Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the gateway is stopping; try again");
-        work.await.map_err(stopped)?.map(|()| StatusCode::NO_CONTENT)
+        let stopped = |_| {
+            Problem::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the gateway is stopping; try again",
+            )
+        };
+        work.await
+            .map_err(stopped)?
+            .map(|()| StatusCode::NO_CONTENT)
     }
 
     async fn execute(&self) -> Result<(), Problem> {
@@ -123,7 +160,10 @@ impl Intent {
                 Err(control_error) => Some(Problem::from(control_error)),
             },
         };
-        if let Some(problem) = refusal.clone().filter(|problem| problem.status.is_server_error()) {
+        if let Some(problem) = refusal
+            .clone()
+            .filter(|problem| problem.status.is_server_error())
+        {
             return Err(problem);
         }
         // The subscriber is told that it has none, so an earlier one must not stay.
@@ -132,7 +172,9 @@ impl Intent {
             None => Ok(()),
         };
         drop(guard);
-        let Some(refusal) = refusal else { return Ok(ended?) };
+        let Some(refusal) = refusal else {
+            return Ok(ended?);
+        };
         // The refusal stands, whether or not the callback hears of it.
         let _ = deny(shared, &self.callback, &refusal.detail).await;
         Err(refusal)
@@ -148,13 +190,22 @@ impl Intent {
         if let Some(token) = &self.verify_token {
             fields.push(("hub.verify_token", token));
         }
-        let mode = if self.mode == Mode::Subscribe { "subscribe" } else { "unsubscribe" };
-        let answer =
-            ask(&self.service, &self.callback, mode, &fields).await.ok().filter(|answer| answer.status.is_success());
+        let mode = if self.mode == Mode::Subscribe {
+            "subscribe"
+        } else {
+            "unsubscribe"
+        };
+        let answer = ask(&self.service, &self.callback, mode, &fields)
+            .await
+            .ok()
+            .filter(|answer| answer.status.is_success());
         // It does not say how it failed, which would tell a stranger what listens there.
         let body = answer.and_then(|answer| answer.body.ok());
         if body.is_none_or(|body| body.trim_ascii() != challenge.as_bytes()) {
-            return Err(Problem::new(StatusCode::CONFLICT, "the callback did not answer with the challenge"));
+            return Err(Problem::new(
+                StatusCode::CONFLICT,
+                "the callback did not answer with the challenge",
+            ));
         }
         // A callback that echoes anything must not be a way around the budget.
         if !matches!(self.topic, Topic::Unserved) {
@@ -164,20 +215,28 @@ impl Intent {
     }
 
     async fn store_subscription(&self) -> Result<(), ControlError> {
-        let subscribe_request =
-            |channel: &Channel| SubscribeRequest::new(channel.clone(), Some(self.callback.outlet.clone()));
+        let subscribe_request = |channel: &Channel| {
+            SubscribeRequest::new(channel.clone(), Some(self.callback.outlet.clone()))
+        };
         let subscribe_request = match &self.topic {
             Topic::Ours(channel) => subscribe_request(channel),
             Topic::Foreign(channel) => SubscribeRequest {
                 depth: Depth::Exact,
-                delivery_options: DeliveryOptions { takes_relayed: true, ..DeliveryOptions::default() },
+                delivery_options: DeliveryOptions {
+                    takes_relayed: true,
+                    ..DeliveryOptions::default()
+                },
                 ..subscribe_request(channel)
             },
             Topic::Unserved => return Err(ControlError::Denied(super::relay::UNSERVED.into())),
         };
         let port = &self.service.port;
         let Callback { asked, ends, .. } = &self.callback;
-        self.service.hub.callbacks.keep(port, self.callback.clone()).await?;
+        self.service
+            .hub
+            .callbacks
+            .keep(port, self.callback.clone())
+            .await?;
         let session = port.control().session(self.caller.clone());
         control::outlets::subscribe_agreed(&session, subscribe_request, *asked, *ends).await?;
         Ok(())

@@ -1,4 +1,5 @@
-//! The hub. A subscription is one of the core's, to an outlet that stands for its topic and callback.
+//! The hub. A subscription is one of the core's, to an outlet that stands for its topic and
+//! callback.
 
 mod budget;
 mod callbacks;
@@ -36,7 +37,11 @@ pub(crate) struct Hub {
 
 impl Hub {
     pub(crate) fn new() -> Self {
-        Self { callbacks: Callbacks::new(), budget: Budget::new(), fetches: Fetches::default() }
+        Self {
+            callbacks: Callbacks::new(),
+            budget: Budget::new(),
+            fetches: Fetches::default(),
+        }
     }
 }
 
@@ -44,16 +49,27 @@ pub(crate) async fn restore(service: &Service) -> Result<(), StoreError> {
     service.hub.callbacks.restore(&service.port).await?;
     let known = service.hub.callbacks.clone();
     service.port.vet_endpoints(move |outlet| {
-        known.get(outlet).map(drop).ok_or_else(|| format!("subscribe a callback at {HUB}"))
+        known
+            .get(outlet)
+            .map(drop)
+            .ok_or_else(|| format!("subscribe a callback at {HUB}"))
     });
-    if service.port.is_holder() { relay::resume(service).await } else { Ok(()) }
+    if service.port.is_holder() {
+        relay::resume(service).await
+    } else {
+        Ok(())
+    }
 }
 
 pub(crate) async fn run_cleanup(service: &Service) {
     while service.port.is_holder() {
         tokio::time::sleep(CLEANUP_EVERY).await;
         let cleanup = async {
-            service.hub.callbacks.forget_ended(&service.port, Timestamp::now()).await?;
+            service
+                .hub
+                .callbacks
+                .forget_ended(&service.port, Timestamp::now())
+                .await?;
             relay::forget_unsubscribed(service).await?;
             relay::resume(service).await
         };
@@ -84,10 +100,17 @@ pub(crate) async fn receive(
             Some("publish") => return relay::take_ping(&service, &bearer, &base, &form).await,
             Some("subscribe") => Mode::Subscribe,
             Some("unsubscribe") => Mode::Unsubscribe,
-            _ => return Err(Problem::bad_request("post a form whose hub.mode is subscribe, unsubscribe or publish")),
+            _ => {
+                return Err(Problem::bad_request(
+                    "post a form whose hub.mode is subscribe, unsubscribe or publish",
+                ));
+            }
         };
         let intent = Intent::read(&service, bearer.0, &base, mode, &form)?;
         intent.run(form.get("hub.verify") == Some("sync")).await
     };
-    answer.await.map_err(Problem::into_plain_text).into_response()
+    answer
+        .await
+        .map_err(Problem::into_plain_text)
+        .into_response()
 }

@@ -31,7 +31,8 @@ const ENTRIES: &str = "entries/";
 const MAX_TOPICS_IN_A_PING: usize = 100;
 const TRIES: usize = 5;
 const RETRY: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
-/// The hub waits this long after a fetch that found no change, so that pings cannot flood a topic or its callbacks.
+/// The hub waits this long after a fetch that found no change, so that pings cannot flood a topic
+/// or its callbacks.
 const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -62,9 +63,14 @@ pub(super) struct ExpectedSubscriber<'a> {
 
 impl Fetches {
     pub(super) fn expect(&self, topic: &Topic) -> Option<ExpectedSubscriber<'_>> {
-        let Topic::Foreign(channel) = topic else { return None };
+        let Topic::Foreign(channel) = topic else {
+            return None;
+        };
         *self.expected.lock().entry(channel.clone()).or_default() += 1;
-        Some(ExpectedSubscriber { fetches: self, channel: channel.clone() })
+        Some(ExpectedSubscriber {
+            fetches: self,
+            channel: channel.clone(),
+        })
     }
 }
 
@@ -85,10 +91,17 @@ pub(super) async fn take_ping(
     base: &str,
     form: &Form,
 ) -> Result<StatusCode, Problem> {
-    let named = ["hub.url", "hub.url[]", "hub.topic"].into_iter().flat_map(|name| form.all(name));
-    let urls: HashSet<Url> = named.map(web_url).collect::<Result<_, _>>().map_err(Problem::bad_request)?;
+    let named = ["hub.url", "hub.url[]", "hub.topic"]
+        .into_iter()
+        .flat_map(|name| form.all(name));
+    let urls: HashSet<Url> = named
+        .map(web_url)
+        .collect::<Result<_, _>>()
+        .map_err(Problem::bad_request)?;
     if !(1..=MAX_TOPICS_IN_A_PING).contains(&urls.len()) {
-        return Err(Problem::bad_request(format!("name from 1 to {MAX_TOPICS_IN_A_PING} topics, each as hub.url")));
+        return Err(Problem::bad_request(format!(
+            "name from 1 to {MAX_TOPICS_IN_A_PING} topics, each as hub.url"
+        )));
     }
     let mut foreign = HashMap::new();
     for url in urls {
@@ -103,17 +116,26 @@ pub(super) async fn take_ping(
     }
     if !foreign.is_empty() {
         let session = service.port.control().session(bearer.0.clone());
-        session.require_action(Action::Publish, &FOREIGN.parse()?).map_err(|refusal| bearer.refused(refusal))?;
+        session
+            .require_action(Action::Publish, &FOREIGN.parse()?)
+            .map_err(|refusal| bearer.refused(refusal))?;
     }
-    let pings: Vec<_> =
-        foreign.into_iter().map(|(channel, url)| ping(service, channel, url, PingId(rand::random()))).collect();
+    let pings: Vec<_> = foreign
+        .into_iter()
+        .map(|(channel, url)| ping(service, channel, url, PingId(rand::random())))
+        .collect();
     try_join_all(pings).await.map_err(ControlError::from)?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Resumes the pings that were answered and not yet acted on, here or by a gateway that has stopped.
+/// Resumes the pings that were answered and not yet acted on, here or by a gateway that has
+/// stopped.
 pub(super) async fn resume(service: &Service) -> Result<(), StoreError> {
-    for (channel, url, id) in service.port.recall_all::<(Channel, String, PingId)>(PINGS).await? {
+    for (channel, url, id) in service
+        .port
+        .recall_all::<(Channel, String, PingId)>(PINGS)
+        .await?
+    {
         if service.hub.fetches.pending.lock().contains_key(&channel) {
             continue;
         }
@@ -126,8 +148,14 @@ pub(super) async fn resume(service: &Service) -> Result<(), StoreError> {
 }
 
 pub(super) async fn forget_unsubscribed(service: &Service) -> Result<(), StoreError> {
-    let stored = service.port.recall_all::<(Channel, HashSet<Digest>)>(ENTRIES).await?;
-    for (channel, _) in stored.iter().filter(|(channel, _)| !is_subscribed(service, channel)) {
+    let stored = service
+        .port
+        .recall_all::<(Channel, HashSet<Digest>)>(ENTRIES)
+        .await?;
+    for (channel, _) in stored
+        .iter()
+        .filter(|(channel, _)| !is_subscribed(service, channel))
+    {
         service.port.forget(&record(ENTRIES, channel)).await?;
     }
     Ok(())
@@ -144,8 +172,14 @@ async fn ping(service: &Service, channel: Channel, url: Url, id: PingId) -> Resu
     let start = || {
         let pending = Arc::<PendingFetch>::default();
         let port = service.port.clone();
-        let fetching = keep_fetching(service.clone(), channel.clone(), url.clone(), Arc::clone(&pending));
-        // The adapter's successor fetches anew. A slow answer to this one would come after that, and be older.
+        let fetching = keep_fetching(
+            service.clone(),
+            channel.clone(),
+            url.clone(),
+            Arc::clone(&pending),
+        );
+        // The adapter's successor fetches anew. A slow answer to this one would come after that,
+        // and be older.
         tokio::spawn(async move {
             tokio::select! {
                 biased;
@@ -155,10 +189,21 @@ async fn ping(service: &Service, channel: Channel, url: Url, id: PingId) -> Resu
         });
         pending
     };
-    let pending = Arc::clone(service.hub.fetches.pending.lock().entry(channel.clone()).or_insert_with(start));
+    let pending = Arc::clone(
+        service
+            .hub
+            .fetches
+            .pending
+            .lock()
+            .entry(channel.clone())
+            .or_insert_with(start),
+    );
     let mut due = pending.due.lock().await;
     if due.is_none() {
-        service.port.remember(&record(PINGS, &channel), &(&channel, url.as_str(), id)).await?;
+        service
+            .port
+            .remember(&record(PINGS, &channel), &(&channel, url.as_str(), id))
+            .await?;
         *due = Some(id);
     }
     pending.pinged.notify_one();
@@ -187,7 +232,8 @@ async fn keep_fetching(service: Service, channel: Channel, url: Url, pending: Ar
         }
         let mut all = service.hub.fetches.pending.lock();
         // The other holder is the map, so no ping is under way.
-        if Arc::strong_count(&pending) == 2 && pending.due.try_lock().is_ok_and(|due| due.is_none()) {
+        if Arc::strong_count(&pending) == 2 && pending.due.try_lock().is_ok_and(|due| due.is_none())
+        {
             all.remove(&channel);
             return;
         }
@@ -195,7 +241,12 @@ async fn keep_fetching(service: Service, channel: Channel, url: Url, pending: Ar
 }
 
 /// Returns the digest of the document, or `None` if it gave up.
-async fn fetch_with_retries(service: &Service, channel: &Channel, url: &Url, ping: PingId) -> Option<Digest> {
+async fn fetch_with_retries(
+    service: &Service,
+    channel: &Channel,
+    url: &Url,
+    ping: PingId,
+) -> Option<Digest> {
     let mut backoff = RETRY;
     for left in (0..TRIES).rev() {
         let error = match fetch(service, channel, url, ping).await {
@@ -206,7 +257,10 @@ async fn fetch_with_retries(service: &Service, channel: &Channel, url: &Url, pin
             Some(wait) if left > 0 => sleep(backoff.next_wait().max(wait)).await,
             _ => {
                 let host = url.host_str().unwrap_or_default();
-                service.port.report_gap(None, &format!("a topic at {host} was not passed on: {error}"));
+                service.port.report_gap(
+                    None,
+                    &format!("a topic at {host} was not passed on: {error}"),
+                );
                 break;
             }
         }
@@ -236,26 +290,45 @@ impl FetchError {
     fn retry_after(&self) -> Option<Duration> {
         match self {
             Self::Busy { wait, .. } => Some(*wait),
-            Self::Request(RequestError::Unreachable(_)) | Self::Document(DocumentError::Stopping) | Self::Store(_) => {
-                Some(Duration::ZERO)
-            }
+            Self::Request(RequestError::Unreachable(_))
+            | Self::Document(DocumentError::Stopping)
+            | Self::Store(_) => Some(Duration::ZERO),
             Self::Refused(refusal) if refusal.is_retryable() => Some(Duration::ZERO),
             _ => None,
         }
     }
 }
 
-async fn fetch(service: &Service, channel: &Channel, url: &Url, ping: PingId) -> Result<Digest, FetchError> {
+async fn fetch(
+    service: &Service,
+    channel: &Channel,
+    url: &Url,
+    ping: PingId,
+) -> Result<Digest, FetchError> {
     let client = service.client.following(Redirects::All);
-    let answer = client.send(Method::GET, url.clone(), HeaderMap::new(), Vec::new(), MAX_DOCUMENT_BYTES).await?;
+    let answer = client
+        .send(
+            Method::GET,
+            url.clone(),
+            HeaderMap::new(),
+            Vec::new(),
+            MAX_DOCUMENT_BYTES,
+        )
+        .await?;
     if answer.status != StatusCode::OK {
         return Err(match outcome_of(Ok(&answer)) {
-            Outcome::Retry(reason) => FetchError::Busy { wait: Duration::ZERO, reason },
+            Outcome::Retry(reason) => FetchError::Busy {
+                wait: Duration::ZERO,
+                reason,
+            },
             Outcome::RetryAfter(wait, reason) => FetchError::Busy { wait, reason },
             _ => FetchError::Status(answer.status),
         });
     }
-    let media_type = answer.header("content-type").unwrap_or("application/octet-stream").to_owned();
+    let media_type = answer
+        .header("content-type")
+        .unwrap_or("application/octet-stream")
+        .to_owned();
     let mut bytes = answer.body?;
     if media_type.contains("xml") || media_type.contains("json") {
         bytes = document::run_blocking(move || document::inflate(bytes)).await??;
@@ -263,7 +336,9 @@ async fn fetch(service: &Service, channel: &Channel, url: &Url, ping: PingId) ->
     let whole = Payload { media_type, bytes };
     // Where a redirect led is known to be the same. What a feed says of itself is not.
     let target = match foreign_topic_at(service, &answer.url) {
-        Topic::Foreign(target) if target != *channel && is_subscribed(service, &target) => Some(target),
+        Topic::Foreign(target) if target != *channel && is_subscribed(service, &target) => {
+            Some(target)
+        }
         _ => None,
     };
     let digest = Digest::of(&[&whole.bytes]);
@@ -274,7 +349,12 @@ async fn fetch(service: &Service, channel: &Channel, url: &Url, ping: PingId) ->
     Ok(digest)
 }
 
-async fn store(service: &Service, channel: &Channel, mut document: Payload, id: Digest) -> Result<(), FetchError> {
+async fn store(
+    service: &Service,
+    channel: &Channel,
+    mut document: Payload,
+    id: Digest,
+) -> Result<(), FetchError> {
     let port = &service.port;
     let name = record(ENTRIES, channel);
     let mut entries = None;
@@ -282,8 +362,12 @@ async fn store(service: &Service, channel: &Channel, mut document: Payload, id: 
         let known = port.recall::<(Channel, HashSet<Digest>)>(&name).await?;
         let whole = document.bytes.clone();
         let known = known.map(|(_, known)| known).unwrap_or_default();
-        if let Ok(Some(news)) = document::run_blocking(move || document::without(&whole, &known)).await {
-            let Some(bytes) = news.feed else { return Ok(()) };
+        if let Ok(Some(news)) =
+            document::run_blocking(move || document::without(&whole, &known)).await
+        {
+            let Some(bytes) = news.feed else {
+                return Ok(());
+            };
             document.bytes = bytes;
             entries = Some(news.entries);
         }
@@ -296,5 +380,8 @@ async fn store(service: &Service, channel: &Channel, mut document: Payload, id: 
 }
 
 fn record(kind: &str, channel: &Channel) -> String {
-    format!("{kind}{}", channel.segments().next_back().unwrap_or_default())
+    format!(
+        "{kind}{}",
+        channel.segments().next_back().unwrap_or_default()
+    )
 }

@@ -17,16 +17,18 @@ pub(super) struct Bookmark {
     pub(super) seen: VecDeque<Seen>,
     /// This counter tells apart messages that say the same and have no id of their own.
     pub(super) serial: u64,
-    /// These stanzas of ours are known to have arrived, so a restart does not repeat them. The oldest is first.
+    /// These stanzas of ours are known to have arrived, so a restart does not repeat them. The
+    /// oldest is first.
     pub(super) arrived: VecDeque<u64>,
-    /// These items of ours had no room for a trail, so only this list identifies them when they come back.
+    /// These items of ours had no room for a trail, so only this list identifies them when they
+    /// come back.
     pub(super) unmarked: VecDeque<Seen>,
     /// We have been banned or refused since, so what was said meanwhile was not for us.
     pub(super) was_shut_out: bool,
     /// The room did not show its occupants each other's JIDs when we were last in it.
     pub(super) was_anonymous: bool,
-    /// A non-anonymous room showed these occupant ids and JIDs. They are kept because their holders may have left when
-    /// we return.
+    /// A non-anonymous room showed these occupant ids and JIDs. They are kept because their holders
+    /// may have left when we return.
     #[serde(rename = "acquaintances", skip_serializing_if = "VecDeque::is_empty")]
     pub(super) known_occupants: VecDeque<(String, String)>,
 }
@@ -37,14 +39,21 @@ pub(super) struct Seen(pub(super) u64, pub(super) u64);
 
 impl Seen {
     pub(super) fn new(id: Option<&str>, fingerprint: Digest) -> Self {
-        Self(Digest::of(&[id.unwrap_or_default().as_bytes()]).short(), fingerprint.short())
+        Self(
+            Digest::of(&[id.unwrap_or_default().as_bytes()]).short(),
+            fingerprint.short(),
+        )
     }
 }
 
 impl Bookmark {
     pub(super) fn starting_at(time: Timestamp) -> Self {
         // A link that is removed and put back must not count through the same numbers again.
-        Self { time, serial: time.as_microsecond().cast_unsigned(), ..Self::default() }
+        Self {
+            time,
+            serial: time.as_microsecond().cast_unsigned(),
+            ..Self::default()
+        }
     }
 
     /// Keeps the newest `most`, and only the latest under each id.
@@ -54,15 +63,21 @@ impl Bookmark {
         self.seen.drain(..self.seen.len().saturating_sub(most));
     }
 
-    /// An item that is gone stays in the list, but counts as new if it comes again. Without an id, all are gone.
+    /// An item that is gone stays in the list, but counts as new if it comes again. Without an id,
+    /// all are gone.
     pub(super) fn mark_removed(&mut self, id: Option<&str>) {
         let id = id.map(|id| Digest::of(&[id.as_bytes()]).short());
-        for seen in self.seen.iter_mut().filter(|seen| id.is_none_or(|id| seen.0 == id)) {
+        for seen in self
+            .seen
+            .iter_mut()
+            .filter(|seen| id.is_none_or(|id| seen.0 == id))
+        {
             seen.1 = 0;
         }
     }
 
-    /// Returns an id for the next message, which it gets again if it is read again from this bookmark.
+    /// Returns an id for the next message, which it gets again if it is read again from this
+    /// bookmark.
     pub(super) fn next_id(&mut self, fingerprint: Digest) -> Digest {
         self.serial += 1;
         Digest::of(&[fingerprint.as_bytes(), &self.serial.to_be_bytes()])

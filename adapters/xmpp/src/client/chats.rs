@@ -17,8 +17,12 @@ pub(super) struct Chats {
 }
 
 pub(super) fn spell_recipient(written: &str) -> Result<String, String> {
-    let jid = written.parse::<BareJid>().ok().filter(|jid| jid.node().is_some());
-    jid.map(|jid| jid.to_string()).ok_or_else(|| "write an XMPP address as xmpp:NAME@DOMAIN, with no resource".into())
+    let jid = written
+        .parse::<BareJid>()
+        .ok()
+        .filter(|jid| jid.node().is_some());
+    jid.map(|jid| jid.to_string())
+        .ok_or_else(|| "write an XMPP address as xmpp:NAME@DOMAIN, with no resource".into())
 }
 
 impl StateMachine for Chats {
@@ -28,11 +32,18 @@ impl StateMachine for Chats {
 
     /// Another server's bounce comes after the message was settled.
     fn handle_stanza(&mut self, stanza: &Element, exchange: &mut Exchange) {
-        let event = stanza.attr("id").and_then(line::event_in_id).filter(|_| has_type(stanza, "error"));
+        let event = stanza
+            .attr("id")
+            .and_then(line::event_in_id)
+            .filter(|_| has_type(stanza, "error"));
         if let Some((event, from)) = event.zip(sender(stanza)) {
             let person = Address::new(SCHEME, from.bare.as_str());
             let reason = format!("it bounced: {}", StanzaError::of(stanza));
-            exchange.to_take_in.push(Incoming::LateBounce { person, event, reason });
+            exchange.to_take_in.push(Incoming::LateBounce {
+                person,
+                event,
+                reason,
+            });
         }
     }
 
@@ -41,22 +52,46 @@ impl StateMachine for Chats {
     /// Each message is followed by a question to the server, under the same id. A local bounce
     /// comes before its answer, so whichever comes first settles the message.
     fn compose(&mut self, to: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element> {
-        let Target::Endpoint(address) = to else { return Vec::new() };
+        let Target::Endpoint(address) = to else {
+            return Vec::new();
+        };
         let event = &parcel.event;
-        let path = if event.recipient.is_some() { &Channel::root() } else { &parcel.path };
-        let delivery = format!("{}.{:016x}", event.id, Digest::of(&[address.as_str().as_bytes()]).short());
+        let path = if event.recipient.is_some() {
+            &Channel::root()
+        } else {
+            &parcel.path
+        };
+        let delivery = format!(
+            "{}.{:016x}",
+            event.id,
+            Digest::of(&[address.as_str().as_bytes()]).short()
+        );
         let with_query = |(part, line): (usize, &String)| {
             let id = exchange.iq_id(format_args!("{delivery}-{part}"));
-            let query = iq("get", self.server.as_str(), &id).with_child(element("query", ns::DISCO_INFO));
-            [line::message("chat", address.name(), &id, line, event), query]
+            let query =
+                iq("get", self.server.as_str(), &id).with_child(element("query", ns::DISCO_INFO));
+            [
+                line::message("chat", address.name(), &id, line, event),
+                query,
+            ]
         };
-        line::write(event, path, exchange.max_stanza_bytes).iter().enumerate().flat_map(with_query).collect()
+        line::write(event, path, exchange.max_stanza_bytes)
+            .iter()
+            .enumerate()
+            .flat_map(with_query)
+            .collect()
     }
 
     fn handle_refusal(&mut self, id: &str, failure: &StanzaError, exchange: &mut Exchange) {
         let why = format!("it bounced: {failure}");
-        let outcome = if failure.is_temporary() { Outcome::Retry(why) } else { Outcome::Undeliverable(why) };
-        exchange.unconfirmed.fail(exchange.now.instant, id, &outcome);
+        let outcome = if failure.is_temporary() {
+            Outcome::Retry(why)
+        } else {
+            Outcome::Undeliverable(why)
+        };
+        exchange
+            .unconfirmed
+            .fail(exchange.now.instant, id, &outcome);
     }
 
     fn reset(&mut self) {}

@@ -51,24 +51,61 @@ pub(super) struct Connector {
 
 impl Connector {
     pub(super) async fn new(account: Account, resource: String) -> Result<Self, StartError> {
-        let Account { jid, user, password, server, ca_file, .. } = account;
-        let roots = spawn_blocking(|| authorities(ca_file)).await.map_err(StartError::new)??;
-        let versions = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-            .with_safe_default_protocol_versions()
-            .map_err(StartError::new)?;
+        let Account {
+            jid,
+            user,
+            password,
+            server,
+            ca_file,
+            ..
+        } = account;
+        let roots = spawn_blocking(|| authorities(ca_file))
+            .await
+            .map_err(StartError::new)??;
+        let versions = ClientConfig::builder_with_provider(Arc::new(
+            rustls::crypto::aws_lc_rs::default_provider(),
+        ))
+        .with_safe_default_protocol_versions()
+        .map_err(StartError::new)?;
         let tls = Arc::new(versions.with_root_certificates(roots).with_no_client_auth()).into();
-        Ok(Self { jid, user, password: password.read().await?, resource, server, tls })
+        Ok(Self {
+            jid,
+            user,
+            password: password.read().await?,
+            resource,
+            server,
+            tls,
+        })
     }
 
     /// Sends `resumption` if there is one, and starts afresh if that fails.
-    pub(super) async fn connect(&self, resumption: Option<Element>) -> Result<(Connection, Start), ConnectError> {
+    pub(super) async fn connect(
+        &self,
+        resumption: Option<Element>,
+    ) -> Result<(Connection, Start), ConnectError> {
         let domain = self.jid.domain();
-        let tcp =
-            self.reach().await.map_err(|source| ConnectError::Unreachable { server: domain.to_string(), source })?;
-        let tls = self.secure(tcp).await.map_err(|source| ConnectError::Tls { domain: domain.to_string(), source })?;
+        let tcp = self
+            .reach()
+            .await
+            .map_err(|source| ConnectError::Unreachable {
+                server: domain.to_string(),
+                source,
+            })?;
+        let tls = self.secure(tcp).await.map_err(|source| ConnectError::Tls {
+            domain: domain.to_string(),
+            source,
+        })?;
         let (mut connection, features) =
-            self.log_in(tls).await.map_err(|source| ConnectError::Login { jid: self.jid.clone(), source })?;
-        let start = self.start(&mut connection, &features, resumption).await.map_err(ConnectError::Session)?;
+            self.log_in(tls)
+                .await
+                .map_err(|source| ConnectError::Login {
+                    jid: self.jid.clone(),
+                    source,
+                })?;
+        let start = self
+            .start(&mut connection, &features, resumption)
+            .await
+            .map_err(ConnectError::Session)?;
         Ok((connection, start))
     }
 
@@ -83,30 +120,52 @@ impl Connector {
         Ok(LowLatencyStream::new(tcp)?)
     }
 
-    async fn secure(&self, tcp: LowLatencyStream) -> Result<TlsStream<LowLatencyStream>, NegotiationError> {
+    async fn secure(
+        &self,
+        tcp: LowLatencyStream,
+    ) -> Result<TlsStream<LowLatencyStream>, NegotiationError> {
         let (features, mut stream) = self.open::<_, Element>(tcp).await?;
         if !features.can_starttls() {
             return Err(NegotiationError::StartTlsNotOffered);
         }
         stream.send(&element("starttls", ns::TLS)).await?;
-        if !stream.next().await.transpose()?.is_some_and(|answer| answer.is("proceed", ns::TLS)) {
+        if !stream
+            .next()
+            .await
+            .transpose()?
+            .is_some_and(|answer| answer.is("proceed", ns::TLS))
+        {
             return Err(NegotiationError::StartTlsRefused);
         }
         // The certificate must be the domain's, since DNS cannot be trusted to name its server.
         let name = ServerName::try_from(idna::domain_to_ascii(self.jid.domain())?)?;
-        Ok(self.tls.connect(name, stream.into_inner().into_inner()).await?)
+        Ok(self
+            .tls
+            .connect(name, stream.into_inner().into_inner())
+            .await?)
     }
 
-    async fn log_in(&self, tls: TlsStream<LowLatencyStream>) -> Result<(Connection, StreamFeatures), NegotiationError> {
+    async fn log_in(
+        &self,
+        tls: TlsStream<LowLatencyStream>,
+    ) -> Result<(Connection, StreamFeatures), NegotiationError> {
         let (mut features, stream) = self.open(tls).await?;
         features.sasl_mechanisms.remove("ANONYMOUS");
         let credentials = Credentials::default()
             .with_username(&self.user)
             .with_password(self.password.expose())
             .with_channel_binding(ChannelBinding::None);
-        let stream = tokio_xmpp::client_login(stream, features.sasl_mechanisms, credentials).await?;
-        let (features, stream) = stream.send_header(self.header()).await?.recv_features::<Element>().await?;
-        Ok((Connection::new(stream.into_inner(), MAX_READ_BYTES), features))
+        let stream =
+            tokio_xmpp::client_login(stream, features.sasl_mechanisms, credentials).await?;
+        let (features, stream) = stream
+            .send_header(self.header())
+            .await?
+            .recv_features::<Element>()
+            .await?;
+        Ok((
+            Connection::new(stream.into_inner(), MAX_READ_BYTES),
+            features,
+        ))
     }
 
     async fn start(
@@ -122,8 +181,12 @@ impl Connector {
                 return Ok(Start::Resumed(answer));
             }
         }
-        let bind = element("bind", ns::BIND).with_child(element("resource", ns::BIND).with_text(&self.resource));
-        let request = element("iq", ns::JABBER_CLIENT).with("type", "set").with("id", "bind").with_child(bind);
+        let bind = element("bind", ns::BIND)
+            .with_child(element("resource", ns::BIND).with_text(&self.resource));
+        let request = element("iq", ns::JABBER_CLIENT)
+            .with("type", "set")
+            .with("id", "bind")
+            .with_child(bind);
         let bound = ask(connection, &request).await?;
         if !has_type(&bound, "result") {
             return Err(NegotiationError::Bind(StanzaError::of(&bound)));
@@ -131,7 +194,11 @@ impl Connector {
         if !can_manage {
             return Ok(Start::Fresh(Pacer::new(None)));
         }
-        let answer = ask(connection, &element("enable", ns::SM).with("resume", "true")).await?;
+        let answer = ask(
+            connection,
+            &element("enable", ns::SM).with("resume", "true"),
+        )
+        .await?;
         Ok(Start::Fresh(Pacer::new(Some(&answer))))
     }
 
@@ -139,27 +206,43 @@ impl Connector {
         &self,
         transport: T,
     ) -> Result<(StreamFeatures, XmlStream<BufStream<T>, X>), NegotiationError> {
-        let opened = initiate_stream(BufStream::new(transport), ns::JABBER_CLIENT, self.header(), Timeouts::default());
+        let opened = initiate_stream(
+            BufStream::new(transport),
+            ns::JABBER_CLIENT,
+            self.header(),
+            Timeouts::default(),
+        );
         Ok(opened.await?.recv_features().await?)
     }
 
     fn header(&self) -> StreamHeader<'_> {
-        StreamHeader { to: Some(Cow::Borrowed(self.jid.domain())), from: None, id: None }
+        StreamHeader {
+            to: Some(Cow::Borrowed(self.jid.domain())),
+            from: None,
+            id: None,
+        }
     }
 }
 
 /// Stanzas that come before the answer are left over from an earlier session. Catching up finds
 /// what they said.
-pub(super) async fn ask(connection: &mut Connection, request: &Element) -> Result<Element, NegotiationError> {
+pub(super) async fn ask(
+    connection: &mut Connection,
+    request: &Element,
+) -> Result<Element, NegotiationError> {
     connection.queue(request);
     loop {
         match connection.next().await? {
             Some(Frame::Whole(answer))
-                if request.has_ns(ns::SM) && answer.has_ns(ns::SM) && !matches!(answer.name(), "a" | "r") =>
+                if request.has_ns(ns::SM)
+                    && answer.has_ns(ns::SM)
+                    && !matches!(answer.name(), "a" | "r") =>
             {
                 return Ok(answer);
             }
-            Some(Frame::Whole(answer)) if answer.name() == "iq" && answer.attr("id") == request.attr("id") => {
+            Some(Frame::Whole(answer))
+                if answer.name() == "iq" && answer.attr("id") == request.attr("id") =>
+            {
                 return Ok(answer);
             }
             Some(Frame::EndOfStream) => return Err(NegotiationError::StreamEnded),
@@ -171,14 +254,23 @@ pub(super) async fn ask(connection: &mut Connection, request: &Element) -> Resul
 /// This reads files, and so blocks.
 fn authorities(ca_file: Option<PathBuf>) -> Result<RootCertStore, StartError> {
     let (certificates, source) = match ca_file {
-        None => (rustls_native_certs::load_native_certs().certs, "the system's store".into()),
+        None => (
+            rustls_native_certs::load_native_certs().certs,
+            "the system's store".into(),
+        ),
         Some(path) => {
             let unusable = |error: &dyn Error| {
-                StartError::new(format!("cannot read {}: {error}; check `ca_file`", path.display()))
+                StartError::new(format!(
+                    "cannot read {}: {error}; check `ca_file`",
+                    path.display()
+                ))
             };
             let pem = std::fs::read_to_string(&path).map_err(|error| unusable(&error))?;
-            let certificates = CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes());
-            let certificates = certificates.collect::<Result<_, _>>().map_err(|error| unusable(&error))?;
+            let certificates =
+                CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes());
+            let certificates = certificates
+                .collect::<Result<_, _>>()
+                .map_err(|error| unusable(&error))?;
             (certificates, path.display().to_string())
         }
     };

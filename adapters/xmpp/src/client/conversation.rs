@@ -1,4 +1,5 @@
-//! One room or node: its machine, the checks on who can read it, and the exchange that both write to.
+//! One room or node: its machine, the checks on who can read it, and the exchange that both write
+//! to.
 
 use std::time::Duration;
 
@@ -15,8 +16,8 @@ use crate::xml::{Element, serialize};
 
 /// A conversation joins the state machine of one room or node to its access checks.
 ///
-/// No parcel is composed while a check is due or under way. A parcel that cannot go is dropped unreported, which
-/// makes the core offer it again.
+/// No parcel is composed while a check is due or under way. A parcel that cannot go is dropped
+/// unreported, which makes the core offer it again.
 pub(super) struct Conversation {
     machine: Box<dyn StateMachine>,
     /// Chats have no access checks, since each goes to one person.
@@ -27,12 +28,25 @@ pub(super) struct Conversation {
 }
 
 impl Conversation {
-    pub(super) fn new(machine: Box<dyn StateMachine>, access: Option<Access>, exchange: Exchange) -> Self {
-        Self { machine, access, parked: Vec::new(), exchange }
+    pub(super) fn new(
+        machine: Box<dyn StateMachine>,
+        access: Option<Access>,
+        exchange: Exchange,
+    ) -> Self {
+        Self {
+            machine,
+            access,
+            parked: Vec::new(),
+            exchange,
+        }
     }
 
     pub(super) fn health(&self) -> LegHealth {
-        let Some(access) = self.access.as_ref().filter(|_| self.exchange.health.can_send()) else {
+        let Some(access) = self
+            .access
+            .as_ref()
+            .filter(|_| self.exchange.health.can_send())
+        else {
             return self.exchange.health.clone();
         };
         match access.result() {
@@ -45,7 +59,10 @@ impl Conversation {
     }
 
     pub(super) fn warnings(&self) -> &[String] {
-        self.access.as_ref().and_then(Access::result).map_or(&[], |result| &result.warnings)
+        self.access
+            .as_ref()
+            .and_then(Access::result)
+            .map_or(&[], |result| &result.warnings)
     }
 
     pub(super) fn take_record(&mut self) -> Option<Record> {
@@ -55,7 +72,10 @@ impl Conversation {
     pub(super) fn is_due(&self, now: CurrentTime) -> bool {
         self.exchange.is_timer_due(now.instant)
             || self.exchange.unconfirmed.is_overdue(now.instant)
-            || self.access.as_ref().is_some_and(|access| access.is_due(now.instant))
+            || self
+                .access
+                .as_ref()
+                .is_some_and(|access| access.is_due(now.instant))
     }
 
     /// Time in which the server was behind, or away, does not count against the other side.
@@ -75,7 +95,8 @@ impl Conversation {
     pub(super) fn handle_tick(&mut self, now: CurrentTime) {
         self.exchange.now = now;
         if self.exchange.unconfirmed.is_overdue(now.instant) {
-            self.exchange.give_up("what we sent there has not arrived".into());
+            self.exchange
+                .give_up("what we sent there has not arrived".into());
         } else if let Some(access) = &mut self.access {
             access.handle_tick(&mut self.exchange);
         }
@@ -87,11 +108,13 @@ impl Conversation {
         self.exchange.now = now;
         let id = stanza.attr("id").unwrap_or_default();
         let failure = has_type(stanza, "error").then(|| StanzaError::of(stanza));
-        let is_answer = stanza.name() == "iq" && self.handle_answer(id, failure.clone().map_or(Ok(stanza), Err));
+        let is_answer = stanza.name() == "iq"
+            && self.handle_answer(id, failure.clone().map_or(Ok(stanza), Err));
         match failure {
             _ if is_answer => {}
             Some(failure) if self.exchange.unconfirmed.holds(id) => {
-                self.machine.handle_refusal(id, &failure, &mut self.exchange)
+                self.machine
+                    .handle_refusal(id, &failure, &mut self.exchange)
             }
             _ if stanza.name() != "iq" => {
                 if let Some(access) = &mut self.access {
@@ -136,7 +159,11 @@ impl Conversation {
 
     /// Returns whether anybody was waiting for this answer.
     fn handle_answer(&mut self, id: &str, answer: Result<&Element, StanzaError>) -> bool {
-        if let Some(access) = self.access.as_mut().filter(|access| access.is_waiting_for(id)) {
+        if let Some(access) = self
+            .access
+            .as_mut()
+            .filter(|access| access.is_waiting_for(id))
+        {
             access.handle_answer(answer, &mut self.exchange);
             self.fire_timer();
             return true;
@@ -156,7 +183,8 @@ impl Conversation {
         if let Some(access) = self.access.as_mut().filter(|access| access.is_outside()) {
             access.probe(exchange);
         } else if exchange.take_unanswered() {
-            self.machine.handle_answer(Err(StanzaError::timeout()), exchange);
+            self.machine
+                .handle_answer(Err(StanzaError::timeout()), exchange);
         } else {
             self.machine.handle_timer(exchange);
         }
@@ -174,12 +202,19 @@ impl Conversation {
         if let Some(access) = &mut self.access {
             access.advance(&mut self.exchange);
         }
-        if self.access.as_ref().is_some_and(|access| !access.is_settled()) {
+        if self
+            .access
+            .as_ref()
+            .is_some_and(|access| !access.is_settled())
+        {
             return;
         }
         let windows = std::mem::take(&mut self.parked);
         if !self.health().can_send() {
-            return self.exchange.unconfirmed.drop_unsent(self.exchange.now.instant);
+            return self
+                .exchange
+                .unconfirmed
+                .drop_unsent(self.exchange.now.instant);
         }
         for (to, parcels) in windows {
             for parcel in parcels {
@@ -195,16 +230,34 @@ impl Conversation {
         let exchange = &mut self.exchange;
         let stanzas = match parcel.event.amendment() {
             None => self.machine.compose(to, &parcel, exchange),
-            Some(Amendment::Retraction { .. }) => Vec::from_iter(self.machine.compose_retraction(&parcel, exchange)),
+            Some(Amendment::Retraction { .. }) => {
+                Vec::from_iter(self.machine.compose_retraction(&parcel, exchange))
+            }
             // The other side may hold items that were never ours.
             Some(Amendment::Purge | Amendment::Policy) => Vec::new(),
         };
-        let with_id = |stanza: &Element| (stanza.attr("id").unwrap_or_default().to_owned(), serialize(stanza));
+        let with_id = |stanza: &Element| {
+            (
+                stanza.attr("id").unwrap_or_default().to_owned(),
+                serialize(stanza),
+            )
+        };
         let stanzas: Vec<_> = stanzas.iter().map(with_id).collect();
-        if stanzas.iter().all(|(_, bytes)| (1..=exchange.max_stanza_bytes).contains(&bytes.len())) {
-            exchange.unconfirmed.enter(exchange.now.instant, parcel, stanzas, &exchange.bookmark.arrived);
+        if stanzas
+            .iter()
+            .all(|(_, bytes)| (1..=exchange.max_stanza_bytes).contains(&bytes.len()))
+        {
+            exchange.unconfirmed.enter(
+                exchange.now.instant,
+                parcel,
+                stanzas,
+                &exchange.bookmark.arrived,
+            );
         } else {
-            let why = format!("a stanza may hold {} bytes; see `max_stanza_bytes`", exchange.max_stanza_bytes);
+            let why = format!(
+                "a stanza may hold {} bytes; see `max_stanza_bytes`",
+                exchange.max_stanza_bytes
+            );
             parcel.report(Outcome::Undeliverable(why));
         }
     }

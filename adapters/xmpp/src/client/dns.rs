@@ -19,12 +19,17 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 /// `domain` must be in ASCII. A domain with no SRV records is its own server.
 pub(super) async fn connect(domain: &str) -> io::Result<TcpStream> {
     let mut outcome = Err(io::ErrorKind::NotFound.into());
-    let servers = servers_of(domain).await.unwrap_or_else(|| vec![(domain.into(), DEFAULT_PORT)]);
+    let servers = servers_of(domain)
+        .await
+        .unwrap_or_else(|| vec![(domain.into(), DEFAULT_PORT)]);
     for (host, port) in servers {
-        outcome = timeout(ATTEMPT_TIMEOUT, tcp::connect(host.trim_end_matches('.'), port))
-            .await
-            .map_err(io::Error::from)
-            .flatten();
+        outcome = timeout(
+            ATTEMPT_TIMEOUT,
+            tcp::connect(host.trim_end_matches('.'), port),
+        )
+        .await
+        .map_err(io::Error::from)
+        .flatten();
         if outcome.is_ok() {
             break;
         }
@@ -35,9 +40,19 @@ pub(super) async fn connect(domain: &str) -> io::Result<TcpStream> {
 /// The preferred server comes first.
 async fn servers_of(domain: &str) -> Option<Vec<(String, u16)>> {
     // This reads resolv.conf.
-    let resolver = spawn_blocking(TokioResolver::builder_tokio).await.ok()?.ok()?.build().ok()?;
-    let found =
-        timeout(ATTEMPT_TIMEOUT, resolver.srv_lookup(format!("_xmpp-client._tcp.{domain}."))).await.ok()?.ok()?;
+    let resolver = spawn_blocking(TokioResolver::builder_tokio)
+        .await
+        .ok()?
+        .ok()?
+        .build()
+        .ok()?;
+    let found = timeout(
+        ATTEMPT_TIMEOUT,
+        resolver.srv_lookup(format!("_xmpp-client._tcp.{domain}.")),
+    )
+    .await
+    .ok()?
+    .ok()?;
     let mut records = Vec::new();
     for record in found.answers() {
         if let RData::SRV(server) = &record.data {
@@ -48,5 +63,10 @@ async fn servers_of(domain: &str) -> Option<Vec<(String, u16)>> {
         return None;
     }
     records.sort_by_key(|server| (server.priority, Reverse(server.weight)));
-    Some(records.iter().map(|server| (server.target.to_ascii(), server.port)).collect())
+    Some(
+        records
+            .iter()
+            .map(|server| (server.target.to_ascii(), server.port))
+            .collect(),
+    )
 }

@@ -103,7 +103,9 @@ impl Driver {
         reconnector: &mut Reconnector,
         suspended: &mut Option<ActiveSession>,
     ) -> Result<(Connection, ActiveSession), Disconnect> {
-        let resumption = suspended.as_ref().and_then(|active| active.pacer.resumption());
+        let resumption = suspended
+            .as_ref()
+            .and_then(|active| active.pacer.resumption());
         let attempt = reconnector.attempt(self.connector.connect(resumption));
         // Windows that were on their way when the last connection ended are given back.
         let give_back = async { while self.outbox.recv().await.is_some() {} };
@@ -126,10 +128,16 @@ impl Driver {
             }
             (Start::Fresh(pacer), _) => {
                 let setups = self.setups().await?;
-                ActiveSession { session: Session::new(now(), &self.profile, setups), pacer, last_tick: Instant::now() }
+                ActiveSession {
+                    session: Session::new(now(), &self.profile, setups),
+                    pacer,
+                    last_tick: Instant::now(),
+                }
             }
             (Start::Resumed(_), _) => {
-                return Err(Disconnect::StreamError("it resumed a session that we never had".into()));
+                return Err(Disconnect::StreamError(
+                    "it resumed a session that we never had".into(),
+                ));
             }
         };
         active.tick();
@@ -137,7 +145,11 @@ impl Driver {
         Ok((connection, active))
     }
 
-    async fn relink(&mut self, successor: Client, active: Option<&mut ActiveSession>) -> Result<(), StoreError> {
+    async fn relink(
+        &mut self,
+        successor: Client,
+        active: Option<&mut ActiveSession>,
+    ) -> Result<(), StoreError> {
         self.remotes = successor.remotes.0.into_iter().map(Arc::new).collect();
         self.journal.finish().await?;
         if let Some(active) = active {
@@ -151,7 +163,9 @@ impl Driver {
         let mut records = Journal::load_records(&self.port, &self.remotes).await?;
         let mut setups = Vec::new();
         for remote in &self.remotes {
-            let password = OptionFuture::from(remote.password.as_ref().map(SecretSource::read)).await.transpose();
+            let password = OptionFuture::from(remote.password.as_ref().map(SecretSource::read))
+                .await
+                .transpose();
             if let Err(error) = &password {
                 for leg in &remote.legs {
                     self.port.note_error(leg, &error.to_string());
@@ -162,7 +176,9 @@ impl Driver {
                 remote: Arc::clone(remote),
                 bookmark: Journal::load_bookmark(&self.port, remote).await?,
                 record: records.remove(&remote.kind.id().to_string()),
-                readership: self.port.readership(&remote.legs, SCHEME, remote.kind.discovery()),
+                readership: self
+                    .port
+                    .readership(&remote.legs, SCHEME, remote.kind.discovery()),
             });
         }
         Ok(setups)
@@ -170,7 +186,10 @@ impl Driver {
 
     fn follow_readership(&mut self, session: &mut Session) {
         self.readership_changes.mark_unchanged();
-        session.handle_readership(now(), |remote| self.port.readership(&remote.legs, SCHEME, remote.kind.discovery()));
+        session.handle_readership(now(), |remote| {
+            self.port
+                .readership(&remote.legs, SCHEME, remote.kind.discovery())
+        });
     }
 
     /// Leaves the session in `suspended` if it may be resumed.
@@ -181,7 +200,10 @@ impl Driver {
         suspended: &mut Option<ActiveSession>,
     ) -> Disconnect {
         let Err(mut end) = self.exchange(&mut connection, &mut active).await;
-        if end.evidence().is_some_and(|evidence| active.give_up_on_suspect(evidence, &mut self.stream_failures)) {
+        if end
+            .evidence()
+            .is_some_and(|evidence| active.give_up_on_suspect(evidence, &mut self.stream_failures))
+        {
             // Resuming would send it again.
             end = Disconnect::StreamError("one stanza keeps ending it, and is set aside".into());
         }
@@ -225,7 +247,8 @@ impl Driver {
                 successor = self.successors.next() => self.relink(successor, Some(active)).await?,
                 Some(step) = self.journal.advance() => step?,
                 Some(window) = self.outbox.recv(), if connection.backlog() + active.pacer.waiting_bytes() < BUSY_BYTES => {
-                    // The window may have been chosen under rules of which the session has not heard yet.
+                    // The window may have been chosen under rules of which the session has not
+                    // heard yet.
                     if self.readership_changes.has_changed().unwrap_or(false) {
                         self.follow_readership(&mut active.session);
                     }
@@ -273,8 +296,15 @@ impl Driver {
                 pacer.count_received();
                 self.port.count_invalid();
                 if let Some(head) = &head {
-                    for leg in session.remote_of(head).into_iter().flat_map(|remote| remote.listeners()) {
-                        self.port.note_link_refusal(leg, "a stanza is too large, or is not well-formed".into());
+                    for leg in session
+                        .remote_of(head)
+                        .into_iter()
+                        .flat_map(|remote| remote.listeners())
+                    {
+                        self.port.note_link_refusal(
+                            leg,
+                            "a stanza is too large, or is not well-formed".into(),
+                        );
                     }
                     session.handle_unreadable(now(), head);
                 }
@@ -283,7 +313,8 @@ impl Driver {
         Ok(())
     }
 
-    /// Carries out the session's updates, in an order that lets no bookmark or stanza overtake an unstored message.
+    /// Carries out the session's updates, in an order that lets no bookmark or stanza overtake an
+    /// unstored message.
     fn flush(
         &mut self,
         connection: &mut Connection,
@@ -291,15 +322,25 @@ impl Driver {
     ) -> Result<(), Disconnect> {
         let mut changes = Vec::new();
         let mut deferred = Vec::new();
-        while let Some(RemoteUpdate { remote, to_take_in, found_gap, health, warnings, record, to_send_later }) =
-            session.poll_update()
+        while let Some(RemoteUpdate {
+            remote,
+            to_take_in,
+            found_gap,
+            health,
+            warnings,
+            record,
+            to_send_later,
+        }) = session.poll_update()
         {
             for incoming in &to_take_in {
                 self.journal.take_in(&remote, incoming);
             }
             if found_gap {
                 for leg in remote.listeners() {
-                    self.port.report_gap(Some(leg), "more was said while we were away than is kept there");
+                    self.port.report_gap(
+                        Some(leg),
+                        "more was said while we were away than is kept there",
+                    );
                 }
             }
             if let Some(record) = record {
@@ -323,7 +364,12 @@ impl Driver {
             self.journal.report(remote, health);
         }
 
-        pacer.queue(self.journal.take_released().into_iter().chain(session.take_stanzas()));
+        pacer.queue(
+            self.journal
+                .take_released()
+                .into_iter()
+                .chain(session.take_stanzas()),
+        );
         connection.queue_bytes(&pacer.poll_transmit(Instant::now()));
         if connection.backlog() + pacer.waiting_bytes() > MAX_UNWRITTEN_BYTES {
             return Err(Disconnect::NotReading);
@@ -333,18 +379,30 @@ impl Driver {
 }
 
 impl ActiveSession {
-    /// Counts the evidence against the largest stanza that the server may not have taken. Returns whether that stanza
-    /// is now given up.
-    fn give_up_on_suspect(&mut self, evidence: Evidence, stream_failures: &mut StreamFailures) -> bool {
+    /// Counts the evidence against the largest stanza that the server may not have taken. Returns
+    /// whether that stanza is now given up.
+    fn give_up_on_suspect(
+        &mut self,
+        evidence: Evidence,
+        stream_failures: &mut StreamFailures,
+    ) -> bool {
         let largest_unread = self.pacer.unacknowledged().max();
         let is_suspect = |(size, _): &(usize, &str)| match evidence {
             Evidence::Complaint => largest_unread.is_none_or(|largest| *size == largest),
             Evidence::Break => Some(*size) == largest_unread && *size > SAFE_STANZA_BYTES,
         };
-        let Some(id) = self.session.pending().filter(is_suspect).max().map(|(_, id)| id.to_owned()) else {
+        let Some(id) = self
+            .session
+            .pending()
+            .filter(is_suspect)
+            .max()
+            .map(|(_, id)| id.to_owned())
+        else {
             return false;
         };
-        let Some(outcome) = stream_failures.record(&id, evidence) else { return false };
+        let Some(outcome) = stream_failures.record(&id, evidence) else {
+            return false;
+        };
         self.session.give_up(now(), &id, &outcome);
         true
     }
@@ -361,5 +419,8 @@ impl ActiveSession {
 }
 
 fn now() -> CurrentTime {
-    CurrentTime { instant: Instant::now(), time: Timestamp::now() }
+    CurrentTime {
+        instant: Instant::now(),
+        time: Timestamp::now(),
+    }
 }

@@ -28,13 +28,30 @@ pub(super) async fn examine(account: Account, remotes: &[Remote], site: &Site) -
         Ok((connection, _)) => connection,
         Err(why) => return vec![Finding::failure("server", why)],
     };
-    let mut findings = vec![Finding::ok("server", format!("{jid} is logged in, over verified TLS"))];
+    let mut findings = vec![Finding::ok(
+        "server",
+        format!("{jid} is logged in, over verified TLS"),
+    )];
     for (number, remote) in remotes.iter().enumerate() {
         let readership = site.readership(&remote.legs, SCHEME, remote.kind.discovery());
-        let mut probe = Probe { connection: &mut connection, id: remote.kind.id(), number, asked: 0 };
-        let looked = timeout(CONNECT_TIMEOUT, probe.check(remote, &readership, jid.as_str())).await;
+        let mut probe = Probe {
+            connection: &mut connection,
+            id: remote.kind.id(),
+            number,
+            asked: 0,
+        };
+        let looked = timeout(
+            CONNECT_TIMEOUT,
+            probe.check(remote, &readership, jid.as_str()),
+        )
+        .await;
         let outcome = looked.unwrap_or(Err(ProbeError::Timeout));
-        findings.extend(remote.legs.iter().map(|leg| Finding::of(format_args!("link {leg}"), outcome.as_ref())));
+        findings.extend(
+            remote
+                .legs
+                .iter()
+                .map(|leg| Finding::of(format_args!("link {leg}"), outcome.as_ref())),
+        );
     }
     let _ = timeout(CLOSE_TIMEOUT, connection.close()).await;
     findings
@@ -50,12 +67,21 @@ struct Probe<'a> {
 }
 
 impl Probe<'_> {
-    async fn check(&mut self, remote: &Remote, readership: &Readership, account: &str) -> Result<String, ProbeError> {
+    async fn check(
+        &mut self,
+        remote: &Remote,
+        readership: &Readership,
+        account: &str,
+    ) -> Result<String, ProbeError> {
         let noun = self.id.noun();
         let description = match self.ask(requests::description_request(&self.id)).await? {
             Ok(description) => description,
             Err(failure) if failure.condition == Condition::NotFound => {
-                let closed = if readership.is_narrow { ", for the channel's readers only" } else { "" };
+                let closed = if readership.is_narrow {
+                    ", for the channel's readers only"
+                } else {
+                    ""
+                };
                 return Ok(format!(
                     "it is not there yet; the gateway will create it{closed}. If it was there before, see `windrose status`"
                 ));
@@ -65,16 +91,27 @@ impl Probe<'_> {
         if has_feature(&description, "muc_passwordprotected") && remote.password.is_none() {
             return Err(ProbeError::NeedsPassword);
         }
-        if let Some(node) = self.id.node.clone().filter(|_| remote.listeners().next().is_some()) {
-            let newest = element("items", ns::PUBSUB).with("node", node).with("max_items", "1");
-            self.ask(element("pubsub", ns::PUBSUB).with_child(newest)).await?.map_err(ProbeError::Refused)?;
+        if let Some(node) = self
+            .id
+            .node
+            .clone()
+            .filter(|_| remote.listeners().next().is_some())
+        {
+            let newest = element("items", ns::PUBSUB)
+                .with("node", node)
+                .with("max_items", "1");
+            self.ask(element("pubsub", ns::PUBSUB).with_child(newest))
+                .await?
+                .map_err(ProbeError::Refused)?;
         }
         if requests::is_described_as_closed(&self.id, &description) {
             Ok(format!("the {noun} is there, and for members only"))
         } else if !readership.is_narrow {
             Ok("it is there, and open to us".into())
         } else if self.is_owned_by(account).await? {
-            Ok(format!("the {noun} is open, and the gateway will close it to all but the channel's readers"))
+            Ok(format!(
+                "the {noun} is open, and the gateway will close it to all but the channel's readers"
+            ))
         } else if readership.holds_while_open {
             Err(ProbeError::TooOpen(self.id.clone()))
         } else {
@@ -83,17 +120,30 @@ impl Probe<'_> {
     }
 
     async fn is_owned_by(&mut self, account: &str) -> Result<bool, ProbeError> {
-        let Some(request) = requests::list_requests(&self.id).into_iter().next() else { return Ok(false) };
-        Ok(self.ask(request).await?.is_ok_and(|owners| lists_as_owner(&owners, account)))
+        let Some(request) = requests::list_requests(&self.id).into_iter().next() else {
+            return Ok(false);
+        };
+        Ok(self
+            .ask(request)
+            .await?
+            .is_ok_and(|owners| lists_as_owner(&owners, account)))
     }
 
     /// The outer error is the connection's.
     async fn ask(&mut self, question: Element) -> Result<Result<Element, StanzaError>, ProbeError> {
         self.asked += 1;
-        let request =
-            iq("get", self.id.jid.as_str(), &format!("look-{}-{}", self.number, self.asked)).with_child(question);
+        let request = iq(
+            "get",
+            self.id.jid.as_str(),
+            &format!("look-{}-{}", self.number, self.asked),
+        )
+        .with_child(question);
         let answer = ask(self.connection, &request).await?;
-        Ok(if has_type(&answer, "result") { Ok(answer) } else { Err(StanzaError::of(&answer)) })
+        Ok(if has_type(&answer, "result") {
+            Ok(answer)
+        } else {
+            Err(StanzaError::of(&answer))
+        })
     }
 }
 

@@ -1,4 +1,5 @@
-//! The state that rooms and nodes have in common: one question at a time, a timer, and unconfirmed parcels.
+//! The state that rooms and nodes have in common: one question at a time, a timer, and unconfirmed
+//! parcels.
 
 use std::time::{Duration, Instant};
 
@@ -94,8 +95,9 @@ pub(super) struct Limits {
 
 /// An exchange holds what a state machine is told, and what it wants done.
 ///
-/// At most one question is open, and setting the timer closes it. The session sets `now` before each call and drains
-/// the outputs after it. While `must_save_first` is set, nothing in `to_send` may leave before the bookmark is on disk.
+/// At most one question is open, and setting the timer closes it. The session sets `now` before
+/// each call and drains the outputs after it. While `must_save_first` is set, nothing in `to_send`
+/// may leave before the bookmark is on disk.
 pub(super) struct Exchange {
     pub(super) now: CurrentTime,
     pub(super) bookmark: Bookmark,
@@ -124,7 +126,12 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub(super) fn new(index: usize, bookmark: Option<Bookmark>, limits: Limits, now: CurrentTime) -> Self {
+    pub(super) fn new(
+        index: usize,
+        bookmark: Option<Bookmark>,
+        limits: Limits,
+        now: CurrentTime,
+    ) -> Self {
         Self {
             now,
             is_first_visit: bookmark.is_none(),
@@ -200,8 +207,8 @@ impl Exchange {
         std::mem::take(&mut self.must_reset)
     }
 
-    /// Returns whether all that the other side holds is to be passed over: it is older than the link, or was not for
-    /// us.
+    /// Returns whether all that the other side holds is to be passed over: it is older than the
+    /// link, or was not for us.
     pub(super) fn skips_backlog(&self) -> bool {
         self.is_first_visit || self.bookmark.was_shut_out
     }
@@ -231,7 +238,8 @@ impl Exchange {
     }
 
     pub(super) fn confirm(&mut self, id: &str) {
-        self.unconfirmed.confirm(self.now.instant, id, &mut self.bookmark.arrived);
+        self.unconfirmed
+            .confirm(self.now.instant, id, &mut self.bookmark.arrived);
     }
 
     /// Reports a refused stanza with the outcome that its error type calls for.

@@ -18,7 +18,10 @@ use super::exchange::{CurrentTime, Exchange, Incoming, Limits, StateMachine};
 use crate::stanza::DEFAULT_STANZA_BYTES;
 use crate::xml::{Element, stanza};
 
-const LIMITS: Limits = Limits { max_stanza_bytes: DEFAULT_STANZA_BYTES, check_every: Duration::from_secs(60) };
+const LIMITS: Limits = Limits {
+    max_stanza_bytes: DEFAULT_STANZA_BYTES,
+    check_every: Duration::from_secs(60),
+};
 
 pub(super) struct Harness {
     pub(super) conversation: Conversation,
@@ -35,8 +38,15 @@ impl Harness {
         access: Option<Access>,
         bookmark: Option<Bookmark>,
     ) -> Self {
-        let now = CurrentTime { instant: Instant::now(), time: "2030-01-01T12:00:00Z".parse().unwrap() };
-        let conversation = Conversation::new(Box::new(machine), access, Exchange::new(0, bookmark, LIMITS, now));
+        let now = CurrentTime {
+            instant: Instant::now(),
+            time: "2030-01-01T12:00:00Z".parse().unwrap(),
+        };
+        let conversation = Conversation::new(
+            Box::new(machine),
+            access,
+            Exchange::new(0, bookmark, LIMITS, now),
+        );
         let mut harness = Self { conversation, now };
         harness.wait(0);
         harness
@@ -44,7 +54,10 @@ impl Harness {
 
     pub(super) fn wait(&mut self, seconds: u64) {
         let wait = Duration::from_secs(seconds);
-        self.now = CurrentTime { instant: self.now.instant + wait, time: self.now.time + wait };
+        self.now = CurrentTime {
+            instant: self.now.instant + wait,
+            time: self.now.time + wait,
+        };
         self.conversation.handle_tick(self.now);
     }
 
@@ -55,13 +68,18 @@ impl Harness {
     /// Takes what was sent.
     pub(super) fn sent(&mut self) -> Vec<Element> {
         let sent = self.conversation.exchange.to_send.drain(..);
-        sent.map(|bytes| stanza(str::from_utf8(&bytes).unwrap())).collect()
+        sent.map(|bytes| stanza(str::from_utf8(&bytes).unwrap()))
+            .collect()
     }
 
     /// Answers the last stanza sent, and returns it as written.
     pub(super) fn answer(&mut self, inside: &str) -> String {
         let asked = self.sent().pop().unwrap();
-        let kind = if inside.starts_with("<error") { "error" } else { "result" };
+        let kind = if inside.starts_with("<error") {
+            "error"
+        } else {
+            "result"
+        };
         self.receive(&format!(
             "<{0} type='{kind}' id='{1}'>{inside}</{0}>",
             asked.name(),
@@ -78,7 +96,11 @@ impl Harness {
 
     pub(super) fn hand_over(&mut self, event: &Event) -> Receiver<Outcome> {
         let (parcel, report) = Parcel::new(Arc::new(event.clone()), Channel::root());
-        self.conversation.handle_parcels(self.now, Target::Leg(leg("help", "there").id().clone()), vec![parcel]);
+        self.conversation.handle_parcels(
+            self.now,
+            Target::Leg(leg("help", "there").id().clone()),
+            vec![parcel],
+        );
         report
     }
 
@@ -87,10 +109,14 @@ impl Harness {
     }
 
     pub(super) fn messages(&self) -> impl Iterator<Item = &Inbound> {
-        self.conversation.exchange.to_take_in.iter().filter_map(|incoming| match incoming {
-            Incoming::Message(inbound) => Some(&**inbound),
-            Incoming::Retraction { .. } | Incoming::LateBounce { .. } => None,
-        })
+        self.conversation
+            .exchange
+            .to_take_in
+            .iter()
+            .filter_map(|incoming| match incoming {
+                Incoming::Message(inbound) => Some(&**inbound),
+                Incoming::Retraction { .. } | Incoming::LateBounce { .. } => None,
+            })
     }
 
     /// Takes the texts that came in.
@@ -101,7 +127,12 @@ impl Harness {
             Incoming::LateBounce { reason, .. } => reason,
             Incoming::Retraction { item, .. } => format!("not {}", item.unwrap_or("any".into())),
         };
-        self.conversation.exchange.to_take_in.drain(..).map(text).collect()
+        self.conversation
+            .exchange
+            .to_take_in
+            .drain(..)
+            .map(text)
+            .collect()
     }
 
     pub(super) fn health(&self) -> &LegHealth {

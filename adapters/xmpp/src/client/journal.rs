@@ -1,5 +1,5 @@
-//! Writes to the store in order: messages, then the bookmark behind them, and only then a link's health, or a stanza
-//! that the bookmark must know of.
+//! Writes to the store in order: messages, then the bookmark behind them, and only then a link's
+//! health, or a stanza that the bookmark must know of.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -26,7 +26,8 @@ const RECORDS: &str = "place/";
 enum Kind {
     Bookmarks,
     Stanzas(Vec<Vec<u8>>),
-    /// No message behind it is begun until its turn: a retraction, a failure, or a message behind either.
+    /// No message behind it is begun until its turn: a retraction, a failure, or a message behind
+    /// either.
     Sequential,
     Other,
 }
@@ -35,8 +36,8 @@ type Step = (Kind, BoxFuture<'static, Result<(), StoreError>>);
 
 /// The journal completes its steps in the order in which they were queued.
 ///
-/// A failed step drops all behind it, so a saved bookmark never passes a message that was not stored. `saves_queued`
-/// and `sequential` count the queued steps of their kinds.
+/// A failed step drops all behind it, so a saved bookmark never passes a message that was not
+/// stored. `saves_queued` and `sequential` count the queued steps of their kinds.
 pub(super) struct Journal {
     port: Port,
     steps: VecDeque<Step>,
@@ -47,7 +48,13 @@ pub(super) struct Journal {
 
 impl Journal {
     pub(super) fn new(port: Port) -> Self {
-        Self { port, steps: VecDeque::new(), saves_queued: 0, sequential: 0, released: Vec::new() }
+        Self {
+            port,
+            steps: VecDeque::new(),
+            saves_queued: 0,
+            sequential: 0,
+            released: Vec::new(),
+        }
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -58,7 +65,10 @@ impl Journal {
         self.saves_queued > 0
     }
 
-    pub(super) async fn load_bookmark(port: &Port, remote: &Remote) -> Result<Option<Bookmark>, StoreError> {
+    pub(super) async fn load_bookmark(
+        port: &Port,
+        remote: &Remote,
+    ) -> Result<Option<Bookmark>, StoreError> {
         let mut saved = Vec::new();
         for leg in bookmark_legs(remote) {
             saved.extend(port.bookmark(leg).await?);
@@ -66,13 +76,16 @@ impl Journal {
         Ok(saved.into_iter().next())
     }
 
-    /// Returns the records of `remotes`, by their ids. The others are removed, so a link that is put back starts
-    /// afresh.
+    /// Returns the records of `remotes`, by their ids. The others are removed, so a link that is
+    /// put back starts afresh.
     pub(super) async fn load_records(
         port: &Port,
         remotes: &[Arc<Remote>],
     ) -> Result<HashMap<String, Record>, StoreError> {
-        let linked: HashSet<String> = remotes.iter().map(|remote| remote.kind.id().to_string()).collect();
+        let linked: HashSet<String> = remotes
+            .iter()
+            .map(|remote| remote.kind.id().to_string())
+            .collect();
         let mut records = HashMap::new();
         for (id, record) in port.recall_all::<(String, Record)>(RECORDS).await? {
             if linked.contains(&id) {
@@ -92,9 +105,17 @@ impl Journal {
     }
 
     pub(super) fn take_in(&mut self, remote: &Remote, incoming: &Incoming) {
-        if let Incoming::LateBounce { person, event, reason } = incoming.clone() {
+        if let Incoming::LateBounce {
+            person,
+            event,
+            reason,
+        } = incoming.clone()
+        {
             let port = self.port.clone();
-            let report = async move { port.report_late_bounce(&Target::Endpoint(person), event, reason).await };
+            let report = async move {
+                port.report_late_bounce(&Target::Endpoint(person), event, reason)
+                    .await
+            };
             return self.steps.push_back((Kind::Other, report.boxed()));
         }
         for leg in remote.listeners() {
@@ -102,11 +123,16 @@ impl Journal {
             let leg = Arc::clone(leg);
             let incoming = incoming.clone();
             let step = match incoming {
-                Incoming::Message(inbound) if self.sequential == 0 => start_storing(port.take_in(&leg, *inbound)),
-                Incoming::Message(inbound) => {
-                    (Kind::Sequential, async move { stored(port.take_in(&leg, *inbound)).await }.boxed())
+                Incoming::Message(inbound) if self.sequential == 0 => {
+                    start_storing(port.take_in(&leg, *inbound))
                 }
-                Incoming::Retraction { path, item } => (Kind::Sequential, take_back(port, leg, path, item).boxed()),
+                Incoming::Message(inbound) => (
+                    Kind::Sequential,
+                    async move { stored(port.take_in(&leg, *inbound)).await }.boxed(),
+                ),
+                Incoming::Retraction { path, item } => {
+                    (Kind::Sequential, take_back(port, leg, path, item).boxed())
+                }
                 Incoming::LateBounce { .. } => continue,
             };
             if matches!(step.0, Kind::Sequential) {
@@ -122,9 +148,12 @@ impl Journal {
         }
         let port = self.port.clone();
         let save = async move {
-            let each =
-                bookmarks.iter().flat_map(|(remote, bookmark)| bookmark_legs(remote).map(move |leg| (leg, bookmark)));
-            let saves: Vec<_> = each.map(|(leg, bookmark)| port.set_bookmark(leg, bookmark)).collect();
+            let each = bookmarks.iter().flat_map(|(remote, bookmark)| {
+                bookmark_legs(remote).map(move |leg| (leg, bookmark))
+            });
+            let saves: Vec<_> = each
+                .map(|(leg, bookmark)| port.set_bookmark(leg, bookmark))
+                .collect();
             try_join_all(saves).await?;
             Ok(())
         };
@@ -134,7 +163,8 @@ impl Journal {
 
     pub(super) fn hold(&mut self, stanzas: Vec<Vec<u8>>) {
         if !stanzas.is_empty() {
-            self.steps.push_back((Kind::Stanzas(stanzas), future::ok(()).boxed()));
+            self.steps
+                .push_back((Kind::Stanzas(stanzas), future::ok(()).boxed()));
         }
     }
 
@@ -152,7 +182,14 @@ impl Journal {
                     LegHealth::Held(_) => leg.direction() == Direction::In,
                     _ => false,
                 };
-                port.set_health(leg, if is_unaffected { &LegHealth::Up } else { &health });
+                port.set_health(
+                    leg,
+                    if is_unaffected {
+                        &LegHealth::Up
+                    } else {
+                        &health
+                    },
+                );
             }
             Ok(())
         };
@@ -187,7 +224,8 @@ fn record_name(id: &str) -> String {
     format!("{RECORDS}{}", Digest::of(&[id.as_bytes()]))
 }
 
-/// A refusal may wait long behind a slow write. If the store recovers meanwhile, later messages must not overtake it.
+/// A refusal may wait long behind a slow write. If the store recovers meanwhile, later messages
+/// must not overtake it.
 fn start_storing(verdict: Verdict) -> Step {
     let mut storing = stored(verdict).boxed();
     match storing.as_mut().now_or_never() {
@@ -204,20 +242,30 @@ async fn stored(verdict: Verdict) -> Result<(), StoreError> {
     }
 }
 
-async fn take_back(port: Port, leg: Arc<Leg>, path: Channel, item: Option<String>) -> Result<(), StoreError> {
+async fn take_back(
+    port: Port,
+    leg: Arc<Leg>,
+    path: Channel,
+    item: Option<String>,
+) -> Result<(), StoreError> {
     match port.take_back(&leg, &path, item.as_deref()).await {
         Err(ControlError::Unavailable(error)) => return Err(error),
-        Err(control_error) => tracing::warn!(link = %leg, %control_error, "a retraction was refused"),
+        Err(control_error) => {
+            tracing::warn!(link = %leg, %control_error, "a retraction was refused")
+        }
         Ok(()) => {}
     }
     Ok(())
 }
 
-/// Returns the legs under which a remote's bookmark is stored. A leg that takes in must not inherit the bookmark of one
-/// that only sends, or it would relay what was said before it existed.
+/// Returns the legs under which a remote's bookmark is stored. A leg that takes in must not inherit
+/// the bookmark of one that only sends, or it would relay what was said before it existed.
 fn bookmark_legs(remote: &Remote) -> impl Iterator<Item = &Arc<Leg>> {
     let has_listeners = remote.listeners().next().is_some();
-    remote.legs.iter().filter(move |leg| leg.direction().takes_in() == has_listeners)
+    remote
+        .legs
+        .iter()
+        .filter(move |leg| leg.direction().takes_in() == has_listeners)
 }
 
 #[cfg(test)]
@@ -226,9 +274,16 @@ mod tests {
 
     #[test]
     fn only_a_message_that_must_come_again_holds_back_those_behind_it() {
-        let (kind, outcome) = start_storing(future::err(Refusal::Unavailable(StoreError::Busy)).boxed());
-        assert!(matches!((kind, outcome.now_or_never()), (Kind::Sequential, Some(Err(StoreError::Busy)))));
-        for verdict in [future::err(Refusal::Loop).boxed(), future::pending().boxed()] {
+        let (kind, outcome) =
+            start_storing(future::err(Refusal::Unavailable(StoreError::Busy)).boxed());
+        assert!(matches!(
+            (kind, outcome.now_or_never()),
+            (Kind::Sequential, Some(Err(StoreError::Busy)))
+        ));
+        for verdict in [
+            future::err(Refusal::Loop).boxed(),
+            future::pending().boxed(),
+        ] {
             assert!(matches!(start_storing(verdict).0, Kind::Other));
         }
     }

@@ -50,11 +50,20 @@ impl Adapter for Client {
     type LinkSettings = LinkSettings;
 
     fn new(settings: Settings) -> Result<Self, SettingError> {
-        Ok(Self { account: settings.check()?, remotes: Remotes::default(), successors: Successors::default() })
+        Ok(Self {
+            account: settings.check()?,
+            remotes: Remotes::default(),
+            successors: Successors::default(),
+        })
     }
 
     fn add_leg(&mut self, leg: Arc<Leg>, settings: &LinkSettings) -> Result<(), SettingError> {
-        self.remotes.add(leg, settings.nick.as_deref(), settings.password()?, &self.account.user)
+        self.remotes.add(
+            leg,
+            settings.nick.as_deref(),
+            settings.password()?,
+            &self.account.user,
+        )
     }
 
     fn account(&self) -> Option<String> {
@@ -85,10 +94,24 @@ impl Adapter for Client {
             gateway: port.gateway_id(),
             max_stanza_bytes: self.account.max_stanza_bytes,
         };
-        for password in self.remotes.0.iter().filter_map(|remote| remote.password.as_ref()) {
+        for password in self
+            .remotes
+            .0
+            .iter()
+            .filter_map(|remote| remote.password.as_ref())
+        {
             password.read().await?;
         }
         let connector = Connector::new(self.account, resource).await?;
-        Ok(Driver::new(connector, profile, self.remotes.0, self.successors, port, outbox).run().boxed())
+        Ok(Driver::new(
+            connector,
+            profile,
+            self.remotes.0,
+            self.successors,
+            port,
+            outbox,
+        )
+        .run()
+        .boxed())
     }
 }

@@ -17,7 +17,8 @@ const ACK_DELAY_LIMIT: Duration = Duration::from_secs(1);
 
 /// The pacer releases stanzas in order, and stops once `AHEAD_BYTES` are unacknowledged.
 ///
-/// It keeps each stanza until the server acknowledges it, so that a resumed stream can send it again.
+/// It keeps each stanza until the server acknowledges it, so that a resumed stream can send it
+/// again.
 #[derive(Debug, Default)]
 pub(super) struct Pacer {
     waiting: VecDeque<Vec<u8>>,
@@ -39,11 +40,21 @@ struct Managed {
 impl Pacer {
     /// Takes the server's answer to `<enable/>`, if it was asked.
     pub(super) fn new(answer: Option<&Element>) -> Self {
-        let managed = answer.filter(|answer| answer.name() == "enabled").map(|enabled| {
-            let id = enabled.attr("id").filter(|_| matches!(enabled.attr("resume"), Some("true" | "1")));
-            Managed { id: id.map(str::to_owned), ..Managed::default() }
-        });
-        Self { managed, ..Self::default() }
+        let managed = answer
+            .filter(|answer| answer.name() == "enabled")
+            .map(|enabled| {
+                let id = enabled
+                    .attr("id")
+                    .filter(|_| matches!(enabled.attr("resume"), Some("true" | "1")));
+                Managed {
+                    id: id.map(str::to_owned),
+                    ..Managed::default()
+                }
+            });
+        Self {
+            managed,
+            ..Self::default()
+        }
     }
 
     pub(super) fn queue(&mut self, stanzas: impl IntoIterator<Item = Vec<u8>>) {
@@ -65,7 +76,11 @@ impl Pacer {
                 managed.unacknowledged.push_back(stanza);
             }
         }
-        if let Some(managed) = self.managed.as_mut().filter(|managed| ahead > 0 && managed.asked_at.is_none()) {
+        if let Some(managed) = self
+            .managed
+            .as_mut()
+            .filter(|managed| ahead > 0 && managed.asked_at.is_none())
+        {
             managed.asked_at = Some(now);
             bytes.extend(serialize(&element("r", ns::SM)));
         }
@@ -78,13 +93,17 @@ impl Pacer {
 
     /// Returns the size of each stanza that was written and may not have been read.
     pub(super) fn unacknowledged(&self) -> impl Iterator<Item = usize> {
-        self.managed.iter().flat_map(|managed| &managed.unacknowledged).map(Vec::len)
+        self.managed
+            .iter()
+            .flat_map(|managed| &managed.unacknowledged)
+            .map(Vec::len)
     }
 
     /// Returns whether a question may still be on its way to the server.
     pub(super) fn is_behind(&self, now: Instant) -> bool {
         let asked_at = self.managed.as_ref().and_then(|managed| managed.asked_at);
-        !self.waiting.is_empty() || asked_at.is_some_and(|asked_at| now >= asked_at + ACK_DELAY_LIMIT)
+        !self.waiting.is_empty()
+            || asked_at.is_some_and(|asked_at| now >= asked_at + ACK_DELAY_LIMIT)
     }
 
     pub(super) fn count_received(&mut self) {
@@ -98,23 +117,36 @@ impl Pacer {
     }
 
     pub(super) fn handle_acknowledgement(&mut self, answer: &Element) {
-        let Some(managed) = &mut self.managed else { return };
-        let handled = answer.attr("h").and_then(|count| count.parse::<u32>().ok()).unwrap_or(managed.acknowledged);
+        let Some(managed) = &mut self.managed else {
+            return;
+        };
+        let handled = answer
+            .attr("h")
+            .and_then(|count| count.parse::<u32>().ok())
+            .unwrap_or(managed.acknowledged);
         let newly = handled.wrapping_sub(managed.acknowledged) as usize;
-        managed.unacknowledged.drain(..newly.min(managed.unacknowledged.len()));
+        managed
+            .unacknowledged
+            .drain(..newly.min(managed.unacknowledged.len()));
         managed.acknowledged = handled;
         managed.asked_at = None;
     }
 
     pub(super) fn resumption(&self) -> Option<Element> {
         let Managed { id, received, .. } = self.managed.as_ref()?;
-        Some(element("resume", ns::SM).with("h", received.to_string()).with("previd", id.as_ref()?))
+        Some(
+            element("resume", ns::SM)
+                .with("h", received.to_string())
+                .with("previd", id.as_ref()?),
+        )
     }
 
     /// Takes the server's `<resumed/>`. What it had not handled goes again, first.
     pub(super) fn handle_resumed(&mut self, answer: &Element) {
         self.handle_acknowledgement(answer);
-        let Some(managed) = &mut self.managed else { return };
+        let Some(managed) = &mut self.managed else {
+            return;
+        };
         for stanza in managed.unacknowledged.drain(..).rev() {
             self.waiting_bytes += stanza.len();
             self.waiting.push_front(stanza);
@@ -137,7 +169,9 @@ mod tests {
         let now = Instant::now();
         pacer.managed.as_mut().unwrap().acknowledged = u32::MAX;
         pacer.queue(["a", "b", "c", "d"].map(Vec::from));
-        assert!(pacer.poll_transmit(now).starts_with(b"abcd<r") && pacer.poll_transmit(now).is_empty());
+        assert!(
+            pacer.poll_transmit(now).starts_with(b"abcd<r") && pacer.poll_transmit(now).is_empty()
+        );
         pacer.queue([b"e".into()]);
         pacer.handle_resumed(&stanza("<resumed h='1'/>"));
         assert!(pacer.poll_transmit(now).starts_with(b"cde<r"));
@@ -148,7 +182,13 @@ mod tests {
         let mut pacer = managed();
         let now = Instant::now();
         pacer.queue(vec![vec![b'x'; 10_000]; 3]);
-        assert_eq!((pacer.poll_transmit(now).len() / 10_000, pacer.is_behind(now)), (2, true));
+        assert_eq!(
+            (
+                pacer.poll_transmit(now).len() / 10_000,
+                pacer.is_behind(now)
+            ),
+            (2, true)
+        );
         pacer.handle_acknowledgement(&stanza("<a h='2'/>"));
         assert_eq!(pacer.poll_transmit(now).len() / 10_000, 1);
         assert!(!pacer.is_behind(now) && pacer.is_behind(now + ACK_DELAY_LIMIT));

@@ -71,42 +71,92 @@ impl Remotes {
     ) -> Result<(), SettingError> {
         let is_node = leg.remote(|_| String::new()).contains(";node=");
         let spell = |channel: &Channel| {
-            let name = if is_node { channel.to_foreign() } else { localpart::escape(&channel.to_foreign()) };
+            let name = if is_node {
+                channel.to_foreign()
+            } else {
+                localpart::escape(&channel.to_foreign())
+            };
             utf8_percent_encode(&name, NON_ALPHANUMERIC).to_string()
         };
         let source = parse(&leg.remote(spell)).map_err(|why| SettingError::new("remote", why))?;
         let kind = match (source.node, nick) {
             (Some(_), _) if password.is_some() => {
-                return Err(SettingError::new("password", "only a room takes a password; remove it"));
+                return Err(SettingError::new(
+                    "password",
+                    "only a room takes a password; remove it",
+                ));
             }
-            (Some(name), None) => RemoteKind::Node { service: source.jid, name },
-            (Some(_), Some(_)) => return Err(SettingError::new("nick", "only a room takes a nick; remove it")),
+            (Some(name), None) => RemoteKind::Node {
+                service: source.jid,
+                name,
+            },
+            (Some(_), Some(_)) => {
+                return Err(SettingError::new(
+                    "nick",
+                    "only a room takes a nick; remove it",
+                ));
+            }
             (None, _) => {
                 let occupant = Peer::parse(&format!("{}/{}", source.jid, nick.unwrap_or(user)));
-                let unfit = || SettingError::new("nick", "a nick is 1 to 1023 bytes, with no control characters");
+                let unfit = || {
+                    SettingError::new(
+                        "nick",
+                        "a nick is 1 to 1023 bytes, with no control characters",
+                    )
+                };
                 RemoteKind::Room(occupant.ok_or_else(unfit)?)
             }
         };
-        match self.0.iter_mut().find(|remote| remote.kind.id() == kind.id()) {
+        match self
+            .0
+            .iter_mut()
+            .find(|remote| remote.kind.id() == kind.id())
+        {
             Some(shared) if shared.password != password => {
-                return Err(SettingError::new("password", "another link has another password for this room; use one"));
+                return Err(SettingError::new(
+                    "password",
+                    "another link has another password for this room; use one",
+                ));
             }
             Some(shared) if shared.kind == kind => shared.legs.push(leg),
-            Some(_) => return Err(SettingError::new("nick", "another link has another nick in this room; use one")),
-            None => self.0.push(Remote { kind, legs: vec![leg], password }),
+            Some(_) => {
+                return Err(SettingError::new(
+                    "nick",
+                    "another link has another nick in this room; use one",
+                ));
+            }
+            None => self.0.push(Remote {
+                kind,
+                legs: vec![leg],
+                password,
+            }),
         }
         Ok(())
     }
 
     pub(super) fn locations(&self) -> Locations {
         let location = |kind: &RemoteKind| match kind.id() {
-            RemoteId { jid, node: Some(node) } => locations::of_node(jid.as_str(), &node),
+            RemoteId {
+                jid,
+                node: Some(node),
+            } => locations::of_node(jid.as_str(), &node),
             RemoteId { jid, node: None } => locations::of_room(jid.as_str()),
         };
-        let of_legs =
-            self.0.iter().flat_map(|remote| remote.legs.iter().map(|leg| (leg.id().clone(), location(&remote.kind))));
+        let of_legs = self.0.iter().flat_map(|remote| {
+            remote
+                .legs
+                .iter()
+                .map(|leg| (leg.id().clone(), location(&remote.kind)))
+        });
         let by_leg: HashMap<LegId, Location> = of_legs.collect();
-        Locations::new(move |query| query.linked.iter().filter_map(|(leg, _)| by_leg.get(leg.id())).cloned().collect())
+        Locations::new(move |query| {
+            query
+                .linked
+                .iter()
+                .filter_map(|(leg, _)| by_leg.get(leg.id()))
+                .cloned()
+                .collect()
+        })
     }
 }
 
@@ -125,14 +175,27 @@ impl Remote {
 impl RemoteKind {
     /// A pubsub service lists all of its nodes.
     pub(super) fn discovery(&self) -> Discovery {
-        if matches!(self, Self::Node { .. }) { Discovery::Listed } else { Discovery::Hidden }
+        if matches!(self, Self::Node { .. }) {
+            Discovery::Listed
+        } else {
+            Discovery::Hidden
+        }
     }
 
     pub(super) fn id(&self) -> RemoteId {
         match self {
-            Self::Room(occupant) => RemoteId { jid: occupant.bare.clone(), node: None },
-            Self::Node { service, name } => RemoteId { jid: service.clone(), node: Some(name.clone()) },
-            Self::Chats(server) => RemoteId { jid: server.clone(), node: None },
+            Self::Room(occupant) => RemoteId {
+                jid: occupant.bare.clone(),
+                node: None,
+            },
+            Self::Node { service, name } => RemoteId {
+                jid: service.clone(),
+                node: Some(name.clone()),
+            },
+            Self::Chats(server) => RemoteId {
+                jid: server.clone(),
+                node: None,
+            },
         }
     }
 }
@@ -142,21 +205,31 @@ enum UriError {
     #[error("{FORMS}")]
     Malformed,
     #[error("{written:?} is not a JID ({source}); {FORMS}")]
-    Jid { written: String, source: tokio_xmpp::jid::Error },
+    Jid {
+        written: String,
+        source: tokio_xmpp::jid::Error,
+    },
 }
 
 fn parse(uri: &str) -> Result<RemoteId, UriError> {
     let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
-    let (_, rest) =
-        uri.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("xmpp")).ok_or(UriError::Malformed)?;
+    let (_, rest) = uri
+        .split_once(':')
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("xmpp"))
+        .ok_or(UriError::Malformed)?;
     let (jid, query) = rest.split_once('?').ok_or(UriError::Malformed)?;
     let written = decode(jid);
-    let jid = written.parse::<BareJid>().map_err(|source| UriError::Jid { written, source })?;
+    let jid = written
+        .parse::<BareJid>()
+        .map_err(|source| UriError::Jid { written, source })?;
     match query.split_once(";node=") {
-        Some(("" | "pubsub", node)) if !node.is_empty() && !node.contains(';') => {
-            Ok(RemoteId { jid, node: Some(one_line(&decode(node))) })
+        Some(("" | "pubsub", node)) if !node.is_empty() && !node.contains(';') => Ok(RemoteId {
+            jid,
+            node: Some(one_line(&decode(node))),
+        }),
+        None if query.eq_ignore_ascii_case("join") && jid.node().is_some() => {
+            Ok(RemoteId { jid, node: None })
         }
-        None if query.eq_ignore_ascii_case("join") && jid.node().is_some() => Ok(RemoteId { jid, node: None }),
         _ => Err(UriError::Malformed),
     }
 }
@@ -169,20 +242,40 @@ mod tests {
 
     fn kind(channel: &str, remote: &str) -> Result<RemoteKind, SettingError> {
         let mut remotes = Remotes::default();
-        remotes.add(leg(channel, remote), None, None, "gateway").map(|()| remotes.0.remove(0).kind)
+        remotes
+            .add(leg(channel, remote), None, None, "gateway")
+            .map(|()| remotes.0.remove(0).kind)
     }
 
     #[test]
     fn a_channel_is_spelled_as_its_place_needs() {
-        let room = RemoteKind::Room(Peer::parse(r"help\2f2nd\20floor?@rooms.example.org/gateway").unwrap());
-        assert_eq!(kind("Help/2nd floor?", "xmpp:{channel}@rooms.example.org?join"), Ok(room));
-        let node = RemoteKind::Node { service: "pubsub.example.org".parse().unwrap(), name: "Help/a;b c".into() };
-        assert_eq!(kind("Help/a;b c", "xmpp:pubsub.example.org?;node={channel}"), Ok(node));
+        let room = RemoteKind::Room(
+            Peer::parse(r"help\2f2nd\20floor?@rooms.example.org/gateway").unwrap(),
+        );
+        assert_eq!(
+            kind("Help/2nd floor?", "xmpp:{channel}@rooms.example.org?join"),
+            Ok(room)
+        );
+        let node = RemoteKind::Node {
+            service: "pubsub.example.org".parse().unwrap(),
+            name: "Help/a;b c".into(),
+        };
+        assert_eq!(
+            kind("Help/a;b c", "xmpp:pubsub.example.org?;node={channel}"),
+            Ok(node)
+        );
     }
 
     #[test]
     fn what_names_no_room_and_no_node_is_refused() {
-        for remote in ["a@b?join", "xmpp:a@b", "xmpp:b?join", "xmpp:a@b/c?join", "xmpp:b?;node=", "xmpp:a@b?join;x=y"] {
+        for remote in [
+            "a@b?join",
+            "xmpp:a@b",
+            "xmpp:b?join",
+            "xmpp:a@b/c?join",
+            "xmpp:b?;node=",
+            "xmpp:a@b?join;x=y",
+        ] {
             assert_eq!(kind("help", remote).unwrap_err().key, "remote", "{remote}");
         }
     }

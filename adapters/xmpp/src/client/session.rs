@@ -47,7 +47,8 @@ pub(super) struct RemoteSetup {
     pub(super) password: Option<Secret>,
 }
 
-/// An update says what one room or node wants done. Its optional parts are present only if they have changed.
+/// An update says what one room or node wants done. Its optional parts are present only if they
+/// have changed.
 pub(super) struct RemoteUpdate {
     pub(super) remote: Arc<Remote>,
     pub(super) to_take_in: Vec<Incoming>,
@@ -82,7 +83,10 @@ pub(super) struct Session {
 impl Session {
     pub(super) fn new(now: CurrentTime, profile: &Profile, setups: Vec<RemoteSetup>) -> Self {
         // Without it, nothing that is addressed to the bare JID arrives.
-        let mut session = Self { to_send: vec![serialize(&element("presence", ns::JABBER_CLIENT))], ..Self::default() };
+        let mut session = Self {
+            to_send: vec![serialize(&element("presence", ns::JABBER_CLIENT))],
+            ..Self::default()
+        };
         let remote = Remote {
             kind: RemoteKind::Chats(BareJid::from_parts(None, profile.jid.domain())),
             legs: Vec::new(),
@@ -101,14 +105,23 @@ impl Session {
     }
 
     /// Stays where it already is, leaves what is no longer listed, and goes to the rest.
-    pub(super) fn handle_setups(&mut self, now: CurrentTime, profile: &Profile, setups: Vec<RemoteSetup>) {
+    pub(super) fn handle_setups(
+        &mut self,
+        now: CurrentTime,
+        profile: &Profile,
+        setups: Vec<RemoteSetup>,
+    ) {
         let limits = profile.limits(setups.len());
         let mut unlisted = std::mem::take(&mut self.by_id);
         let mut new = Vec::new();
         for setup in setups {
             let id = setup.remote.kind.id();
-            let existing = unlisted.get(&id).and_then(|index| Some((*index, self.remotes.get_mut(index)?)));
-            let Some((index, state)) = existing.filter(|(_, state)| state.remote.is_same_setup(&setup.remote)) else {
+            let existing = unlisted
+                .get(&id)
+                .and_then(|index| Some((*index, self.remotes.get_mut(index)?)));
+            let Some((index, state)) =
+                existing.filter(|(_, state)| state.remote.is_same_setup(&setup.remote))
+            else {
                 new.push(setup);
                 continue;
             };
@@ -117,10 +130,15 @@ impl Session {
             state.reported = LegHealth::Waiting;
             state.reported_warnings = None;
             state.saved = None;
-            self.with_remote(Some(index), |conversation| conversation.handle_readership(now, setup.readership));
+            self.with_remote(Some(index), |conversation| {
+                conversation.handle_readership(now, setup.readership)
+            });
             self.by_id.extend(unlisted.remove_entry(&id));
         }
-        for (index, state) in unlisted.values().filter_map(|index| self.remotes.remove_entry(index)) {
+        for (index, state) in unlisted
+            .values()
+            .filter_map(|index| self.remotes.remove_entry(index))
+        {
             self.with_updates.remove(&index);
             if let Some(request) = leave_request(&state.remote, &profile.jid) {
                 self.to_send.push(serialize(&request));
@@ -130,41 +148,87 @@ impl Session {
             self.by_id.insert(setup.remote.kind.id(), self.next_index);
             self.add_remote(now, profile, limits, setup);
         }
-        let legs = self
-            .remotes
-            .iter()
-            .flat_map(|(index, state)| state.remote.legs.iter().map(|leg| (leg.id().clone(), *index)));
+        let legs = self.remotes.iter().flat_map(|(index, state)| {
+            state
+                .remote
+                .legs
+                .iter()
+                .map(|leg| (leg.id().clone(), *index))
+        });
         self.by_leg = legs.collect();
     }
 
-    fn add_remote(&mut self, now: CurrentTime, profile: &Profile, limits: Limits, setup: RemoteSetup) {
-        let RemoteSetup { remote, bookmark: saved, record, readership, password } = setup;
+    fn add_remote(
+        &mut self,
+        now: CurrentTime,
+        profile: &Profile,
+        limits: Limits,
+        setup: RemoteSetup,
+    ) {
+        let RemoteSetup {
+            remote,
+            bookmark: saved,
+            record,
+            readership,
+            password,
+        } = setup;
         let machine: Box<dyn StateMachine> = match remote.kind.clone() {
             RemoteKind::Room(occupant) => Box::new(Room::new(occupant, password, profile.gateway)),
             RemoteKind::Chats(server) => Box::new(Chats { server }),
-            RemoteKind::Node { service, name } => {
-                Box::new(Node::new(service, name, remote.listeners().next().map(|_| profile.jid.clone())))
-            }
+            RemoteKind::Node { service, name } => Box::new(Node::new(
+                service,
+                name,
+                remote.listeners().next().map(|_| profile.jid.clone()),
+            )),
         };
         let has_audience = !matches!(remote.kind, RemoteKind::Chats(_));
-        let access = has_audience.then(|| Access::new(remote.kind.id(), profile.jid.to_string(), readership, record));
-        let conversation =
-            Conversation::new(machine, access, Exchange::new(self.next_index, saved.clone(), limits, now));
-        let state = RemoteState { remote, conversation, reported: LegHealth::Waiting, reported_warnings: None, saved };
+        let access = has_audience.then(|| {
+            Access::new(
+                remote.kind.id(),
+                profile.jid.to_string(),
+                readership,
+                record,
+            )
+        });
+        let conversation = Conversation::new(
+            machine,
+            access,
+            Exchange::new(self.next_index, saved.clone(), limits, now),
+        );
+        let state = RemoteState {
+            remote,
+            conversation,
+            reported: LegHealth::Waiting,
+            reported_warnings: None,
+            saved,
+        };
         self.remotes.insert(self.next_index, state);
         self.next_index += 1;
     }
 
     /// The rules, groups or grants have changed.
-    pub(super) fn handle_readership(&mut self, now: CurrentTime, readership_of: impl Fn(&Remote) -> Readership) {
-        let readerships = self.remotes.iter().map(|(index, state)| (*index, readership_of(&state.remote)));
+    pub(super) fn handle_readership(
+        &mut self,
+        now: CurrentTime,
+        readership_of: impl Fn(&Remote) -> Readership,
+    ) {
+        let readerships = self
+            .remotes
+            .iter()
+            .map(|(index, state)| (*index, readership_of(&state.remote)));
         for (index, readership) in Vec::from_iter(readerships) {
-            self.with_remote(Some(index), |conversation| conversation.handle_readership(now, readership));
+            self.with_remote(Some(index), |conversation| {
+                conversation.handle_readership(now, readership)
+            });
         }
     }
 
     pub(super) fn handle_tick(&mut self, now: CurrentTime) {
-        let due = self.remotes.iter().filter(|(_, state)| state.conversation.is_due(now)).map(|(index, _)| *index);
+        let due = self
+            .remotes
+            .iter()
+            .filter(|(_, state)| state.conversation.is_due(now))
+            .map(|(index, _)| *index);
         for index in Vec::from_iter(due) {
             self.with_remote(Some(index), |conversation| conversation.handle_tick(now));
         }
@@ -178,7 +242,9 @@ impl Session {
                 self.to_send.push(answer);
             }
         } else {
-            self.with_remote(self.index_for(stanza), |conversation| conversation.handle_stanza(now, stanza));
+            self.with_remote(self.index_for(stanza), |conversation| {
+                conversation.handle_stanza(now, stanza)
+            });
         }
     }
 
@@ -186,7 +252,9 @@ impl Session {
     pub(super) fn handle_unreadable(&mut self, now: CurrentTime, head: &Element) {
         let id = head.attr("id").unwrap_or_default();
         if head.name() == "iq" && has_type(head, "result") {
-            self.with_remote(self.index_for(head), |conversation| conversation.handle_unreadable_answer(now, id));
+            self.with_remote(self.index_for(head), |conversation| {
+                conversation.handle_unreadable_answer(now, id)
+            });
         } else {
             self.handle_stanza(now, head);
         }
@@ -194,7 +262,9 @@ impl Session {
 
     /// Returns the linked room that a message comes from.
     pub(super) fn remote_of(&self, message: &Element) -> Option<&Arc<Remote>> {
-        let state = self.index_for(message).filter(|state| *state != CHATS && message.name() == "message")?;
+        let state = self
+            .index_for(message)
+            .filter(|state| *state != CHATS && message.name() == "message")?;
         Some(&self.remotes.get(&state)?.remote)
     }
 
@@ -203,7 +273,9 @@ impl Session {
             Target::Leg(leg) => self.by_leg.get(leg).copied(),
             Target::Endpoint(_) => Some(CHATS),
         };
-        self.with_remote(state, |conversation| conversation.handle_parcels(now, to, parcels));
+        self.with_remote(state, |conversation| {
+            conversation.handle_parcels(now, to, parcels)
+        });
     }
 
     pub(super) fn handle_suspension(&mut self) {
@@ -226,12 +298,18 @@ impl Session {
 
     /// Returns the size and id of each of the parcels' stanzas that are not known to have arrived.
     pub(super) fn pending(&self) -> impl Iterator<Item = (usize, &str)> {
-        self.remotes.values().flat_map(|state| state.conversation.exchange.unconfirmed.stanzas())
+        self.remotes
+            .values()
+            .flat_map(|state| state.conversation.exchange.unconfirmed.stanzas())
     }
 
     pub(super) fn give_up(&mut self, now: CurrentTime, id: &str, outcome: &Outcome) {
         for state in self.remotes.values_mut() {
-            state.conversation.exchange.unconfirmed.fail(now.instant, id, outcome);
+            state
+                .conversation
+                .exchange
+                .unconfirmed
+                .fail(now.instant, id, outcome);
         }
     }
 
@@ -264,41 +342,62 @@ impl Session {
         std::mem::take(&mut self.to_send)
     }
 
-    /// Returns the bookmarks that have moved. They may be saved once all updates so far are on disk.
+    /// Returns the bookmarks that have moved. They may be saved once all updates so far are on
+    /// disk.
     pub(super) fn take_bookmarks(&mut self) -> Vec<(Arc<Remote>, Bookmark)> {
         let moved = |index: usize| {
-            let RemoteState { remote, conversation: Conversation { exchange, .. }, saved, .. } =
-                self.remotes.get_mut(&index)?;
+            let RemoteState {
+                remote,
+                conversation: Conversation { exchange, .. },
+                saved,
+                ..
+            } = self.remotes.get_mut(&index)?;
             if exchange.is_first_visit || saved.as_ref() == Some(&exchange.bookmark) {
                 return None;
             }
             *saved = Some(exchange.bookmark.clone());
             Some((Arc::clone(remote), exchange.bookmark.clone()))
         };
-        std::mem::take(&mut self.perhaps_unsaved).into_iter().filter_map(moved).collect()
+        std::mem::take(&mut self.perhaps_unsaved)
+            .into_iter()
+            .filter_map(moved)
+            .collect()
     }
 
-    /// Only the room or service itself is listened to, whatever id another may have guessed. A bounce
-    /// from a person can come from anywhere, and so has an id that cannot be guessed.
+    /// Only the room or service itself is listened to, whatever id another may have guessed. A
+    /// bounce from a person can come from anywhere, and so has an id that cannot be guessed.
     fn index_for(&self, stanza: &Element) -> Option<usize> {
         let jid = sender(stanza)?.bare;
         if stanza.name() == "iq" {
             let index = Exchange::index_in(stanza.attr("id")?)?;
             return (self.remotes.get(&index)?.remote.kind.id().jid == jid).then_some(index);
         }
-        if has_type(stanza, "error") && stanza.attr("id").and_then(Exchange::index_in) == Some(CHATS) {
+        if has_type(stanza, "error")
+            && stanza.attr("id").and_then(Exchange::index_in) == Some(CHATS)
+        {
             return Some(CHATS);
         }
         let room = RemoteId { jid, node: None };
-        self.by_id.get(&room).or_else(|| self.by_id.get(&RemoteId { node: Node::named_in(stanza), ..room })).copied()
+        self.by_id
+            .get(&room)
+            .or_else(|| {
+                self.by_id.get(&RemoteId {
+                    node: Node::named_in(stanza),
+                    ..room
+                })
+            })
+            .copied()
     }
 
     fn with_remote(&mut self, index: Option<usize>, step: impl FnOnce(&mut Conversation)) {
         let Some(index) = index else { return };
-        let Some(state) = self.remotes.get_mut(&index) else { return };
+        let Some(state) = self.remotes.get_mut(&index) else {
+            return;
+        };
         step(&mut state.conversation);
         if !state.conversation.exchange.must_save_first {
-            self.to_send.append(&mut state.conversation.exchange.to_send);
+            self.to_send
+                .append(&mut state.conversation.exchange.to_send);
         }
         self.with_updates.insert(index);
         self.perhaps_unsaved.insert(index);
@@ -316,12 +415,19 @@ impl Profile {
 
 fn leave_request(remote: &Remote, account: &BareJid) -> Option<Element> {
     match &remote.kind {
-        RemoteKind::Room(occupant) => {
-            Some(element("presence", ns::JABBER_CLIENT).with("to", occupant.to_string()).with("type", "unavailable"))
-        }
+        RemoteKind::Room(occupant) => Some(
+            element("presence", ns::JABBER_CLIENT)
+                .with("to", occupant.to_string())
+                .with("type", "unavailable"),
+        ),
         RemoteKind::Node { service, name } if remote.listeners().next().is_some() => {
-            let request = element("unsubscribe", ns::PUBSUB).with("node", name).with("jid", account.as_str());
-            Some(iq("set", service.as_str(), "farewell").with_child(element("pubsub", ns::PUBSUB).with_child(request)))
+            let request = element("unsubscribe", ns::PUBSUB)
+                .with("node", name)
+                .with("jid", account.as_str());
+            Some(
+                iq("set", service.as_str(), "farewell")
+                    .with_child(element("pubsub", ns::PUBSUB).with_child(request)),
+            )
         }
         RemoteKind::Node { .. } | RemoteKind::Chats(_) => None,
     }
@@ -330,8 +436,9 @@ fn leave_request(remote: &Remote, account: &BareJid) -> Option<Element> {
 /// Every request gets exactly one answer.
 fn answer_to(request: &Element) -> Element {
     let reply = |kind: &str| {
-        let reply =
-            element("iq", ns::JABBER_CLIENT).with("type", kind).with("id", request.attr("id").unwrap_or_default());
+        let reply = element("iq", ns::JABBER_CLIENT)
+            .with("type", kind)
+            .with("id", request.attr("id").unwrap_or_default());
         reply.with_optional("to", request.attr("from"))
     };
     if request.has_child("ping", ns::PING) {

@@ -31,7 +31,11 @@ pub struct LinkSettings {
 
 impl LinkSettings {
     pub(super) fn password(&self) -> Result<Option<SecretSource>, SettingError> {
-        SecretSource::choose("password", self.password.clone(), self.password_file.clone())
+        SecretSource::choose(
+            "password",
+            self.password.clone(),
+            self.password_file.clone(),
+        )
     }
 }
 
@@ -49,13 +53,33 @@ pub(super) struct Account {
 
 impl Settings {
     pub(super) fn check(self) -> Result<Account, SettingError> {
-        let Self { jid, password, password_file, server, ca_file, max_stanza_bytes } = self;
+        let Self {
+            jid,
+            password,
+            password_file,
+            server,
+            ca_file,
+            max_stanza_bytes,
+        } = self;
         let max_stanza_bytes = stanza_limit(max_stanza_bytes)?;
-        let malformed = || SettingError::new("jid", "write the account as NAME@DOMAIN, with no resource");
+        let malformed =
+            || SettingError::new("jid", "write the account as NAME@DOMAIN, with no resource");
         let jid = jid.parse::<BareJid>().map_err(|_| malformed())?;
         let user = jid.node().ok_or_else(malformed)?.to_string();
-        let password = SecretSource::choose("password", password, password_file)?
-            .ok_or_else(|| SettingError::new("password", "the account needs one; set `password` or `password_file`"))?;
-        Ok(Account { jid, user, password, server, ca_file, max_stanza_bytes })
+        let password =
+            SecretSource::choose("password", password, password_file)?.ok_or_else(|| {
+                SettingError::new(
+                    "password",
+                    "the account needs one; set `password` or `password_file`",
+                )
+            })?;
+        Ok(Account {
+            jid,
+            user,
+            password,
+            server,
+            ca_file,
+            max_stanza_bytes,
+        })
     }
 }

@@ -14,14 +14,15 @@ const ARRIVALS_KEPT: usize = 64;
 struct PendingParcel {
     /// These are the ids and sizes of the stanzas that have not arrived yet.
     stanzas: Vec<(String, usize)>,
-    /// The parcel is given back while the stream is down. The stanzas may yet arrive, once it is resumed.
+    /// The parcel is given back while the stream is down. The stanzas may yet arrive, once it is
+    /// resumed.
     parcel: Option<Parcel>,
 }
 
 /// A parcel is reported as done only when all of its stanzas have arrived.
 ///
-/// Every stanza in `unsent` belongs to a parcel in `pending`. A parcel that is removed unreported is offered again by
-/// the core.
+/// Every stanza in `unsent` belongs to a parcel in `pending`. A parcel that is removed unreported
+/// is offered again by the core.
 #[derive(Default)]
 pub(super) struct Unconfirmed {
     /// The key is the id of the first stanza, which is the same when a parcel is offered again.
@@ -40,7 +41,10 @@ impl Unconfirmed {
         mut stanzas: Vec<(String, Vec<u8>)>,
         arrived: &VecDeque<u64>,
     ) {
-        let first = stanzas.first().map(|(id, _)| id.clone()).unwrap_or_default();
+        let first = stanzas
+            .first()
+            .map(|(id, _)| id.clone())
+            .unwrap_or_default();
         stanzas.retain(|(id, _)| !arrived.contains(&short(id)));
         if let Some(pending) = self.pending.get_mut(&first) {
             pending.parcel = Some(parcel);
@@ -50,17 +54,32 @@ impl Unconfirmed {
             parcel.report(Outcome::Done);
             return;
         }
-        let sizes = stanzas.iter().map(|(id, bytes)| (id.clone(), bytes.len())).collect();
-        self.pending.insert(first, PendingParcel { stanzas: sizes, parcel: Some(parcel) });
+        let sizes = stanzas
+            .iter()
+            .map(|(id, bytes)| (id.clone(), bytes.len()))
+            .collect();
+        self.pending.insert(
+            first,
+            PendingParcel {
+                stanzas: sizes,
+                parcel: Some(parcel),
+            },
+        );
         self.deadline.get_or_insert(now + ARRIVAL_TIMEOUT);
         self.unsent.extend(stanzas);
     }
 
     /// Returns the next stanza, unless `most` have been sent and have not arrived.
     pub(super) fn poll_unsent(&mut self, most: usize) -> Option<Vec<u8>> {
-        let all: usize = self.pending.values().map(|pending| pending.stanzas.len()).sum();
+        let all: usize = self
+            .pending
+            .values()
+            .map(|pending| pending.stanzas.len())
+            .sum();
         let in_flight = all.saturating_sub(self.unsent.len());
-        self.unsent.pop_front_if(|_| in_flight < most).map(|(_, bytes)| bytes)
+        self.unsent
+            .pop_front_if(|_| in_flight < most)
+            .map(|(_, bytes)| bytes)
     }
 
     /// Gives back each parcel that has not been sent whole.
@@ -131,7 +150,11 @@ impl Unconfirmed {
 
     /// Returns the size and id of each stanza that has been sent.
     pub(super) fn stanzas(&self) -> impl Iterator<Item = (usize, &str)> {
-        let all = self.pending.values().flat_map(|pending| &pending.stanzas).map(|(id, size)| (*size, &**id));
+        let all = self
+            .pending
+            .values()
+            .flat_map(|pending| &pending.stanzas)
+            .map(|(id, size)| (*size, &**id));
         all.filter(|(_, id)| self.unsent.iter().all(|(unsent, _)| unsent != id))
     }
 }

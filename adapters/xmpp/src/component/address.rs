@@ -19,8 +19,13 @@ pub(super) struct RoomName {
 
 impl RoomName {
     fn parse(localpart: &str) -> Option<Self> {
-        let path = localpart.strip_prefix(ROOM_MARK).filter(|path| !path.is_empty())?;
-        Some(Self { localpart: localpart.to_owned(), channel: Channel::from_foreign(&localpart::unescape(path)).ok()? })
+        let path = localpart
+            .strip_prefix(ROOM_MARK)
+            .filter(|path| !path.is_empty())?;
+        Some(Self {
+            localpart: localpart.to_owned(),
+            channel: Channel::from_foreign(&localpart::unescape(path)).ok()?,
+        })
     }
 
     pub(super) fn jid(&self, domain: &str) -> String {
@@ -44,9 +49,10 @@ impl Addressee {
     pub(super) fn at(jid: Peer) -> Option<Self> {
         match jid.bare.node() {
             None => Some(Self::Service),
-            Some(name) if name.starts_with(ROOM_MARK) => {
-                Some(Self::Room { room: RoomName::parse(name)?, nick: jid.resource })
-            }
+            Some(name) if name.starts_with(ROOM_MARK) => Some(Self::Room {
+                room: RoomName::parse(name)?,
+                nick: jid.resource,
+            }),
             Some(name) => localpart::unescape(name).parse().ok().map(Self::Person),
         }
     }
@@ -87,7 +93,9 @@ impl Outlet {
 
     pub(super) fn spell(written: &str) -> Result<String, String> {
         let forms = "write xmpp:NAME@DOMAIN for chat, with no resource, or xmpp:JID?pubsub for notifications";
-        Self::parse(written).map(|outlet| outlet.to_string()).ok_or_else(|| forms.into())
+        Self::parse(written)
+            .map(|outlet| outlet.to_string())
+            .ok_or_else(|| forms.into())
     }
 
     pub(super) fn person_in(name: &str) -> &str {
@@ -102,7 +110,9 @@ impl Outlet {
             None if peer.resource.is_none() => Form::Chat,
             Some("pubsub") => Form::Notification,
             query => {
-                let room = percent_decode_str(query?.strip_prefix("room=")?).decode_utf8().ok()?;
+                let room = percent_decode_str(query?.strip_prefix("room=")?)
+                    .decode_utf8()
+                    .ok()?;
                 Form::Room(RoomName::parse(&room)?)
             }
         };
@@ -116,14 +126,20 @@ impl fmt::Display for Outlet {
         match &self.form {
             Form::Chat => Ok(()),
             Form::Notification => f.write_str("?pubsub"),
-            Form::Room(room) => write!(f, "?room={}", utf8_percent_encode(&room.localpart, NON_ALPHANUMERIC)),
+            Form::Room(room) => write!(
+                f,
+                "?room={}",
+                utf8_percent_encode(&room.localpart, NON_ALPHANUMERIC)
+            ),
         }
     }
 }
 
 /// A localpart or a resource may hold a `?` too, but a query holds no `@`.
 fn split_query(name: &str) -> (&str, Option<&str>) {
-    let split = name.rsplit_once('?').filter(|(_, query)| !query.contains('@'));
+    let split = name
+        .rsplit_once('?')
+        .filter(|(_, query)| !query.contains('@'));
     split.map_or((name, None), |(jid, query)| (jid, Some(query)))
 }
 
@@ -138,12 +154,21 @@ mod tests {
             ("who?pubsub@example.org", Form::Chat),
             ("who?room=%23a@example.org", Form::Chat),
             ("example.org", Form::Notification),
-            ("bob@example.org/alice@example.org?pubsub", Form::Notification),
+            (
+                "bob@example.org/alice@example.org?pubsub",
+                Form::Notification,
+            ),
             ("bob@example.org/🙂/?room=x", room),
         ] {
-            let outlet = Outlet { peer: Peer::parse(jid).unwrap(), form };
+            let outlet = Outlet {
+                peer: Peer::parse(jid).unwrap(),
+                form,
+            };
             assert_eq!(Outlet::of(&outlet.address()).as_ref(), Some(&outlet));
-            assert_eq!(Outlet::person_in(&outlet.to_string()), outlet.peer.bare.as_str());
+            assert_eq!(
+                Outlet::person_in(&outlet.to_string()),
+                outlet.peer.bare.as_str()
+            );
         }
     }
 

@@ -23,8 +23,18 @@ const MAX_ID_BYTES: usize = 256;
 
 /// Returns the content of a message, if it has a body.
 pub(super) fn content_in(message: &Element) -> Option<Content> {
-    let part = |name: &str| message.get_child(name, ns::JABBER_CLIENT).map(Element::text).filter(|it| !it.is_empty());
-    Some(Content { text: part("body")?, subject: part("subject"), thread: part("thread"), ..Content::default() })
+    let part = |name: &str| {
+        message
+            .get_child(name, ns::JABBER_CLIENT)
+            .map(Element::text)
+            .filter(|it| !it.is_empty())
+    };
+    Some(Content {
+        text: part("body")?,
+        subject: part("subject"),
+        thread: part("thread"),
+        ..Content::default()
+    })
 }
 
 pub(super) async fn handle_message(
@@ -32,19 +42,40 @@ pub(super) async fn handle_message(
     recipient: PrincipalName,
     message: &Element,
 ) -> Result<(), ErrorReply> {
-    let Some(content) = content_in(message) else { return Ok(()) };
+    let Some(content) = content_in(message) else {
+        return Ok(());
+    };
     if has_type(message, "groupchat") {
-        return Err(ErrorKind::UNAVAILABLE.because("this is a person; the name of a room starts with #"));
+        return Err(
+            ErrorKind::UNAVAILABLE.because("this is a person; the name of a room starts with #")
+        );
     }
-    let draft =
-        Draft { content, recipient: Some(Party::Member(recipient)), trail: trail_in(message), ..Draft::default() };
-    let submission = Submission { reachability: Reachability::Eventually, ..Submission::of(vec![draft]) };
-    let accepted = match context.service.port.publish(context.session.caller(), &chat_channel(), submission).await {
+    let draft = Draft {
+        content,
+        recipient: Some(Party::Member(recipient)),
+        trail: trail_in(message),
+        ..Draft::default()
+    };
+    let submission = Submission {
+        reachability: Reachability::Eventually,
+        ..Submission::of(vec![draft])
+    };
+    let accepted = match context
+        .service
+        .port
+        .publish(context.session.caller(), &chat_channel(), submission)
+        .await
+    {
         Err(Refusal::Echo | Refusal::Loop) => return Ok(()),
         verdict => verdict?,
     };
     let id = message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES);
-    let error = stanza("message", message.attr("to").unwrap_or_default(), &context.from).with_optional("id", id);
+    let error = stanza(
+        "message",
+        message.attr("to").unwrap_or_default(),
+        &context.from,
+    )
+    .with_optional("id", id);
     if let Some(event) = accepted.first_id() {
         context.service.chat_errors.lock().insert(event, error);
     }
@@ -56,14 +87,19 @@ pub(super) fn dispatch(service: &Service, to: &Peer, Parcel { event, .. }: &Parc
     if event.amendment().is_some() {
         return Dispatch::of([]);
     }
-    if availability.is_some_and(|now| !service.port.control().is_welcome(event, &to.address(), now)) {
+    if availability.is_some_and(|now| !service.port.control().is_welcome(event, &to.address(), now))
+    {
         return Dispatch::KeepUnread;
     }
     let in_its_own_form = match event.notice_kind() {
         Some(NoticeKind::Application { .. }) => pubsub::approval_request_for(service, to, event),
         Some(NoticeKind::Undelivered { event: lost }) => {
             let error = service.chat_errors.lock().remove(lost);
-            error.map(|error| ErrorKind::UNREACHABLE.because(&event.content.text).into_stanza(error))
+            error.map(|error| {
+                ErrorKind::UNREACHABLE
+                    .because(&event.content.text)
+                    .into_stanza(error)
+            })
         }
         _ => None,
     };
@@ -74,15 +110,33 @@ pub(super) fn dispatch(service: &Service, to: &Peer, Parcel { event, .. }: &Parc
 pub(super) fn chat(service: &Service, to: &Peer, event: &Event) -> Vec<Element> {
     let most = service.max_stanza_bytes;
     let root = Channel::root();
-    let path = if event.is_chat() { &root } else { &event.channel };
-    let author = event.sender.principal.as_ref().filter(|_| !event.is_broadcast());
+    let path = if event.is_chat() {
+        &root
+    } else {
+        &event.channel
+    };
+    let author = event
+        .sender
+        .principal
+        .as_ref()
+        .filter(|_| !event.is_broadcast());
     let (from, lines) = match author.and_then(|name| jid_of_person(name, &service.domain)) {
         Some(jid) => (jid, line::write_unsigned(event, path, most)),
-        None if event.is_notice() => (service.domain.clone(), line::write_unsigned(event, path, most)),
+        None if event.is_notice() => (
+            service.domain.clone(),
+            line::write_unsigned(event, path, most),
+        ),
         None => (service.domain.clone(), line::write(event, path, most)),
     };
     let message = |(part, text): (usize, &String)| {
-        line::message("chat", &to.to_string(), &line::id_of_part(event.id, part), text, event).with("from", &from)
+        line::message(
+            "chat",
+            &to.to_string(),
+            &line::id_of_part(event.id, part),
+            text,
+            event,
+        )
+        .with("from", &from)
     };
     lines.iter().enumerate().map(message).collect()
 }
@@ -98,9 +152,15 @@ pub(super) fn answer_gateway(context: &StanzaContext, query: &Element, is_set: b
                 .with_child(part("prompt", "Name")),
         ));
     }
-    let typed = query.get_child("prompt", GATEWAY).map(Element::text).unwrap_or_default();
-    let name =
-        typed.trim().to_lowercase().parse::<PrincipalName>().map_err(|why| ErrorKind::NOT_ACCEPTABLE.because(why))?;
+    let typed = query
+        .get_child("prompt", GATEWAY)
+        .map(Element::text)
+        .unwrap_or_default();
+    let name = typed
+        .trim()
+        .to_lowercase()
+        .parse::<PrincipalName>()
+        .map_err(|why| ErrorKind::NOT_ACCEPTABLE.because(why))?;
     let jid = jid_of_person(&name, &context.service.domain)
         .ok_or_else(|| ErrorKind::NOT_ACCEPTABLE.because("that name fits in no JID"))?;
     Ok(Some(answer.with_child(part("jid", &jid))))

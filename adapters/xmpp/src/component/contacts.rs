@@ -35,8 +35,23 @@ pub(super) struct Contacts(HashMap<BareJid, Contact>);
 
 impl Contacts {
     pub(super) async fn recall(port: &Port) -> Result<Self, StoreError> {
-        let jids = port.recall_all::<String>(RECORDS).await?.into_iter().filter_map(|jid| jid.parse().ok());
-        Ok(Self(jids.map(|jid| (jid, Contact { is_followed: true, ..Contact::default() })).collect()))
+        let jids = port
+            .recall_all::<String>(RECORDS)
+            .await?
+            .into_iter()
+            .filter_map(|jid| jid.parse().ok());
+        Ok(Self(
+            jids.map(|jid| {
+                (
+                    jid,
+                    Contact {
+                        is_followed: true,
+                        ..Contact::default()
+                    },
+                )
+            })
+            .collect(),
+        ))
     }
 
     pub(super) fn probe_all(&mut self, domain: &str, now: Instant) -> Vec<Element> {
@@ -44,26 +59,43 @@ impl Contacts {
         let awaited_until = Some(now + ANSWER_TIMEOUT + GRACE_PER_PROBE * self.0.len() as u32);
         let mut probes = Vec::new();
         for (jid, contact) in &mut self.0 {
-            *contact = Contact { devices: HashMap::new(), is_followed: true, awaited_until };
+            *contact = Contact {
+                devices: HashMap::new(),
+                is_followed: true,
+                awaited_until,
+            };
             probes.push(probe(domain, jid));
         }
         probes
     }
 
     pub(super) fn is_awaited(&self, jid: &BareJid, now: Instant) -> bool {
-        self.0.get(jid).and_then(|contact| contact.awaited_until).is_some_and(|until| now < until)
+        self.0
+            .get(jid)
+            .and_then(|contact| contact.awaited_until)
+            .is_some_and(|until| now < until)
     }
 
-    /// Returns the availability of their preferred device. It is unknown if they do not show us their presence.
+    /// Returns the availability of their preferred device. It is unknown if they do not show us
+    /// their presence.
     pub(super) fn availability(&self, jid: &BareJid) -> Option<Availability> {
-        let devices = self.0.get(jid)?.devices.values().filter(|(priority, _)| *priority >= 0);
+        let devices = self
+            .0
+            .get(jid)?
+            .devices
+            .values()
+            .filter(|(priority, _)| *priority >= 0);
         let first = devices.min_by_key(|(priority, availability)| (-priority, *availability));
         Some(first.map_or(Availability::Offline, |(_, availability)| *availability))
     }
 
     /// One who once sent us their presence need not send it when they come back.
     pub(super) fn handle_activity(&mut self, jid: &BareJid) {
-        if self.0.get(jid).is_some_and(|contact| !contact.is_followed && contact.devices.is_empty()) {
+        if self
+            .0
+            .get(jid)
+            .is_some_and(|contact| !contact.is_followed && contact.devices.is_empty())
+        {
             self.0.remove(jid);
         }
     }
@@ -74,27 +106,46 @@ impl Contacts {
     }
 
     /// Tells whether the device has only now come online.
-    pub(super) fn handle_available(&mut self, from: &Peer, presence: &Element, now: Instant) -> bool {
+    pub(super) fn handle_available(
+        &mut self,
+        from: &Peer,
+        presence: &Element,
+        now: Instant,
+    ) -> bool {
         let was_probed = self.is_awaited(&from.bare, now);
-        let Some(contact) = self.entry(&from.bare) else { return false };
+        let Some(contact) = self.entry(&from.bare) else {
+            return false;
+        };
         let device = from.resource.clone().unwrap_or_default();
-        let part = |name| presence.get_child(name, ns::JABBER_CLIENT).map(Element::text).unwrap_or_default();
+        let part = |name| {
+            presence
+                .get_child(name, ns::JABBER_CLIENT)
+                .map(Element::text)
+                .unwrap_or_default()
+        };
         contact.awaited_until = None;
-        let state = (part("priority").trim().parse().unwrap_or(0), availability_shown(part("show").trim()));
+        let state = (
+            part("priority").trim().parse().unwrap_or(0),
+            availability_shown(part("show").trim()),
+        );
         let has_room = contact.devices.len() < MAX_DEVICES || contact.devices.contains_key(&device);
         has_room && contact.devices.insert(device, state).is_none() && !was_probed
     }
 
     pub(super) fn handle_unavailable(&mut self, from: &Peer) {
         if let Some(contact) = self.0.get_mut(&from.bare) {
-            contact.devices.retain(|device, _| from.resource.as_ref().is_some_and(|gone| gone != device));
+            contact
+                .devices
+                .retain(|device, _| from.resource.as_ref().is_some_and(|gone| gone != device));
             contact.awaited_until = None;
         }
     }
 
     /// Returns whether they were not followed before.
     pub(super) fn follow(&mut self, jid: &BareJid, now: Instant) -> bool {
-        let Some(contact) = self.entry(jid) else { return false };
+        let Some(contact) = self.entry(jid) else {
+            return false;
+        };
         contact.awaited_until = contact.devices.is_empty().then_some(now + ANSWER_TIMEOUT);
         let is_new = !contact.is_followed;
         contact.is_followed = true;
@@ -147,13 +198,23 @@ mod tests {
         let bob = device("a").bare;
         let now = Instant::now();
         let mut show = |name: &str, inside: &str| {
-            contacts.handle_available(&device(name), &parsed(&format!("<presence>{inside}</presence>")), now);
+            contacts.handle_available(
+                &device(name),
+                &parsed(&format!("<presence>{inside}</presence>")),
+                now,
+            );
             contacts.availability(&bob).unwrap()
         };
-        assert_eq!(show("script", "<priority>-128</priority>"), Availability::Offline);
+        assert_eq!(
+            show("script", "<priority>-128</priority>"),
+            Availability::Offline
+        );
         assert_eq!(show("phone", "<show>xa</show>"), Availability::LongAway);
         assert_eq!(show("desk", ""), Availability::Online);
-        assert_eq!(show("phone", "<show>dnd</show><priority>5</priority>"), Availability::Busy);
+        assert_eq!(
+            show("phone", "<show>dnd</show><priority>5</priority>"),
+            Availability::Busy
+        );
     }
 
     #[test]
@@ -164,7 +225,13 @@ mod tests {
         contacts.follow(&bob.bare, now);
         contacts.handle_available(&bob, &parsed("<presence/>"), now);
         assert_eq!(contacts.probe_all("bridge", now).len(), 1);
-        assert!(contacts.is_awaited(&bob.bare, now) && !contacts.is_awaited(&bob.bare, now + ANSWER_TIMEOUT * 2));
-        assert_eq!(contacts.availability(&bob.bare), Some(Availability::Offline));
+        assert!(
+            contacts.is_awaited(&bob.bare, now)
+                && !contacts.is_awaited(&bob.bare, now + ANSWER_TIMEOUT * 2)
+        );
+        assert_eq!(
+            contacts.availability(&bob.bare),
+            Some(Availability::Offline)
+        );
     }
 }

@@ -29,7 +29,12 @@ pub(super) struct StanzaContext {
 
 impl StanzaContext {
     pub(super) fn new(service: Arc<Service>, from: Peer) -> Self {
-        Self { session: service.session(&from), service, from, reply: Reply::default() }
+        Self {
+            session: service.session(&from),
+            service,
+            from,
+            reply: Reply::default(),
+        }
     }
 
     pub(super) fn into_reply(self) -> Reply {
@@ -40,8 +45,10 @@ impl StanzaContext {
     }
 
     /// Has something done when the server has taken what we send.
-    pub(super) fn on_confirmed<F>(&mut self, work: impl FnOnce(Arc<Service>) -> F + Send + Sync + 'static)
-    where
+    pub(super) fn on_confirmed<F>(
+        &mut self,
+        work: impl FnOnce(Arc<Service>) -> F + Send + Sync + 'static,
+    ) where
         F: Future<Output = Result<(), ControlError>> + Send,
     {
         let service = Arc::clone(&self.service);
@@ -53,12 +60,19 @@ impl StanzaContext {
 /// Makes a job for work that the peer did not ask for just now. If it fails, they are told nothing.
 pub(super) fn background_job<F>(service: &Arc<Service>, peer: &Peer, work: F) -> Task
 where
-    F: for<'a> FnOnce(&'a mut StanzaContext) -> BoxFuture<'a, Result<(), ErrorReply>> + Send + 'static,
+    F: for<'a> FnOnce(&'a mut StanzaContext) -> BoxFuture<'a, Result<(), ErrorReply>>
+        + Send
+        + 'static,
 {
     let mut context = StanzaContext::new(Arc::clone(service), peer.clone());
     let work = async move {
         let _ = work(&mut context).await;
         context.reply
     };
-    Job { person: peer.bare.clone(), concurrency: Concurrency::Exclusive, bytes: JOB_BYTES, work: work.boxed() }
+    Job {
+        person: peer.bare.clone(),
+        concurrency: Concurrency::Exclusive,
+        bytes: JOB_BYTES,
+        work: work.boxed(),
+    }
 }

@@ -4,10 +4,12 @@ use std::fmt::{Display, Write};
 
 /// Writes `TRAIL Some("ID")` or `TRAIL None`.
 ///
-/// The core stores a digest of the key, so the format must never change. That is why it does not rest on `Debug`,
-/// whose output may differ between versions of Rust.
+/// The core stores a digest of the key, so the format must never change. That is why it does not
+/// rest on `Debug`, whose output may differ between versions of Rust.
 pub(super) fn dedupe_key(trail: impl Display, stanza_id: Option<&str>) -> String {
-    let Some(id) = stanza_id else { return format!("{trail} None") };
+    let Some(id) = stanza_id else {
+        return format!("{trail} None");
+    };
     let mut key = format!("{trail} Some(\"");
     for character in id.chars() {
         match character {
@@ -37,7 +39,10 @@ mod tests {
             (Some(""), r#"trail Some("")"#),
             (Some("4f2a-0@7"), r#"trail Some("4f2a-0@7")"#),
             (Some("it's é"), r#"trail Some("it's é")"#),
-            (Some("a\"b\\c\t\n\r\u{7f}"), r#"trail Some("a\"b\\c\t\n\r\u{7f}")"#),
+            (
+                Some("a\"b\\c\t\n\r\u{7f}"),
+                r#"trail Some("a\"b\\c\t\n\r\u{7f}")"#,
+            ),
         ] {
             assert_eq!(dedupe_key("trail", id), key);
         }

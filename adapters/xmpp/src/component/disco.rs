@@ -16,25 +16,47 @@ use crate::xml::{Build, Element, element};
 /// At most this many channels are listed, which bounds the work of one request.
 const MAX_LISTED: usize = 50_000;
 
-pub(super) async fn info(context: &StanzaContext, addressee: &Addressee, query: &Element) -> Answer {
+pub(super) async fn info(
+    context: &StanzaContext,
+    addressee: &Addressee,
+    query: &Element,
+) -> Answer {
     let node = query.attr("node").filter(|node| !node.is_empty());
-    let Info { identities, features, form } = match (addressee, node) {
+    let Info {
+        identities,
+        features,
+        form,
+    } = match (addressee, node) {
         (Addressee::Service, None) => service_info(),
         (Addressee::Service, Some(node)) => pubsub::node_info(context, node).await?,
         (Addressee::Room { room, .. }, None) => room::info(context, room)?,
         (Addressee::Room { .. }, Some("x-roomuser-item")) => {
             return Err(ErrorKind::NOT_IMPLEMENTED.because("no nick is reserved"));
         }
-        (Addressee::Person(name), None) => Info::new(identity("client", "pc", Some(name.as_str())), &[ns::PING]),
+        (Addressee::Person(name), None) => {
+            Info::new(identity("client", "pc", Some(name.as_str())), &[ns::PING])
+        }
         (_, Some(_)) => return Err(no_such_node()),
     };
-    let features = features.iter().map(String::as_str).chain([ns::DISCO_INFO, ns::DISCO_ITEMS]);
+    let features = features
+        .iter()
+        .map(String::as_str)
+        .chain([ns::DISCO_INFO, ns::DISCO_ITEMS]);
     let features = features.map(|name| element("feature", ns::DISCO_INFO).with("var", name));
     let answer = element("query", ns::DISCO_INFO).with_optional("node", node);
-    Ok(Some(answer.with_children(identities).with_children(features).with_children(form)))
+    Ok(Some(
+        answer
+            .with_children(identities)
+            .with_children(features)
+            .with_children(form),
+    ))
 }
 
-pub(super) async fn items(context: &StanzaContext, addressee: &Addressee, query: &Element) -> Answer {
+pub(super) async fn items(
+    context: &StanzaContext,
+    addressee: &Addressee,
+    query: &Element,
+) -> Answer {
     let node = query.attr("node").filter(|node| !node.is_empty());
     let bytes = context.service.max_answer_bytes();
     let item = || element("item", ns::DISCO_ITEMS).with("jid", &context.service.domain);
@@ -42,12 +64,24 @@ pub(super) async fn items(context: &StanzaContext, addressee: &Addressee, query:
         (Addressee::Service, None) => {
             let entry = |view: ChannelView| {
                 let node = view.channel.to_foreign();
-                (node.clone(), item().with("node", node).with_optional("name", view.title))
+                (
+                    node.clone(),
+                    item().with("node", node).with_optional("name", view.title),
+                )
             };
-            Page::of(query, channels(&context.session, Channel::root(), MAX_LISTED).await?.map(entry).collect(), bytes)?
+            Page::of(
+                query,
+                channels(&context.session, Channel::root(), MAX_LISTED)
+                    .await?
+                    .map(entry)
+                    .collect(),
+                bytes,
+            )?
         }
         (Addressee::Service, Some(pubsub::COMMANDS)) => {
-            let command = item().with("node", pubsub::GET_PENDING).with("name", pubsub::GET_PENDING_NAME);
+            let command = item()
+                .with("node", pubsub::GET_PENDING)
+                .with("name", pubsub::GET_PENDING_NAME);
             Page::of(query, vec![(pubsub::GET_PENDING.into(), command)], bytes)?
         }
         (Addressee::Service, Some(node)) => {
@@ -57,17 +91,35 @@ pub(super) async fn items(context: &StanzaContext, addressee: &Addressee, query:
         (_, Some(_)) => return Err(no_such_node()),
     };
     let (entries, set) = page.finish();
-    Ok(Some(element("query", ns::DISCO_ITEMS).with_optional("node", node).with_children(entries).with_children(set)))
+    Ok(Some(
+        element("query", ns::DISCO_ITEMS)
+            .with_optional("node", node)
+            .with_children(entries)
+            .with_children(set),
+    ))
 }
 
 /// `jabber:iq:gateway` keeps clients from making their users' own groups here.
 fn service_info() -> Info {
-    let general = [ns::PING, ns::RSM, ns::MUC, ns::PUBSUB, pubsub::COMMANDS, chat::GATEWAY, r"jid\20escaping"];
+    let general = [
+        ns::PING,
+        ns::RSM,
+        ns::MUC,
+        ns::PUBSUB,
+        pubsub::COMMANDS,
+        chat::GATEWAY,
+        r"jid\20escaping",
+    ];
     let mut info = Info::new(identity("pubsub", "service", Some("Windrose")), &general);
     info.identities.extend(
-        [("conference", "text"), ("client", "bot")].map(|(category, kind)| identity(category, kind, Some("Windrose"))),
+        [("conference", "text"), ("client", "bot")]
+            .map(|(category, kind)| identity(category, kind, Some("Windrose"))),
     );
-    info.features.extend(pubsub::FEATURES.iter().map(|feature| format!("{}#{feature}", ns::PUBSUB)));
+    info.features.extend(
+        pubsub::FEATURES
+            .iter()
+            .map(|feature| format!("{}#{feature}", ns::PUBSUB)),
+    );
     info
 }
 

@@ -95,11 +95,17 @@ impl Driver {
     }
 
     async fn serve(&mut self, connection: Connection) -> Disconnect {
-        let mut active = ActiveConnection { connection, unconfirmed: Unconfirmed::new(), parked: HashMap::new() };
+        let mut active = ActiveConnection {
+            connection,
+            unconfirmed: Unconfirmed::new(),
+            parked: HashMap::new(),
+        };
         self.send(&mut active, &self.service.handle_attachment(Instant::now()));
         self.service.port.connected();
         let Err(end) = self.exchange(&mut active).await;
-        active.unconfirmed.abandon(end.evidence(), &mut self.stream_failures);
+        active
+            .unconfirmed
+            .abandon(end.evidence(), &mut self.stream_failures);
         if !matches!(end, Disconnect::Broken(_)) {
             let _ = timeout(CLOSE_TIMEOUT, active.connection.close()).await;
         }
@@ -141,7 +147,9 @@ impl Driver {
 
     fn flush(&mut self, active: &mut ActiveConnection) -> Result<(), Disconnect> {
         if let Some(id) = active.unconfirmed.poll_ping() {
-            let ping = stanza("iq", &self.service.domain, &self.service.domain).with("type", "get").with("id", id);
+            let ping = stanza("iq", &self.service.domain, &self.service.domain)
+                .with("type", "get")
+                .with("id", id);
             self.send(active, &[ping.with_child(element("ping", ns::PING))]);
         }
         match active.connection.backlog() {
@@ -161,8 +169,8 @@ impl Driver {
             Frame::Whole(stanza) => self.admit(stanza, active),
             Frame::Pruned(head) | Frame::Unreadable(Some(head)) => {
                 self.service.port.count_invalid();
-                let error =
-                    ErrorKind::TOO_LARGE.because("this stanza is too large, nested too deep, or not XML; send less");
+                let error = ErrorKind::TOO_LARGE
+                    .because("this stanza is too large, nested too deep, or not XML; send less");
                 self.send(active, refusal(&head, error).as_slice());
             }
             Frame::Unreadable(None) => self.service.port.count_invalid(),
@@ -177,7 +185,8 @@ impl Driver {
             return self.send(active, refusal(&stanza, error).as_slice());
         };
         if from.bare.domain().as_str() == self.service.domain {
-            // A ping that bounced has passed the server too. All else from ourselves would be a loop.
+            // A ping that bounced has passed the server too. All else from ourselves would be a
+            // loop.
             for follow_up in active.unconfirmed.handle_ping(id) {
                 self.queues.push(follow_up);
             }
@@ -187,10 +196,11 @@ impl Driver {
             self.handle_bounce(&stanza, &from, active);
         }
         if self.queues.has_room_for(&from.bare) {
-            self.queues.push(router::job(Arc::clone(&self.service), from, stanza));
+            self.queues
+                .push(router::job(Arc::clone(&self.service), from, stanza));
         } else {
-            let error =
-                ErrorKind::BUSY.because("too many requests await their answers; try again when those have come");
+            let error = ErrorKind::BUSY
+                .because("too many requests await their answers; try again when those have come");
             self.send(active, refusal(&stanza, error).as_slice());
         }
     }
@@ -202,21 +212,34 @@ impl Driver {
             return parcel.report(delivery::outcome_of_bounce(bounce, &failure));
         }
         // An occupant who bounces is dealt with by the room.
-        let is_late = bounce.name() == "message" && !room::is_addressee(bounce) && self.queues.has_room_for(&from.bare);
+        let is_late = bounce.name() == "message"
+            && !room::is_addressee(bounce)
+            && self.queues.has_room_for(&from.bare);
         if let Some(event) = line::event_in_id(id).filter(|_| is_late) {
             let person = Address::new(SCHEME, from.bare.as_str());
-            self.queues.push(self.service.background_task(from, async move |service| {
-                let reason = format!("it bounced: {failure}");
-                service.port.report_late_bounce(&Target::Endpoint(person), event, reason).await?;
-                Ok(())
-            }));
+            self.queues
+                .push(self.service.background_task(from, async move |service| {
+                    let reason = format!("it bounced: {failure}");
+                    service
+                        .port
+                        .report_late_bounce(&Target::Endpoint(person), event, reason)
+                        .await?;
+                    Ok(())
+                }));
         }
     }
 
     /// Takes all results that are ready, so that they share a write.
     fn handle_finished(&mut self, first: (BareJid, Reply), active: &mut ActiveConnection) {
         let mut ended = Some(first);
-        while let Some((person, Reply { stanzas, on_confirmed })) = ended {
+        while let Some((
+            person,
+            Reply {
+                stanzas,
+                on_confirmed,
+            },
+        )) = ended
+        {
             self.send(active, &stanzas);
             if let Some(follow_up) = on_confirmed {
                 active.unconfirmed.follow_with(follow_up());
@@ -246,12 +269,20 @@ impl Driver {
     }
 
     fn deliver(&mut self, outlet: Outlet, window: Window, active: &mut ActiveConnection) {
-        if self.queues.is_changing(&outlet.peer.bare) || self.service.awaits_presence_of(&outlet, Instant::now()) {
-            return active.parked.entry(outlet.peer.bare.clone()).or_default().push((outlet, window));
+        if self.queues.is_changing(&outlet.peer.bare)
+            || self.service.awaits_presence_of(&outlet, Instant::now())
+        {
+            return active
+                .parked
+                .entry(outlet.peer.bare.clone())
+                .or_default()
+                .push((outlet, window));
         }
         let most = self.service.max_stanza_bytes;
         for parcel in window.parcels {
-            let Dispatch::Send { stanzas, task } = delivery::dispatch(&self.service, &outlet, &parcel) else {
+            let Dispatch::Send { stanzas, task } =
+                delivery::dispatch(&self.service, &outlet, &parcel)
+            else {
                 parcel.report(Outcome::Unread);
                 continue;
             };
@@ -262,10 +293,13 @@ impl Driver {
                 for stanza in &stanzas {
                     active.connection.queue_bytes(&stanza.bytes);
                 }
-                active.unconfirmed.enter(outlet.peer.clone(), &stanzas, parcel);
+                active
+                    .unconfirmed
+                    .enter(outlet.peer.clone(), &stanzas, parcel);
             } else {
-                parcel
-                    .report(Outcome::Undeliverable(format!("a stanza may hold {most} bytes; see `max_stanza_bytes`")));
+                parcel.report(Outcome::Undeliverable(format!(
+                    "a stanza may hold {most} bytes; see `max_stanza_bytes`"
+                )));
             }
         }
     }

@@ -12,10 +12,17 @@ pub(super) struct Info {
 
 impl Info {
     pub(super) fn new(identity: Element, features: &[&str]) -> Self {
-        Self { identities: vec![identity], features: features.iter().map(|it| (*it).to_owned()).collect(), form: None }
+        Self {
+            identities: vec![identity],
+            features: features.iter().map(|it| (*it).to_owned()).collect(),
+            form: None,
+        }
     }
 }
 
 pub(super) fn identity(category: &str, kind: &str, name: Option<&str>) -> Element {
-    element("identity", ns::DISCO_INFO).with("category", category).with("type", kind).with_optional("name", name)
+    element("identity", ns::DISCO_INFO)
+        .with("category", category)
+        .with("type", kind)
+        .with_optional("name", name)
 }

@@ -39,7 +39,12 @@ impl ErrorKind {
     }
 
     pub(super) fn because(self, text: impl ToString) -> ErrorReply {
-        ErrorReply { kind: self, text: text.to_string(), detail: None, siblings: Vec::new() }
+        ErrorReply {
+            kind: self,
+            text: text.to_string(),
+            detail: None,
+            siblings: Vec::new(),
+        }
     }
 }
 
@@ -55,7 +60,10 @@ pub(super) struct ErrorReply {
 impl ErrorReply {
     /// Adds one of pubsub's own conditions.
     pub(super) fn with_pubsub_condition(self, condition: &str) -> Self {
-        Self { detail: Some(Box::new(element(condition, ns::PUBSUB_ERRORS))), ..self }
+        Self {
+            detail: Some(Box::new(element(condition, ns::PUBSUB_ERRORS))),
+            ..self
+        }
     }
 
     pub(super) fn unsupported(feature: &str) -> Self {
@@ -73,13 +81,24 @@ impl ErrorReply {
 
     /// Turns a reply into an error stanza.
     pub(super) fn into_stanza(self, reply: Element) -> Element {
-        let Self { kind: ErrorKind(kind, condition), text, detail, siblings } = self;
+        let Self {
+            kind: ErrorKind(kind, condition),
+            text,
+            detail,
+            siblings,
+        } = self;
         let error = element("error", ns::JABBER_CLIENT)
             .with("type", kind)
             .with_child(element(condition, ns::XMPP_STANZAS))
-            .with_child(element("text", ns::XMPP_STANZAS).with_text(&text[..text.floor_char_boundary(MAX_TEXT_BYTES)]))
+            .with_child(
+                element("text", ns::XMPP_STANZAS)
+                    .with_text(&text[..text.floor_char_boundary(MAX_TEXT_BYTES)]),
+            )
             .with_children(detail.map(|detail| *detail));
-        reply.with("type", "error").with_children(siblings).with_child(error)
+        reply
+            .with("type", "error")
+            .with_children(siblings)
+            .with_child(error)
     }
 
     pub(super) fn text(&self) -> &str {
@@ -106,9 +125,11 @@ impl From<Refusal> for ErrorReply {
     fn from(refusal: Refusal) -> Self {
         let kind = match refusal {
             Refusal::Denied(_) => ErrorKind::FORBIDDEN,
-            Refusal::TooLarge | Refusal::Invalid(_) | Refusal::KeyReused | Refusal::Echo | Refusal::Loop => {
-                ErrorKind::NOT_ACCEPTABLE
-            }
+            Refusal::TooLarge
+            | Refusal::Invalid(_)
+            | Refusal::KeyReused
+            | Refusal::Echo
+            | Refusal::Loop => ErrorKind::NOT_ACCEPTABLE,
             Refusal::Unreachable => ErrorKind::UNAVAILABLE,
             Refusal::Unavailable(_) => ErrorKind::BUSY,
         };

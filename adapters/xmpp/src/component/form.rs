@@ -21,20 +21,38 @@ impl SubmittedForm {
     pub(super) fn within(parent: &Element) -> Option<Self> {
         let form = parent.get_child("x", ns::DATA_FORMS)?;
         let read = |field: &Element| {
-            let values: Vec<String> = field.children().filter(|it| it.name() == "value").map(Element::text).collect();
-            Some((field.attr("var")?.to_owned(), values.join("\n").trim().to_owned()))
+            let values: Vec<String> = field
+                .children()
+                .filter(|it| it.name() == "value")
+                .map(Element::text)
+                .collect();
+            Some((
+                field.attr("var")?.to_owned(),
+                values.join("\n").trim().to_owned(),
+            ))
         };
-        let fields = form.children().filter(|child| child.name() == "field").filter_map(read).collect();
-        Some(Self { is_cancelled: form.attr("type") == Some("cancel"), fields })
+        let fields = form
+            .children()
+            .filter(|child| child.name() == "field")
+            .filter_map(read)
+            .collect();
+        Some(Self {
+            is_cancelled: form.attr("type") == Some("cancel"),
+            fields,
+        })
     }
 
     pub(super) fn get(&self, var: &str) -> Option<&str> {
-        self.fields.iter().find(|(name, _)| name == var).map(|(_, value)| value.as_str())
+        self.fields
+            .iter()
+            .find(|(name, _)| name == var)
+            .map(|(_, value)| value.as_str())
     }
 
     /// Returns whether the form claims to be no other kind of form.
     pub(super) fn may_be(&self, form_type: &str) -> bool {
-        self.get("FORM_TYPE").is_none_or(|claimed| claimed == form_type)
+        self.get("FORM_TYPE")
+            .is_none_or(|claimed| claimed == form_type)
     }
 
     /// Returns the fields that `known` lacks.
@@ -47,9 +65,14 @@ impl SubmittedForm {
     pub(super) fn apply<T: Clone>(&self, known: &[Field<T>], value: &T) -> Result<T, InvalidValue> {
         let mut changed = value.clone();
         for field in known {
-            if let Some(given) = self.get(field.var).filter(|given| *given != (field.get)(value)) {
-                (field.set)(&mut changed, given)
-                    .ok_or_else(|| InvalidValue { var: field.var, given: given.to_owned() })?;
+            if let Some(given) = self
+                .get(field.var)
+                .filter(|given| *given != (field.get)(value))
+            {
+                (field.set)(&mut changed, given).ok_or_else(|| InvalidValue {
+                    var: field.var,
+                    given: given.to_owned(),
+                })?;
             }
         }
         Ok(changed)
@@ -88,21 +111,34 @@ impl<T> Field<T> {
         } else {
             Vec::from_iter(Some(&*shown).filter(|it| !it.is_empty()))
         };
-        field(self.var, kind, values).with("label", self.label).with_children(choices.into_iter().map(option))
+        field(self.var, kind, values)
+            .with("label", self.label)
+            .with_children(choices.into_iter().map(option))
     }
 }
 
 /// `kind` is `form` for one to fill in, and `result` for one to read.
-pub(super) fn form(kind: &str, form_type: &str, fields: impl IntoIterator<Item = Element>) -> Element {
+pub(super) fn form(
+    kind: &str,
+    form_type: &str,
+    fields: impl IntoIterator<Item = Element>,
+) -> Element {
     element("x", ns::DATA_FORMS)
         .with("type", kind)
         .with_child(field("FORM_TYPE", "hidden", [form_type]))
         .with_children(fields)
 }
 
-pub(super) fn field(var: &str, kind: &str, values: impl IntoIterator<Item = impl AsRef<str>>) -> Element {
+pub(super) fn field(
+    var: &str,
+    kind: &str,
+    values: impl IntoIterator<Item = impl AsRef<str>>,
+) -> Element {
     let values = values.into_iter().map(|text| value(text.as_ref()));
-    element("field", ns::DATA_FORMS).with("var", var).with("type", kind).with_children(values)
+    element("field", ns::DATA_FORMS)
+        .with("var", var)
+        .with("type", kind)
+        .with_children(values)
 }
 
 pub(super) fn option(choice: &str) -> Element {

@@ -30,25 +30,46 @@ impl Handshake {
         let (host, port) = self.server.or_port(DEFAULT_PORT);
         let tcp = tcp::connect(host, port)
             .await
-            .map_err(|error| ConnectError::Unreachable { server: format!("{host}:{port}"), source: error.into() })?;
-        self.attach(tcp).await.map_err(|source| ConnectError::Attach { domain: self.domain.clone(), source })
+            .map_err(|error| ConnectError::Unreachable {
+                server: format!("{host}:{port}"),
+                source: error.into(),
+            })?;
+        self.attach(tcp)
+            .await
+            .map_err(|source| ConnectError::Attach {
+                domain: self.domain.clone(),
+                source,
+            })
     }
 
     async fn attach(&self, tcp: TcpStream) -> Result<Connection, NegotiationError> {
         let mut stream = BufReader::new(LowLatencyStream::new(tcp)?);
-        let start = format!("<stream:stream xmlns='{}' xmlns:stream='{}' to='", ns::COMPONENT_ACCEPT, ns::STREAM);
-        stream.write_all(&[start.as_bytes(), &escape(self.domain.as_bytes()), b"'>"].concat()).await?;
+        let start = format!(
+            "<stream:stream xmlns='{}' xmlns:stream='{}' to='",
+            ns::COMPONENT_ACCEPT,
+            ns::STREAM
+        );
+        stream
+            .write_all(&[start.as_bytes(), &escape(self.domain.as_bytes()), b"'>"].concat())
+            .await?;
         let id = read_stream_id(&mut stream).await?;
 
         let mut connection = Connection::new(stream, MAX_READ_BYTES);
-        let proof = Sha1::new().chain_update(id).chain_update(self.secret.expose()).finalize();
+        let proof = Sha1::new()
+            .chain_update(id)
+            .chain_update(self.secret.expose())
+            .finalize();
         connection.queue_bytes(format!("<handshake>{}</handshake>", hex::encode(proof)).as_bytes());
         loop {
             match connection.next().await? {
                 None => {}
-                Some(Frame::Whole(answer)) if answer.name() == "handshake" => return Ok(connection),
+                Some(Frame::Whole(answer)) if answer.name() == "handshake" => {
+                    return Ok(connection);
+                }
                 Some(Frame::Whole(error)) if error.name() == "error" => {
-                    return Err(NegotiationError::HandshakeRefused { condition: stream_error(&error) });
+                    return Err(NegotiationError::HandshakeRefused {
+                        condition: stream_error(&error),
+                    });
                 }
                 Some(_) => return Err(NegotiationError::NotComponentPort),
             }
@@ -57,7 +78,9 @@ impl Handshake {
 }
 
 /// The id is empty if the header has none, as when an error follows.
-async fn read_stream_id(stream: &mut BufReader<LowLatencyStream>) -> Result<String, NegotiationError> {
+async fn read_stream_id(
+    stream: &mut BufReader<LowLatencyStream>,
+) -> Result<String, NegotiationError> {
     let mut header = Vec::new();
     let mut input = stream.take(MAX_HEADER_BYTES);
     while input.read_until(b'>', &mut header).await? > 0 {

@@ -38,8 +38,8 @@ struct Queue<T> {
 
 /// Each person has a queue, whose jobs start in order. No queue waits for another.
 ///
-/// A queue exists only while it has a job, and `bytes` is the sum over all queues. Jobs begin only in [`Self::start`],
-/// so call that after [`Self::push`] and [`Self::next`].
+/// A queue exists only while it has a job, and `bytes` is the sum over all queues. Jobs begin only
+/// in [`Self::start`], so call that after [`Self::push`] and [`Self::next`].
 pub(super) struct JobQueues<T> {
     queues: HashMap<BareJid, Queue<T>>,
     /// These queues may be able to start a job.
@@ -50,20 +50,36 @@ pub(super) struct JobQueues<T> {
 
 impl<T: 'static> JobQueues<T> {
     pub(super) fn new() -> Self {
-        Self { queues: HashMap::new(), ready_queues: Vec::new(), running: FuturesUnordered::new(), bytes: 0 }
+        Self {
+            queues: HashMap::new(),
+            ready_queues: Vec::new(),
+            running: FuturesUnordered::new(),
+            bytes: 0,
+        }
     }
 
     pub(super) fn has_room_for(&self, person: &BareJid) -> bool {
-        self.bytes < MAX_BYTES && self.queues.get(person).is_none_or(|queue| queue.bytes < MAX_QUEUE_BYTES)
+        self.bytes < MAX_BYTES
+            && self
+                .queues
+                .get(person)
+                .is_none_or(|queue| queue.bytes < MAX_QUEUE_BYTES)
     }
 
     /// Returns whether something is under way for them that deliveries should not overtake.
     pub(super) fn is_changing(&self, person: &BareJid) -> bool {
-        self.queues.get(person).is_some_and(|queue| queue.running > 0 && queue.concurrency == Concurrency::Exclusive)
+        self.queues
+            .get(person)
+            .is_some_and(|queue| queue.running > 0 && queue.concurrency == Concurrency::Exclusive)
     }
 
     pub(super) fn push(&mut self, job: Job<T>) {
-        let new = || Queue { waiting: VecDeque::new(), running: 0, concurrency: Concurrency::Exclusive, bytes: 0 };
+        let new = || Queue {
+            waiting: VecDeque::new(),
+            running: 0,
+            concurrency: Concurrency::Exclusive,
+            bytes: 0,
+        };
         let queue = self.queues.entry(job.person.clone()).or_insert_with(new);
         queue.bytes += job.bytes;
         self.bytes += job.bytes;
@@ -73,11 +89,20 @@ impl<T: 'static> JobQueues<T> {
 
     pub(super) fn start(&mut self) {
         for person in self.ready_queues.drain(..) {
-            let Some(queue) = self.queues.get_mut(&person) else { continue };
-            while let Some(Job { person, concurrency, bytes, work }) = queue.take_next() {
+            let Some(queue) = self.queues.get_mut(&person) else {
+                continue;
+            };
+            while let Some(Job {
+                person,
+                concurrency,
+                bytes,
+                work,
+            }) = queue.take_next()
+            {
                 queue.running += 1;
                 queue.concurrency = concurrency;
-                self.running.push(work.map(move |result| (person, bytes, result)).boxed());
+                self.running
+                    .push(work.map(move |result| (person, bytes, result)).boxed());
             }
         }
     }
@@ -100,8 +125,8 @@ impl<T: 'static> JobQueues<T> {
 
 impl<T> Queue<T> {
     fn take_next(&mut self) -> Option<Job<T>> {
-        let is_concurrent =
-            self.concurrency == Concurrency::Concurrent && self.waiting.front()?.concurrency == Concurrency::Concurrent;
+        let is_concurrent = self.concurrency == Concurrency::Concurrent
+            && self.waiting.front()?.concurrency == Concurrency::Concurrent;
         if self.running == 0 || (is_concurrent && self.running < MAX_CONCURRENT) {
             self.waiting.pop_front()
         } else {
@@ -116,8 +141,17 @@ mod tests {
 
     use super::*;
 
-    fn job(person: &str, concurrency: Concurrency, work: impl Future<Output = u8> + Send + 'static) -> Job<u8> {
-        Job { person: person.parse().unwrap(), concurrency, bytes: MAX_QUEUE_BYTES / 3, work: work.boxed() }
+    fn job(
+        person: &str,
+        concurrency: Concurrency,
+        work: impl Future<Output = u8> + Send + 'static,
+    ) -> Job<u8> {
+        Job {
+            person: person.parse().unwrap(),
+            concurrency,
+            bytes: MAX_QUEUE_BYTES / 3,
+            work: work.boxed(),
+        }
     }
 
     #[test]
@@ -129,7 +163,10 @@ mod tests {
         queues.push(job("a", Concurrency::Concurrent, ready(3)));
         queues.push(job("b", Concurrency::Exclusive, ready(4)));
         queues.push(job("b", Concurrency::Exclusive, ready(5)));
-        assert!(!queues.has_room_for(&"a".parse().unwrap()) && queues.has_room_for(&"b".parse().unwrap()));
+        assert!(
+            !queues.has_room_for(&"a".parse().unwrap())
+                && queues.has_room_for(&"b".parse().unwrap())
+        );
         let ended = std::iter::from_fn(|| {
             queues.start();
             Some(queues.next().now_or_never()??.1)

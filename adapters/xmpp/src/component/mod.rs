@@ -1,4 +1,5 @@
-//! `xmpp-component`: a domain of an XMPP server (XEP-0114) that hosts nodes, rooms, people and a bot.
+//! `xmpp-component`: a domain of an XMPP server (XEP-0114) that hosts nodes, rooms, people and a
+//! bot.
 
 mod address;
 mod bot;
@@ -51,7 +52,8 @@ impl Adapter for Component {
     const TYPE: &'static str = "xmpp-component";
     const PROTOCOL: &'static str = "XMPP";
     const AMENDS: bool = true;
-    /// The window is large, because the ping that confirms it waits behind all else that the server has to do.
+    /// The window is large, because the ping that confirms it waits behind all else that the server
+    /// has to do.
     const WINDOW: usize = 128;
     type Settings = Settings;
     type LinkSettings = NoKeys;
@@ -61,13 +63,16 @@ impl Adapter for Component {
     }
 
     fn add_leg(&mut self, _: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
-        let why =
-            "a component serves every channel with no link; to reach a room or node elsewhere, name an `xmpp-client`";
+        let why = "a component serves every channel with no link; to reach a room or node elsewhere, name an `xmpp-client`";
         Err(SettingError::new("adapter", why))
     }
 
     fn reach(&self) -> Option<Reach> {
-        Some(Reach::new(crate::SCHEME, Outlet::spell).hosted(Outlet::person_in).heeding_presence())
+        Some(
+            Reach::new(crate::SCHEME, Outlet::spell)
+                .hosted(Outlet::person_in)
+                .heeding_presence(),
+        )
     }
 
     fn locations(&self) -> Locations {
@@ -78,24 +83,52 @@ impl Adapter for Component {
             }
             let path = query.channel.to_foreign();
             let room = format!("#{}@{domain}", localpart::escape(&path));
-            vec![locations::of_room(&room), locations::of_node(&domain, &path)]
+            vec![
+                locations::of_room(&room),
+                locations::of_node(&domain, &path),
+            ]
         })
     }
 
     /// A second connection under the same domain would take stanzas away from the gateway's.
     async fn examine(self, situation: DoctorContext) -> Vec<Finding> {
-        let Config { domain, server, secret, .. } = self.0;
+        let Config {
+            domain,
+            server,
+            secret,
+            ..
+        } = self.0;
         let attach = async {
-            let handshake = Handshake { domain, server, secret: secret.read().await? };
-            with_connect_timeout(handshake.connect()).await?.close().await;
+            let handshake = Handshake {
+                domain,
+                server,
+                secret: secret.read().await?,
+            };
+            with_connect_timeout(handshake.connect())
+                .await?
+                .close()
+                .await;
             Ok::<_, ConnectError>(format!("it takes us as {}", handshake.domain))
         };
-        if situation == DoctorContext::Running { Vec::new() } else { vec![Finding::of("server", attach.await)] }
+        if situation == DoctorContext::Running {
+            Vec::new()
+        } else {
+            vec![Finding::of("server", attach.await)]
+        }
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
-        let Config { domain, server, secret, max_stanza_bytes } = self.0;
-        let handshake = Handshake { domain: domain.clone(), server, secret: secret.read().await? };
+        let Config {
+            domain,
+            server,
+            secret,
+            max_stanza_bytes,
+        } = self.0;
+        let handshake = Handshake {
+            domain: domain.clone(),
+            server,
+            secret: secret.read().await?,
+        };
         let service = Service::open(port, domain, max_stanza_bytes).await?;
         Ok(Driver::new(handshake, service, outbox).run().boxed())
     }

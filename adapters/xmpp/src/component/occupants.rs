@@ -20,7 +20,8 @@ const MAX_OCCUPANTS: usize = 1000;
 /// One occupant is shown at most this many bridged authors.
 const MAX_BRIDGED_AUTHORS: usize = 64;
 
-/// An occupant's server may ask us to wait for this long. A pause of this length starts the count anew.
+/// An occupant's server may ask us to wait for this long. A pause of this length starts the count
+/// anew.
 const MAX_WAIT: Duration = Duration::from_secs(600);
 
 const NON_ANONYMOUS: &str = "100";
@@ -57,7 +58,14 @@ pub(super) struct Occupant {
 
 impl Occupant {
     pub(super) fn new(nick: String, party: Option<Party>, status: Vec<Element>) -> Self {
-        Self { nick, is_assigned: false, party, status, bridged_authors: LruCache::new_unbounded(), waits: None }
+        Self {
+            nick,
+            is_assigned: false,
+            party,
+            status,
+            bridged_authors: LruCache::new_unbounded(),
+            waits: None,
+        }
     }
 }
 
@@ -68,33 +76,59 @@ struct Room {
     by_nick: HashMap<String, Vec<Peer>>,
 }
 
-/// This holds the occupants of every room. Its methods return the stanzas to send, and send nothing.
+/// This holds the occupants of every room. Its methods return the stanzas to send, and send
+/// nothing.
 ///
-/// In each room, `by_nick` lists exactly the peers in `occupants`. Nothing here is stored: [`Self::restore`] rebuilds
-/// it from the subscriptions.
+/// In each room, `by_nick` lists exactly the peers in `occupants`. Nothing here is stored:
+/// [`Self::restore`] rebuilds it from the subscriptions.
 pub(super) struct Rooms {
     domain: String,
     rooms: HashMap<RoomName, Room>,
-    /// These presences tell the occupants who were removed at the start, and wait until the server is attached.
+    /// These presences tell the occupants who were removed at the start, and wait until the server
+    /// is attached.
     departures: Vec<Element>,
 }
 
 impl Rooms {
-    /// Also returns the subscriptions to end. Their holders were never told that others see their JIDs, and are told
-    /// when they join again.
-    pub(super) fn restore(domain: &str, subscriptions: Vec<SubscriptionView>) -> (Self, Vec<SubscriptionId>) {
-        let mut rooms = Self { domain: domain.to_owned(), rooms: HashMap::new(), departures: Vec::new() };
+    /// Also returns the subscriptions to end. Their holders were never told that others see their
+    /// JIDs, and are told when they join again.
+    pub(super) fn restore(
+        domain: &str,
+        subscriptions: Vec<SubscriptionView>,
+    ) -> (Self, Vec<SubscriptionId>) {
+        let mut rooms = Self {
+            domain: domain.to_owned(),
+            rooms: HashMap::new(),
+            departures: Vec::new(),
+        };
         let mut outdated = Vec::new();
-        for subscription in
-            subscriptions.into_iter().filter(|subscription| subscription.state == SubscriptionState::Active)
+        for subscription in subscriptions
+            .into_iter()
+            .filter(|subscription| subscription.state == SubscriptionState::Active)
         {
             let outlet = subscription.endpoint.as_ref().and_then(Outlet::of);
-            let Some(Outlet { peer, form: Form::Room(name) }) = outlet else { continue };
-            let Some(nick) = subscription.delivery_options.nick else { continue };
+            let Some(Outlet {
+                peer,
+                form: Form::Room(name),
+            }) = outlet
+            else {
+                continue;
+            };
+            let Some(nick) = subscription.delivery_options.nick else {
+                continue;
+            };
             if subscription.delivery_options.shows_address {
-                rooms.rooms.entry(name).or_default().add(peer, Occupant::new(nick, subscription.principal, Vec::new()));
+                rooms.rooms.entry(name).or_default().add(
+                    peer,
+                    Occupant::new(nick, subscription.principal, Vec::new()),
+                );
             } else {
-                rooms.departures.push(rooms.own_departure(&name, &nick, &peer, &LeaveReason::Outdated));
+                rooms.departures.push(rooms.own_departure(
+                    &name,
+                    &nick,
+                    &peer,
+                    &LeaveReason::Outdated,
+                ));
                 outdated.push(subscription.id);
             }
         }
@@ -105,13 +139,20 @@ impl Rooms {
         std::mem::take(&mut self.departures)
     }
 
-    /// Makes for each occupant a message that clients do not show, and that bounces for those who have gone.
+    /// Makes for each occupant a message that clients do not show, and that bounces for those who
+    /// have gone.
     pub(super) fn probe_all(&self) -> Vec<Element> {
         let call = |name: &RoomName, peer: &Peer| {
-            let message = stanza("message", &name.jid(&self.domain), peer).with("type", "groupchat");
-            message.with("id", "roll-call").with_child(element("no-store", "urn:xmpp:hints"))
+            let message =
+                stanza("message", &name.jid(&self.domain), peer).with("type", "groupchat");
+            message
+                .with("id", "roll-call")
+                .with_child(element("no-store", "urn:xmpp:hints"))
         };
-        self.rooms.iter().flat_map(|(name, room)| room.occupants.keys().map(move |peer| call(name, peer))).collect()
+        self.rooms
+            .iter()
+            .flat_map(|(name, room)| room.occupants.keys().map(move |peer| call(name, peer)))
+            .collect()
     }
 
     pub(super) fn nick_of(&self, name: &RoomName, peer: &Peer) -> Option<&str> {
@@ -119,7 +160,10 @@ impl Rooms {
     }
 
     pub(super) fn occupants(&self, name: &RoomName) -> impl Iterator<Item = &Peer> {
-        self.rooms.get(name).into_iter().flat_map(|room| room.occupants.keys())
+        self.rooms
+            .get(name)
+            .into_iter()
+            .flat_map(|room| room.occupants.keys())
     }
 
     /// Returns the occupant who goes by a nick.
@@ -135,25 +179,42 @@ impl Rooms {
         peer: &Peer,
         Occupant { nick, party, .. }: &Occupant,
     ) -> Result<(), ErrorReply> {
-        let Some(room) = self.rooms.get(name) else { return Ok(()) };
+        let Some(room) = self.rooms.get(name) else {
+            return Ok(());
+        };
         let wanted = fold(nick);
         let is_taken = room.occupants.iter().any(|(other, occupant)| {
             (other.bare != peer.bare && fold(&occupant.nick) == wanted)
-                || occupant.bridged_authors.iter().any(|(shown, author)| author != party && fold(shown) == wanted)
+                || occupant
+                    .bridged_authors
+                    .iter()
+                    .any(|(shown, author)| author != party && fold(shown) == wanted)
         });
         if is_taken && self.nick_of(name, peer) != Some(nick) {
             Err(ErrorKind::CONFLICT.because("somebody here has that nick; choose another"))
         } else if room.occupants.len() >= MAX_OCCUPANTS && !room.occupants.contains_key(peer) {
-            Err(ErrorKind::UNAVAILABLE.with_type("wait").because("the room is full; subscribe through the bot"))
+            Err(ErrorKind::UNAVAILABLE
+                .with_type("wait")
+                .because("the room is full; subscribe through the bot"))
         } else {
             Ok(())
         }
     }
 
     /// Returns the presence of the others, for one who joins.
-    pub(super) fn existing_presences(&self, name: &RoomName, to: &Peer, own_nick: &str) -> Vec<Element> {
-        let Some(room) = self.rooms.get(name) else { return Vec::new() };
-        let first_devices = room.by_nick.values().filter_map(|devices| room.occupants.get_key_value(devices.first()?));
+    pub(super) fn existing_presences(
+        &self,
+        name: &RoomName,
+        to: &Peer,
+        own_nick: &str,
+    ) -> Vec<Element> {
+        let Some(room) = self.rooms.get(name) else {
+            return Vec::new();
+        };
+        let first_devices = room
+            .by_nick
+            .values()
+            .filter_map(|devices| room.occupants.get_key_value(devices.first()?));
         let others = first_devices.filter(|(_, occupant)| occupant.nick != own_nick);
         others
             .map(|(peer, occupant)| {
@@ -177,8 +238,13 @@ impl Rooms {
         if let Some(earlier) = self.rooms.entry(name.clone()).or_default().remove(peer) {
             if earlier.nick != nick {
                 let mut gone = |to: &Peer, codes: &[&str]| {
-                    let item = item("participant").with("jid", peer.to_string()).with("nick", &nick);
-                    stanzas.push(self.presence(name, &earlier.nick, to, item, codes).with("type", "unavailable"));
+                    let item = item("participant")
+                        .with("jid", peer.to_string())
+                        .with("nick", &nick);
+                    stanzas.push(
+                        self.presence(name, &earlier.nick, to, item, codes)
+                            .with("type", "unavailable"),
+                    );
                 };
                 for to in self.departure_recipients(name, &earlier.nick) {
                     gone(to, &[NICK_CHANGED]);
@@ -193,23 +259,47 @@ impl Rooms {
             }
         }
         let shown = |to: &Peer, codes: &[&str]| {
-            self.available_presence(name, &nick, Some(peer), to, codes).with_children(status.clone())
+            self.available_presence(name, &nick, Some(peer), to, codes)
+                .with_children(status.clone())
         };
         let is_own = |to: &Peer| self.nick_of(name, to) == Some(&nick);
-        stanzas.extend(self.occupants(name).map(|to| shown(to, if is_own(to) { &[SELF] } else { &[] })));
-        let own_codes =
-            [is_joining.then_some(NON_ANONYMOUS), Some(SELF), occupant.is_assigned.then_some(NICK_ASSIGNED)];
-        stanzas.push(shown(peer, &Vec::from_iter(own_codes.into_iter().flatten())));
-        self.rooms.entry(name.clone()).or_default().add(peer.clone(), occupant);
+        stanzas.extend(
+            self.occupants(name)
+                .map(|to| shown(to, if is_own(to) { &[SELF] } else { &[] })),
+        );
+        let own_codes = [
+            is_joining.then_some(NON_ANONYMOUS),
+            Some(SELF),
+            occupant.is_assigned.then_some(NICK_ASSIGNED),
+        ];
+        stanzas.push(shown(
+            peer,
+            &Vec::from_iter(own_codes.into_iter().flatten()),
+        ));
+        self.rooms
+            .entry(name.clone())
+            .or_default()
+            .add(peer.clone(), occupant);
         stanzas
     }
 
-    pub(super) fn remove_occupant(&mut self, name: &RoomName, peer: &Peer, reason: &LeaveReason) -> Vec<Element> {
-        let Some(Occupant { nick, .. }) = self.rooms.get_mut(name).and_then(|room| room.remove(peer)) else {
+    pub(super) fn remove_occupant(
+        &mut self,
+        name: &RoomName,
+        peer: &Peer,
+        reason: &LeaveReason,
+    ) -> Vec<Element> {
+        let Some(Occupant { nick, .. }) =
+            self.rooms.get_mut(name).and_then(|room| room.remove(peer))
+        else {
             return Vec::new();
         };
-        let others = self.departure_recipients(name, &nick).filter(|_| !matches!(reason, LeaveReason::RoomDeleted));
-        let mut stanzas: Vec<Element> = others.map(|to| self.departure(name, &nick, to, reason, None)).collect();
+        let others = self
+            .departure_recipients(name, &nick)
+            .filter(|_| !matches!(reason, LeaveReason::RoomDeleted));
+        let mut stanzas: Vec<Element> = others
+            .map(|to| self.departure(name, &nick, to, reason, None))
+            .collect();
         // One who could not be reached a moment ago may be now, and their client then joins again.
         stanzas.push(self.own_departure(name, &nick, peer, reason));
         if self.occupants(name).next().is_none() {
@@ -220,15 +310,28 @@ impl Rooms {
 
     /// Notes that an occupant's server has asked us to wait, and tells whether that may still pass.
     pub(super) fn can_wait_for(&mut self, name: &RoomName, peer: &Peer, now: Instant) -> bool {
-        let Some(occupant) = self.rooms.get_mut(name).and_then(|room| room.occupants.get_mut(peer)) else {
+        let Some(occupant) = self
+            .rooms
+            .get_mut(name)
+            .and_then(|room| room.occupants.get_mut(peer))
+        else {
             return false;
         };
-        let first = occupant.waits.filter(|(_, last)| now < *last + MAX_WAIT).map_or(now, |(first, _)| first);
+        let first = occupant
+            .waits
+            .filter(|(_, last)| now < *last + MAX_WAIT)
+            .map_or(now, |(first, _)| first);
         occupant.waits = Some((first, now));
         now < first + MAX_WAIT
     }
 
-    pub(super) fn own_departure(&self, name: &RoomName, nick: &str, peer: &Peer, reason: &LeaveReason) -> Element {
+    pub(super) fn own_departure(
+        &self,
+        name: &RoomName,
+        nick: &str,
+        peer: &Peer,
+        reason: &LeaveReason,
+    ) -> Element {
         self.departure(name, nick, peer, reason, Some(SELF))
     }
 
@@ -241,8 +344,17 @@ impl Rooms {
         party: Option<Party>,
     ) -> Vec<Element> {
         let is_occupant = self.holder_of(name, nick).is_some();
-        let occupant = self.rooms.get_mut(name).and_then(|room| room.occupants.get_mut(to)).filter(|_| !is_occupant);
-        let Some(Occupant { bridged_authors, .. }) = occupant else { return Vec::new() };
+        let occupant = self
+            .rooms
+            .get_mut(name)
+            .and_then(|room| room.occupants.get_mut(to))
+            .filter(|_| !is_occupant);
+        let Some(Occupant {
+            bridged_authors, ..
+        }) = occupant
+        else {
+            return Vec::new();
+        };
         let is_new = bridged_authors.insert(nick.to_owned(), party).is_none();
         let mut stanzas = Vec::new();
         if bridged_authors.len() > MAX_BRIDGED_AUTHORS
@@ -257,7 +369,11 @@ impl Rooms {
     }
 
     /// Returns those who should learn that a nick has gone: nobody, while another device has it.
-    fn departure_recipients<'a>(&'a self, name: &'a RoomName, nick: &str) -> impl Iterator<Item = &'a Peer> + use<'a> {
+    fn departure_recipients<'a>(
+        &'a self,
+        name: &'a RoomName,
+        nick: &str,
+    ) -> impl Iterator<Item = &'a Peer> + use<'a> {
         let is_gone = self.holder_of(name, nick).is_none();
         self.occupants(name).filter(move |_| is_gone)
     }
@@ -271,10 +387,23 @@ impl Rooms {
         to: &Peer,
         codes: &[&str],
     ) -> Element {
-        self.presence(name, nick, to, item("participant").with_optional("jid", occupant.map(Peer::to_string)), codes)
+        self.presence(
+            name,
+            nick,
+            to,
+            item("participant").with_optional("jid", occupant.map(Peer::to_string)),
+            codes,
+        )
     }
 
-    fn departure(&self, name: &RoomName, nick: &str, to: &Peer, reason: &LeaveReason, own: Option<&str>) -> Element {
+    fn departure(
+        &self,
+        name: &RoomName,
+        nick: &str,
+        to: &Peer,
+        reason: &LeaveReason,
+        own: Option<&str>,
+    ) -> Element {
         let (codes, status): (&[&str], &[Element]) = match reason {
             LeaveReason::Chosen(status) => (&[], status),
             LeaveReason::Unreachable | LeaveReason::Outdated => (&["333"], &[]),
@@ -282,20 +411,43 @@ impl Rooms {
             LeaveReason::RoomDeleted => (&[], &[]),
             LeaveReason::NeverJoined => (&["307", "333"], &[]),
         };
-        let mut presence =
-            self.presence(name, nick, to, item("none"), &Vec::from_iter(codes.iter().copied().chain(own)));
+        let mut presence = self.presence(
+            name,
+            nick,
+            to,
+            item("none"),
+            &Vec::from_iter(codes.iter().copied().chain(own)),
+        );
         if matches!(reason, LeaveReason::RoomDeleted)
             && let Some(details) = presence.get_child_mut("x", ns::MUC_USER)
         {
             details.append_child(element("destroy", ns::MUC_USER));
         }
-        presence.with("type", "unavailable").with_children(status.iter().cloned())
+        presence
+            .with("type", "unavailable")
+            .with_children(status.iter().cloned())
     }
 
-    fn presence(&self, name: &RoomName, nick: &str, to: &Peer, item: Element, codes: &[&str]) -> Element {
-        let codes = codes.iter().map(|code| element("status", ns::MUC_USER).with("code", code));
-        let details = element("x", ns::MUC_USER).with_child(item).with_children(codes);
-        stanza("presence", &format!("{}/{nick}", name.jid(&self.domain)), to).with_child(details)
+    fn presence(
+        &self,
+        name: &RoomName,
+        nick: &str,
+        to: &Peer,
+        item: Element,
+        codes: &[&str],
+    ) -> Element {
+        let codes = codes
+            .iter()
+            .map(|code| element("status", ns::MUC_USER).with("code", code));
+        let details = element("x", ns::MUC_USER)
+            .with_child(item)
+            .with_children(codes);
+        stanza(
+            "presence",
+            &format!("{}/{nick}", name.jid(&self.domain)),
+            to,
+        )
+        .with_child(details)
     }
 }
 
@@ -304,7 +456,10 @@ impl Room {
         for other in self.occupants.values_mut() {
             other.bridged_authors.remove(&occupant.nick);
         }
-        self.by_nick.entry(occupant.nick.clone()).or_default().push(peer.clone());
+        self.by_nick
+            .entry(occupant.nick.clone())
+            .or_default()
+            .push(peer.clone());
         self.occupants.insert(peer, occupant);
     }
 
@@ -321,5 +476,7 @@ impl Room {
 
 /// Rights are the channel's, and are managed as a node's. So nobody is shown as having any.
 fn item(role: &str) -> Element {
-    element("item", ns::MUC_USER).with("affiliation", "none").with("role", role)
+    element("item", ns::MUC_USER)
+        .with("affiliation", "none")
+        .with("role", role)
 }

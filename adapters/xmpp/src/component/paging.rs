@@ -30,16 +30,32 @@ impl Page {
         position: impl Fn(&str) -> Option<usize>,
     ) -> Result<Self, ErrorReply> {
         let set = parent.get_child("set", ns::RSM);
-        let part = |name: &str| set.and_then(|set| set.get_child(name, ns::RSM)).map(Element::text);
+        let part = |name: &str| {
+            set.and_then(|set| set.get_child(name, ns::RSM))
+                .map(Element::text)
+        };
         let number = |name: &str| {
-            let read = part(name).map(|text| text.trim().parse::<usize>()).transpose();
-            read.map_err(|_| ErrorKind::BAD_REQUEST.because(format!("<{name}/> takes a whole number")))
+            let read = part(name)
+                .map(|text| text.trim().parse::<usize>())
+                .transpose();
+            read.map_err(|_| {
+                ErrorKind::BAD_REQUEST.because(format!("<{name}/> takes a whole number"))
+            })
         };
         let position_of = |name: &str| {
-            let gone = || ErrorKind::NOT_FOUND.because("that page starts at something that is gone; start again");
-            part(name).filter(|id| !id.is_empty()).map(|id| position(&id).ok_or_else(gone)).transpose()
+            let gone = || {
+                ErrorKind::NOT_FOUND
+                    .because("that page starts at something that is gone; start again")
+            };
+            part(name)
+                .filter(|id| !id.is_empty())
+                .map(|id| position(&id).ok_or_else(gone))
+                .transpose()
         };
-        let start = position_of("after")?.map(|after| after + 1).or(number("index")?).unwrap_or(0);
+        let start = position_of("after")?
+            .map(|after| after + 1)
+            .or(number("index")?)
+            .unwrap_or(0);
         Ok(Self {
             count,
             remaining: start..position_of("before")?.unwrap_or(count),
@@ -52,10 +68,17 @@ impl Page {
     }
 
     /// Makes a page of entries that are all at hand, each with its id.
-    pub(super) fn of(parent: &Element, entries: Vec<(String, Element)>, bytes: usize) -> Result<Self, ErrorReply> {
-        let mut page =
-            Self::new(parent, entries.len(), bytes, |wanted| entries.iter().position(|(id, _)| id == wanted))?;
-        while let Some((position, (id, entry))) = page.wanted().and_then(|at| Some((at, entries.get(at)?))) {
+    pub(super) fn of(
+        parent: &Element,
+        entries: Vec<(String, Element)>,
+        bytes: usize,
+    ) -> Result<Self, ErrorReply> {
+        let mut page = Self::new(parent, entries.len(), bytes, |wanted| {
+            entries.iter().position(|(id, _)| id == wanted)
+        })?;
+        while let Some((position, (id, entry))) =
+            page.wanted().and_then(|at| Some((at, entries.get(at)?)))
+        {
             page.add(position, id, entry.clone());
         }
         Ok(page)
@@ -71,7 +94,11 @@ impl Page {
         if self.entries.len() >= self.most {
             return None;
         }
-        if self.is_backwards { self.remaining.next_back() } else { self.remaining.next() }
+        if self.is_backwards {
+            self.remaining.next_back()
+        } else {
+            self.remaining.next()
+        }
     }
 
     pub(super) fn add(&mut self, position: usize, id: &str, entry: Element) {
@@ -93,12 +120,18 @@ impl Page {
     /// Returns the entries, and the `<set/>` that goes with them.
     pub(super) fn finish(self) -> (impl Iterator<Item = Element>, Option<Element>) {
         let part = |name: &str, text: &str| element(name, ns::RSM).with_text(text);
-        let first = self.entries.front().map(|(position, id, _)| part("first", id).with("index", position.to_string()));
+        let first = self
+            .entries
+            .front()
+            .map(|(position, id, _)| part("first", id).with("index", position.to_string()));
         let set = element("set", ns::RSM)
             .with_children(first)
             .with_children(self.entries.back().map(|(_, id, _)| part("last", id)))
             .with_child(part("count", &self.count.to_string()));
-        (self.entries.into_iter().map(|(.., entry)| entry), self.is_paged.then_some(set))
+        (
+            self.entries.into_iter().map(|(.., entry)| entry),
+            self.is_paged.then_some(set),
+        )
     }
 }
 
@@ -109,10 +142,15 @@ mod tests {
 
     /// The entries are named a to e, and take 17 bytes each.
     fn page(set: Option<&str>, bytes: usize) -> Result<(String, Option<String>), ErrorKind> {
-        let set = set.map(|set| format!("<set xmlns='{}'>{set}</set>", ns::RSM)).unwrap_or_default();
-        let entries = ('a'..='e').map(|id| (id.to_string(), element(&id.to_string(), "list"))).collect();
-        let (entries, set) =
-            Page::of(&stanza(&format!("<q>{set}</q>")), entries, bytes).map_err(|it| it.kind)?.finish();
+        let set = set
+            .map(|set| format!("<set xmlns='{}'>{set}</set>", ns::RSM))
+            .unwrap_or_default();
+        let entries = ('a'..='e')
+            .map(|id| (id.to_string(), element(&id.to_string(), "list")))
+            .collect();
+        let (entries, set) = Page::of(&stanza(&format!("<q>{set}</q>")), entries, bytes)
+            .map_err(|it| it.kind)?
+            .finish();
         let set = set.map(|set| set.children().map(Element::text).collect());
         Ok((entries.map(|entry| entry.name().to_owned()).collect(), set))
     }
@@ -128,10 +166,20 @@ mod tests {
             ("<index>9</index>", "", "5"),
             ("<max>0</max>", "", "5"),
         ] {
-            assert_eq!(page(Some(set), 1000), Ok((entries.into(), Some(summary.into()))), "{set}");
+            assert_eq!(
+                page(Some(set), 1000),
+                Ok((entries.into(), Some(summary.into()))),
+                "{set}"
+            );
         }
-        assert_eq!(page(Some("<after>z</after>"), 1000), Err(ErrorKind::NOT_FOUND));
-        assert_eq!(page(Some("<max>-1</max>"), 1000), Err(ErrorKind::BAD_REQUEST));
+        assert_eq!(
+            page(Some("<after>z</after>"), 1000),
+            Err(ErrorKind::NOT_FOUND)
+        );
+        assert_eq!(
+            page(Some("<max>-1</max>"), 1000),
+            Err(ErrorKind::BAD_REQUEST)
+        );
     }
 
     #[test]

@@ -13,7 +13,10 @@ use super::wire::stanza;
 use crate::stanza::has_type;
 use crate::xml::{Build, Element};
 
-pub(super) async fn handle_presence(context: &mut StanzaContext, presence: &Element) -> Result<(), ErrorReply> {
+pub(super) async fn handle_presence(
+    context: &mut StanzaContext,
+    presence: &Element,
+) -> Result<(), ErrorReply> {
     context.send(answers_to(presence, &context.from));
     // Anybody on any server can send us presence, under any number of names.
     if !control::unread::is_known(&context.session)
@@ -27,27 +30,42 @@ pub(super) async fn handle_presence(context: &mut StanzaContext, presence: &Elem
     let now = Instant::now();
     let record = record_key(&from.bare);
     match presence.attr("type") {
-        None if service.contacts.lock().handle_available(&from, presence, now) => {
+        None if service
+            .contacts
+            .lock()
+            .handle_available(&from, presence, now) =>
+        {
             pubsub::handle_arrival(context).await?
         }
         Some("unavailable") => service.contacts.lock().handle_unavailable(&from),
-        Some("subscribe") => context.send(service.contacts.lock().request_to_follow(&service.domain, &from.bare)),
+        Some("subscribe") => context.send(
+            service
+                .contacts
+                .lock()
+                .request_to_follow(&service.domain, &from.bare),
+        ),
         Some("subscribed") if service.contacts.lock().follow(&from.bare, now) => {
             // A server that had agreed before answers for them, and sends no presence.
             context.send([probe(&service.domain, &from.bare)]);
             service.port.remember(&record, &from.bare.as_str()).await?;
         }
-        Some("unsubscribed") if service.contacts.lock().remove(&from.bare) => service.port.forget(&record).await?,
+        Some("unsubscribed") if service.contacts.lock().remove(&from.bare) => {
+            service.port.forget(&record).await?
+        }
         _ => {}
     }
     Ok(())
 }
 
-/// Anybody may add the bot or a person as a contact. They always show as online, which tells nothing.
+/// Anybody may add the bot or a person as a contact. They always show as online, which tells
+/// nothing.
 pub(super) fn answers_to(presence: &Element, requester: &Peer) -> Vec<Element> {
-    let Some(asked) = presence.attr("to").and_then(Peer::parse) else { return Vec::new() };
-    let answer =
-        |kind: Option<&str>| stanza("presence", asked.bare.as_str(), &requester.bare).with_optional("type", kind);
+    let Some(asked) = presence.attr("to").and_then(Peer::parse) else {
+        return Vec::new();
+    };
+    let answer = |kind: Option<&str>| {
+        stanza("presence", asked.bare.as_str(), &requester.bare).with_optional("type", kind)
+    };
     match presence.attr("type") {
         Some("subscribe") => vec![answer(Some("subscribed")), answer(None)],
         Some("unsubscribe") => vec![answer(Some("unsubscribed"))],

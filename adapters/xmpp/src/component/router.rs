@@ -23,13 +23,19 @@ const ELEMENT_BYTES: usize = 200;
 const MAX_GROWTH: usize = 16;
 
 pub(super) fn job(service: Arc<Service>, from: Peer, stanza: Element) -> Task {
-    let addressee = stanza.attr("to").and_then(Peer::parse).and_then(Addressee::at);
+    let addressee = stanza
+        .attr("to")
+        .and_then(Peer::parse)
+        .and_then(Addressee::at);
     let is_publishing = match (&addressee, stanza.name()) {
         (Some(Addressee::Service), "iq") => pubsub::is_plain_publish(&stanza),
-        (Some(Addressee::Room { .. } | Addressee::Person(_)), "message") => !has_type(&stanza, "error"),
+        (Some(Addressee::Room { .. } | Addressee::Person(_)), "message") => {
+            !has_type(&stanza, "error")
+        }
         _ => false,
     };
-    let concurrency = if is_publishing && !control::endpoints::is_newcomer(&service.session(&from)) {
+    let concurrency = if is_publishing && !control::endpoints::is_newcomer(&service.session(&from))
+    {
         Concurrency::Concurrent
     } else {
         Concurrency::Exclusive
@@ -46,10 +52,16 @@ pub(super) fn job(service: Arc<Service>, from: Peer, stanza: Element) -> Task {
         reply.stanzas.splice(..0, first);
         reply
     };
-    Job { person, concurrency, bytes, work: work.boxed() }
+    Job {
+        person,
+        concurrency,
+        bytes,
+        work: work.boxed(),
+    }
 }
 
-/// Returns nothing for a stanza that must never be answered, since two servers could answer each other for ever.
+/// Returns nothing for a stanza that must never be answered, since two servers could answer each
+/// other for ever.
 pub(super) fn refusal(request: &Element, error: ErrorReply) -> Option<Element> {
     let is_answerable = match request.name() {
         "iq" => !has_type(request, "result"),
@@ -68,31 +80,49 @@ fn result(request: &Element, payload: Option<Element>, most: usize) -> Option<El
     }
     let left = (most + ENVELOPE_BYTES / 2).checked_sub(request.attr("id").map_or(0, str::len));
     // Most answers are too small to be worth writing twice.
-    let fits = |payload: &Element, left| memory_of(payload) * MAX_GROWTH <= left || serialize(payload).len() <= left;
+    let fits = |payload: &Element, left| {
+        memory_of(payload) * MAX_GROWTH <= left || serialize(payload).len() <= left
+    };
     if left.is_some_and(|left| payload.as_ref().is_none_or(|payload| fits(payload, left))) {
         reply_to(request).map(|reply| reply.with("type", "result").with_children(payload))
     } else {
-        refusal(request, ErrorKind::TOO_LARGE.because("the answer would not fit in a stanza; ask for less"))
+        refusal(
+            request,
+            ErrorKind::TOO_LARGE.because("the answer would not fit in a stanza; ask for less"),
+        )
     }
 }
 
 fn reply_to(request: &Element) -> Option<Element> {
-    Some(stanza(request.name(), request.attr("to")?, request.attr("from")?).with_optional("id", request.attr("id")))
+    Some(
+        stanza(request.name(), request.attr("to")?, request.attr("from")?)
+            .with_optional("id", request.attr("id")),
+    )
 }
 
-async fn handle(context: &mut StanzaContext, addressee: Option<Addressee>, stanza: &Element) -> Answer {
-    let addressee = addressee
-        .ok_or_else(|| ErrorKind::NOT_FOUND.because("write to #CHANNEL or to a person's name at this domain"))?;
+async fn handle(
+    context: &mut StanzaContext,
+    addressee: Option<Addressee>,
+    stanza: &Element,
+) -> Answer {
+    let addressee = addressee.ok_or_else(|| {
+        ErrorKind::NOT_FOUND.because("write to #CHANNEL or to a person's name at this domain")
+    })?;
     if has_type(stanza, "error") || has_type(stanza, "result") {
         return match (&addressee, stanza.name()) {
             (Addressee::Room { room, .. }, "message" | "presence") => {
-                room::handle_bounce(context, room, stanza).await.map(|()| None)
+                room::handle_bounce(context, room, stanza)
+                    .await
+                    .map(|()| None)
             }
             _ => Ok(None),
         };
     }
     // Clients look over every service of their server unasked.
-    let is_discovery = stanza.name() == "iq" && stanza.children().all(|query| !query.ns().starts_with(ns::PUBSUB));
+    let is_discovery = stanza.name() == "iq"
+        && stanza
+            .children()
+            .all(|query| !query.ns().starts_with(ns::PUBSUB));
     if !is_discovery && control::endpoints::is_newcomer(&context.session) {
         control::endpoints::greet(&context.session).await?;
     }
@@ -108,12 +138,19 @@ async fn handle(context: &mut StanzaContext, addressee: Option<Addressee>, stanz
         }
         ("message", Addressee::Person(name)) => chat::handle_message(context, name, stanza).await?,
         ("presence", Addressee::Service) => presence::handle_presence(context, stanza).await?,
-        ("presence", Addressee::Room { room, nick }) => room::handle_presence(context, &room, nick, stanza).await?,
+        ("presence", Addressee::Room { room, nick }) => {
+            room::handle_presence(context, &room, nick, stanza).await?
+        }
         ("presence", Addressee::Person(name)) if stanza.has_child("x", ns::MUC) => {
-            let advice = format!("a room's name starts with #; join #{name}@{}", context.service.domain);
+            let advice = format!(
+                "a room's name starts with #; join #{name}@{}",
+                context.service.domain
+            );
             return Err(ErrorKind::NOT_FOUND.because(advice));
         }
-        ("presence", Addressee::Person(_)) => context.send(presence::answers_to(stanza, &context.from)),
+        ("presence", Addressee::Person(_)) => {
+            context.send(presence::answers_to(stanza, &context.from))
+        }
         _ => {}
     }
     Ok(None)
@@ -124,11 +161,25 @@ async fn answer(context: &mut StanzaContext, addressee: &Addressee, iq: &Element
 
     let is_request = is_set || has_type(iq, "get");
     let Some(query) = only_one(iq.children()).filter(|_| is_request) else {
-        return Err(ErrorKind::BAD_REQUEST.because("a request is of type get or set, and holds one element"));
+        return Err(ErrorKind::BAD_REQUEST
+            .because("a request is of type get or set, and holds one element"));
     };
     match (addressee, query.ns().as_str(), is_set) {
-        (Addressee::Room { room, nick: Some(nick) }, ns::PING, false) => room::answer_self_ping(context, room, nick),
-        (Addressee::Room { room, nick: Some(_) }, ..) => Err(room::refusal_by_occupant(context, room)),
+        (
+            Addressee::Room {
+                room,
+                nick: Some(nick),
+            },
+            ns::PING,
+            false,
+        ) => room::answer_self_ping(context, room, nick),
+        (
+            Addressee::Room {
+                room,
+                nick: Some(_),
+            },
+            ..,
+        ) => Err(room::refusal_by_occupant(context, room)),
         (_, ns::PING, false) => Ok(None),
         (_, ns::DISCO_INFO, false) => disco::info(context, addressee, query).await,
         (_, ns::DISCO_ITEMS, false) => disco::items(context, addressee, query).await,
@@ -143,9 +194,17 @@ async fn answer(context: &mut StanzaContext, addressee: &Addressee, iq: &Element
 
 fn memory_of(root: &Element) -> usize {
     let weight = |element: &Element| {
-        let attributes =
-            element.attrs().iter().flat_map(|((namespace, name), value)| [namespace.len(), name.len(), value.len()]);
-        ELEMENT_BYTES + element.name().len() + element.texts().map(str::len).chain(attributes).sum::<usize>()
+        let attributes = element
+            .attrs()
+            .iter()
+            .flat_map(|((namespace, name), value)| [namespace.len(), name.len(), value.len()]);
+        ELEMENT_BYTES
+            + element.name().len()
+            + element
+                .texts()
+                .map(str::len)
+                .chain(attributes)
+                .sum::<usize>()
     };
     descendants(root).map(weight).sum()
 }

@@ -30,13 +30,16 @@ const MAX_NOTIFICATIONS: usize = 1024;
 type NotificationCache = LruCache<(EventId, String), Arc<[u8]>>;
 
 pub(super) struct BotState {
-    /// The bot counts each sender's unknown commands in a row, so that it can stop answering another bot.
+    /// The bot counts each sender's unknown commands in a row, so that it can stop answering
+    /// another bot.
     pub(super) unknown_counts: LruCache<Peer, u8>,
-    /// Unread events up to this cursor have been sent, although the server is not yet known to have them.
+    /// Unread events up to this cursor have been sent, although the server is not yet known to have
+    /// them.
     pub(super) shown: LruCache<Peer, Cursor>,
 }
 
-/// Handlers share the service, and run concurrently on one task. No lock here may be held across an await.
+/// Handlers share the service, and run concurrently on one task. No lock here may be held across an
+/// await.
 pub(super) struct Service {
     pub(super) port: Port,
     pub(super) domain: String,
@@ -44,17 +47,25 @@ pub(super) struct Service {
     pub(super) rooms: Mutex<Rooms>,
     pub(super) contacts: Mutex<Contacts>,
     pub(super) bot: Mutex<BotState>,
-    /// An error stanza is begun for each recent message to a person, in case the message turns out undeliverable.
+    /// An error stanza is begun for each recent message to a person, in case the message turns out
+    /// undeliverable.
     pub(super) chat_errors: Mutex<LruCache<EventId, Element>>,
-    /// The `<event/>` of a recent item is cached by node, so that it is serialized once for all subscribers.
+    /// The `<event/>` of a recent item is cached by node, so that it is serialized once for all
+    /// subscribers.
     pub(super) notifications: Mutex<NotificationCache>,
 }
 
 impl Service {
-    pub(super) async fn open(port: Port, domain: String, max_stanza_bytes: usize) -> Result<Self, StoreError> {
+    pub(super) async fn open(
+        port: Port,
+        domain: String,
+        max_stanza_bytes: usize,
+    ) -> Result<Self, StoreError> {
         let (rooms, outdated) = Rooms::restore(&domain, port.subscriptions(None));
         if !outdated.is_empty() {
-            port.end_subscriptions(outdated).await.map_err(StoreError::failed)?;
+            port.end_subscriptions(outdated)
+                .await
+                .map_err(StoreError::failed)?;
         }
         Ok(Self {
             rooms: Mutex::new(rooms),
@@ -81,14 +92,21 @@ impl Service {
     }
 
     pub(super) fn session(&self, peer: &Peer) -> Session {
-        self.port.control().session(self.port.control().identify(peer.claim()))
+        self.port
+            .control()
+            .session(self.port.control().identify(peer.claim()))
     }
 
     /// Nothing is replayed to a component, so we ask who is still there.
     pub(super) fn handle_attachment(&self, now: Instant) -> Vec<Element> {
         self.bot.lock().shown.clear();
         let departures = self.rooms.lock().take_departures();
-        [departures, self.rooms.lock().probe_all(), self.contacts.lock().probe_all(&self.domain, now)].concat()
+        [
+            departures,
+            self.rooms.lock().probe_all(),
+            self.contacts.lock().probe_all(&self.domain, now),
+        ]
+        .concat()
     }
 
     pub(super) fn awaits_presence_of(&self, outlet: &Outlet, now: Instant) -> bool {
@@ -122,18 +140,28 @@ impl Service {
     /// Returns the JID that stands for a subscriber, whichever protocol they use.
     pub(super) fn jid_of(&self, outlet: Option<Outlet>, holder: Option<&Party>) -> String {
         match outlet {
-            Some(Outlet { peer, form: Form::Notification }) => peer.to_string(),
+            Some(Outlet {
+                peer,
+                form: Form::Notification,
+            }) => peer.to_string(),
             _ => holder.map_or_else(|| self.domain.clone(), |holder| self.jid_of_party(holder)),
         }
     }
 
     pub(super) fn jid_of_subscriber(&self, subscription: &SubscriptionView) -> String {
-        self.jid_of(subscription.endpoint.as_ref().and_then(Outlet::of), subscription.principal.as_ref())
+        self.jid_of(
+            subscription.endpoint.as_ref().and_then(Outlet::of),
+            subscription.principal.as_ref(),
+        )
     }
 
     /// One who has no JID is given one in our domain.
     pub(super) fn jid_of_party(&self, party: &Party) -> String {
-        let own = self.port.control().address_of(party, SCHEME).map(|address| address.name().to_owned());
+        let own = self
+            .port
+            .control()
+            .address_of(party, SCHEME)
+            .map(|address| address.name().to_owned());
         own.unwrap_or_else(|| format!("{}@{}", localpart::escape(&party.to_string()), self.domain))
     }
 

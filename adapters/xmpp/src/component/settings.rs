@@ -30,14 +30,34 @@ pub(super) struct Config {
 
 impl Settings {
     pub(super) fn check(self) -> Result<Config, SettingError> {
-        let Self { domain, server, secret, secret_file, max_stanza_bytes } = self;
+        let Self {
+            domain,
+            server,
+            secret,
+            secret_file,
+            max_stanza_bytes,
+        } = self;
         let domain = domain
             .parse::<BareJid>()
             .ok()
             .filter(|jid| jid.node().is_none())
-            .ok_or_else(|| SettingError::new("domain", "write the component's domain, as in bridge.example.org"))?;
-        let secret = SecretSource::choose("secret", secret, secret_file)?
-            .ok_or_else(|| SettingError::new("secret", "the server asks for one; set `secret` or `secret_file`"))?;
-        Ok(Config { domain: domain.to_string(), server, secret, max_stanza_bytes: stanza_limit(max_stanza_bytes)? })
+            .ok_or_else(|| {
+                SettingError::new(
+                    "domain",
+                    "write the component's domain, as in bridge.example.org",
+                )
+            })?;
+        let secret = SecretSource::choose("secret", secret, secret_file)?.ok_or_else(|| {
+            SettingError::new(
+                "secret",
+                "the server asks for one; set `secret` or `secret_file`",
+            )
+        })?;
+        Ok(Config {
+            domain: domain.to_string(),
+            server,
+            secret,
+            max_stanza_bytes: stanza_limit(max_stanza_bytes)?,
+        })
     }
 }

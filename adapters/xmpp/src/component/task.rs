@@ -15,7 +15,10 @@ pub(super) struct Reply {
 
 /// A dispatch tells the driver what to do with a parcel.
 pub(super) enum Dispatch {
-    Send { stanzas: Vec<SerializedStanza>, task: Option<Task> },
+    Send {
+        stanzas: Vec<SerializedStanza>,
+        task: Option<Task>,
+    },
     KeepUnread,
 }
 
@@ -24,7 +27,16 @@ impl Dispatch {
         Self::with_task(stanzas, None)
     }
 
-    pub(super) fn with_task(stanzas: impl IntoIterator<Item = Element>, task: Option<Task>) -> Self {
-        Self::Send { stanzas: stanzas.into_iter().map(|stanza| SerializedStanza::of(&stanza)).collect(), task }
+    pub(super) fn with_task(
+        stanzas: impl IntoIterator<Item = Element>,
+        task: Option<Task>,
+    ) -> Self {
+        Self::Send {
+            stanzas: stanzas
+                .into_iter()
+                .map(|stanza| SerializedStanza::of(&stanza))
+                .collect(),
+            task,
+        }
     }
 }

@@ -12,7 +12,8 @@ use super::wire::SerializedStanza;
 use crate::stanza::SAFE_STANZA_BYTES;
 use crate::stream_failures::{Evidence, StreamFailures};
 
-/// One ping can be on its way back while the next batch goes out. More would only make the batches smaller.
+/// One ping can be on its way back while the next batch goes out. More would only make the batches
+/// smaller.
 const MAX_PINGS: u64 = 2;
 const PING_ID_PREFIX: &str = "fence-";
 
@@ -23,9 +24,11 @@ struct PendingParcel {
     parcel: Parcel,
 }
 
-/// A parcel is done once the ping that followed it has returned. A `T` is a task that waits in the same way.
+/// A parcel is done once the ping that followed it has returned. A `T` is a task that waits in the
+/// same way.
 ///
-/// Both queues are sorted by the number of their ping, and `pings_returned` never exceeds `pings_sent`.
+/// Both queues are sorted by the number of their ping, and `pings_returned` never exceeds
+/// `pings_sent`.
 pub(super) struct Unconfirmed<T> {
     /// Each parcel has the number of the ping that follows it.
     parcels: VecDeque<(u64, PendingParcel)>,
@@ -47,9 +50,24 @@ impl<T> Unconfirmed<T> {
     }
 
     pub(super) fn enter(&mut self, to: Peer, stanzas: &[SerializedStanza], parcel: Parcel) {
-        let ids = stanzas.iter().filter_map(|stanza| stanza.id.clone()).collect();
-        let largest = stanzas.iter().map(|stanza| stanza.bytes.len()).max().unwrap_or(0);
-        self.parcels.push_back((self.pings_sent + 1, PendingParcel { to, ids, largest, parcel }));
+        let ids = stanzas
+            .iter()
+            .filter_map(|stanza| stanza.id.clone())
+            .collect();
+        let largest = stanzas
+            .iter()
+            .map(|stanza| stanza.bytes.len())
+            .max()
+            .unwrap_or(0);
+        self.parcels.push_back((
+            self.pings_sent + 1,
+            PendingParcel {
+                to,
+                ids,
+                largest,
+                parcel,
+            },
+        ));
         self.wants_ping = true;
     }
 
@@ -75,34 +93,64 @@ impl<T> Unconfirmed<T> {
 
     /// Settles all that went before a ping, and gives what is to be done next.
     pub(super) fn handle_ping(&mut self, id: &str) -> Vec<T> {
-        let number = id.strip_prefix(PING_ID_PREFIX).and_then(|number| number.parse::<u64>().ok());
-        self.pings_returned = number.filter(|number| *number <= self.pings_sent).unwrap_or(0).max(self.pings_returned);
-        let taken = self.parcels.partition_point(|(ping, _)| *ping <= self.pings_returned);
+        let number = id
+            .strip_prefix(PING_ID_PREFIX)
+            .and_then(|number| number.parse::<u64>().ok());
+        self.pings_returned = number
+            .filter(|number| *number <= self.pings_sent)
+            .unwrap_or(0)
+            .max(self.pings_returned);
+        let taken = self
+            .parcels
+            .partition_point(|(ping, _)| *ping <= self.pings_returned);
         for (_, pending) in self.parcels.drain(..taken) {
             pending.parcel.report(Outcome::Done);
         }
-        let due = self.follow_ups.partition_point(|(ping, _)| *ping <= self.pings_returned);
-        self.follow_ups.drain(..due).map(|(_, follow_up)| follow_up).collect()
+        let due = self
+            .follow_ups
+            .partition_point(|(ping, _)| *ping <= self.pings_returned);
+        self.follow_ups
+            .drain(..due)
+            .map(|(_, follow_up)| follow_up)
+            .collect()
     }
 
     /// Returns the parcel that a bounce is about. Only the one that it went to can bounce it.
     pub(super) fn take_bounced(&mut self, from: &Peer, id: &str) -> Option<Parcel> {
-        let is_it = |PendingParcel { to, ids, .. }: &PendingParcel| to == from && ids.iter().any(|sent| sent == id);
-        let index = self.parcels.iter().position(|(_, pending)| is_it(pending))?;
-        self.parcels.remove(index).map(|(_, pending)| pending.parcel)
+        let is_it = |PendingParcel { to, ids, .. }: &PendingParcel| {
+            to == from && ids.iter().any(|sent| sent == id)
+        };
+        let index = self
+            .parcels
+            .iter()
+            .position(|(_, pending)| is_it(pending))?;
+        self.parcels
+            .remove(index)
+            .map(|(_, pending)| pending.parcel)
     }
 
     pub(super) fn unconfirmed_bytes(&self) -> usize {
-        self.parcels.iter().map(|(_, pending)| pending.largest).sum()
+        self.parcels
+            .iter()
+            .map(|(_, pending)| pending.largest)
+            .sum()
     }
 
     /// Gives all parcels back, but for a large one that keeps ending the stream.
     pub(super) fn abandon(self, evidence: Option<Evidence>, stream_failures: &mut StreamFailures) {
-        let suspects = self.parcels.into_iter().map(|(_, pending)| pending).filter(|it| it.largest > SAFE_STANZA_BYTES);
+        let suspects = self
+            .parcels
+            .into_iter()
+            .map(|(_, pending)| pending)
+            .filter(|it| it.largest > SAFE_STANZA_BYTES);
         let Some(evidence) = evidence else { return };
-        let Some(suspect) = suspects.max_by_key(|pending| pending.largest) else { return };
-        if let Some(outcome) = stream_failures.record(&format!("{} {}", suspect.parcel.event.id, suspect.to), evidence)
-        {
+        let Some(suspect) = suspects.max_by_key(|pending| pending.largest) else {
+            return;
+        };
+        if let Some(outcome) = stream_failures.record(
+            &format!("{} {}", suspect.parcel.event.id, suspect.to),
+            evidence,
+        ) {
             suspect.parcel.report(outcome);
         }
     }
@@ -119,11 +167,19 @@ mod tests {
 
     use super::*;
 
-    fn send(unconfirmed: &mut Unconfirmed<()>, event: &Event, to: &str, size: usize) -> Receiver<Outcome> {
+    fn send(
+        unconfirmed: &mut Unconfirmed<()>,
+        event: &Event,
+        to: &str,
+        size: usize,
+    ) -> Receiver<Outcome> {
         let (parcel, report) = Parcel::new(Arc::new(event.clone()), Channel::root());
         unconfirmed.enter(
             Peer::parse(to).unwrap(),
-            &[SerializedStanza { id: Some("id".into()), bytes: vec![0; size] }],
+            &[SerializedStanza {
+                id: Some("id".into()),
+                bytes: vec![0; size],
+            }],
             parcel,
         );
         report
@@ -139,10 +195,20 @@ mod tests {
         assert!(unconfirmed.handle_ping("fence-2").is_empty() && early.try_recv().is_err());
         let second = unconfirmed.poll_ping().unwrap();
         unconfirmed.handle_ping(&first);
-        assert_eq!((early.try_recv(), late.try_recv()), (Ok(Outcome::Done), Err(TryRecvError::Empty)));
-        assert!(unconfirmed.take_bounced(&Peer::parse("c").unwrap(), "id").is_none());
+        assert_eq!(
+            (early.try_recv(), late.try_recv()),
+            (Ok(Outcome::Done), Err(TryRecvError::Empty))
+        );
+        assert!(
+            unconfirmed
+                .take_bounced(&Peer::parse("c").unwrap(), "id")
+                .is_none()
+        );
         unconfirmed.handle_ping(&second);
-        assert_eq!((late.try_recv(), unconfirmed.poll_ping()), (Ok(Outcome::Done), None));
+        assert_eq!(
+            (late.try_recv(), unconfirmed.poll_ping()),
+            (Ok(Outcome::Done), None)
+        );
     }
 
     #[test]
@@ -152,10 +218,18 @@ mod tests {
         let large = event("help", "large");
         let mut end_stream = || {
             let mut unconfirmed = Unconfirmed::new();
-            let mut reports = [send(&mut unconfirmed, &small, "a", 100), send(&mut unconfirmed, &large, "a", 100_000)];
+            let mut reports = [
+                send(&mut unconfirmed, &small, "a", 100),
+                send(&mut unconfirmed, &large, "a", 100_000),
+            ];
             unconfirmed.abandon(Some(Evidence::Complaint), &mut stream_failures);
-            reports.each_mut().map(|report| matches!(report.try_recv(), Ok(Outcome::Undeliverable(_))))
+            reports
+                .each_mut()
+                .map(|report| matches!(report.try_recv(), Ok(Outcome::Undeliverable(_))))
         };
-        assert_eq!([end_stream(), end_stream()], [[false, false], [false, true]]);
+        assert_eq!(
+            [end_stream(), end_stream()],
+            [[false, false], [false, true]]
+        );
     }
 }

@@ -50,10 +50,14 @@ impl Build for Element {
     }
 }
 
-/// The result is empty for an element that XML cannot hold. No element that was built or parsed here is such.
+/// The result is empty for an element that XML cannot hold. No element that was built or parsed
+/// here is such.
 pub(crate) fn serialize(element: &Element) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(INITIAL_CAPACITY);
-    element.write_to(&mut bytes).map(|()| bytes).unwrap_or_default()
+    element
+        .write_to(&mut bytes)
+        .map(|()| bytes)
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -67,12 +71,22 @@ mod tests {
     fn foreign_xml() -> impl Strategy<Value = String> {
         let name = || prop::sample::select(&["a", "p:a", "xml:a"][..]);
         let attributes = || {
-            let all = [" xmlns=''", " xmlns:p='other'", " p:b='1'", " q:c='&#10;'", " xml:lang='en'", " d='&apos;'"];
+            let all = [
+                " xmlns=''",
+                " xmlns:p='other'",
+                " p:b='1'",
+                " q:c='&#10;'",
+                " xml:lang='en'",
+                " d='&apos;'",
+            ];
             prop::sample::subsequence(all.to_vec(), 0..=6).prop_map(|chosen| chosen.concat())
         };
         let tree = Just("]]&gt;&#13;".to_owned()).prop_recursive(4, 16, 3, move |inner| {
-            (name(), attributes(), prop::collection::vec(inner, 0..3))
-                .prop_map(|(name, attributes, inside)| format!("<{name}{attributes}>{}</{name}>", inside.concat()))
+            (name(), attributes(), prop::collection::vec(inner, 0..3)).prop_map(
+                |(name, attributes, inside)| {
+                    format!("<{name}{attributes}>{}</{name}>", inside.concat())
+                },
+            )
         });
         tree.prop_map(|tree| format!("<r xmlns='r' xmlns:p='p' xmlns:q='r' p:e=''>{tree}</r>"))
     }

@@ -34,7 +34,8 @@ enum Inside {
 
 /// The framer cuts a stream into stanzas. Its input must start after the stream's header.
 ///
-/// It buffers at most `max_stanza_bytes`. Beyond that it still counts tags, so a bad stanza never harms the next one.
+/// It buffers at most `max_stanza_bytes`. Beyond that it still counts tags, so a bad stanza never
+/// harms the next one.
 #[derive(Debug, Default)]
 pub(crate) struct Framer {
     max_stanza_bytes: usize,
@@ -67,7 +68,11 @@ impl Decoder for Framer {
 
 impl Framer {
     pub(crate) fn new(max_stanza_bytes: usize) -> Self {
-        Self { max_stanza_bytes, stanza: Vec::with_capacity(INITIAL_CAPACITY), ..Self::default() }
+        Self {
+            max_stanza_bytes,
+            stanza: Vec::with_capacity(INITIAL_CAPACITY),
+            ..Self::default()
+        }
     }
 
     fn take(&mut self, byte: u8) -> Option<Frame> {
@@ -96,7 +101,11 @@ impl Framer {
             (Inside::Quotes(quote), _) if byte == quote => Inside::OpeningTag,
             (Inside::OpeningTag, b'>') => {
                 self.open();
-                frame = if before[1] == b'/' { self.close() } else { None };
+                frame = if before[1] == b'/' {
+                    self.close()
+                } else {
+                    None
+                };
                 Inside::Text
             }
             (Inside::ClosingTag, b'>') => {
@@ -121,7 +130,9 @@ impl Framer {
     }
 
     fn close(&mut self) -> Option<Frame> {
-        let Some(depth) = self.depth.checked_sub(1) else { return Some(Frame::EndOfStream) };
+        let Some(depth) = self.depth.checked_sub(1) else {
+            return Some(Frame::EndOfStream);
+        };
         self.depth = depth;
         if let Some(start) = self.too_deep_from.take_if(|_| depth == MAX_DEPTH) {
             self.stanza.truncate(start);
@@ -136,7 +147,11 @@ impl Framer {
 
     fn finish(self) -> Frame {
         let head = || parse_stanza(&[self.stanza.get(..self.head_end?)?, b"/>"].concat());
-        let whole = if self.is_too_large { None } else { parse_stanza(&self.stanza) };
+        let whole = if self.is_too_large {
+            None
+        } else {
+            parse_stanza(&self.stanza)
+        };
         match whole {
             Some(stanza) if self.is_pruned => Frame::Pruned(stanza),
             Some(stanza) => Frame::Whole(stanza),
@@ -171,10 +186,18 @@ mod tests {
 
     #[test]
     fn stanzas_are_found_however_the_bytes_arrive() {
-        let stanzas =
-            ["<a b='/>' c=\"'\"/>", "<a>é<![CDATA[</a>]]]><!-- </a> --><b/></a>", "<stream:error></stream:error>"];
+        let stanzas = [
+            "<a b='/>' c=\"'\"/>",
+            "<a>é<![CDATA[</a>]]]><!-- </a> --><b/></a>",
+            "<stream:error></stream:error>",
+        ];
         let stream = format!(" {}\n</stream:stream>", stanzas.join(" \n"));
-        let expected: Vec<_> = stanzas.map(stanza).map(Frame::Whole).into_iter().chain([Frame::EndOfStream]).collect();
+        let expected: Vec<_> = stanzas
+            .map(stanza)
+            .map(Frame::Whole)
+            .into_iter()
+            .chain([Frame::EndOfStream])
+            .collect();
         for chunk in 1..stream.len() {
             assert_eq!(frames(stream.as_bytes(), chunk), expected);
         }
@@ -182,10 +205,19 @@ mod tests {
 
     #[test]
     fn what_lies_too_deep_is_left_out_and_the_rest_is_kept() {
-        let deep = format!("<message>{}{}<body>hi</body></message>", "<a>".repeat(50_000), "</a>".repeat(50_000));
-        let Frame::Pruned(message) = first_of_two(deep.as_bytes()) else { panic!("it was not read") };
+        let deep = format!(
+            "<message>{}{}<body>hi</body></message>",
+            "<a>".repeat(50_000),
+            "</a>".repeat(50_000)
+        );
+        let Frame::Pruned(message) = first_of_two(deep.as_bytes()) else {
+            panic!("it was not read")
+        };
         assert_eq!(descendants(&message).count(), MAX_DEPTH + 1);
-        assert_eq!(message.get_child("body", "jabber:client").unwrap().text(), "hi");
+        assert_eq!(
+            message.get_child("body", "jabber:client").unwrap().text(),
+            "hi"
+        );
     }
 
     #[test]
@@ -196,7 +228,12 @@ mod tests {
 
     #[test]
     fn an_unreadable_stanza_still_tells_what_it_was() {
-        for inside in [b"\xff".to_vec(), b"\x01".to_vec(), b"<p:unbound/>".to_vec(), vec![b'x'; MAX_STANZA_BYTES]] {
+        for inside in [
+            b"\xff".to_vec(),
+            b"\x01".to_vec(),
+            b"<p:unbound/>".to_vec(),
+            vec![b'x'; MAX_STANZA_BYTES],
+        ] {
             let frame = first_of_two(&[b"<iq id='7'>", &inside[..], b"</iq>"].concat());
             assert_eq!(frame, Frame::Unreadable(Some(stanza("<iq id='7'/>"))));
         }

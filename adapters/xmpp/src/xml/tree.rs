@@ -16,30 +16,47 @@ const MAX_NAMESPACE_BYTES: usize = 256;
 /// This leaves room for the stanza that will hold it.
 const MAX_DOCUMENT_DEPTH: usize = MAX_DEPTH - 8;
 
-/// Parses a child of a stream. A component's stanzas are put in the client namespace, so that one set of code reads
-/// both.
+/// Parses a child of a stream. A component's stanzas are put in the client namespace, so that one
+/// set of code reads both.
 pub(super) fn parse_stanza(bytes: &[u8]) -> Option<Element> {
-    const HEADER: &[u8] = b"<s xmlns='jabber:client' xmlns:stream='http://etherx.jabber.org/streams'>";
+    const HEADER: &[u8] =
+        b"<s xmlns='jabber:client' xmlns:stream='http://etherx.jabber.org/streams'>";
     let stream = HEADER.chain(bytes).chain(&b"</s>"[..]);
     parse(stream, HEADER.len() + bytes.len(), MAX_DEPTH + 1)?.unshift_child()
 }
 
 pub(crate) fn parse_document(bytes: &[u8]) -> Option<Element> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii();
+    let bytes = bytes
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(bytes)
+        .trim_ascii();
     parse(bytes, bytes.len(), MAX_DOCUMENT_DEPTH)
 }
 
 fn parse(input: impl BufRead, length: usize, max_depth: usize) -> Option<Element> {
-    let options = Options { max_token_length: length + 1, comments: CommentMode::Discard, ..Options::default() };
+    let options = Options {
+        max_token_length: length + 1,
+        comments: CommentMode::Discard,
+        ..Options::default()
+    };
     let mut open = Vec::<Element>::new();
     let mut root = None;
     let mut elements = 0;
     for event in Reader::with_options(input, options) {
         match event.ok()? {
-            Event::StartElement(..) if open.len() == max_depth || elements == MAX_ELEMENTS => return None,
+            Event::StartElement(..) if open.len() == max_depth || elements == MAX_ELEMENTS => {
+                return None;
+            }
             Event::StartElement(_, (namespace, name), attributes) => {
-                let namespace = if namespace == ns::COMPONENT_ACCEPT { ns::JABBER_CLIENT } else { &namespace };
-                let mut element = Element::bare(name, &namespace[..namespace.floor_char_boundary(MAX_NAMESPACE_BYTES)]);
+                let namespace = if namespace == ns::COMPONENT_ACCEPT {
+                    ns::JABBER_CLIENT
+                } else {
+                    &namespace
+                };
+                let mut element = Element::bare(
+                    name,
+                    &namespace[..namespace.floor_char_boundary(MAX_NAMESPACE_BYTES)],
+                );
                 *element.attrs_mut() = attributes;
                 open.push(element);
                 elements += 1;
@@ -60,7 +77,10 @@ fn parse(input: impl BufRead, length: usize, max_depth: usize) -> Option<Element
 /// Returns whether [`parse_document`] would accept the element once it is serialized.
 pub(crate) fn is_shallow(root: &Element) -> bool {
     let levels = iter::successors(Some(vec![root]), |level| {
-        Some(Vec::from_iter(level.iter().flat_map(|element| element.children()))).filter(|next| !next.is_empty())
+        Some(Vec::from_iter(
+            level.iter().flat_map(|element| element.children()),
+        ))
+        .filter(|next| !next.is_empty())
     });
     levels.count() <= MAX_DOCUMENT_DEPTH
 }

@@ -17,9 +17,10 @@ pub(super) struct LinkedClass {
 impl LinkedClass {
     /// Returns why nothing comes in by this link, if the server refuses its class.
     pub(super) fn refusal(&self, refused: &BTreeSet<ClassKey>, principal: &str) -> Option<String> {
-        let is_refused =
-            self.leg.direction().takes_in() && refused.contains(&ClassKey::of(self.mapping.class.as_bytes()));
-        is_refused.then(|| format!("{principal} may not subscribe; see the class's sub and iws ACLs"))
+        let is_refused = self.leg.direction().takes_in()
+            && refused.contains(&ClassKey::of(self.mapping.class.as_bytes()));
+        is_refused
+            .then(|| format!("{principal} may not subscribe; see the class's sub and iws ACLs"))
     }
 }
 
@@ -42,9 +43,15 @@ pub(super) struct Classes {
 impl Classes {
     pub(super) fn add(&mut self, leg: Arc<Leg>) -> Result<(), ClassError> {
         let remote = leg.remote(Channel::to_string).parse()?;
-        let linked = LinkedClass { mapping: ClassMapping::of(&remote)?, leg };
+        let linked = LinkedClass {
+            mapping: ClassMapping::of(&remote)?,
+            leg,
+        };
         if linked.leg.direction().takes_in() {
-            self.listeners.entry(ClassKey::of(linked.mapping.class.as_bytes())).or_default().push(linked.clone());
+            self.listeners
+                .entry(ClassKey::of(linked.mapping.class.as_bytes()))
+                .or_default()
+                .push(linked.clone());
         }
         self.by_leg.insert(linked.leg.id().clone(), linked);
         Ok(())
@@ -59,11 +66,15 @@ impl Classes {
     }
 
     pub(super) fn listening_to(&self, class: &[u8]) -> &[LinkedClass] {
-        self.listeners.get(&ClassKey::of(class)).map_or(&[], Vec::as_slice)
+        self.listeners
+            .get(&ClassKey::of(class))
+            .map_or(&[], Vec::as_slice)
     }
 
     /// Returns the classes to subscribe to.
     pub(super) fn wanted(&self) -> impl Iterator<Item = &str> {
-        self.listeners.values().filter_map(|legs| Some(&*legs.first()?.mapping.class))
+        self.listeners
+            .values()
+            .filter_map(|legs| Some(&*legs.first()?.mapping.class))
     }
 }

@@ -30,7 +30,10 @@ use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, StandbyServers
 use super::{Client, servers};
 use crate::kerberos::{Context, Key, Login, Usage, require_readable};
 use crate::translate;
-use crate::wire::{Checksum, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, ReceivedNotice, Unsigned};
+use crate::wire::{
+    Checksum, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, ReceivedNotice,
+    Unsigned,
+};
 
 const MISSING: &str = "windrose_zephyr_missing_subscriptions";
 const TICKET_EXPIRY: &str = "windrose_zephyr_ticket_expiry_timestamp_seconds";
@@ -65,7 +68,11 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub(super) async fn open(realm: Realm, classes: Classes, port: Port) -> Result<Self, StartError> {
+    pub(super) async fn open(
+        realm: Realm,
+        classes: Classes,
+        port: Port,
+    ) -> Result<Self, StartError> {
         let keyring = match &realm.login {
             Some(login) => Some(Keyring::open(login, &port).await?),
             None => None,
@@ -77,11 +84,19 @@ impl Driver {
         for key in spool.keys() {
             reassembly.resume(now, key, spool.fragments_of(key));
         }
-        describe_gauge!(MISSING, "Linked classes to which the server is not known to hold our subscription.");
+        describe_gauge!(
+            MISSING,
+            "Linked classes to which the server is not known to hold our subscription."
+        );
         let missing = gauge!(MISSING, "adapter" => port.adapter_name().to_string());
         missing.set(classes.wanted().count() as f64);
         Ok(Self {
-            uplink: Uplink::new(identity, Subscriptions::new(classes.wanted(), now), now, Timestamp::now()),
+            uplink: Uplink::new(
+                identity,
+                Subscriptions::new(classes.wanted(), now),
+                now,
+                Timestamp::now(),
+            ),
             reassembly,
             spool,
             inbox: Inbox::new(port.clone(), realm.charset),
@@ -101,15 +116,23 @@ impl Driver {
     pub(super) async fn run(mut self, mut outbox: Outbox, successors: Successors<Client>) {
         let mut servers = pin!(servers::watch(self.realm.servers.clone()));
         let mut tickets = match self.realm.login.clone() {
-            Some(login) => tickets::watch(login, self.port.clone(), Arc::clone(&self.ticket_refused)).boxed(),
+            Some(login) => {
+                tickets::watch(login, self.port.clone(), Arc::clone(&self.ticket_refused)).boxed()
+            }
             None => {
-                self.uplink.handle_signer(Instant::now(), Ok(Box::new(Unsigned)));
+                self.uplink
+                    .handle_signer(Instant::now(), Ok(Box::new(Unsigned)));
                 stream::pending().boxed()
             }
         };
         let mut buffer = [0; MAX_DATAGRAM];
         loop {
-            let deadline = self.uplink.deadline().into_iter().chain(self.reassembly.deadline()).min();
+            let deadline = self
+                .uplink
+                .deadline()
+                .into_iter()
+                .chain(self.reassembly.deadline())
+                .min();
             let has_room = self.inbox.has_room() && self.spool.has_room();
             tokio::select! {
                 () = self.port.stopping() => break,
@@ -144,13 +167,17 @@ impl Driver {
             }
         };
         match notice.kind {
-            Kind::ServerAck | Kind::ServerNak if is_from_server => self.uplink.handle_ack(Instant::now(), &notice),
+            Kind::ServerAck | Kind::ServerNak if is_from_server => {
+                self.uplink.handle_ack(Instant::now(), &notice)
+            }
             Kind::Unsafe if is_from_server && notice.class == ADMIN_CLASS => {
                 self.uplink.handle_status(&notice);
                 self.acknowledge(vec![PendingAck::for_datagram(&notice, from)]);
             }
             Kind::Unsafe | Kind::Unacked | Kind::Acked => {
-                let checked = checksum.zip(self.keyring.as_ref()).is_some_and(|(sum, keyring)| keyring.signed(&sum));
+                let checked = checksum
+                    .zip(self.keyring.as_ref())
+                    .is_some_and(|(sum, keyring)| keyring.signed(&sum));
                 let verified = notice.claims_authentic && checked;
                 // Anybody else who can reach our port would get round the realm's ACLs.
                 if is_from_server || verified {
@@ -174,13 +201,17 @@ impl Driver {
         if self.spool.holds(key, fragment.notice.uid) {
             return self.spool.store(now, key, fragment);
         }
-        self.reassembly.resume(now, key, self.spool.fragments_of(key));
+        self.reassembly
+            .resume(now, key, self.spool.fragments_of(key));
         let is_repeat = self.reassembly.holds(key, fragment.notice.uid);
         let is_listing = fragment.notice.class == CONTROL_CLASS;
         match self.reassembly.handle_fragment(now, fragment) {
             Progress::Whole(listing) if is_listing => {
                 self.uplink.handle_listing(now, &listing.notice);
-                self.settle(Settled { key, acks: listing.acks });
+                self.settle(Settled {
+                    key,
+                    acks: listing.acks,
+                });
             }
             Progress::Whole(arrival) => self.inbox.take(arrival, &self.classes),
             Progress::Waiting => match self.reassembly.release(now, key, is_repeat) {
@@ -213,14 +244,19 @@ impl Driver {
     fn send_window(&mut self, Window { to, parcels }: Window) {
         let with_notice = |parcel: Parcel| {
             let notice = match &to {
-                Target::Leg(leg) => {
-                    translate::outbound(&parcel.event, &self.classes.of_leg(leg)?.mapping, &parcel.path)
-                }
+                Target::Leg(leg) => translate::outbound(
+                    &parcel.event,
+                    &self.classes.of_leg(leg)?.mapping,
+                    &parcel.path,
+                ),
                 Target::Endpoint(address) => translate::personal(&parcel.event, address.name()),
             };
             Some((parcel, notice))
         };
-        self.uplink.handle_window(Timestamp::now(), parcels.into_iter().filter_map(with_notice).collect());
+        self.uplink.handle_window(
+            Timestamp::now(),
+            parcels.into_iter().filter_map(with_notice).collect(),
+        );
     }
 
     fn relink(&mut self, classes: Classes) {
@@ -266,7 +302,9 @@ impl Driver {
                 Action::Forgotten(count) => {
                     self.port.report_gap(
                         None,
-                        &format!("a server forgot {count} of our subscriptions, which are being repaired"),
+                        &format!(
+                            "a server forgot {count} of our subscriptions, which are being repaired"
+                        ),
                     );
                 }
                 Action::RenewTicket => self.ticket_refused.notify_one(),
@@ -278,9 +316,15 @@ impl Driver {
         let Some(refused) = &self.refused else { return };
         self.missing.set(refused.len() as f64);
         for linked in self.classes.all() {
-            let unreached = self.standby.problem().filter(|_| linked.leg.direction().takes_in());
+            let unreached = self
+                .standby
+                .problem()
+                .filter(|_| linked.leg.direction().takes_in());
             let problem = linked.refusal(refused, &self.realm.principal).or(unreached);
-            self.port.set_health(&linked.leg, &problem.map_or(LegHealth::Up, LegHealth::SendOnly));
+            self.port.set_health(
+                &linked.leg,
+                &problem.map_or(LegHealth::Up, LegHealth::SendOnly),
+            );
             self.port.set_warnings(&linked.leg, self.standby.warnings());
         }
         self.port.connected();
@@ -303,16 +347,28 @@ impl Driver {
 impl Keyring {
     async fn open(login: &Login, port: &Port) -> Result<Self, StartError> {
         require_readable(&login.keytab).await?;
-        let context = spawn_blocking(Context::new).await.map_err(StartError::new)?.map_err(StartError::new)?;
-        describe_gauge!(TICKET_EXPIRY, "When the Kerberos ticket ends, or 0 before the first.");
+        let context = spawn_blocking(Context::new)
+            .await
+            .map_err(StartError::new)?
+            .map_err(StartError::new)?;
+        describe_gauge!(
+            TICKET_EXPIRY,
+            "When the Kerberos ticket ends, or 0 before the first."
+        );
         let expiry = gauge!(TICKET_EXPIRY, "adapter" => port.adapter_name().to_string());
         let keys = tickets::recall_keys(port).await?;
         let keys = context.prepare_all(&keys);
-        Ok(Self { context, keys, expiry })
+        Ok(Self {
+            context,
+            keys,
+            expiry,
+        })
     }
 
     fn signed(&self, checksum: &Checksum) -> bool {
-        self.keys.iter().any(|key| self.context.verifies(key, Usage::ToClient, checksum))
+        self.keys
+            .iter()
+            .any(|key| self.context.verifies(key, Usage::ToClient, checksum))
     }
 }
 
@@ -328,17 +384,34 @@ async fn bind(port: &Port, principal: &str) -> Result<(UdpSocket, Identity), Sta
     let name = format!("{PORT}/{principal}");
     let opened = match open(port.recall(&name).await?.unwrap_or(0)).await {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-            port.report_gap(None, "another program has the port to which zephyrd sent while we were stopped");
+            port.report_gap(
+                None,
+                "another program has the port to which zephyrd sent while we were stopped",
+            );
             open(0).await
         }
         opened => opened,
     };
-    let (socket, number) = opened.map_err(|error| StartError::new(format!("cannot open a UDP port: {error}")))?;
+    let (socket, number) =
+        opened.map_err(|error| StartError::new(format!("cannot open a UDP port: {error}")))?;
     port.remember(&name, &number).await?;
     let member = port.member_name().to_owned();
-    if port.recall::<String>(HOLDER).await?.is_some_and(|earlier| earlier != member) {
-        port.report_gap(None, "zephyrd sent to another gateway until this one took over");
+    if port
+        .recall::<String>(HOLDER)
+        .await?
+        .is_some_and(|earlier| earlier != member)
+    {
+        port.report_gap(
+            None,
+            "zephyrd sent to another gateway until this one took over",
+        );
     }
     port.remember(HOLDER, &member).await?;
-    Ok((socket, Identity { principal: principal.into(), port: number }))
+    Ok((
+        socket,
+        Identity {
+            principal: principal.into(),
+            port: number,
+        },
+    ))
 }

@@ -15,9 +15,13 @@ use super::classes::{ClassKey, Classes};
 use super::servers::LookupError;
 use super::settings::Realm;
 use super::subscriptions::Subscriptions;
-use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, StandbyServers, Uplink, UplinkError};
+use super::uplink::{
+    ADMIN_CLASS, Action, CONTROL_CLASS, Identity, StandbyServers, Uplink, UplinkError,
+};
 use super::{servers, tickets};
-use crate::wire::{Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, ReceivedNotice, Signer, Unsigned};
+use crate::wire::{
+    Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, ReceivedNotice, Signer, Unsigned,
+};
 
 /// zephyrd takes a notice for forged beyond five minutes.
 const MAX_SKEW_SECONDS: i64 = 60;
@@ -35,26 +39,53 @@ pub(super) async fn examine(realm: &Realm, classes: &Classes) -> Vec<Finding> {
     findings
 }
 
-async fn try_all(realm: &Realm, classes: &Classes, findings: &mut Vec<Finding>) -> Result<(), Finding> {
+async fn try_all(
+    realm: &Realm,
+    classes: &Classes,
+    findings: &mut Vec<Finding>,
+) -> Result<(), Finding> {
     let mut signer: Box<dyn Signer> = Box::new(Unsigned);
     if let Some(login) = &realm.login {
-        let ticket = tickets::fetch(login).await.map_err(|why| Finding::failure("Kerberos", why))?;
-        findings.push(Finding::ok("Kerberos", format!("{} has a ticket until {}", login.principal, ticket.expires())));
-        findings.push(check_skew(Timestamp::now().duration_since(ticket.issued()).as_secs()));
+        let ticket = tickets::fetch(login)
+            .await
+            .map_err(|why| Finding::failure("Kerberos", why))?;
+        findings.push(Finding::ok(
+            "Kerberos",
+            format!(
+                "{} has a ticket until {}",
+                login.principal,
+                ticket.expires()
+            ),
+        ));
+        findings.push(check_skew(
+            Timestamp::now().duration_since(ticket.issued()).as_secs(),
+        ));
         signer = Box::new(ticket);
     }
     let failure = |why: ProbeError| Finding::failure("servers", why);
-    let mut probe = Probe::begin(realm, classes, signer).await.map_err(failure)?;
+    let mut probe = Probe::begin(realm, classes, signer)
+        .await
+        .map_err(failure)?;
     let refused = probe.settle().await.map_err(failure)?;
-    findings.push(Finding::ok("servers", format!("one answers, and accepts {}", realm.principal)));
+    findings.push(Finding::ok(
+        "servers",
+        format!("one answers, and accepts {}", realm.principal),
+    ));
     findings.extend(probe.try_standby().await);
-    for linked in classes.all().filter(|linked| linked.leg.direction().takes_in()) {
-        let outcome = linked.refusal(&refused, &realm.principal).map_or(Ok("it can be subscribed to"), Err);
+    for linked in classes
+        .all()
+        .filter(|linked| linked.leg.direction().takes_in())
+    {
+        let outcome = linked
+            .refusal(&refused, &realm.principal)
+            .map_or(Ok("it can be subscribed to"), Err);
         findings.push(Finding::of(format_args!("link {}", linked.leg), outcome));
     }
     probe.uplink.handle_classes(Instant::now(), [].into_iter());
-    let _ =
-        timeout(UNSUBSCRIBE_TIMEOUT, async { while probe.listed != Some(0) && probe.step().await.is_ok() {} }).await;
+    let _ = timeout(UNSUBSCRIBE_TIMEOUT, async {
+        while probe.listed != Some(0) && probe.step().await.is_ok() {}
+    })
+    .await;
     Ok(())
 }
 
@@ -62,7 +93,11 @@ fn check_skew(seconds: i64) -> Finding {
     let found = format!("it differs from the KDC's by {} s", seconds.abs());
     Finding::of(
         "clock",
-        if seconds.abs() <= MAX_SKEW_SECONDS { Ok(found) } else { Err(found + "; run NTP on both machines") },
+        if seconds.abs() <= MAX_SKEW_SECONDS {
+            Ok(found)
+        } else {
+            Err(found + "; run NTP on both machines")
+        },
     )
 }
 
@@ -86,15 +121,33 @@ struct Probe {
 }
 
 impl Probe {
-    async fn begin(realm: &Realm, classes: &Classes, signer: Box<dyn Signer>) -> Result<Self, ProbeError> {
+    async fn begin(
+        realm: &Realm,
+        classes: &Classes,
+        signer: Box<dyn Signer>,
+    ) -> Result<Self, ProbeError> {
         let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
         let port = socket.local_addr()?.port();
         let now = Instant::now();
-        let identity = Identity { principal: realm.principal.clone(), port };
-        let mut uplink = Uplink::new(identity, Subscriptions::new(classes.wanted(), now), now, Timestamp::now());
+        let identity = Identity {
+            principal: realm.principal.clone(),
+            port,
+        };
+        let mut uplink = Uplink::new(
+            identity,
+            Subscriptions::new(classes.wanted(), now),
+            now,
+            Timestamp::now(),
+        );
         uplink.handle_servers(now, Ok(servers::find_any(&realm.servers).await?));
         uplink.handle_signer(now, Ok(signer));
-        Ok(Self { socket, uplink, reassembly: Reassembly::new(), listed: None, standby: StandbyServers::default() })
+        Ok(Self {
+            socket,
+            uplink,
+            reassembly: Reassembly::new(),
+            listed: None,
+            standby: StandbyServers::default(),
+        })
     }
 
     /// Gives the classes that the server refuses.
@@ -109,8 +162,18 @@ impl Probe {
     async fn try_standby(&mut self) -> Vec<Finding> {
         while !self.uplink.has_tried_all() && self.step().await.is_ok() {}
         let _ = timeout(STATUS_TIMEOUT, async { while self.step().await.is_ok() {} }).await;
-        let warnings = self.standby.warnings().into_iter().map(|warning| Finding::warning("servers", warning));
-        warnings.chain(self.standby.problem().map(|problem| Finding::failure("servers", problem))).collect()
+        let warnings = self
+            .standby
+            .warnings()
+            .into_iter()
+            .map(|warning| Finding::warning("servers", warning));
+        warnings
+            .chain(
+                self.standby
+                    .problem()
+                    .map(|problem| Finding::failure("servers", problem)),
+            )
+            .collect()
     }
 
     async fn step(&mut self) -> Result<Option<BTreeSet<ClassKey>>, ProbeError> {
@@ -133,17 +196,27 @@ impl Probe {
             Ok(received) = self.socket.recv_from(&mut buffer) => received,
             () = sleep_until(self.uplink.deadline()) => return,
         };
-        let Some((notice, _)) = Notice::parse(&buffer[..length]).ok().filter(|_| self.uplink.is_server(from)) else {
+        let Some((notice, _)) = Notice::parse(&buffer[..length])
+            .ok()
+            .filter(|_| self.uplink.is_server(from))
+        else {
             return;
         };
         if matches!(notice.kind, Kind::ServerAck | Kind::ServerNak) {
             return self.uplink.handle_ack(Instant::now(), &notice);
         }
-        let _ = self.socket.send_to(&PendingAck::for_datagram(&notice, from).by_client(), from).await;
+        let _ = self
+            .socket
+            .send_to(&PendingAck::for_datagram(&notice, from).by_client(), from)
+            .await;
         if notice.class == ADMIN_CLASS {
             return self.uplink.handle_status(&notice);
         }
-        let fragment = ReceivedNotice { notice, verified: false, acks: Vec::new() };
+        let fragment = ReceivedNotice {
+            notice,
+            verified: false,
+            acks: Vec::new(),
+        };
         if fragment.notice.class == CONTROL_CLASS
             && let Progress::Whole(ReceivedNotice { notice, .. }) =
                 self.reassembly.handle_fragment(Instant::now(), fragment)
@@ -163,6 +236,15 @@ mod tests {
     #[test]
     fn a_clock_may_be_a_minute_off_either_way() {
         let grades = [-61, -60, 0, 60, 61].map(|seconds| check_skew(seconds).grade);
-        assert_eq!(grades, [Severity::Failure, Severity::Ok, Severity::Ok, Severity::Ok, Severity::Failure]);
+        assert_eq!(
+            grades,
+            [
+                Severity::Failure,
+                Severity::Ok,
+                Severity::Ok,
+                Severity::Ok,
+                Severity::Failure
+            ]
+        );
     }
 }

@@ -29,7 +29,11 @@ pub(super) struct Inbox {
 
 impl Inbox {
     pub(super) fn new(port: Port, charset: Option<&'static Encoding>) -> Self {
-        Self { port, charset, unsynced: FuturesUnordered::new() }
+        Self {
+            port,
+            charset,
+            unsynced: FuturesUnordered::new(),
+        }
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -38,9 +42,14 @@ impl Inbox {
 
     pub(super) fn take(&mut self, arrival: ReceivedNotice, classes: &Classes) {
         let verdicts = join_all(self.submit(&arrival, classes));
-        let settled = Settled { key: Reassembly::key(&arrival.notice), acks: arrival.acks };
-        let must_come_again = |verdict: &Result<_, Refusal>| verdict.as_ref().is_err_and(Refusal::is_retryable);
-        let settle = move |verdicts: Vec<_>| (!verdicts.iter().any(must_come_again)).then_some(settled);
+        let settled = Settled {
+            key: Reassembly::key(&arrival.notice),
+            acks: arrival.acks,
+        };
+        let must_come_again =
+            |verdict: &Result<_, Refusal>| verdict.as_ref().is_err_and(Refusal::is_retryable);
+        let settle =
+            move |verdicts: Vec<_>| (!verdicts.iter().any(must_come_again)).then_some(settled);
         self.unsynced.push(verdicts.map(settle).boxed());
     }
 
@@ -53,7 +62,13 @@ impl Inbox {
         }
     }
 
-    fn submit(&self, ReceivedNotice { notice, verified, .. }: &ReceivedNotice, classes: &Classes) -> Vec<Verdict> {
+    fn submit(
+        &self,
+        ReceivedNotice {
+            notice, verified, ..
+        }: &ReceivedNotice,
+        classes: &Classes,
+    ) -> Vec<Verdict> {
         // A personal can only be meant for whoever had our port before us.
         if translate::is_ping(notice) || !notice.recipient.is_empty() {
             return Vec::new();
@@ -63,7 +78,10 @@ impl Inbox {
             Err(error) => {
                 self.port.count_invalid();
                 for linked in classes.listening_to(&notice.class) {
-                    self.port.note_link_refusal(&linked.leg, format!("its instance is no channel's name: {error}"));
+                    self.port.note_link_refusal(
+                        &linked.leg,
+                        format!("its instance is no channel's name: {error}"),
+                    );
                 }
                 return Vec::new();
             }
@@ -71,7 +89,13 @@ impl Inbox {
         let mut verdicts = Vec::new();
         for linked in classes.listening_to(&notice.class) {
             if let Some(path) = linked.mapping.path_for(&inbound.path) {
-                verdicts.push(self.port.take_in(&linked.leg, Inbound { path, ..inbound.clone() }));
+                verdicts.push(self.port.take_in(
+                    &linked.leg,
+                    Inbound {
+                        path,
+                        ..inbound.clone()
+                    },
+                ));
             }
         }
         verdicts

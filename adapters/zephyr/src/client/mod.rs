@@ -39,11 +39,17 @@ impl Adapter for Client {
     type LinkSettings = NoKeys;
 
     fn new(settings: Settings) -> Result<Self, SettingError> {
-        Ok(Self { realm: settings.check()?, classes: Classes::default(), successors: Successors::default() })
+        Ok(Self {
+            realm: settings.check()?,
+            classes: Classes::default(),
+            successors: Successors::default(),
+        })
     }
 
     fn add_leg(&mut self, leg: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
-        self.classes.add(leg).map_err(|why| SettingError::new("remote", why))
+        self.classes
+            .add(leg)
+            .map_err(|why| SettingError::new("remote", why))
     }
 
     fn account(&self) -> Option<String> {
@@ -74,6 +80,9 @@ impl Adapter for Client {
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
-        Ok(Driver::open(self.realm, self.classes, port).await?.run(outbox, self.successors).boxed())
+        Ok(Driver::open(self.realm, self.classes, port)
+            .await?
+            .run(outbox, self.successors)
+            .boxed())
     }
 }

@@ -29,12 +29,19 @@ pub(super) struct LookupError {
 
 /// Looks up the servers' addresses now and from time to time, since they may change.
 pub(super) fn watch(hosts: Vec<Host>) -> impl Stream<Item = Result<Vec<Server>, LookupError>> {
-    stream::unfold((hosts, Backoff::reconnecting(), Duration::ZERO), async |(hosts, mut backoff, wait)| {
-        sleep(wait).await;
-        let found = find_any(&hosts).await;
-        let wait = if found.is_ok() { LOOKUP_INTERVAL } else { backoff.next_wait() };
-        Some((found, (hosts, backoff, wait)))
-    })
+    stream::unfold(
+        (hosts, Backoff::reconnecting(), Duration::ZERO),
+        async |(hosts, mut backoff, wait)| {
+            sleep(wait).await;
+            let found = find_any(&hosts).await;
+            let wait = if found.is_ok() {
+                LOOKUP_INTERVAL
+            } else {
+                backoff.next_wait()
+            };
+            Some((found, (hosts, backoff, wait)))
+        },
+    )
 }
 
 pub(super) async fn find_any(hosts: &[Host]) -> Result<Vec<Server>, LookupError> {
@@ -43,7 +50,12 @@ pub(super) async fn find_any(hosts: &[Host]) -> Result<Vec<Server>, LookupError>
     for host in hosts {
         match find(host).await {
             Ok(found) => servers.extend(found),
-            Err(error) => last_error = Some(LookupError { host: host.clone(), source: error }),
+            Err(error) => {
+                last_error = Some(LookupError {
+                    host: host.clone(),
+                    source: error,
+                })
+            }
         }
     }
     match last_error {
@@ -54,7 +66,10 @@ pub(super) async fn find_any(hosts: &[Host]) -> Result<Vec<Server>, LookupError>
 
 async fn find(host: &Host) -> io::Result<Vec<Server>> {
     let mut servers = Vec::new();
-    for address in lookup_host(host.or_port(DEFAULT_PORT)).await?.filter(SocketAddr::is_ipv4) {
+    for address in lookup_host(host.or_port(DEFAULT_PORT))
+        .await?
+        .filter(SocketAddr::is_ipv4)
+    {
         // Connecting sends nothing. It has the kernel choose the route.
         let probe = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
         probe.connect(address).await?;
@@ -62,5 +77,9 @@ async fn find(host: &Host) -> io::Result<Vec<Server>> {
             servers.push(Server { address, local });
         }
     }
-    if servers.is_empty() { Err(io::Error::other("Zephyr needs an IPv4 address")) } else { Ok(servers) }
+    if servers.is_empty() {
+        Err(io::Error::other("Zephyr needs an IPv4 address"))
+    } else {
+        Ok(servers)
+    }
 }

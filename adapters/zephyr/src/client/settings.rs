@@ -33,9 +33,18 @@ pub(super) struct Realm {
 
 impl Settings {
     pub(super) fn check(self) -> Result<Realm, SettingError> {
-        let Self { servers, realm, principal, keytab, charset } = self;
+        let Self {
+            servers,
+            realm,
+            principal,
+            keytab,
+            charset,
+        } = self;
         if servers.is_empty() {
-            return Err(SettingError::new("servers", "this is empty; list the realm's servers as HOST or HOST:PORT"));
+            return Err(SettingError::new(
+                "servers",
+                "this is empty; list the realm's servers as HOST or HOST:PORT",
+            ));
         }
         check_realm(&realm)?;
         let (name, home) = principal.split_once('@').unwrap_or((&principal, &realm));
@@ -48,7 +57,16 @@ impl Settings {
         }
         let charset = charset_named(charset)?;
         let principal = format!("{name}@{home}");
-        let login = keytab.map(|keytab| Login { keytab, principal: principal.clone(), realm });
-        Ok(Realm { servers, principal, login, charset })
+        let login = keytab.map(|keytab| Login {
+            keytab,
+            principal: principal.clone(),
+            realm,
+        });
+        Ok(Realm {
+            servers,
+            principal,
+            login,
+            charset,
+        })
     }
 }

@@ -1,6 +1,8 @@
-//! Fragments that are acknowledged before their notice is whole. The server forgets them, so they go to disk first.
+//! Fragments that are acknowledged before their notice is whole. The server forgets them, so they
+//! go to disk first.
 //!
-//! They outlast a crash, a failed write and their set's abandonment, for as long as the rest may come.
+//! They outlast a crash, a failed write and their set's abandonment, for as long as the rest may
+//! come.
 
 use std::collections::HashMap;
 use std::mem::take;
@@ -21,7 +23,8 @@ const RECORDS: &str = "fragment/";
 const MAX_STORED: usize = MAX_HELD;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// This lists records that are to be written or removed, each with the acknowledgement that waits for it.
+/// This lists records that are to be written or removed, each with the acknowledgement that waits
+/// for it.
 type Changes = HashMap<(Digest, Uid), Option<PendingAck>>;
 
 #[derive(Serialize, Deserialize)]
@@ -35,7 +38,11 @@ struct StoredFragment {
 impl StoredFragment {
     fn arrival(&self) -> Option<ReceivedNotice> {
         let (notice, _) = Notice::parse(&self.datagram).ok()?;
-        Some(ReceivedNotice { notice, verified: self.verified, acks: Vec::new() })
+        Some(ReceivedNotice {
+            notice,
+            verified: self.verified,
+            acks: Vec::new(),
+        })
     }
 }
 
@@ -53,11 +60,21 @@ struct Sets {
 
 impl Sets {
     fn insert(&mut self, now: Instant, key: Digest, uid: Uid, stored: StoredFragment) {
-        let mut fragments = self.by_key.remove(&key).map(|set| set.fragments).unwrap_or_default();
+        let mut fragments = self
+            .by_key
+            .remove(&key)
+            .map(|set| set.fragments)
+            .unwrap_or_default();
         if fragments.insert(uid, stored).is_none() {
             self.stored += 1;
         }
-        self.by_key.insert(key, Set { fragments, expires: now + RESEND_PERIOD });
+        self.by_key.insert(
+            key,
+            Set {
+                fragments,
+                expires: now + RESEND_PERIOD,
+            },
+        );
     }
 
     fn get(&self, key: Digest, uid: Uid) -> Option<&StoredFragment> {
@@ -65,19 +82,27 @@ impl Sets {
     }
 
     fn remove(&mut self, key: Digest) -> impl Iterator<Item = Uid> + use<> {
-        let fragments = self.by_key.remove(&key).map(|set| set.fragments).unwrap_or_default();
+        let fragments = self
+            .by_key
+            .remove(&key)
+            .map(|set| set.fragments)
+            .unwrap_or_default();
         self.stored -= fragments.len();
         fragments.into_keys()
     }
 
     fn overdue(&self, now: Instant) -> Option<Digest> {
-        self.by_key.front().filter(|(_, set)| set.expires <= now || self.stored > MAX_STORED).map(|(key, _)| *key)
+        self.by_key
+            .front()
+            .filter(|(_, set)| set.expires <= now || self.stored > MAX_STORED)
+            .map(|(key, _)| *key)
     }
 }
 
 /// The spool gives out a fragment's acknowledgement only once the fragment is on disk.
 ///
-/// `sets` is what the store should hold, and `due` lists the records in which the store may differ from it.
+/// `sets` is what the store should hold, and `due` lists the records in which the store may differ
+/// from it.
 pub(super) struct Spool {
     port: Port,
     sets: Sets,
@@ -96,7 +121,13 @@ impl Spool {
                 sets.insert(now, Reassembly::key(&notice), notice.uid, stored);
             }
         }
-        Ok(Self { port, sets, due: Changes::new(), writing: None, pause: None })
+        Ok(Self {
+            port,
+            sets,
+            due: Changes::new(),
+            writing: None,
+            pause: None,
+        })
     }
 
     /// Changes pile up only while the store fails.
@@ -121,15 +152,28 @@ impl Spool {
             .filter_map(StoredFragment::arrival)
     }
 
-    /// Its acknowledgement comes back from [`Self::next_written`]. Of a repeat, the first copy is kept.
+    /// Its acknowledgement comes back from [`Self::next_written`]. Of a repeat, the first copy is
+    /// kept.
     pub(super) fn store(
         &mut self,
         now: Instant,
         key: Digest,
-        ReceivedNotice { notice, verified, mut acks }: ReceivedNotice,
+        ReceivedNotice {
+            notice,
+            verified,
+            mut acks,
+        }: ReceivedNotice,
     ) {
         if !self.holds(key, notice.uid) {
-            self.sets.insert(now, key, notice.uid, StoredFragment { datagram: notice.encode(), verified });
+            self.sets.insert(
+                now,
+                key,
+                notice.uid,
+                StoredFragment {
+                    datagram: notice.encode(),
+                    verified,
+                },
+            );
         }
         self.due.insert((key, notice.uid), acks.pop());
     }
@@ -146,8 +190,8 @@ impl Spool {
         }
     }
 
-    /// Returns `None` if nothing is due. What fails is tried again by the next call. It may be cancelled and called
-    /// again.
+    /// Returns `None` if nothing is due. What fails is tried again by the next call. It may be
+    /// cancelled and called again.
     pub(super) async fn next_written(&mut self) -> Option<Result<Vec<PendingAck>, StoreError>> {
         if self.writing.is_none() && !self.due.is_empty() {
             self.writing = Some(self.begin_writing());
@@ -168,7 +212,10 @@ impl Spool {
         let pause = self.pause.take();
         let writes = Vec::from_iter(changes.keys().map(|&(key, uid)| {
             let name = format!("{RECORDS}{key}/{}", hex::encode(uid.0));
-            self.sets.get(key, uid).map_or_else(|| self.port.forget(&name), |stored| self.port.remember(&name, stored))
+            self.sets.get(key, uid).map_or_else(
+                || self.port.forget(&name),
+                |stored| self.port.remember(&name, stored),
+            )
         }));
         let write = async move {
             if let Some(pause) = pause {
@@ -189,7 +236,15 @@ mod tests {
         let key = Digest::of(&[&[set]]);
         let mut uid = Uid::default();
         uid.0[..8].copy_from_slice(&(serial as u64).to_be_bytes());
-        sets.insert(now, key, uid, StoredFragment { datagram: Vec::new(), verified: true });
+        sets.insert(
+            now,
+            key,
+            uid,
+            StoredFragment {
+                datagram: Vec::new(),
+                verified: true,
+            },
+        );
         key
     }
 
@@ -201,7 +256,13 @@ mod tests {
         let [growing, idle] = [0, 1].map(|set| store(&mut sets, start, set, 0));
         store(&mut sets, start + second, 0, 1);
         assert_eq!(sets.overdue(start + RESEND_PERIOD - second), None);
-        assert_eq!((sets.overdue(start + RESEND_PERIOD), sets.remove(idle).count()), (Some(idle), 1));
+        assert_eq!(
+            (
+                sets.overdue(start + RESEND_PERIOD),
+                sets.remove(idle).count()
+            ),
+            (Some(idle), 1)
+        );
         assert_eq!(sets.overdue(start + RESEND_PERIOD), None);
         assert_eq!(sets.overdue(start + RESEND_PERIOD + second), Some(growing));
     }
@@ -215,6 +276,13 @@ mod tests {
             assert_eq!(sets.overdue(now), None);
             store(&mut sets, now, 1, serial);
         }
-        assert_eq!((sets.overdue(now), sets.remove(oldest).count(), sets.overdue(now)), (Some(oldest), 1, None));
+        assert_eq!(
+            (
+                sets.overdue(now),
+                sets.remove(oldest).count(),
+                sets.overdue(now)
+            ),
+            (Some(oldest), 1, None)
+        );
     }
 }

@@ -50,7 +50,9 @@ pub(super) struct Subscriptions {
 
 impl Subscriptions {
     pub(super) fn new<'a>(classes: impl Iterator<Item = &'a str>, now: Instant) -> Self {
-        let wanted = classes.map(str::as_bytes).map(|class| (ClassKey::of(class), Triple::whole_class(class)));
+        let wanted = classes
+            .map(str::as_bytes)
+            .map(|class| (ClassKey::of(class), Triple::whole_class(class)));
         Self {
             wanted: wanted.collect(),
             to_add: None,
@@ -90,11 +92,19 @@ impl Subscriptions {
     }
 
     pub(super) fn handle_listing(&mut self, now: Instant, listed: Vec<Triple>) -> ListingResult {
-        let (held, stale): (Vec<_>, Vec<_>) = listed
-            .into_iter()
-            .partition(|triple| triple.is_whole_class() && self.wanted.contains_key(&ClassKey::of(&triple.class)));
-        let held: BTreeSet<ClassKey> = held.iter().map(|triple| ClassKey::of(&triple.class)).collect();
-        let missing: BTreeSet<ClassKey> = self.wanted.keys().filter(|class| !held.contains(class)).cloned().collect();
+        let (held, stale): (Vec<_>, Vec<_>) = listed.into_iter().partition(|triple| {
+            triple.is_whole_class() && self.wanted.contains_key(&ClassKey::of(&triple.class))
+        });
+        let held: BTreeSet<ClassKey> = held
+            .iter()
+            .map(|triple| ClassKey::of(&triple.class))
+            .collect();
+        let missing: BTreeSet<ClassKey> = self
+            .wanted
+            .keys()
+            .filter(|class| !held.contains(class))
+            .cloned()
+            .collect();
         self.to_remove = stale;
 
         let (ask_again, backoff) = &mut self.ask_again;
@@ -104,7 +114,14 @@ impl Subscriptions {
             }
             *ask_again = now + backoff.next_wait();
         } else if !missing.is_subset(&self.refused) || (!missing.is_empty() && *ask_again <= now) {
-            self.ask_for(missing.iter().filter_map(|class| self.wanted.get(class)).cloned().collect(), now);
+            self.ask_for(
+                missing
+                    .iter()
+                    .filter_map(|class| self.wanted.get(class))
+                    .cloned()
+                    .collect(),
+                now,
+            );
             return match missing.difference(&self.refused).count() {
                 0 => ListingResult::Repairing,
                 count => ListingResult::Forgotten(count),
@@ -124,7 +141,9 @@ impl Subscriptions {
 
 fn take_list(triples: &mut Vec<Triple>, room: usize) -> Vec<u8> {
     let mut list = Vec::new();
-    while let Some(triple) = triples.pop_if(|triple| list.is_empty() || list.len() + triple.encode().len() <= room) {
+    while let Some(triple) =
+        triples.pop_if(|triple| list.is_empty() || list.len() + triple.encode().len() <= room)
+    {
         list.extend(triple.encode());
     }
     list
@@ -155,12 +174,15 @@ mod tests {
                     Request::Subscribe(list) => {
                         assert!(list.len() <= ROOM);
                         self.asked += 1;
-                        self.held
-                            .extend(Triple::parse_list(&list).into_iter().filter(|triple| triple.class != b"staff"));
+                        self.held.extend(
+                            Triple::parse_list(&list)
+                                .into_iter()
+                                .filter(|triple| triple.class != b"staff"),
+                        );
                     }
-                    Request::Unsubscribe(list) => {
-                        self.held.retain(|triple| !Triple::parse_list(&list).contains(triple))
-                    }
+                    Request::Unsubscribe(list) => self
+                        .held
+                        .retain(|triple| !Triple::parse_list(&list).contains(triple)),
                 }
                 subscriptions.handle_ack(now);
             }
@@ -176,19 +198,28 @@ mod tests {
     }
 
     fn settled(refused: &[&str]) -> ListingResult {
-        ListingResult::Settled { refused: refused.iter().map(|class| ClassKey::of(class.as_bytes())).collect() }
+        ListingResult::Settled {
+            refused: refused
+                .iter()
+                .map(|class| ClassKey::of(class.as_bytes()))
+                .collect(),
+        }
     }
 
     #[test]
     fn many_classes_go_in_several_whole_lists_and_come_back_when_forgotten() {
         let classes: Vec<String> = (0..200).map(|number| format!("Class-{number}")).collect();
-        let (mut subscriptions, start) = started(&classes.iter().map(String::as_str).collect::<Vec<_>>());
+        let (mut subscriptions, start) =
+            started(&classes.iter().map(String::as_str).collect::<Vec<_>>());
         let mut server = Server::default();
         assert_eq!(server.serve(&mut subscriptions, start), [settled(&[])]);
         assert_eq!(server.held.len(), 200);
 
         server.held.truncate(50);
-        assert_eq!(server.serve(&mut subscriptions, start + CHECK_EVERY / 2), []);
+        assert_eq!(
+            server.serve(&mut subscriptions, start + CHECK_EVERY / 2),
+            []
+        );
         assert_eq!(
             server.serve(&mut subscriptions, start + CHECK_EVERY),
             [ListingResult::Forgotten(150), settled(&[])]
@@ -210,7 +241,10 @@ mod tests {
     #[test]
     fn what_earlier_settings_subscribed_to_is_removed() {
         let (mut subscriptions, start) = started(&["help"]);
-        let mut server = Server { held: vec![Triple::whole_class(b"old")], asked: 0 };
+        let mut server = Server {
+            held: vec![Triple::whole_class(b"old")],
+            asked: 0,
+        };
         server.serve(&mut subscriptions, start);
         server.serve(&mut subscriptions, start + CHECK_EVERY);
         assert_eq!(server.held, [Triple::whole_class(b"help")]);
@@ -219,6 +253,9 @@ mod tests {
     #[test]
     fn with_no_classes_the_server_still_gets_our_key() {
         let (mut subscriptions, start) = started(&[]);
-        assert_eq!(subscriptions.poll_request(start, ROOM), Some(Request::Subscribe(Vec::new())));
+        assert_eq!(
+            subscriptions.poll_request(start, ROOM),
+            Some(Request::Subscribe(Vec::new()))
+        );
     }
 }

@@ -25,8 +25,13 @@ const AFTER_REFUSAL: Backoff = Backoff::new(Duration::from_secs(2), Duration::fr
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum TicketError {
-    #[error("no ticket for {principal}: {source}; check the KDC, krb5.conf, `keytab` and the clock")]
-    Kerberos { principal: String, source: KerberosError },
+    #[error(
+        "no ticket for {principal}: {source}; check the KDC, krb5.conf, `keytab` and the clock"
+    )]
+    Kerberos {
+        principal: String,
+        source: KerberosError,
+    },
     #[error(transparent)]
     Task(#[from] JoinError),
     #[error(transparent)]
@@ -50,9 +55,18 @@ pub(super) fn watch(
     refused: Arc<Notify>,
 ) -> impl Stream<Item = Result<Renewal, TicketError>> {
     let never = Timestamp::UNIX_EPOCH;
-    let renewer =
-        Renewer { login, port, refused, renew_at: never, expires: never, retry: RETRY, after_refusal: AFTER_REFUSAL };
-    stream::unfold(renewer, async |mut renewer| Some((renewer.next().await, renewer)))
+    let renewer = Renewer {
+        login,
+        port,
+        refused,
+        renew_at: never,
+        expires: never,
+        retry: RETRY,
+        after_refusal: AFTER_REFUSAL,
+    };
+    stream::unfold(renewer, async |mut renewer| {
+        Some((renewer.next().await, renewer))
+    })
 }
 
 pub(super) async fn fetch(login: &Login) -> Result<Ticket, TicketError> {
@@ -99,8 +113,19 @@ impl Renewer {
 
     async fn wait(&mut self) {
         while Timestamp::now() < self.renew_at {
-            if timeout(time_until(self.renew_at).min(CLOCK_CHECK_INTERVAL), self.refused.notified()).await.is_ok() {
-                return sleep(self.after_refusal.next_wait().min(time_until(self.renew_at))).await;
+            if timeout(
+                time_until(self.renew_at).min(CLOCK_CHECK_INTERVAL),
+                self.refused.notified(),
+            )
+            .await
+            .is_ok()
+            {
+                return sleep(
+                    self.after_refusal
+                        .next_wait()
+                        .min(time_until(self.renew_at)),
+                )
+                .await;
             }
             self.after_refusal.reset();
         }
@@ -117,5 +142,8 @@ impl Renewer {
 }
 
 fn time_until(time: Timestamp) -> Duration {
-    Timestamp::now().duration_until(time).try_into().unwrap_or_default()
+    Timestamp::now()
+        .duration_until(time)
+        .try_into()
+        .unwrap_or_default()
 }

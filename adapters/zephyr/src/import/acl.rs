@@ -20,7 +20,12 @@ pub(crate) fn list_of(lines: &[Line]) -> Imported<Vec<String>> {
     let mut list = Imported::<Vec<String>>::default();
     let mut is_closed = false;
     for line in lines {
-        let written: Vec<u8> = line.bytes.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
+        let written: Vec<u8> = line
+            .bytes
+            .iter()
+            .copied()
+            .filter(|byte| !byte.is_ascii_whitespace())
+            .collect();
         let is_denial = written.starts_with(b"!");
         let remark = match str::from_utf8(&written).map_err(|_| AclError::Inexpressible).and_then(entry_for) {
             Ok(entry) => {
@@ -52,7 +57,8 @@ pub(crate) fn list_of(lines: &[Line]) -> Imported<Vec<String>> {
 fn entry_for(line: &str) -> Result<String, AclError> {
     let denied = line.strip_prefix('!');
     match (denied, denied.unwrap_or(line).strip_prefix('@')) {
-        // On zephyrd an address let in only Zephyr's clients. A denial may as well hold for every protocol.
+        // On zephyrd an address let in only Zephyr's clients. A denial may as well hold for every
+        // protocol.
         (None, Some(network)) => Ok(format!("via:{SCHEME}:{}", read_network(network)?)),
         (Some(_), Some(network)) => Ok(format!("!net:{}", read_network(network)?)),
         (None, None) => pattern_for(line),
@@ -61,15 +67,23 @@ fn entry_for(line: &str) -> Result<String, AclError> {
 }
 
 fn read_network(written: &str) -> Result<Ipv4Net, AclError> {
-    let network = written.parse().or_else(|_| written.parse::<Ipv4Addr>().map(Ipv4Net::from));
-    network.map(|network| network.trunc()).map_err(|_| AclError::BadAddress)
+    let network = written
+        .parse()
+        .or_else(|_| written.parse::<Ipv4Addr>().map(Ipv4Net::from));
+    network
+        .map(|network| network.trunc())
+        .map_err(|_| AclError::BadAddress)
 }
 
 fn pattern_for(who: &str) -> Result<String, AclError> {
     match who.split_once('@') {
         _ if who.starts_with('#') => Err(AclError::MatchesNobody("it is a comment")),
-        None | Some((_, "")) => Err(AclError::MatchesNobody("a name without its @REALM matches nobody")),
-        _ if who.contains(['[', ']', '\\']) || who.contains(char::is_whitespace) => Err(AclError::Inexpressible),
+        None | Some((_, "")) => Err(AclError::MatchesNobody(
+            "a name without its @REALM matches nobody",
+        )),
+        _ if who.contains(['[', ']', '\\']) || who.contains(char::is_whitespace) => {
+            Err(AclError::Inexpressible)
+        }
         Some(("*.*", realm)) => Ok(format!("{SCHEME}:*@{realm}")),
         Some(_) => Ok(format!("{SCHEME}:{who}")),
     }
@@ -80,7 +94,14 @@ mod tests {
     use super::*;
 
     fn read(file: &str) -> (Vec<String>, usize) {
-        let lines: Vec<_> = file.lines().map(|line| Line { file: "f".into(), number: 1, bytes: line.into() }).collect();
+        let lines: Vec<_> = file
+            .lines()
+            .map(|line| Line {
+                file: "f".into(),
+                number: 1,
+                bytes: line.into(),
+            })
+            .collect();
         let Imported { result, remarks } = list_of(&lines);
         (result, remarks.len())
     }
@@ -88,14 +109,26 @@ mod tests {
     #[test]
     fn names_networks_and_denials_carry_over() {
         let (list, remarks) = read("*.*@*\n! mal lory@R\n@10.1.2.3/8\n!@10.0.0.1\nalice\nb[ao]b@R");
-        assert_eq!(list, ["zephyr:*@*", "!zephyr:mallory@R", "via:zephyr:10.0.0.0/8", "!net:10.0.0.1/32"]);
+        assert_eq!(
+            list,
+            [
+                "zephyr:*@*",
+                "!zephyr:mallory@R",
+                "via:zephyr:10.0.0.0/8",
+                "!net:10.0.0.1/32"
+            ]
+        );
         assert_eq!(remarks, 2);
     }
 
     #[test]
     fn what_cannot_be_denied_closes_the_list() {
         for flawed in ["!m[ae]l@R", "@10.0.0.0/33", "!@host.example"] {
-            assert_eq!(read(&format!("*@R\n{flawed}\nbob@R")), (Vec::new(), 1), "{flawed}");
+            assert_eq!(
+                read(&format!("*@R\n{flawed}\nbob@R")),
+                (Vec::new(), 1),
+                "{flawed}"
+            );
         }
     }
 }

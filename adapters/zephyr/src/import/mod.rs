@@ -24,7 +24,11 @@ pub enum ImportError {
     #[error("{0}; name zephyrd's ACL folder")]
     Registry(#[source] Box<Self>),
     #[error("{}:{line}: {source}", file.display())]
-    Class { file: PathBuf, line: usize, source: ChannelError },
+    Class {
+        file: PathBuf,
+        line: usize,
+        source: ChannelError,
+    },
 }
 
 /// An import yields a result even if some lines had to be left out.
@@ -50,12 +54,17 @@ impl Line {
     /// Returns class, instance and recipient. As in zctl, the first two commas divide them.
     fn triple(&self) -> Option<[&[u8]; 3]> {
         let fields: Vec<&[u8]> = self.bytes.splitn(3, |byte| *byte == b',').collect();
-        <[&[u8]; 3]>::try_from(fields).ok().filter(|[class, ..]| !class.is_empty())
+        <[&[u8]; 3]>::try_from(fields)
+            .ok()
+            .filter(|[class, ..]| !class.is_empty())
     }
 }
 
 fn read_lines(file: &Path) -> Result<Vec<Line>, ImportError> {
-    let bytes = std::fs::read(file).map_err(|source| ImportError::Read { file: file.into(), source })?;
+    let bytes = std::fs::read(file).map_err(|source| ImportError::Read {
+        file: file.into(),
+        source,
+    })?;
     lines_in(&bytes, file)
 }
 
@@ -65,7 +74,17 @@ pub(crate) fn lines_in(bytes: &[u8], file: &Path) -> Result<Vec<Line>, ImportErr
         return Err(ImportError::Nul { file: file.into() });
     }
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let lines = text.split(|byte| *byte == b'\n').flat_map(|line| line.trim_ascii_end().split(|byte| *byte == b'\r'));
-    let line = |(bytes, number): (&[u8], usize)| Line { file: file.into(), number, bytes: bytes.trim_ascii().into() };
-    Ok(lines.zip(1..).map(line).filter(|line| !line.bytes.is_empty()).collect())
+    let lines = text
+        .split(|byte| *byte == b'\n')
+        .flat_map(|line| line.trim_ascii_end().split(|byte| *byte == b'\r'));
+    let line = |(bytes, number): (&[u8], usize)| Line {
+        file: file.into(),
+        number,
+        bytes: bytes.trim_ascii().into(),
+    };
+    Ok(lines
+        .zip(1..)
+        .map(line)
+        .filter(|line| !line.bytes.is_empty())
+        .collect())
 }

@@ -15,8 +15,12 @@ use crate::naming::{DEFAULT_INSTANCE, channel_of, request_for, staff_channel};
 
 const REGISTRY: &str = "class-registry.acl";
 const STAFF: &str = "opstaff.acl";
-const LISTS: [(&str, &str); 4] =
-    [("xmt", "publish"), ("iui", "publish_anywhere"), ("sub", "subscribe"), ("iws", "subscribe_tree")];
+const LISTS: [(&str, &str); 4] = [
+    ("xmt", "publish"),
+    ("iui", "publish_anywhere"),
+    ("sub", "subscribe"),
+    ("iws", "subscribe_tree"),
+];
 const ROOT: &str = r#"
 # Classes that are not registered are free, as on zephyrd, where a sender needs no proof. Other protocols need one.
 # This replaces any [channel."/"] table that you have: remove that one.
@@ -36,37 +40,79 @@ pub enum Role {
 }
 
 /// Returns TOML to append to the settings.
-pub fn import_realm(acl_folder: &Path, defaults: Option<&Path>, role: Role) -> Result<Imported<String>, ImportError> {
+pub fn import_realm(
+    acl_folder: &Path,
+    defaults: Option<&Path>,
+    role: Role,
+) -> Result<Imported<String>, ImportError> {
     let root = if role == Role::Server { ROOT } else { "" };
-    let mut settings = Imported { result: root.to_owned(), remarks: Vec::new() };
-    let registry = read_lines(&acl_folder.join(REGISTRY)).map_err(|error| ImportError::Registry(Box::new(error)))?;
-    let listed =
-        std::fs::read_dir(acl_folder).map_err(|source| ImportError::List { folder: acl_folder.into(), source })?;
+    let mut settings = Imported {
+        result: root.to_owned(),
+        remarks: Vec::new(),
+    };
+    let registry = read_lines(&acl_folder.join(REGISTRY))
+        .map_err(|error| ImportError::Registry(Box::new(error)))?;
+    let listed = std::fs::read_dir(acl_folder).map_err(|source| ImportError::List {
+        folder: acl_folder.into(),
+        source,
+    })?;
     let mut unread: BTreeSet<PathBuf> = listed.flatten().map(|entry| entry.path()).collect();
     unread.remove(&acl_folder.join(REGISTRY));
-    let mut staff = unread.take(&acl_folder.join(STAFF)).filter(|_| role == Role::Server);
+    let mut staff = unread
+        .take(&acl_folder.join(STAFF))
+        .filter(|_| role == Role::Server);
     let mut classes = HashSet::new();
     for line in registry {
-        let class = line.bytes.split(|byte| *byte == b':').next().unwrap_or_default();
-        let channel = channel_of(class, DEFAULT_INSTANCE.as_bytes()).map_err(|source| ImportError::Class {
-            file: line.file.clone(),
-            line: line.number,
-            source,
+        let class = line
+            .bytes
+            .split(|byte| *byte == b':')
+            .next()
+            .unwrap_or_default();
+        let channel = channel_of(class, DEFAULT_INSTANCE.as_bytes()).map_err(|source| {
+            ImportError::Class {
+                file: line.file.clone(),
+                line: line.number,
+                source,
+            }
         })?;
         if !classes.insert(channel.clone()) {
-            settings.remarks.push(line.remark("left out, since the class is registered above"));
+            settings
+                .remarks
+                .push(line.remark("left out, since the class is registered above"));
             continue;
         }
-        let file = |kind: &str| acl_folder.join(OsStr::from_bytes(&[kind.as_bytes(), b"-", class, b".acl"].concat()));
-        let mut lists: Vec<_> =
-            LISTS.iter().filter_map(|(kind, key)| Some((*key, unread.take(&file(kind))?))).collect();
-        lists.extend(staff.take_if(|_| channel == staff_channel()).map(|file| ("owners", file)));
+        let file = |kind: &str| {
+            acl_folder.join(OsStr::from_bytes(
+                &[kind.as_bytes(), b"-", class, b".acl"].concat(),
+            ))
+        };
+        let mut lists: Vec<_> = LISTS
+            .iter()
+            .filter_map(|(kind, key)| Some((*key, unread.take(&file(kind))?)))
+            .collect();
+        lists.extend(
+            staff
+                .take_if(|_| channel == staff_channel())
+                .map(|file| ("owners", file)),
+        );
         add_channel(&mut settings, &channel, &lists, role)?;
     }
-    add_channel(&mut settings, &staff_channel(), &Vec::from_iter(staff.map(|file| ("owners", file))), role)?;
-    for file in unread.iter().filter(|file| file.extension().is_some_and(|it| it.eq_ignore_ascii_case("acl"))) {
-        let why = format!("left out, since zephyrd does not read it: {REGISTRY} names no class spelled just so");
-        settings.remarks.push(format!("{}:1: {why}", file.display()));
+    add_channel(
+        &mut settings,
+        &staff_channel(),
+        &Vec::from_iter(staff.map(|file| ("owners", file))),
+        role,
+    )?;
+    for file in unread.iter().filter(|file| {
+        file.extension()
+            .is_some_and(|it| it.eq_ignore_ascii_case("acl"))
+    }) {
+        let why = format!(
+            "left out, since zephyrd does not read it: {REGISTRY} names no class spelled just so"
+        );
+        settings
+            .remarks
+            .push(format!("{}:1: {why}", file.display()));
     }
     let defaults = defaults.map(read_lines).transpose()?.unwrap_or_default();
     for (line, number) in defaults.iter().zip(1..) {
@@ -82,23 +128,35 @@ fn add_channel(
     role: Role,
 ) -> Result<(), ImportError> {
     if !lists.is_empty() {
-        let _ = writeln!(settings.result, "\n[channel.{}]", Value::from(channel.to_string()));
+        let _ = writeln!(
+            settings.result,
+            "\n[channel.{}]",
+            Value::from(channel.to_string())
+        );
     }
     for (key, file) in lists {
         let mut lines = read_lines(file)?;
-        let is_address = |line: &mut Line| line.bytes.iter().find(|byte| !b"! \t".contains(byte)) == Some(&b'@');
+        let is_address =
+            |line: &mut Line| line.bytes.iter().find(|byte| !b"! \t".contains(byte)) == Some(&b'@');
         let idle = lines.extract_if(.., |line| *key == "owners" && is_address(line));
-        settings.remarks.extend(idle.map(|line| line.remark("left out, since zephyrd knows its staff by name alone")));
-        let Imported { mut result, remarks } = acl::list_of(&lines);
+        settings.remarks.extend(
+            idle.map(|line| line.remark("left out, since zephyrd knows its staff by name alone")),
+        );
+        let Imported {
+            mut result,
+            remarks,
+        } = acl::list_of(&lines);
         settings.remarks.extend(remarks);
         if role == Role::Client && key.starts_with("publish") {
-            // zephyrd has applied the list to what comes from the class, and only it knew the sender's address.
+            // zephyrd has applied the list to what comes from the class, and only it knew the
+            // sender's address.
             result.retain(|entry| !entry.starts_with("via:"));
             result.push(format!("via:{SCHEME}"));
         } else if *key == "publish_anywhere" && lists.iter().all(|(key, _)| *key != "publish") {
-            let why =
-                "zephyrd lets an unsigned notice pass this by claiming its instance as its sender; these rules do not";
-            settings.remarks.push(format!("{}:1: {why}", file.display()));
+            let why = "zephyrd lets an unsigned notice pass this by claiming its instance as its sender; these rules do not";
+            settings
+                .remarks
+                .push(format!("{}:1: {why}", file.display()));
         }
         let _ = writeln!(settings.result, "{key} = {}", Value::from(result));
     }
@@ -106,16 +164,35 @@ fn add_channel(
 }
 
 fn add_default(settings: &mut Imported<String>, line: &Line, number: usize) {
-    let audience = |recipient: &[u8]| if recipient == b"*" { Audience::Broadcast } else { Audience::Personal };
+    let audience = |recipient: &[u8]| {
+        if recipient == b"*" {
+            Audience::Broadcast
+        } else {
+            Audience::Personal
+        }
+    };
     let triple = line.triple().filter(|_| !line.bytes.starts_with(b"#"));
-    let Some(Ok(subscribe_request)) =
-        triple.map(|[class, instance, recipient]| request_for(class, instance, audience(recipient)))
+    let Some(Ok(subscribe_request)) = triple
+        .map(|[class, instance, recipient]| request_for(class, instance, audience(recipient)))
     else {
-        return settings.remarks.push(line.remark("left out, since it is not CLASS,INSTANCE,RECIPIENT"));
+        return settings
+            .remarks
+            .push(line.remark("left out, since it is not CLASS,INSTANCE,RECIPIENT"));
     };
     let channel = Value::from(subscribe_request.channel.to_string());
-    let depth = if subscribe_request.depth == Depth::Exact { "exact" } else { "tree" };
-    let audience = if subscribe_request.audience == Audience::Personal { "personal" } else { "broadcast" };
+    let depth = if subscribe_request.depth == Depth::Exact {
+        "exact"
+    } else {
+        "tree"
+    };
+    let audience = if subscribe_request.audience == Audience::Personal {
+        "personal"
+    } else {
+        "broadcast"
+    };
     let keys = format!("channel = {channel}\ndepth = \"{depth}\"\naudience = \"{audience}\"");
-    let _ = writeln!(settings.result, "\n[default_subscription.zephyr-{number}]\n{keys}");
+    let _ = writeln!(
+        settings.result,
+        "\n[default_subscription.zephyr-{number}]\n{keys}"
+    );
 }

@@ -9,10 +9,15 @@ use super::{ImportError, Imported, Line, read_lines};
 use crate::naming::{ServerClass, request_for};
 
 /// Returns the requests, with no endpoint, each after its file and line.
-pub fn import_subscriptions(file: &Path) -> Result<Imported<Vec<(String, SubscribeRequest)>>, ImportError> {
+pub fn import_subscriptions(
+    file: &Path,
+) -> Result<Imported<Vec<(String, SubscribeRequest)>>, ImportError> {
     let mut imported = Imported::<Vec<(String, SubscribeRequest)>>::default();
     let mut taken_back = Vec::new();
-    for mut line in read_lines(file)?.into_iter().filter(|line| !line.bytes.starts_with(b"#")) {
+    for mut line in read_lines(file)?
+        .into_iter()
+        .filter(|line| !line.bytes.starts_with(b"#"))
+    {
         let is_undoing = line.bytes.starts_with(b"!");
         if is_undoing {
             line.bytes.remove(0);
@@ -20,7 +25,9 @@ pub fn import_subscriptions(file: &Path) -> Result<Imported<Vec<(String, Subscri
         match request_on(&line) {
             Ok(request) if is_undoing => taken_back.push((line, request)),
             Ok(request) => imported.result.push((line.remark(""), request)),
-            Err(why) => imported.remarks.push(line.remark(format!("left out, since {why}"))),
+            Err(why) => imported
+                .remarks
+                .push(line.remark(format!("left out, since {why}"))),
         }
     }
     for (line, unwanted) in taken_back {
@@ -28,7 +35,12 @@ pub fn import_subscriptions(file: &Path) -> Result<Imported<Vec<(String, Subscri
             (&request.channel, request.depth, request.audience)
                 == (&unwanted.channel, unwanted.depth, unwanted.audience)
         };
-        if imported.result.extract_if(.., |(_, request)| is_it(request)).count() == 0 {
+        if imported
+            .result
+            .extract_if(.., |(_, request)| is_it(request))
+            .count()
+            == 0
+        {
             let why = "left out, since it undoes no other line; end a default with `windrose subscription remove`";
             imported.remarks.push(line.remark(why));
         }
@@ -74,10 +86,16 @@ fn request_on(line: &Line) -> Result<SubscribeRequest, LineError> {
     if recipient.starts_with(b"@") || recipient.starts_with(b"*@") {
         return Err(LineError::Realm);
     }
-    let audience = if matches!(recipient, b"" | b"*") { Audience::Broadcast } else { Audience::Personal };
+    let audience = if matches!(recipient, b"" | b"*") {
+        Audience::Broadcast
+    } else {
+        Audience::Personal
+    };
     Ok(request_for(class, instance, audience)?)
 }
 
 fn is_macro(field: &[u8]) -> bool {
-    ["%me%", "%host%", "%canon%"].iter().any(|name| field.eq_ignore_ascii_case(name.as_bytes()))
+    ["%me%", "%host%", "%canon%"]
+        .iter()
+        .any(|name| field.eq_ignore_ascii_case(name.as_bytes()))
 }

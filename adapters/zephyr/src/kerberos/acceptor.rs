@@ -32,16 +32,27 @@ impl Acceptor {
     pub(crate) fn open(keytab: &Path, realm: &str) -> Result<Self, KerberosError> {
         let keytab_name = name_of_keytab(keytab)?;
         let service_name = c_string(service_in(realm))?;
-        let mut acceptor = Self { service: ptr::null_mut(), keytab: ptr::null_mut(), context: Context::new()? };
-        let Self { service, keytab, context } = &mut acceptor;
+        let mut acceptor = Self {
+            service: ptr::null_mut(),
+            keytab: ptr::null_mut(),
+            context: Context::new()?,
+        };
+        let Self {
+            service,
+            keytab,
+            context,
+        } = &mut acceptor;
         let api = context.api;
         let handle = context.handle;
         let mut entry = KeytabEntry::default();
-        // SAFETY: the strings outlive the calls, and each object is used only once it has been made.
+        // SAFETY: the strings outlive the calls, and each object is used only once it has been
+        // made.
         unsafe {
             context.check((api.parse_name)(handle, service_name.as_ptr(), service))?;
             context.check((api.kt_resolve)(handle, keytab_name.as_ptr(), keytab))?;
-            context.check((api.kt_get_entry)(handle, *keytab, *service, 0, 0, &mut entry))?;
+            context.check((api.kt_get_entry)(
+                handle, *keytab, *service, 0, 0, &mut entry,
+            ))?;
             (api.free_keytab_entry_contents)(handle, &mut entry);
         }
         Ok(acceptor)
@@ -55,8 +66,8 @@ impl Acceptor {
         let mut exchange = ptr::null_mut();
         let mut ticket = ptr::null_mut();
         let mut name = ptr::null_mut();
-        // SAFETY: a ticket that `rd_req` gives has been decrypted. All is copied before it is freed,
-        // and freeing what is null does nothing.
+        // SAFETY: a ticket that `rd_req` gives has been decrypted. All is copied before it is
+        // freed, and freeing what is null does nothing.
         unsafe {
             let mut read = || {
                 context.check((api.auth_con_init)(handle, &mut exchange))?;

@@ -28,45 +28,84 @@ unsafe impl Send for Context {}
 
 impl Context {
     pub(crate) fn new() -> Result<Self, KerberosError> {
-        let mut context = Self { api: ffi::api()?, handle: ptr::null_mut() };
+        let mut context = Self {
+            api: ffi::api()?,
+            handle: ptr::null_mut(),
+        };
         // SAFETY: the call only writes the handle.
         let code = unsafe { (context.api.init_context)(&raw mut context.handle) };
-        context.check(code).map_err(|error| KerberosError::Init(Box::new(error)))?;
+        context
+            .check(code)
+            .map_err(|error| KerberosError::Init(Box::new(error)))?;
         Ok(context)
     }
 
     pub(crate) fn prepare(&self, key: &SessionKey) -> Result<Key, KerberosError> {
-        let mut prepared = Key { api: self.api, handle: ptr::null_mut() };
+        let mut prepared = Key {
+            api: self.api,
+            handle: ptr::null_mut(),
+        };
         // SAFETY: the call copies the key, and writes only the handle.
-        let code =
-            unsafe { (self.api.k_create_key)(self.handle, &typed(key.enctype, &key.bytes), &mut prepared.handle) };
+        let code = unsafe {
+            (self.api.k_create_key)(
+                self.handle,
+                &typed(key.enctype, &key.bytes),
+                &mut prepared.handle,
+            )
+        };
         self.check(code).map(|()| prepared)
     }
 
     pub(crate) fn prepare_all(&self, keys: &[SessionKey]) -> Vec<Key> {
-        keys.iter().filter_map(|key| self.prepare(key).ok()).collect()
+        keys.iter()
+            .filter_map(|key| self.prepare(key).ok())
+            .collect()
     }
 
-    pub(crate) fn checksum(&self, key: &Key, usage: Usage, covered: &[u8]) -> Result<Vec<u8>, KerberosError> {
+    pub(crate) fn checksum(
+        &self,
+        key: &Key,
+        usage: Usage,
+        covered: &[u8],
+    ) -> Result<Vec<u8>, KerberosError> {
         let covered = data(covered);
         let mut made = Typed::default();
         // SAFETY: the inputs outlive the call, and the output is copied before it is freed.
         unsafe {
             let make = self.api.k_make_checksum;
-            self.check(make(self.handle, MANDATORY_CHECKSUM, key.handle, usage as i32, &covered, &mut made))?;
+            self.check(make(
+                self.handle,
+                MANDATORY_CHECKSUM,
+                key.handle,
+                usage as i32,
+                &covered,
+                &mut made,
+            ))?;
             let checksum = copy(made.bytes, made.length);
             (self.api.free_checksum_contents)(self.handle, &mut made);
             Ok(checksum)
         }
     }
 
-    pub(crate) fn verifies(&self, key: &Key, usage: Usage, Checksum { value, covered }: &Checksum) -> bool {
+    pub(crate) fn verifies(
+        &self,
+        key: &Key,
+        usage: Usage,
+        Checksum { value, covered }: &Checksum,
+    ) -> bool {
         let covered = data(covered);
         let checksum = typed(MANDATORY_CHECKSUM, value);
         let mut is_valid = 0;
         // SAFETY: the inputs outlive the call, which keeps nothing.
         let code = unsafe {
-            (self.api.k_verify_checksum)(self.handle, key.handle, usage as i32, &covered, &checksum, &mut is_valid)
+            (self.api.k_verify_checksum)(
+                self.handle,
+                key.handle,
+                usage as i32,
+                &covered,
+                &checksum,
+                &mut is_valid,
+            )
         };
         code == 0 && is_valid != 0
     }
@@ -120,27 +159,57 @@ unsafe impl Send for Credentials {}
 impl Credentials {
     /// Blocks until the KDC answers or the library gives up.
     ///
-    /// It gets a TGT first. The keytab's types then need not suit zephyrd, and the client may be of a trusted realm.
-    pub(super) fn from_keytab(keytab: &Path, client: &str, service: &str) -> Result<Self, KerberosError> {
+    /// It gets a TGT first. The keytab's types then need not suit zephyrd, and the client may be of
+    /// a trusted realm.
+    pub(super) fn from_keytab(
+        keytab: &Path,
+        client: &str,
+        service: &str,
+    ) -> Result<Self, KerberosError> {
         let keytab_name = name_of_keytab(keytab)?;
         let client_name = c_string(client)?;
         let service = c_string(service)?;
-        let mut credentials = Self { creds: Creds::default(), context: Context::new()? };
+        let mut credentials = Self {
+            creds: Creds::default(),
+            context: Context::new()?,
+        };
         let Self { creds, context } = &mut credentials;
         let api = context.api;
         let handle = context.handle;
         let [mut keytab, mut cache] = [ptr::null_mut(); 2];
         let mut tgt = Creds::default();
         let mut wanted = Creds::default();
-        // SAFETY: each object is used only once it has been made, and is freed once. The strings outlive the calls.
+        // SAFETY: each object is used only once it has been made, and is freed once. The strings
+        // outlive the calls.
         unsafe {
             let mut fetch = || {
-                context.check((api.parse_name)(handle, client_name.as_ptr(), &mut wanted.client))?;
-                context.check((api.parse_name)(handle, service.as_ptr(), &mut wanted.server))?;
+                context.check((api.parse_name)(
+                    handle,
+                    client_name.as_ptr(),
+                    &mut wanted.client,
+                ))?;
+                context.check((api.parse_name)(
+                    handle,
+                    service.as_ptr(),
+                    &mut wanted.server,
+                ))?;
                 context.check((api.kt_resolve)(handle, keytab_name.as_ptr(), &mut keytab))?;
                 let get_tgt = api.get_init_creds_keytab;
-                context.check(get_tgt(handle, &mut tgt, wanted.client, keytab, 0, ptr::null(), ptr::null_mut()))?;
-                context.check((api.cc_new_unique)(handle, c"MEMORY".as_ptr(), ptr::null(), &mut cache))?;
+                context.check(get_tgt(
+                    handle,
+                    &mut tgt,
+                    wanted.client,
+                    keytab,
+                    0,
+                    ptr::null(),
+                    ptr::null_mut(),
+                ))?;
+                context.check((api.cc_new_unique)(
+                    handle,
+                    c"MEMORY".as_ptr(),
+                    ptr::null(),
+                    &mut cache,
+                ))?;
                 context.check((api.cc_initialize)(handle, cache, wanted.client))?;
                 context.check((api.cc_store_cred)(handle, cache, &tgt))?;
                 let mut first_error = None;
@@ -148,7 +217,8 @@ impl Credentials {
                 for enctype in ENCTYPES {
                     wanted.keyblock.kind = enctype;
                     let mut got: *mut Creds = ptr::null_mut();
-                    match context.check((api.get_credentials)(handle, 0, cache, &wanted, &mut got)) {
+                    match context.check((api.get_credentials)(handle, 0, cache, &wanted, &mut got))
+                    {
                         Ok(()) => {
                             std::ptr::swap(creds, got);
                             (api.free_creds)(handle, got);
@@ -193,7 +263,14 @@ impl Credentials {
         // SAFETY: the credentials are whole. The request is copied before it is freed, and
         // freeing a null exchange does nothing.
         unsafe {
-            let code = (api.mk_req_extended)(handle, &mut exchange, 0, ptr::null(), &self.creds, &mut request);
+            let code = (api.mk_req_extended)(
+                handle,
+                &mut exchange,
+                0,
+                ptr::null(),
+                &self.creds,
+                &mut request,
+            );
             (api.auth_con_free)(handle, exchange);
             self.context.check(code)?;
             let authenticator = copy(request.bytes, request.length);
@@ -222,20 +299,36 @@ pub(super) fn name_of_keytab(path: &Path) -> Result<CString, KerberosError> {
 /// The library must have filled it in.
 pub(super) unsafe fn copy_key(key: &Typed) -> SessionKey {
     // SAFETY: the caller's promise.
-    SessionKey { enctype: key.kind, bytes: unsafe { copy(key.bytes, key.length) } }
+    SessionKey {
+        enctype: key.kind,
+        bytes: unsafe { copy(key.bytes, key.length) },
+    }
 }
 
 pub(super) fn data(bytes: &[u8]) -> Data {
-    Data { magic: 0, length: bytes.len() as c_uint, bytes: bytes.as_ptr() }
+    Data {
+        magic: 0,
+        length: bytes.len() as c_uint,
+        bytes: bytes.as_ptr(),
+    }
 }
 
 fn typed(kind: i32, bytes: &[u8]) -> Typed {
-    Typed { magic: 0, kind, length: bytes.len() as c_uint, bytes: bytes.as_ptr() }
+    Typed {
+        magic: 0,
+        kind,
+        length: bytes.len() as c_uint,
+        bytes: bytes.as_ptr(),
+    }
 }
 
 /// # Safety
 /// Unless it is null, `bytes` must point to `length` bytes.
 unsafe fn copy(bytes: *const u8, length: c_uint) -> Vec<u8> {
     // SAFETY: the caller's promise.
-    if bytes.is_null() { Vec::new() } else { unsafe { slice::from_raw_parts(bytes, length as usize) }.to_vec() }
+    if bytes.is_null() {
+        Vec::new()
+    } else {
+        unsafe { slice::from_raw_parts(bytes, length as usize) }.to_vec()
+    }
 }

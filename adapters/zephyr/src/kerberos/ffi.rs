@@ -10,7 +10,8 @@ use super::error::KerberosError;
 const LIBRARY: &str = "libkrb5.so.3";
 
 pub(super) type Code = i32;
-/// A handle points to a context, principal, keytab or other object that only the library looks into.
+/// A handle points to a context, principal, keytab or other object that only the library looks
+/// into.
 pub(super) type Handle = *mut c_void;
 
 #[repr(C)]
@@ -152,5 +153,8 @@ functions! {
 /// Loads the library on the first call, which blocks.
 pub(super) fn api() -> Result<&'static Api, KerberosError> {
     static API: LazyLock<Result<Api, libloading::Error>> = LazyLock::new(load);
-    API.as_ref().map_err(|source| KerberosError::Load { library: LIBRARY, source })
+    API.as_ref().map_err(|source| KerberosError::Load {
+        library: LIBRARY,
+        source,
+    })
 }

@@ -30,7 +30,8 @@ pub(crate) enum Usage {
     ToClient = 1029,
 }
 
-/// A session key is a secret of one client and the server. It has no `Debug`, so that it cannot be logged.
+/// A session key is a secret of one client and the server. It has no `Debug`, so that it cannot be
+/// logged.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SessionKey {
     enctype: i32,
@@ -45,8 +46,12 @@ pub(crate) fn service_in(realm: &str) -> String {
 
 /// The library's own errors do not name the file.
 pub(crate) async fn require_readable(keytab: &Path) -> Result<(), StartError> {
-    let refusal =
-        |error| StartError::new(format!("cannot read the keytab {}: {error}; check `keytab`", keytab.display()));
+    let refusal = |error| {
+        StartError::new(format!(
+            "cannot read the keytab {}: {error}; check `keytab`",
+            keytab.display()
+        ))
+    };
     tokio::fs::File::open(keytab).await.map_err(refusal)?;
     Ok(())
 }
@@ -68,9 +73,13 @@ pub(crate) struct Ticket {
 impl Ticket {
     /// Blocks on the KDC.
     pub(crate) fn fetch(login: &Login) -> Result<Self, KerberosError> {
-        let credentials = Credentials::from_keytab(&login.keytab, &login.principal, &service_in(&login.realm))?;
-        let mut ticket =
-            Self { key: credentials.context.prepare(&credentials.session_key())?, credentials, overhead: 0 };
+        let credentials =
+            Credentials::from_keytab(&login.keytab, &login.principal, &service_in(&login.realm))?;
+        let mut ticket = Self {
+            key: credentials.context.prepare(&credentials.session_key())?,
+            credentials,
+            overhead: 0,
+        };
         let sample = Notice::default();
         ticket.overhead = ticket.encode_signed(&sample)?.len() - sample.header_len() + ESCAPES;
         Ok(ticket)
@@ -90,15 +99,23 @@ impl Ticket {
     }
 
     fn encode_signed(&self, notice: &Notice) -> Result<Vec<u8>, KerberosError> {
-        let notice =
-            Notice { claims_authentic: true, authenticator: self.credentials.authenticator()?, ..notice.clone() };
-        notice.encode_signed(|covered| self.credentials.context.checksum(&self.key, Usage::ToServer, covered))
+        let notice = Notice {
+            claims_authentic: true,
+            authenticator: self.credentials.authenticator()?,
+            ..notice.clone()
+        };
+        notice.encode_signed(|covered| {
+            self.credentials
+                .context
+                .checksum(&self.key, Usage::ToServer, covered)
+        })
     }
 }
 
 impl Signer for Ticket {
     fn sign(&self, notice: &Notice) -> Result<Vec<u8>, SignError> {
-        self.encode_signed(notice).map_err(|error| SignError(Box::new(error)))
+        self.encode_signed(notice)
+            .map_err(|error| SignError(Box::new(error)))
     }
 
     fn overhead(&self) -> usize {
@@ -117,12 +134,29 @@ mod tests {
         let mut checked = 0;
         for capture in captures::all() {
             let (_, checksum) = Notice::parse(&capture.datagram).unwrap();
-            let Some(mut checksum) = checksum else { continue };
-            let Some(captured) = capture.kerberos else { continue };
-            let key = context.prepare(&SessionKey { enctype: captured.enctype, bytes: captured.session_key }).unwrap();
-            let was_made_for = |usage: Usage| captured.checksum_valid && captured.key_usage == usage as i32;
-            let ours = context.checksum(&key, Usage::ToServer, &checksum.covered).unwrap();
-            assert_eq!(ours == checksum.value, was_made_for(Usage::ToServer), "{}", capture.name);
+            let Some(mut checksum) = checksum else {
+                continue;
+            };
+            let Some(captured) = capture.kerberos else {
+                continue;
+            };
+            let key = context
+                .prepare(&SessionKey {
+                    enctype: captured.enctype,
+                    bytes: captured.session_key,
+                })
+                .unwrap();
+            let was_made_for =
+                |usage: Usage| captured.checksum_valid && captured.key_usage == usage as i32;
+            let ours = context
+                .checksum(&key, Usage::ToServer, &checksum.covered)
+                .unwrap();
+            assert_eq!(
+                ours == checksum.value,
+                was_made_for(Usage::ToServer),
+                "{}",
+                capture.name
+            );
             assert_eq!(
                 context.verifies(&key, Usage::ToClient, &checksum),
                 was_made_for(Usage::ToClient),

@@ -37,7 +37,9 @@ impl Clients {
     }
 
     pub(super) fn owner_of(&self, port: SocketAddr) -> Option<&str> {
-        self.by_port.get(&port).map(|(client, _)| client.owner.as_str())
+        self.by_port
+            .get(&port)
+            .map(|(client, _)| client.owner.as_str())
     }
 
     pub(super) fn key_of(&self, port: SocketAddr) -> Option<&Key> {
@@ -49,12 +51,18 @@ impl Clients {
     }
 
     pub(super) fn on_host(&self, host: IpAddr) -> impl Iterator<Item = SocketAddr> {
-        self.by_port.range(SocketAddr::new(host, 0)..=SocketAddr::new(host, u16::MAX)).map(|(port, _)| *port)
+        self.by_port
+            .range(SocketAddr::new(host, 0)..=SocketAddr::new(host, u16::MAX))
+            .map(|(port, _)| *port)
     }
 
     pub(super) fn of_owner(&self, name: &str) -> impl Iterator<Item = SocketAddr> {
-        let from_first = self.by_owner.range((name.to_owned(), (Ipv4Addr::UNSPECIFIED, 0).into())..);
-        from_first.take_while(move |(owner, _)| owner == name).map(|(_, port)| *port)
+        let from_first = self
+            .by_owner
+            .range((name.to_owned(), (Ipv4Addr::UNSPECIFIED, 0).into())..);
+        from_first
+            .take_while(move |(owner, _)| owner == name)
+            .map(|(_, port)| *port)
     }
 
     pub(super) fn has_room_on(&self, host: IpAddr) -> bool {

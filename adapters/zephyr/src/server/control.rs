@@ -29,7 +29,12 @@ pub(super) fn handle_control(service: &mut Service, request: Request) -> Work {
         (b"GIMMEDEFS", _) => {
             let defaults = service.port.control().default_requests();
             let triples = defaults.iter().map(|subscribe_request| {
-                listed(&subscribe_request.channel, subscribe_request.depth, subscribe_request.audience, &notice.sender)
+                listed(
+                    &subscribe_request.channel,
+                    subscribe_request.depth,
+                    subscribe_request.audience,
+                    &notice.sender,
+                )
             });
             immediate(listing(notice.clone(), triples))
         }
@@ -40,7 +45,12 @@ pub(super) fn handle_control(service: &mut Service, request: Request) -> Work {
         {
             immediate(AckKind::Refused)
         }
-        (b"SUBSCRIBE", Some(sender)) => subscribe(service, &request, sender, service.port.control().default_requests()),
+        (b"SUBSCRIBE", Some(sender)) => subscribe(
+            service,
+            &request,
+            sender,
+            service.port.control().default_requests(),
+        ),
         (b"SUBSCRIBE_NODEFS", Some(sender)) => subscribe(service, &request, sender, Vec::new()),
         (b"UNSUBSCRIBE", Some(sender)) if owner.is_some() => {
             let session = service.session(&request);
@@ -51,12 +61,19 @@ pub(super) fn handle_control(service: &mut Service, request: Request) -> Work {
                 Ok(AckKind::Sent.into())
             })
         }
-        (b"CLEARSUB", _) if owner.is_some() => service.forget(vec![at], Vec::new(), AckKind::Sent.into()),
+        (b"CLEARSUB", _) if owner.is_some() => {
+            service.forget(vec![at], Vec::new(), AckKind::Sent.into())
+        }
         _ => immediate(AckKind::Lost),
     }
 }
 
-fn subscribe(service: &mut Service, request: &Request, owner: &str, mut subscriptions: Vec<SubscribeRequest>) -> Work {
+fn subscribe(
+    service: &mut Service,
+    request: &Request,
+    owner: &str,
+    mut subscriptions: Vec<SubscribeRequest>,
+) -> Work {
     let at = request.client_port();
     if at.port() == 0 {
         return immediate(AckKind::Refused);
@@ -64,16 +81,29 @@ fn subscribe(service: &mut Service, request: &Request, owner: &str, mut subscrip
     if service.clients.owner_of(at).is_none() && !service.clients.has_room_on(at.ip()) {
         return immediate(AckKind::Refused);
     }
-    let key = if let Authenticity::Signed(key) = &request.authenticity { Some(key.clone()) } else { None };
-    let client = Client { at, owner: owner.into(), key };
-    service
-        .add_client(client.clone(), CREDIT_FOR_EACH_BYTE * (request.notice.header_len() + request.notice.body.len()));
+    let key = if let Authenticity::Signed(key) = &request.authenticity {
+        Some(key.clone())
+    } else {
+        None
+    };
+    let client = Client {
+        at,
+        owner: owner.into(),
+        key,
+    };
+    service.add_client(
+        client.clone(),
+        CREDIT_FOR_EACH_BYTE * (request.notice.header_len() + request.notice.body.len()),
+    );
     subscriptions.extend(requests_in(service, &request.notice));
     let port = service.port.clone();
     let session = service.session(request);
     Box::pin(async move {
-        let remembered = port.remember(&client.record(), &client).map(|put| put.map_err(ControlError::from));
-        let subscribed = control::outlets::subscribe(&session, outlet::of(&client.owner, at), subscriptions);
+        let remembered = port
+            .remember(&client.record(), &client)
+            .map(|put| put.map_err(ControlError::from));
+        let subscribed =
+            control::outlets::subscribe(&session, outlet::of(&client.owner, at), subscriptions);
         try_join(remembered, subscribed).await?;
         Ok(AckKind::Sent.into())
     })
@@ -81,7 +111,11 @@ fn subscribe(service: &mut Service, request: &Request, owner: &str, mut subscrip
 
 /// Triples for somebody else's personals, or for another realm, are passed over as zephyrd does.
 fn requests_in(service: &Service, notice: &Notice) -> Vec<SubscribeRequest> {
-    let subscribe_request = |Triple { class, instance, recipient }: Triple| {
+    let subscribe_request = |Triple {
+                                 class,
+                                 instance,
+                                 recipient,
+                             }: Triple| {
         let audience = if service.realm.is_everyone(&recipient) {
             Audience::Broadcast
         } else {
@@ -89,7 +123,10 @@ fn requests_in(service: &Service, notice: &Notice) -> Vec<SubscribeRequest> {
         };
         request_for(&class, &instance, audience).ok()
     };
-    Triple::parse_list(&notice.body).into_iter().filter_map(subscribe_request).collect()
+    Triple::parse_list(&notice.body)
+        .into_iter()
+        .filter_map(subscribe_request)
+        .collect()
 }
 
 fn flush_owner(service: &mut Service, request: &Request, sender: &str) -> Work {
@@ -98,31 +135,58 @@ fn flush_owner(service: &mut Service, request: &Request, sender: &str) -> Work {
     if owner != sender && !service.is_from_staff(request) {
         return immediate(AckKind::Refused);
     }
-    service.forget(service.clients.of_owner(owner).collect(), Vec::new(), AckKind::Sent.into())
+    service.forget(
+        service.clients.of_owner(owner).collect(),
+        Vec::new(),
+        AckKind::Sent.into(),
+    )
 }
 
 /// Anybody but the port's owner gets an empty list.
 fn list_port(service: &Service, request: Request) -> Work {
     let asked = from_hex(first_field(&request.notice.body)).map(u16::from_be_bytes);
     let at = asked.map(|number| SocketAddr::new(request.from.ip(), number));
-    let outlet = request.authentic_sender().zip(at).map(|(sender, at)| outlet::of(sender, at));
+    let outlet = request
+        .authentic_sender()
+        .zip(at)
+        .map(|(sender, at)| outlet::of(sender, at));
     let port = service.port.clone();
     Box::pin(async move {
-        let subscription = outlet.map(|outlet| port.subscriptions(Some(&outlet))).unwrap_or_default();
-        let active = subscription
-            .iter()
-            .filter(|subscription| subscription.state == windrose_core::policy::SubscriptionState::Active);
-        let triple = |SubscriptionView { scope, audience, .. }: &SubscriptionView| {
-            listed(&scope.channel, scope.depth, *audience, &request.notice.sender)
+        let subscription = outlet
+            .map(|outlet| port.subscriptions(Some(&outlet)))
+            .unwrap_or_default();
+        let active = subscription.iter().filter(|subscription| {
+            subscription.state == windrose_core::policy::SubscriptionState::Active
+        });
+        let triple = |SubscriptionView {
+                          scope, audience, ..
+                      }: &SubscriptionView| {
+            listed(
+                &scope.channel,
+                scope.depth,
+                *audience,
+                &request.notice.sender,
+            )
         };
         Ok(listing(request.notice.clone(), active.map(triple)))
     })
 }
 
 fn listed(channel: &Channel, depth: Depth, audience: Audience, holder: &[u8]) -> Vec<u8> {
-    let recipient = if audience == Audience::Personal { holder.into() } else { Vec::new() };
+    let recipient = if audience == Audience::Personal {
+        holder.into()
+    } else {
+        Vec::new()
+    };
     listed_names(channel, depth)
-        .map(|[class, instance]| Triple { class, instance, recipient }.encode())
+        .map(|[class, instance]| {
+            Triple {
+                class,
+                instance,
+                recipient,
+            }
+            .encode()
+        })
         .unwrap_or_default()
 }
 

@@ -22,12 +22,20 @@ const MAX_SENDER_BYTES: usize = 128;
 const FORMAT: &str = "$class / $instance, from $sender at $time:\n\n$2";
 
 pub(super) fn datagrams_of(notice: Notice) -> Result<Datagrams, TooLarge> {
-    Ok(Fragments::of_delivery(notice)?.map(|fragment| fragment.prepared()).collect())
+    Ok(Fragments::of_delivery(notice)?
+        .map(|fragment| fragment.prepared())
+        .collect())
 }
 
 /// Gives the work of closing an outlet that has no port.
-pub(super) fn handle_window(service: &mut Service, now: Instant, Window { to, parcels }: Window) -> Option<Work> {
-    let Target::Endpoint(address) = to else { return None };
+pub(super) fn handle_window(
+    service: &mut Service,
+    now: Instant,
+    Window { to, parcels }: Window,
+) -> Option<Work> {
+    let Target::Endpoint(address) = to else {
+        return None;
+    };
     match outlet::split(address.name()) {
         (owner, Some(at)) if service.clients.owner_of(at) == Some(owner) => {
             for parcel in parcels {
@@ -42,32 +50,54 @@ pub(super) fn handle_window(service: &mut Service, now: Instant, Window { to, pa
                 }
             }
             let port = service.port.clone();
-            return Some(Box::pin(async move { port.close_outlet(&address).await.map(|()| Reply::default()) }));
+            return Some(Box::pin(async move {
+                port.close_outlet(&address).await.map(|()| Reply::default())
+            }));
         }
     }
     None
 }
 
-fn deliver_to_port(service: &mut Service, now: Instant, owner: &str, at: SocketAddr, parcel: Parcel) {
+fn deliver_to_port(
+    service: &mut Service,
+    now: Instant,
+    owner: &str,
+    at: SocketAddr,
+    parcel: Parcel,
+) {
     let event = &parcel.event;
     if let Some(datagrams) = service.notice_cache.peek(&event.id).and_then(Weak::upgrade) {
-        return service.retransmitter.deliver(now, at, &datagrams, Receipt::new(parcel));
+        return service
+            .retransmitter
+            .deliver(now, at, &datagrams, Receipt::new(parcel));
     }
     let recipient = if event.is_broadcast() { "" } else { owner };
     let notice = translate::original_notice(event).or_else(|| {
-        // Zephyr has no way to tell of a changed subscription, and only the server speaks in its own classes.
-        let [class, instance] = names_of(&event.channel).filter(|[class, _]| ServerClass::named(class).is_none())?;
+        // Zephyr has no way to tell of a changed subscription, and only the server speaks in its
+        // own classes.
+        let [class, instance] =
+            names_of(&event.channel).filter(|[class, _]| ServerClass::named(class).is_none())?;
         let is_message = !matches!(event.notice_kind(), Some(NoticeKind::Change { .. }));
-        is_message.then(|| signed(service, event, translate::compose(event, &class, &instance, recipient, "")))
+        is_message.then(|| {
+            signed(
+                service,
+                event,
+                translate::compose(event, &class, &instance, recipient, ""),
+            )
+        })
     });
     match notice.map(datagrams_of) {
         None => parcel.report(Outcome::Done),
         Some(Err(error)) => parcel.report(Outcome::Undeliverable(error.to_string())),
         Some(Ok(datagrams)) => {
             if event.is_broadcast() {
-                service.notice_cache.insert(event.id, Arc::downgrade(&datagrams));
+                service
+                    .notice_cache
+                    .insert(event.id, Arc::downgrade(&datagrams));
             }
-            service.retransmitter.deliver(now, at, &datagrams, Receipt::new(parcel));
+            service
+                .retransmitter
+                .deliver(now, at, &datagrams, Receipt::new(parcel));
         }
     }
 }
@@ -77,30 +107,41 @@ fn deliver_to_person(service: &mut Service, now: Instant, name: &str, parcels: V
     let takes_personals = |at: &SocketAddr| {
         let subscriptions = service.port.subscriptions(Some(&outlet::of(name, *at)));
         subscriptions.iter().any(|subscription| {
-            subscription.audience == Audience::Personal && subscription.state == SubscriptionState::Active
+            subscription.audience == Audience::Personal
+                && subscription.state == SubscriptionState::Active
         })
     };
-    let ports: Vec<SocketAddr> = service.clients.of_owner(name).filter(takes_personals).collect();
+    let ports: Vec<SocketAddr> = service
+        .clients
+        .of_owner(name)
+        .filter(takes_personals)
+        .collect();
     for parcel in parcels {
         let event = &parcel.event;
         let away = "they are not logged in to Zephyr";
         let original = translate::original_notice(event).filter(|_| !event.is_broadcast());
-        match datagrams_of(original.unwrap_or_else(|| signed(service, event, translate::personal(event, name)))) {
+        match datagrams_of(
+            original.unwrap_or_else(|| signed(service, event, translate::personal(event, name))),
+        ) {
             Err(error) => parcel.report(Outcome::Undeliverable(error.to_string())),
-            Ok(_) if ports.is_empty() && event.is_notice() => parcel.report(Outcome::Undeliverable(away.into())),
+            Ok(_) if ports.is_empty() && event.is_notice() => {
+                parcel.report(Outcome::Undeliverable(away.into()))
+            }
             Ok(_) if ports.is_empty() => parcel.report(Outcome::Retry(away.into())),
             Ok(datagrams) => {
                 let receipt = Receipt::new(parcel);
                 for at in &ports {
-                    service.retransmitter.deliver(now, *at, &datagrams, receipt.clone());
+                    service
+                        .retransmitter
+                        .deliver(now, *at, &datagrams, receipt.clone());
                 }
             }
         }
     }
 }
 
-/// A principal with a name in the realm is authentic under it. Anybody else appears under an address
-/// with its scheme, which no name in the realm can be taken for.
+/// A principal with a name in the realm is authentic under it. Anybody else appears under an
+/// address with its scheme, which no name in the realm can be taken for.
 fn signed(service: &Service, event: &Event, notice: Notice) -> Notice {
     let member = event.sender.principal.clone().map(Party::Member);
     let own = member.and_then(|member| service.port.control().address_of(&member, SCHEME));

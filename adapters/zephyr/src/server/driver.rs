@@ -21,11 +21,13 @@ use super::socket::{Received, Socket};
 use super::{delivery, router};
 use crate::naming::ServerClass;
 use crate::wire::{
-    AckKind, Fragments, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, ReceivedNotice, acked_by_client,
+    AckKind, Fragments, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly,
+    ReceivedNotice, acked_by_client,
 };
 
 const TICK: Duration = Duration::from_millis(250);
-/// At most this many jobs are pending of each kind of work. Further notices go unanswered, and so come again.
+/// At most this many jobs are pending of each kind of work. Further notices go unanswered, and so
+/// come again.
 const MAX_PENDING: usize = 4096;
 const CACHE_SIZE: usize = 8192;
 
@@ -44,7 +46,8 @@ pub(super) struct Driver {
     socket: Socket,
     service: Service,
     reassembly: Reassembly,
-    /// This caches what recent notices were told, once that is known. A repeat is told the same, and does nothing.
+    /// This caches what recent notices were told, once that is known. A repeat is told the same,
+    /// and does nothing.
     answers: LruCache<Digest, Option<AckKind>>,
     /// These senders wait for each fragment's answer before the next, as no host manager does.
     stepwise: LruCache<SocketAddr, ()>,
@@ -77,7 +80,9 @@ impl Driver {
         let mut stopping = std::pin::pin!(port.stopping());
         port.connected();
         loop {
-            self.socket.send_all(&self.service.poll_transmit(Instant::now())).await;
+            self.socket
+                .send_all(&self.service.poll_transmit(Instant::now()))
+                .await;
             tokio::select! {
                 () = &mut stopping => break,
                 Ok(()) = self.socket.receive(&mut received) => for (datagram, from) in received.datagrams() {
@@ -116,17 +121,29 @@ impl Driver {
             self.handle_finished(ended);
         }
         hosts::announce_shutdown(&mut self.service).await;
-        self.socket.send_all(&self.service.poll_transmit(Instant::now())).await;
+        self.socket
+            .send_all(&self.service.poll_transmit(Instant::now()))
+            .await;
     }
 
     async fn receive(&mut self, datagram: &[u8], from: SocketAddr) {
         self.service.datagrams_read += 1;
         if let Some(uid) = acked_by_client(datagram) {
-            return self.service.retransmitter.handle_ack(Instant::now(), from, uid, datagram.len());
+            return self.service.retransmitter.handle_ack(
+                Instant::now(),
+                from,
+                uid,
+                datagram.len(),
+            );
         }
-        let Ok((notice, checksum)) = Notice::parse(datagram) else { return self.service.port.count_invalid() };
+        let Ok((notice, checksum)) = Notice::parse(datagram) else {
+            return self.service.port.count_invalid();
+        };
         // Answering an answer could go on for ever.
-        if !matches!(notice.kind, Kind::Unsafe | Kind::Unacked | Kind::Acked | Kind::HostControl) {
+        if !matches!(
+            notice.kind,
+            Kind::Unsafe | Kind::Unacked | Kind::Acked | Kind::HostControl
+        ) {
             return;
         }
         let mut acks = vec![PendingAck::for_datagram(&notice, from)];
@@ -150,17 +167,36 @@ impl Driver {
         if notice.has_more_fragments() && self.is_stepwise(from, key, &notice) {
             self.answer(std::mem::take(&mut acks), AckKind::Sent);
         }
-        let authenticity = self.service.authenticity_of(&notice, checksum, from.ip()).await;
-        let arrival = ReceivedNotice { notice, verified: !matches!(authenticity, Authenticity::Unauthentic), acks };
+        let authenticity = self
+            .service
+            .authenticity_of(&notice, checksum, from.ip())
+            .await;
+        let arrival = ReceivedNotice {
+            notice,
+            verified: !matches!(authenticity, Authenticity::Unauthentic),
+            acks,
+        };
         match self.reassembly.handle_fragment(Instant::now(), arrival) {
-            Progress::Whole(ReceivedNotice { notice, verified, acks }) => {
+            Progress::Whole(ReceivedNotice {
+                notice,
+                verified,
+                acks,
+            }) => {
                 let request = Request {
                     notice,
                     from,
-                    authenticity: if verified { authenticity } else { Authenticity::Unauthentic },
+                    authenticity: if verified {
+                        authenticity
+                    } else {
+                        Authenticity::Unauthentic
+                    },
                 };
                 self.start(
-                    Requester { key: Some(key), acks, port: Some((request.client_port(), datagram.len())) },
+                    Requester {
+                        key: Some(key),
+                        acks,
+                        port: Some((request.client_port(), datagram.len())),
+                    },
                     request,
                 );
             }
@@ -185,15 +221,26 @@ impl Driver {
             self.answers.insert(key, None);
         }
         let class = ServerClass::named(&request.notice.class);
-        let job = job(requester, router::handle(&mut self.service, Instant::now(), class, request));
-        if class.is_some() { self.sequential.push_back(job) } else { self.posts.push(job) }
+        let job = job(
+            requester,
+            router::handle(&mut self.service, Instant::now(), class, request),
+        );
+        if class.is_some() {
+            self.sequential.push_back(job)
+        } else {
+            self.posts.push(job)
+        }
     }
 
-    fn handle_finished(&mut self, (Requester { key, acks, port }, reply): (Requester, Result<Reply, ControlError>)) {
-        let Reply { ack_kind, listing } = reply.unwrap_or_else(|control_error| match control_error {
-            ControlError::Unavailable(_) => Reply::default(),
-            _ => AckKind::Refused.into(),
-        });
+    fn handle_finished(
+        &mut self,
+        (Requester { key, acks, port }, reply): (Requester, Result<Reply, ControlError>),
+    ) {
+        let Reply { ack_kind, listing } =
+            reply.unwrap_or_else(|control_error| match control_error {
+                ControlError::Unavailable(_) => Reply::default(),
+                _ => AckKind::Refused.into(),
+            });
         if let Some(key) = key {
             self.answers.remove(&key);
             // A request for a list changes nothing, and its repeat gets the list again.
@@ -204,8 +251,13 @@ impl Driver {
         if let Some(Ok(fragments)) = listing.map(Fragments::of_delivery)
             && let Some((to, credit)) = port
         {
-            let datagrams = fragments.unguessable().map(|fragment| fragment.prepared()).collect();
-            self.service.retransmitter.send_best_effort(Instant::now(), to, &datagrams, 2 * credit);
+            let datagrams = fragments
+                .unguessable()
+                .map(|fragment| fragment.prepared())
+                .collect();
+            self.service
+                .retransmitter
+                .send_best_effort(Instant::now(), to, &datagrams, 2 * credit);
         }
         if let Some(ack_kind) = ack_kind {
             self.answer(acks, ack_kind);
@@ -223,7 +275,10 @@ impl Driver {
     }
 
     fn answer(&mut self, acks: impl IntoIterator<Item = PendingAck>, ack_kind: AckKind) {
-        self.service.outgoing.extend(acks.into_iter().map(|ack| (ack.to, ack.by_server(ack_kind))));
+        self.service.outgoing.extend(
+            acks.into_iter()
+                .map(|ack| (ack.to, ack.by_server(ack_kind))),
+        );
     }
 }
 
@@ -233,7 +288,9 @@ fn job(requester: Requester, work: Work) -> Job {
 
 /// It may be cancelled and called again.
 async fn next_sequential(jobs: &mut VecDeque<Job>) -> (Requester, Result<Reply, ControlError>) {
-    let Some(first) = jobs.front_mut() else { return pending().await };
+    let Some(first) = jobs.front_mut() else {
+        return pending().await;
+    };
     let ended = first.await;
     jobs.pop_front();
     ended

@@ -26,7 +26,10 @@ pub(super) fn handle_host(service: &mut Service, request: &Request) -> Work {
     } else if service.hosts.len() < MAX_HOSTS {
         service.hosts.insert(host);
     }
-    let reply = Reply { ack_kind: is_coming.then_some(AckKind::Sent), listing: None };
+    let reply = Reply {
+        ack_kind: is_coming.then_some(AckKind::Sent),
+        listing: None,
+    };
     if !matches!(opcode, b"BOOT" | b"FLUSH") {
         return immediate(reply);
     }
@@ -40,17 +43,28 @@ pub(super) fn handle_admin(service: &mut Service, request: &Request) -> Work {
         let seconds = service.started.elapsed().as_secs();
         let read = service.datagrams_read;
         let address = service.realm.address();
-        let body = format!("Windrose {version}\0{read} pkts\0{seconds} seconds operational\0{address}/SERV_UP\0");
-        let status = Notice { body: body.into(), ..own_notice(service, Kind::Unsafe, "ZEPHYR_ADMIN", "", "STATUS") };
+        let body = format!(
+            "Windrose {version}\0{read} pkts\0{seconds} seconds operational\0{address}/SERV_UP\0"
+        );
+        let status = Notice {
+            body: body.into(),
+            ..own_notice(service, Kind::Unsafe, "ZEPHYR_ADMIN", "", "STATUS")
+        };
         service.outgoing.push((request.from, status.encode()));
     }
     immediate(Reply::default())
 }
 
-/// A host manager that hears from us sends what it has held, where it might have waited 40 seconds more.
+/// A host manager that hears from us sends what it has held, where it might have waited 40 seconds
+/// more.
 pub(super) async fn recall_hosts(service: &mut Service) -> Result<(), ControlError> {
     let recalled: Option<Vec<IpAddr>> = service.port.recall(RECORD).await?;
-    service.hosts = service.clients.hosts().chain(recalled.into_iter().flatten()).take(MAX_HOSTS).collect();
+    service.hosts = service
+        .clients
+        .hosts()
+        .chain(recalled.into_iter().flatten())
+        .take(MAX_HOSTS)
+        .collect();
     notify_hosts(service, "PING");
     Ok(())
 }
@@ -68,14 +82,27 @@ fn notify_hosts(service: &mut Service, opcode: &str) {
         port: HOST_MANAGER_PORT,
         ..own_notice(service, Kind::HostControl, "HM_CTL", "SERVER", opcode)
     };
-    service
-        .outgoing
-        .extend(service.hosts.iter().map(|host| (SocketAddr::new(*host, HOST_MANAGER_PORT), notice.encode())));
+    service.outgoing.extend(
+        service
+            .hosts
+            .iter()
+            .map(|host| (SocketAddr::new(*host, HOST_MANAGER_PORT), notice.encode())),
+    );
 }
 
 fn own_notice(service: &Service, kind: Kind, class: &str, instance: &str, opcode: &str) -> Notice {
     let uid = Uid::new(service.realm.address(), Timestamp::now());
     let address = Some(service.realm.address().into());
     let [class, instance, opcode, sender] = [class, instance, opcode, "SERVER"].map(Vec::from);
-    Notice { kind, uid, multiuid: uid, address, class, instance, opcode, sender, ..Notice::default() }
+    Notice {
+        kind,
+        uid,
+        multiuid: uid,
+        address,
+        class,
+        instance,
+        opcode,
+        sender,
+        ..Notice::default()
+    }
 }

@@ -52,7 +52,11 @@ pub(super) struct Location {
 
 impl Location {
     pub(super) fn record(&self) -> String {
-        format!("{RECORDS}{}/{}", self.at, Digest::of(&[self.user.as_bytes()]))
+        format!(
+            "{RECORDS}{}/{}",
+            self.at,
+            Digest::of(&[self.user.as_bytes()])
+        )
     }
 }
 
@@ -68,14 +72,19 @@ impl Locations {
     }
 
     pub(super) fn of_user(&self, name: &str) -> impl Iterator<Item = &Location> {
-        let from_first = self.by_user.range((name.to_owned(), (Ipv4Addr::UNSPECIFIED, 0).into())..);
-        from_first.map(|(_, location)| location).take_while(move |location| location.user == name)
+        let from_first = self
+            .by_user
+            .range((name.to_owned(), (Ipv4Addr::UNSPECIFIED, 0).into())..);
+        from_first
+            .map(|(_, location)| location)
+            .take_while(move |location| location.user == name)
     }
 
     /// Returns false if there is no room for the location.
     pub(super) fn set(&mut self, location: Location) -> bool {
         let key = (location.user.clone(), location.at);
-        let has_room = self.count() < MAX_LOCATIONS && self.of_user(&location.user).count() < MAX_FOR_ONE_USER;
+        let has_room =
+            self.count() < MAX_LOCATIONS && self.of_user(&location.user).count() < MAX_FOR_ONE_USER;
         if !has_room && !self.by_user.contains_key(&key) {
             return false;
         }
@@ -91,14 +100,28 @@ impl Locations {
 
     pub(super) fn remove_user(&mut self, user: &str) -> Vec<Location> {
         let ports: Vec<SocketAddr> = self.of_user(user).map(|location| location.at).collect();
-        ports.into_iter().filter_map(|at| self.remove(user, at)).collect()
+        ports
+            .into_iter()
+            .filter_map(|at| self.remove(user, at))
+            .collect()
     }
 
-    pub(super) fn remove_ports(&mut self, host: IpAddr, ports: RangeInclusive<u16>) -> Vec<Location> {
-        let from_first = self.by_port.range((SocketAddr::new(host, *ports.start()), String::new())..);
-        let there: Vec<_> =
-            from_first.take_while(|(at, _)| at.ip() == host && ports.contains(&at.port())).cloned().collect();
-        there.iter().filter_map(|(at, user)| self.remove(user, *at)).collect()
+    pub(super) fn remove_ports(
+        &mut self,
+        host: IpAddr,
+        ports: RangeInclusive<u16>,
+    ) -> Vec<Location> {
+        let from_first = self
+            .by_port
+            .range((SocketAddr::new(host, *ports.start()), String::new())..);
+        let there: Vec<_> = from_first
+            .take_while(|(at, _)| at.ip() == host && ports.contains(&at.port()))
+            .cloned()
+            .collect();
+        there
+            .iter()
+            .filter_map(|(at, user)| self.remove(user, *at))
+            .collect()
     }
 }
 
@@ -118,17 +141,36 @@ mod tests {
     #[test]
     fn a_host_takes_only_its_own_locations_with_it() {
         let mut locations = Locations::default();
-        for (user, host, port) in [("al", 1, 9), ("al", 2, 0), ("alice", 2, u16::MAX), ("alice", 3, 0)] {
+        for (user, host, port) in [
+            ("al", 1, 9),
+            ("al", 2, 0),
+            ("alice", 2, u16::MAX),
+            ("alice", 3, 0),
+        ] {
             assert!(locations.set(location(user, host, port)));
         }
-        assert_eq!(locations.remove_ports([10, 0, 0, 2].into(), 0..=u16::MAX).len(), 2);
-        assert_eq!((locations.remove_user("al").len(), locations.count(), locations.by_port.len()), (1, 1, 1));
+        assert_eq!(
+            locations
+                .remove_ports([10, 0, 0, 2].into(), 0..=u16::MAX)
+                .len(),
+            2
+        );
+        assert_eq!(
+            (
+                locations.remove_user("al").len(),
+                locations.count(),
+                locations.by_port.len()
+            ),
+            (1, 1, 1)
+        );
     }
 
     #[test]
     fn a_user_at_the_limit_can_still_change_a_location() {
         let mut locations = Locations::default();
-        let taken = (0..1000).filter(|port| locations.set(location("alice", 1, *port))).count();
+        let taken = (0..1000)
+            .filter(|port| locations.set(location("alice", 1, *port)))
+            .count();
         assert_eq!(taken, MAX_FOR_ONE_USER);
         assert!(locations.set(location("alice", 1, 0)) && locations.set(location("bob", 1, 0)));
     }

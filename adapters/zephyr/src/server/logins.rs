@@ -13,14 +13,25 @@ use crate::wire::{AckKind, Notice};
 pub(super) fn handle_login(service: &mut Service, now: Instant, request: Request) -> Work {
     let at = request.client_port();
     let user = String::from_utf8_lossy(&request.notice.instance).into_owned();
-    let is_entitled =
-        request.authentic_sender().is_some_and(|sender| sender == user || service.is_from_staff(&request));
+    let is_entitled = request
+        .authentic_sender()
+        .is_some_and(|sender| sender == user || service.is_from_staff(&request));
     match &*request.notice.opcode {
         // It is never signed, so it is believed for coming from the address of the login.
         opcode @ (b"USER_LOGOUT" | b"NONE") if is_entitled || opcode == b"USER_LOGOUT" => {
-            let Some(location) = service.locations.remove(&user, at) else { return immediate(AckKind::Failed) };
+            let Some(location) = service.locations.remove(&user, at) else {
+                return immediate(AckKind::Failed);
+            };
             let ack_kind = if opcode == b"USER_LOGOUT" {
-                announce(service, now, &location, Notice { sender: user.into(), ..request.notice })
+                announce(
+                    service,
+                    now,
+                    &location,
+                    Notice {
+                        sender: user.into(),
+                        ..request.notice
+                    },
+                )
             } else {
                 AckKind::Sent
             };
@@ -32,7 +43,17 @@ pub(super) fn handle_login(service: &mut Service, now: Instant, request: Request
             service.forget(Vec::new(), locations, AckKind::Sent.into())
         }
         opcode => match Exposure::named(opcode).zip(three_fields(&request.notice.body)) {
-            Some((exposure, fields)) => log_in(service, now, Location { user, at, exposure, fields }, request.notice),
+            Some((exposure, fields)) => log_in(
+                service,
+                now,
+                Location {
+                    user,
+                    at,
+                    exposure,
+                    fields,
+                },
+                request.notice,
+            ),
             None => immediate(AckKind::Lost),
         },
     }
@@ -42,21 +63,38 @@ pub(super) fn handle_locate(service: &Service, request: Request) -> Work {
     if request.notice.opcode != b"LOCATE" {
         return immediate(AckKind::Lost);
     }
-    let most_private = match request.authentic_sender().filter(|sender| service.realm.holds(sender)) {
+    let most_private = match request
+        .authentic_sender()
+        .filter(|sender| service.realm.holds(sender))
+    {
         Some(_) if service.is_from_staff(&request) => Exposure::Opstaff,
         Some(_) => Exposure::RealmVisible,
         None => Exposure::NetVisible,
     };
     let user = String::from_utf8_lossy(&request.notice.instance).into_owned();
-    let shown = service.locations.of_user(&user).filter(|location| location.exposure >= most_private);
-    immediate(listing(request.notice, shown.map(|location| location.fields.clone())))
+    let shown = service
+        .locations
+        .of_user(&user)
+        .filter(|location| location.exposure >= most_private);
+    immediate(listing(
+        request.notice,
+        shown.map(|location| location.fields.clone()),
+    ))
 }
 
 fn log_in(service: &mut Service, now: Instant, location: Location, notice: Notice) -> Work {
     if !service.locations.set(location.clone()) {
         return immediate(AckKind::Refused);
     }
-    let ack_kind = announce(service, now, &location, Notice { opcode: b"USER_LOGIN".into(), ..notice });
+    let ack_kind = announce(
+        service,
+        now,
+        &location,
+        Notice {
+            opcode: b"USER_LOGIN".into(),
+            ..notice
+        },
+    );
     let port = service.port.clone();
     Box::pin(async move {
         port.remember(&location.record(), &location).await?;
@@ -70,7 +108,12 @@ fn announce(service: &mut Service, now: Instant, location: &Location, notice: No
         return AckKind::Sent;
     }
     let caller = service.caller(claim(&location.user, Proof::Trusted), location.at);
-    let notice = Notice { claims_authentic: true, authenticator: Vec::new(), recipient: Vec::new(), ..notice };
+    let notice = Notice {
+        claims_authentic: true,
+        authenticator: Vec::new(),
+        recipient: Vec::new(),
+        ..notice
+    };
     let is_for_all = location.exposure >= Exposure::NetVisible;
     match send_unstored(service, now, &caller, notice, None, is_for_all) {
         AckKind::Sent => AckKind::Sent,
@@ -79,6 +122,10 @@ fn announce(service: &mut Service, now: Instant, location: &Location, notice: No
 }
 
 fn three_fields(body: &[u8]) -> Option<Vec<u8>> {
-    let fields: Vec<&[u8]> = body.split_inclusive(|byte| *byte == 0).take(3).filter(|it| it.ends_with(&[0])).collect();
+    let fields: Vec<&[u8]> = body
+        .split_inclusive(|byte| *byte == 0)
+        .take(3)
+        .filter(|it| it.ends_with(&[0]))
+        .collect();
     (fields.len() == 3).then(|| fields.concat())
 }

@@ -69,10 +69,16 @@ impl Adapter for Server {
         let mut findings = Vec::new();
         if let Some(keytab) = self.0.keytab.clone() {
             let opened = Authenticator::open(keytab, self.0.name.clone()).await;
-            findings.push(Finding::of("keytab", opened.map(|_| "it holds the service's key")));
+            findings.push(Finding::of(
+                "keytab",
+                opened.map(|_| "it holds the service's key"),
+            ));
         }
         if situation == DoctorContext::Stopped {
-            findings.push(Finding::of("listen", bind(self.0.listen).await.map(|_| "the port is free")));
+            findings.push(Finding::of(
+                "listen",
+                bind(self.0.listen).await.map(|_| "the port is free"),
+            ));
         }
         findings
     }
@@ -84,13 +90,20 @@ impl Adapter for Server {
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
         let listen = self.0.listen;
         let mut service = Service::open(self.0, port).await?;
-        hosts::recall_hosts(&mut service).await.map_err(StartError::new)?;
-        Ok(Driver::new(bind(listen).await?, service).run(outbox).boxed())
+        hosts::recall_hosts(&mut service)
+            .await
+            .map_err(StartError::new)?;
+        Ok(Driver::new(bind(listen).await?, service)
+            .run(outbox)
+            .boxed())
     }
 }
 
 async fn bind(listen: SocketAddrV4) -> Result<Socket, StartError> {
-    let advice =
-        |error| StartError::new(format!("cannot listen on {listen}: {error}; stop zephyrd, or change `listen`"));
+    let advice = |error| {
+        StartError::new(format!(
+            "cannot listen on {listen}: {error}; stop zephyrd, or change `listen`"
+        ))
+    };
     Socket::bind(listen).await.map_err(advice)
 }

@@ -14,7 +14,9 @@ pub(super) fn of(owner: &str, at: SocketAddr) -> Address {
 }
 
 pub(super) fn split(name: &str) -> (&str, Option<SocketAddr>) {
-    let outlet = name.split_once(PORT_MARK).and_then(|(owner, at)| Some((owner, Some(at.parse().ok()?))));
+    let outlet = name
+        .split_once(PORT_MARK)
+        .and_then(|(owner, at)| Some((owner, Some(at.parse().ok()?))));
     outlet.unwrap_or((name, None))
 }
 

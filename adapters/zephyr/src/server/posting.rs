@@ -21,7 +21,11 @@ const MAX_EXTRA_FIELDS: usize = 10;
 pub(super) fn handle_post(service: &mut Service, now: Instant, request: Request) -> Work {
     let author = request.claim();
     let is_authentic = request.authentic_sender().is_some();
-    let mut notice = Notice { claims_authentic: is_authentic, authenticator: Vec::new(), ..request.notice };
+    let mut notice = Notice {
+        claims_authentic: is_authentic,
+        authenticator: Vec::new(),
+        ..request.notice
+    };
     notice.extra.truncate(MAX_EXTRA_FIELDS);
     let recipient = party_named(service, &notice.recipient);
     if service.realm.is_everyone(&notice.recipient) {
@@ -30,23 +34,64 @@ pub(super) fn handle_post(service: &mut Service, now: Instant, request: Request)
         return immediate(AckKind::Lost);
     }
     if translate::is_ping(&notice) {
-        return immediate(send_unstored(service, now, &service.caller(author, request.from), notice, recipient, true));
+        return immediate(send_unstored(
+            service,
+            now,
+            &service.caller(author, request.from),
+            notice,
+            recipient,
+            true,
+        ));
     }
     let channel = channel_of(&notice.class, &notice.instance);
     let inbound = translate::inbound(&notice, is_authentic, service.realm.charset);
-    let Ok(channel) = channel else { return refuse_as_invalid(service) };
-    let Ok(inbound) = inbound else { return refuse_as_invalid(service) };
-    let Inbound { content, author: signed, sent, native_id: Some(native_id), trail, .. } = inbound else {
+    let Ok(channel) = channel else {
+        return refuse_as_invalid(service);
+    };
+    let Ok(inbound) = inbound else {
+        return refuse_as_invalid(service);
+    };
+    let Inbound {
+        content,
+        author: signed,
+        sent,
+        native_id: Some(native_id),
+        trail,
+        ..
+    } = inbound
+    else {
         return refuse_as_invalid(service);
     };
     if Fragments::of_delivery(notice.clone()).is_err() {
         return refuse_as_invalid(service);
     }
-    let caller = service.caller(Claim { name: signed.and_then(|signed| signed.name), ..author }, request.from);
-    let payload = Some(Payload { media_type: translate::ORIGINAL.into(), bytes: notice.encode() });
-    let draft = Draft { content: Content { payload, ..content }, recipient, sent, trail, ..Draft::default() };
+    let caller = service.caller(
+        Claim {
+            name: signed.and_then(|signed| signed.name),
+            ..author
+        },
+        request.from,
+    );
+    let payload = Some(Payload {
+        media_type: translate::ORIGINAL.into(),
+        bytes: notice.encode(),
+    });
+    let draft = Draft {
+        content: Content { payload, ..content },
+        recipient,
+        sent,
+        trail,
+        ..Draft::default()
+    };
     let submission = Submission::of_one(draft, Some(native_id.as_bytes()));
-    let verdict = service.port.publish(&caller, &channel, Submission { reachability: Reachability::Now, ..submission });
+    let verdict = service.port.publish(
+        &caller,
+        &channel,
+        Submission {
+            reachability: Reachability::Now,
+            ..submission
+        },
+    );
     Box::pin(async move {
         match verdict.await {
             Ok(Accepted::Unheard(_)) => Ok(AckKind::Lost.into()),
@@ -57,8 +102,8 @@ pub(super) fn handle_post(service: &mut Service, now: Instant, request: Request)
     })
 }
 
-/// Gives the verdict that a stored notice would get, and sends this one to the matching ports alone.
-/// Unless it `is_for_all`, their owners must be of this realm.
+/// Gives the verdict that a stored notice would get, and sends this one to the matching ports
+/// alone. Unless it `is_for_all`, their owners must be of this realm.
 pub(super) fn send_unstored(
     service: &mut Service,
     now: Instant,
@@ -67,33 +112,60 @@ pub(super) fn send_unstored(
     recipient: Option<Party>,
     is_for_all: bool,
 ) -> AckKind {
-    let Ok(channel) = channel_of(&notice.class, &notice.instance) else { return AckKind::Refused };
-    let Ok(datagrams) = datagrams_of(notice) else { return AckKind::Refused };
-    let listeners = match service.port.listeners(caller, &channel, Draft { recipient, ..Draft::default() }) {
+    let Ok(channel) = channel_of(&notice.class, &notice.instance) else {
+        return AckKind::Refused;
+    };
+    let Ok(datagrams) = datagrams_of(notice) else {
+        return AckKind::Refused;
+    };
+    let listeners = match service.port.listeners(
+        caller,
+        &channel,
+        Draft {
+            recipient,
+            ..Draft::default()
+        },
+    ) {
         Ok(listeners) => listeners,
         Err(refusal) => return ack_for(&refusal),
     };
-    for endpoint in listeners.endpoints.iter().filter(|endpoint| endpoint.scheme() == SCHEME) {
+    for endpoint in listeners
+        .endpoints
+        .iter()
+        .filter(|endpoint| endpoint.scheme() == SCHEME)
+    {
         if let (owner, Some(at)) = outlet::split(endpoint.name())
             && service.clients.owner_of(at) == Some(owner)
             && (is_for_all || service.realm.holds(owner))
         {
-            service.retransmitter.send_best_effort(now, at, &datagrams, 0);
+            service
+                .retransmitter
+                .send_best_effort(now, at, &datagrams, 0);
         }
     }
-    if listeners.any { AckKind::Sent } else { AckKind::Lost }
+    if listeners.any {
+        AckKind::Sent
+    } else {
+        AckKind::Lost
+    }
 }
 
 /// zephyrd ignores case here. So do we, unless a port belongs to just that spelling.
 fn party_named(service: &Service, recipient: &[u8]) -> Option<Party> {
     let typed = translate::spell_recipient(str::from_utf8(recipient).ok()?).ok()?;
     let name = match typed.split_once('@') {
-        Some((local, _)) if service.realm.holds(&typed) && service.clients.of_owner(&typed).next().is_none() => {
+        Some((local, _))
+            if service.realm.holds(&typed) && service.clients.of_owner(&typed).next().is_none() =>
+        {
             format!("{}@{}", local.to_ascii_lowercase(), service.realm.name)
         }
         _ => typed,
     };
-    service.port.control().identify(claim(&name, Proof::Checked)).party()
+    service
+        .port
+        .control()
+        .identify(claim(&name, Proof::Checked))
+        .party()
 }
 
 fn ack_for(refusal: &Refusal) -> AckKind {

@@ -32,7 +32,9 @@ impl Request {
     }
 
     pub(super) fn authentic_sender(&self) -> Option<&str> {
-        str::from_utf8(&self.notice.sender).ok().filter(|_| !matches!(self.authenticity, Authenticity::Unauthentic))
+        str::from_utf8(&self.notice.sender)
+            .ok()
+            .filter(|_| !matches!(self.authenticity, Authenticity::Unauthentic))
     }
 
     pub(super) fn claim(&self) -> Claim {
@@ -46,7 +48,12 @@ impl Request {
 }
 
 pub(super) fn claim(name: &str, proof: Proof) -> Claim {
-    Claim { address: Address::new(SCHEME, name), proof, name: None, handle: None }
+    Claim {
+        address: Address::new(SCHEME, name),
+        proof,
+        name: None,
+        handle: None,
+    }
 }
 
 /// Makes the answer to a request for a list: the request's own header, around the entries.
@@ -54,8 +61,18 @@ pub(super) fn listing(request: Notice, entries: impl Iterator<Item = Vec<u8>>) -
     let kind = Kind::Acked;
     let uid = request.multiuid;
     let body = entries.flatten().collect();
-    let notice = Notice { kind, uid, body, claims_authentic: false, authenticator: Vec::new(), ..request };
-    Reply { ack_kind: Some(AckKind::Sent), listing: Some(notice) }
+    let notice = Notice {
+        kind,
+        uid,
+        body,
+        claims_authentic: false,
+        authenticator: Vec::new(),
+        ..request
+    };
+    Reply {
+        ack_kind: Some(AckKind::Sent),
+        listing: Some(notice),
+    }
 }
 
 #[derive(Default)]
@@ -68,7 +85,10 @@ pub(super) struct Reply {
 
 impl From<AckKind> for Reply {
     fn from(ack_kind: AckKind) -> Self {
-        Self { ack_kind: Some(ack_kind), listing: None }
+        Self {
+            ack_kind: Some(ack_kind),
+            listing: None,
+        }
     }
 }
 

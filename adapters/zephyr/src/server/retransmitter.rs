@@ -1,7 +1,7 @@
 //! Sending each datagram until it is acknowledged.
 //!
-//! Anybody can name another's address as their own. So an address is sent only as much as its credit
-//! allows, which its requests and its acknowledgements earn.
+//! Anybody can name another's address as their own. So an address is sent only as much as its
+//! credit allows, which its requests and its acknowledgements earn.
 
 use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
@@ -24,7 +24,8 @@ const ANSWER_FOR: Duration = Duration::from_secs(30);
 /// A client's socket holds about ninety full datagrams.
 const IN_FLIGHT: usize = 32;
 const MAX_CREDIT: usize = 64 * 1024;
-/// This bounds what no parcel accounts for: listings, PINGs and login notices. Half is kept for subscribed ports.
+/// This bounds what no parcel accounts for: listings, PINGs and login notices. Half is kept for
+/// subscribed ports.
 const MAX_BEST_EFFORT_BYTES: usize = 32 << 20;
 const MAX_BEST_EFFORT_PER_PORT: usize = 4096;
 const ENTRY_BYTES: usize = 512;
@@ -51,7 +52,8 @@ impl Receipt {
 struct InFlight {
     datagrams: Datagrams,
     index: usize,
-    /// All entries of one notice in this queue share the receipt, so the last acknowledgement reports it.
+    /// All entries of one notice in this queue share the receipt, so the last acknowledgement
+    /// reports it.
     receipt: Option<Arc<Receipt>>,
     copies: usize,
     due: Instant,
@@ -64,14 +66,19 @@ impl InFlight {
     }
 
     fn best_effort_bytes(&self) -> usize {
-        if self.receipt.is_some() { 0 } else { ENTRY_BYTES + self.datagram().covered.len() }
+        if self.receipt.is_some() {
+            0
+        } else {
+            ENTRY_BYTES + self.datagram().covered.len()
+        }
     }
 }
 
 #[derive(Default)]
 struct PortQueue {
     is_subscribed: bool,
-    /// It has signed its subscription or acknowledged something, so its oldest datagram needs no credit.
+    /// It has signed its subscription or acknowledged something, so its oldest datagram needs no
+    /// credit.
     is_proved: bool,
     entries: VecDeque<InFlight>,
     /// The credit is in bytes. Any at all pays for one more datagram.
@@ -80,7 +87,8 @@ struct PortQueue {
     silent_since: Option<Instant>,
 }
 
-/// The retransmitter has a queue for each port, and sends from the first `IN_FLIGHT` entries of each.
+/// The retransmitter has a queue for each port, and sends from the first `IN_FLIGHT` entries of
+/// each.
 ///
 /// `best_effort_bytes` is the sum over all entries that have no receipt. Nothing is sent but by
 /// [`Self::poll_transmit`], so call that after every other method.
@@ -103,37 +111,69 @@ impl Retransmitter {
 
     /// A personal that was on its way there has failed. Other parcels go back to the core.
     pub(super) fn close(&mut self, port: SocketAddr) {
-        for entry in self.queues.remove(&port).into_iter().flat_map(|queue| queue.entries) {
+        for entry in self
+            .queues
+            .remove(&port)
+            .into_iter()
+            .flat_map(|queue| queue.entries)
+        {
             self.best_effort_bytes -= entry.best_effort_bytes();
-            let last = entry.receipt.and_then(Arc::into_inner).and_then(|receipt| Arc::into_inner(receipt.0));
-            if let Some(parcel) = last.and_then(Mutex::into_inner).filter(|parcel| !parcel.event.is_broadcast()) {
-                parcel.report(Outcome::Undeliverable("their Zephyr client went away before it took this".into()));
+            let last = entry
+                .receipt
+                .and_then(Arc::into_inner)
+                .and_then(|receipt| Arc::into_inner(receipt.0));
+            if let Some(parcel) = last
+                .and_then(Mutex::into_inner)
+                .filter(|parcel| !parcel.event.is_broadcast())
+            {
+                parcel.report(Outcome::Undeliverable(
+                    "their Zephyr client went away before it took this".into(),
+                ));
             }
         }
     }
 
-    pub(super) fn deliver(&mut self, now: Instant, port: SocketAddr, datagrams: &Datagrams, receipt: Receipt) {
+    pub(super) fn deliver(
+        &mut self,
+        now: Instant,
+        port: SocketAddr,
+        datagrams: &Datagrams,
+        receipt: Receipt,
+    ) {
         self.enqueue(now, port, datagrams, Some(Arc::new(receipt)));
     }
 
-    /// Queues a notice that is not in the log, and may be dropped. `credit` is what the request for it earned.
-    pub(super) fn send_best_effort(&mut self, now: Instant, to: SocketAddr, datagrams: &Datagrams, credit: usize) {
+    /// Queues a notice that is not in the log, and may be dropped. `credit` is what the request for
+    /// it earned.
+    pub(super) fn send_best_effort(
+        &mut self,
+        now: Instant,
+        to: SocketAddr,
+        datagrams: &Datagrams,
+        credit: usize,
+    ) {
         let queue = self.queues.get(&to);
         let most = if queue.is_some_and(|queue| queue.is_subscribed) {
             MAX_BEST_EFFORT_BYTES
         } else {
             MAX_BEST_EFFORT_BYTES / 2
         };
-        if self.best_effort_bytes < most && queue.is_none_or(|queue| queue.entries.len() < MAX_BEST_EFFORT_PER_PORT) {
+        if self.best_effort_bytes < most
+            && queue.is_none_or(|queue| queue.entries.len() < MAX_BEST_EFFORT_PER_PORT)
+        {
             self.enqueue(now, to, datagrams, None).earn(credit);
         }
     }
 
     pub(super) fn handle_ack(&mut self, now: Instant, from: SocketAddr, uid: Uid, length: usize) {
-        let Some(queue) = self.queues.get_mut(&from) else { return };
+        let Some(queue) = self.queues.get_mut(&from) else {
+            return;
+        };
         let is_it = |entry: &InFlight| entry.copies > 0 && entry.datagram().uid == uid;
         let position = queue.entries.iter().take(IN_FLIGHT).position(is_it);
-        let Some(entry) = position.and_then(|position| queue.entries.remove(position)) else { return };
+        let Some(entry) = position.and_then(|position| queue.entries.remove(position)) else {
+            return;
+        };
         queue.earn(entry.datagram().covered.len() + 2 * length);
         queue.is_proved |= queue.is_subscribed;
         queue.silent_since = (!queue.entries.is_empty()).then_some(now);
@@ -150,8 +190,16 @@ impl Retransmitter {
     pub(super) fn handle_tick(&mut self, now: Instant) -> Vec<SocketAddr> {
         let mut dead = Vec::new();
         self.queues.retain(|port, queue| {
-            if queue.entries.front().is_some_and(|entry| entry.expires <= now) {
-                if queue.is_subscribed && queue.silent_since.is_some_and(|since| now >= since + DEAD_AFTER) {
+            if queue
+                .entries
+                .front()
+                .is_some_and(|entry| entry.expires <= now)
+            {
+                if queue.is_subscribed
+                    && queue
+                        .silent_since
+                        .is_some_and(|since| now >= since + DEAD_AFTER)
+                {
                     dead.push(*port);
                     return true;
                 }
@@ -172,18 +220,33 @@ impl Retransmitter {
     }
 
     /// Gives each datagram that should be sent now.
-    pub(super) fn poll_transmit(&mut self, now: Instant, mut send: impl FnMut(SocketAddr, &PreparedDatagram)) {
+    pub(super) fn poll_transmit(
+        &mut self,
+        now: Instant,
+        mut send: impl FnMut(SocketAddr, &PreparedDatagram),
+    ) {
         self.ready_ports.dedup();
         for port in self.ready_ports.drain(..) {
-            let Some(queue) = self.queues.get_mut(&port) else { continue };
+            let Some(queue) = self.queues.get_mut(&port) else {
+                continue;
+            };
             // One is enough to find out whether a silent port is back, and makes its credit last.
-            let is_silent = queue.silent_since.is_some_and(|since| now >= since + Duration::from_secs(WAITS[0]));
+            let is_silent = queue
+                .silent_since
+                .is_some_and(|since| now >= since + Duration::from_secs(WAITS[0]));
             for (position, entry) in queue.entries.iter_mut().take(IN_FLIGHT).enumerate() {
                 let is_paid_for = queue.credit > 0 || (position == 0 && queue.is_proved);
-                if is_paid_for && entry.due <= now && (position == 0 || entry.copies == 0 || !is_silent) {
+                if is_paid_for
+                    && entry.due <= now
+                    && (position == 0 || entry.copies == 0 || !is_silent)
+                {
                     send(port, entry.datagram());
                     queue.credit = queue.credit.saturating_sub(entry.datagram().covered.len());
-                    entry.due = now + WAITS.get(entry.copies).copied().map_or(HOLD_FOR, Duration::from_secs);
+                    entry.due = now
+                        + WAITS
+                            .get(entry.copies)
+                            .copied()
+                            .map_or(HOLD_FOR, Duration::from_secs);
                     entry.copies += 1;
                 }
             }
@@ -198,7 +261,12 @@ impl Retransmitter {
         receipt: Option<Arc<Receipt>>,
     ) -> &mut PortQueue {
         let queue = self.queues.entry(to).or_default();
-        let expires = now + if queue.is_subscribed { HOLD_FOR } else { ANSWER_FOR };
+        let expires = now
+            + if queue.is_subscribed {
+                HOLD_FOR
+            } else {
+                ANSWER_FOR
+            };
         for index in 0..datagrams.len() {
             let entry = InFlight {
                 datagrams: Arc::clone(datagrams),
@@ -233,11 +301,18 @@ mod tests {
     use super::*;
     use crate::wire::{Fragments, Notice};
 
-    const PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 1);
+    const PORT: SocketAddr =
+        SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 1);
 
     fn datagrams(bytes: usize) -> Datagrams {
-        let notice = Notice { body: vec![b'x'; bytes], ..Notice::default() };
-        Fragments::of_delivery(notice).unwrap().map(|fragment| fragment.prepared()).collect()
+        let notice = Notice {
+            body: vec![b'x'; bytes],
+            ..Notice::default()
+        };
+        Fragments::of_delivery(notice)
+            .unwrap()
+            .map(|fragment| fragment.prepared())
+            .collect()
     }
 
     fn deliver(retransmitter: &mut Retransmitter, now: Instant, bytes: usize) -> Receiver<Outcome> {
@@ -271,7 +346,10 @@ mod tests {
             copies.extend(sent(&mut retransmitter, *now).iter().map(|_| *second));
             is_dead
         });
-        assert_eq!((&copies[..10], death.unwrap().0), (&[0, 2, 4, 8, 12, 20, 28, 44, 76, 140][..], 1036));
+        assert_eq!(
+            (&copies[..10], death.unwrap().0),
+            (&[0, 2, 4, 8, 12, 20, 28, 44, 76, 140][..], 1036)
+        );
     }
 
     #[test]
@@ -307,7 +385,10 @@ mod tests {
             sent(&mut retransmitter, now)
         });
         assert_eq!(copies.count(), 1);
-        assert_eq!((retransmitter.queues.len(), retransmitter.best_effort_bytes), (0, 0));
+        assert_eq!(
+            (retransmitter.queues.len(), retransmitter.best_effort_bytes),
+            (0, 0)
+        );
     }
 
     #[test]

@@ -8,8 +8,14 @@ use super::{control, hosts, logins, posting};
 use crate::naming::ServerClass;
 use crate::wire::{AckKind, Kind};
 
-/// The work for one of the server's own classes must start only after all such work before it has ended.
-pub(super) fn handle(service: &mut Service, now: Instant, class: Option<ServerClass>, request: Request) -> Work {
+/// The work for one of the server's own classes must start only after all such work before it has
+/// ended.
+pub(super) fn handle(
+    service: &mut Service,
+    now: Instant,
+    class: Option<ServerClass>,
+    request: Request,
+) -> Work {
     let is_for_hosts = request.notice.instance.eq_ignore_ascii_case(b"HM");
     match class {
         Some(ServerClass::HostControl) => hosts::handle_host(service, &request),

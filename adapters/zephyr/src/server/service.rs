@@ -99,10 +99,18 @@ impl Service {
     fn warn_of_omissions(&self) {
         let control = self.port.control();
         let adapter = self.port.adapter_name();
-        if control.identify(claim(&format!("-@{}", self.realm.name), Proof::Checked)).principal().is_none() {
+        if control
+            .identify(claim(&format!("-@{}", self.realm.name), Proof::Checked))
+            .principal()
+            .is_none()
+        {
             tracing::warn!(%adapter, "nobody in the realm is `authenticated`; set `identity.realm` to the same name");
         }
-        if control.default_requests().iter().all(|subscribe_request| subscribe_request.audience != Audience::Personal) {
+        if control
+            .default_requests()
+            .iter()
+            .all(|subscribe_request| subscribe_request.audience != Audience::Personal)
+        {
             tracing::warn!(%adapter, "no default subscription is personal, so zwgc gets no personals; add one to `message`");
         }
     }
@@ -123,7 +131,8 @@ impl Service {
         checksum: Option<Checksum>,
         from: IpAddr,
     ) -> Authenticity {
-        let is_name = str::from_utf8(&notice.sender).is_ok_and(|name| translate::spell_recipient(name).is_ok());
+        let is_name = str::from_utf8(&notice.sender)
+            .is_ok_and(|name| translate::spell_recipient(name).is_ok());
         match (&mut self.authenticator, checksum) {
             _ if !notice.claims_authentic || !is_name => Authenticity::Unauthentic,
             (None, _) => Authenticity::Trusted,
@@ -136,18 +145,35 @@ impl Service {
     }
 
     /// Drops ports with their subscriptions, and the records of locations that were removed.
-    pub(super) fn forget(&mut self, ports: Vec<SocketAddr>, locations: Vec<Location>, reply: Reply) -> Work {
+    pub(super) fn forget(
+        &mut self,
+        ports: Vec<SocketAddr>,
+        locations: Vec<Location>,
+        reply: Reply,
+    ) -> Work {
         for at in &ports {
             self.retransmitter.close(*at);
         }
-        let gone: Vec<Client> = ports.into_iter().filter_map(|at| self.clients.remove(at)).collect();
+        let gone: Vec<Client> = ports
+            .into_iter()
+            .filter_map(|at| self.clients.remove(at))
+            .collect();
         let port = self.port.clone();
         Box::pin(async move {
             for client in &gone {
-                port.close_outlet(&outlet::of(&client.owner, client.at)).await?;
+                port.close_outlet(&outlet::of(&client.owner, client.at))
+                    .await?;
             }
-            let records = gone.iter().map(Client::record).chain(locations.iter().map(Location::record));
-            try_join_all(records.map(|record| port.forget(&record)).collect::<Vec<_>>()).await?;
+            let records = gone
+                .iter()
+                .map(Client::record)
+                .chain(locations.iter().map(Location::record));
+            try_join_all(
+                records
+                    .map(|record| port.forget(&record))
+                    .collect::<Vec<_>>(),
+            )
+            .await?;
             Ok(reply)
         })
     }
@@ -157,7 +183,9 @@ impl Service {
     }
 
     pub(super) fn session(&self, request: &Request) -> Session {
-        self.port.control().session(self.caller(request.claim(), request.from))
+        self.port
+            .control()
+            .session(self.caller(request.claim(), request.from))
     }
 
     pub(super) fn is_from_staff(&self, request: &Request) -> bool {
@@ -172,16 +200,27 @@ impl Service {
         if dead.is_empty() {
             return None;
         }
-        let logins = dead.iter().flat_map(|at| self.locations.remove_ports(at.ip(), at.port()..=at.port())).collect();
+        let logins = dead
+            .iter()
+            .flat_map(|at| self.locations.remove_ports(at.ip(), at.port()..=at.port()))
+            .collect();
         Some(self.forget(dead, logins, Reply::default()))
     }
 
     pub(super) fn poll_transmit(&mut self, now: Instant) -> Vec<(SocketAddr, Vec<u8>)> {
         self.retransmitter.poll_transmit(now, |to, datagram| {
-            let signer = self.authenticator.as_ref().filter(|_| datagram.is_authentic).zip(self.clients.key_of(to));
-            let checksum =
-                signer.and_then(|(it, key)| it.context.checksum(key, Usage::ToClient, &datagram.covered).ok());
-            self.outgoing.push((to, datagram.with_checksum(checksum.as_deref())));
+            let signer = self
+                .authenticator
+                .as_ref()
+                .filter(|_| datagram.is_authentic)
+                .zip(self.clients.key_of(to));
+            let checksum = signer.and_then(|(it, key)| {
+                it.context
+                    .checksum(key, Usage::ToClient, &datagram.covered)
+                    .ok()
+            });
+            self.outgoing
+                .push((to, datagram.with_checksum(checksum.as_deref())));
         });
         std::mem::take(&mut self.outgoing)
     }

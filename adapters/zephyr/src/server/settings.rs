@@ -34,13 +34,21 @@ pub(super) struct Realm {
 
 impl Settings {
     pub(super) fn check(self) -> Result<Realm, SettingError> {
-        let Self { listen, realm, keytab, trust_claims, charset } = self;
+        let Self {
+            listen,
+            realm,
+            keytab,
+            trust_claims,
+            charset,
+        } = self;
         check_realm(&realm)?;
         match (&keytab, trust_claims) {
-            (Some(_), true) => Err(SettingError::new("trust_claims", "this would make `keytab` useless; remove one")),
+            (Some(_), true) => Err(SettingError::new(
+                "trust_claims",
+                "this would make `keytab` useless; remove one",
+            )),
             (None, false) => {
-                let why =
-                    "set this to the key of zephyr/zephyr or, in a realm without Kerberos, set `trust_claims = true`";
+                let why = "set this to the key of zephyr/zephyr or, in a realm without Kerberos, set `trust_claims = true`";
                 Err(SettingError::new("keytab", why))
             }
             _ => Ok(Realm {
@@ -57,16 +65,23 @@ impl Realm {
     /// Returns where our own notices say that they come from.
     pub(super) fn address(&self) -> Ipv4Addr {
         let address = *self.listen.ip();
-        if address.is_unspecified() { Ipv4Addr::LOCALHOST } else { address }
+        if address.is_unspecified() {
+            Ipv4Addr::LOCALHOST
+        } else {
+            address
+        }
     }
 
     /// Returns whether a name, or the bare `@REALM` that means everyone, is in this realm.
     pub(super) fn holds(&self, name: &str) -> bool {
-        name.rsplit_once('@').is_some_and(|(_, realm)| realm.eq_ignore_ascii_case(&self.name))
+        name.rsplit_once('@')
+            .is_some_and(|(_, realm)| realm.eq_ignore_ascii_case(&self.name))
     }
 
     pub(super) fn is_everyone(&self, recipient: &[u8]) -> bool {
         recipient.is_empty()
-            || recipient.strip_prefix(b"@").is_some_and(|it| it.eq_ignore_ascii_case(self.name.as_bytes()))
+            || recipient
+                .strip_prefix(b"@")
+                .is_some_and(|it| it.eq_ignore_ascii_case(self.name.as_bytes()))
     }
 }

@@ -25,12 +25,17 @@ pub(super) struct Received {
 
 impl Received {
     pub(super) fn new() -> Self {
-        Self { buffers: vec![[0; MAX_DATAGRAM + 1]; BATCH], arrivals: Vec::new() }
+        Self {
+            buffers: vec![[0; MAX_DATAGRAM + 1]; BATCH],
+            arrivals: Vec::new(),
+        }
     }
 
     pub(super) fn datagrams(&self) -> impl Iterator<Item = (&[u8], SocketAddr)> {
         let filled = self.buffers.iter().zip(&self.arrivals);
-        filled.filter_map(|(buffer, (length, from))| Some((buffer.get(..*length)?, SocketAddr::V4((*from)?.into()))))
+        filled.filter_map(|(buffer, (length, from))| {
+            Some((buffer.get(..*length)?, SocketAddr::V4((*from)?.into())))
+        })
     }
 }
 
@@ -47,9 +52,21 @@ impl Socket {
     pub(super) async fn receive(&self, into: &mut Received) -> io::Result<()> {
         let receive = || {
             let mut headers = MultiHeaders::preallocate(BATCH, None);
-            let mut slices: Vec<_> = into.buffers.iter_mut().map(|buffer| [IoSliceMut::new(buffer)]).collect();
-            let received = recvmmsg(self.0.as_raw_fd(), &mut headers, &mut slices, MsgFlags::empty(), None)?;
-            into.arrivals = received.map(|message| (message.bytes, message.address)).collect();
+            let mut slices: Vec<_> = into
+                .buffers
+                .iter_mut()
+                .map(|buffer| [IoSliceMut::new(buffer)])
+                .collect();
+            let received = recvmmsg(
+                self.0.as_raw_fd(),
+                &mut headers,
+                &mut slices,
+                MsgFlags::empty(),
+                None,
+            )?;
+            into.arrivals = received
+                .map(|message| (message.bytes, message.address))
+                .collect();
             Ok(())
         };
         self.0.async_io(Interest::READABLE, receive).await
@@ -58,18 +75,38 @@ impl Socket {
     /// A datagram that cannot be sent is as one lost on the way, which both sides make up for.
     pub(super) async fn send_all(&self, mut datagrams: &[(SocketAddr, Vec<u8>)]) {
         while let Some((to, _)) = datagrams.first() {
-            let sent = self.0.async_io(Interest::WRITABLE, || self.send_some(datagrams)).await;
-            let passed = sent.inspect_err(|error| tracing::debug!(%to, %error, "datagram not sent")).unwrap_or(1);
+            let sent = self
+                .0
+                .async_io(Interest::WRITABLE, || self.send_some(datagrams))
+                .await;
+            let passed = sent
+                .inspect_err(|error| tracing::debug!(%to, %error, "datagram not sent"))
+                .unwrap_or(1);
             datagrams = datagrams.get(passed.max(1)..).unwrap_or_default();
         }
     }
 
     fn send_some(&self, datagrams: &[(SocketAddr, Vec<u8>)]) -> io::Result<usize> {
-        let address = |to: &SocketAddr| if let SocketAddr::V4(to) = to { Some(SockaddrIn::from(*to)) } else { None };
+        let address = |to: &SocketAddr| {
+            if let SocketAddr::V4(to) = to {
+                Some(SockaddrIn::from(*to))
+            } else {
+                None
+            }
+        };
         let batch = datagrams.iter().take(BATCH * 4);
-        let (addresses, slices): (Vec<_>, Vec<_>) =
-            batch.map(|(to, bytes)| (address(to), [IoSlice::new(bytes)])).unzip();
+        let (addresses, slices): (Vec<_>, Vec<_>) = batch
+            .map(|(to, bytes)| (address(to), [IoSlice::new(bytes)]))
+            .unzip();
         let mut headers = MultiHeaders::preallocate(slices.len(), None);
-        Ok(sendmmsg(self.0.as_raw_fd(), &mut headers, &slices, addresses, [], MsgFlags::empty())?.count())
+        Ok(sendmmsg(
+            self.0.as_raw_fd(),
+            &mut headers,
+            &slices,
+            addresses,
+            [],
+            MsgFlags::empty(),
+        )?
+        .count())
     }
 }

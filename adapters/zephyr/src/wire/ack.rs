@@ -27,11 +27,22 @@ pub(crate) struct PendingAck {
 
 impl PendingAck {
     pub(crate) fn for_datagram(notice: &Notice, to: SocketAddr) -> Self {
-        Self { header: Notice { authenticator: Vec::new(), body: Vec::new(), ..notice.clone() }, to }
+        Self {
+            header: Notice {
+                authenticator: Vec::new(),
+                body: Vec::new(),
+                ..notice.clone()
+            },
+            to,
+        }
     }
 
     pub(crate) fn by_client(self) -> Vec<u8> {
-        Notice { kind: Kind::ClientAck, ..self.header }.encode()
+        Notice {
+            kind: Kind::ClientAck,
+            ..self.header
+        }
+        .encode()
     }
 
     pub(crate) fn by_server(self, ack_kind: AckKind) -> Vec<u8> {
@@ -41,21 +52,42 @@ impl PendingAck {
             AckKind::Refused => (Kind::ServerNak, "LOST\0"),
             AckKind::Failed => (Kind::ServerNak, "FAIL\0"),
         };
-        let ack = Notice { kind, part: None, body: body.into(), ..self.header };
-        let Notice { uid, multiuid, port, .. } = ack;
+        let ack = Notice {
+            kind,
+            part: None,
+            body: body.into(),
+            ..self.header
+        };
+        let Notice {
+            uid,
+            multiuid,
+            port,
+            ..
+        } = ack;
         let datagram = ack.encode();
         if datagram.len() <= MAX_HEADER {
             return datagram;
         }
-        Notice { kind, uid, multiuid, port, body: body.into(), ..Notice::default() }.encode()
+        Notice {
+            kind,
+            uid,
+            multiuid,
+            port,
+            body: body.into(),
+            ..Notice::default()
+        }
+        .encode()
     }
 }
 
-/// Returns the uid that a datagram acknowledges, if it is a client's acknowledgement. Most that a server gets are.
+/// Returns the uid that a datagram acknowledges, if it is a client's acknowledgement. Most that a
+/// server gets are.
 pub(crate) fn acked_by_client(datagram: &[u8]) -> Option<Uid> {
     let mut fields = datagram.split(|byte| *byte == 0).skip(2);
     let kind = from_hex(fields.next()?).map(u32::from_be_bytes)?;
-    from_hex(fields.next()?).map(Uid).filter(|_| kind == Kind::ClientAck as u32 && datagram.len() >= SHORTEST_HEADER)
+    from_hex(fields.next()?)
+        .map(Uid)
+        .filter(|_| kind == Kind::ClientAck as u32 && datagram.len() >= SHORTEST_HEADER)
 }
 
 #[cfg(test)]
@@ -67,15 +99,25 @@ mod tests {
     fn only_a_clients_acknowledgement_is_taken_for_one() {
         for capture in captures::all() {
             let (notice, _) = Notice::parse(&capture.datagram).unwrap();
-            assert_eq!(acked_by_client(&capture.datagram), (notice.kind == Kind::ClientAck).then_some(notice.uid));
+            assert_eq!(
+                acked_by_client(&capture.datagram),
+                (notice.kind == Kind::ClientAck).then_some(notice.uid)
+            );
         }
     }
 
     #[test]
     fn the_refusal_of_a_long_header_is_short_enough_to_be_passed_on() {
-        let notice = Notice { uid: Uid([7; 12]), instance: vec![b'i'; 800], ..Notice::default() };
-        let datagram = PendingAck::for_datagram(&notice, ([127, 0, 0, 1], 1).into()).by_server(AckKind::Refused);
+        let notice = Notice {
+            uid: Uid([7; 12]),
+            instance: vec![b'i'; 800],
+            ..Notice::default()
+        };
+        let datagram = PendingAck::for_datagram(&notice, ([127, 0, 0, 1], 1).into())
+            .by_server(AckKind::Refused);
         let (ack, _) = Notice::parse(&datagram).unwrap();
-        assert!(datagram.len() < MAX_HEADER && (ack.kind, ack.uid) == (Kind::ServerNak, notice.uid));
+        assert!(
+            datagram.len() < MAX_HEADER && (ack.kind, ack.uid) == (Kind::ServerNak, notice.uid)
+        );
     }
 }

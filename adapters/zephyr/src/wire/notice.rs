@@ -51,7 +51,10 @@ pub(crate) struct Part {
 impl Part {
     fn parse(field: &[u8]) -> Option<Self> {
         let (offset, total) = str::from_utf8(field).ok()?.split_once('/')?;
-        Some(Self { offset: offset.parse().ok()?, total: total.parse().ok()? })
+        Some(Self {
+            offset: offset.parse().ok()?,
+            total: total.parse().ok()?,
+        })
     }
 }
 
@@ -102,7 +105,13 @@ pub(crate) struct PreparedDatagram {
 impl PreparedDatagram {
     pub(crate) fn with_checksum(&self, checksum: Option<&[u8]>) -> Vec<u8> {
         let (before, after) = self.covered.split_at(self.gap);
-        [before, &checksum.map_or_else(|| to_hex(&[0; 4]), to_zcode), &[0], after].concat()
+        [
+            before,
+            &checksum.map_or_else(|| to_hex(&[0; 4]), to_zcode),
+            &[0],
+            after,
+        ]
+        .concat()
     }
 }
 
@@ -124,7 +133,11 @@ pub(crate) struct Unsigned;
 
 impl Signer for Unsigned {
     fn sign(&self, notice: &Notice) -> Result<Vec<u8>, SignError> {
-        Ok(Notice { claims_authentic: true, ..notice.clone() }.encode())
+        Ok(Notice {
+            claims_authentic: true,
+            ..notice.clone()
+        }
+        .encode())
     }
 
     fn overhead(&self) -> usize {
@@ -139,9 +152,13 @@ impl Notice {
         let number = |index: usize| from_hex(field(index)).map(u32::from_be_bytes);
         let uid = from_hex(field(3)).map(Uid).ok_or(Malformed("uid"))?;
         let notice = Self {
-            kind: *number(2).and_then(|kind| Kind::BY_NUMBER.get(kind as usize)).ok_or(Malformed("kind"))?,
+            kind: *number(2)
+                .and_then(|kind| Kind::BY_NUMBER.get(kind as usize))
+                .ok_or(Malformed("kind"))?,
             uid,
-            port: from_hex(field(4)).map(u16::from_be_bytes).ok_or(Malformed("port"))?,
+            port: from_hex(field(4))
+                .map(u16::from_be_bytes)
+                .ok_or(Malformed("port"))?,
             claims_authentic: number(5).ok_or(Malformed("auth flag"))? != 0,
             authenticator: from_zcode(field(7)).unwrap_or_default(),
             class: field(8).into(),
@@ -154,11 +171,17 @@ impl Notice {
             multiuid: from_hex(field(16)).map_or(uid, Uid),
             address: Some(address_in(field(17)).unwrap_or(uid.address().into())),
             charset: from_hex(field(18)).map_or(0, u16::from_be_bytes),
-            extra: header.iter().skip(STANDARD_FIELDS).map(|field| field.to_vec()).collect(),
+            extra: header
+                .iter()
+                .skip(STANDARD_FIELDS)
+                .map(|field| field.to_vec())
+                .collect(),
             body: body.into(),
         };
-        let checksum =
-            from_zcode(field(CHECKSUM_FIELD)).map(|value| Checksum { value, covered: covered(&header, body) });
+        let checksum = from_zcode(field(CHECKSUM_FIELD)).map(|value| Checksum {
+            value,
+            covered: covered(&header, body),
+        });
         Ok((notice, checksum))
     }
 
@@ -168,14 +191,21 @@ impl Notice {
     }
 
     /// Returns the datagram, with the checksum that `checksum_of` makes of all the rest.
-    pub(crate) fn encode_signed<E>(&self, checksum_of: impl FnOnce(&[u8]) -> Result<Vec<u8>, E>) -> Result<Vec<u8>, E> {
+    pub(crate) fn encode_signed<E>(
+        &self,
+        checksum_of: impl FnOnce(&[u8]) -> Result<Vec<u8>, E>,
+    ) -> Result<Vec<u8>, E> {
         let prepared = self.prepared();
         Ok(prepared.with_checksum(Some(&checksum_of(&prepared.covered)?)))
     }
 
     pub(crate) fn prepared(&self) -> PreparedDatagram {
         let header = self.header();
-        let gap = header.iter().take(CHECKSUM_FIELD).map(|field| field.len() + 1).sum();
+        let gap = header
+            .iter()
+            .take(CHECKSUM_FIELD)
+            .map(|field| field.len() + 1)
+            .sum();
         PreparedDatagram {
             uid: self.uid,
             is_authentic: self.claims_authentic,
@@ -189,7 +219,8 @@ impl Notice {
     }
 
     pub(crate) fn has_more_fragments(&self) -> bool {
-        self.part.is_some_and(|part| part.offset.saturating_add(self.body.len()) < part.total)
+        self.part
+            .is_some_and(|part| part.offset.saturating_add(self.body.len()) < part.total)
     }
 
     /// Returns the length of the header, before it is signed.
@@ -207,7 +238,11 @@ impl Notice {
             to_hex(&self.port.to_be_bytes()),
             number(self.claims_authentic.into()),
             number(self.authenticator.len()),
-            if self.authenticator.is_empty() { Vec::new() } else { to_zcode(&self.authenticator) },
+            if self.authenticator.is_empty() {
+                Vec::new()
+            } else {
+                to_zcode(&self.authenticator)
+            },
             self.class.clone(),
             self.instance.clone(),
             self.opcode.clone(),
@@ -215,7 +250,10 @@ impl Notice {
             self.recipient.clone(),
             self.format.clone(),
             number(0),
-            self.part.map(|Part { offset, total }| format!("{offset}/{total}")).unwrap_or_default().into(),
+            self.part
+                .map(|Part { offset, total }| format!("{offset}/{total}"))
+                .unwrap_or_default()
+                .into(),
             to_hex(&self.multiuid.0),
             match self.address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()) {
                 IpAddr::V4(address) => to_zcode(&address.octets()),
@@ -223,7 +261,10 @@ impl Notice {
             },
             to_hex(&self.charset.to_be_bytes()),
         ];
-        standard.into_iter().chain(self.extra.iter().cloned()).collect()
+        standard
+            .into_iter()
+            .chain(self.extra.iter().cloned())
+            .collect()
     }
 }
 
@@ -241,20 +282,42 @@ fn split(datagram: &[u8]) -> Result<(Vec<&[u8]>, &[u8]), Malformed> {
     if !datagram.starts_with(ANY_MINOR_VERSION) {
         return Err(Malformed("version"));
     }
-    let count = datagram.split(is_nul).nth(1).and_then(from_hex).map(|count| u32::from_be_bytes(count) as usize);
-    let count =
-        count.filter(|count| (FEWEST_FIELDS..datagram.len()).contains(count)).ok_or(Malformed("field count"))?;
+    let count = datagram
+        .split(is_nul)
+        .nth(1)
+        .and_then(from_hex)
+        .map(|count| u32::from_be_bytes(count) as usize);
+    let count = count
+        .filter(|count| (FEWEST_FIELDS..datagram.len()).contains(count))
+        .ok_or(Malformed("field count"))?;
     let mut header: Vec<&[u8]> = datagram.splitn(count + 1, is_nul).collect();
-    let body = header.pop().filter(|_| header.len() == count).ok_or(Malformed("header"))?;
+    let body = header
+        .pop()
+        .filter(|_| header.len() == count)
+        .ok_or(Malformed("header"))?;
     Ok((header, body))
 }
 
-fn join<'a, F: AsRef<[u8]> + 'a>(header: impl IntoIterator<Item = &'a F>, body: &'a [u8]) -> Vec<u8> {
-    header.into_iter().map(AsRef::as_ref).chain([body]).collect::<Vec<_>>().join(&0)
+fn join<'a, F: AsRef<[u8]> + 'a>(
+    header: impl IntoIterator<Item = &'a F>,
+    body: &'a [u8],
+) -> Vec<u8> {
+    header
+        .into_iter()
+        .map(AsRef::as_ref)
+        .chain([body])
+        .collect::<Vec<_>>()
+        .join(&0)
 }
 
 fn covered<F: AsRef<[u8]>>(header: &[F], body: &[u8]) -> Vec<u8> {
-    join(header.iter().take(CHECKSUM_FIELD).chain(header.iter().skip(CHECKSUM_FIELD + 1)), body)
+    join(
+        header
+            .iter()
+            .take(CHECKSUM_FIELD)
+            .chain(header.iter().skip(CHECKSUM_FIELD + 1)),
+        body,
+    )
 }
 
 #[cfg(test)]
@@ -269,9 +332,23 @@ mod tests {
     fn captured_datagrams_read_as_libzephyr_reads_them() {
         for capture in captures::all() {
             let (notice, _) = Notice::parse(&capture.datagram).unwrap();
-            let names = [&notice.class, &notice.instance, &notice.opcode, &notice.sender, &notice.recipient];
-            for (name, read) in ["class", "instance", "opcode", "sender", "recipient"].into_iter().zip(names) {
-                assert_eq!(capture.fields[name], *String::from_utf8_lossy(read), "{name} of {}", capture.name);
+            let names = [
+                &notice.class,
+                &notice.instance,
+                &notice.opcode,
+                &notice.sender,
+                &notice.recipient,
+            ];
+            for (name, read) in ["class", "instance", "opcode", "sender", "recipient"]
+                .into_iter()
+                .zip(names)
+            {
+                assert_eq!(
+                    capture.fields[name],
+                    *String::from_utf8_lossy(read),
+                    "{name} of {}",
+                    capture.name
+                );
             }
         }
     }
@@ -287,13 +364,20 @@ mod tests {
                 }))
                 .unwrap(),
             };
-            assert_eq!(written.escape_ascii().to_string(), capture.datagram.escape_ascii().to_string());
+            assert_eq!(
+                written.escape_ascii().to_string(),
+                capture.datagram.escape_ascii().to_string()
+            );
         }
     }
 
     #[test]
     fn a_header_of_seventeen_fields_leaves_the_rest_to_the_body() {
-        let mut header = Notice { uid: Uid([7; 12]), ..Notice::default() }.header();
+        let mut header = Notice {
+            uid: Uid([7; 12]),
+            ..Notice::default()
+        }
+        .header();
         header.truncate(FEWEST_FIELDS);
         header[1] = b"0x00000011".into();
         let (notice, _) = Notice::parse(&join(&header, b"sig\0text\0more")).unwrap();

@@ -20,8 +20,8 @@ pub(crate) const RESEND_PERIOD: Duration = Duration::from_secs(1100);
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
 /// If so many rounds leave a set unfinished, the rest was not merely lost.
 const ROUNDS: u8 = 2;
-/// This many fragments take about 30 MB. Further fragments go unacknowledged, and so come again. A quarter is kept for
-/// verified ones.
+/// This many fragments take about 30 MB. Further fragments go unacknowledged, and so come again. A
+/// quarter is kept for verified ones.
 pub(crate) const MAX_HELD: usize = 16 * 1024;
 const CACHE_SIZE: usize = 1024;
 
@@ -54,14 +54,15 @@ struct Partial {
     joined: usize,
     total: usize,
     uids: HashSet<Uid>,
-    /// This counts the rounds of resends. New fragments do not reset it: a server that awaits our answers may still
-    /// trickle some.
+    /// This counts the rounds of resends. New fragments do not reset it: a server that awaits our
+    /// answers may still trickle some.
     rounds: u8,
     last_round: Instant,
     deadline: Instant,
 }
 
-/// A set's acknowledgements leave only with the whole notice, with its abandonment, or through [`Self::release`].
+/// A set's acknowledgements leave only with the whole notice, with its abandonment, or through
+/// [`Self::release`].
 ///
 /// `held` is the number of fragments in all of `partials`, and never exceeds `MAX_HELD`.
 pub(crate) struct Reassembly {
@@ -83,35 +84,58 @@ impl Reassembly {
         }
     }
 
-    /// Use this for what a server sends. It cannot be told of a refusal, so a set is given up only once it has had its
-    /// chances.
+    /// Use this for what a server sends. It cannot be told of a refusal, so a set is given up only
+    /// once it has had its chances.
     pub(crate) fn of_deliveries() -> Self {
-        Self { resend_period: RESEND_PERIOD, ..Self::new() }
+        Self {
+            resend_period: RESEND_PERIOD,
+            ..Self::new()
+        }
     }
 
-    /// The key is what all fragments of a notice share. Nobody can add to a notice under another name.
+    /// The key is what all fragments of a notice share. Nobody can add to a notice under another
+    /// name.
     pub(crate) fn key(notice: &Notice) -> Digest {
-        Digest::of(&[&notice.multiuid.0, &notice.sender, &notice.class, &notice.instance, &notice.recipient])
+        Digest::of(&[
+            &notice.multiuid.0,
+            &notice.sender,
+            &notice.class,
+            &notice.instance,
+            &notice.recipient,
+        ])
     }
 
     pub(crate) fn handle_fragment(&mut self, now: Instant, fragment: ReceivedNotice) -> Progress {
         let length = fragment.notice.body.len();
-        let Some(Part { offset, total }) = fragment.notice.part.filter(|_| fragment.notice.is_fragment()) else {
+        let Some(Part { offset, total }) = fragment
+            .notice
+            .part
+            .filter(|_| fragment.notice.is_fragment())
+        else {
             return Progress::Whole(fragment);
         };
         let key = Self::key(&fragment.notice);
         let known = self.partials.get(&key);
-        if total > MAX_BODY || offset.saturating_add(length) > total || known.is_some_and(|set| set.total != total) {
+        if total > MAX_BODY
+            || offset.saturating_add(length) > total
+            || known.is_some_and(|set| set.total != total)
+        {
             return Progress::Impossible(fragment);
         }
         if self.settled.contains_key(&key) {
             return Progress::Repeat(fragment);
         }
-        let most = if fragment.verified { MAX_HELD } else { MAX_HELD / 4 * 3 };
+        let most = if fragment.verified {
+            MAX_HELD
+        } else {
+            MAX_HELD / 4 * 3
+        };
         if self.held >= most || self.holds(key, fragment.notice.uid) {
             return Progress::Waiting;
         }
-        let mut partial = self.remove(&key).unwrap_or_else(|| Partial::new(total, now));
+        let mut partial = self
+            .remove(&key)
+            .unwrap_or_else(|| Partial::new(total, now));
         partial.add(fragment, offset, now);
         if partial.joined == total {
             return Progress::Whole(partial.join());
@@ -122,19 +146,32 @@ impl Reassembly {
     }
 
     pub(crate) fn holds(&self, key: Digest, fragment: Uid) -> bool {
-        self.partials.get(&key).is_some_and(|set| set.uids.contains(&fragment))
+        self.partials
+            .get(&key)
+            .is_some_and(|set| set.uids.contains(&fragment))
     }
 
-    /// A server that keeps repeating a set's fragments may be waiting to send the rest. From then on, this gives
-    /// a copy of each, with its acknowledgement.
-    pub(crate) fn release(&mut self, now: Instant, key: Digest, is_repeat: bool) -> Vec<ReceivedNotice> {
-        let Some(set) = self.partials.get_mut(&key) else { return Vec::new() };
+    /// A server that keeps repeating a set's fragments may be waiting to send the rest. From then
+    /// on, this gives a copy of each, with its acknowledgement.
+    pub(crate) fn release(
+        &mut self,
+        now: Instant,
+        key: Digest,
+        is_repeat: bool,
+    ) -> Vec<ReceivedNotice> {
+        let Some(set) = self.partials.get_mut(&key) else {
+            return Vec::new();
+        };
         let is_new_round = is_repeat && !set.is_awaited() && now >= set.last_round + BETWEEN_ROUNDS;
         if is_new_round {
             set.rounds += 1;
             set.last_round = now;
         }
-        let released = if set.is_awaited() { set.release() } else { Vec::new() };
+        let released = if set.is_awaited() {
+            set.release()
+        } else {
+            Vec::new()
+        };
         if is_new_round {
             self.postpone(now, &key);
         }
@@ -142,7 +179,12 @@ impl Reassembly {
     }
 
     /// Takes up a set that is no longer held, from the fragments that were released.
-    pub(crate) fn resume(&mut self, now: Instant, key: Digest, released: impl Iterator<Item = ReceivedNotice>) {
+    pub(crate) fn resume(
+        &mut self,
+        now: Instant,
+        key: Digest,
+        released: impl Iterator<Item = ReceivedNotice>,
+    ) {
         if !self.partials.contains_key(&key) && self.held < MAX_HELD {
             for fragment in released {
                 self.handle_fragment(now, fragment);
@@ -160,11 +202,14 @@ impl Reassembly {
         self.partials.front().map(|(_, partial)| partial.deadline)
     }
 
-    /// Returns a set that has stopped growing. Its fragments are to be acknowledged, or zephyrd would in the end drop
-    /// all our subscriptions.
+    /// Returns a set that has stopped growing. Its fragments are to be acknowledged, or zephyrd
+    /// would in the end drop all our subscriptions.
     pub(crate) fn poll_abandoned(&mut self, now: Instant) -> Option<ReceivedNotice> {
         loop {
-            let (&key, set) = self.partials.front().filter(|(_, set)| set.deadline <= now)?;
+            let (&key, set) = self
+                .partials
+                .front()
+                .filter(|(_, set)| set.deadline <= now)?;
             if set.is_awaited() || now >= set.last_round + self.resend_period {
                 return self.remove(&key).map(Partial::join);
             }
@@ -216,7 +261,12 @@ impl Partial {
             return;
         }
         let beyond_hole = self.fragments.range((before + 1, Uid::default())..);
-        for ((offset, _), next) in self.fragments.get_key_value(&fragment_key).into_iter().chain(beyond_hole) {
+        for ((offset, _), next) in self
+            .fragments
+            .get_key_value(&fragment_key)
+            .into_iter()
+            .chain(beyond_hole)
+        {
             if *offset > self.joined {
                 break;
             }
@@ -226,22 +276,50 @@ impl Partial {
 
     fn release(&mut self) -> Vec<ReceivedNotice> {
         let copy = |fragment_key: FragmentKey| {
-            let ReceivedNotice { notice, verified, acks } = self.fragments.get_mut(&fragment_key)?;
-            Some(ReceivedNotice { notice: notice.clone(), verified: *verified, acks: take(acks) })
+            let ReceivedNotice {
+                notice,
+                verified,
+                acks,
+            } = self.fragments.get_mut(&fragment_key)?;
+            Some(ReceivedNotice {
+                notice: notice.clone(),
+                verified: *verified,
+                acks: take(acks),
+            })
         };
         self.unreleased.drain(..).filter_map(copy).collect()
     }
 
     /// The body ends at the first hole.
     fn join(self) -> ReceivedNotice {
-        let mut whole = ReceivedNotice { notice: Notice::default(), verified: true, acks: Vec::new() };
-        for ((offset, _), ReceivedNotice { mut notice, verified, acks }) in self.fragments {
+        let mut whole = ReceivedNotice {
+            notice: Notice::default(),
+            verified: true,
+            acks: Vec::new(),
+        };
+        for (
+            (offset, _),
+            ReceivedNotice {
+                mut notice,
+                verified,
+                acks,
+            },
+        ) in self.fragments
+        {
             let part = take(&mut notice.body);
             let mut body = take(&mut whole.notice.body);
             if body.is_empty() {
-                whole.notice = Notice { part: None, ..notice };
+                whole.notice = Notice {
+                    part: None,
+                    ..notice
+                };
             }
-            body.extend(body.len().checked_sub(offset).and_then(|overlap| part.get(overlap..)).unwrap_or_default());
+            body.extend(
+                body.len()
+                    .checked_sub(offset)
+                    .and_then(|overlap| part.get(overlap..))
+                    .unwrap_or_default(),
+            );
             whole.notice.body = body;
             whole.verified &= verified;
             whole.acks.extend(acks);
@@ -265,21 +343,38 @@ mod tests {
     }
 
     fn fragments() -> Vec<Notice> {
-        Fragments::new(Notice { body: body(), ..Notice::default() }, 480).unwrap().collect()
+        Fragments::new(
+            Notice {
+                body: body(),
+                ..Notice::default()
+            },
+            480,
+        )
+        .unwrap()
+        .collect()
     }
 
     fn arrival(notice: &Notice) -> ReceivedNotice {
-        let acks = vec![PendingAck::for_datagram(notice, ([127, 0, 0, 1], 2103).into())];
-        ReceivedNotice { notice: notice.clone(), verified: true, acks }
+        let acks = vec![PendingAck::for_datagram(
+            notice,
+            ([127, 0, 0, 1], 2103).into(),
+        )];
+        ReceivedNotice {
+            notice: notice.clone(),
+            verified: true,
+            acks,
+        }
     }
 
     fn first_whole(arrivals: impl IntoIterator<Item = ReceivedNotice>) -> Option<ReceivedNotice> {
         let mut reassembly = Reassembly::new();
         let now = Instant::now();
-        arrivals.into_iter().find_map(|arrival| match reassembly.handle_fragment(now, arrival) {
-            Progress::Whole(whole) => Some(whole),
-            _ => None,
-        })
+        arrivals
+            .into_iter()
+            .find_map(|arrival| match reassembly.handle_fragment(now, arrival) {
+                Progress::Whole(whole) => Some(whole),
+                _ => None,
+            })
     }
 
     proptest! {
@@ -299,10 +394,18 @@ mod tests {
         let cut = |((offset, end), serial): ((usize, usize), u8)| {
             let part = Some(Part { offset, total: 12 });
             let body = body()[offset..end].to_vec();
-            arrival(&Notice { uid: Uid([serial; 12]), part, body, ..Notice::default() })
+            arrival(&Notice {
+                uid: Uid([serial; 12]),
+                part,
+                body,
+                ..Notice::default()
+            })
         };
         let whole = first_whole(cuts.into_iter().zip(0..).map(cut)).unwrap();
-        assert_eq!((&whole.notice.body[..], whole.acks.len()), (&body()[..12], cuts.len()));
+        assert_eq!(
+            (&whole.notice.body[..], whole.acks.len()),
+            (&body()[..12], cuts.len())
+        );
     }
 
     #[test]
@@ -314,12 +417,18 @@ mod tests {
         for fragment in fragments[..3].iter() {
             assert_eq!(deliver(&mut reassembly, start, fragment), 0);
         }
-        let released = [2, 4].into_iter().flat_map(|second| reassembly.release(start + SECOND * second, key, true));
+        let released = [2, 4]
+            .into_iter()
+            .flat_map(|second| reassembly.release(start + SECOND * second, key, true));
         let released = Vec::from_iter(released);
         let mut restarted = Reassembly::of_deliveries();
         restarted.resume(start, key, released.into_iter());
-        let progress = fragments[3..].iter().map(|fragment| restarted.handle_fragment(start, arrival(fragment)));
-        assert!(matches!(&Vec::from_iter(progress)[..], [.., Progress::Whole(whole)] if whole.notice.body == body()));
+        let progress = fragments[3..]
+            .iter()
+            .map(|fragment| restarted.handle_fragment(start, arrival(fragment)));
+        assert!(
+            matches!(&Vec::from_iter(progress)[..], [.., Progress::Whole(whole)] if whole.notice.body == body())
+        );
     }
 
     #[test]
@@ -345,7 +454,14 @@ mod tests {
             reassembly.handle_fragment(start + SECOND * at, arrival(&fragments[index]));
         }
         assert!(reassembly.poll_abandoned(start + SECOND * 14).is_none());
-        assert_eq!(reassembly.poll_abandoned(start + SECOND * 15).unwrap().acks.len(), 2);
+        assert_eq!(
+            reassembly
+                .poll_abandoned(start + SECOND * 15)
+                .unwrap()
+                .acks
+                .len(),
+            2
+        );
         assert_eq!((reassembly.deadline(), reassembly.held), (None, 0));
     }
 
@@ -357,7 +473,8 @@ mod tests {
         reassembly.release(now, key, is_repeat).len()
     }
 
-    /// The first fragment comes at each of these seconds. Gives the seconds of its acknowledgement and of the set's end.
+    /// The first fragment comes at each of these seconds. Gives the seconds of its acknowledgement
+    /// and of the set's end.
     fn fate_of_a_delivery(copies: &[u32]) -> (u32, u32) {
         let mut reassembly = Reassembly::of_deliveries();
         let start = Instant::now();
@@ -388,8 +505,9 @@ mod tests {
         let mut reassembly = Reassembly::of_deliveries();
         let start = Instant::now();
         let fragments = fragments();
-        let released = [(0, 0), (2, 1), (2, 0), (4, 2), (4, 0)]
-            .map(|(second, index)| deliver(&mut reassembly, start + SECOND * second, &fragments[index]));
+        let released = [(0, 0), (2, 1), (2, 0), (4, 2), (4, 0)].map(|(second, index)| {
+            deliver(&mut reassembly, start + SECOND * second, &fragments[index])
+        });
         assert_eq!(released, [0, 0, 0, 0, 3]);
     }
 
@@ -398,13 +516,20 @@ mod tests {
         let mut reassembly = Reassembly::new();
         let fragments = fragments();
         reassembly.settle(Reassembly::key(&fragments[0]));
-        assert!(matches!(reassembly.handle_fragment(Instant::now(), arrival(&fragments[3])), Progress::Repeat(_)));
+        assert!(matches!(
+            reassembly.handle_fragment(Instant::now(), arrival(&fragments[3])),
+            Progress::Repeat(_)
+        ));
     }
 
     #[test]
     fn fragments_outside_the_limits_are_not_held() {
         for (offset, total) in [(0, MAX_BODY + 1), (usize::MAX, 500), (499, 500)] {
-            let notice = Notice { part: Some(Part { offset, total }), body: vec![0; 2], ..Notice::default() };
+            let notice = Notice {
+                part: Some(Part { offset, total }),
+                body: vec![0; 2],
+                ..Notice::default()
+            };
             let progress = Reassembly::new().handle_fragment(Instant::now(), arrival(&notice));
             assert!(matches!(progress, Progress::Impossible(_)));
         }

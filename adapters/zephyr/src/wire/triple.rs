@@ -10,7 +10,11 @@ pub(crate) struct Triple {
 impl Triple {
     /// Names every instance of a class, as sent to everyone.
     pub(crate) fn whole_class(class: &[u8]) -> Self {
-        Self { class: class.into(), instance: b"*".into(), recipient: Vec::new() }
+        Self {
+            class: class.into(),
+            instance: b"*".into(),
+            recipient: Vec::new(),
+        }
     }
 
     pub(crate) fn is_whole_class(&self) -> bool {

@@ -14,18 +14,24 @@ pub(crate) struct Uid(pub(crate) [u8; 12]);
 
 impl Uid {
     pub(crate) fn new(address: Ipv4Addr, time: Timestamp) -> Self {
-        let words = [address.to_bits(), time.as_second() as u32, time.subsec_microsecond().cast_unsigned()];
-        Self(std::array::from_fn(|index| words[index / 4].to_be_bytes()[index % 4]))
+        let words = [
+            address.to_bits(),
+            time.as_second() as u32,
+            time.subsec_microsecond().cast_unsigned(),
+        ];
+        Self(std::array::from_fn(|index| {
+            words[index / 4].to_be_bytes()[index % 4]
+        }))
     }
 
-    /// The uid is the same whenever it is made from the same seed, so that receivers drop a repeat, even one that
-    /// follows our restart.
+    /// The uid is the same whenever it is made from the same seed, so that receivers drop a repeat,
+    /// even one that follows our restart.
     pub(crate) fn derived(seed: Digest, time: Timestamp) -> Self {
         Self::new(Ipv4Addr::from_bits(RESERVED | seed.short() as u32), time)
     }
 
-    /// Returns the uid of a fragment of this notice. Fragments cut to another size get other uids, since a receiver
-    /// that mixed the two would assemble nonsense.
+    /// Returns the uid of a fragment of this notice. Fragments cut to another size get other uids,
+    /// since a receiver that mixed the two would assemble nonsense.
     pub(super) fn of_fragment(self, size: usize, index: usize) -> Self {
         let first = Digest::of(&[&self.0, &size.to_be_bytes()]).short() as u32;
         let mut uid = self;
@@ -38,7 +44,11 @@ impl Uid {
     }
 
     pub(crate) fn time(self) -> Option<Timestamp> {
-        let ack_kind = |at: usize| i64::from(u32::from_be_bytes(std::array::from_fn(|index| self.0[at + index])));
+        let ack_kind = |at: usize| {
+            i64::from(u32::from_be_bytes(std::array::from_fn(|index| {
+                self.0[at + index]
+            })))
+        };
         Timestamp::from_microsecond(ack_kind(4) * 1_000_000 + ack_kind(8)).ok()
     }
 }

@@ -23,11 +23,17 @@ pub(super) fn routes() -> Routes<Control> {
     Routes::default()
         .on(
             list,
-            get("channels", "List the channels that you may read or apply for")
-                .query::<ListParams>()
-                .gives_list::<ChannelView>("channels"),
+            get(
+                "channels",
+                "List the channels that you may read or apply for",
+            )
+            .query::<ListParams>()
+            .gives_list::<ChannelView>("channels"),
         )
-        .on(show, get("channels/{channel}", "Show a channel").gives::<ChannelView>(200, "The channel"))
+        .on(
+            show,
+            get("channels/{channel}", "Show a channel").gives::<ChannelView>(200, "The channel"),
+        )
         .on(
             create,
             post("channels/{channel}", "Create a channel")
@@ -36,17 +42,32 @@ pub(super) fn routes() -> Routes<Control> {
         )
         .on(
             configure,
-            conditional(put("channels/{channel}", "Replace a created channel's keys"))
-                .takes::<ChannelSettings>()
-                .gives::<ChannelView>(200, "The channel"),
+            conditional(put(
+                "channels/{channel}",
+                "Replace a created channel's keys",
+            ))
+            .takes::<ChannelSettings>()
+            .gives::<ChannelView>(200, "The channel"),
         )
         .on(
             remove,
-            conditional(delete("channels/{channel}", "Delete a created channel"))
-                .gives_nothing(204, "Deleted. `Windrose-Cancelled` counts the deliveries that were still waiting."),
+            conditional(delete("channels/{channel}", "Delete a created channel")).gives_nothing(
+                204,
+                "Deleted. `Windrose-Cancelled` counts the deliveries that were still waiting.",
+            ),
         )
-        .on(grants, get("grants", "List grants").query::<GrantParams>().gives_list::<Grant>("grants"))
-        .on(revoke, delete("grants", "Revoke a grant").query::<RevokeParams>().gives_nothing(204, "Revoked"))
+        .on(
+            grants,
+            get("grants", "List grants")
+                .query::<GrantParams>()
+                .gives_list::<Grant>("grants"),
+        )
+        .on(
+            revoke,
+            delete("grants", "Revoke a grant")
+                .query::<RevokeParams>()
+                .gives_nothing(204, "Revoked"),
+        )
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -70,7 +91,10 @@ struct RevokeParams {
 }
 
 async fn list(visitor: Visitor, Params(params): Params<ListParams>) -> Reply {
-    visitor.list("channels", control::listing::list(&visitor.session(), params.channel, params.after).await)
+    visitor.list(
+        "channels",
+        control::listing::list(&visitor.session(), params.channel, params.after).await,
+    )
 }
 
 async fn show(visitor: Visitor, uri: Uri) -> Reply {
@@ -80,14 +104,24 @@ async fn show(visitor: Visitor, uri: Uri) -> Reply {
 }
 
 async fn create(visitor: Visitor, uri: Uri, body: Body) -> Reply {
-    let created = control::channels::create(&visitor.session(), channel_in(&uri, CHANNELS)?, keys_in(&body)?).await;
+    let created = control::channels::create(
+        &visitor.session(),
+        channel_in(&uri, CHANNELS)?,
+        keys_in(&body)?,
+    )
+    .await;
     answer(&visitor, StatusCode::CREATED, created)
 }
 
 /// An empty body would open a secure channel, so here it is not taken for `{}`.
 async fn configure(visitor: Visitor, uri: Uri, IfMatch(expected): IfMatch, body: Body) -> Reply {
-    let configured =
-        control::channels::configure(&visitor.session(), channel_in(&uri, CHANNELS)?, body.json()?, expected).await;
+    let configured = control::channels::configure(
+        &visitor.session(),
+        channel_in(&uri, CHANNELS)?,
+        body.json()?,
+        expected,
+    )
+    .await;
     answer(&visitor, StatusCode::OK, configured)
 }
 
@@ -99,11 +133,16 @@ async fn remove(visitor: Visitor, uri: Uri, IfMatch(expected): IfMatch) -> Reply
 }
 
 async fn grants(visitor: Visitor, Params(under): Params<GrantParams>) -> Reply {
-    visitor.list("grants", control::approvals::grants(&visitor.session(), &under.channel))
+    visitor.list(
+        "grants",
+        control::approvals::grants(&visitor.session(), &under.channel),
+    )
 }
 
 async fn revoke(visitor: Visitor, Params(granted): Params<RevokeParams>) -> Reply {
-    visitor.done(control::approvals::revoke(&visitor.session(), granted.channel, granted.principal).await)
+    visitor.done(
+        control::approvals::revoke(&visitor.session(), granted.channel, granted.principal).await,
+    )
 }
 
 fn answer(visitor: &Visitor, status: StatusCode, view: Result<ChannelView, ControlError>) -> Reply {
@@ -112,5 +151,9 @@ fn answer(visitor: &Visitor, status: StatusCode, view: Result<ChannelView, Contr
 }
 
 fn keys_in(body: &Body) -> Result<ChannelSettings, Problem> {
-    if body.bytes.is_empty() { Ok(ChannelSettings::default()) } else { body.json() }
+    if body.bytes.is_empty() {
+        Ok(ChannelSettings::default())
+    } else {
+        body.json()
+    }
 }

@@ -16,25 +16,41 @@ use super::{Reply, Visitor, delete, get, post, reply};
 
 pub(super) fn routes() -> Routes<Control> {
     Routes::default()
-        .on(tokens, get("tokens", "List issued tokens").gives_list::<TokenView>("tokens"))
+        .on(
+            tokens,
+            get("tokens", "List issued tokens").gives_list::<TokenView>("tokens"),
+        )
         .on(
             issue,
             post("tokens", "Issue a token")
                 .takes::<TokenRequest>()
                 .gives::<TokenView>(201, "The token, shown this once"),
         )
-        .on(revoke, delete("tokens/{id}", "Revoke a token").gives_nothing(204, "Revoked"))
-        .on(addresses, get("addresses", "List your addresses").gives_list::<AddressView>("addresses"))
+        .on(
+            revoke,
+            delete("tokens/{id}", "Revoke a token").gives_nothing(204, "Revoked"),
+        )
+        .on(
+            addresses,
+            get("addresses", "List your addresses").gives_list::<AddressView>("addresses"),
+        )
         .on(
             claim,
             post("addresses", "Send a code to an address")
                 .takes::<AddressRequest>()
                 .gives_nothing(202, "It is on its way"),
         )
-        .on(leave, delete("addresses", "Give up an address").query::<AddressRequest>().gives_nothing(204, "Removed"))
+        .on(
+            leave,
+            delete("addresses", "Give up an address")
+                .query::<AddressRequest>()
+                .gives_nothing(204, "Removed"),
+        )
         .on(
             join,
-            post("addresses/confirm", "Prove an address").takes::<AddressProof>().gives_nothing(204, "It is yours"),
+            post("addresses/confirm", "Prove an address")
+                .takes::<AddressProof>()
+                .gives_nothing(204, "It is yours"),
         )
 }
 
@@ -81,6 +97,9 @@ async fn join(visitor: Visitor, body: Body) -> Reply {
     visitor.done(control::addresses::join(&visitor.session(), address, code).await)
 }
 
-async fn leave(visitor: Visitor, Params(AddressRequest { address }): Params<AddressRequest>) -> Reply {
+async fn leave(
+    visitor: Visitor,
+    Params(AddressRequest { address }): Params<AddressRequest>,
+) -> Reply {
     visitor.done(control::addresses::leave(&visitor.session(), address).await)
 }

@@ -20,7 +20,10 @@ use windrose_http::{Bearer, Operation, Problem, Routes};
 pub use self::channels::CANCELLED_HEADER;
 
 pub(crate) fn routes() -> Routes<Control> {
-    subscriptions::routes().merge(channels::routes()).merge(identity::routes()).merge(operations::routes())
+    subscriptions::routes()
+        .merge(channels::routes())
+        .merge(identity::routes())
+        .merge(operations::routes())
 }
 
 fn get(path: &str, summary: &str) -> Operation {
@@ -51,7 +54,10 @@ impl FromRequestParts<Control> for Visitor {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, control: &Control) -> Result<Self, Problem> {
-        Ok(Self { bearer: Bearer::from_request_parts(parts, control).await?, control: control.clone() })
+        Ok(Self {
+            bearer: Bearer::from_request_parts(parts, control).await?,
+            control: control.clone(),
+        })
     }
 }
 
@@ -76,7 +82,8 @@ impl Visitor {
     }
 
     fn done(&self, answer: Result<(), ControlError>) -> Reply {
-        self.allowed(answer).map(|()| StatusCode::NO_CONTENT.into_response())
+        self.allowed(answer)
+            .map(|()| StatusCode::NO_CONTENT.into_response())
     }
 }
 

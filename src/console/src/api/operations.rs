@@ -20,14 +20,20 @@ use super::{Reply, Visitor, delete, get, post};
 
 pub(super) fn routes() -> Routes<Control> {
     Routes::default()
-        .on(status, get("status", "Show the adapters and links").gives::<Status>(200, "Their states"))
+        .on(
+            status,
+            get("status", "Show the adapters and links").gives::<Status>(200, "Their states"),
+        )
         .on(
             explain,
-            get("explain", "Name the rule that decides").query::<Question>().gives::<Explanation>(200, "The ruling"),
+            get("explain", "Name the rule that decides")
+                .query::<Question>()
+                .gives::<Explanation>(200, "The ruling"),
         )
         .on(
             backlogs,
-            get("backlog", "List the destinations for which events wait").gives_list::<BacklogView>("destinations"),
+            get("backlog", "List the destinations for which events wait")
+                .gives_list::<BacklogView>("destinations"),
         )
         .on(
             change_backlog,
@@ -41,16 +47,37 @@ pub(super) fn routes() -> Routes<Control> {
                 .takes::<Probe>()
                 .gives::<ProbeReport>(200, "What came of it"),
         )
-        .on(trace, get("trace/{id}", "Show where an event went").gives::<Trace>(200, "Its destinations"))
+        .on(
+            trace,
+            get("trace/{id}", "Show where an event went").gives::<Trace>(200, "Its destinations"),
+        )
         .on(
             dead_letters,
-            get("dead", "List dead letters").query::<Paging>().gives_list::<DeadLetterView>("dead_letters"),
+            get("dead", "List dead letters")
+                .query::<Paging>()
+                .gives_list::<DeadLetterView>("dead_letters"),
         )
-        .on(purge, delete("dead", "Purge all dead letters").gives::<Purged>(200, "How many"))
-        .on(replay, post("dead/replay", "Send all dead letters again").gives::<Replayed>(200, "How many"))
-        .on(dead_letter, get("dead/{id}", "Show a dead letter").gives::<DeadLetterDetails<'_>>(200, "The letter"))
-        .on(purge, delete("dead/{id}", "Purge a dead letter").gives::<Purged>(200, "How many"))
-        .on(replay, post("dead/{id}/replay", "Send a dead letter again").gives::<Replayed>(200, "How many"))
+        .on(
+            purge,
+            delete("dead", "Purge all dead letters").gives::<Purged>(200, "How many"),
+        )
+        .on(
+            replay,
+            post("dead/replay", "Send all dead letters again").gives::<Replayed>(200, "How many"),
+        )
+        .on(
+            dead_letter,
+            get("dead/{id}", "Show a dead letter")
+                .gives::<DeadLetterDetails<'_>>(200, "The letter"),
+        )
+        .on(
+            purge,
+            delete("dead/{id}", "Purge a dead letter").gives::<Purged>(200, "How many"),
+        )
+        .on(
+            replay,
+            post("dead/{id}/replay", "Send a dead letter again").gives::<Replayed>(200, "How many"),
+        )
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -102,16 +129,29 @@ async fn status(visitor: Visitor) -> Reply {
 }
 
 async fn backlogs(visitor: Visitor) -> Reply {
-    visitor.list("destinations", control::backlog::list(&visitor.session()).await)
+    visitor.list(
+        "destinations",
+        control::backlog::list(&visitor.session()).await,
+    )
 }
 
 async fn change_backlog(visitor: Visitor, body: Body) -> Reply {
-    let BacklogRequest { destination, action } = body.json()?;
-    visitor.list("destinations", control::backlog::change(&visitor.session(), destination, action).await)
+    let BacklogRequest {
+        destination,
+        action,
+    } = body.json()?;
+    visitor.list(
+        "destinations",
+        control::backlog::change(&visitor.session(), destination, action).await,
+    )
 }
 
 async fn probe(visitor: Visitor, body: Body) -> Reply {
-    let Probe { channel, tags, wait } = body.json()?;
+    let Probe {
+        channel,
+        tags,
+        wait,
+    } = body.json()?;
     let wait = Duration::from_secs(wait.unwrap_or(10));
     visitor.show(control::probe::send(&visitor.session(), &channel, tags, wait).await)
 }
@@ -126,12 +166,19 @@ async fn trace(visitor: Visitor, Path(id): Path<String>) -> Reply {
 }
 
 async fn dead_letters(visitor: Visitor, Params(Paging { after }): Params<Paging>) -> Reply {
-    visitor.list("dead_letters", control::dead_letters::list(&visitor.session(), after).await)
+    visitor.list(
+        "dead_letters",
+        control::dead_letters::list(&visitor.session(), after).await,
+    )
 }
 
 async fn dead_letter(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    let (dead_letter, entry) = visitor.allowed(control::dead_letters::get(&visitor.session(), id).await)?;
-    visitor.show(Ok(DeadLetterDetails { dead_letter, event: entry.as_ref().map(EventView::from) }))
+    let (dead_letter, entry) =
+        visitor.allowed(control::dead_letters::get(&visitor.session(), id).await)?;
+    visitor.show(Ok(DeadLetterDetails {
+        dead_letter,
+        event: entry.as_ref().map(EventView::from),
+    }))
 }
 
 async fn replay(visitor: Visitor, id: Option<Path<String>>) -> Reply {

@@ -17,22 +17,36 @@ impl<S: Sync> FromRequestParts<S> for IfMatch {
 
     /// A tag that is weak, or that we never gave, matches nothing.
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
-        let headers = parts.headers.get_all(IF_MATCH).iter().map(|value| value.to_str().unwrap_or_default());
-        let tags: Vec<&str> = headers.flat_map(|list| list.split(',')).map(str::trim).collect();
+        let headers = parts
+            .headers
+            .get_all(IF_MATCH)
+            .iter()
+            .map(|value| value.to_str().unwrap_or_default());
+        let tags: Vec<&str> = headers
+            .flat_map(|list| list.split(','))
+            .map(str::trim)
+            .collect();
         if tags.is_empty() || tags == ["*"] {
             return Ok(Self(Precondition::None));
         }
-        let versions = tags.iter().filter_map(|tag| tag.trim_matches('"').parse().ok());
+        let versions = tags
+            .iter()
+            .filter_map(|tag| tag.trim_matches('"').parse().ok());
         Ok(Self(Precondition::Versions(versions.collect())))
     }
 }
 
 pub(super) fn conditional(operation: Operation) -> Operation {
-    operation.header("If-Match", "The ETag that reading gave. If that has changed, the answer is 412.")
+    operation.header(
+        "If-Match",
+        "The ETag that reading gave. If that has changed, the answer is 412.",
+    )
 }
 
 pub(super) fn with_etag(mut response: Response, version: Option<Version>) -> Response {
-    if let Some(tag) = version.and_then(|version| HeaderValue::try_from(format!("\"{version}\"")).ok()) {
+    if let Some(tag) =
+        version.and_then(|version| HeaderValue::try_from(format!("\"{version}\"")).ok())
+    {
         response.headers_mut().insert(ETAG, tag);
     }
     response

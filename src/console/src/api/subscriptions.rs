@@ -16,7 +16,8 @@ use super::{Reply, Visitor, delete, get, post, reply};
 
 pub(super) fn routes() -> Routes<Control> {
     let act = |action: &str, summary: &str| {
-        post(&format!("subscriptions/{{id}}/{action}"), summary).gives::<SubscriptionView>(200, "The subscription")
+        post(&format!("subscriptions/{{id}}/{action}"), summary)
+            .gives::<SubscriptionView>(200, "The subscription")
     };
     let adding = post("subscriptions", "Subscribe, or apply")
         .takes::<SubscribeRequest>()
@@ -25,15 +26,29 @@ pub(super) fn routes() -> Routes<Control> {
     Routes::default()
         .on(
             list,
-            get("subscriptions", "List your own, and those on channels that you own")
-                .query::<ListParams>()
-                .gives_list::<SubscriptionView>("subscriptions"),
+            get(
+                "subscriptions",
+                "List your own, and those on channels that you own",
+            )
+            .query::<ListParams>()
+            .gives_list::<SubscriptionView>("subscriptions"),
         )
         .on(add, adding)
-        .on(show, get("subscriptions/{id}", "Show a subscription").gives::<SubscriptionView>(200, "The subscription"))
-        .on(remove, delete("subscriptions/{id}", "End a subscription").gives_nothing(204, "Ended"))
+        .on(
+            show,
+            get("subscriptions/{id}", "Show a subscription")
+                .gives::<SubscriptionView>(200, "The subscription"),
+        )
+        .on(
+            remove,
+            delete("subscriptions/{id}", "End a subscription").gives_nothing(204, "Ended"),
+        )
         .on(approve, conditional(act("approve", "Let an applicant in")))
-        .on(deny, conditional(act("deny", "Refuse an applicant, or revoke their grant")).takes::<Denial>())
+        .on(
+            deny,
+            conditional(act("deny", "Refuse an applicant, or revoke their grant"))
+                .takes::<Denial>(),
+        )
         .on(pause, act("pause", "Skip events from now on"))
         .on(resume, act("resume", "Take events again"))
         .on(
@@ -73,18 +88,31 @@ struct Confirmed {
 async fn list(visitor: Visitor, Params(params): Params<ListParams>) -> Reply {
     visitor.list(
         "subscriptions",
-        control::subscriptions::list(&visitor.session(), &params.channel, params.state, params.after),
+        control::subscriptions::list(
+            &visitor.session(),
+            &params.channel,
+            params.state,
+            params.after,
+        ),
     )
 }
 
 async fn add(visitor: Visitor, body: Body) -> Reply {
-    let added = visitor.allowed(control::subscriptions::subscribe(&visitor.session(), body.json()?).await)?;
-    let status = if added.state == SubscriptionState::Pending { StatusCode::ACCEPTED } else { StatusCode::CREATED };
+    let added = visitor
+        .allowed(control::subscriptions::subscribe(&visitor.session(), body.json()?).await)?;
+    let status = if added.state == SubscriptionState::Pending {
+        StatusCode::ACCEPTED
+    } else {
+        StatusCode::CREATED
+    };
     Ok(with_etag(reply(status, &added), Some(added.version)))
 }
 
 async fn show(visitor: Visitor, id: Path<String>) -> Reply {
-    answer(&visitor, control::subscriptions::get(&visitor.session(), parse(&id)?))
+    answer(
+        &visitor,
+        control::subscriptions::get(&visitor.session(), parse(&id)?),
+    )
 }
 
 async fn remove(visitor: Visitor, id: Path<String>) -> Reply {
@@ -92,20 +120,36 @@ async fn remove(visitor: Visitor, id: Path<String>) -> Reply {
 }
 
 async fn approve(visitor: Visitor, id: Path<String>, IfMatch(expected): IfMatch) -> Reply {
-    answer(&visitor, control::approvals::approve(&visitor.session(), parse(&id)?, expected).await)
+    answer(
+        &visitor,
+        control::approvals::approve(&visitor.session(), parse(&id)?, expected).await,
+    )
 }
 
 async fn deny(visitor: Visitor, id: Path<String>, IfMatch(expected): IfMatch, body: Body) -> Reply {
-    let Denial { reason } = if body.bytes.is_empty() { Denial::default() } else { body.json()? };
-    answer(&visitor, control::approvals::deny(&visitor.session(), parse(&id)?, reason, expected).await)
+    let Denial { reason } = if body.bytes.is_empty() {
+        Denial::default()
+    } else {
+        body.json()?
+    };
+    answer(
+        &visitor,
+        control::approvals::deny(&visitor.session(), parse(&id)?, reason, expected).await,
+    )
 }
 
 async fn pause(visitor: Visitor, id: Path<String>) -> Reply {
-    answer(&visitor, control::subscriptions::pause(&visitor.session(), parse(&id)?).await)
+    answer(
+        &visitor,
+        control::subscriptions::pause(&visitor.session(), parse(&id)?).await,
+    )
 }
 
 async fn resume(visitor: Visitor, id: Path<String>) -> Reply {
-    answer(&visitor, control::subscriptions::resume(&visitor.session(), parse(&id)?).await)
+    answer(
+        &visitor,
+        control::subscriptions::resume(&visitor.session(), parse(&id)?).await,
+    )
 }
 
 async fn confirm(visitor: Visitor, id: Path<String>, body: Body) -> Reply {
@@ -121,5 +165,6 @@ fn answer(visitor: &Visitor, view: Result<SubscriptionView, ControlError>) -> Re
 }
 
 fn parse(id: &str) -> Result<SubscriptionId, Problem> {
-    id.parse().map_err(|_| ControlError::NotFound("subscription").into())
+    id.parse()
+        .map_err(|_| ControlError::NotFound("subscription").into())
 }

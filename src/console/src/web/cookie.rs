@@ -9,7 +9,8 @@ use super::Console;
 #[derive(Clone, Copy)]
 pub(super) enum Cookie {
     Session,
-    /// This cookie says where a sign-in link leads. In the link itself, a stranger could put words into our mail.
+    /// This cookie says where a sign-in link leads. In the link itself, a stranger could put words
+    /// into our mail.
     Back,
 }
 
@@ -25,7 +26,10 @@ impl Cookie {
 
     pub(super) fn read<'a>(self, console: &Console, headers: &'a HeaderMap) -> Option<&'a str> {
         let name = self.name(console);
-        let lines = headers.get_all(COOKIE).into_iter().map(|line| line.as_bytes());
+        let lines = headers
+            .get_all(COOKIE)
+            .into_iter()
+            .map(|line| line.as_bytes());
         let pairs = lines.flat_map(|line| line.split(|byte| *byte == b';'));
         let mut cookies = pairs.filter_map(|pair| str::from_utf8(pair).ok());
         cookies.find_map(|cookie| cookie.trim().strip_prefix(&name)?.strip_prefix('='))
@@ -41,6 +45,9 @@ impl Cookie {
         let max_age = value.map_or(0, |_| lifetime.as_secs());
         let value = value.unwrap_or_default();
         let secure = if console.is_encrypted { "; Secure" } else { "" };
-        [(SET_COOKIE, format!("{name}={value}; Path=/; Max-Age={max_age}; HttpOnly; SameSite=Lax{secure}"))]
+        [(
+            SET_COOKIE,
+            format!("{name}={value}; Path=/; Max-Age={max_age}; HttpOnly; SameSite=Lax{secure}"),
+        )]
     }
 }

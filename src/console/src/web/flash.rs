@@ -8,7 +8,8 @@ use windrose_http::Form;
 use super::paths;
 use super::widgets::serde_name;
 
-/// What the next page confirms. Its address holds only this name, so a link cannot put words in our mouth.
+/// What the next page confirms. Its address holds only this name, so a link cannot put words in our
+/// mouth.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Flash {
@@ -45,7 +46,9 @@ impl Flash {
                 "The channel is deleted. Some of its messages had not yet gone out, and are cancelled."
             }
             Self::Denied => "Denied. They have been told.",
-            Self::LinkSent => "If that address belongs to somebody here, a link is on its way. It works once.",
+            Self::LinkSent => {
+                "If that address belongs to somebody here, a link is on its way. It works once."
+            }
             Self::Posted => "Posted.",
             Self::Removed => "Removed.",
             Self::Replaying => "It is being sent again.",

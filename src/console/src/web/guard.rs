@@ -5,7 +5,8 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::header::{
-    ACCEPT, CACHE_CONTROL, CONTENT_SECURITY_POLICY, LOCATION, ORIGIN, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+    ACCEPT, CACHE_CONTROL, CONTENT_SECURITY_POLICY, LOCATION, ORIGIN, REFERRER_POLICY,
+    X_CONTENT_TYPE_OPTIONS,
 };
 use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue, StatusCode};
@@ -28,32 +29,50 @@ const HEADERS: [(HeaderName, &str); 4] = [
     (X_CONTENT_TYPE_OPTIONS, "nosniff"),
 ];
 
-pub(super) async fn middleware(State(console): State<Arc<Console>>, request: Request, next: Next) -> Response {
+pub(super) async fn middleware(
+    State(console): State<Arc<Console>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let (mut parts, body) = request.into_parts();
-    let is_by_script = parts.headers.get(ACCEPT).is_some_and(|accept| accept == "application/json");
+    let is_by_script = parts
+        .headers
+        .get(ACCEPT)
+        .is_some_and(|accept| accept == "application/json");
     let anonymous = Visitor::anonymous(console, &parts);
-    let (visitor, mut response) = match require_origin(&parts).and_then(|()| anonymous.identified(&parts)) {
-        Ok(visitor) => {
-            parts.extensions.insert(visitor.clone());
-            (visitor, next.run(Request::from_parts(parts, body)).await)
-        }
-        Err(problem) => (anonymous, problem.into_response()),
-    };
+    let (visitor, mut response) =
+        match require_origin(&parts).and_then(|()| anonymous.identified(&parts)) {
+            Ok(visitor) => {
+                parts.extensions.insert(visitor.clone());
+                (visitor, next.run(Request::from_parts(parts, body)).await)
+            }
+            Err(problem) => (anonymous, problem.into_response()),
+        };
     if is_by_script {
         response = for_script(response);
     } else if let Some(problem) = response.extensions_mut().remove::<Problem>() {
         response = refusal(&visitor, &problem);
     }
-    response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+        .headers_mut()
+        .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
 
-/// The server has refused a post from any other origin. One that names none may not use a cookie either.
-fn require_origin(Parts { method, headers, .. }: &Parts) -> Result<(), Problem> {
+/// The server has refused a post from any other origin. One that names none may not use a cookie
+/// either.
+fn require_origin(
+    Parts {
+        method, headers, ..
+    }: &Parts,
+) -> Result<(), Problem> {
     if method.is_safe() || headers.contains_key(ORIGIN) || headers.contains_key("sec-fetch-site") {
         Ok(())
     } else {
-        Err(Problem::new(StatusCode::FORBIDDEN, "this form is for a browser; a program uses /api/v1"))
+        Err(Problem::new(
+            StatusCode::FORBIDDEN,
+            "this form is for a browser; a program uses /api/v1",
+        ))
     }
 }
 
@@ -84,5 +103,9 @@ fn refusal(visitor: &Visitor, Problem { status, detail }: &Problem) -> Response 
             }
         }
     };
-    (*status, Page::new(Section::None, title, content).render(visitor)).into_response()
+    (
+        *status,
+        Page::new(Section::None, title, content).render(visitor),
+    )
+        .into_response()
 }

@@ -58,20 +58,40 @@ pub(super) struct Page {
 
 impl Page {
     pub(super) fn new(section: Section, title: &str, content: Markup) -> Self {
-        Self { section, title: one_line(title), heading: None, content, live: None, refresh: Refresh::Never }
+        Self {
+            section,
+            title: one_line(title),
+            heading: None,
+            content,
+            live: None,
+            refresh: Refresh::Never,
+        }
     }
 
     pub(super) fn headed(self, heading: Markup) -> Self {
-        Self { heading: Some(heading), ..self }
+        Self {
+            heading: Some(heading),
+            ..self
+        }
     }
 
     pub(super) fn render(self, visitor: &Visitor) -> Response {
-        let Self { section, title, heading, content, live, refresh } = self;
+        let Self {
+            section,
+            title,
+            heading,
+            content,
+            live,
+            refresh,
+        } = self;
         let live = live.or_else(|| visitor.principal().map(|_| live::PATH.into()));
         // The answer to a form cannot be fetched again.
-        let live = live
-            .filter(|_| visitor.is_reading)
-            .map(|url| paths::with(&url, &[("as", visitor.principal().map_or("", |name| name.as_str()))]));
+        let live = live.filter(|_| visitor.is_reading).map(|url| {
+            paths::with(
+                &url,
+                &[("as", visitor.principal().map_or("", |name| name.as_str()))],
+            )
+        });
         let refresh = match refresh {
             Refresh::Never => None,
             Refresh::OnRequests => Some("requests"),
@@ -114,7 +134,9 @@ fn link(is_current: bool, path: &str, label: Markup) -> Markup {
 
 fn banner(visitor: &Visitor, section: Section) -> Markup {
     let is_administering = ADMINISTRATION.iter().any(|(listed, ..)| *listed == section);
-    let requests = visitor.principal().map_or(0, |_| control::subscriptions::applications(&visitor.session).len());
+    let requests = visitor.principal().map_or(0, |_| {
+        control::subscriptions::applications(&visitor.session).len()
+    });
     html! {
         header.banner {
             a.brand href="/" { img src=(assets::url("icon.svg")) alt="" width="28" height="28"; "Windrose" }

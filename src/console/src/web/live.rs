@@ -43,36 +43,69 @@ struct PageState {
 
 impl PageState {
     fn is_true_for(&self, session: &Session) -> bool {
-        let Some(Scope { channel, depth }) = &self.scope else { return true };
+        let Some(Scope { channel, depth }) = &self.scope else {
+            return true;
+        };
         session.may(Action::Subscribe(*depth), channel) != self.is_applying
-            && self.privacy.is_none_or(|shown| control::policies::privacy(session, channel) == Some(shown))
+            && self
+                .privacy
+                .is_none_or(|shown| control::policies::privacy(session, channel) == Some(shown))
     }
 }
 
 pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
-    let Selection { depth, audience, filter } = Selection::of(&form);
-    let scope = form.parse::<Channel>("channel")?.map(|channel| Scope { channel, depth });
-    let query = scope.clone().zip(form.parse("after")?).map(|(scope, after)| Query {
-        scope,
+    let Selection {
+        depth,
         audience,
         filter,
-        after: Some(after),
-        limit: PAGE_SIZE,
-        wait: CHECK_EVERY,
-    });
+    } = Selection::of(&form);
+    let scope = form
+        .parse::<Channel>("channel")?
+        .map(|channel| Scope { channel, depth });
+    let query = scope
+        .clone()
+        .zip(form.parse("after")?)
+        .map(|(scope, after)| Query {
+            scope,
+            audience,
+            filter,
+            after: Some(after),
+            limit: PAGE_SIZE,
+            wait: CHECK_EVERY,
+        });
     let is_same_reader = form.get("as") == visitor.principal().map(|name| name.as_str());
-    let page = PageState { scope, is_applying: form.get("applying").is_some(), privacy: form.parse("privacy")? };
-    let updates = stream::select(messages(visitor.session.clone(), query), watch_permissions(visitor, page));
-    let events = updates.take_until(sleep(MAX_STREAM_TIME)).scan(is_same_reader, |goes_on, updates| {
-        *goes_on &= !matches!(updates, Update::Stale);
-        std::future::ready(match updates {
-            Update::Message(article) if *goes_on => Some(Event::default().event("message").data(article)),
-            Update::Requests(count) if *goes_on => Some(Event::default().event("requests").data(count.to_string())),
-            _ => None,
-        })
-    });
-    let events = events.chain(stream::iter([Event::default().event("stale").data("now")])).map(Ok::<_, Infallible>);
-    Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())).into_response())
+    let page = PageState {
+        scope,
+        is_applying: form.get("applying").is_some(),
+        privacy: form.parse("privacy")?,
+    };
+    let updates = stream::select(
+        messages(visitor.session.clone(), query),
+        watch_permissions(visitor, page),
+    );
+    let events =
+        updates
+            .take_until(sleep(MAX_STREAM_TIME))
+            .scan(is_same_reader, |goes_on, updates| {
+                *goes_on &= !matches!(updates, Update::Stale);
+                std::future::ready(match updates {
+                    Update::Message(article) if *goes_on => {
+                        Some(Event::default().event("message").data(article))
+                    }
+                    Update::Requests(count) if *goes_on => {
+                        Some(Event::default().event("requests").data(count.to_string()))
+                    }
+                    _ => None,
+                })
+            });
+    let events = events
+        .chain(stream::iter([Event::default().event("stale").data("now")]))
+        .map(Ok::<_, Infallible>);
+    Ok((
+        [("x-accel-buffering", "no")],
+        Sse::new(events).keep_alive(KeepAlive::default()),
+    )
+        .into_response())
 }
 
 fn messages(session: Session, query: Option<Query>) -> impl Stream<Item = Update> {
@@ -82,30 +115,58 @@ fn messages(session: Session, query: Option<Query>) -> impl Stream<Item = Update
             Some(session) => control::history::read(&session, &query).await.ok(),
             None => None,
         };
-        let Some(reading) = reading else { return Some((vec![Update::Stale], (session, None))) };
-        let articles = reading.entries.iter().map(|entry| message::brief(&entry.event, &query.scope.channel));
-        let updates = articles.map(|article| Update::Message(article.into_string())).collect();
+        let Some(reading) = reading else {
+            return Some((vec![Update::Stale], (session, None)));
+        };
+        let articles = reading
+            .entries
+            .iter()
+            .map(|entry| message::brief(&entry.event, &query.scope.channel));
+        let updates = articles
+            .map(|article| Update::Message(article.into_string()))
+            .collect();
         query.after = Some(reading.next);
         Some((updates, (session, Some(query))))
     });
     pages.flat_map(stream::iter)
 }
 
-/// Returns the stream's URL for a page that shows no new messages, but changes with the right to read a channel.
+/// Returns the stream's URL for a page that shows no new messages, but changes with the right to
+/// read a channel.
 pub(super) fn watching(channel: &Channel, is_applying: bool) -> String {
     let applying = if is_applying { "yes" } else { "" };
-    paths::with(PATH, &[("channel", &channel.to_string()), ("exact", "yes"), ("applying", applying)])
+    paths::with(
+        PATH,
+        &[
+            ("channel", &channel.to_string()),
+            ("exact", "yes"),
+            ("applying", applying),
+        ],
+    )
 }
 
 /// Watches what the reader may do.
 fn watch_permissions(visitor: Visitor, page: PageState) -> impl Stream<Item = Update> {
-    let start = (visitor.console.control.changes(), visitor.session, page, None::<Vec<SubscriptionId>>);
+    let start = (
+        visitor.console.control.changes(),
+        visitor.session,
+        page,
+        None::<Vec<SubscriptionId>>,
+    );
     stream::unfold(start, async |(mut changes, session, page, known)| {
         loop {
-            let Some(renewed) = session.renewed().filter(|renewed| page.is_true_for(renewed)) else {
+            let Some(renewed) = session
+                .renewed()
+                .filter(|renewed| page.is_true_for(renewed))
+            else {
                 return Some((Update::Stale, (changes, session, page, known)));
             };
-            let applications = || control::subscriptions::applications(&renewed).iter().map(|view| view.id).collect();
+            let applications = || {
+                control::subscriptions::applications(&renewed)
+                    .iter()
+                    .map(|view| view.id)
+                    .collect()
+            };
             let waiting: Option<Vec<_>> = renewed.caller().principal().is_some().then(applications);
             if waiting != known {
                 let count = waiting.as_ref().map_or(0, Vec::len);

@@ -15,7 +15,11 @@ const MAX_SUBJECT_CHARS: usize = 500;
 /// Its channel is named if it is not `within`.
 pub(super) fn brief(event: &Event, within: &Channel) -> Markup {
     let text = text_of(event);
-    let lines: usize = text.split_inclusive('\n').take(BRIEF_LINES).map(str::len).sum();
+    let lines: usize = text
+        .split_inclusive('\n')
+        .take(BRIEF_LINES)
+        .map(str::len)
+        .sum();
     let shown = &text[..text.floor_char_boundary(lines.min(BRIEF_BYTES))];
     article(
         event,
@@ -60,13 +64,23 @@ fn article(event: &Event, within: Option<&Channel>, body: Markup) -> Markup {
 
 /// Returns the text without a first line that repeats the subject.
 fn text_of(Event { content, .. }: &Event) -> &str {
-    let rest = content.subject.as_deref().and_then(|subject| content.text.strip_prefix(subject));
-    rest.filter(|rest| rest.is_empty() || rest.starts_with('\n')).unwrap_or(&content.text).trim_matches('\n')
+    let rest = content
+        .subject
+        .as_deref()
+        .and_then(|subject| content.text.strip_prefix(subject));
+    rest.filter(|rest| rest.is_empty() || rest.starts_with('\n'))
+        .unwrap_or(&content.text)
+        .trim_matches('\n')
 }
 
 /// Web addresses become links, which show where they lead.
 fn words(text: &str) -> Markup {
-    let is_url = |word: &str| ["https://", "http://"].iter().any(|scheme| word.starts_with(scheme)) && word.is_ascii();
+    let is_url = |word: &str| {
+        ["https://", "http://"]
+            .iter()
+            .any(|scheme| word.starts_with(scheme))
+            && word.is_ascii()
+    };
     html! {
         @if !text.is_empty() {
             p.text dir="auto" {

@@ -41,11 +41,22 @@ type Reply = Result<Response, Problem>;
 
 pub(crate) fn routes(control: Control, settings: &Settings, invitations: Invitations) -> Routes {
     let public_url = settings.public_url().map(str::to_owned);
-    let console = Arc::new(Console { control, public_url, is_encrypted: settings.is_encrypted() });
+    let console = Arc::new(Console {
+        control,
+        public_url,
+        is_encrypted: settings.is_encrypted(),
+    });
     let guard = from_fn_with_state(console, guard::middleware);
     let for_browsers = Some(get(pages::tree::show).route_layer(guard.clone()));
-    let not_found_page = Some(any(async || Problem::from(ControlError::NotFound("page"))).layer(guard.clone()));
-    let root = Root { for_browsers, not_found_page, for_programs: None };
-    let pages = pages::routes(invitations).route(live::PATH, get(live::serve)).route_layer(guard);
+    let not_found_page =
+        Some(any(async || Problem::from(ControlError::NotFound("page"))).layer(guard.clone()));
+    let root = Root {
+        for_browsers,
+        not_found_page,
+        for_programs: None,
+    };
+    let pages = pages::routes(invitations)
+        .route(live::PATH, get(live::serve))
+        .route_layer(guard);
     Routes::from(pages).merge(assets::routes()).merge(root)
 }

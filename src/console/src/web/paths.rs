@@ -20,7 +20,17 @@ pub(super) fn event(id: EventId) -> String {
 }
 
 pub(super) fn sign_in(back: &str) -> String {
-    with("/sign-in", &[("back", if back == "/" || back.starts_with("/sign-in") { "" } else { back })])
+    with(
+        "/sign-in",
+        &[(
+            "back",
+            if back == "/" || back.starts_with("/sign-in") {
+                ""
+            } else {
+                back
+            },
+        )],
+    )
 }
 
 /// Sets fields in an address's query. An empty one is taken out.
@@ -31,13 +41,19 @@ pub(super) fn with(address: &str, fields: &[(&str, &str)]) -> String {
         .extend_pairs(form_urlencoded::parse(query.as_bytes()).filter(|(name, _)| stays(name)))
         .extend_pairs(fields.iter().filter(|(_, value)| !value.is_empty()))
         .finish();
-    if query.is_empty() { path.into() } else { format!("{path}?{query}") }
+    if query.is_empty() {
+        path.into()
+    } else {
+        format!("{path}?{query}")
+    }
 }
 
 /// Returns where a form asks to return to, if that is one of our own pages.
 pub(super) fn back<'a>(form: &'a Form, otherwise: &'a str) -> &'a str {
     let is_ours = |path: &&str| {
-        let is_plain = path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+        let is_plain = path
+            .bytes()
+            .all(|byte| byte.is_ascii_graphic() && byte != b'\\');
         is_plain && path.starts_with('/') && !path.starts_with("//")
     };
     form.get("back").filter(is_ours).unwrap_or(otherwise)
@@ -49,11 +65,16 @@ mod tests {
 
     #[test]
     fn a_form_leads_back_only_to_our_own_pages() {
-        let led_to = |path: &str| back(&Form::read(format!("back={path}").as_bytes()), "/").to_owned();
+        let led_to =
+            |path: &str| back(&Form::read(format!("back={path}").as_bytes()), "/").to_owned();
         assert_eq!(led_to("/channels/a%3Ftext=b"), "/channels/a?text=b");
-        for elsewhere in
-            ["//evil.example", "/%5Cevil.example", "/%09/evil.example", "https://evil.example", "/%0D%0AX:1"]
-        {
+        for elsewhere in [
+            "//evil.example",
+            "/%5Cevil.example",
+            "/%09/evil.example",
+            "https://evil.example",
+            "/%0D%0AX:1",
+        ] {
             assert_eq!(led_to(elsewhere), "/", "{elsewhere}");
         }
     }

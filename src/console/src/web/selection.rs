@@ -17,10 +17,17 @@ pub(super) struct Selection {
 
 impl Selection {
     pub(super) fn of(form: &Form) -> Self {
-        let text = |name: &str| form.get(name).map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
+        let text = |name: &str| {
+            form.get(name)
+                .map(str::trim)
+                .filter(|text| !text.is_empty())
+                .map(str::to_owned)
+        };
         Self {
             depth: form.get("exact").map_or(Depth::Tree, |_| Depth::Exact),
-            audience: form.get("personal").map_or(Audience::Broadcast, |_| Audience::Personal),
+            audience: form
+                .get("personal")
+                .map_or(Audience::Broadcast, |_| Audience::Personal),
             filter: Filter {
                 tags: list_in(form, "tags"),
                 subject: text("subject"),
@@ -31,7 +38,12 @@ impl Selection {
     }
 
     pub(super) fn fields(&self) -> Markup {
-        let Filter { tags, subject, text, sender } = &self.filter;
+        let Filter {
+            tags,
+            subject,
+            text,
+            sender,
+        } = &self.filter;
         html! {
             div.fields {
                 (field("Text contains", "text", text.as_deref().unwrap_or_default(), ""))
@@ -45,12 +57,33 @@ impl Selection {
     }
 
     pub(super) fn in_words(&self) -> String {
-        let Filter { tags, subject, text, sender } = &self.filter;
+        let Filter {
+            tags,
+            subject,
+            text,
+            sender,
+        } = &self.filter;
         let parts = [
-            Some(if self.audience == Audience::Personal { "Personal messages" } else { "Messages" }.to_owned()),
-            Some(if self.depth == Depth::Tree { "here and below" } else { "here only" }.to_owned()),
+            Some(
+                if self.audience == Audience::Personal {
+                    "Personal messages"
+                } else {
+                    "Messages"
+                }
+                .to_owned(),
+            ),
+            Some(
+                if self.depth == Depth::Tree {
+                    "here and below"
+                } else {
+                    "here only"
+                }
+                .to_owned(),
+            ),
             text.as_ref().map(|text| format!("that contain “{text}”")),
-            subject.as_ref().map(|subject| format!("with “{subject}” in the subject")),
+            subject
+                .as_ref()
+                .map(|subject| format!("with “{subject}” in the subject")),
             (!tags.is_empty()).then(|| format!("tagged {}", tags.join(" and "))),
             sender.as_ref().map(|sender| format!("from {sender}")),
         ];
@@ -76,5 +109,8 @@ impl FromStr for TypedAddress {
 /// Reads a field with commas between its entries.
 pub(super) fn list_in(form: &Form, name: &str) -> Vec<String> {
     let entries = form.get(name).unwrap_or_default().split(',').map(str::trim);
-    entries.filter(|entry| !entry.is_empty()).map(str::to_owned).collect()
+    entries
+        .filter(|entry| !entry.is_empty())
+        .map(str::to_owned)
+        .collect()
 }

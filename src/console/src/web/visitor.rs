@@ -29,9 +29,21 @@ pub(super) struct Visitor {
 
 impl Visitor {
     pub(super) fn anonymous(console: Arc<Console>, parts: &Parts) -> Self {
-        let host = parts.headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-        let scheme = if console.is_encrypted { "https" } else { "http" };
-        let asked_for = || format!("{scheme}://{}", host.as_ref().map_or("localhost", Authority::as_str));
+        let host = parts
+            .headers
+            .get(HOST)
+            .and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        let scheme = if console.is_encrypted {
+            "https"
+        } else {
+            "http"
+        };
+        let asked_for = || {
+            format!(
+                "{scheme}://{}",
+                host.as_ref().map_or("localhost", Authority::as_str)
+            )
+        };
         Self {
             session: console.control.session(Caller::anonymous()),
             base_url: console.public_url.clone().unwrap_or_else(asked_for),
@@ -47,15 +59,23 @@ impl Visitor {
         let control = &self.console.control;
         let proxied = proxied_user(parts)?;
         let unknown = |name: &str| {
-            let why = format!("your sign-on calls you {name:?}, which is no principal here; tell the operator");
+            let why = format!(
+                "your sign-on calls you {name:?}, which is no principal here; tell the operator"
+            );
             Problem::new(StatusCode::FORBIDDEN, why)
         };
         let caller = match proxied {
             Some(name) => Some(control.signed_on(name).ok_or_else(|| unknown(name))?),
-            None => Cookie::Session.read(&self.console, &parts.headers).and_then(|secret| control.session_of(secret)),
+            None => Cookie::Session
+                .read(&self.console, &parts.headers)
+                .and_then(|secret| control.session_of(secret)),
         };
         let Bearer(caller) = Bearer::admit(parts, control, caller.or(Some(Caller::anonymous())))?;
-        Ok(Self { session: control.session(caller), is_proxied: proxied.is_some(), ..self.clone() })
+        Ok(Self {
+            session: control.session(caller),
+            is_proxied: proxied.is_some(),
+            ..self.clone()
+        })
     }
 
     pub(super) fn principal(&self) -> Option<&PrincipalName> {
@@ -63,7 +83,12 @@ impl Visitor {
     }
 
     pub(super) fn signed_in(&self) -> Result<&PrincipalName, Problem> {
-        self.principal().ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, "you are not signed in, or no longer"))
+        self.principal().ok_or_else(|| {
+            Problem::new(
+                StatusCode::UNAUTHORIZED,
+                "you are not signed in, or no longer",
+            )
+        })
     }
 
     pub(super) fn administering(&self) -> Result<(), Problem> {
@@ -73,7 +98,10 @@ impl Visitor {
 
     /// Returns the page to come back to.
     pub(super) fn here(&self) -> String {
-        self.uri.path_and_query().filter(|_| self.is_reading).map_or_else(|| "/".into(), ToString::to_string)
+        self.uri
+            .path_and_query()
+            .filter(|_| self.is_reading)
+            .map_or_else(|| "/".into(), ToString::to_string)
     }
 }
 
@@ -81,6 +109,9 @@ impl<S: Sync> FromRequestParts<S> for Visitor {
     type Rejection = StatusCode;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, StatusCode> {
-        parts.extensions.remove().ok_or(StatusCode::INTERNAL_SERVER_ERROR)
+        parts
+            .extensions
+            .remove()
+            .ok_or(StatusCode::INTERNAL_SERVER_ERROR)
     }
 }

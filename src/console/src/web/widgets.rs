@@ -44,7 +44,10 @@ pub(super) fn time(time: Timestamp) -> Markup {
 
 /// Returns the name that the API gives an enum's value.
 pub(super) fn serde_name(value: &impl Serialize) -> String {
-    serde_json::to_value(value).ok().and_then(|serde_name| serde_name.as_str().map(str::to_owned)).unwrap_or_default()
+    serde_json::to_value(value)
+        .ok()
+        .and_then(|serde_name| serde_name.as_str().map(str::to_owned))
+        .unwrap_or_default()
 }
 
 /// Shows an error's words, with the keys that they quote shown as code.
@@ -104,7 +107,12 @@ pub(super) fn button_form(label: &str, path: &str, fields: &[(&str, &str)]) -> M
 }
 
 /// Shows a button that asks first, for what cannot be undone.
-pub(super) fn confirm_button(label: &str, question: &str, path: &str, fields: &[(&str, &str)]) -> Markup {
+pub(super) fn confirm_button(
+    label: &str,
+    question: &str,
+    path: &str,
+    fields: &[(&str, &str)],
+) -> Markup {
     html! {
         form.act method="post" action=(path) data-confirm=(question) {
             (hidden(fields))

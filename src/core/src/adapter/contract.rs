@@ -30,18 +30,22 @@ pub trait Adapter: Sized + Send + 'static {
     /// Whether it is handed [`crate::Amendment`]s.
     const AMENDS: bool = false;
 
-    /// The most parcels in one window. More keep a distant peer busy, and are more to repeat after a crash.
+    /// The most parcels in one window. More keep a distant peer busy, and are more to repeat after
+    /// a crash.
     const WINDOW: usize = 32;
 
-    /// Whether it misses messages when it moves between gateways, and so is not moved merely to even out their load.
+    /// Whether it misses messages when it moves between gateways, and so is not moved merely to
+    /// even out their load.
     const STAYS: bool = false;
-    /// Whether its users keep a channel private by keeping its name to themselves. On a gateway that has such an
-    /// adapter, the channels that nothing declares are unlisted.
+    /// Whether its users keep a channel private by keeping its name to themselves. On a gateway
+    /// that has such an adapter, the channels that nothing declares are unlisted.
     const HAS_SECRET_NAMES: bool = false;
-    /// Whether it can see who reads its links' places, and keeps to [`Port::readership`] there. For any other
-    /// adapter, naming a channel in a link is the operator's consent to whoever reads the far side.
+    /// Whether it can see who reads its links' places, and keeps to [`Port::readership`] there. For
+    /// any other adapter, naming a channel in a link is the operator's consent to whoever reads the
+    /// far side.
     const CHECKS_AUDIENCE: bool = false;
-    /// The secrets that it keeps by [`Port::remember`], and that a restore must not bring back once they have ended.
+    /// The secrets that it keeps by [`Port::remember`], and that a restore must not bring back once
+    /// they have ended.
     const CREDENTIALS: &'static [Credential] = &[];
     /// Of a link that names none.
     const DIRECTION: Direction = Direction::Both;
@@ -54,14 +58,17 @@ pub trait Adapter: Sized + Send + 'static {
 
     fn new(settings: Self::Settings) -> Result<Self, SettingError>;
 
-    fn add_leg(&mut self, leg: Arc<Leg>, settings: &Self::LinkSettings) -> Result<(), SettingError>;
+    fn add_leg(&mut self, leg: Arc<Leg>, settings: &Self::LinkSettings)
+    -> Result<(), SettingError>;
 
-    /// What tells it from other adapters of its type, such as its login. By this it keeps its records when it is renamed.
+    /// What tells it from other adapters of its type, such as its login. By this it keeps its
+    /// records when it is renamed.
     fn account(&self) -> Option<String> {
         None
     }
 
-    /// Where its task takes new links from. An adapter that has no such place is restarted for them.
+    /// Where its task takes new links from. An adapter that has no such place is restarted for
+    /// them.
     fn successors(&self) -> Option<Successors<Self>> {
         None
     }
@@ -92,7 +99,11 @@ pub trait Adapter: Sized + Send + 'static {
     }
 
     /// Reads files and binds sockets. Reaching a peer is left to the task, since it may be down.
-    fn start(self, port: Port, outbox: Outbox) -> impl Future<Output = Result<Task, StartError>> + Send;
+    fn start(
+        self,
+        port: Port,
+        outbox: Outbox,
+    ) -> impl Future<Output = Result<Task, StartError>> + Send;
 }
 
 /// An address to listen on.

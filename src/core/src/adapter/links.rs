@@ -29,9 +29,13 @@ impl<L> Links<L> {
         self.0.read().iter().find(|link| is_wanted(link)).cloned()
     }
 
-    /// Does `work` for each link, on the gateway that is the holder, and begins anew with those that `open` makes of a
-    /// reload. It never returns.
-    pub async fn run_each<A, W: Future<Output = ()>, O: Future<Output = Result<Vec<L>, StartError>>>(
+    /// Does `work` for each link, on the gateway that is the holder, and begins anew with those
+    /// that `open` makes of a reload. It never returns.
+    pub async fn run_each<
+        A,
+        W: Future<Output = ()>,
+        O: Future<Output = Result<Vec<L>, StartError>>,
+    >(
         &self,
         port: &Port,
         successors: &Successors<A>,
@@ -39,7 +43,12 @@ impl<L> Links<L> {
         open: impl Fn(A) -> O,
     ) {
         loop {
-            let ours = Vec::from_iter(self.all().into_iter().filter(|_| port.is_holder()).map(&work));
+            let ours = Vec::from_iter(
+                self.all()
+                    .into_iter()
+                    .filter(|_| port.is_holder())
+                    .map(&work),
+            );
             let successor = tokio::select! {
                 successor = successors.next() => successor,
                 _ = join(join_all(ours), pending::<()>()) => return,
@@ -48,7 +57,10 @@ impl<L> Links<L> {
                 Ok(opened) => self.replace(opened),
                 Err(error) => {
                     tracing::error!(adapter = %port.adapter.info.name, %error, "the adapter keeps its earlier links");
-                    port.adapter.monitor.health.note_error(None, error.to_string());
+                    port.adapter
+                        .monitor
+                        .health
+                        .note_error(None, error.to_string());
                 }
             }
         }

@@ -34,7 +34,10 @@ impl<A> Successors<A> {
 
 impl<A> Default for Successors<A> {
     fn default() -> Self {
-        Self(Arc::new(Slot { newest: Mutex::new(None), filled: Notify::new() }))
+        Self(Arc::new(Slot {
+            newest: Mutex::new(None),
+            filled: Notify::new(),
+        }))
     }
 }
 

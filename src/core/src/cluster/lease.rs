@@ -20,7 +20,11 @@ struct Holder(u64);
 
 impl Lease {
     pub(crate) fn new(name: &str, term: Duration) -> Self {
-        Self { key: format!("{PREFIX}{name}"), holder: Holder(rand::random()), term }
+        Self {
+            key: format!("{PREFIX}{name}"),
+            holder: Holder(rand::random()),
+            term,
+        }
     }
 
     pub(crate) fn is_named_by(key: &str) -> bool {
@@ -35,9 +39,15 @@ impl Lease {
     /// Takes or renews it, and tells until when no other can. Nothing, if another has it.
     pub(crate) async fn take(&self, log: &Log) -> Result<Option<Instant>, StoreError> {
         let began = Instant::now();
-        let Some(expected) = self.opening(log).await? else { return Ok(None) };
+        let Some(expected) = self.opening(log).await? else {
+            return Ok(None);
+        };
         // Others count from later. The rest allows for clocks that run at different rates.
-        Ok(log.records.put(&self.key, expected, &self.holder).await?.then(|| began + self.term.mul_f32(0.95)))
+        Ok(log
+            .records
+            .put(&self.key, expected, &self.holder)
+            .await?
+            .then(|| began + self.term.mul_f32(0.95)))
     }
 
     /// If this fails, it runs out.
@@ -50,14 +60,20 @@ impl Lease {
     /// How its record must stand for us to write it. There is no answer while another holds it.
     async fn opening(&self, log: &Log) -> Result<Option<Expect>, StoreError> {
         let record = log.store.record(self.key.clone()).await?;
-        let age = log.store.shared().and_then(|shared| shared.age_of(&self.key));
+        let age = log
+            .store
+            .shared()
+            .and_then(|shared| shared.age_of(&self.key));
         Ok(self.opening_in(record.as_ref(), age))
     }
 
     /// `age` is how long this gateway has seen the record unchanged.
     fn opening_in(&self, record: Option<&Record>, age: Option<Duration>) -> Option<Expect> {
-        let Some(record) = record else { return Some(Expect::Absent) };
-        let is_ours = serde_json::from_slice(&record.value).is_ok_and(|holder: Holder| holder == self.holder);
+        let Some(record) = record else {
+            return Some(Expect::Absent);
+        };
+        let is_ours =
+            serde_json::from_slice(&record.value).is_ok_and(|holder: Holder| holder == self.holder);
         let has_run_out = age > Some(self.term);
         (is_ours || has_run_out).then_some(Expect::Revision(record.revision))
     }
@@ -97,7 +113,11 @@ mod tests {
         let record = log.store.record(first.key.clone()).await.unwrap();
         assert!(held_for < TERM);
         assert_eq!(second.opening_in(record.as_ref(), Some(TERM)), None);
-        assert!(second.opening_in(record.as_ref(), Some(TERM + Duration::from_millis(1))).is_some());
+        assert!(
+            second
+                .opening_in(record.as_ref(), Some(TERM + Duration::from_millis(1)))
+                .is_some()
+        );
     }
 
     #[tokio::test]
@@ -107,6 +127,9 @@ mod tests {
         let record = log.store.record(first.key.clone()).await.unwrap();
         let expected = second.opening_in(record.as_ref(), Some(2 * TERM)).unwrap();
         first.take(&log).await.unwrap();
-        assert_eq!(log.records.put(&second.key, expected, &second.holder).await, Ok(false));
+        assert_eq!(
+            log.records.put(&second.key, expected, &second.holder).await,
+            Ok(false)
+        );
     }
 }

@@ -35,11 +35,19 @@ pub(crate) struct Locks {
 
 impl Locks {
     pub(crate) fn new(log: Arc<Log>) -> Self {
-        Self { log, local: Arc::default(), next_change: Arc::default(), vacated: watch::Sender::default() }
+        Self {
+            log,
+            local: Arc::default(),
+            next_change: Arc::default(),
+            vacated: watch::Sender::default(),
+        }
     }
 
     /// It does not keep this gateway's own tasks apart, which need a lock of their own first.
-    pub(crate) async fn exclude_others(self: &Arc<Self>, name: &str) -> Result<Exclusive, StoreError> {
+    pub(crate) async fn exclude_others(
+        self: &Arc<Self>,
+        name: &str,
+    ) -> Result<Exclusive, StoreError> {
         if self.log.is_alone() {
             return Ok(Exclusive { _held: None });
         }
@@ -51,25 +59,44 @@ impl Locks {
 
     /// Waits until no other change to the state is under way.
     pub(crate) async fn lock_alone(self: &Arc<Self>) -> Result<impl Send + use<>, StoreError> {
-        Ok((Arc::clone(&self.local).write_owned().await, self.exclude_changes().await?))
+        Ok((
+            Arc::clone(&self.local).write_owned().await,
+            self.exclude_changes().await?,
+        ))
     }
 
     /// For changes that touch nothing of others', and so can share a sync.
     pub(crate) async fn lock_shared(self: &Arc<Self>) -> Result<impl Send + use<>, StoreError> {
-        Ok((Arc::clone(&self.local).read_owned().await, self.exclude_changes().await?))
+        Ok((
+            Arc::clone(&self.local).read_owned().await,
+            self.exclude_changes().await?,
+        ))
     }
 
     async fn exclude_changes(self: &Arc<Self>) -> Result<Option<impl Send + use<>>, StoreError> {
         if self.log.is_alone() {
             return Ok(None);
         }
-        Ok(Some((Arc::clone(&self.next_change).lock_owned().await, self.exclude_others("state").await?)))
+        Ok(Some((
+            Arc::clone(&self.next_change).lock_owned().await,
+            self.exclude_others("state").await?,
+        )))
     }
 }
 
-async fn hold(locks: Arc<Locks>, lease: Lease, answer: oneshot::Sender<Result<Exclusive, StoreError>>) {
+async fn hold(
+    locks: Arc<Locks>,
+    lease: Lease,
+    answer: oneshot::Sender<Result<Exclusive, StoreError>>,
+) {
     let (held, mut released) = oneshot::channel();
-    drop(answer.send(acquire(&locks, &lease).await.map(|()| Exclusive { _held: Some(held) })));
+    drop(
+        answer.send(
+            acquire(&locks, &lease)
+                .await
+                .map(|()| Exclusive { _held: Some(held) }),
+        ),
+    );
     let mut renewals = interval_at((Instant::now() + RENEW_EVERY).into(), RENEW_EVERY);
     loop {
         tokio::select! {
@@ -89,7 +116,13 @@ async fn acquire(locks: &Locks, lease: &Lease) -> Result<(), StoreError> {
         }
         drop(timeout(RENEW_EVERY / 4, vacated.changed()).await);
     }
-    OptionFuture::from(locks.log.store.shared().map(|shared| shared.catch_up(Extent::RecordsAndEvents)))
-        .await
-        .unwrap_or(Ok(()))
+    OptionFuture::from(
+        locks
+            .log
+            .store
+            .shared()
+            .map(|shared| shared.catch_up(Extent::RecordsAndEvents)),
+    )
+    .await
+    .unwrap_or(Ok(()))
 }

@@ -1,4 +1,5 @@
-//! Several gateways on one store: who does which work, and how each learns what the others have decided.
+//! Several gateways on one store: who does which work, and how each learns what the others have
+//! decided.
 //!
 //! A gateway whose store is its own does all the work, and never waits here.
 

@@ -34,20 +34,43 @@ pub struct DeliveryAddress {
 pub fn deliveries(session: &Session) -> Vec<DeliveryAddress> {
     let (state, mut ways) = (session.services.policy.read(), Vec::new());
     for address in &session.caller.addresses {
-        let Some(reach) = state.reach_of(address) else { continue };
-        let named =
-            [""].iter().chain(reach.digests).map(|end| Address::new(address.scheme(), &[address.name(), end].concat()));
-        ways.extend(named.filter_map(|endpoint| state.spell_endpoint(&endpoint).ok()).map(|endpoint| {
-            DeliveryAddress { news_while: reach.heeds_presence.then(|| state.news_while(&endpoint)), endpoint }
-        }));
+        let Some(reach) = state.reach_of(address) else {
+            continue;
+        };
+        let named = [""]
+            .iter()
+            .chain(reach.digests)
+            .map(|end| Address::new(address.scheme(), &[address.name(), end].concat()));
+        ways.extend(
+            named
+                .filter_map(|endpoint| state.spell_endpoint(&endpoint).ok())
+                .map(|endpoint| DeliveryAddress {
+                    news_while: reach.heeds_presence.then(|| state.news_while(&endpoint)),
+                    endpoint,
+                }),
+        );
     }
     ways
 }
 
 pub fn list(session: &Session) -> ControlResult<ListPage<AddressView>> {
-    let (principal, directory) = (session.principal()?, &session.services.policy.read().directory);
-    let view = |address: Address| AddressView { proved: directory.proved_by(principal).contains(&address), address };
-    Ok(ListPage { items: directory.member(principal).addresses.into_iter().map(view).collect(), next: None })
+    let (principal, directory) = (
+        session.principal()?,
+        &session.services.policy.read().directory,
+    );
+    let view = |address: Address| AddressView {
+        proved: directory.proved_by(principal).contains(&address),
+        address,
+    };
+    Ok(ListPage {
+        items: directory
+            .member(principal)
+            .addresses
+            .into_iter()
+            .map(view)
+            .collect(),
+        next: None,
+    })
 }
 
 /// Sends the address a code for [`join`].
@@ -55,7 +78,12 @@ pub async fn claim(session: &Session, address: Address) -> ControlResult<()> {
     session
         .change_own(async move |session| {
             let address = free_address(&session, &address)?;
-            confirmation::send_code(&session, &address, &Purpose::Joining(&address, session.principal()?)).await
+            confirmation::send_code(
+                &session,
+                &address,
+                &Purpose::Joining(&address, session.principal()?),
+            )
+            .await
         })
         .await
 }
@@ -64,10 +92,21 @@ pub async fn join(session: &Session, address: Address, code: String) -> ControlR
     session
         .change_alone(async move |session| {
             let (address, principal) = (free_address(&session, &address)?, session.principal()?);
-            if !session.services.codes.is_right(&code, &Purpose::Joining(&address, principal)) {
+            if !session
+                .services
+                .codes
+                .is_right(&code, &Purpose::Joining(&address, principal))
+            {
                 return Err(wrong_code());
             }
-            session.services.policy.record(vec![PolicyRecord::Proof(address.clone(), principal.clone())]).await?;
+            session
+                .services
+                .policy
+                .record(vec![PolicyRecord::Proof(
+                    address.clone(),
+                    principal.clone(),
+                )])
+                .await?;
             endpoints::welcome(&session.services, &address).await?;
             settling::settle_under(&session.services, &Channel::root()).await?;
             Ok(())
@@ -87,10 +126,19 @@ pub async fn leave(session: &Session, address: Address) -> ControlResult<()> {
                     return Err(ControlError::NotFound("address joined by proof"));
                 }
                 let is_there = |endpoint: &Address| state.person_at(endpoint) == address;
-                let going_there =
-                    state.subscriptions.held_by(&party).filter(|held| held.terms.endpoint.iter().any(is_there));
-                let subscriptions: Vec<PolicyRecord> = going_there.cloned().map(PolicyRecord::Subscription).collect();
-                [subscriptions, vec![PolicyRecord::Proof(address, principal.clone())]].concat()
+                let going_there = state
+                    .subscriptions
+                    .held_by(&party)
+                    .filter(|held| held.terms.endpoint.iter().any(is_there));
+                let subscriptions: Vec<PolicyRecord> = going_there
+                    .cloned()
+                    .map(PolicyRecord::Subscription)
+                    .collect();
+                [
+                    subscriptions,
+                    vec![PolicyRecord::Proof(address, principal.clone())],
+                ]
+                .concat()
             };
             Ok(session.services.policy.erase(policy_records).await?)
         })
@@ -101,13 +149,20 @@ fn free_address(session: &Session, written: &Address) -> ControlResult<Address> 
     let (principal, state) = (session.principal()?, session.services.policy.read());
     let address = state.spell_endpoint(written)?;
     let address = state.person_at(&address);
-    state.directory.spell_address(&address).map_err(|error| ControlError::Invalid(error.to_string()))?;
+    state
+        .directory
+        .spell_address(&address)
+        .map_err(|error| ControlError::Invalid(error.to_string()))?;
     match state.directory.principal_at(&address) {
-        Some(holder) if holder == *principal => Err(ControlError::Conflict("that address is yours already".into())),
-        Some(_) => {
-            Err(ControlError::Conflict("that address is another principal's; they must give it up first".into()))
-        }
+        Some(holder) if holder == *principal => Err(ControlError::Conflict(
+            "that address is yours already".into(),
+        )),
+        Some(_) => Err(ControlError::Conflict(
+            "that address is another principal's; they must give it up first".into(),
+        )),
         None if state.directory.proved_by(principal).len() < MAX_PROVED => Ok(address),
-        None => Err(ControlError::TooMany(format!("a principal may join {MAX_PROVED} addresses; remove one"))),
+        None => Err(ControlError::TooMany(format!(
+            "a principal may join {MAX_PROVED} addresses; remove one"
+        ))),
     }
 }

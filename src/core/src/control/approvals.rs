@@ -12,7 +12,11 @@ use crate::model::{Address, AuditAction, Channel, Party, Precondition, Subscript
 use crate::policy::{Action, Grant, PolicyRecord, Ruling, Subscription, SubscriptionState};
 
 /// On a secure channel this grants it to the holder, for all of their protocols.
-pub async fn approve(session: &Session, id: SubscriptionId, expected: Precondition) -> ControlResult<SubscriptionView> {
+pub async fn approve(
+    session: &Session,
+    id: SubscriptionId,
+    expected: Precondition,
+) -> ControlResult<SubscriptionView> {
     session
         .change_alone(async move |session| {
             let applied = find_owned(&session, id, &expected)?;
@@ -55,14 +59,25 @@ pub async fn deny(
         .change_alone(async move |session| {
             let held = find_owned(&session, id, &expected)?;
             let shut_out = match &held.terms.holder {
-                Some(holder) => grants::withdraw(&session, &held.terms.scope.channel, holder).await?,
+                Some(holder) => {
+                    grants::withdraw(&session, &held.terms.scope.channel, holder).await?
+                }
                 None => Vec::new(),
             };
             if held.state == SubscriptionState::Pending {
                 let applicant = session.services.policy.read().caller_of(&held);
-                session.services.audit.note_refusal(&applicant, AuditAction::Subscribe, &held.terms.scope.channel);
+                session.services.audit.note_refusal(
+                    &applicant,
+                    AuditAction::Subscribe,
+                    &held.terms.scope.channel,
+                );
             }
-            grants::mark_denied(&session, [held].into_iter().chain(shut_out).collect(), reason).await?;
+            grants::mark_denied(
+                &session,
+                [held].into_iter().chain(shut_out).collect(),
+                reason,
+            )
+            .await?;
             notices::notify_holder(
                 &session.services,
                 &subscriptions::find(&session, id)?,
@@ -80,7 +95,14 @@ pub async fn revoke(session: &Session, channel: Channel, holder: Party) -> Contr
     session
         .change_alone(async move |session| {
             session.require(Action::Own, &channel)?;
-            let grant = session.services.policy.read().rules.grants.get(&channel, &holder).cloned();
+            let grant = session
+                .services
+                .policy
+                .read()
+                .rules
+                .grants
+                .get(&channel, &holder)
+                .cloned();
             let grant = grant.ok_or(ControlError::NotFound("grant"))?;
             let shut_out = grants::withdraw(&session, &channel, &holder).await?;
             grants::mark_denied(&session, shut_out, None).await?;
@@ -89,26 +111,44 @@ pub async fn revoke(session: &Session, channel: Channel, holder: Party) -> Contr
         .await
 }
 
-/// Subscribes the principal at an endpoint to a channel that the caller owns, granting it if it is secure.
-pub async fn enrol(session: &Session, channel: Channel, endpoint: Address) -> ControlResult<SubscriptionView> {
+/// Subscribes the principal at an endpoint to a channel that the caller owns, granting it if it is
+/// secure.
+pub async fn enrol(
+    session: &Session,
+    channel: Channel,
+    endpoint: Address,
+) -> ControlResult<SubscriptionView> {
     session
         .change_alone(async move |session| {
             session.require(Action::Own, &channel)?;
             let caller = {
                 let state = session.services.policy.read();
-                state.directory.holder_of(state.person_at(&state.spell_endpoint(&endpoint)?))
+                state
+                    .directory
+                    .holder_of(state.person_at(&state.spell_endpoint(&endpoint)?))
             };
             if caller.principal().is_none() {
-                return Err(ControlError::Denied("somebody from another site must subscribe for themselves".into()));
+                return Err(ControlError::Denied(
+                    "somebody from another site must subscribe for themselves".into(),
+                ));
             }
-            let member = Session { caller, ..session.clone() };
-            let wanted =
-                subscriptions::prepare(&member, SubscribeRequest::new(channel.clone(), Some(endpoint.clone())))?;
+            let member = Session {
+                caller,
+                ..session.clone()
+            };
+            let wanted = subscriptions::prepare(
+                &member,
+                SubscribeRequest::new(channel.clone(), Some(endpoint.clone())),
+            )?;
             if session.services.policy.read().ruling_on(&wanted) == Ruling::Pending {
                 grants::grant(&session, &channel, wanted.terms.holder.clone()).await?;
             }
             endpoints::welcome_at(&session.services, &endpoint).await?;
-            session.services.policy.record(vec![PolicyRecord::Subscription(wanted.clone().into())]).await?;
+            session
+                .services
+                .policy
+                .record(vec![PolicyRecord::Subscription(wanted.clone().into())])
+                .await?;
             settling::settle_under(&session.services, &channel).await?;
             subscriptions::get(&session, wanted.id)
         })
@@ -118,16 +158,33 @@ pub async fn enrol(session: &Session, channel: Channel, endpoint: Address) -> Co
 /// The caller's own grants, and those on channels that they own.
 pub fn grants(session: &Session, under: &Channel) -> ControlResult<ListPage<Grant>> {
     let (party, state) = (session.party()?, session.services.policy.read());
-    let may_see =
-        |grant: &&Grant| grant.principal == party || listing::may_list_as_owner(session, &state, under, &grant.channel);
-    Ok(ListPage { items: state.rules.grants.under(under).filter(may_see).cloned().collect(), next: None })
+    let may_see = |grant: &&Grant| {
+        grant.principal == party
+            || listing::may_list_as_owner(session, &state, under, &grant.channel)
+    };
+    Ok(ListPage {
+        items: state
+            .rules
+            .grants
+            .under(under)
+            .filter(may_see)
+            .cloned()
+            .collect(),
+        next: None,
+    })
 }
 
-fn find_owned(session: &Session, id: SubscriptionId, expected: &Precondition) -> ControlResult<Subscription> {
+fn find_owned(
+    session: &Session,
+    id: SubscriptionId,
+    expected: &Precondition,
+) -> ControlResult<Subscription> {
     let subscription = subscriptions::find(session, id)?;
     session.require(Action::Own, &subscription.terms.scope.channel)?;
     let is_decided = subscription.state != SubscriptionState::Pending;
-    if expected.admits(subscription.version()) && !(is_decided && *expected == Precondition::Undecided) {
+    if expected.admits(subscription.version())
+        && !(is_decided && *expected == Precondition::Undecided)
+    {
         return Ok(subscription);
     }
     let why = match subscription.state {

@@ -31,17 +31,26 @@ pub async fn read(
     limit: usize,
     wait: Duration,
 ) -> Result<Reading<AuditEntry>, ReadError> {
-    session.require_admin().map_err(|_| ReadError::Denied("this is for a principal with `admin = true`".into()))?;
+    session
+        .require_admin()
+        .map_err(|_| ReadError::Denied("this is for a principal with `admin = true`".into()))?;
     session.services.log.flush().await?;
     let log = &session.services.log;
     let everything = Scope::tree(Channel::root());
     let deadline = Instant::now() + wait.min(LONGEST_WAIT);
     let mut news = log.watchers.watch(&everything);
-    let mut found = session.services.reader.start(&session.caller, &everything, after)?;
+    let mut found = session
+        .services
+        .reader
+        .start(&session.caller, &everything, after)?;
     loop {
         let mut scan = log.scan([everything.clone()], found.next, log.head());
         while let Some(page) = scan.next_page().await? {
-            for entry in page.iter().filter_map(AuditEntry::of).filter(|it| under.contains(&it.note.channel)) {
+            for entry in page
+                .iter()
+                .filter_map(AuditEntry::of)
+                .filter(|it| under.contains(&it.note.channel))
+            {
                 found.next = entry.cursor;
                 found.entries.push(entry);
                 if found.entries.len() >= limit {

@@ -38,26 +38,47 @@ pub enum BacklogAction {
     Skip,
 }
 
-/// The destinations that are paused, or for which events wait. Those that have waited longest come first.
+/// The destinations that are paused, or for which events wait. Those that have waited longest come
+/// first.
 pub async fn list(session: &Session) -> ControlResult<ListPage<BacklogView>> {
     session.require_admin()?;
     let adapters = session.services.delivery.adapters();
-    let mut targets: HashSet<Target> =
-        adapters.all().flat_map(|adapter| session.services.delivery.backlog_of(adapter).waiting).collect();
+    let mut targets: HashSet<Target> = adapters
+        .all()
+        .flat_map(|adapter| session.services.delivery.backlog_of(adapter).waiting)
+        .collect();
     targets.extend(
-        session.services.policy.read().backlog_control.values().filter(|it| it.is_paused).map(|it| it.target.clone()),
+        session
+            .services
+            .policy
+            .read()
+            .backlog_control
+            .values()
+            .filter(|it| it.is_paused)
+            .map(|it| it.target.clone()),
     );
     let mut listed = backlog_views(
         session,
-        &Vec::from_iter(targets.iter().filter_map(|target| session.services.delivery.destination(target))),
+        &Vec::from_iter(
+            targets
+                .iter()
+                .filter_map(|target| session.services.delivery.destination(target)),
+        ),
     )
     .await?;
-    listed.items.sort_by_key(|view| (Reverse(view.backlog_oldest_seconds), view.id.clone()));
+    listed
+        .items
+        .sort_by_key(|view| (Reverse(view.backlog_oldest_seconds), view.id.clone()));
     Ok(listed)
 }
 
-/// `wanted` is a link's name, an endpoint's address or an id from the list. A skip shows what it gave up.
-pub async fn change(session: &Session, wanted: String, action: BacklogAction) -> ControlResult<ListPage<BacklogView>> {
+/// `wanted` is a link's name, an endpoint's address or an id from the list. A skip shows what it
+/// gave up.
+pub async fn change(
+    session: &Session,
+    wanted: String,
+    action: BacklogAction,
+) -> ControlResult<ListPage<BacklogView>> {
     session.require_admin()?;
     session.change_alone(async move |session| {
         let (chosen, head) = (destinations_called(&session, &wanted)?, session.services.log.head());
@@ -85,19 +106,33 @@ pub async fn change(session: &Session, wanted: String, action: BacklogAction) ->
 
 fn destinations_called(session: &Session, wanted: &str) -> ControlResult<Vec<Arc<Destination>>> {
     let state = session.services.policy.read();
-    let endpoint = wanted.parse::<Address>().ok().map(|it| Target::Endpoint(state.spell_endpoint(&it).unwrap_or(it)));
+    let endpoint = wanted
+        .parse::<Address>()
+        .ok()
+        .map(|it| Target::Endpoint(state.spell_endpoint(&it).unwrap_or(it)));
     let is_called = |to: &Destination| {
         Some(&to.target) == endpoint.as_ref()
-            || to.leg.iter().any(|leg| leg.link.as_str().eq_ignore_ascii_case(wanted))
+            || to
+                .leg
+                .iter()
+                .any(|leg| leg.link.as_str().eq_ignore_ascii_case(wanted))
             || id_of(to).eq_ignore_ascii_case(wanted)
     };
     let found = session.services.delivery.destinations.select(is_called);
-    let unknown =
-        ControlError::NotFound("destination; give a link that sends, a subscriber's address, or an id from the list");
-    if found.is_empty() { Err(unknown) } else { Ok(found) }
+    let unknown = ControlError::NotFound(
+        "destination; give a link that sends, a subscriber's address, or an id from the list",
+    );
+    if found.is_empty() {
+        Err(unknown)
+    } else {
+        Ok(found)
+    }
 }
 
-async fn backlog_views(session: &Session, destinations: &[Arc<Destination>]) -> ControlResult<ListPage<BacklogView>> {
+async fn backlog_views(
+    session: &Session,
+    destinations: &[Arc<Destination>],
+) -> ControlResult<ListPage<BacklogView>> {
     let mut items = Vec::new();
     for to in destinations {
         let (backlog, oldest) = session.services.delivery.count_waiting(to).await?;
@@ -115,5 +150,8 @@ async fn backlog_views(session: &Session, destinations: &[Arc<Destination>]) -> 
 }
 
 fn id_of(destination: &Destination) -> String {
-    format!("{:016x}", Digest::of(&[destination.target.key().as_bytes()]).short())
+    format!(
+        "{:016x}",
+        Digest::of(&[destination.target.key().as_bytes()]).short()
+    )
 }

@@ -5,28 +5,41 @@ use super::listing::ChannelView;
 use super::notices::ApprovalOutcome;
 use super::session::Session;
 use super::{items, listing, members, notices, settling};
-use crate::model::{Amendment, AuditAction, Channel, Cursor, Party, Precondition, Scope, chat_channel};
+use crate::model::{
+    Amendment, AuditAction, Channel, Cursor, Party, Precondition, Scope, chat_channel,
+};
 use crate::policy::{Action, Caller, ChannelSettings, Decision, PolicyRecord, Ruling};
 
 const MAX_MADE: usize = 100_000;
 const MAX_SETTINGS_BYTES: usize = 16 * 1024;
 
 /// The caller becomes an owner.
-pub async fn create(session: &Session, channel: Channel, mut settings: ChannelSettings) -> ControlResult<ChannelView> {
+pub async fn create(
+    session: &Session,
+    channel: Channel,
+    mut settings: ChannelSettings,
+) -> ControlResult<ChannelView> {
     session
         .change_alone(async move |session| {
             session.require(Action::Create, &channel)?;
-            let (creator, owners) = (session.party()?.to_string(), settings.owners.get_or_insert_default());
+            let (creator, owners) = (
+                session.party()?.to_string(),
+                settings.owners.get_or_insert_default(),
+            );
             if !owners.contains(&creator) {
                 owners.insert(0, creator);
             }
             check(&session, &settings)?;
             if is_taken(&session, &channel, None).await? {
-                // One who may not see what has the name is told no more than one who may not create.
-                let is_hidden = session.access_to(&session.services.policy.read(), &channel) == Ruling::Deny;
+                // One who may not see what has the name is told no more than one who may not
+                // create.
+                let is_hidden =
+                    session.access_to(&session.services.policy.read(), &channel) == Ruling::Deny;
                 return Err(match is_hidden {
                     true => Decision::no_rule_to_create().into(),
-                    false => ControlError::Conflict("this name is in use, or one below it is; choose another".into()),
+                    false => ControlError::Conflict(
+                        "this name is in use, or one below it is; choose another".into(),
+                    ),
                 });
             }
             create_unchecked(&session, channel, settings).await
@@ -42,14 +55,28 @@ pub(crate) async fn create_unchecked(
 ) -> ControlResult<ChannelView> {
     let tombstone = session.services.policy.read().rules.tombstone(&channel);
     if tombstone.is_none() && session.services.policy.read().rules.count_made() >= MAX_MADE {
-        return Err(ControlError::TooMany(format!("{MAX_MADE} channels can be made at run time; delete some")));
+        return Err(ControlError::TooMany(format!(
+            "{MAX_MADE} channels can be made at run time; delete some"
+        )));
     }
     // They are left from a secure channel that was taken out of the settings.
-    let stale_grants =
-        session.services.policy.read().rules.grants.under(&channel).cloned().map(PolicyRecord::Grant).collect();
+    let stale_grants = session
+        .services
+        .policy
+        .read()
+        .rules
+        .grants
+        .under(&channel)
+        .cloned()
+        .map(PolicyRecord::Grant)
+        .collect();
     session.services.policy.erase(stale_grants).await?;
     let created = apply(session, channel, settings).await?;
-    session.services.policy.erase(tombstone.into_iter().map(PolicyRecord::Tombstone).collect()).await?;
+    session
+        .services
+        .policy
+        .erase(tombstone.into_iter().map(PolicyRecord::Tombstone).collect())
+        .await?;
     Ok(created)
 }
 
@@ -76,11 +103,22 @@ pub(crate) async fn apply(
     settings: ChannelSettings,
 ) -> ControlResult<ChannelView> {
     let actor = session.party()?;
-    let earlier = session.services.policy.read().rules.made_settings(&channel).cloned();
-    let is_news =
-        settings.items.announce_changes && earlier.as_ref().is_some_and(|it| it.policy() != settings.policy());
-    let is_opened = earlier.as_ref().is_some_and(|earlier| settings.is_opened_from(earlier));
-    let members = is_opened.then(|| members::members_of(&session.services.policy.read(), &channel, Some(&actor)));
+    let earlier = session
+        .services
+        .policy
+        .read()
+        .rules
+        .made_settings(&channel)
+        .cloned();
+    let is_news = settings.items.announce_changes
+        && earlier
+            .as_ref()
+            .is_some_and(|it| it.policy() != settings.policy());
+    let is_opened = earlier
+        .as_ref()
+        .is_some_and(|earlier| settings.is_opened_from(earlier));
+    let members = is_opened
+        .then(|| members::members_of(&session.services.policy.read(), &channel, Some(&actor)));
     // The entry comes first, so that no change outlasts a crash without it.
     match &earlier {
         None => session.note(AuditAction::Create, &channel),
@@ -88,7 +126,11 @@ pub(crate) async fn apply(
         Some(_) => {}
     }
     items::pin_floor(&session.services, &channel).await?;
-    session.services.policy.record(vec![PolicyRecord::Channel(channel.clone(), settings)]).await?;
+    session
+        .services
+        .policy
+        .record(vec![PolicyRecord::Channel(channel.clone(), settings)])
+        .await?;
     if let Some(members) = members {
         members::notify_of_opening(&session.services, members, &actor.to_string()).await?;
     }
@@ -99,14 +141,27 @@ pub(crate) async fn apply(
         notices::notify_holder(&session.services, held, ApprovalOutcome::Awaited, &actor).await?;
     }
     if is_news {
-        items::amend(&session.services, &Caller::gateway(), &channel, Amendment::Policy, &[None]).await?;
+        items::amend(
+            &session.services,
+            &Caller::gateway(),
+            &channel,
+            Amendment::Policy,
+            &[None],
+        )
+        .await?;
     }
-    Ok(listing::channel_view(session, &session.services.policy.read(), channel))
+    Ok(listing::channel_view(
+        session,
+        &session.services.policy.read(),
+        channel,
+    ))
 }
 
 pub(crate) fn check(session: &Session, settings: &ChannelSettings) -> ControlResult<()> {
     if settings.owners.as_ref().is_some_and(Vec::is_empty) {
-        return Err(ControlError::Invalid("`owners`: a created channel needs one; name another, or delete it".into()));
+        return Err(ControlError::Invalid(
+            "`owners`: a created channel needs one; name another, or delete it".into(),
+        ));
     }
     if serde_json::to_vec(settings).is_ok_and(|written| written.len() > MAX_SETTINGS_BYTES) {
         return Err(ControlError::Invalid(format!(
@@ -125,9 +180,13 @@ pub(crate) fn made_by_caller(
     session.require(Action::Own, channel)?;
     let rules = &session.services.policy.read().rules;
     if rules.file_settings(channel).is_some() {
-        return Err(ControlError::Conflict("this channel is in the settings file; change it there".into()));
+        return Err(ControlError::Conflict(
+            "this channel is in the settings file; change it there".into(),
+        ));
     }
-    let settings = rules.made_settings(channel).ok_or(ControlError::NotFound("channel made at run time"))?;
+    let settings = rules
+        .made_settings(channel)
+        .ok_or(ControlError::NotFound("channel made at run time"))?;
     if !expected.admits(settings.version()) {
         return Err(ControlError::Outdated(
             "this channel's rules have changed since you read them, so nothing was saved",
@@ -136,9 +195,13 @@ pub(crate) fn made_by_caller(
     Ok(settings.clone())
 }
 
-/// What lies below counts too: whoever made the channel would come to own it. The events and subscriptions of
-/// `ignored` do not count.
-pub(crate) async fn is_taken(session: &Session, channel: &Channel, ignored: Option<&Party>) -> ControlResult<bool> {
+/// What lies below counts too: whoever made the channel would come to own it. The events and
+/// subscriptions of `ignored` do not count.
+pub(crate) async fn is_taken(
+    session: &Session,
+    channel: &Channel,
+    ignored: Option<&Party>,
+) -> ControlResult<bool> {
     let counts = |user: Option<&Party>| ignored.is_none() || user != ignored;
     // Everybody's personals and the gateway's own notices go there.
     if channel.truncated(1) == chat_channel() {
@@ -146,26 +209,46 @@ pub(crate) async fn is_taken(session: &Session, channel: &Channel, ignored: Opti
     }
     let after = {
         let state = session.services.policy.read();
-        let is_anothers = |closed: &Channel| state.rules.may_reopen(&session.caller, closed).is_none();
+        let is_anothers =
+            |closed: &Channel| state.rules.may_reopen(&session.caller, closed).is_none();
         if state.named_under(channel).next().is_some() {
             return Ok(true);
         }
-        // Nothing is posted under a closed name, and a subscription to one must not keep its owners out.
+        // Nothing is posted under a closed name, and a subscription to one must not keep its owners
+        // out.
         if state.rules.tombstone(channel).is_some() {
             return Ok(false);
         }
-        if state.subscriptions.under(channel).any(|held| counts(held.terms.holder.as_ref()))
+        if state
+            .subscriptions
+            .under(channel)
+            .any(|held| counts(held.terms.holder.as_ref()))
             || state.rules.tombstones_under(channel).any(is_anothers)
         {
             return Ok(true);
         }
         state.rules.hidden_through(channel)
     };
-    let mut scan = session.services.log.scan([Scope::tree(channel.clone())], after, Cursor::END);
+    let mut scan = session
+        .services
+        .log
+        .scan([Scope::tree(channel.clone())], after, Cursor::END);
     while let Some(page) = scan.next_page().await? {
         let rules = &session.services.policy.read().rules;
-        let mut shown = page.iter().filter(|entry| entry.cursor > rules.hidden_through(&entry.event.channel));
-        if shown.any(|entry| counts(entry.event.sender.principal.clone().map(Party::Member).as_ref())) {
+        let mut shown = page
+            .iter()
+            .filter(|entry| entry.cursor > rules.hidden_through(&entry.event.channel));
+        if shown.any(|entry| {
+            counts(
+                entry
+                    .event
+                    .sender
+                    .principal
+                    .clone()
+                    .map(Party::Member)
+                    .as_ref(),
+            )
+        }) {
             return Ok(true);
         }
     }

@@ -51,7 +51,9 @@ impl Codes {
 
     fn is_right_at(&self, typed: &str, purpose: &Purpose<'_>, now: Timestamp) -> bool {
         let typed = typed.trim().to_ascii_lowercase();
-        [hour_of(now), hour_of(now) - 1].into_iter().any(|hour| SigningKey::is_same(&self.code(purpose, hour), &typed))
+        [hour_of(now), hour_of(now) - 1]
+            .into_iter()
+            .any(|hour| SigningKey::is_same(&self.code(purpose, hour), &typed))
     }
 
     pub(crate) fn code(&self, purpose: &Purpose<'_>, hour: i64) -> String {
@@ -59,7 +61,12 @@ impl Codes {
             Purpose::Subscription(subscription) => format!("subscription {}", subscription.id),
             Purpose::Joining(address, principal) => format!("join {principal} {address}"),
         };
-        format!("{:016x}", self.signing_key.mark_parts(&[purpose.as_bytes(), &hour.to_be_bytes()]).short())
+        format!(
+            "{:016x}",
+            self.signing_key
+                .mark_parts(&[purpose.as_bytes(), &hour.to_be_bytes()])
+                .short()
+        )
     }
 
     /// Counts one code to an address that has not asked for it provably.
@@ -74,18 +81,28 @@ impl Codes {
     }
 
     pub(crate) fn count_for_caller(&self, what: &str, asker: &str) -> ControlResult<()> {
-        if self.for_one_caller.admits(Digest::of(&[what.as_bytes(), asker.as_bytes()])) {
+        if self
+            .for_one_caller
+            .admits(Digest::of(&[what.as_bytes(), asker.as_bytes()]))
+        {
             return Ok(());
         }
-        let why = format!("{HOURLY_FOR_ONE_CALLER} {what} an hour are sent for one caller; use the last one, or wait");
+        let why = format!(
+            "{HOURLY_FOR_ONE_CALLER} {what} an hour are sent for one caller; use the last one, or wait"
+        );
         Err(ControlError::TooMany(why))
     }
 
     pub(crate) fn count_to_address(&self, what: &str, to: &Address) -> ControlResult<()> {
-        if self.to_one_address.admits(Digest::of(&[what.as_bytes(), to.as_str().as_bytes()])) {
+        if self
+            .to_one_address
+            .admits(Digest::of(&[what.as_bytes(), to.as_str().as_bytes()]))
+        {
             return Ok(());
         }
-        let why = format!("{HOURLY_TO_ONE_ADDRESS} {what} an hour are sent to one address; use the last one, or wait");
+        let why = format!(
+            "{HOURLY_TO_ONE_ADDRESS} {what} an hour are sent to one address; use the last one, or wait"
+        );
         Err(ControlError::TooMany(why))
     }
 }
@@ -105,10 +122,23 @@ mod tests {
     #[test]
     fn a_code_holds_for_its_own_purpose_and_an_hour_or_two() {
         let codes = Codes::new(SigningKey::new(&[7; 32]));
-        let (address, alice, bob) = ("chat:a@b".parse().unwrap(), "alice".parse().unwrap(), "bob".parse().unwrap());
+        let (address, alice, bob) = (
+            "chat:a@b".parse().unwrap(),
+            "alice".parse().unwrap(),
+            "bob".parse().unwrap(),
+        );
         let sent: Timestamp = "2030-01-01T12:59:59Z".parse().unwrap();
-        let typed = format!(" {}\n", codes.code(&Purpose::Joining(&address, &alice), hour_of(sent)).to_uppercase());
-        let holds = |principal, after| codes.is_right_at(&typed, &Purpose::Joining(&address, principal), sent + after);
-        assert!(holds(&alice, HOUR) && !holds(&alice, LONGEST_LIFE) && !holds(&bob, Duration::ZERO));
+        let typed = format!(
+            " {}\n",
+            codes
+                .code(&Purpose::Joining(&address, &alice), hour_of(sent))
+                .to_uppercase()
+        );
+        let holds = |principal, after| {
+            codes.is_right_at(&typed, &Purpose::Joining(&address, principal), sent + after)
+        };
+        assert!(
+            holds(&alice, HOUR) && !holds(&alice, LONGEST_LIFE) && !holds(&bob, Duration::ZERO)
+        );
     }
 }

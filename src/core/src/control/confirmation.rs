@@ -10,13 +10,20 @@ use crate::ingest::Notice;
 use crate::model::{Address, Party};
 use crate::policy::Subscription;
 
-pub(crate) async fn send_code(session: &Session, to: &Address, purpose: &Purpose<'_>) -> ControlResult<()> {
+pub(crate) async fn send_code(
+    session: &Session,
+    to: &Address,
+    purpose: &Purpose<'_>,
+) -> ControlResult<()> {
     let (codes, hour) = (&session.services.codes, hour_of(Timestamp::now()));
     codes.count_code(&session.asker(), to)?;
     let code = codes.code(purpose, hour);
     let (subject, command, details) = match purpose {
         Purpose::Subscription(Subscription { id, terms, .. }) => (
-            format!("{} asks to have a channel's messages sent to this address", terms.holder_in_words()),
+            format!(
+                "{} asks to have a channel's messages sent to this address",
+                terms.holder_in_words()
+            ),
             format!("subscription confirm {id} {code}"),
             json!({"subscription": id, "code": code}),
         ),
@@ -30,6 +37,17 @@ pub(crate) async fn send_code(session: &Session, to: &Address, purpose: &Purpose
         "If that is you, enter the code {code} within the hour, or run: windrose {command}\nIf not, give the code to nobody."
     );
     session.services.notifier.open_endpoint(to).await?;
-    let notice = Notice { tag: "code", subject, advice, details, ttl: Some(HOUR), ..Notice::default() };
-    Ok(session.services.notifier.notify(Party::Outsider(to.clone()), &notice).await?)
+    let notice = Notice {
+        tag: "code",
+        subject,
+        advice,
+        details,
+        ttl: Some(HOUR),
+        ..Notice::default()
+    };
+    Ok(session
+        .services
+        .notifier
+        .notify(Party::Outsider(to.clone()), &notice)
+        .await?)
 }

@@ -36,12 +36,19 @@ enum DeadLetterAction {
     Purge,
 }
 
-pub async fn list(session: &Session, after: Option<String>) -> ControlResult<ListPage<DeadLetterView>> {
+pub async fn list(
+    session: &Session,
+    after: Option<String>,
+) -> ControlResult<ListPage<DeadLetterView>> {
     let (mut pages, mut views) = (stored_letters(session)?.pages(after), Vec::new());
     while views.len() < PAGE
         && let Some(page) = pages.next().await?
     {
-        for letter in page.into_iter().filter(DeadLetter::is_open).take(PAGE - views.len()) {
+        for letter in page
+            .into_iter()
+            .filter(DeadLetter::is_open)
+            .take(PAGE - views.len())
+        {
             views.push(open_letter(session, letter).await?.0);
         }
     }
@@ -57,10 +64,19 @@ pub async fn get(session: &Session, id: String) -> ControlResult<(DeadLetterView
 pub async fn replay(session: &Session, id: Option<String>) -> ControlResult<usize> {
     session
         .change_alone(async move |session| {
-            let Some(id) = id else { return apply_to_all(&session, DeadLetterAction::Replay).await };
+            let Some(id) = id else {
+                return apply_to_all(&session, DeadLetterAction::Replay).await;
+            };
             let letter = find_open(&session, &id).await?;
-            if session.services.delivery.destination(&letter.target).is_none() {
-                return Err(ControlError::Conflict("its link or endpoint is gone; purge it".into()));
+            if session
+                .services
+                .delivery
+                .destination(&letter.target)
+                .is_none()
+            {
+                return Err(ControlError::Conflict(
+                    "its link or endpoint is gone; purge it".into(),
+                ));
             }
             apply_action(&session, vec![letter], DeadLetterAction::Replay).await
         })
@@ -71,8 +87,15 @@ pub async fn replay(session: &Session, id: Option<String>) -> ControlResult<usiz
 pub async fn purge(session: &Session, id: Option<String>) -> ControlResult<usize> {
     session
         .change_alone(async move |session| {
-            let Some(id) = id else { return apply_to_all(&session, DeadLetterAction::Purge).await };
-            apply_action(&session, vec![find_open(&session, &id).await?], DeadLetterAction::Purge).await
+            let Some(id) = id else {
+                return apply_to_all(&session, DeadLetterAction::Purge).await;
+            };
+            apply_action(
+                &session,
+                vec![find_open(&session, &id).await?],
+                DeadLetterAction::Purge,
+            )
+            .await
         })
         .await
 }
@@ -87,8 +110,16 @@ pub(crate) async fn count_dead(session: &Session) -> ControlResult<usize> {
 
 async fn apply_to_all(session: &Session, action: DeadLetterAction) -> ControlResult<usize> {
     // Or a busy destination that refuses everything would never let this end.
-    let (mut pages, mut count, newest) = (stored_letters(session)?.pages(None), 0, session.services.log.head());
-    while let Some(page) = pages.next().await?.filter(|page| page.iter().any(|letter| letter.cursor <= newest)) {
+    let (mut pages, mut count, newest) = (
+        stored_letters(session)?.pages(None),
+        0,
+        session.services.log.head(),
+    );
+    while let Some(page) = pages
+        .next()
+        .await?
+        .filter(|page| page.iter().any(|letter| letter.cursor <= newest))
+    {
         count += apply_action(session, page, action).await?;
     }
     Ok(count)
@@ -103,22 +134,34 @@ async fn apply_action(
     let destination = |letter: &DeadLetter| session.services.delivery.destination(&letter.target);
     match action {
         DeadLetterAction::Replay => {
-            letters.retain(|letter| letter.state == DeadLetterState::Dead && destination(letter).is_some());
+            letters.retain(|letter| {
+                letter.state == DeadLetterState::Dead && destination(letter).is_some()
+            });
             set_state(session, &mut letters, DeadLetterState::Replaying).await?;
-            letters
-                .iter()
-                .for_each(|it| destination(it).iter().for_each(|to| session.services.delivery.replay(to, it.event)));
+            letters.iter().for_each(|it| {
+                destination(it)
+                    .iter()
+                    .for_each(|to| session.services.delivery.replay(to, it.event))
+            });
         }
         DeadLetterAction::Purge => {
             letters.retain(DeadLetter::is_open);
-            letters.iter().for_each(|it| destination(it).iter().for_each(|to| to.cancel_replay(it.event)));
+            letters.iter().for_each(|it| {
+                destination(it)
+                    .iter()
+                    .for_each(|to| to.cancel_replay(it.event))
+            });
             set_state(session, &mut letters, DeadLetterState::Purged).await?;
         }
     }
     Ok(letters.len())
 }
 
-async fn set_state(session: &Session, letters: &mut [DeadLetter], state: DeadLetterState) -> ControlResult<()> {
+async fn set_state(
+    session: &Session,
+    letters: &mut [DeadLetter],
+    state: DeadLetterState,
+) -> ControlResult<()> {
     letters.iter_mut().for_each(|letter| letter.state = state);
     let kept = stored_letters(session)?;
     try_join_all(letters.iter().map(|letter| kept.put(letter))).await?;
@@ -131,13 +174,29 @@ fn stored_letters(session: &Session) -> ControlResult<DeadLetters<'_>> {
 }
 
 async fn find_open(session: &Session, id: &str) -> ControlResult<DeadLetter> {
-    stored_letters(session)?.get(id).await?.filter(DeadLetter::is_open).ok_or(ControlError::NotFound("dead letter"))
+    stored_letters(session)?
+        .get(id)
+        .await?
+        .filter(DeadLetter::is_open)
+        .ok_or(ControlError::NotFound("dead letter"))
 }
 
-async fn open_letter(session: &Session, letter: DeadLetter) -> ControlResult<(DeadLetterView, Option<Entry>)> {
+async fn open_letter(
+    session: &Session,
+    letter: DeadLetter,
+) -> ControlResult<(DeadLetterView, Option<Entry>)> {
     let entry = session.services.log.records.event_at(letter.cursor).await?;
-    let entry = entry.filter(|entry| session.services.policy.read().may_read(&session.caller, entry));
-    let destination = || match (session.services.delivery.destination(&letter.target), &letter.target) {
+    let entry = entry.filter(|entry| {
+        session
+            .services
+            .policy
+            .read()
+            .may_read(&session.caller, entry)
+    });
+    let destination = || match (
+        session.services.delivery.destination(&letter.target),
+        &letter.target,
+    ) {
         (Some(destination), _) => destination.to_string(),
         (None, Target::Leg(leg)) => leg.to_string(),
         (None, Target::Endpoint(address)) => address.to_string(),
@@ -149,7 +208,11 @@ async fn open_letter(session: &Session, letter: DeadLetter) -> ControlResult<(De
         sender: entry.as_ref().map(|entry| entry.event.sender.clone()),
         event: letter.event,
         time: letter.time,
-        adapter: session.services.delivery.adapters().name_of(&letter.adapter),
+        adapter: session
+            .services
+            .delivery
+            .adapters()
+            .name_of(&letter.adapter),
         state: letter.state,
         reason: letter.reason,
     };

@@ -34,9 +34,9 @@ struct Removal {
     erases: bool,
 }
 
-/// Hides the events at and below it from readers, and removes the rules, grants and subscriptions there.
-/// The names of the private channels among them are closed. `successor` tells subscribers where to go instead.
-/// Returns how many deliveries that were still waiting it has cancelled.
+/// Hides the events at and below it from readers, and removes the rules, grants and subscriptions
+/// there. The names of the private channels among them are closed. `successor` tells subscribers
+/// where to go instead. Returns how many deliveries that were still waiting it has cancelled.
 pub async fn delete(
     session: &Session,
     channel: Channel,
@@ -76,7 +76,8 @@ pub async fn delete(
         .await
 }
 
-/// Waits for the destinations that are merely behind, and not held up. The caller's own may be waiting for this.
+/// Waits for the destinations that are merely behind, and not held up. The caller's own may be
+/// waiting for this.
 async fn drain(session: &Session, top: &Channel) {
     let party = session.caller.party();
     let behind = destinations_of(&session.services, top, |held| held.terms.holder != party);
@@ -93,9 +94,15 @@ async fn count_cancelled(
     let mut cancelled = Vec::new();
     for to in destinations {
         let is_cancelled = |state: &PolicyState, entry: &Entry| {
-            top.contains(&entry.event.channel) && (erases || !state.is_wanted_from_above(&to.target, entry, top))
+            top.contains(&entry.event.channel)
+                && (erases || !state.is_wanted_from_above(&to.target, entry, top))
         };
-        if let (backlog @ 1.., _) = session.services.delivery.count_waiting_where(&to, is_cancelled).await? {
+        if let (backlog @ 1.., _) = session
+            .services
+            .delivery
+            .count_waiting_where(&to, is_cancelled)
+            .await?
+        {
             cancelled.push((to, backlog));
         }
     }
@@ -106,15 +113,25 @@ fn plan_removal(session: &Session, top: &Channel) -> ControlResult<Removal> {
     let state = session.services.policy.read();
     let rules = &state.rules;
     if rules.in_file_under(top).next().is_some() || state.linked_under(top).next().is_some() {
-        return Err(ControlError::Conflict("the settings file now names a channel here; ask the operator".into()));
+        return Err(ControlError::Conflict(
+            "the settings file now names a channel here; ask the operator".into(),
+        ));
     }
     let (deletion, tombstones) = rules.plan_deletion(top, Timestamp::now());
     let actor = session.caller.party();
-    let members =
-        tombstones.iter().map(|closed| members::members_of(&state, &closed.channel, actor.as_ref())).collect();
-    let subscriptions = state.subscriptions.under(top).cloned().map(PolicyRecord::Subscription);
+    let members = tombstones
+        .iter()
+        .map(|closed| members::members_of(&state, &closed.channel, actor.as_ref()))
+        .collect();
+    let subscriptions = state
+        .subscriptions
+        .under(top)
+        .cloned()
+        .map(PolicyRecord::Subscription);
     let grants = rules.grants.under(top).cloned().map(PolicyRecord::Grant);
-    let tables = rules.made_under(top).map(|(made, settings)| PolicyRecord::Channel(made.clone(), settings.clone()));
+    let tables = rules
+        .made_under(top)
+        .map(|(made, settings)| PolicyRecord::Channel(made.clone(), settings.clone()));
     Ok(Removal {
         erases: deletion.private_through == Cursor::END,
         remains: tombstones
@@ -124,14 +141,25 @@ fn plan_removal(session: &Session, top: &Channel) -> ControlResult<Removal> {
             .collect(),
         belongings: subscriptions.chain(grants).collect(),
         tables: tables.collect(),
-        ended: state.subscriptions.under(top).filter(|held| !state.is_shut_out(held)).cloned().collect(),
+        ended: state
+            .subscriptions
+            .under(top)
+            .filter(|held| !state.is_shut_out(held))
+            .cloned()
+            .collect(),
         members,
     })
 }
 
 /// If this fails, the next upkeep does it.
 async fn erase_events(services: Arc<Services>, deleted: Channel) {
-    let deletion = services.policy.read().rules.deletions.get(&deleted).cloned();
+    let deletion = services
+        .policy
+        .read()
+        .rules
+        .deletions
+        .get(&deleted)
+        .cloned();
     if let Some(deletion) = deletion
         && let Err(error) = services.retention.erase_deleted(&deletion).await
     {
@@ -142,15 +170,35 @@ async fn erase_events(services: Arc<Services>, deleted: Channel) {
 /// A deletion starts out hiding all events to come. This ends it at the present.
 pub(crate) async fn close_deletions(services: &Services) -> Result<(), StoreError> {
     let is_open = |deletion: &&Deletion| deletion.through == Cursor::END;
-    let open: Vec<Deletion> = services.policy.read().rules.deletions.values().filter(is_open).cloned().collect();
+    let open: Vec<Deletion> = services
+        .policy
+        .read()
+        .rules
+        .deletions
+        .values()
+        .filter(is_open)
+        .cloned()
+        .collect();
     if open.is_empty() {
         return Ok(());
     }
     // After this, all that the old rules let in is behind the head.
     services.log.flush().await?;
     let head = services.log.head();
-    let close = |open: Deletion| Deletion { through: head, private_through: open.private_through.min(head), ..open };
-    services.policy.record(open.into_iter().map(close).map(PolicyRecord::Deletion).collect()).await
+    let close = |open: Deletion| Deletion {
+        through: head,
+        private_through: open.private_through.min(head),
+        ..open
+    };
+    services
+        .policy
+        .record(
+            open.into_iter()
+                .map(close)
+                .map(PolicyRecord::Deletion)
+                .collect(),
+        )
+        .await
 }
 
 /// The links above a channel, and the endpoints of the chosen subscriptions above or below it.
@@ -160,8 +208,19 @@ fn destinations_of(
     is_chosen: impl Fn(&Subscription) -> bool,
 ) -> Vec<Arc<Destination>> {
     let state = services.policy.read();
-    let chosen = state.subscriptions.under(top).chain(state.subscriptions.covering(top)).filter(|held| is_chosen(held));
-    let endpoints = chosen.filter_map(|held| held.terms.endpoint.clone()).map(Target::Endpoint);
-    let targets: HashSet<Target> = endpoints.chain(state.legs.above(top).map(|route| route.target.clone())).collect();
-    targets.iter().filter_map(|target| services.delivery.destination(target)).collect()
+    let chosen = state
+        .subscriptions
+        .under(top)
+        .chain(state.subscriptions.covering(top))
+        .filter(|held| is_chosen(held));
+    let endpoints = chosen
+        .filter_map(|held| held.terms.endpoint.clone())
+        .map(Target::Endpoint);
+    let targets: HashSet<Target> = endpoints
+        .chain(state.legs.above(top).map(|route| route.target.clone()))
+        .collect();
+    targets
+        .iter()
+        .filter_map(|target| services.delivery.destination(target))
+        .collect()
 }

@@ -26,34 +26,64 @@ pub struct Control {
 impl Control {
     /// Who holds a bearer token, if anybody does.
     pub fn bearer_of(&self, token: &str) -> Option<Caller> {
-        self.services.policy.read().directory.bearer_of(token, Timestamp::now())
+        self.services
+            .policy
+            .read()
+            .directory
+            .bearer_of(token, Timestamp::now())
     }
 
-    /// Stands for the token that a caller showed, so that what they sign over to others can end with it.
+    /// Stands for the token that a caller showed, so that what they sign over to others can end
+    /// with it.
     pub fn token_digest_of(&self, caller: &Caller) -> Option<Digest> {
         caller.token.or_else(|| {
-            self.services.policy.read().directory.tokens_of(caller.principal()?, Timestamp::now()).first().copied()
+            self.services
+                .policy
+                .read()
+                .directory
+                .tokens_of(caller.principal()?, Timestamp::now())
+                .first()
+                .copied()
         })
     }
 
-    /// For one who shows rights that were signed over with a token that still holds. They are no administrator.
-    pub fn acting_for(&self, principal: &PrincipalName, is_theirs: impl Fn(Digest) -> bool) -> Option<Caller> {
+    /// For one who shows rights that were signed over with a token that still holds. They are no
+    /// administrator.
+    pub fn acting_for(
+        &self,
+        principal: &PrincipalName,
+        is_theirs: impl Fn(Digest) -> bool,
+    ) -> Option<Caller> {
         let directory = &self.services.policy.read().directory;
-        let is_live = directory.tokens_of(principal, Timestamp::now()).into_iter().any(is_theirs);
-        is_live.then(|| Caller { admin: false, ..directory.member(principal) })
+        let is_live = directory
+            .tokens_of(principal, Timestamp::now())
+            .into_iter()
+            .any(is_theirs);
+        is_live.then(|| Caller {
+            admin: false,
+            ..directory.member(principal)
+        })
     }
 
     /// The Ed25519 keys that principals sign events with.
     pub fn public_keys(&self) -> Vec<(PrincipalName, [u8; 32])> {
         let directory = &self.services.policy.read().directory;
-        directory.listed().filter_map(|name| Some((name.clone(), directory.public_key_of(name)?))).collect()
+        directory
+            .listed()
+            .filter_map(|name| Some((name.clone(), directory.public_key_of(name)?)))
+            .collect()
     }
 
     pub fn public_key_of(&self, principal: &PrincipalName) -> Option<[u8; 32]> {
-        self.services.policy.read().directory.public_key_of(principal)
+        self.services
+            .policy
+            .read()
+            .directory
+            .public_key_of(principal)
     }
 
-    /// Waits until all that other gateways had stored can be seen here. It fails if this one is cut off from them.
+    /// Waits until all that other gateways had stored can be seen here. It fails if this one is cut
+    /// off from them.
     pub async fn catch_up(&self, extent: Extent) -> ControlResult<()> {
         match self.services.log.store.shared() {
             Some(shared) => Ok(shared.catch_up(extent).await?),
@@ -78,14 +108,24 @@ impl Control {
 
     /// A party's address in one protocol, if it has one.
     pub fn address_of(&self, party: &Party, scheme: &str) -> Option<Address> {
-        let mut addresses = self.services.policy.read().directory.caller_for(party).addresses;
+        let mut addresses = self
+            .services
+            .policy
+            .read()
+            .directory
+            .caller_for(party)
+            .addresses;
         // One that somebody named is likelier to exist than one that the home domain implies.
         addresses.retain(|address| address.scheme() == scheme);
         addresses.pop()
     }
 
     pub fn session(&self, caller: Caller) -> Session {
-        Session { services: Arc::clone(&self.services), caller, keeps_nameless: false }
+        Session {
+            services: Arc::clone(&self.services),
+            caller,
+            keeps_nameless: false,
+        }
     }
 
     /// The states in which an endpoint takes news.
@@ -93,17 +133,34 @@ impl Control {
         self.services.policy.read().news_while(endpoint)
     }
 
-    /// Whether to send an event now, or to report it as [`crate::Outcome::Unread`]. Personal ones never wait.
+    /// Whether to send an event now, or to report it as [`crate::Outcome::Unread`]. Personal ones
+    /// never wait.
     pub fn is_welcome(&self, event: &Event, endpoint: &Address, reader: Availability) -> bool {
         !event.is_broadcast() || self.news_while(endpoint).contains(&reader)
     }
 
     /// The site's default subscriptions, for an outlet that asks for them.
     pub fn default_requests(&self) -> Vec<SubscribeRequest> {
-        let request = |DefaultSubscription { channel, depth, audience, filter }: DefaultSubscription| {
-            SubscribeRequest { depth, audience, filter, ..SubscribeRequest::new(channel, None) }
+        let request = |DefaultSubscription {
+                           channel,
+                           depth,
+                           audience,
+                           filter,
+                       }: DefaultSubscription| {
+            SubscribeRequest {
+                depth,
+                audience,
+                filter,
+                ..SubscribeRequest::new(channel, None)
+            }
         };
-        self.services.policy.setup().defaults.iter().map(|(_, default)| request(default.clone())).collect()
+        self.services
+            .policy
+            .setup()
+            .defaults
+            .iter()
+            .map(|(_, default)| request(default.clone()))
+            .collect()
     }
 
     /// Whether `owners` is set on a channel or above it.
@@ -124,18 +181,42 @@ impl Control {
     /// For a name that the site's own sign-on has checked.
     pub fn signed_on(&self, name: &str) -> Option<Caller> {
         let directory = &self.services.policy.read().directory;
-        Some(directory.signed_in(&directory.principal_called(name).filter(|name| name.as_str() != "windrose")?, None))
+        Some(
+            directory.signed_in(
+                &directory
+                    .principal_called(name)
+                    .filter(|name| name.as_str() != "windrose")?,
+                None,
+            ),
+        )
     }
 
     pub fn sign_in_methods(&self) -> Vec<SignInMethod> {
         let state = self.services.policy.read();
-        let way = |scheme: &'static str| Some(SignInMethod { scheme, protocol: state.carriers.get(scheme)?.protocol });
-        state.directory.private_schemes().filter_map(|scheme| way(scheme.name)).collect()
+        let way = |scheme: &'static str| {
+            Some(SignInMethod {
+                scheme,
+                protocol: state.carriers.get(scheme)?.protocol,
+            })
+        };
+        state
+            .directory
+            .private_schemes()
+            .filter_map(|scheme| way(scheme.name))
+            .collect()
     }
 
     /// Whom a link would sign in. Asking does not use it up.
     pub fn holder_of_link(&self, secret: &str) -> Option<PrincipalName> {
-        Some(self.services.policy.read().directory.shown(secret, Form::Link, Timestamp::now())?.principal.clone())
+        Some(
+            self.services
+                .policy
+                .read()
+                .directory
+                .shown(secret, Form::Link, Timestamp::now())?
+                .principal
+                .clone(),
+        )
     }
 
     /// The secret of a link, for the operator to hand over.

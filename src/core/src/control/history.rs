@@ -32,9 +32,15 @@ pub async fn read_back(
 ) -> ControlResult<History> {
     session.require(Action::Subscribe(scope.depth), &scope.channel)?;
     let show = |entry: Entry| {
-        let is_selected =
-            entry.event.is_broadcast() == (audience == Audience::Broadcast) && filter.passes(&entry.event);
-        (is_selected && session.services.policy.read().shows(&session.caller, scope, &entry)).then_some(entry)
+        let is_selected = entry.event.is_broadcast() == (audience == Audience::Broadcast)
+            && filter.passes(&entry.event);
+        (is_selected
+            && session
+                .services
+                .policy
+                .read()
+                .shows(&session.caller, scope, &entry))
+        .then_some(entry)
     };
     let found = look_back(session, Some(scope), through, limit, show).await?;
     session.note_read(&scope.channel, found.entries.len());
@@ -48,8 +54,21 @@ pub async fn latest(
     through: Option<Cursor>,
     limit: usize,
 ) -> ControlResult<Vec<Arc<Event>>> {
-    let found = read_back(session, scope, Audience::Broadcast, &Filter::default(), through, limit).await?;
-    Ok(found.entries.into_iter().rev().map(|entry| entry.event).collect())
+    let found = read_back(
+        session,
+        scope,
+        Audience::Broadcast,
+        &Filter::default(),
+        through,
+        limit,
+    )
+    .await?;
+    Ok(found
+        .entries
+        .into_iter()
+        .rev()
+        .map(|entry| entry.event)
+        .collect())
 }
 
 pub async fn read(session: &Session, query: &Query) -> Result<Reading, ReadError> {
@@ -58,17 +77,32 @@ pub async fn read(session: &Session, query: &Query) -> Result<Reading, ReadError
 
 pub async fn event(session: &Session, id: EventId) -> ControlResult<Entry> {
     let mut found = Vec::from_iter(session.services.log.store.find(Lookup::Id(id)).await?);
-    session.services.items.drop_pushed_off(&mut found, Cursor::END).await?;
-    let entry = found.pop().filter(|entry| session.services.policy.read().may_read(&session.caller, entry));
-    let entry =
-        entry.ok_or(ControlError::NotFound("event, or it has passed its `retain` time, or it is not yours to see"))?;
+    session
+        .services
+        .items
+        .drop_pushed_off(&mut found, Cursor::END)
+        .await?;
+    let entry = found.pop().filter(|entry| {
+        session
+            .services
+            .policy
+            .read()
+            .may_read(&session.caller, entry)
+    });
+    let entry = entry.ok_or(ControlError::NotFound(
+        "event, or it has passed its `retain` time, or it is not yours to see",
+    ))?;
     session.note_read(&entry.event.channel, 1);
     Ok(entry)
 }
 
 /// For the console, which is no adapter. A repeated key is answered as its first use was.
 pub fn publish(session: &Session, channel: &Channel, draft: Draft, key: &[u8]) -> Verdict {
-    session.services.console.publish(&session.caller, channel, Submission::of_one(draft, Some(key)))
+    session.services.console.publish(
+        &session.caller,
+        channel,
+        Submission::of_one(draft, Some(key)),
+    )
 }
 
 /// With no scope, it sees the whole log, and also what item limits hide.
@@ -79,18 +113,38 @@ pub(crate) async fn look_back<T>(
     limit: usize,
     show: impl Fn(Entry) -> Option<T>,
 ) -> ControlResult<History<T>> {
-    let within = scope.cloned().unwrap_or_else(|| Scope::tree(Channel::root()));
-    let scan = session.services.log.scan_back(within, through.unwrap_or(Cursor::END));
+    let within = scope
+        .cloned()
+        .unwrap_or_else(|| Scope::tree(Channel::root()));
+    let scan = session
+        .services
+        .log
+        .scan_back(within, through.unwrap_or(Cursor::END));
     let mut scan = scan.starting_with(limit.saturating_add(1));
     let mut entries = Vec::new();
     for _ in 0..=PAGES_BACK {
-        let Some(mut page) = scan.next_page().await? else { return Ok(History { entries, older: None }) };
+        let Some(mut page) = scan.next_page().await? else {
+            return Ok(History {
+                entries,
+                older: None,
+            });
+        };
         if scope.is_some() {
-            session.services.items.drop_pushed_off(&mut page, Cursor::END).await?;
+            session
+                .services
+                .items
+                .drop_pushed_off(&mut page, Cursor::END)
+                .await?;
         }
-        for (cursor, shown) in page.into_iter().filter_map(|entry| Some((entry.cursor, show(entry)?))) {
+        for (cursor, shown) in page
+            .into_iter()
+            .filter_map(|entry| Some((entry.cursor, show(entry)?)))
+        {
             if entries.len() == limit {
-                return Ok(History { entries, older: Some(cursor) });
+                return Ok(History {
+                    entries,
+                    older: Some(cursor),
+                });
             }
             entries.push(shown);
         }
@@ -99,5 +153,8 @@ pub(crate) async fn look_back<T>(
             break;
         }
     }
-    Ok(History { entries, older: Some(scan.position()) })
+    Ok(History {
+        entries,
+        older: Some(scan.position()),
+    })
 }

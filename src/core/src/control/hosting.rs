@@ -22,7 +22,10 @@ pub struct ReplyRecipient {
 impl ReplyRecipient {
     pub(crate) fn new(services: &Arc<Services>, to: &Address) -> ControlResult<Self> {
         let to = services.policy.read().spell_endpoint(to)?;
-        Ok(Self { services: Arc::clone(services), to })
+        Ok(Self {
+            services: Arc::clone(services),
+            to,
+        })
     }
 
     /// Counts the answer against whoever asked for it.
@@ -35,7 +38,12 @@ impl ReplyRecipient {
         self.services.codes.count_to_address("codes", &self.to)
     }
 
-    pub async fn send(self, subject: String, advice: String, notice_kind: NoticeKind) -> ControlResult<()> {
+    pub async fn send(
+        self,
+        subject: String,
+        advice: String,
+        notice_kind: NoticeKind,
+    ) -> ControlResult<()> {
         let Self { services, to } = self;
         let _lock = services.locks.lock_shared().await?;
         services.notifier.open_endpoint(&to).await?;
@@ -44,14 +52,25 @@ impl ReplyRecipient {
             .notifier
             .notify(
                 Party::Outsider(to),
-                &Notice { tag: "answer", subject, advice, notice_kind, ttl, ..Notice::default() },
+                &Notice {
+                    tag: "answer",
+                    subject,
+                    advice,
+                    notice_kind,
+                    ttl,
+                    ..Notice::default()
+                },
             )
             .await?)
     }
 }
 
 /// Pauses all that goes to a person who cannot be reached. Each subscription shows the reason.
-pub(crate) async fn suspend(services: &Arc<Services>, person: Address, reason: String) -> ControlResult<()> {
+pub(crate) async fn suspend(
+    services: &Arc<Services>,
+    person: Address,
+    reason: String,
+) -> ControlResult<()> {
     let services = Arc::clone(services);
     run_to_end(services.locks.lock_alone().await?, async move {
         let paused = {
@@ -60,10 +79,18 @@ pub(crate) async fn suspend(services: &Arc<Services>, person: Address, reason: S
                 reason: Some(reason.clone()),
                 ..held.moved(SubscriptionState::Paused, head)
             };
-            let active = state.reaching(&person).filter(|held| held.state == SubscriptionState::Active);
-            active.map(|held| PolicyRecord::Subscription(pause(held).into())).collect()
+            let active = state
+                .reaching(&person)
+                .filter(|held| held.state == SubscriptionState::Active);
+            active
+                .map(|held| PolicyRecord::Subscription(pause(held).into()))
+                .collect()
         };
-        tracing::warn!(to = person.as_str(), reason, "subscriber is paused; `windrose subscription resume` undoes it");
+        tracing::warn!(
+            to = person.as_str(),
+            reason,
+            "subscriber is paused; `windrose subscription resume` undoes it"
+        );
         Ok(services.policy.record(paused).await?)
     })
     .await
@@ -76,7 +103,10 @@ where
 {
     let services = Arc::clone(services);
     run_to_end(services.locks.lock_alone().await?, async move {
-        let held = choose(&services.policy.read().subscriptions).into_iter().map(PolicyRecord::Subscription).collect();
+        let held = choose(&services.policy.read().subscriptions)
+            .into_iter()
+            .map(PolicyRecord::Subscription)
+            .collect();
         Ok(services.policy.erase(held).await?)
     })
     .await

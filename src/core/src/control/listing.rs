@@ -44,7 +44,11 @@ pub enum Source {
 }
 
 /// Those at or below `top` that have rules, a link or an event for the caller, in order.
-pub async fn list(session: &Session, top: Channel, after: Option<Channel>) -> ControlResult<ListPage<ChannelView>> {
+pub async fn list(
+    session: &Session,
+    top: Channel,
+    after: Option<Channel>,
+) -> ControlResult<ListPage<ChannelView>> {
     search(session, &top, "", after, PAGE).await
 }
 
@@ -57,18 +61,34 @@ pub async fn search(
     limit: usize,
 ) -> ControlResult<ListPage<ChannelView>> {
     let part = fold(part).replace('/', "\0");
-    let is_wanted = |channel: &Channel| Some(channel) > after.as_ref() && channel.key().contains(&part);
+    let is_wanted =
+        |channel: &Channel| Some(channel) > after.as_ref() && channel.key().contains(&part);
     let mut found = holding_events(session, top, after.clone(), limit, is_wanted).await?;
     let state = session.services.policy.read();
-    let is_shown = |channel: &&Channel| is_wanted(channel) && may_list(session, &state, top, channel);
-    let made = state.rules.made_under(top).map(|(channel, _)| channel).filter(is_shown).take(limit);
+    let is_shown =
+        |channel: &&Channel| is_wanted(channel) && may_list(session, &state, top, channel);
+    let made = state
+        .rules
+        .made_under(top)
+        .map(|(channel, _)| channel)
+        .filter(is_shown)
+        .take(limit);
     let in_file = state.rules.in_file_under(top).filter(is_shown).take(limit);
     // The rules' own spelling wins over an event's.
-    for channel in state.linked_under(top).filter(is_shown).chain(made).chain(in_file) {
+    for channel in state
+        .linked_under(top)
+        .filter(is_shown)
+        .chain(made)
+        .chain(in_file)
+    {
         found.replace(channel.clone());
     }
-    let views = found.into_iter().map(|channel| channel_view(session, &state, channel));
-    Ok(ListPage::first(limit, views, |view| view.channel.to_string()))
+    let views = found
+        .into_iter()
+        .map(|channel| channel_view(session, &state, channel));
+    Ok(ListPage::first(limit, views, |view| {
+        view.channel.to_string()
+    }))
 }
 
 /// Also for one that nothing has been said on yet.
@@ -84,7 +104,11 @@ pub fn outline(session: &Session, channel: Channel) -> ControlResult<ChannelView
 pub async fn get(session: &Session, channel: Channel) -> ControlResult<ChannelView> {
     let is_visible = session.access_to(&session.services.policy.read(), &channel) != Ruling::Deny;
     if is_visible && (is_set_up(session, &channel) || holds_events(session, &channel).await?) {
-        Ok(channel_view(session, &session.services.policy.read(), channel))
+        Ok(channel_view(
+            session,
+            &session.services.policy.read(),
+            channel,
+        ))
     } else {
         Err(ControlError::NotFound("channel"))
     }
@@ -93,49 +117,103 @@ pub async fn get(session: &Session, channel: Channel) -> ControlResult<ChannelVi
 /// Whether the caller may know of rules, a link or a subscription at or below a channel.
 fn is_set_up(session: &Session, top: &Channel) -> bool {
     let state = session.services.policy.read();
-    let subscribed = state.subscriptions.under(top).filter(|held| held.terms.audience == Audience::Broadcast);
-    let mut channels = state.named_under(top).chain(subscribed.map(|held| &held.terms.scope.channel));
+    let subscribed = state
+        .subscriptions
+        .under(top)
+        .filter(|held| held.terms.audience == Audience::Broadcast);
+    let mut channels = state
+        .named_under(top)
+        .chain(subscribed.map(|held| &held.terms.scope.channel));
     channels.any(|channel| may_list(session, &state, top, channel))
 }
 
 fn may_list(session: &Session, state: &PolicyState, top: &Channel, channel: &Channel) -> bool {
-    session.access_to(state, channel) != Ruling::Deny && state.lists_channel(&session.caller, top, channel)
+    session.access_to(state, channel) != Ruling::Deny
+        && state.lists_channel(&session.caller, top, channel)
 }
 
-/// Whether an owner who looks down from `top` is shown what concerns a channel. They know the names of the
-/// channels whose own `owners` name them.
-pub(crate) fn may_list_as_owner(session: &Session, state: &PolicyState, top: &Channel, channel: &Channel) -> bool {
+/// Whether an owner who looks down from `top` is shown what concerns a channel. They know the names
+/// of the channels whose own `owners` name them.
+pub(crate) fn may_list_as_owner(
+    session: &Session,
+    state: &PolicyState,
+    top: &Channel,
+    channel: &Channel,
+) -> bool {
     let is_named_below = |name: Channel| {
         let owned = state.rules.listing_as_owner(&session.caller);
-        owned.filter(|owned| name.contains(owned)).any(|owned| owned.contains(channel))
+        owned
+            .filter(|owned| name.contains(owned))
+            .any(|owned| owned.contains(channel))
     };
-    state.rules.decide(&session.caller, Action::Own, channel).allows()
+    state
+        .rules
+        .decide(&session.caller, Action::Own, channel)
+        .allows()
         && (state.lists_channel(&session.caller, top, channel)
-            || state.rules.unlisted_name(channel, top).is_some_and(is_named_below))
+            || state
+                .rules
+                .unlisted_name(channel, top)
+                .is_some_and(is_named_below))
 }
 
 async fn holds_events(session: &Session, top: &Channel) -> ControlResult<bool> {
-    let mut scan = session.services.log.scan_back(Scope::tree(top.clone()), Cursor::END).starting_with(LOOK_BACK);
+    let mut scan = session
+        .services
+        .log
+        .scan_back(Scope::tree(top.clone()), Cursor::END)
+        .starting_with(LOOK_BACK);
     for _ in 0..=PAGES_BACK {
-        let Some(events) = scan.next_page().await? else { break };
-        if events.iter().any(|entry| session.services.policy.read().reveals(&session.caller, top, entry)) {
+        let Some(events) = scan.next_page().await? else {
+            break;
+        };
+        if events.iter().any(|entry| {
+            session
+                .services
+                .policy
+                .read()
+                .reveals(&session.caller, top, entry)
+        }) {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
-pub(crate) fn channel_view(session: &Session, state: &PolicyState, channel: Channel) -> ChannelView {
+pub(crate) fn channel_view(
+    session: &Session,
+    state: &PolicyState,
+    channel: Channel,
+) -> ChannelView {
     let rules = &state.rules;
-    let in_file = rules.file_settings(&channel).map(|settings| (Source::File, settings));
-    let (source, settings) =
-        in_file.or(rules.made_settings(&channel).map(|settings| (Source::Created, settings))).unzip();
-    let owner = rules.decide(&session.caller, Action::Own, &channel).allows();
-    let (secure, access) = (rules.is_secure(&channel), session.access_to(state, &channel));
+    let in_file = rules
+        .file_settings(&channel)
+        .map(|settings| (Source::File, settings));
+    let (source, settings) = in_file
+        .or(rules
+            .made_settings(&channel)
+            .map(|settings| (Source::Created, settings)))
+        .unzip();
+    let owner = rules
+        .decide(&session.caller, Action::Own, &channel)
+        .allows();
+    let (secure, access) = (
+        rules.is_secure(&channel),
+        session.access_to(state, &channel),
+    );
     let title = settings.and_then(|settings| settings.policy().title);
     let rules = settings.filter(|_| owner).cloned();
     let version = rules.as_ref().map(ChannelSettings::version);
-    ChannelView { channel, secure, title, access, owner, source, rules, version }
+    ChannelView {
+        channel,
+        secure,
+        title,
+        access,
+        owner,
+        source,
+        rules,
+        version,
+    }
 }
 
 /// At least `limit` of them, if there are that many.
@@ -148,7 +226,12 @@ async fn holding_events(
 ) -> ControlResult<BTreeSet<Channel>> {
     let mut found = BTreeSet::new();
     while found.len() < limit {
-        let newest = session.services.log.store.newest_by_channel(top.clone(), after.take(), limit).await?;
+        let newest = session
+            .services
+            .log
+            .store
+            .newest_by_channel(top.clone(), after.take(), limit)
+            .await?;
         let Some(last) = newest.last() else { break };
         after = Some(last.event.channel.clone());
         for entry in newest {
@@ -162,11 +245,24 @@ async fn holding_events(
 
 async fn shows_any_beside(session: &Session, top: &Channel, newest: &Entry) -> ControlResult<bool> {
     let channel = newest.event.channel.clone();
-    let shows = |entry: &Entry| session.services.policy.read().reveals(&session.caller, top, entry);
+    let shows = |entry: &Entry| {
+        session
+            .services
+            .policy
+            .read()
+            .reveals(&session.caller, top, entry)
+    };
     if shows(newest) {
         return Ok(true);
     }
     let is_open = session.access_to(&session.services.policy.read(), &channel) == Ruling::Allow;
     Ok(is_open
-        && session.services.log.store.newest(Scope::exact(channel), Cursor::END, LOOK_BACK).await?.iter().any(shows))
+        && session
+            .services
+            .log
+            .store
+            .newest(Scope::exact(channel), Cursor::END, LOOK_BACK)
+            .await?
+            .iter()
+            .any(shows))
 }

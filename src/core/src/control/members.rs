@@ -21,7 +21,11 @@ pub(crate) struct Members {
     parties: BTreeSet<Party>,
 }
 
-pub(crate) async fn notify_of_deletion(services: &Services, members: Members, actor: &Party) -> Result<(), StoreError> {
+pub(crate) async fn notify_of_deletion(
+    services: &Services,
+    members: Members,
+    actor: &Party,
+) -> Result<(), StoreError> {
     let notice = Notice {
         tag: "channel-deleted",
         subject: format!("{actor} deleted {}", members.channel),
@@ -31,7 +35,11 @@ pub(crate) async fn notify_of_deletion(services: &Services, members: Members, ac
     notify_members(services, members, notice).await
 }
 
-pub(crate) async fn notify_of_opening(services: &Services, members: Members, actor: &str) -> Result<(), StoreError> {
+pub(crate) async fn notify_of_opening(
+    services: &Services,
+    members: Members,
+    actor: &str,
+) -> Result<(), StoreError> {
     let notice = Notice {
         tag: "channel-opened",
         subject: format!("{actor} opened {}", members.channel),
@@ -43,8 +51,19 @@ pub(crate) async fn notify_of_opening(services: &Services, members: Members, act
 
 /// For the channels that were secure in the earlier settings, also across a restart.
 pub(crate) async fn notify_of_openings_in_file(services: &Services) -> Result<(), StoreError> {
-    let earlier: BTreeSet<Channel> = services.log.records.get(SECURE_IN_FILE).await?.unwrap_or_default();
-    let secure: BTreeSet<Channel> = services.policy.read().rules.secure_in_file().cloned().collect();
+    let earlier: BTreeSet<Channel> = services
+        .log
+        .records
+        .get(SECURE_IN_FILE)
+        .await?
+        .unwrap_or_default();
+    let secure: BTreeSet<Channel> = services
+        .policy
+        .read()
+        .rules
+        .secure_in_file()
+        .cloned()
+        .collect();
     if secure == earlier {
         return Ok(());
     }
@@ -59,7 +78,12 @@ pub(crate) async fn notify_of_openings_in_file(services: &Services) -> Result<()
             told => told?,
         }
     }
-    services.log.records.put(SECURE_IN_FILE, Expect::Anything, &secure).await.map(drop)
+    services
+        .log
+        .records
+        .put(SECURE_IN_FILE, Expect::Anything, &secure)
+        .await
+        .map(drop)
 }
 
 async fn notify_members(
@@ -67,7 +91,10 @@ async fn notify_members(
     Members { channel, parties }: Members,
     notice: Notice,
 ) -> Result<(), StoreError> {
-    let notice = Notice { details: json!({"channel": channel}), ..notice };
+    let notice = Notice {
+        details: json!({"channel": channel}),
+        ..notice
+    };
     let notify = async |party: &Party| {
         services.notifier.open_hosted(party).await?;
         services.notifier.notify(party.clone(), &notice).await
@@ -81,13 +108,27 @@ async fn notify_members(
 /// Call it before the channel's rules change. `actor` makes the change, and needs no telling.
 pub(crate) fn members_of(state: &PolicyState, channel: &Channel, actor: Option<&Party>) -> Members {
     let subscriptions = state.subscriptions.under(channel);
-    let live = subscriptions.filter(|held| held.terms.audience == Audience::Broadcast && !state.is_shut_out(held));
+    let live = subscriptions
+        .filter(|held| held.terms.audience == Audience::Broadcast && !state.is_shut_out(held));
     let mut parties: BTreeSet<Party> = live.filter_map(|held| held.terms.holder.clone()).collect();
     let may_know = |party: &Party| {
         let caller = state.directory.caller_for(party);
-        state.rules.decide(&caller, Action::Subscribe(Depth::Exact), channel).ruling != Ruling::Deny
+        state
+            .rules
+            .decide(&caller, Action::Subscribe(Depth::Exact), channel)
+            .ruling
+            != Ruling::Deny
     };
-    parties.extend(state.rules.named_on(channel, &state.directory).into_iter().filter(may_know));
+    parties.extend(
+        state
+            .rules
+            .named_on(channel, &state.directory)
+            .into_iter()
+            .filter(may_know),
+    );
     parties.retain(|party| Some(party) != actor);
-    Members { channel: channel.clone(), parties }
+    Members {
+        channel: channel.clone(),
+        parties,
+    }
 }

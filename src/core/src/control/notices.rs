@@ -21,18 +21,23 @@ pub(crate) enum ApprovalOutcome {
 }
 
 /// One grant settles all of a holder's applications for a channel, so only the first is told of.
-pub(crate) async fn notify_owners(services: &Services, application: &Subscription) -> ControlResult<()> {
+pub(crate) async fn notify_owners(
+    services: &Services,
+    application: &Subscription,
+) -> ControlResult<()> {
     let is_earlier = |other: &Arc<Subscription>| {
         other.state == SubscriptionState::Pending
             && other.terms.scope.channel == application.terms.scope.channel
             && (other.changed, other.id) < (application.changed, application.id)
     };
-    if application
-        .terms
-        .holder
-        .iter()
-        .any(|holder| services.policy.read().subscriptions.held_by(holder).any(is_earlier))
-    {
+    if application.terms.holder.iter().any(|holder| {
+        services
+            .policy
+            .read()
+            .subscriptions
+            .held_by(holder)
+            .any(is_earlier)
+    }) {
         return Ok(());
     }
     let Subscription { id, terms, .. } = application;
@@ -77,13 +82,30 @@ pub(crate) async fn notify_outlets(
     turn: impl Fn(&Subscription) -> SubscriptionChange,
 ) -> Result<(), StoreError> {
     let notify = |held: &Arc<Subscription>| {
-        let outlet =
-            held.terms.endpoint.clone().filter(|endpoint| services.policy.read().person_at(endpoint) != *endpoint)?;
+        let outlet = held
+            .terms
+            .endpoint
+            .clone()
+            .filter(|endpoint| services.policy.read().person_at(endpoint) != *endpoint)?;
         let channel = held.terms.scope.channel.clone();
         let subject = format!("Your subscription to {channel} has changed");
-        let notice_kind = Some(NoticeKind::Change { subscription: held.id, channel, turn: turn(held) });
-        let notice = Notice { tag: "subscription-changed", subject, notice_kind, ..Notice::default() };
-        Some(async move { services.notifier.notify(Party::Outsider(outlet), &notice).await })
+        let notice_kind = Some(NoticeKind::Change {
+            subscription: held.id,
+            channel,
+            turn: turn(held),
+        });
+        let notice = Notice {
+            tag: "subscription-changed",
+            subject,
+            notice_kind,
+            ..Notice::default()
+        };
+        Some(async move {
+            services
+                .notifier
+                .notify(Party::Outsider(outlet), &notice)
+                .await
+        })
     };
     for group in subscriptions.chunks(PAGE) {
         let told: Vec<_> = group.iter().filter_map(notify).collect();
@@ -98,21 +120,42 @@ pub(crate) async fn notify_holder(
     verdict: ApprovalOutcome,
     owner: &Party,
 ) -> ControlResult<()> {
-    let Some(holder) = decided.terms.holder.clone() else { return Ok(()) };
+    let Some(holder) = decided.terms.holder.clone() else {
+        return Ok(());
+    };
     let (tag, action) = match verdict {
         ApprovalOutcome::Approved => ("subscription-approved", "approved"),
         ApprovalOutcome::Denied => ("subscription-denied", "denied"),
-        ApprovalOutcome::Awaited => ("subscription-pending", "made the channel secure, and must now approve"),
+        ApprovalOutcome::Awaited => (
+            "subscription-pending",
+            "made the channel secure, and must now approve",
+        ),
     };
-    let subject = format!("{owner} {action} your subscription to {}", decided.terms.scope.channel);
+    let subject = format!(
+        "{owner} {action} your subscription to {}",
+        decided.terms.scope.channel
+    );
     let advice = decided.reason.clone().unwrap_or_default();
     services.notifier.open_hosted(&holder).await?;
-    Ok(services.notifier.notify(holder, &Notice { tag, subject, advice, ..notice_about(decided) }).await?)
+    Ok(services
+        .notifier
+        .notify(
+            holder,
+            &Notice {
+                tag,
+                subject,
+                advice,
+                ..notice_about(decided)
+            },
+        )
+        .await?)
 }
 
 pub(crate) async fn notify_of_revocation(
     services: &Services,
-    Grant { channel, principal, .. }: &Grant,
+    Grant {
+        channel, principal, ..
+    }: &Grant,
     owner: &Party,
 ) -> ControlResult<()> {
     let notice = Notice {
@@ -125,7 +168,11 @@ pub(crate) async fn notify_of_revocation(
     Ok(services.notifier.notify(principal.clone(), &notice).await?)
 }
 
-fn notice_about(Subscription { id, terms, changed, .. }: &Subscription) -> Notice {
+fn notice_about(
+    Subscription {
+        id, terms, changed, ..
+    }: &Subscription,
+) -> Notice {
     Notice {
         details: json!({"subscription": id, "channel": terms.scope.channel, "principal": terms.holder}),
         occasion: Some(format!("{id} {changed}")),

@@ -1,4 +1,5 @@
-//! The channel `NAME/CHILD` that a principal gets by using it, where a protocol implies that it is theirs alone.
+//! The channel `NAME/CHILD` that a principal gets by using it, where a protocol implies that it is
+//! theirs alone.
 
 use super::channels;
 use super::error::{ControlError, ControlResult};
@@ -6,7 +7,8 @@ use super::session::Session;
 use crate::model::{Channel, Party};
 use crate::policy::{Action, ChannelSettings, is_named_after};
 
-/// It needs no `create`, so one principal must not be able to use up the channels that a site can have.
+/// It needs no `create`, so one principal must not be able to use up the channels that a site can
+/// have.
 const MAX_OWN_CHANNELS: usize = 10_000;
 
 /// Creates the channel for the caller alone, unless they have it already.
@@ -22,36 +24,66 @@ pub async fn ensure(session: &Session, channel: Channel) -> ControlResult<()> {
             let owner = session.party()?;
             check_may_have(&session, &channel)?;
             if is_used_by_others(&session, &channel, &owner).await? {
-                return Err(ControlError::Conflict("others use this name already; choose another name".into()));
+                return Err(ControlError::Conflict(
+                    "others use this name already; choose another name".into(),
+                ));
             }
-            channels::create_unchecked(&session, channel, ChannelSettings::private_to(&owner)).await.map(drop)
+            channels::create_unchecked(&session, channel, ChannelSettings::private_to(&owner))
+                .await
+                .map(drop)
         })
         .await
 }
 
-/// It also counts if the operator has chosen its readers, or if it is from before there were own channels.
+/// It also counts if the operator has chosen its readers, or if it is from before there were own
+/// channels.
 fn has_own(session: &Session, channel: &Channel) -> bool {
     let rules = &session.services.policy.read().rules;
     rules.names_owner(&session.caller, channel)
-        || rules.file_settings(channel).is_some_and(ChannelSettings::is_private)
+        || rules
+            .file_settings(channel)
+            .is_some_and(ChannelSettings::is_private)
         || session.services.open_queues.contains(channel)
 }
 
 fn check_may_have(session: &Session, channel: &Channel) -> ControlResult<()> {
     if !is_named_after(&session.caller, channel) {
-        return Err(ControlError::Invalid("this channel is not named after you".into()));
+        return Err(ControlError::Invalid(
+            "this channel is not named after you".into(),
+        ));
     }
-    if session.services.policy.read().rules.may_reopen(&session.caller, channel).is_none() {
+    if session
+        .services
+        .policy
+        .read()
+        .rules
+        .may_reopen(&session.caller, channel)
+        .is_none()
+    {
         session.require(Action::Publish, channel)?;
     }
-    if session.services.policy.read().rules.made_under(&channel.truncated(1)).count() >= MAX_OWN_CHANNELS {
-        return Err(ControlError::Invalid(format!("{MAX_OWN_CHANNELS} channels can be yours; use one that exists")));
+    if session
+        .services
+        .policy
+        .read()
+        .rules
+        .made_under(&channel.truncated(1))
+        .count()
+        >= MAX_OWN_CHANNELS
+    {
+        return Err(ControlError::Invalid(format!(
+            "{MAX_OWN_CHANNELS} channels can be yours; use one that exists"
+        )));
     }
     Ok(())
 }
 
 /// Whoever created the channel above would own this one too.
-async fn is_used_by_others(session: &Session, channel: &Channel, owner: &Party) -> ControlResult<bool> {
+async fn is_used_by_others(
+    session: &Session,
+    channel: &Channel,
+    owner: &Party,
+) -> ControlResult<bool> {
     let parent = channel.truncated(1);
     let is_parent_anothers = {
         let rules = &session.services.policy.read().rules;

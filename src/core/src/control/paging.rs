@@ -18,8 +18,15 @@ impl<T> ListPage<T> {
         Self::first(PAGE, items, name)
     }
 
-    pub(crate) fn first(limit: usize, items: impl IntoIterator<Item = T>, name: impl Fn(&T) -> String) -> Self {
+    pub(crate) fn first(
+        limit: usize,
+        items: impl IntoIterator<Item = T>,
+        name: impl Fn(&T) -> String,
+    ) -> Self {
         let items: Vec<T> = items.into_iter().take(limit).collect();
-        Self { next: items.last().filter(|_| items.len() == limit).map(name), items }
+        Self {
+            next: items.last().filter(|_| items.len() == limit).map(name),
+            items,
+        }
     }
 }

@@ -24,10 +24,18 @@ pub fn privacy(session: &Session, channel: &Channel) -> Option<Privacy> {
     may_know.then(|| state.rules.privacy(channel, Depth::Exact, &state.directory))
 }
 
-pub async fn create_with_policy(session: &Session, channel: Channel, policy: Policy) -> ControlResult<()> {
+pub async fn create_with_policy(
+    session: &Session,
+    channel: Channel,
+    policy: Policy,
+) -> ControlResult<()> {
     let mut settings = ChannelSettings::default();
     settings.set_policy(policy);
-    settings.set_role(&session.party()?, Some(Role::Owner), &session.services.policy.read().directory);
+    settings.set_role(
+        &session.party()?,
+        Some(Role::Owner),
+        &session.services.policy.read().directory,
+    );
     channels::create(session, channel, settings).await.map(drop)
 }
 
@@ -50,7 +58,10 @@ where
                 &session,
                 channel,
                 settings,
-                roles.into_iter().map(|(party, role)| (party, Some(role))).collect(),
+                roles
+                    .into_iter()
+                    .map(|(party, role)| (party, Some(role)))
+                    .collect(),
             )
             .await
         })
@@ -72,21 +83,42 @@ pub fn own_roles(session: &Session) -> ControlResult<BTreeMap<Channel, Role>> {
     };
     // The file's lists are the operator's: they tell nobody of a channel that is hidden from them.
     let may_know = |channel: &&Channel| {
-        state.rules.made_settings(channel).is_some() || session.access_to(&state, channel) != Ruling::Deny
+        state.rules.made_settings(channel).is_some()
+            || session.access_to(&state, channel) != Ruling::Deny
     };
-    Ok(state.rules.mentioning(&session.caller).filter(may_know).filter_map(role).collect())
+    Ok(state
+        .rules
+        .mentioning(&session.caller)
+        .filter(may_know)
+        .filter_map(role)
+        .collect())
 }
 
 /// Of a channel in the settings file, only the grants can change.
-pub async fn set_role(session: &Session, channel: Channel, party: Party, role: Option<Role>) -> ControlResult<()> {
+pub async fn set_role(
+    session: &Session,
+    channel: Channel,
+    party: Party,
+    role: Option<Role>,
+) -> ControlResult<()> {
     session
         .change_alone(async move |session| {
             session.require(Action::Own, &channel)?;
-            let in_file = session.services.policy.read().rules.file_settings(&channel).cloned();
+            let in_file = session
+                .services
+                .policy
+                .read()
+                .rules
+                .file_settings(&channel)
+                .cloned();
             let roles = vec![(party, role)];
-            if in_file.is_some_and(|settings| settings.secure) && matches!(role, None | Some(Role::Member)) {
+            if in_file.is_some_and(|settings| settings.secure)
+                && matches!(role, None | Some(Role::Member))
+            {
                 follow_with_grants(&session, &channel, &roles).await?;
-                return Ok(settling::settle_under(&session.services, &channel).await.map(drop)?);
+                return Ok(settling::settle_under(&session.services, &channel)
+                    .await
+                    .map(drop)?);
             }
             let settings = channels::made_by_caller(&session, &channel, &Precondition::None)?;
             assign_roles(&session, channel, settings, roles).await
@@ -102,7 +134,9 @@ async fn assign_roles(
 ) -> ControlResult<()> {
     for (party, role) in &roles {
         if party.to_string().contains(['*', '?']) {
-            return Err(ControlError::Invalid("a name with `*` or `?` would be a pattern in the rules".into()));
+            return Err(ControlError::Invalid(
+                "a name with `*` or `?` would be a pattern in the rules".into(),
+            ));
         }
         settings.set_role(party, *role, &session.services.policy.read().directory);
     }
@@ -127,8 +161,16 @@ async fn follow_with_grants(
     roles: &[(Party, Option<Role>)],
 ) -> ControlResult<()> {
     let readers = roles.iter().filter(|(_, role)| needs_grant(*role));
-    grants::grant(session, channel, Vec::from_iter(readers.map(|(party, _)| party.clone()))).await?;
-    for (party, _) in roles.iter().filter(|(_, role)| matches!(role, None | Some(Role::Outcast))) {
+    grants::grant(
+        session,
+        channel,
+        Vec::from_iter(readers.map(|(party, _)| party.clone())),
+    )
+    .await?;
+    for (party, _) in roles
+        .iter()
+        .filter(|(_, role)| matches!(role, None | Some(Role::Outcast)))
+    {
         let shut_out = grants::withdraw(session, channel, party).await?;
         grants::mark_denied(session, shut_out, None).await?;
     }

@@ -52,40 +52,104 @@ pub async fn send(
 ) -> ControlResult<ProbeReport> {
     session.require_admin()?;
     session.require_action(Action::Publish, channel)?;
-    if session.services.policy.read().legs.above(channel).next().is_none() {
-        return Err(ControlError::NotFound("link that sends this channel; `windrose status` lists them"));
+    if session
+        .services
+        .policy
+        .read()
+        .legs
+        .above(channel)
+        .next()
+        .is_none()
+    {
+        return Err(ControlError::NotFound(
+            "link that sends this channel; `windrose status` lists them",
+        ));
     }
     let mark = format!("{:08x}", rand::random::<u32>());
     tags.push("probe".into());
-    let content =
-        Content { text: format!("Windrose probe {mark}: a test, please ignore it"), tags, ..Content::default() };
+    let content = Content {
+        text: format!("Windrose probe {mark}: a test, please ignore it"),
+        tags,
+        ..Content::default()
+    };
     let began = Instant::now();
     let elapsed_ms = || (began.elapsed().as_secs_f64() * 1e4).round() / 10.0;
-    let accepted =
-        history::publish(session, channel, Draft { content, ttl: Some(LIFE), ..Draft::default() }, mark.as_bytes())
-            .await?;
-    let (id, accepted_ms) = (accepted.first_id().ok_or(ControlError::NotFound("event"))?, elapsed_ms());
+    let accepted = history::publish(
+        session,
+        channel,
+        Draft {
+            content,
+            ttl: Some(LIFE),
+            ..Draft::default()
+        },
+        mark.as_bytes(),
+    )
+    .await?;
+    let (id, accepted_ms) = (
+        accepted.first_id().ok_or(ControlError::NotFound("event"))?,
+        elapsed_ms(),
+    );
 
     let (mut waiting, mut took) = (legs_awaiting(session, id).await?, HashMap::new());
     while !waiting.is_empty() && began.elapsed() < wait.min(LONGEST_WAIT) {
         sleep(LOOK_EVERY).await;
-        for (to, _) in waiting.extract_if(.., |(to, entry)| to.progress.lock().cursor >= entry.cursor) {
-            took.extend(to.leg.iter().map(|leg| ((leg.link.clone(), leg.remote(Channel::to_string)), elapsed_ms())));
+        for (to, _) in
+            waiting.extract_if(.., |(to, entry)| to.progress.lock().cursor >= entry.cursor)
+        {
+            took.extend(to.leg.iter().map(|leg| {
+                (
+                    (leg.link.clone(), leg.remote(Channel::to_string)),
+                    elapsed_ms(),
+                )
+            }));
         }
     }
-    let links = trace::get(session, id).await?.destinations.into_iter().filter_map(|hop| {
-        let TraceDestination::Link { link, remote } = hop.place? else { return None };
-        let ms = took.get(&(link.clone(), remote.clone())).copied();
-        Some(ProbeResult { link, remote, state: hop.state, reason: hop.reason, ms })
-    });
-    Ok(ProbeReport { id, accepted_ms, links: links.collect() })
+    let links = trace::get(session, id)
+        .await?
+        .destinations
+        .into_iter()
+        .filter_map(|hop| {
+            let TraceDestination::Link { link, remote } = hop.place? else {
+                return None;
+            };
+            let ms = took.get(&(link.clone(), remote.clone())).copied();
+            Some(ProbeResult {
+                link,
+                remote,
+                state: hop.state,
+                reason: hop.reason,
+                ms,
+            })
+        });
+    Ok(ProbeReport {
+        id,
+        accepted_ms,
+        links: links.collect(),
+    })
 }
 
-async fn legs_awaiting(session: &Session, id: EventId) -> ControlResult<Vec<(Arc<Destination>, Entry)>> {
-    let entry = session.services.log.store.find(Lookup::Id(id)).await?.ok_or(ControlError::NotFound("event"))?;
+async fn legs_awaiting(
+    session: &Session,
+    id: EventId,
+) -> ControlResult<Vec<(Arc<Destination>, Entry)>> {
+    let entry = session
+        .services
+        .log
+        .store
+        .find(Lookup::Id(id))
+        .await?
+        .ok_or(ControlError::NotFound("event"))?;
     let state = session.services.policy.read();
-    let wanting = state.legs.above(&entry.event.channel).filter(|to| state.is_wanted(&to.target, &entry));
+    let wanting = state
+        .legs
+        .above(&entry.event.channel)
+        .filter(|to| state.is_wanted(&to.target, &entry));
     Ok(wanting
-        .filter_map(|route| Some((session.services.delivery.destination(&route.target)?, entry.clone())))
+        .filter_map(|route| {
+            Some((
+                session.services.delivery.destination(&route.target)?,
+                entry.clone(),
+            ))
+        })
         .collect())
 }

@@ -8,21 +8,49 @@ use crate::policy::Action;
 
 /// Some of exactly one channel's broadcasts, also those past their `ttl`, and whether the rules
 /// hid none from the caller. Call [`Session::note_read`] for those that the caller is then given.
-pub async fn read(session: &Session, channel: &Channel, after: Cursor, limit: usize) -> ControlResult<(Page, bool)> {
+pub async fn read(
+    session: &Session,
+    channel: &Channel,
+    after: Cursor,
+    limit: usize,
+) -> ControlResult<(Page, bool)> {
     session.require(Action::Subscribe(Depth::Exact), channel)?;
     let scope = Scope::exact(channel.clone());
-    let mut page = session.services.log.store.read([scope.clone()].into(), after, limit).await?;
-    session.services.items.drop_pushed_off(&mut page.entries, Cursor::END).await?;
+    let mut page = session
+        .services
+        .log
+        .store
+        .read([scope.clone()].into(), after, limit)
+        .await?;
+    session
+        .services
+        .items
+        .drop_pushed_off(&mut page.entries, Cursor::END)
+        .await?;
     let state = session.services.policy.read();
     let hidden = state.rules.hidden_through(channel);
-    page.entries.retain(|entry| entry.event.is_broadcast() && entry.cursor > hidden && state.stands(entry));
-    let is_whole = page.entries.extract_if(.., |entry| !state.clears(&session.caller, &scope, entry)).count() == 0;
+    page.entries
+        .retain(|entry| entry.event.is_broadcast() && entry.cursor > hidden && state.stands(entry));
+    let is_whole = page
+        .entries
+        .extract_if(.., |entry| !state.clears(&session.caller, &scope, entry))
+        .count()
+        == 0;
     Ok((page, is_whole))
 }
 
 /// One event, if [`read`] would give it.
-pub async fn look_up(session: &Session, channel: &Channel, id: EventId) -> ControlResult<Option<Entry>> {
-    let Some(found) = session.services.log.store.find(Lookup::Id(id)).await? else { return Ok(None) };
+pub async fn look_up(
+    session: &Session,
+    channel: &Channel,
+    id: EventId,
+) -> ControlResult<Option<Entry>> {
+    let Some(found) = session.services.log.store.find(Lookup::Id(id)).await? else {
+        return Ok(None);
+    };
     let (page, _) = read(session, channel, found.cursor.just_before(), 1).await?;
-    Ok(page.entries.into_iter().find(|entry| entry.cursor == found.cursor))
+    Ok(page
+        .entries
+        .into_iter()
+        .find(|entry| entry.cursor == found.cursor))
 }

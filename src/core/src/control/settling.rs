@@ -9,17 +9,37 @@ use crate::model::{Channel, SubscriptionChange};
 use crate::policy::{PolicyRecord, Subscription, SubscriptionState};
 
 /// Brings the subscriptions in a subtree into line with the rules, and returns those that changed.
-pub(crate) async fn settle_under(services: &Services, top: &Channel) -> Result<Vec<Arc<Subscription>>, StoreError> {
+pub(crate) async fn settle_under(
+    services: &Services,
+    top: &Channel,
+) -> Result<Vec<Arc<Subscription>>, StoreError> {
     let changed: Vec<Arc<Subscription>> = {
         let (state, head) = (services.policy.read(), services.log.head());
-        state.subscriptions.under(top).filter_map(|held| state.settled(held, head)).map(Arc::new).collect()
+        state
+            .subscriptions
+            .under(top)
+            .filter_map(|held| state.settled(held, head))
+            .map(Arc::new)
+            .collect()
     };
     record_changes(services, &changed).await.map(|()| changed)
 }
 
 /// For changes of state that their holders did not make themselves.
-pub(crate) async fn record_changes(services: &Services, changed: &[Arc<Subscription>]) -> Result<(), StoreError> {
-    services.policy.record(changed.iter().cloned().map(PolicyRecord::Subscription).collect()).await?;
+pub(crate) async fn record_changes(
+    services: &Services,
+    changed: &[Arc<Subscription>],
+) -> Result<(), StoreError> {
+    services
+        .policy
+        .record(
+            changed
+                .iter()
+                .cloned()
+                .map(PolicyRecord::Subscription)
+                .collect(),
+        )
+        .await?;
     let turn = |held: &Subscription| match held.state {
         _ if services.policy.read().is_shut_out(held) => SubscriptionChange::Ended,
         SubscriptionState::Pending => SubscriptionChange::Pending,

@@ -47,9 +47,16 @@ impl Count {
 impl Statistics {
     fn add(&mut self, tags: &[String], age: i64, is_waiting: bool) {
         self.all.add(age, is_waiting);
-        for (_, tag) in tags.iter().enumerate().filter(|(place, tag)| !tags[..*place].contains(tag)) {
+        for (_, tag) in tags
+            .iter()
+            .enumerate()
+            .filter(|(place, tag)| !tags[..*place].contains(tag))
+        {
             if self.tags.len() < MAX_TAGS || self.tags.contains_key(tag) {
-                self.tags.entry(tag.clone()).or_default().add(age, is_waiting);
+                self.tags
+                    .entry(tag.clone())
+                    .or_default()
+                    .add(age, is_waiting);
             }
         }
     }
@@ -62,32 +69,62 @@ pub async fn count(
     filter: &Filter,
     after: Option<Cursor>,
 ) -> ControlResult<Statistics> {
-    let _lock = session.services.counting[usize::from(session.caller.principal().is_some())].lock().await;
-    let mut scan = session.services.log.scan_back(Scope::tree(top.clone()), Cursor::END);
+    let _lock = session.services.counting[usize::from(session.caller.principal().is_some())]
+        .lock()
+        .await;
+    let mut scan = session
+        .services
+        .log
+        .scan_back(Scope::tree(top.clone()), Cursor::END);
     let mut counted = Statistics::default();
     let mut scanned = 0;
     while scanned < MAX_SCANNED {
-        let Some(mut page) = scan.next_page().await? else { return Ok(counted) };
+        let Some(mut page) = scan.next_page().await? else {
+            return Ok(counted);
+        };
         scanned += page.len();
         page.retain(|entry| entry.event.is_broadcast() && filter.passes(&entry.event));
-        session.services.items.drop_pushed_off(&mut page, Cursor::END).await?;
+        session
+            .services
+            .items
+            .drop_pushed_off(&mut page, Cursor::END)
+            .await?;
         let (state, now) = (session.services.policy.read(), Timestamp::now());
         let is_counted = |entry: &&Entry| {
-            state.may_read(&session.caller, entry) && state.lists_event(&session.caller, &top, &entry.event)
+            state.may_read(&session.caller, entry)
+                && state.lists_event(&session.caller, &top, &entry.event)
         };
         for entry in page.iter().filter(is_counted) {
-            let is_waiting = after.map_or_else(|| awaits(session, &state, entry), |after| entry.cursor > after);
-            counted.add(&entry.event.content.tags, now.duration_since(entry.event.time).as_secs(), is_waiting);
+            let is_waiting = after.map_or_else(
+                || awaits(session, &state, entry),
+                |after| entry.cursor > after,
+            );
+            counted.add(
+                &entry.event.content.tags,
+                now.duration_since(entry.event.time).as_secs(),
+                is_waiting,
+            );
         }
     }
-    Ok(Statistics { partial: true, ..counted })
+    Ok(Statistics {
+        partial: true,
+        ..counted
+    })
 }
 
 fn awaits(session: &Session, state: &PolicyState, entry: &Entry) -> bool {
     let party = session.caller.party();
-    let own =
-        state.subscriptions.routes(&entry.event.channel).filter(|held| party.is_some() && held.terms.holder == party);
-    let mut destinations =
-        own.filter_map(|held| session.services.delivery.destinations.at(held.terms.endpoint.as_ref()?));
-    destinations.any(|to| to.progress.lock().cursor < entry.cursor && state.is_wanted(&to.target, entry))
+    let own = state
+        .subscriptions
+        .routes(&entry.event.channel)
+        .filter(|held| party.is_some() && held.terms.holder == party);
+    let mut destinations = own.filter_map(|held| {
+        session
+            .services
+            .delivery
+            .destinations
+            .at(held.terms.endpoint.as_ref()?)
+    });
+    destinations
+        .any(|to| to.progress.lock().cursor < entry.cursor && state.is_wanted(&to.target, entry))
 }

@@ -86,10 +86,20 @@ pub async fn get(session: &Session) -> ControlResult<Status> {
             links.push(link_status(session, leg, adapter).await?);
         }
     }
-    let adapters = adapters.all().map(|adapter| adapter_status(session, adapter)).collect();
+    let adapters = adapters
+        .all()
+        .map(|adapter| adapter_status(session, adapter))
+        .collect();
     let store_full = session.services.log.store.usage().await?.is_full;
     let failed_reload = session.services.failed_reload.lock().clone();
-    Ok(Status { adapters, links, dead_letters, store_full, failed_reload, members: session.services.cluster.members() })
+    Ok(Status {
+        adapters,
+        links,
+        dead_letters,
+        store_full,
+        failed_reload,
+        members: session.services.cluster.members(),
+    })
 }
 
 fn adapter_status(session: &Session, adapter: &Arc<AdapterState>) -> AdapterStatus {
@@ -97,7 +107,10 @@ fn adapter_status(session: &Session, adapter: &Arc<AdapterState>) -> AdapterStat
     AdapterStatus {
         name: adapter.info.name.clone(),
         kind: adapter.info.kind,
-        state: match (adapter.monitor.health.is_up(), adapter.monitor.health.is_connected()) {
+        state: match (
+            adapter.monitor.health.is_up(),
+            adapter.monitor.health.is_connected(),
+        ) {
             (true, _) => HealthState::Up,
             (false, true) => HealthState::Degraded,
             (false, false) => HealthState::Down,
@@ -109,17 +122,39 @@ fn adapter_status(session: &Session, adapter: &Arc<AdapterState>) -> AdapterStat
     }
 }
 
-async fn link_status(session: &Session, leg: &Leg, adapter: &AdapterState) -> ControlResult<LinkStatus> {
-    let destination = session.services.delivery.destination(&Target::Leg(leg.id.clone()));
+async fn link_status(
+    session: &Session,
+    leg: &Leg,
+    adapter: &AdapterState,
+) -> ControlResult<LinkStatus> {
+    let destination = session
+        .services
+        .delivery
+        .destination(&Target::Leg(leg.id.clone()));
     let (backlog, oldest) = match &destination {
         Some(destination) => session.services.delivery.count_waiting(destination).await?,
         None => (0, None),
     };
-    let state = match *adapter.monitor.health.watch(&Target::Leg(leg.id.clone())).borrow() {
+    let state = match *adapter
+        .monitor
+        .health
+        .watch(&Target::Leg(leg.id.clone()))
+        .borrow()
+    {
         LegHealth::Waiting | LegHealth::Down(_) => HealthState::Down,
         LegHealth::Held(_) => HealthState::Held,
-        _ if session.services.policy.read().is_paused(&Target::Leg(leg.id.clone())) => HealthState::Paused,
-        _ if destination.as_ref().is_some_and(|destination| destination.progress.lock().is_broken()) => {
+        _ if session
+            .services
+            .policy
+            .read()
+            .is_paused(&Target::Leg(leg.id.clone())) =>
+        {
+            HealthState::Paused
+        }
+        _ if destination
+            .as_ref()
+            .is_some_and(|destination| destination.progress.lock().is_broken()) =>
+        {
             HealthState::Broken
         }
         LegHealth::SendOnly(_) => HealthState::SendOnly,
@@ -133,11 +168,21 @@ async fn link_status(session: &Session, leg: &Leg, adapter: &AdapterState) -> Co
         state,
         backlog,
         backlog_oldest_seconds: age(oldest),
-        last_hour: adapter.monitor.health.traffic_of(&leg.id).unwrap_or_default().last_hour(age(oldest)),
+        last_hour: adapter
+            .monitor
+            .health
+            .traffic_of(&leg.id)
+            .unwrap_or_default()
+            .last_hour(age(oldest)),
         recent_errors: adapter.monitor.health.recent_errors(Some(&leg.id)),
     })
 }
 
 pub(crate) fn age(since: Option<Timestamp>) -> u64 {
-    since.map_or(0, |since| Timestamp::now().duration_since(since).unsigned_abs().as_secs())
+    since.map_or(0, |since| {
+        Timestamp::now()
+            .duration_since(since)
+            .unsigned_abs()
+            .as_secs()
+    })
 }

@@ -14,9 +14,13 @@ use super::session::Session;
 use super::validation::end_after;
 use super::views::{SubscriptionView, subscription_view, subscription_views};
 use super::{confirmation, endpoints, listing, notices};
-use crate::model::{Address, Audience, AuditAction, Channel, Depth, Filter, Scope, SubscriptionChange, SubscriptionId};
+use crate::model::{
+    Address, Audience, AuditAction, Channel, Depth, Filter, Scope, SubscriptionChange,
+    SubscriptionId,
+};
 use crate::policy::{
-    Action, Awaited, Caller, DeliveryOptions, PolicyRecord, PolicyState, Ruling, Subscription, SubscriptionState, Terms,
+    Action, Awaited, Caller, DeliveryOptions, PolicyRecord, PolicyState, Ruling, Subscription,
+    SubscriptionState, Terms,
 };
 
 /// About half a gigabyte.
@@ -49,13 +53,26 @@ impl SubscribeRequest {
     /// For all broadcasts at and below a channel.
     pub fn new(channel: Channel, endpoint: Option<Address>) -> Self {
         let (depth, audience, filter, delivery_options) = Default::default();
-        Self { channel, depth, audience, filter, endpoint, lease: None, delivery_options }
+        Self {
+            channel,
+            depth,
+            audience,
+            filter,
+            endpoint,
+            lease: None,
+            delivery_options,
+        }
     }
 }
 
 /// Subscribes, or applies. Asking again for the same changes nothing but the lease.
-pub async fn subscribe(session: &Session, request: SubscribeRequest) -> ControlResult<SubscriptionView> {
-    session.change_own(async move |session| store_and_ask(&session, prepare(&session, request)?).await).await
+pub async fn subscribe(
+    session: &Session,
+    request: SubscribeRequest,
+) -> ControlResult<SubscriptionView> {
+    session
+        .change_own(async move |session| store_and_ask(&session, prepare(&session, request)?).await)
+        .await
 }
 
 /// Replaces one of the caller's subscriptions by another to the same channel and endpoint,
@@ -69,29 +86,62 @@ pub async fn revise(
         .change_alone(async move |session| {
             let (old, new) = (find(&session, id)?, prepare(&session, request)?);
             let place = |Subscription { terms, .. }: &Subscription| {
-                (terms.holder.clone(), terms.scope.channel.clone(), terms.endpoint.clone())
+                (
+                    terms.holder.clone(),
+                    terms.scope.channel.clone(),
+                    terms.endpoint.clone(),
+                )
             };
             if place(&old) != place(&new) {
-                return Err(ControlError::Invalid("its holder, channel and endpoint stay; subscribe anew".into()));
+                return Err(ControlError::Invalid(
+                    "its holder, channel and endpoint stay; subscribe anew".into(),
+                ));
             }
-            let Subscription { id, terms, delivery_options, ends, .. } = new;
-            let revised = Subscription { id, terms, delivery_options, ends, ..old.clone() };
-            session.services.policy.replace_subscription(old.into(), revised.clone().into()).await?;
+            let Subscription {
+                id,
+                terms,
+                delivery_options,
+                ends,
+                ..
+            } = new;
+            let revised = Subscription {
+                id,
+                terms,
+                delivery_options,
+                ends,
+                ..old.clone()
+            };
+            session
+                .services
+                .policy
+                .replace_subscription(old.into(), revised.clone().into())
+                .await?;
             save(&session, revised).await
         })
         .await
 }
 
 /// Stores a subscription, and asks for what it awaits.
-pub(crate) async fn store_and_ask(session: &Session, subscription: Subscription) -> ControlResult<SubscriptionView> {
+pub(crate) async fn store_and_ask(
+    session: &Session,
+    subscription: Subscription,
+) -> ControlResult<SubscriptionView> {
     let awaited = session.services.policy.read().awaited_by(&subscription);
-    let is_own = |endpoint| session.caller.addresses.contains(&session.services.policy.read().person_at(endpoint));
+    let is_own = |endpoint| {
+        session
+            .caller
+            .addresses
+            .contains(&session.services.policy.read().person_at(endpoint))
+    };
     match &subscription.terms.endpoint {
-        Some(endpoint) if is_own(endpoint) => endpoints::welcome_at(&session.services, endpoint).await?,
+        Some(endpoint) if is_own(endpoint) => {
+            endpoints::welcome_at(&session.services, endpoint).await?
+        }
         Some(endpoint) if awaited.contains(&Awaited::Confirmation) => {
             session.services.notifier.open_endpoint(endpoint).await?;
             let person = session.services.policy.read().person_at(endpoint);
-            confirmation::send_code(session, &person, &Purpose::Subscription(&subscription)).await?;
+            confirmation::send_code(session, &person, &Purpose::Subscription(&subscription))
+                .await?;
         }
         _ => {}
     }
@@ -105,7 +155,10 @@ pub(crate) async fn store_and_ask(session: &Session, subscription: Subscription)
 /// The caller's own, to whichever endpoint.
 pub fn own_subscriptions(session: &Session) -> ControlResult<Vec<SubscriptionView>> {
     let (party, state) = (session.party()?, session.services.policy.read());
-    Ok(subscription_views(&state, state.subscriptions.held_by(&party)))
+    Ok(subscription_views(
+        &state,
+        state.subscriptions.held_by(&party),
+    ))
 }
 
 /// The same a page at a time, and perhaps only those to one channel.
@@ -114,31 +167,52 @@ pub fn own_page(
     to: Option<&Channel>,
     after: Option<SubscriptionId>,
 ) -> ControlResult<ListPage<SubscriptionView>> {
-    let (party, state, now) = (session.party()?, session.services.policy.read(), Timestamp::now());
+    let (party, state, now) = (
+        session.party()?,
+        session.services.policy.read(),
+        Timestamp::now(),
+    );
     let own = state.subscriptions.held_by(&party).filter(|held| {
-        Some(held.id) > after && to.is_none_or(|to| held.terms.scope.channel == *to) && !held.has_ended(now)
+        Some(held.id) > after
+            && to.is_none_or(|to| held.terms.scope.channel == *to)
+            && !held.has_ended(now)
     });
-    Ok(ListPage::page(own.map(|held| subscription_view(&state, held)), |view| view.id.to_string()))
+    Ok(ListPage::page(
+        own.map(|held| subscription_view(&state, held)),
+        |view| view.id.to_string(),
+    ))
 }
 
-/// A page of the requests that await the caller's decision. One grant settles all of a holder's for a channel,
-/// so only one of them is listed.
+/// A page of the requests that await the caller's decision. One grant settles all of a holder's for
+/// a channel, so only one of them is listed.
 pub fn applications(session: &Session) -> Vec<SubscriptionView> {
-    let (state, now, mut listed) = (session.services.policy.read(), Timestamp::now(), HashSet::new());
+    let (state, now, mut listed) = (
+        session.services.policy.read(),
+        Timestamp::now(),
+        HashSet::new(),
+    );
     let is_ours = |held: &&Arc<Subscription>| {
-        state.rules.decide(&session.caller, Action::Own, &held.terms.scope.channel).allows()
+        state
+            .rules
+            .decide(&session.caller, Action::Own, &held.terms.scope.channel)
+            .allows()
             && state.ruling_on(held) == Ruling::Pending
             && !held.has_ended(now)
     };
     let pending = state.subscriptions.pending().filter(is_ours);
-    let mut found: Vec<_> =
-        pending.filter(|held| listed.insert((&held.terms.holder, &held.terms.scope.channel))).take(PAGE).collect();
+    let mut found: Vec<_> = pending
+        .filter(|held| listed.insert((&held.terms.holder, &held.terms.scope.channel)))
+        .take(PAGE)
+        .collect();
     found.sort_by_key(|held| held.changed);
     subscription_views(&state, found.into_iter())
 }
 
 /// Those to exactly this channel, for its owners.
-pub fn subscriptions_to(session: &Session, channel: &Channel) -> ControlResult<Vec<SubscriptionView>> {
+pub fn subscriptions_to(
+    session: &Session,
+    channel: &Channel,
+) -> ControlResult<Vec<SubscriptionView>> {
     session.require(Action::Own, channel)?;
     let state = session.services.policy.read();
     Ok(subscription_views(&state, state.subscriptions.to(channel)))
@@ -151,26 +225,43 @@ pub fn list(
     wanted: Option<SubscriptionState>,
     after: Option<SubscriptionId>,
 ) -> ControlResult<ListPage<SubscriptionView>> {
-    let (party, state, now) = (session.party()?, session.services.policy.read(), Timestamp::now());
-    let perhaps_owned = state.rules.listing_as_owner(&session.caller).flat_map(|top| state.subscriptions.under(top));
+    let (party, state, now) = (
+        session.party()?,
+        session.services.policy.read(),
+        Timestamp::now(),
+    );
+    let perhaps_owned = state
+        .rules
+        .listing_as_owner(&session.caller)
+        .flat_map(|top| state.subscriptions.under(top));
     let is_asked_for = |held: &&Arc<Subscription>| {
         Some(held.id) > after
             && under.contains(&held.terms.scope.channel)
             && wanted.is_none_or(|wanted| held.state == wanted)
             && !held.has_ended(now)
     };
-    let found = state.subscriptions.held_by(&party).chain(perhaps_owned).filter(is_asked_for);
+    let found = state
+        .subscriptions
+        .held_by(&party)
+        .chain(perhaps_owned)
+        .filter(is_asked_for);
     let by_id: BTreeMap<_, _> = found.map(|held| (held.id, held)).collect();
     let seen = by_id.into_values().filter(|held| {
         held.terms.holder.as_ref() == Some(&party)
             || listing::may_list_as_owner(session, &state, under, &held.terms.scope.channel)
     });
-    Ok(ListPage::page(seen.map(|held| subscription_view(&state, held)), |view| view.id.to_string()))
+    Ok(ListPage::page(
+        seen.map(|held| subscription_view(&state, held)),
+        |view| view.id.to_string(),
+    ))
 }
 
 pub fn get(session: &Session, id: SubscriptionId) -> ControlResult<SubscriptionView> {
     let subscription = find(session, id)?;
-    Ok(subscription_view(&session.services.policy.read(), &subscription))
+    Ok(subscription_view(
+        &session.services.policy.read(),
+        &subscription,
+    ))
 }
 
 /// A grant outlasts the subscription that applied for it.
@@ -178,10 +269,15 @@ pub async fn unsubscribe(session: &Session, id: SubscriptionId) -> ControlResult
     session
         .change_alone(async move |session| {
             let held = Arc::new(find(&session, id)?);
-            session.services.policy.erase(vec![PolicyRecord::Subscription(Arc::clone(&held))]).await?;
+            session
+                .services
+                .policy
+                .erase(vec![PolicyRecord::Subscription(Arc::clone(&held))])
+                .await?;
             endpoints::end_idle_pauses(&session.services).await?;
             if held.terms.holder != session.caller.party() {
-                notices::notify_outlets(&session.services, &[held], |_| SubscriptionChange::Ended).await?;
+                notices::notify_outlets(&session.services, &[held], |_| SubscriptionChange::Ended)
+                    .await?;
             }
             Ok(())
         })
@@ -189,24 +285,58 @@ pub async fn unsubscribe(session: &Session, id: SubscriptionId) -> ControlResult
 }
 
 pub async fn pause(session: &Session, id: SubscriptionId) -> ControlResult<SubscriptionView> {
-    switch(session, id, SubscriptionState::Active, SubscriptionState::Paused).await
+    switch(
+        session,
+        id,
+        SubscriptionState::Active,
+        SubscriptionState::Paused,
+    )
+    .await
 }
 
 /// It goes on from now: what came while it was paused is skipped. One that the gateway paused
 /// can also be resumed by an owner or an administrator.
 pub async fn resume(session: &Session, id: SubscriptionId) -> ControlResult<SubscriptionView> {
-    switch(session, id, SubscriptionState::Paused, SubscriptionState::Active).await
+    switch(
+        session,
+        id,
+        SubscriptionState::Paused,
+        SubscriptionState::Active,
+    )
+    .await
 }
 
 /// Takes the code that was sent to the endpoint. Whoever has it speaks for the endpoint.
-pub async fn confirm(session: &Session, id: SubscriptionId, code: String) -> ControlResult<SubscriptionState> {
+pub async fn confirm(
+    session: &Session,
+    id: SubscriptionId,
+    code: String,
+) -> ControlResult<SubscriptionState> {
     session
         .change_alone(async move |session| {
-            let held = session.services.policy.read().subscriptions.get(id).cloned();
-            let is_right =
-                |held: &Arc<Subscription>| session.services.codes.is_right(&code, &Purpose::Subscription(held));
+            let held = session
+                .services
+                .policy
+                .read()
+                .subscriptions
+                .get(id)
+                .cloned();
+            let is_right = |held: &Arc<Subscription>| {
+                session
+                    .services
+                    .codes
+                    .is_right(&code, &Purpose::Subscription(held))
+            };
             let held = held.filter(is_right).ok_or_else(wrong_code)?;
-            Ok(save(&session, Subscription { confirmed: true, ..(*held).clone() }).await?.state)
+            Ok(save(
+                &session,
+                Subscription {
+                    confirmed: true,
+                    ..(*held).clone()
+                },
+            )
+            .await?
+            .state)
         })
         .await
 }
@@ -219,14 +349,24 @@ async fn switch(
 ) -> ControlResult<SubscriptionView> {
     session
         .change_alone(async move |session| {
-            let is_suspended = |held: &Subscription| held.state == SubscriptionState::Paused && held.reason.is_some();
-            let suspended =
-                session.services.policy.read().subscriptions.get(id).filter(|held| is_suspended(held)).cloned();
+            let is_suspended = |held: &Subscription| {
+                held.state == SubscriptionState::Paused && held.reason.is_some()
+            };
+            let suspended = session
+                .services
+                .policy
+                .read()
+                .subscriptions
+                .get(id)
+                .filter(|held| is_suspended(held))
+                .cloned();
             let held = suspended
                 .filter(|_| session.caller.admin)
                 .map_or_else(|| find(&session, id), |held| Ok((*held).clone()))?;
             if held.terms.holder != session.caller.party() && !is_suspended(&held) {
-                return Err(ControlError::Denied("only its holder pauses or resumes a subscription".into()));
+                return Err(ControlError::Denied(
+                    "only its holder pauses or resumes a subscription".into(),
+                ));
             }
             if held.state != from && held.state != to {
                 return Err(ControlError::Conflict(
@@ -240,27 +380,64 @@ async fn switch(
 }
 
 pub(crate) fn prepare(session: &Session, request: SubscribeRequest) -> ControlResult<Subscription> {
-    let SubscribeRequest { channel, depth, audience, filter, endpoint, lease, delivery_options } = request;
+    let SubscribeRequest {
+        channel,
+        depth,
+        audience,
+        filter,
+        endpoint,
+        lease,
+        delivery_options,
+    } = request;
     filter.check().map_err(ControlError::Invalid)?;
     let (ends, state) = (end_after("lease", lease)?, session.services.policy.read());
-    let decision = state.rules.decide(&session.caller, Action::Subscribe(depth), &channel);
+    let decision = state
+        .rules
+        .decide(&session.caller, Action::Subscribe(depth), &channel);
     if decision.ruling == Ruling::Deny {
-        session.services.audit.note_refusal(&session.caller, AuditAction::Subscribe, &channel);
+        session
+            .services
+            .audit
+            .note_refusal(&session.caller, AuditAction::Subscribe, &channel);
         return Err(decision.into());
     }
     if audience == Audience::Personal && session.caller.party().is_none() {
-        return Err(ControlError::Denied("only a verified name gets personal events".into()));
+        return Err(ControlError::Denied(
+            "only a verified name gets personal events".into(),
+        ));
     }
-    let holder = if endpoint.is_some() { session.caller.party() } else { Some(session.party()?) };
-    let endpoint = endpoint.map(|written| state.spell_endpoint(&written)).transpose()?;
-    let terms = Terms { holder, scope: Scope { channel, depth }, audience, filter, endpoint };
+    let holder = if endpoint.is_some() {
+        session.caller.party()
+    } else {
+        Some(session.party()?)
+    };
+    let endpoint = endpoint
+        .map(|written| state.spell_endpoint(&written))
+        .transpose()?;
+    let terms = Terms {
+        holder,
+        scope: Scope { channel, depth },
+        audience,
+        filter,
+        endpoint,
+    };
 
-    let earlier = state.subscriptions.get(terms.id()).filter(|earlier| !earlier.has_ended(Timestamp::now()));
-    let held = terms.holder.as_ref().map_or(0, |holder| state.subscriptions.count_held_by(holder));
-    let at_endpoint = terms.endpoint.as_ref().map_or(0, |endpoint| state.subscriptions.count_delivered_to(endpoint));
+    let earlier = state
+        .subscriptions
+        .get(terms.id())
+        .filter(|earlier| !earlier.has_ended(Timestamp::now()));
+    let held = terms
+        .holder
+        .as_ref()
+        .map_or(0, |holder| state.subscriptions.count_held_by(holder));
+    let at_endpoint = terms.endpoint.as_ref().map_or(0, |endpoint| {
+        state.subscriptions.count_delivered_to(endpoint)
+    });
     let asked = match earlier {
         // A stranger must not be able to cut short another stranger's lease.
-        Some(earlier) if terms.holder.is_none() && !session.keeps_nameless => return Ok((**earlier).clone()),
+        Some(earlier) if terms.holder.is_none() && !session.keeps_nameless => {
+            return Ok((**earlier).clone());
+        }
         Some(earlier) if earlier.state == SubscriptionState::Denied => {
             earlier.moved(SubscriptionState::Pending, session.services.log.head())
         }
@@ -279,17 +456,44 @@ pub(crate) fn prepare(session: &Session, request: SubscribeRequest) -> ControlRe
             )));
         }
     };
-    let Caller { network_address, is_on_trust, .. } = session.caller;
-    Ok(Subscription { ends, delivery_options, network_address, is_on_trust, ..asked })
+    let Caller {
+        network_address,
+        is_on_trust,
+        ..
+    } = session.caller;
+    Ok(Subscription {
+        ends,
+        delivery_options,
+        network_address,
+        is_on_trust,
+        ..asked
+    })
 }
 
 /// Stores a subscription in the state that the rules give it.
-pub(crate) async fn save(session: &Session, subscription: Subscription) -> ControlResult<SubscriptionView> {
-    let settled = session.services.policy.read().settled(&subscription, session.services.log.head());
+pub(crate) async fn save(
+    session: &Session,
+    subscription: Subscription,
+) -> ControlResult<SubscriptionView> {
+    let settled = session
+        .services
+        .policy
+        .read()
+        .settled(&subscription, session.services.log.head());
     let subscription = Arc::new(settled.unwrap_or(subscription));
-    session.services.policy.record(vec![PolicyRecord::Subscription(Arc::clone(&subscription))]).await?;
+    session
+        .services
+        .policy
+        .record(vec![PolicyRecord::Subscription(Arc::clone(&subscription))])
+        .await?;
     let state = session.services.policy.read();
-    Ok(subscription_view(&state, state.subscriptions.get(subscription.id).unwrap_or(&subscription)))
+    Ok(subscription_view(
+        &state,
+        state
+            .subscriptions
+            .get(subscription.id)
+            .unwrap_or(&subscription),
+    ))
 }
 
 pub(crate) fn find(session: &Session, id: SubscriptionId) -> ControlResult<Subscription> {
@@ -297,13 +501,23 @@ pub(crate) fn find(session: &Session, id: SubscriptionId) -> ControlResult<Subsc
         session.party()?;
     }
     let state = session.services.policy.read();
-    let held =
-        state.subscriptions.get(id).filter(|held| !held.has_ended(Timestamp::now()) && may_see(session, &state, held));
-    held.map(|held| (**held).clone()).ok_or(ControlError::NotFound("subscription"))
+    let held = state
+        .subscriptions
+        .get(id)
+        .filter(|held| !held.has_ended(Timestamp::now()) && may_see(session, &state, held));
+    held.map(|held| (**held).clone())
+        .ok_or(ControlError::NotFound("subscription"))
 }
 
-pub(crate) fn may_see(session: &Session, state: &PolicyState, Subscription { terms, .. }: &Subscription) -> bool {
+pub(crate) fn may_see(
+    session: &Session,
+    state: &PolicyState,
+    Subscription { terms, .. }: &Subscription,
+) -> bool {
     (terms.holder.is_some() && terms.holder == session.caller.party())
         || (terms.holder.is_none() && session.keeps_nameless)
-        || state.rules.decide(&session.caller, Action::Own, &terms.scope.channel).allows()
+        || state
+            .rules
+            .decide(&session.caller, Action::Own, &terms.scope.channel)
+            .allows()
 }

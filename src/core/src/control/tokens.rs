@@ -42,12 +42,18 @@ pub struct TokenView {
     pub expires: Option<Timestamp>,
 }
 
-/// For an administrator, and for a person at the console. A token that could make another would outlive its own end.
+/// For an administrator, and for a person at the console. A token that could make another would
+/// outlive its own end.
 pub async fn issue(
     session: &Session,
-    TokenRequest { principal, label, ttl }: TokenRequest,
+    TokenRequest {
+        principal,
+        label,
+        ttl,
+    }: TokenRequest,
 ) -> ControlResult<TokenView> {
-    let is_self_service = session.caller.is_signed_in() && session.caller.principal() == Some(&principal);
+    let is_self_service =
+        session.caller.is_signed_in() && session.caller.principal() == Some(&principal);
     let parent_tokens = if is_self_service {
         allow_own_token(session, &principal, ttl)?
     } else {
@@ -55,24 +61,39 @@ pub async fn issue(
     };
     check_length("label", label.as_deref())?;
     let (issued, token) = Issued::new(Form::Bearer, principal, end_after("ttl", ttl)?);
-    let issued = Issued { label, parent_tokens, ..issued };
+    let issued = Issued {
+        label,
+        parent_tokens,
+        ..issued
+    };
     session
         .change_own(async move |session| {
-            session.services.policy.record(vec![PolicyRecord::Token(issued.clone())]).await?;
+            session
+                .services
+                .policy
+                .record(vec![PolicyRecord::Token(issued.clone())])
+                .await?;
             session.services.audit.note_grant(
                 &session.caller,
                 AuditAction::Token,
                 &Channel::root(),
                 &Party::Member(issued.principal.clone()),
             );
-            Ok(TokenView { token: Some(token), ..view_of(issued) })
+            Ok(TokenView {
+                token: Some(token),
+                ..view_of(issued)
+            })
         })
         .await
 }
 
-/// The caller's own or, for an administrator, all, with the console's sessions. Those in the settings are not listed.
+/// The caller's own or, for an administrator, all, with the console's sessions. Those in the
+/// settings are not listed.
 pub fn list(session: &Session) -> ControlResult<ListPage<TokenView>> {
-    Ok(ListPage { items: live_tokens(session)?.into_iter().map(view_of).collect(), next: None })
+    Ok(ListPage {
+        items: live_tokens(session)?.into_iter().map(view_of).collect(),
+        next: None,
+    })
 }
 
 /// The id of the token or session that the caller showed.
@@ -83,29 +104,47 @@ pub fn shown_token(session: &Session) -> Option<String> {
 pub async fn revoke(session: &Session, id: String) -> ControlResult<()> {
     session
         .change_own(async move |session| {
-            let issued = live_tokens(&session)?.into_iter().find(|issued| issued.id().eq_ignore_ascii_case(&id));
+            let issued = live_tokens(&session)?
+                .into_iter()
+                .find(|issued| issued.id().eq_ignore_ascii_case(&id));
             Ok(session
                 .services
                 .policy
-                .erase(vec![PolicyRecord::Token(issued.ok_or(ControlError::NotFound("token"))?)])
+                .erase(vec![PolicyRecord::Token(
+                    issued.ok_or(ControlError::NotFound("token"))?,
+                )])
                 .await?)
         })
         .await
 }
 
 /// Gives the tokens that a new one of the caller's own must end with.
-fn allow_own_token(session: &Session, principal: &PrincipalName, ttl: Option<u64>) -> ControlResult<Vec<Digest>> {
+fn allow_own_token(
+    session: &Session,
+    principal: &PrincipalName,
+    ttl: Option<u64>,
+) -> ControlResult<Vec<Digest>> {
     let directory = &session.services.policy.read().directory;
-    let shown = session.caller.token.and_then(|digest| directory.issued.get(&digest));
-    let parent_tokens = shown.map(|shown| shown.parent_tokens.clone()).unwrap_or_default();
+    let shown = session
+        .caller
+        .token
+        .and_then(|digest| directory.issued.get(&digest));
+    let parent_tokens = shown
+        .map(|shown| shown.parent_tokens.clone())
+        .unwrap_or_default();
     if ttl.is_none_or(|seconds| seconds > LONGEST_OWN_DAYS * 86_400) {
-        let why =
-            format!("a token of your own lasts up to {LONGEST_OWN_DAYS} days; ask an administrator for a longer one");
+        let why = format!(
+            "a token of your own lasts up to {LONGEST_OWN_DAYS} days; ask an administrator for a longer one"
+        );
         Err(ControlError::Invalid(why))
     } else if directory.issued_to(principal, Form::Bearer).count() >= MAX_OWN {
-        Err(ControlError::TooMany(format!("you may have {MAX_OWN} tokens; revoke some")))
+        Err(ControlError::TooMany(format!(
+            "you may have {MAX_OWN} tokens; revoke some"
+        )))
     } else if parent_tokens.len() > MAX_WARRANTS {
-        Err(ControlError::Denied("this token descends from too many others; sign in with an older one".into()))
+        Err(ControlError::Denied(
+            "this token descends from too many others; sign in with an older one".into(),
+        ))
     } else {
         Ok(parent_tokens)
     }
@@ -114,7 +153,9 @@ fn allow_own_token(session: &Session, principal: &PrincipalName, ttl: Option<u64
 fn live_tokens(session: &Session) -> ControlResult<Vec<Issued>> {
     session.party()?;
     let (state, now) = (session.services.policy.read(), Timestamp::now());
-    let may_see = |issued: &&Issued| session.caller.admin || session.caller.principal() == Some(&issued.principal);
+    let may_see = |issued: &&Issued| {
+        session.caller.admin || session.caller.principal() == Some(&issued.principal)
+    };
     let mut live: Vec<Issued> = state
         .directory
         .issued
@@ -129,6 +170,19 @@ fn live_tokens(session: &Session) -> ControlResult<Vec<Issued>> {
 
 fn view_of(issued: Issued) -> TokenView {
     let id = issued.id();
-    let Issued { principal, label, created, expires, .. } = issued;
-    TokenView { id, token: None, principal, label, created, expires }
+    let Issued {
+        principal,
+        label,
+        created,
+        expires,
+        ..
+    } = issued;
+    TokenView {
+        id,
+        token: None,
+        principal,
+        label,
+        created,
+        expires,
+    }
 }

@@ -29,38 +29,81 @@ pub async fn take_news_while(
             if !is_known(&session) {
                 return Err(ControlError::Denied("subscribe to something first".into()));
             }
-            let chosen = Endpoint { news_while: Some(states), ..session.services.notifier.endpoint_at(&endpoint) };
-            Ok(session.services.policy.record(vec![PolicyRecord::Endpoint(chosen)]).await?)
+            let chosen = Endpoint {
+                news_while: Some(states),
+                ..session.services.notifier.endpoint_at(&endpoint)
+            };
+            Ok(session
+                .services
+                .policy
+                .record(vec![PolicyRecord::Endpoint(chosen)])
+                .await?)
         })
         .await
 }
 
 /// Whether the caller is a principal or a subscriber, and so worth remembering things for.
 pub fn is_known(session: &Session) -> bool {
-    let subscribes = |party| session.services.policy.read().subscriptions.count_held_by(&party) > 0;
+    let subscribes = |party| {
+        session
+            .services
+            .policy
+            .read()
+            .subscriptions
+            .count_held_by(&party)
+            > 0
+    };
     session.caller.principal().is_some() || session.caller.party().is_some_and(subscribes)
 }
 
 /// Up to `limit` events after `shown` that were kept for an endpoint, and that it may still have.
-pub async fn list(session: &Session, endpoint: &Address, shown: Cursor, limit: usize) -> ControlResult<Unread> {
+pub async fn list(
+    session: &Session,
+    endpoint: &Address,
+    shown: Cursor,
+    limit: usize,
+) -> ControlResult<Unread> {
     require_holder_of(session, endpoint)?;
-    let mut unread = Unread { events: Vec::new(), has_more: false, through: shown };
-    let Some(destination) = session.services.delivery.destinations.at(endpoint) else { return Ok(unread) };
-    let mut spans: UnreadSpans =
-        session.services.log.records.get(&UnreadSpans::key(&destination.target)).await?.unwrap_or_default();
+    let mut unread = Unread {
+        events: Vec::new(),
+        has_more: false,
+        through: shown,
+    };
+    let Some(destination) = session.services.delivery.destinations.at(endpoint) else {
+        return Ok(unread);
+    };
+    let mut spans: UnreadSpans = session
+        .services
+        .log
+        .records
+        .get(&UnreadSpans::key(&destination.target))
+        .await?
+        .unwrap_or_default();
     spans.mark_read(shown);
     if spans.stretches.is_empty() {
         return Ok(unread);
     }
     let periods = periods_of(session, endpoint).await?;
-    let scopes: Arc<[Scope]> = periods.iter().map(|(held, _)| held.terms.scope.clone()).collect();
+    let scopes: Arc<[Scope]> = periods
+        .iter()
+        .map(|(held, _)| held.terms.scope.clone())
+        .collect();
     for (after, through) in spans.stretches.iter().copied() {
-        let mut scan = session.services.log.scan(Arc::clone(&scopes), after, through);
+        let mut scan = session
+            .services
+            .log
+            .scan(Arc::clone(&scopes), after, through);
         while let Some(page) = scan.next_page().await? {
-            let is_wanted = |entry: &&Entry| spans.is_unread(entry) && is_news(session, &destination, &periods, entry);
+            let is_wanted = |entry: &&Entry| {
+                spans.is_unread(entry) && is_news(session, &destination, &periods, entry)
+            };
             for entry in page.iter().filter(is_wanted) {
                 if unread.events.len() == limit {
-                    return Ok(Unread { has_more: true, through: entry.cursor.just_before(), ..unread });
+                    return Ok(Unread {
+                        has_more: true,
+                        through: entry.cursor.just_before(),
+                        ..unread
+                    });
                 }
                 unread.events.push(Arc::clone(&entry.event));
             }
@@ -70,10 +113,19 @@ pub async fn list(session: &Session, endpoint: &Address, shown: Cursor, limit: u
     Ok(unread)
 }
 
-pub async fn mark_read(session: &Session, endpoint: &Address, through: Cursor) -> ControlResult<()> {
+pub async fn mark_read(
+    session: &Session,
+    endpoint: &Address,
+    through: Cursor,
+) -> ControlResult<()> {
     require_holder_of(session, endpoint)?;
     let key = UnreadSpans::key(&Target::Endpoint(endpoint.clone()));
-    Ok(session.services.log.records.update(&key, |spans: &mut UnreadSpans| spans.mark_read(through)).await?)
+    Ok(session
+        .services
+        .log
+        .records
+        .update(&key, |spans: &mut UnreadSpans| spans.mark_read(through))
+        .await?)
 }
 
 pub async fn mark_channel_read(
@@ -83,31 +135,62 @@ pub async fn mark_channel_read(
     through: Cursor,
 ) -> ControlResult<()> {
     require_holder_of(session, endpoint)?;
-    let (key, through) =
-        (UnreadSpans::key(&Target::Endpoint(endpoint.clone())), through.min(session.services.log.head()));
+    let (key, through) = (
+        UnreadSpans::key(&Target::Endpoint(endpoint.clone())),
+        through.min(session.services.log.head()),
+    );
     session
         .services
         .log
         .records
-        .update(&key, |spans: &mut UnreadSpans| spans.mark_channel_read(channel, through))
+        .update(&key, |spans: &mut UnreadSpans| {
+            spans.mark_channel_read(channel, through)
+        })
         .await?;
     // So that what has been read is not looked through again.
-    mark_read(session, endpoint, list(session, endpoint, Cursor::START, 0).await?.through).await
+    mark_read(
+        session,
+        endpoint,
+        list(session, endpoint, Cursor::START, 0).await?.through,
+    )
+    .await
 }
 
-/// The terms under which an endpoint's present subscriptions have been active, each with the cursor at its end.
-async fn periods_of(session: &Session, endpoint: &Address) -> ControlResult<Vec<(Arc<Subscription>, Cursor)>> {
-    let present: Vec<Arc<Subscription>> =
-        session.services.policy.read().subscriptions.delivered_to(endpoint).cloned().collect();
+/// The terms under which an endpoint's present subscriptions have been active, each with the cursor
+/// at its end.
+async fn periods_of(
+    session: &Session,
+    endpoint: &Address,
+) -> ControlResult<Vec<(Arc<Subscription>, Cursor)>> {
+    let present: Vec<Arc<Subscription>> = session
+        .services
+        .policy
+        .read()
+        .subscriptions
+        .delivered_to(endpoint)
+        .cloned()
+        .collect();
     let target = Target::Endpoint(endpoint.clone());
     let mut periods = Vec::new();
-    for held in
-        present.into_iter().filter(|held| matches!(held.state, SubscriptionState::Active | SubscriptionState::Paused))
-    {
-        let ended = EndedTerms::of(&session.services.log.records, &target, &held.terms.scope.channel).await?;
+    for held in present.into_iter().filter(|held| {
+        matches!(
+            held.state,
+            SubscriptionState::Active | SubscriptionState::Paused
+        )
+    }) {
+        let ended = EndedTerms::of(
+            &session.services.log.records,
+            &target,
+            &held.terms.scope.channel,
+        )
+        .await?;
         for ended in ended.into_iter().chain(EndedTerms::of_format_1(&held)) {
             if let Consumer::Subscription(earlier) = ended.consumer {
-                let earlier = Subscription { state: SubscriptionState::Active, ends: held.ends, ..(*earlier).clone() };
+                let earlier = Subscription {
+                    state: SubscriptionState::Active,
+                    ends: held.ends,
+                    ..(*earlier).clone()
+                };
                 periods.push((Arc::new(earlier), ended.reached));
             }
         }
@@ -126,7 +209,9 @@ fn is_news(
 ) -> bool {
     let (state, event) = (session.services.policy.read(), &entry.event);
     let was_due = |(held, through): &(Arc<Subscription>, Cursor)| {
-        entry.cursor <= *through && held.is_for(event) && state.fits_subscription(held, entry).is_ok()
+        entry.cursor <= *through
+            && held.is_for(event)
+            && state.fits_subscription(held, entry).is_ok()
     };
     event.is_broadcast()
         && state.can_carry(&destination.target, event)
@@ -136,5 +221,9 @@ fn is_news(
 }
 
 fn require_holder_of(session: &Session, endpoint: &Address) -> ControlResult<()> {
-    if session.caller.addresses.contains(endpoint) { Ok(()) } else { Err(ControlError::NotFound("address of yours")) }
+    if session.caller.addresses.contains(endpoint) {
+        Ok(())
+    } else {
+        Err(ControlError::NotFound("address of yours"))
+    }
 }

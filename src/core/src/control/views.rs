@@ -45,16 +45,34 @@ pub(crate) fn subscription_views<'a>(
     held: impl Iterator<Item = &'a Arc<Subscription>>,
 ) -> Vec<SubscriptionView> {
     let now = Timestamp::now();
-    held.filter(|held| !held.has_ended(now)).map(|held| subscription_view(state, held)).collect()
+    held.filter(|held| !held.has_ended(now))
+        .map(|held| subscription_view(state, held))
+        .collect()
 }
 
-pub(crate) fn subscription_view(policy: &PolicyState, subscription: &Subscription) -> SubscriptionView {
-    let Subscription { id, terms, delivery_options, state, since, ends, reason, .. } = subscription.clone();
+pub(crate) fn subscription_view(
+    policy: &PolicyState,
+    subscription: &Subscription,
+) -> SubscriptionView {
+    let Subscription {
+        id,
+        terms,
+        delivery_options,
+        state,
+        since,
+        ends,
+        reason,
+        ..
+    } = subscription.clone();
     SubscriptionView {
         id,
         state,
         version: subscription.version(),
-        awaiting: if state == SubscriptionState::Pending { policy.awaited_by(subscription) } else { Vec::new() },
+        awaiting: if state == SubscriptionState::Pending {
+            policy.awaited_by(subscription)
+        } else {
+            Vec::new()
+        },
         principal: terms.holder,
         scope: terms.scope,
         audience: terms.audience,

@@ -57,7 +57,11 @@ impl AdapterState {
         let (outbox, receiver) = mpsc::channel(OUTBOX_WINDOWS);
         Arc::new(Self {
             id,
-            monitor: Arc::new(AdapterMonitor::new(&info.name, ownership.is_ours(), AdapterMetrics::new(&info.name))),
+            monitor: Arc::new(AdapterMonitor::new(
+                &info.name,
+                ownership.is_ours(),
+                AdapterMetrics::new(&info.name),
+            )),
             info,
             outbox,
             unclaimed_outbox: Mutex::new(Some(receiver)),
@@ -89,6 +93,8 @@ impl Adapters {
 
     /// One that the settings no longer have goes by its id.
     pub(crate) fn name_of(&self, id: &AdapterId) -> Name {
-        self.with_id(id).map_or(id.as_name(), |adapter| &adapter.info.name).clone()
+        self.with_id(id)
+            .map_or(id.as_name(), |adapter| &adapter.info.name)
+            .clone()
     }
 }

@@ -52,8 +52,13 @@ pub(crate) struct Breaker {
 
 impl Breaker {
     pub(crate) fn judge(&self, event: &Event) -> Suspicion {
-        let is_suspect = |chain: &&Chain| chain.wrapped_laps >= WRAPPED_LAPS || chain.laps >= PLAIN_LAPS;
-        match self.continued_by(event).map(|index| &self.chains[index]).filter(is_suspect) {
+        let is_suspect =
+            |chain: &&Chain| chain.wrapped_laps >= WRAPPED_LAPS || chain.laps >= PLAIN_LAPS;
+        match self
+            .continued_by(event)
+            .map(|index| &self.chains[index])
+            .filter(is_suspect)
+        {
             Some(chain) if chain.last_probed == Some(event.id) => Suspicion::None,
             Some(chain) if chain.probes >= PROBES => Suspicion::Certain,
             // Long enough for a source that keeps its own pace to speak again.
@@ -67,7 +72,10 @@ impl Breaker {
 
     /// Notes that nothing like `event` came while it was held. It may go.
     pub(crate) fn probed(&mut self, event: &Event) {
-        if let Some(chain) = self.continued_by(event).and_then(|index| self.chains.get_mut(index)) {
+        if let Some(chain) = self
+            .continued_by(event)
+            .and_then(|index| self.chains.get_mut(index))
+        {
             (chain.probes, chain.last_probed) = (chain.probes + 1, Some(event.id));
         }
     }
@@ -86,7 +94,10 @@ impl Breaker {
             probes: 0,
             last_probed: None,
         };
-        if let Some(chain) = self.continued_by(event).and_then(|index| self.chains.remove(index)) {
+        if let Some(chain) = self
+            .continued_by(event)
+            .and_then(|index| self.chains.remove(index))
+        {
             let wrapped = !event.content.text.starts_with(&chain.latest.content.text);
             // Our own holding back must not run the period out.
             next.began = if chain.probes > 0 { now } else { chain.began };
@@ -101,7 +112,8 @@ impl Breaker {
 
     /// Forgets the laps that led to `event`, once it is found to be innocent.
     pub(crate) fn acquit(&mut self, event: &Event) {
-        self.chains.retain(|chain| !Self::resembles(event, &chain.latest));
+        self.chains
+            .retain(|chain| !Self::resembles(event, &chain.latest));
     }
 
     pub(crate) fn resembles(event: &Event, earlier: &Event) -> bool {
@@ -110,7 +122,9 @@ impl Breaker {
 
     fn continued_by(&self, event: &Event) -> Option<usize> {
         self.chains.iter().position(|chain| {
-            chain.sent <= event.time && is_within_period(chain, event.time) && Self::resembles(event, &chain.latest)
+            chain.sent <= event.time
+                && is_within_period(chain, event.time)
+                && Self::resembles(event, &chain.latest)
         })
     }
 }
@@ -136,12 +150,19 @@ mod tests {
     }
 
     /// Sends 300 texts, each arriving `gap` after the last and leaving `delay` later.
-    fn first_suspected(text: impl Fn(usize) -> String, gap: i64, delay: i64) -> Option<(usize, Suspicion)> {
+    fn first_suspected(
+        text: impl Fn(usize) -> String,
+        gap: i64,
+        delay: i64,
+    ) -> Option<(usize, Suspicion)> {
         let mut breaker = Breaker::default();
         (0..300).find_map(|lap| {
             let event = event(text(lap), lap as i64 * gap);
             let suspicion = breaker.judge(&event);
-            breaker.sending(&event, Timestamp::from_millisecond(lap as i64 * gap + delay).unwrap());
+            breaker.sending(
+                &event,
+                Timestamp::from_millisecond(lap as i64 * gap + delay).unwrap(),
+            );
             (suspicion != Suspicion::None).then_some((lap, suspicion))
         })
     }
@@ -149,12 +170,18 @@ mod tests {
     #[test]
     fn text_that_keeps_coming_back_wrapped_is_soon_suspected() {
         let text = |lap| "bot: ".repeat(lap) + "hello";
-        assert_eq!(first_suspected(text, 2000, 1), Some((11, Suspicion::Possible(Duration::from_millis(3 * 1999)))));
+        assert_eq!(
+            first_suspected(text, 2000, 1),
+            Some((11, Suspicion::Possible(Duration::from_millis(3 * 1999))))
+        );
     }
 
     #[test]
     fn the_same_text_at_speed_is_suspected_later() {
-        assert_eq!(first_suspected(|_| "hello".into(), 10, 1), Some((101, Suspicion::Possible(SHORTEST_HOLD))));
+        assert_eq!(
+            first_suspected(|_| "hello".into(), 10, 1),
+            Some((101, Suspicion::Possible(SHORTEST_HOLD)))
+        );
     }
 
     #[test]

@@ -19,11 +19,20 @@ pub(super) struct WorkerContext {
 
 impl WorkerContext {
     /// For an event that a peer has refused for good.
-    pub(crate) async fn give_up(&self, to: &Destination, entry: &Entry, reason: String) -> Result<(), StoreError> {
+    pub(crate) async fn give_up(
+        &self,
+        to: &Destination,
+        entry: &Entry,
+        reason: String,
+    ) -> Result<(), StoreError> {
         if self.was_a_guess(to, entry) {
-            return DeadLetters(&self.log.records).add(to, entry, DeadLetterState::Purged, reason).await;
+            return DeadLetters(&self.log.records)
+                .add(to, entry, DeadLetterState::Purged, reason)
+                .await;
         }
-        self.notifier.notify_of_failure(&entry.event, &reason).await?;
+        self.notifier
+            .notify_of_failure(&entry.event, &reason)
+            .await?;
         self.add_dead_letter(to, entry, reason).await
     }
 
@@ -34,17 +43,33 @@ impl WorkerContext {
         reason: String,
     ) -> Result<(), StoreError> {
         tracing::warn!(%to, event = %entry.event.id, reason, "event cannot be delivered; kept as a dead letter");
-        to.adapter.monitor.health.note_error(to.target.leg(), reason.clone());
-        DeadLetters(&self.log.records).add(to, entry, DeadLetterState::Dead, reason).await?;
+        to.adapter
+            .monitor
+            .health
+            .note_error(to.target.leg(), reason.clone());
+        DeadLetters(&self.log.records)
+            .add(to, entry, DeadLetterState::Dead, reason)
+            .await?;
         to.adapter.monitor.metrics.deliveries.dead.increment(1);
         Ok(())
     }
 
     /// Whether this is a notice to a principal, at an address that they have never used.
     fn was_a_guess(&self, to: &Destination, entry: &Entry) -> bool {
-        let Target::Endpoint(address) = &to.target else { return false };
-        matches!(entry.event.kind, EventKind::Notice { to: Party::Member(_), .. })
-            && self.policy.read().endpoint(address).is_some_and(|endpoint| endpoint.defaults.is_none())
+        let Target::Endpoint(address) = &to.target else {
+            return false;
+        };
+        matches!(
+            entry.event.kind,
+            EventKind::Notice {
+                to: Party::Member(_),
+                ..
+            }
+        ) && self
+            .policy
+            .read()
+            .endpoint(address)
+            .is_some_and(|endpoint| endpoint.defaults.is_none())
     }
 
     /// Reads a destination's omissions and notes its link's terms, unless that has been done.
@@ -52,7 +77,10 @@ impl WorkerContext {
         if to.omissions.lock().is_some() {
             return Ok(());
         }
-        let route = to.target.leg().and_then(|leg| self.policy.read().legs.get(leg).cloned());
+        let route = to
+            .target
+            .leg()
+            .and_then(|leg| self.policy.read().legs.get(leg).cloned());
         if let Some(route) = route {
             open_link_terms(&self.log.records, LinkTerms::of(&route, &to.adapter.id)).await?;
         }
@@ -61,7 +89,8 @@ impl WorkerContext {
         Ok(())
     }
 
-    /// They are stored before the cursor passes their events, or a trace would call those delivered.
+    /// They are stored before the cursor passes their events, or a trace would call those
+    /// delivered.
     pub(super) async fn save_omissions(
         &self,
         to: &Destination,
@@ -74,7 +103,10 @@ impl WorkerContext {
             has_changed |= omissions.note(&entry.event.channel, entry.cursor, reason);
         }
         if has_changed {
-            self.log.records.put(&Omissions::key(&to.target), Expect::Anything, &omissions).await?;
+            self.log
+                .records
+                .put(&Omissions::key(&to.target), Expect::Anything, &omissions)
+                .await?;
         }
         *to.omissions.lock() = Some(omissions);
         Ok(())

@@ -47,13 +47,19 @@ impl DeadLetter {
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        matches!(self.state, DeadLetterState::Dead | DeadLetterState::Replaying)
+        matches!(
+            self.state,
+            DeadLetterState::Dead | DeadLetterState::Replaying
+        )
     }
 }
 
 /// Ids sort in the order of the log.
 fn id_of(target: &Target, cursor: Cursor) -> String {
-    format!("{cursor}-{:016x}", Digest::of(&[target.key().as_bytes()]).short())
+    format!(
+        "{cursor}-{:016x}",
+        Digest::of(&[target.key().as_bytes()]).short()
+    )
 }
 
 pub(crate) struct DeadLetters<'a>(pub(crate) &'a Records);
@@ -66,8 +72,13 @@ pub(crate) struct Pages<'a> {
 
 impl Pages<'_> {
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<DeadLetter>>, StoreError> {
-        let page: Vec<DeadLetter> = self.records.page(PREFIX, format!("{PREFIX}{}", self.after), PAGE).await?;
-        let Some(last) = page.last() else { return Ok(None) };
+        let page: Vec<DeadLetter> = self
+            .records
+            .page(PREFIX, format!("{PREFIX}{}", self.after), PAGE)
+            .await?;
+        let Some(last) = page.last() else {
+            return Ok(None);
+        };
         self.after = last.id();
         Ok(Some(page))
     }
@@ -85,15 +96,29 @@ impl<'a> DeadLetters<'a> {
     ) -> Result<(), StoreError> {
         let (target, adapter) = (to.target.clone(), to.adapter.id.clone());
         let time = Timestamp::now();
-        self.put(&DeadLetter { event: entry.event.id, cursor: entry.cursor, target, adapter, state, reason, time })
-            .await
+        self.put(&DeadLetter {
+            event: entry.event.id,
+            cursor: entry.cursor,
+            target,
+            adapter,
+            state,
+            reason,
+            time,
+        })
+        .await
     }
 
     pub(crate) async fn put(&self, letter: &DeadLetter) -> Result<(), StoreError> {
         let id = letter.id();
-        let was_dead = self.get(&id).await?.is_some_and(|earlier| earlier.state == DeadLetterState::Dead);
-        self.0.put(&format!("{PREFIX}{id}"), Expect::Anything, letter).await?;
-        metrics::dead_letters().increment(i8::from(letter.state == DeadLetterState::Dead) - i8::from(was_dead));
+        let was_dead = self
+            .get(&id)
+            .await?
+            .is_some_and(|earlier| earlier.state == DeadLetterState::Dead);
+        self.0
+            .put(&format!("{PREFIX}{id}"), Expect::Anything, letter)
+            .await?;
+        metrics::dead_letters()
+            .increment(i8::from(letter.state == DeadLetterState::Dead) - i8::from(was_dead));
         Ok(())
     }
 
@@ -103,7 +128,10 @@ impl<'a> DeadLetters<'a> {
 
     /// From the first, or from the one after an id.
     pub(crate) fn pages(&self, after: Option<String>) -> Pages<'a> {
-        Pages { records: self.0, after: after.unwrap_or_default() }
+        Pages {
+            records: self.0,
+            after: after.unwrap_or_default(),
+        }
     }
 
     pub(crate) async fn of_event(&self, cursor: Cursor) -> Result<Vec<DeadLetter>, StoreError> {
@@ -111,9 +139,17 @@ impl<'a> DeadLetters<'a> {
     }
 
     /// Removes a letter that was replayed, unless it has died again.
-    pub(crate) async fn end_replay(&self, target: &Target, cursor: Cursor) -> Result<(), StoreError> {
+    pub(crate) async fn end_replay(
+        &self,
+        target: &Target,
+        cursor: Cursor,
+    ) -> Result<(), StoreError> {
         let id = id_of(target, cursor);
-        if self.get(&id).await?.is_some_and(|letter| letter.state == DeadLetterState::Replaying) {
+        if self
+            .get(&id)
+            .await?
+            .is_some_and(|letter| letter.state == DeadLetterState::Replaying)
+        {
             self.0.delete(&format!("{PREFIX}{id}")).await?;
         }
         Ok(())

@@ -70,8 +70,17 @@ enum Activity {
 }
 
 impl Destination {
-    pub(super) fn of_leg(route: &LinkRoute, adapter: Arc<AdapterState>, cursor: Option<Cursor>) -> Arc<Self> {
-        let start = route.starts.iter().map(|(_, start)| *start).min().unwrap_or_default();
+    pub(super) fn of_leg(
+        route: &LinkRoute,
+        adapter: Arc<AdapterState>,
+        cursor: Option<Cursor>,
+    ) -> Arc<Self> {
+        let start = route
+            .starts
+            .iter()
+            .map(|(_, start)| *start)
+            .min()
+            .unwrap_or_default();
         let mut new = Self::new(route.target.clone(), adapter, start);
         new.progress.get_mut().cursor = cursor.unwrap_or(start);
         Arc::new(Self {
@@ -93,7 +102,11 @@ impl Destination {
                 self.wake.notify_one();
                 return false;
             }
-            Activity::Resting => progress.cursor = progress.cursor.max(news.map_or(Cursor::START, Cursor::just_before)),
+            Activity::Resting => {
+                progress.cursor = progress
+                    .cursor
+                    .max(news.map_or(Cursor::START, Cursor::just_before))
+            }
             Activity::Unstarted => {}
         }
         true
@@ -103,19 +116,40 @@ impl Destination {
         self.progress.lock().replays.get_or_insert(event);
     }
 
-    pub(crate) fn of_endpoint(address: Address, adapter: Arc<AdapterState>, start: Cursor) -> Arc<Self> {
+    pub(crate) fn of_endpoint(
+        address: Address,
+        adapter: Arc<AdapterState>,
+        start: Cursor,
+    ) -> Arc<Self> {
         Arc::new(Self::new(Target::Endpoint(address), adapter, start))
     }
 
     fn new(target: Target, adapter: Arc<AdapterState>, start: Cursor) -> Self {
-        let (progress, tasks) =
-            (Mutex::new(Progress { cursor: start, ..Progress::default() }), adapter.workers.clone());
+        let (progress, tasks) = (
+            Mutex::new(Progress {
+                cursor: start,
+                ..Progress::default()
+            }),
+            adapter.workers.clone(),
+        );
         let (leg, omissions, wake, backlog_changed) = Default::default();
-        Self { target, leg, adapter, start, omissions, tasks, wake, backlog_changed, progress }
+        Self {
+            target,
+            leg,
+            adapter,
+            start,
+            omissions,
+            tasks,
+            wake,
+            backlog_changed,
+            progress,
+        }
     }
 
     pub(crate) fn start_from(&self, saved: &HashMap<Target, Cursor>) {
-        self.progress.lock().cursor = self.start.max(saved.get(&self.target).copied().unwrap_or_default());
+        self.progress.lock().cursor = self
+            .start
+            .max(saved.get(&self.target).copied().unwrap_or_default());
     }
 
     /// For an endpoint that has gone to another adapter, while its old one runs on.
@@ -133,7 +167,10 @@ impl Destination {
     }
 
     pub(crate) fn has_worker(&self) -> bool {
-        matches!(self.progress.lock().activity, Activity::Working | Activity::Called)
+        matches!(
+            self.progress.lock().activity,
+            Activity::Working | Activity::Called
+        )
     }
 
     /// Why events wait, if it is more than that they are on their way.
@@ -145,7 +182,11 @@ impl Destination {
                 .clone()
                 .map(|(DeliveryFailure::Passing(why) | DeliveryFailure::Broken(why))| why)
         };
-        self.adapter.monitor.health.obstacle(&self.target).or_else(failure)
+        self.adapter
+            .monitor
+            .health
+            .obstacle(&self.target)
+            .or_else(failure)
     }
 
     /// Notes that the worker is about to look, and gives it any dead letter to send first.
@@ -165,8 +206,10 @@ impl Destination {
     }
 
     pub(crate) fn show_pause(&self, is_paused: bool) {
-        let (paused, failure) =
-            (DeliveryFailure::Passing("an administrator has paused it".into()), &mut self.progress.lock().failure);
+        let (paused, failure) = (
+            DeliveryFailure::Passing("an administrator has paused it".into()),
+            &mut self.progress.lock().failure,
+        );
         if is_paused {
             *failure = Some(paused);
         } else {
@@ -176,28 +219,47 @@ impl Destination {
 
     /// A lasting fault is one line in the log.
     pub(crate) fn note_failure(&self, failure: DeliveryFailure) {
-        if self.progress.lock().failure.replace(failure.clone()).as_ref() == Some(&failure) {
+        if self
+            .progress
+            .lock()
+            .failure
+            .replace(failure.clone())
+            .as_ref()
+            == Some(&failure)
+        {
             return;
         }
         let (DeliveryFailure::Passing(reason) | DeliveryFailure::Broken(reason)) = &failure;
         match failure {
-            DeliveryFailure::Passing(_) => tracing::info!(to = %self, reason, "delivery will be tried again"),
+            DeliveryFailure::Passing(_) => {
+                tracing::info!(to = %self, reason, "delivery will be tried again")
+            }
             DeliveryFailure::Broken(_) => {
                 tracing::warn!(to = %self, reason, "destination refuses events; they are held")
             }
         }
-        self.adapter.monitor.health.note_error(self.target.leg(), reason.clone());
+        self.adapter
+            .monitor
+            .health
+            .note_error(self.target.leg(), reason.clone());
     }
 
     pub(super) fn note_delivered(&self, event: &Event) {
         let monitor = &self.adapter.monitor;
         monitor.metrics.deliveries.delivered.increment(1);
         monitor.traffic.count_out();
-        if let Some(traffic) = self.leg.as_ref().and_then(|leg| monitor.health.traffic_of(&leg.id)) {
+        if let Some(traffic) = self
+            .leg
+            .as_ref()
+            .and_then(|leg| monitor.health.traffic_of(&leg.id))
+        {
             traffic.count_out();
         }
         let took = Timestamp::now().duration_since(event.time);
-        monitor.metrics.delivery_seconds.record(took.as_secs_f64().max(0.0));
+        monitor
+            .metrics
+            .delivery_seconds
+            .record(took.as_secs_f64().max(0.0));
         let mut progress = self.progress.lock();
         progress.failure = None;
         progress.is_away &= !event.is_broadcast();
@@ -207,7 +269,9 @@ impl Destination {
 impl Progress {
     /// By the oldest event that waits.
     pub(crate) fn waited(&self) -> Duration {
-        self.waiting_since.and_then(|since| Timestamp::now().duration_since(since).try_into().ok()).unwrap_or_default()
+        self.waiting_since
+            .and_then(|since| Timestamp::now().duration_since(since).try_into().ok())
+            .unwrap_or_default()
     }
 
     pub(crate) fn is_broken(&self) -> bool {

@@ -28,7 +28,9 @@ impl Period {
             (Target::Endpoint(address), _) => period_in(address.name()),
             (_, leg) => period_in(leg.as_ref()?.remote.parse::<Address>().ok()?.name()),
         };
-        Some(Self { seconds: length?.as_secs().cast_signed().max(1) })
+        Some(Self {
+            seconds: length?.as_secs().cast_signed().max(1),
+        })
     }
 
     /// The end of the period that holds `time`.
@@ -36,7 +38,8 @@ impl Period {
         Timestamp::from_second((time.as_second() / self.seconds + 1) * self.seconds).unwrap_or(time)
     }
 
-    /// The wanted events of the periods that have ended and, if the next one has any yet, how long it still lasts.
+    /// The wanted events of the periods that have ended and, if the next one has any yet, how long
+    /// it still lasts.
     pub(crate) async fn gather(
         self,
         log: &Log,
@@ -51,16 +54,32 @@ impl Period {
         let mut bytes = 0;
         while let Some(page) = scan.next_page().await? {
             let state = policy.read();
-            for entry in page.into_iter().filter(|entry| state.is_wanted(&destination.target, entry)) {
-                let left = Duration::try_from(self.end_after(entry.event.time).duration_since(now)).ok();
+            for entry in page
+                .into_iter()
+                .filter(|entry| state.is_wanted(&destination.target, entry))
+            {
+                let left =
+                    Duration::try_from(self.end_after(entry.event.time).duration_since(now)).ok();
                 if left.is_some() || entries.len() == MAX_EVENTS || bytes >= PAGE_BYTES {
-                    return Ok((Page { entries, next: entry.cursor.just_before() }, left.map(|left| left + GRACE)));
+                    return Ok((
+                        Page {
+                            entries,
+                            next: entry.cursor.just_before(),
+                        },
+                        left.map(|left| left + GRACE),
+                    ));
                 }
                 bytes += entry.event.content.size();
                 entries.push(entry);
             }
         }
-        Ok((Page { entries, next: scan.position() }, None))
+        Ok((
+            Page {
+                entries,
+                next: scan.position(),
+            },
+            None,
+        ))
     }
 }
 
@@ -70,7 +89,11 @@ mod tests {
 
     #[test]
     fn periods_end_on_the_hour_and_at_midnight() {
-        let end = |seconds, time: &str| Period { seconds }.end_after(time.parse().unwrap()).to_string();
+        let end = |seconds, time: &str| {
+            Period { seconds }
+                .end_after(time.parse().unwrap())
+                .to_string()
+        };
         assert_eq!(end(3600, "2026-01-31T12:59:59.9Z"), "2026-01-31T13:00:00Z");
         assert_eq!(end(3600, "2026-01-31T13:00:00Z"), "2026-01-31T14:00:00Z");
         assert_eq!(end(86_400, "2026-01-31T00:00:01Z"), "2026-02-01T00:00:00Z");

@@ -9,7 +9,8 @@ use crate::model::{Channel, Cursor, Entry, Target};
 use crate::policy::{LinkRoute, PolicyState, link_selects};
 use crate::runtime::DeletionClock;
 
-/// Beyond this the oldest is forgotten, and a trace of what came before its end says that it is unsure.
+/// Beyond this the oldest is forgotten, and a trace of what came before its end says that it is
+/// unsure.
 const MAX_STRETCHES: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +38,8 @@ pub(crate) struct Omissions {
     forgotten_through: Cursor,
 }
 
-/// Nothing at or below `top` was sent after one cursor, up to the other. An open one runs to the end of the log.
+/// Nothing at or below `top` was sent after one cursor, up to the other. An open one runs to the
+/// end of the log.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct Stretch {
     top: Channel,
@@ -58,23 +60,34 @@ impl Omissions {
     }
 
     pub(crate) fn cause_for(&self, channel: &Channel, event: Cursor) -> Option<Cause> {
-        self.stretches.iter().find(|stretch| stretch.holds(channel, event)).map(|stretch| stretch.cause)
+        self.stretches
+            .iter()
+            .find(|stretch| stretch.holds(channel, event))
+            .map(|stretch| stretch.cause)
     }
 
     pub(crate) fn has_forgotten(&self, event: Cursor) -> bool {
         event <= self.forgotten_through
     }
 
-    /// Takes events in the order of the log, which may start over after a crash. Tells whether anything changed.
+    /// Takes events in the order of the log, which may start over after a crash. Tells whether
+    /// anything changed.
     pub(crate) fn note(&mut self, channel: &Channel, event: Cursor, verdict: &PassReason) -> bool {
         match verdict {
             PassReason::NotAskedFor => false,
             PassReason::Handled => self.end_before(channel, event),
-            PassReason::Omitted(cause, _) if self.cause_for(channel, event) == Some(*cause) => false,
+            PassReason::Omitted(cause, _) if self.cause_for(channel, event) == Some(*cause) => {
+                false
+            }
             PassReason::Omitted(cause, top) => {
                 self.end_before(channel, event);
                 let (top, cause) = (top.clone(), *cause);
-                self.stretches.push(Stretch { top, after: event.just_before(), through: Cursor::END, cause });
+                self.stretches.push(Stretch {
+                    top,
+                    after: event.just_before(),
+                    through: Cursor::END,
+                    cause,
+                });
                 if self.stretches.len() > MAX_STRETCHES {
                     self.forget_one(event);
                 }
@@ -85,7 +98,11 @@ impl Omissions {
 
     fn end_before(&mut self, channel: &Channel, event: Cursor) -> bool {
         let mut has_changed = false;
-        for stretch in self.stretches.iter_mut().filter(|stretch| stretch.holds(channel, event)) {
+        for stretch in self
+            .stretches
+            .iter_mut()
+            .filter(|stretch| stretch.holds(channel, event))
+        {
             stretch.through = event.just_before();
             has_changed = true;
         }
@@ -93,7 +110,11 @@ impl Omissions {
     }
 
     fn forget_one(&mut self, now: Cursor) {
-        let first_to_end = self.stretches.iter().enumerate().min_by_key(|(_, stretch)| stretch.through);
+        let first_to_end = self
+            .stretches
+            .iter()
+            .enumerate()
+            .min_by_key(|(_, stretch)| stretch.through);
         if let Some((place, _)) = first_to_end {
             let forgotten = self.stretches.remove(place);
             self.forgotten_through = self.forgotten_through.max(forgotten.through.min(now));
@@ -102,19 +123,34 @@ impl Omissions {
 }
 
 impl PassReason {
-    /// For an event that is not due at a destination. There is none while a lease has ended only by a clock that has jumped.
-    pub(super) fn of_undue(state: &PolicyState, target: &Target, entry: &Entry, clock: &DeletionClock) -> Option<Self> {
+    /// For an event that is not due at a destination. There is none while a lease has ended only by
+    /// a clock that has jumped.
+    pub(super) fn of_undue(
+        state: &PolicyState,
+        target: &Target,
+        entry: &Entry,
+        clock: &DeletionClock,
+    ) -> Option<Self> {
         let event = &entry.event;
         let cause = match target {
             _ if !state.can_carry(target, event) => None,
             Target::Leg(leg) => {
-                let selects = |route: &&Arc<LinkRoute>| link_selects(&route.leg.link, &route.leg.filter, event).is_ok();
-                let asking = state.legs.get(leg).filter(selects).filter(|route| route.was_linked_for(entry));
+                let selects = |route: &&Arc<LinkRoute>| {
+                    link_selects(&route.leg.link, &route.leg.filter, event).is_ok()
+                };
+                let asking = state
+                    .legs
+                    .get(leg)
+                    .filter(selects)
+                    .filter(|route| route.was_linked_for(entry));
                 asking.map(|_| Cause::Rules)
             }
             Target::Endpoint(address) if state.is_notice_for(address, event) => Some(Cause::Rules),
             Target::Endpoint(address) => {
-                let asking = state.subscriptions.delivered_to(address).find(|held| held.asks_for(entry));
+                let asking = state
+                    .subscriptions
+                    .delivered_to(address)
+                    .find(|held| held.asks_for(entry));
                 match asking {
                     Some(held) if held.has_ended(clock.earliest()) => Some(Cause::LeaseEnded),
                     Some(held) if held.has_ended(Timestamp::now()) => return None,
@@ -124,7 +160,9 @@ impl PassReason {
         };
         Some(match cause {
             None => Self::NotAskedFor,
-            Some(_) if state.has_skipped(target, entry) => Self::Omitted(Cause::Skipped, Channel::root()),
+            Some(_) if state.has_skipped(target, entry) => {
+                Self::Omitted(Cause::Skipped, Channel::root())
+            }
             Some(cause) => Self::Omitted(cause, state.rules.nearest_with_rules(&event.channel)),
         })
     }
@@ -141,11 +179,18 @@ mod tests {
 
     #[test]
     fn a_lasting_omission_is_written_once() {
-        let (mut omissions, [open, closed]) = (Omissions::default(), ["a", "a/b"].map(|it| it.parse().unwrap()));
+        let (mut omissions, [open, closed]) = (
+            Omissions::default(),
+            ["a", "a/b"].map(|it| it.parse().unwrap()),
+        );
         let omitted = PassReason::Omitted(Cause::Rules, Channel::clone(&closed));
-        let events = [(&closed, &omitted), (&open, &PassReason::Handled)].into_iter().cycle().zip(1..1000);
-        let writes =
-            events.filter(|((channel, verdict), at)| omissions.note(channel, Cursor::from_position(*at), verdict));
+        let events = [(&closed, &omitted), (&open, &PassReason::Handled)]
+            .into_iter()
+            .cycle()
+            .zip(1..1000);
+        let writes = events.filter(|((channel, verdict), at)| {
+            omissions.note(channel, Cursor::from_position(*at), verdict)
+        });
         assert_eq!(writes.count(), 1);
     }
 

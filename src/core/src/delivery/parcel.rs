@@ -63,7 +63,9 @@ pub trait SendOne: Sync + Sized {
 pub async fn send_one_by_one(mut outbox: Outbox, sender: &impl SendOne) {
     const WINDOWS_AT_ONCE: usize = 4096;
     let windows = poll_fn(|context| outbox.poll_recv(context));
-    windows.for_each_concurrent(WINDOWS_AT_ONCE, |window| sender.send_window(window)).await;
+    windows
+        .for_each_concurrent(WINDOWS_AT_ONCE, |window| sender.send_window(window))
+        .await;
 }
 
 impl Window {
@@ -72,10 +74,16 @@ impl Window {
         /// Well before a worker stops waiting for its window.
         const WINDOW_WITHIN: Duration = Duration::from_secs(120);
         let began = Instant::now();
-        for parcel in self.parcels.into_iter().take_while(|parcel| !parcel.outcome.is_closed()) {
+        for parcel in self
+            .parcels
+            .into_iter()
+            .take_while(|parcel| !parcel.outcome.is_closed())
+        {
             let outcome = sender.send(&self.to, &parcel).await;
-            let must_stop = matches!(outcome, Outcome::Retry(_) | Outcome::RetryAfter(..) | Outcome::Broken(_))
-                || began.elapsed() > WINDOW_WITHIN;
+            let must_stop = matches!(
+                outcome,
+                Outcome::Retry(_) | Outcome::RetryAfter(..) | Outcome::Broken(_)
+            ) || began.elapsed() > WINDOW_WITHIN;
             parcel.report(outcome);
             if must_stop {
                 return;
@@ -88,7 +96,17 @@ impl Parcel {
     /// A parcel, and where its outcome arrives.
     pub fn new(event: Arc<Event>, path: Channel) -> (Self, oneshot::Receiver<Outcome>) {
         let (outcome, report) = oneshot::channel();
-        (Self { event, cursor: Cursor::START, path, interest: None, has_expired: false, outcome }, report)
+        (
+            Self {
+                event,
+                cursor: Cursor::START,
+                path,
+                interest: None,
+                has_expired: false,
+                outcome,
+            },
+            report,
+        )
     }
 
     pub fn report(self, outcome: Outcome) {

@@ -14,7 +14,8 @@ use crate::log::{EffectHandler, FollowUp, Log};
 use crate::model::{Address, Event, Target};
 use crate::policy::{Effect, Ending, PolicyState, Subscription};
 
-/// It follows the policy: it changes only while that is locked for writing. So lock the policy first.
+/// It follows the policy: it changes only while that is locked for writing. So lock the policy
+/// first.
 pub(crate) struct Destinations {
     log: Arc<Log>,
     adapters: RwLock<Arc<Adapters>>,
@@ -24,7 +25,11 @@ pub(crate) struct Destinations {
 
 impl Destinations {
     pub(crate) fn new(log: Arc<Log>) -> Self {
-        Self { log, adapters: RwLock::default(), by_target: RwLock::default() }
+        Self {
+            log,
+            adapters: RwLock::default(),
+            by_target: RwLock::default(),
+        }
     }
 
     pub(crate) fn adapters(&self) -> Arc<Adapters> {
@@ -40,13 +45,25 @@ impl Destinations {
     }
 
     pub(crate) fn select(&self, is_wanted: impl Fn(&Destination) -> bool) -> Vec<Arc<Destination>> {
-        self.by_target.read().values().filter(|destination| is_wanted(destination)).cloned().collect()
+        self.by_target
+            .read()
+            .values()
+            .filter(|destination| is_wanted(destination))
+            .cloned()
+            .collect()
     }
 
     /// Gives each destination that may want an event, perhaps more than once.
-    pub(crate) fn route(&self, state: &PolicyState, event: &Event, mut each: impl FnMut(&Arc<Destination>)) {
+    pub(crate) fn route(
+        &self,
+        state: &PolicyState,
+        event: &Event,
+        mut each: impl FnMut(&Arc<Destination>),
+    ) {
         let by_target = self.by_target.read();
-        state.route(event, |target| by_target.get(target).into_iter().for_each(&mut each));
+        state.route(event, |target| {
+            by_target.get(target).into_iter().for_each(&mut each)
+        });
     }
 
     /// Takes new adapters and legs, and gives the endpoints' destinations that had to be made anew.
@@ -62,9 +79,13 @@ impl Destinations {
         let mut fresh = Vec::new();
         for endpoint in state.endpoints() {
             let target = Target::Endpoint(endpoint.address.clone());
-            let carrier = state.carrier_of(&endpoint.address).and_then(|carrier| adapters.named(&carrier.name));
+            let carrier = state
+                .carrier_of(&endpoint.address)
+                .and_then(|carrier| adapters.named(&carrier.name));
             match earlier.remove(&target) {
-                Some(destination) if carrier.is_some_and(|carrier| destination.is_served_by(carrier)) => {
+                Some(destination)
+                    if carrier.is_some_and(|carrier| destination.is_served_by(carrier)) =>
+                {
                     by_target.insert(target, destination);
                     continue;
                 }
@@ -72,8 +93,11 @@ impl Destinations {
                 None => {}
             }
             if let Some(carrier) = carrier {
-                let destination =
-                    Destination::of_endpoint(endpoint.address.clone(), Arc::clone(carrier), endpoint.start);
+                let destination = Destination::of_endpoint(
+                    endpoint.address.clone(),
+                    Arc::clone(carrier),
+                    endpoint.start,
+                );
                 fresh.push(Arc::clone(&destination));
                 by_target.insert(target, destination);
             }
@@ -86,14 +110,23 @@ impl Destinations {
         let start = state.endpoint(&address)?.start;
         let carrier = Arc::clone(self.adapters().named(&state.carrier_of(&address)?.name)?);
         let destination = Destination::of_endpoint(address, carrier, start);
-        self.by_target.write().insert(destination.target.clone(), destination);
+        self.by_target
+            .write()
+            .insert(destination.target.clone(), destination);
         Some(())
     }
 
     /// The cursor is read now, since it soon passes what is cancelled.
-    fn end_terms(&self, endpoint: Address, subscription: Arc<Subscription>, ending: Ending) -> FollowUp {
+    fn end_terms(
+        &self,
+        endpoint: Address,
+        subscription: Arc<Subscription>,
+        ending: Ending,
+    ) -> FollowUp {
         let destination = self.at(&endpoint);
-        let reached = destination.as_ref().map(|destination| destination.progress.lock().cursor);
+        let reached = destination
+            .as_ref()
+            .map(|destination| destination.progress.lock().cursor);
         let ended = EndedTerms {
             target: Target::Endpoint(endpoint),
             consumer: Consumer::Subscription(subscription),
@@ -120,9 +153,15 @@ impl EffectHandler for Destinations {
             Effect::EndpointRemoved(address) => {
                 self.by_target.write().remove(&Target::Endpoint(address));
             }
-            Effect::SubscriptionsChanged(address) => self.at(&address)?.progress.lock().revision += 1,
+            Effect::SubscriptionsChanged(address) => {
+                self.at(&address)?.progress.lock().revision += 1
+            }
             Effect::BacklogChanged(target) => self.get(&target)?.backlog_changed.notify_one(),
-            Effect::TermsEnded { endpoint, subscription, ending } => {
+            Effect::TermsEnded {
+                endpoint,
+                subscription,
+                ending,
+            } => {
                 return Some(self.end_terms(endpoint, subscription, ending));
             }
             Effect::ReadersChanged | Effect::RetentionChanged => {}
@@ -131,11 +170,21 @@ impl EffectHandler for Destinations {
     }
 }
 
-async fn note_ending(log: &Log, ended: EndedTerms, deprived: Option<Arc<Destination>>) -> Result<(), StoreError> {
+async fn note_ending(
+    log: &Log,
+    ended: EndedTerms,
+    deprived: Option<Arc<Destination>>,
+) -> Result<(), StoreError> {
     if let Some(to) = deprived
-        && let backlog @ 1.. = count_selected(log, &ended.consumer, ended.reached, ended.head).await?
+        && let backlog @ 1.. =
+            count_selected(log, &ended.consumer, ended.reached, ended.head).await?
     {
-        to.adapter.monitor.metrics.deliveries.skipped.increment(backlog as u64);
+        to.adapter
+            .monitor
+            .metrics
+            .deliveries
+            .skipped
+            .increment(backlog as u64);
         tracing::warn!(%to, backlog, "a subscription was paused or shut out, and what waited for it is given up");
     }
     ended.save(&log.records).await

@@ -33,18 +33,27 @@ impl UnreadSpans {
         match self.stretches.last_mut() {
             Some((_, through)) if joins && *through < event => *through = event,
             _ => {
-                let place = self.stretches.partition_point(|(_, through)| *through < event);
+                let place = self
+                    .stretches
+                    .partition_point(|(_, through)| *through < event);
                 self.stretches.insert(place, (event.just_before(), event));
             }
         }
         if self.stretches.len() > MAX_SPANS {
             let (after, _) = self.stretches.remove(0);
-            self.stretches.iter_mut().take(1).for_each(|oldest| oldest.0 = after);
+            self.stretches
+                .iter_mut()
+                .take(1)
+                .for_each(|oldest| oldest.0 = after);
         }
     }
 
     pub(crate) fn is_unread(&self, Entry { cursor, event }: &Entry) -> bool {
-        self.holds(*cursor) && self.read_ahead.get(&event.channel).is_none_or(|read| cursor > read)
+        self.holds(*cursor)
+            && self
+                .read_ahead
+                .get(&event.channel)
+                .is_none_or(|read| cursor > read)
     }
 
     pub(crate) fn mark_channel_read(&mut self, channel: &Channel, read: Cursor) {
@@ -54,13 +63,20 @@ impl UnreadSpans {
     }
 
     fn holds(&self, event: Cursor) -> bool {
-        self.stretches.iter().any(|(after, through)| *after < event && event <= *through)
+        self.stretches
+            .iter()
+            .any(|(after, through)| *after < event && event <= *through)
     }
 
     pub(crate) fn mark_read(&mut self, read: Cursor) {
         self.stretches.retain(|(_, through)| *through > read);
-        self.stretches.iter_mut().for_each(|(after, _)| *after = read.max(*after));
-        let first = self.stretches.first().map_or(Cursor::END, |(after, _)| *after);
+        self.stretches
+            .iter_mut()
+            .for_each(|(after, _)| *after = read.max(*after));
+        let first = self
+            .stretches
+            .first()
+            .map_or(Cursor::END, |(after, _)| *after);
         self.read_ahead.retain(|_, read| *read > first);
     }
 }
@@ -70,14 +86,23 @@ mod tests {
     use super::*;
 
     fn held(spans: &UnreadSpans) -> Vec<u64> {
-        (0..12).filter(|at| spans.holds(Cursor::from_position(*at))).collect()
+        (0..12)
+            .filter(|at| spans.holds(Cursor::from_position(*at)))
+            .collect()
     }
 
     #[test]
     fn what_was_delivered_between_two_absences_is_not_unread() {
         let mut spans = UnreadSpans::default();
         // The last two are a repeat after a crash, and a replayed dead letter.
-        for (event, joins) in [(3, false), (5, true), (9, false), (10, true), (9, false), (1, true)] {
+        for (event, joins) in [
+            (3, false),
+            (5, true),
+            (9, false),
+            (10, true),
+            (9, false),
+            (1, true),
+        ] {
             spans.add(Cursor::from_position(event), joins);
         }
         assert_eq!(held(&spans), [1, 3, 4, 5, 9, 10]);
@@ -90,6 +115,9 @@ mod tests {
         let mut spans = UnreadSpans::default();
         let events = (1..3000).map(|at| Cursor::from_position(at * 2));
         events.clone().for_each(|event| spans.add(event, false));
-        assert!(spans.stretches.len() == MAX_SPANS && events.into_iter().all(|event| spans.holds(event)));
+        assert!(
+            spans.stretches.len() == MAX_SPANS
+                && events.into_iter().all(|event| spans.holds(event))
+        );
     }
 }

@@ -24,19 +24,35 @@ pub async fn read_token_files(site: &mut Site) -> Result<TokenFiles, StartError>
 /// Adds the channels that were made at run time, so that a site can be examined without a gateway.
 pub async fn add_made_channels(site: &mut Site, store: &dyn Store) -> Result<(), StoreError> {
     for record in store.records(POLICY_RECORDS.into()).await? {
-        if let PolicyRecord::Channel(channel, settings) = decode_policy_record(&record, &site.directory)? {
+        if let PolicyRecord::Channel(channel, settings) =
+            decode_policy_record(&record, &site.directory)?
+        {
             site.rules.set_made(&channel, settings, &site.directory);
         }
     }
     Ok(())
 }
 
-/// Erases from a backup all that a gateway with these settings would by `now`, whether or not one has got to it.
-pub async fn erase_ended_events(site: Site, store: Arc<dyn Store>, now: Timestamp) -> Result<(), StoreError> {
+/// Erases from a backup all that a gateway with these settings would by `now`, whether or not one
+/// has got to it.
+pub async fn erase_ended_events(
+    site: Site,
+    store: Arc<dyn Store>,
+    now: Timestamp,
+) -> Result<(), StoreError> {
     let log = Arc::new(Log::open(store).await?);
-    let policy = PolicyStore::new(Arc::clone(&log), Arc::new(Destinations::new(Arc::clone(&log))));
-    policy
-        .apply(|state| state.take_settings(site.directory, site.rules, SiteSettings::default(), LinkRoutes::default()));
+    let policy = PolicyStore::new(
+        Arc::clone(&log),
+        Arc::new(Destinations::new(Arc::clone(&log))),
+    );
+    policy.apply(|state| {
+        state.take_settings(
+            site.directory,
+            site.rules,
+            SiteSettings::default(),
+            LinkRoutes::default(),
+        )
+    });
     policy.load().await?;
     erase_ended(&log, &policy, now).await?;
     DeadLetters(&log.records).drop_trimmed().await

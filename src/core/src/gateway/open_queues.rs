@@ -1,4 +1,5 @@
-//! The queues that format 1 made under their makers' names with no rules of their own. They stay as open as they were.
+//! The queues that format 1 made under their makers' names with no rules of their own. They stay as
+//! open as they were.
 //!
 //! Format 1 did not mark them, so they are looked for once, when its store is first opened.
 
@@ -23,17 +24,26 @@ struct Profile {
 }
 
 /// Records them, if this is the store's first start in this format.
-pub(crate) async fn load_open_queues(records: &Records, site: &Site) -> Result<BTreeSet<Channel>, StoreError> {
+pub(crate) async fn load_open_queues(
+    records: &Records,
+    site: &Site,
+) -> Result<BTreeSet<Channel>, StoreError> {
     records.get_or_put(RECORD, find(records, site).await?).await
 }
 
 /// A warning for each that the settings give no table. It writes nothing.
-pub async fn examine_queues(store: Arc<dyn Store>, site: &Site) -> Result<Vec<Finding>, StoreError> {
+pub async fn examine_queues(
+    store: Arc<dyn Store>,
+    site: &Site,
+) -> Result<Vec<Finding>, StoreError> {
     let queues = find(&Records(store), site).await?;
-    let undecided = queues.iter().filter(|queue| site.rules.file_settings(queue).is_none());
-    let advice =
-        "Windrose 0.1 made it, so it is not its maker's alone; give it a [channel] table that says who may use it";
-    Ok(undecided.map(|queue| Finding::warning(format!("queue {queue}"), advice)).collect())
+    let undecided = queues
+        .iter()
+        .filter(|queue| site.rules.file_settings(queue).is_none());
+    let advice = "Windrose 0.1 made it, so it is not its maker's alone; give it a [channel] table that says who may use it";
+    Ok(undecided
+        .map(|queue| Finding::warning(format!("queue {queue}"), advice))
+        .collect())
 }
 
 async fn find(records: &Records, site: &Site) -> Result<BTreeSet<Channel>, StoreError> {
@@ -43,7 +53,9 @@ async fn find(records: &Records, site: &Site) -> Result<BTreeSet<Channel>, Store
     let created = created_queues(&*records.0).await?;
     let mut queues = last_posted_to(&*records.0).await?;
     for name in token_holders(&*records.0, site).await? {
-        let Ok(top) = Channel::from_segments([name.as_str()]) else { continue };
+        let Ok(top) = Channel::from_segments([name.as_str()]) else {
+            continue;
+        };
         queues.extend(created.iter().filter(|queue| top.contains(queue)).cloned());
         queues.extend(posted_to(&*records.0, top).await?);
     }
@@ -51,7 +63,10 @@ async fn find(records: &Records, site: &Site) -> Result<BTreeSet<Channel>, Store
 }
 
 /// Only a token gave a queue its maker's name.
-async fn token_holders(store: &dyn Store, site: &Site) -> Result<BTreeSet<PrincipalName>, StoreError> {
+async fn token_holders(
+    store: &dyn Store,
+    site: &Site,
+) -> Result<BTreeSet<PrincipalName>, StoreError> {
     let mut holders: BTreeSet<PrincipalName> = site.directory.listed().cloned().collect();
     for record in store.records(POLICY_RECORDS.into()).await? {
         if let PolicyRecord::Token(issued) = decode_policy_record(&record, &site.directory)? {
@@ -78,8 +93,12 @@ async fn last_posted_to(store: &dyn Store) -> Result<BTreeSet<Channel>, StoreErr
     let mut queues = BTreeSet::new();
     let mut after = None;
     loop {
-        let newest = store.newest_by_channel(Channel::root(), after, PAGE).await?;
-        let Some(last) = newest.last() else { return Ok(queues) };
+        let newest = store
+            .newest_by_channel(Channel::root(), after, PAGE)
+            .await?;
+        let Some(last) = newest.last() else {
+            return Ok(queues);
+        };
         after = Some(last.event.channel.clone());
         queues.extend(own_posts(&newest));
     }
@@ -87,8 +106,12 @@ async fn last_posted_to(store: &dyn Store) -> Result<BTreeSet<Channel>, StoreErr
 
 /// Only a post to a queue names the program that made it.
 fn own_posts(entries: &[Entry]) -> impl Iterator<Item = Channel> {
-    let posts = entries.iter().map(|entry| &entry.event).filter(|event| event.origin.program.is_some());
-    let own = posts.filter(|event| is_named_after(&Caller::of_sender(event.sender.clone()), &event.channel));
+    let posts = entries
+        .iter()
+        .map(|entry| &entry.event)
+        .filter(|event| event.origin.program.is_some());
+    let own = posts
+        .filter(|event| is_named_after(&Caller::of_sender(event.sender.clone()), &event.channel));
     own.map(|event| event.channel.clone())
 }
 

@@ -47,19 +47,39 @@ pub enum ReplacedError {
 }
 
 impl Replaced {
-    pub fn read(records: Vec<Record>, backup: &[Record], site: &Site) -> Result<Self, ReplacedError> {
+    pub fn read(
+        records: Vec<Record>,
+        backup: &[Record],
+        site: &Site,
+    ) -> Result<Self, ReplacedError> {
         let policy_records = facts_in(&records, site)?;
-        let values: Values = records.into_iter().map(|record| (record.key, record.value)).collect();
-        let id_in_backup = backup.iter().find(|record| record.key == GATEWAY_ID).map(|record| &record.value);
+        let values: Values = records
+            .into_iter()
+            .map(|record| (record.key, record.value))
+            .collect();
+        let id_in_backup = backup
+            .iter()
+            .find(|record| record.key == GATEWAY_ID)
+            .map(|record| &record.value);
         if values.get(GATEWAY_ID) != id_in_backup {
             return Err(ReplacedError::Unrelated);
         }
-        let gap = values.get(GAP).and_then(|gap| serde_json::from_slice(gap).ok());
-        Ok(Self { values, policy_records, gap })
+        let gap = values
+            .get(GAP)
+            .and_then(|gap| serde_json::from_slice(gap).ok());
+        Ok(Self {
+            values,
+            policy_records,
+            gap,
+        })
     }
 
     fn would_know(&self, policy_record: &PolicyRecord) -> bool {
-        !self.gap.as_ref().zip(made_at(policy_record)).is_some_and(|(gap, made)| gap.start < made && made < gap.end)
+        !self
+            .gap
+            .as_ref()
+            .zip(made_at(policy_record))
+            .is_some_and(|(gap, made)| gap.start < made && made < gap.end)
     }
 }
 
@@ -75,10 +95,14 @@ impl Plan {
         let policy_records = facts_in(backup, site)?;
         let mut plan = Self::default();
         for (key, policy_record) in &policy_records {
-            let Some(right) = right_given_by(policy_record) else { continue };
+            let Some(right) = right_given_by(policy_record) else {
+                continue;
+            };
             match replaced {
                 // Its state may have changed, as when an owner has denied it.
-                Some(replaced) if replaced.values.contains_key(key) => plan.take_over(key, replaced),
+                Some(replaced) if replaced.values.contains_key(key) => {
+                    plan.take_over(key, replaced)
+                }
                 Some(replaced) if replaced.would_know(policy_record) => plan.end(key, right),
                 _ => plan.unchecked.push(right),
             }
@@ -92,14 +116,21 @@ impl Plan {
         }
         match replaced {
             Some(replaced) => plan.take_over_channels(&policy_records, head, replaced, now)?,
-            None => plan.unchecked.extend(policy_records.values().filter_map(rules_in)),
+            None => plan
+                .unchecked
+                .extend(policy_records.values().filter_map(rules_in)),
         }
-        let newest = policy_records.values().filter_map(made_at).max().unwrap_or_default();
+        let newest = policy_records
+            .values()
+            .filter_map(made_at)
+            .max()
+            .unwrap_or_default();
         plan.put(GAP.into(), &(newest..now))?;
         Ok(plan)
     }
 
-    /// Channels keep the rules that they have now, since their members go by those. What was deleted stays deleted.
+    /// Channels keep the rules that they have now, since their members go by those. What was
+    /// deleted stays deleted.
     fn take_over_channels(
         &mut self,
         in_backup: &BTreeMap<String, PolicyRecord>,
@@ -107,7 +138,9 @@ impl Plan {
         replaced: &Replaced,
         now: Timestamp,
     ) -> Result<(), StoreError> {
-        let gone = in_backup.iter().filter(|(key, _)| !replaced.policy_records.contains_key(*key));
+        let gone = in_backup
+            .iter()
+            .filter(|(key, _)| !replaced.policy_records.contains_key(*key));
         let mut deleted: Vec<PolicyRecord> = Vec::new();
         for (key, policy_record) in gone {
             match policy_record {
@@ -132,15 +165,20 @@ impl Plan {
                 self.take_over(key, replaced);
             }
         }
-        // The replaced store forgets a deletion once the events are gone, but the backup still has them.
-        for deletion in deleted.iter().filter(|deletion| !replaced.policy_records.contains_key(&deletion.key())) {
+        // The replaced store forgets a deletion once the events are gone, but the backup still has
+        // them.
+        for deletion in deleted
+            .iter()
+            .filter(|deletion| !replaced.policy_records.contains_key(&deletion.key()))
+        {
             self.put(deletion.key(), &StoredPolicy(deletion.clone()))?;
         }
         Ok(())
     }
 
     fn take_over(&mut self, key: &str, replaced: &Replaced) {
-        self.changes.insert(key.to_owned(), replaced.values.get(key).cloned());
+        self.changes
+            .insert(key.to_owned(), replaced.values.get(key).cloned());
     }
 
     fn end(&mut self, key: &str, right: String) {
@@ -149,30 +187,57 @@ impl Plan {
     }
 
     fn put(&mut self, key: String, value: &impl serde::Serialize) -> Result<(), StoreError> {
-        self.changes.insert(key, Some(serde_json::to_vec(value).map_err(StoreError::failed)?));
+        self.changes.insert(
+            key,
+            Some(serde_json::to_vec(value).map_err(StoreError::failed)?),
+        );
         Ok(())
     }
 }
 
-fn deletion_of(channel: &Channel, through: Cursor, was_private: bool, now: Timestamp) -> PolicyRecord {
+fn deletion_of(
+    channel: &Channel,
+    through: Cursor,
+    was_private: bool,
+    now: Timestamp,
+) -> PolicyRecord {
     let private_through = if was_private { through } else { Cursor::START };
-    PolicyRecord::Deletion(Deletion { channel: channel.clone(), through, private_through, time: Some(now) })
+    PolicyRecord::Deletion(Deletion {
+        channel: channel.clone(),
+        through,
+        private_through,
+        time: Some(now),
+    })
 }
 
 fn facts_in(records: &[Record], site: &Site) -> Result<BTreeMap<String, PolicyRecord>, StoreError> {
-    let policy_records = records.iter().filter(|record| record.key.starts_with(POLICY_RECORDS));
-    policy_records.map(|record| Ok((record.key.clone(), decode_policy_record(record, &site.directory)?))).collect()
+    let policy_records = records
+        .iter()
+        .filter(|record| record.key.starts_with(POLICY_RECORDS));
+    policy_records
+        .map(|record| {
+            Ok((
+                record.key.clone(),
+                decode_policy_record(record, &site.directory)?,
+            ))
+        })
+        .collect()
 }
 
 /// The keys of the adapters' own, each with its description.
 fn credentials_in<'a>(records: &'a [Record], site: &Site) -> Vec<(&'a str, String)> {
     let mut found = Vec::new();
     for record in records {
-        let Some((_, name)) = split_adapter_key(&record.key) else { continue };
+        let Some((_, name)) = split_adapter_key(&record.key) else {
+            continue;
+        };
         for credential in site.adapters.iter().flat_map(|adapter| adapter.credentials) {
             // The rest of a name may be the secret itself.
             if let Some(rest) = name.strip_prefix(credential.prefix) {
-                found.push((record.key.as_str(), format!("{} {rest:.8}…", credential.noun)));
+                found.push((
+                    record.key.as_str(),
+                    format!("{} {rest:.8}…", credential.noun),
+                ));
             }
         }
     }
@@ -181,22 +246,34 @@ fn credentials_in<'a>(records: &'a [Record], site: &Site) -> Vec<(&'a str, Strin
 
 fn right_given_by(policy_record: &PolicyRecord) -> Option<String> {
     match policy_record {
-        PolicyRecord::Grant(grant) => Some(format!("grant of {} for {}", grant.principal, grant.channel)),
-        PolicyRecord::Proof(address, principal) => Some(format!("address {address} of {principal}")),
+        PolicyRecord::Grant(grant) => Some(format!(
+            "grant of {} for {}",
+            grant.principal, grant.channel
+        )),
+        PolicyRecord::Proof(address, principal) => {
+            Some(format!("address {address} of {principal}"))
+        }
         PolicyRecord::Subscription(held) => Some(format!(
             "subscription {} of {} to {}",
             held.id,
             held.terms.holder_in_words(),
             held.terms.scope.channel
         )),
-        PolicyRecord::Token(issued) => Some(format!("token {} of {}", issued.id(), issued.principal)),
+        PolicyRecord::Token(issued) => {
+            Some(format!("token {} of {}", issued.id(), issued.principal))
+        }
         _ => None,
     }
 }
 
 fn rules_in(policy_record: &PolicyRecord) -> Option<String> {
-    let PolicyRecord::Channel(channel, settings) = policy_record else { return None };
-    Some(format!("channel {channel}, with the rules {}", serde_json::json!(settings)))
+    let PolicyRecord::Channel(channel, settings) = policy_record else {
+        return None;
+    };
+    Some(format!(
+        "channel {channel}, with the rules {}",
+        serde_json::json!(settings)
+    ))
 }
 
 fn made_at(policy_record: &PolicyRecord) -> Option<Timestamp> {

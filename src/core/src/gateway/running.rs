@@ -39,7 +39,10 @@ impl Gateway {
         let ids = assign_adapter_ids(&Records(Arc::clone(&store)), &site.adapters).await?;
         let gateway = Self::assemble(&site, store).await?;
         let services = &gateway.services;
-        services.delivery.install(site, &ids, |id| services.cluster.ownership_of(id)).await?;
+        services
+            .delivery
+            .install(site, &ids, |id| services.cluster.ownership_of(id))
+            .await?;
 
         // No other gateway may change the policy between its being loaded and its being followed.
         let lock = services.locks.lock_alone().await?;
@@ -61,11 +64,21 @@ impl Gateway {
         let policy = Arc::new(PolicyStore::new(log.clone(), destinations.clone()));
         let audit = Arc::new(AuditLog::new(log.clone()));
         let items = Arc::new(ItemIndex::new(log.clone(), policy.clone()));
-        let reader = Reader { log: log.clone(), policy: policy.clone(), items: items.clone(), audit: audit.clone() };
+        let reader = Reader {
+            log: log.clone(),
+            policy: policy.clone(),
+            items: items.clone(),
+            audit: audit.clone(),
+        };
 
         let ingest = Ingest::new(log.clone(), policy.clone(), audit.clone());
-        let notifier = Arc::new(Notifier { log: log.clone(), policy: policy.clone() });
-        let delivery = Arc::new(Delivery::open(log.clone(), policy.clone(), notifier.clone(), destinations).await?);
+        let notifier = Arc::new(Notifier {
+            log: log.clone(),
+            policy: policy.clone(),
+        });
+        let delivery = Arc::new(
+            Delivery::open(log.clone(), policy.clone(), notifier.clone(), destinations).await?,
+        );
         let retention = Arc::new(Retention {
             log: log.clone(),
             policy: policy.clone(),
@@ -109,16 +122,32 @@ impl Gateway {
     fn start_background_work(&self) {
         self.spawn(async |services| services.delivery.route_new_events().await);
         self.spawn(async |services| services.delivery.measure_traffic().await);
-        self.spawn(async |services| services.retention.sweep_by_age(|| services.cluster.is_leader()).await);
-        self.spawn(async |services| services.retention.keep_within_size(|| services.cluster.is_leader()).await);
+        self.spawn(async |services| {
+            services
+                .retention
+                .sweep_by_age(|| services.cluster.is_leader())
+                .await
+        });
+        self.spawn(async |services| {
+            services
+                .retention
+                .keep_within_size(|| services.cluster.is_leader())
+                .await
+        });
         self.spawn(upkeep::run);
     }
 
-    fn spawn<F: Future<Output = ()> + Send + 'static>(&self, task: impl FnOnce(Arc<Services>) -> F) {
-        self.services.background.spawn_until_stopped(task(Arc::clone(&self.services)));
+    fn spawn<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        task: impl FnOnce(Arc<Services>) -> F,
+    ) {
+        self.services
+            .background
+            .spawn_until_stopped(task(Arc::clone(&self.services)));
     }
 
-    /// Puts other settings into effect. The adapters in `restarting` are stopped, and must be started again.
+    /// Puts other settings into effect. The adapters in `restarting` are stopped, and must be
+    /// started again.
     pub async fn reconfigure(
         &self,
         mut site: Site,
@@ -128,16 +157,26 @@ impl Gateway {
         site.directory.add_token_files(tokens)?;
         let services = &self.services;
         let ids = assign_adapter_ids(&services.log.records, &site.adapters).await?;
-        let stays = |name: &Name| !restarting.contains(name) && site.adapters.iter().any(|info| info.name == *name);
-        self.halt_adapters(|adapter| !stays(&adapter.info.name)).await;
-        let fresh = services.delivery.install(site, &ids, |id| services.cluster.ownership_of(id)).await?;
+        let stays = |name: &Name| {
+            !restarting.contains(name) && site.adapters.iter().any(|info| info.name == *name)
+        };
+        self.halt_adapters(|adapter| !stays(&adapter.info.name))
+            .await;
+        let fresh = services
+            .delivery
+            .install(site, &ids, |id| services.cluster.ownership_of(id))
+            .await?;
         Ok(self.follow_settings(fresh).await?)
     }
 
     async fn follow_settings(&self, fresh: Vec<Arc<Destination>>) -> Result<(), StoreError> {
         let services = &self.services;
-        // This comes first, so that a store that fails just now leaves no destination without a worker.
-        services.delivery.resume(fresh, &services.background).await?;
+        // This comes first, so that a store that fails just now leaves no destination without a
+        // worker.
+        services
+            .delivery
+            .resume(fresh, &services.background)
+            .await?;
         if services.log.is_alone() {
             services.delivery.forget_removed_legs().await?;
         }
@@ -157,29 +196,47 @@ impl Gateway {
     /// The handle of one of the site's adapters.
     pub fn port(&self, name: &Name) -> Result<Port, StartError> {
         let adapter = self.services.delivery.adapters().named(name).cloned();
-        let adapter = adapter.ok_or_else(|| StartError::new(format!("there is no adapter {name}")))?;
+        let adapter =
+            adapter.ok_or_else(|| StartError::new(format!("there is no adapter {name}")))?;
         let scheme = adapter.info.reach.map(|reach| reach.scheme);
-        let source = IntakeSource { id: adapter.id.clone(), protocol: adapter.info.protocol, scheme };
+        let source = IntakeSource {
+            id: adapter.id.clone(),
+            protocol: adapter.info.protocol,
+            scheme,
+        };
         let intake = Arc::new(self.ingest.intake(source, Arc::clone(&adapter.monitor)));
-        Ok(Port { control: self.control(), adapter, intake })
+        Ok(Port {
+            control: self.control(),
+            adapter,
+            intake,
+        })
     }
 
     /// For `status`. `failure` is why the settings were refused, if they were.
     pub fn note_reload(&self, failure: Option<String>) {
-        *self.services.failed_reload.lock() = failure.map(|reason| TimedError { time: Timestamp::now(), reason });
+        *self.services.failed_reload.lock() = failure.map(|reason| TimedError {
+            time: Timestamp::now(),
+            reason,
+        });
     }
 
     /// Where callers manage subscriptions, channels and tokens.
     pub fn control(&self) -> Control {
-        Control { services: Arc::clone(&self.services) }
+        Control {
+            services: Arc::clone(&self.services),
+        }
     }
 
     /// Starts one of the site's adapters.
     pub async fn start<A: Adapter>(&self, name: &Name, adapter: A) -> Result<(), StartError> {
         let port = self.port(name)?;
         let outbox = port.adapter.unclaimed_outbox.lock().take();
-        let outbox = outbox.ok_or_else(|| StartError::new(format!("the adapter {name} is already running")))?;
-        let task = adapter.start(port.clone(), outbox).await.inspect_err(|error| port.disconnected(error))?;
+        let outbox = outbox
+            .ok_or_else(|| StartError::new(format!("the adapter {name} is already running")))?;
+        let task = adapter
+            .start(port.clone(), outbox)
+            .await
+            .inspect_err(|error| port.disconnected(error))?;
         port.adapter.own_tasks.spawn(task);
         Ok(())
     }
@@ -187,12 +244,16 @@ impl Gateway {
     /// Lets the other gateways have each adapter that should run here and does not.
     pub fn leave_to_others(&self, is_running: impl Fn(&Name) -> bool) {
         let adapters = self.services.delivery.adapters();
-        for adapter in adapters.all().filter(|adapter| !is_running(&adapter.info.name)) {
+        for adapter in adapters
+            .all()
+            .filter(|adapter| !is_running(&adapter.info.name))
+        {
             self.services.cluster.note_failure(&adapter.id);
         }
     }
 
-    /// Waits until this gateway may have gained or lost an adapter's work. See [`Self::misplaced_adapters`].
+    /// Waits until this gateway may have gained or lost an adapter's work. See
+    /// [`Self::misplaced_adapters`].
     pub async fn ownership_changed(&self) {
         self.services.cluster.ownership_changed.notified().await;
     }
@@ -200,16 +261,26 @@ impl Gateway {
     /// Those that must be restarted, since their work has come to this gateway or left it.
     pub fn misplaced_adapters(&self) -> Vec<Name> {
         let adapters = self.services.delivery.adapters();
-        let misplaced = adapters
-            .all()
-            .filter(|adapter| !adapter.ownership.is_same(&self.services.cluster.ownership_of(&adapter.id)));
+        let misplaced = adapters.all().filter(|adapter| {
+            !adapter
+                .ownership
+                .is_same(&self.services.cluster.ownership_of(&adapter.id))
+        });
         misplaced.map(|adapter| adapter.info.name.clone()).collect()
     }
 
     /// Proves, by writing, that the store takes events.
     pub async fn probe_store(&self) -> Result<(), StoreError> {
-        self.services.log.records.put("probe", Expect::Anything, &Timestamp::now()).await?;
-        if self.services.log.store.usage().await?.is_full { Err(StoreError::Full) } else { Ok(()) }
+        self.services
+            .log
+            .records
+            .put("probe", Expect::Anything, &Timestamp::now())
+            .await?;
+        if self.services.log.store.usage().await?.is_full {
+            Err(StoreError::Full)
+        } else {
+            Ok(())
+        }
     }
 
     /// The adapters that are not up.
@@ -226,8 +297,14 @@ impl Gateway {
     pub async fn refresh_metrics(&self) {
         for adapter in self.services.delivery.adapters().all() {
             let backlog = self.services.delivery.backlog_of(adapter);
-            adapter.monitor.metrics.up.set(u8::from(adapter.monitor.health.is_up()));
-            adapter.monitor.metrics.held.set(u8::from(self.services.cluster.ownership_of(&adapter.id).is_ours()));
+            adapter
+                .monitor
+                .metrics
+                .up
+                .set(u8::from(adapter.monitor.health.is_up()));
+            adapter.monitor.metrics.held.set(u8::from(
+                self.services.cluster.ownership_of(&adapter.id).is_ours(),
+            ));
             adapter.monitor.metrics.backlog.set(backlog.oldest);
             adapter.monitor.metrics.broken.set(backlog.broken);
         }
@@ -240,10 +317,17 @@ impl Gateway {
         }
     }
 
-    /// Lets deliveries catch up for a moment, then stops the adapters. What is left goes after a restart.
+    /// Lets deliveries catch up for a moment, then stops the adapters. What is left goes after a
+    /// restart.
     pub async fn stop(&self) {
         let services = &self.services;
-        let _ = timeout(DRAIN_WITHIN, services.delivery.drain(services.delivery.destinations.select(|_| true))).await;
+        let _ = timeout(
+            DRAIN_WITHIN,
+            services
+                .delivery
+                .drain(services.delivery.destinations.select(|_| true)),
+        )
+        .await;
         services.background.shut_down(STOP_WITHIN).await;
         self.halt_adapters(|_| true).await;
         if !matches!(timeout(STOP_WITHIN, services.log.flush()).await, Ok(Ok(()))) {
@@ -256,6 +340,10 @@ impl Gateway {
 fn console_intake(ingest: &Ingest) -> Intake {
     let name = Name::of_console();
     let monitor = AdapterMonitor::new(&name, true, AdapterMetrics::of_intake(&name));
-    let source = IntakeSource { id: AdapterId::of_console(), protocol: "Console", scheme: None };
+    let source = IntakeSource {
+        id: AdapterId::of_console(),
+        protocol: "Console",
+        scheme: None,
+    };
     ingest.intake(source, Arc::new(monitor))
 }

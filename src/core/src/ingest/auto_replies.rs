@@ -1,4 +1,5 @@
-//! Ending a loop through something that answers whatever it is sent, and does not say that it is a machine.
+//! Ending a loop through something that answers whatever it is sent, and does not say that it is a
+//! machine.
 
 use std::time::{Duration, Instant};
 
@@ -51,27 +52,55 @@ impl AutoReplyDetector {
     }
 
     fn of(&mut self, address: &Address) -> &mut Correspondent {
-        self.0.entry(address.clone()).or_insert_with(Correspondent::default)
+        self.0
+            .entry(address.clone())
+            .or_insert_with(Correspondent::default)
     }
 
-    pub(super) fn admits(&mut self, from: &Address, is_proved: bool, answer: &PossibleAutoReply, now: Instant) -> bool {
+    pub(super) fn admits(
+        &mut self,
+        from: &Address,
+        is_proved: bool,
+        answer: &PossibleAutoReply,
+        now: Instant,
+    ) -> bool {
         let Correspondent { prompted, runs } = self.of(from);
         let follows_ours = prompted.is_some_and(|prompted| now - prompted < PERIOD);
         if !(answer.cites_ours || follows_ours) {
             return true;
         }
-        let first =
-            Run { began: now, latest: now, count: 0, last: PossibleAutoReply { id: None, ..*answer }, alike: 0 };
+        let first = Run {
+            began: now,
+            latest: now,
+            count: 0,
+            last: PossibleAutoReply {
+                id: None,
+                ..*answer
+            },
+            alike: 0,
+        };
         let run = runs[usize::from(is_proved)].get_or_insert(first);
         if now - run.began >= PERIOD {
             (run.began, run.count) = (now, 0);
         }
         if answer.id.is_none() || answer.id != run.last.id {
-            let is_alike = answer.words.is_some() && answer.words == run.last.words && now - run.latest < ALIKE_WITHIN;
-            run.alike = if is_alike { run.alike.saturating_add(1) } else { 1 };
+            let is_alike = answer.words.is_some()
+                && answer.words == run.last.words
+                && now - run.latest < ALIKE_WITHIN;
+            run.alike = if is_alike {
+                run.alike.saturating_add(1)
+            } else {
+                1
+            };
             (run.latest, run.last, run.count) = (now, *answer, run.count.saturating_add(1));
         }
-        run.count <= (if answer.cites_ours { MAX_CITING } else { MAX_ANSWERS }) && run.alike <= MAX_ALIKE
+        run.count
+            <= (if answer.cites_ours {
+                MAX_CITING
+            } else {
+                MAX_ANSWERS
+            })
+            && run.alike <= MAX_ALIKE
     }
 
     pub(super) fn note_sent(&mut self, to: &Address, now: Instant) {
@@ -85,12 +114,25 @@ mod tests {
 
     /// How many of 200 messages get in, one every `pause` seconds.
     fn admitted(is_prompted: bool, cites_ours: bool, pause: u64, text: fn(u64) -> String) -> usize {
-        let (mut auto_replies, from, start) = (AutoReplyDetector::new(), Address::new("mail", "a@b"), Instant::now());
+        let (mut auto_replies, from, start) = (
+            AutoReplyDetector::new(),
+            Address::new("mail", "a@b"),
+            Instant::now(),
+        );
         let admits = |lap: &u64| {
             let now = start + Duration::from_secs(lap * pause);
             auto_replies.of(&from).prompted = is_prompted.then_some(now);
             let words = Some(Digest::of(&[text(*lap).as_bytes()]));
-            auto_replies.admits(&from, false, &PossibleAutoReply { cites_ours, words, id: None }, now)
+            auto_replies.admits(
+                &from,
+                false,
+                &PossibleAutoReply {
+                    cites_ours,
+                    words,
+                    id: None,
+                },
+                now,
+            )
         };
         (0..200).filter(admits).count()
     }
@@ -105,20 +147,39 @@ mod tests {
 
     #[test]
     fn neither_a_retry_nor_a_forger_counts_against_a_person() {
-        let (mut auto_replies, from, now) = (AutoReplyDetector::new(), Address::new("mail", "a@b"), Instant::now());
-        let forged = PossibleAutoReply { cites_ours: true, words: Some(Digest::of(&[])), id: None };
-        assert_eq!((0..30).filter(|_| auto_replies.admits(&from, false, &forged, now)).count(), 2);
+        let (mut auto_replies, from, now) = (
+            AutoReplyDetector::new(),
+            Address::new("mail", "a@b"),
+            Instant::now(),
+        );
+        let forged = PossibleAutoReply {
+            cites_ours: true,
+            words: Some(Digest::of(&[])),
+            id: None,
+        };
+        assert_eq!(
+            (0..30)
+                .filter(|_| auto_replies.admits(&from, false, &forged, now))
+                .count(),
+            2
+        );
         assert!((0..30).all(|_| auto_replies.admits(
             &from,
             true,
-            &PossibleAutoReply { id: forged.words, ..forged },
+            &PossibleAutoReply {
+                id: forged.words,
+                ..forged
+            },
             now
         )));
     }
 
     #[test]
     fn people_and_scripts_that_answer_nothing_get_through() {
-        assert_eq!(admitted(true, true, 60, |lap| format!("Argument {lap}")), 200);
+        assert_eq!(
+            admitted(true, true, 60, |lap| format!("Argument {lap}")),
+            200
+        );
         assert_eq!(admitted(true, true, 4000, |_| "Thanks".into()), 200);
         assert_eq!(admitted(false, false, 0, |_| "Paper jam".into()), 200);
     }

@@ -20,11 +20,19 @@ impl CopyDetector {
     /// An original never counts as one, so a forged trail cannot silence anybody. Nor does a
     /// second try of the very message that was noted, since storing it may have failed. Nor does
     /// one that came the same way: that is a further part of it, or the same thing said again.
-    pub(crate) fn is_copy(&mut self, channel: &Channel, link: &Name, trail: &Trail, native: Option<Digest>) -> bool {
+    pub(crate) fn is_copy(
+        &mut self,
+        channel: &Channel,
+        link: &Name,
+        trail: &Trail,
+        native: Option<Digest>,
+    ) -> bool {
         let message = Digest::of(&[channel.key().as_bytes(), &trail.original.to_be_bytes()]);
         let way = Digest::of(&[link.as_str().as_bytes(), trail.to_string().as_bytes()]);
         match self.0.get(&message) {
-            Some((first, first_way)) => trail.was_relayed() && *first != native && *first_way != way,
+            Some((first, first_way)) => {
+                trail.was_relayed() && *first != native && *first_way != way
+            }
             None => {
                 self.0.insert(message, (native, way));
                 false

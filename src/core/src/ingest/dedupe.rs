@@ -28,11 +28,16 @@ pub(super) struct Group {
 impl Dedupe {
     pub(super) fn into_groups(self, caller: &Caller, drafts: Vec<Draft>) -> Vec<Group> {
         match self {
-            Self::None => vec![Group { drafts, key: None, fingerprint: None }],
+            Self::None => vec![Group {
+                drafts,
+                key: None,
+                fingerprint: None,
+            }],
             Self::NativeId(id) => vec![Group::with_id(caller, drafts, &id)],
             Self::NativeIds(ids) => {
                 let each = drafts.into_iter().zip(ids);
-                each.map(|(draft, id)| Group::with_id(caller, vec![draft], &id)).collect()
+                each.map(|(draft, id)| Group::with_id(caller, vec![draft], &id))
+                    .collect()
             }
             Self::IdempotencyKey(key) => vec![Group::with_idempotency_key(caller, drafts, &key)],
         }
@@ -44,26 +49,44 @@ impl Group {
     fn with_id(caller: &Caller, drafts: Vec<Draft>, id: &[u8]) -> Self {
         let mut parts = vec![caller.sender.address.as_str().as_bytes(), id];
         if caller.party().is_none() {
-            // Callers without a name may share an address, and choose the same id for different words.
+            // Callers without a name may share an address, and choose the same id for different
+            // words.
             parts.extend(drafts.iter().map(|draft| draft.content.text.as_bytes()));
         }
         let key = Some(Digest::of(&parts));
-        Self { drafts, key, fingerprint: None }
+        Self {
+            drafts,
+            key,
+            fingerprint: None,
+        }
     }
 
     fn with_idempotency_key(caller: &Caller, drafts: Vec<Draft>, key: &[u8]) -> Self {
         let fingerprint = fingerprint_of(key, &drafts);
         if caller.party().is_some() {
-            return Self { fingerprint: Some(fingerprint), ..Self::with_id(caller, drafts, key) };
+            return Self {
+                fingerprint: Some(fingerprint),
+                ..Self::with_id(caller, drafts, key)
+            };
         }
-        // Callers without a name cannot know which keys others have used, so all that they say is part of the key.
-        let id = if drafts.iter().all(is_text_alone) { key } else { fingerprint.as_bytes() };
+        // Callers without a name cannot know which keys others have used, so all that they say is
+        // part of the key.
+        let id = if drafts.iter().all(is_text_alone) {
+            key
+        } else {
+            fingerprint.as_bytes()
+        };
         Self::with_id(caller, drafts, id)
     }
 }
 
 fn is_text_alone(draft: &Draft) -> bool {
-    draft.recipient.is_none() && draft.content == Content { text: draft.content.text.clone(), ..Content::default() }
+    draft.recipient.is_none()
+        && draft.content
+            == Content {
+                text: draft.content.text.clone(),
+                ..Content::default()
+            }
 }
 
 /// The key keeps anybody who finds this in the store from trying guesses at the words.
@@ -75,16 +98,35 @@ fn fingerprint_of(key: &[u8], drafts: &[Draft]) -> Digest {
 }
 
 fn digest_of(draft: &Draft) -> Digest {
-    let Content { subject, text, tags, key, thread, payload, jws } = &draft.content;
+    let Content {
+        subject,
+        text,
+        tags,
+        key,
+        thread,
+        payload,
+        jws,
+    } = &draft.content;
     let recipient = draft.recipient.as_ref().map(Party::to_string);
     // A gateway that tries again sends what is left of the `ttl`.
-    let ttl = draft.ttl.filter(|_| draft.trail.is_none()).map(|ttl| ttl.as_nanos().to_be_bytes());
+    let ttl = draft
+        .ttl
+        .filter(|_| draft.trail.is_none())
+        .map(|ttl| ttl.as_nanos().to_be_bytes());
     let optional: [(&str, Option<&[u8]>); 8] = [
         ("subject", subject.as_ref().map(String::as_bytes)),
         ("key", key.as_ref().map(String::as_bytes)),
         ("thread", thread.as_ref().map(String::as_bytes)),
-        ("type", payload.as_ref().map(|payload| payload.media_type.as_bytes())),
-        ("payload", payload.as_ref().map(|payload| &payload.bytes[..])),
+        (
+            "type",
+            payload
+                .as_ref()
+                .map(|payload| payload.media_type.as_bytes()),
+        ),
+        (
+            "payload",
+            payload.as_ref().map(|payload| &payload.bytes[..]),
+        ),
         ("jws", jws.as_ref().map(String::as_bytes)),
         ("recipient", recipient.as_ref().map(String::as_bytes)),
         ("ttl", ttl.as_ref().map(|bytes| &bytes[..])),

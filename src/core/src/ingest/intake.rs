@@ -10,12 +10,14 @@ use super::auto_replies::{AutoReplyDetector, PossibleAutoReply};
 use super::copies::CopyDetector;
 use super::dedupe::{Dedupe, Group};
 use super::draft::{Draft, Inbound};
-use super::submission::{Accepted, Durability, Listeners, MAX_EVENT_BYTES, Reachability, Refusal, Submission, Verdict};
+use super::submission::{
+    Accepted, Durability, Listeners, MAX_EVENT_BYTES, Reachability, Refusal, Submission, Verdict,
+};
 use crate::log::store::Batch;
 use crate::log::{AuditLog, Log, PolicyStore};
 use crate::model::{
-    AdapterId, Address, AuditAction, Channel, Content, Cursor, Digest, Entry, Event, EventId, EventKind, Leg, Metadata,
-    Origin, Party, Payload, Sender, Trail,
+    AdapterId, Address, AuditAction, Channel, Content, Cursor, Digest, Entry, Event, EventId,
+    EventKind, Leg, Metadata, Origin, Party, Payload, Sender, Trail,
 };
 use crate::monitoring::{AdapterMonitor, Traffic};
 use crate::policy::{Caller, Claim, Decision, PolicyState, Proof};
@@ -35,7 +37,13 @@ impl Ingest {
     pub(crate) fn new(log: Arc<Log>, policy: Arc<PolicyStore>, audit: Arc<AuditLog>) -> Self {
         let copies = Arc::new(Mutex::new(CopyDetector::new()));
         let auto_replies = Arc::new(Mutex::new(AutoReplyDetector::new()));
-        Self { log, policy, audit, copies, auto_replies }
+        Self {
+            log,
+            policy,
+            audit,
+            copies,
+            auto_replies,
+        }
     }
 
     pub(crate) fn intake(&self, source: IntakeSource, monitor: Arc<AdapterMonitor>) -> Intake {
@@ -72,8 +80,18 @@ pub(crate) struct Intake {
 }
 
 impl Intake {
-    pub(crate) fn publish(&self, caller: &Caller, channel: &Channel, submission: Submission) -> Verdict {
-        let Submission { drafts, dedupe, durability, reachability } = submission;
+    pub(crate) fn publish(
+        &self,
+        caller: &Caller,
+        channel: &Channel,
+        submission: Submission,
+    ) -> Verdict {
+        let Submission {
+            drafts,
+            dedupe,
+            durability,
+            reachability,
+        } = submission;
         let is_divided = matches!(dedupe, Dedupe::NativeIds(_));
         let state = self.policy.read();
         let batches = match self.direct_batches(&state, caller, channel, drafts, dedupe) {
@@ -84,39 +102,72 @@ impl Intake {
             Ok(is_heard) => is_heard,
             Err(refusal) => return self.refuse(refusal),
         };
-        let mut verdicts: Vec<Verdict> = batches.into_iter().map(|batch| self.store(batch, durability, None)).collect();
+        let mut verdicts: Vec<Verdict> = batches
+            .into_iter()
+            .map(|batch| self.store(batch, durability, None))
+            .collect();
         match verdicts.pop_if(|_| is_heard && !is_divided) {
             Some(only) => only,
             None => Box::pin(combine(verdicts, is_heard)),
         }
     }
 
-    pub(crate) fn listeners(&self, caller: &Caller, channel: &Channel, draft: Draft) -> Result<Listeners, Refusal> {
+    pub(crate) fn listeners(
+        &self,
+        caller: &Caller,
+        channel: &Channel,
+        draft: Draft,
+    ) -> Result<Listeners, Refusal> {
         let state = self.policy.read();
         let batches = self.direct_batches(&state, caller, channel, vec![draft], Dedupe::None)?;
         let entries: Vec<Entry> = entries_to_be(&batches).collect();
         let consumers = entries.iter().flat_map(|entry| state.consumers_of(entry));
-        let endpoints = consumers.filter_map(|held| held.terms.endpoint.clone()).collect();
-        Ok(Listeners { any: entries.iter().any(|entry| state.is_awaited(entry)), endpoints })
+        let endpoints = consumers
+            .filter_map(|held| held.terms.endpoint.clone())
+            .collect();
+        Ok(Listeners {
+            any: entries.iter().any(|entry| state.is_awaited(entry)),
+            endpoints,
+        })
     }
 
     pub(crate) fn relay(&self, channel: &Channel, document: Payload, native_id: Digest) -> Verdict {
         let state = self.policy.read();
-        let mut event = self.log.own_event(EventKind::Relayed, &Sender::gateway(), channel.clone(), Content::default());
+        let mut event = self.log.own_event(
+            EventKind::Relayed,
+            &Sender::gateway(),
+            channel.clone(),
+            Content::default(),
+        );
         // A relayed document is bounded where it is fetched.
         event.content.payload = Some(document);
         event.metadata = state.rules.metadata_on(channel);
         let dedupe = Some(self.dedupe_key(channel, native_id));
-        self.store(Batch { events: vec![Arc::new(event)], dedupe, fingerprint: None }, Durability::Synced, None)
+        self.store(
+            Batch {
+                events: vec![Arc::new(event)],
+                dedupe,
+                fingerprint: None,
+            },
+            Durability::Synced,
+            None,
+        )
     }
 
     pub(crate) fn take_in(&self, leg: &Leg, inbound: Inbound) -> Verdict {
         let state = self.policy.read();
         match self.linked_batch(&state, leg, inbound) {
-            Ok(batch) => self.store(batch, Durability::Synced, self.monitor.health.traffic_of(&leg.id)),
+            Ok(batch) => self.store(
+                batch,
+                Durability::Synced,
+                self.monitor.health.traffic_of(&leg.id),
+            ),
             Err(refusal) => {
                 // The author is not there to be told, so the operator is.
-                if matches!(refusal, Refusal::Denied(_) | Refusal::TooLarge | Refusal::Invalid(_)) {
+                if matches!(
+                    refusal,
+                    Refusal::Denied(_) | Refusal::TooLarge | Refusal::Invalid(_)
+                ) {
                     self.monitor.note_link_refusal(leg, refusal.to_string());
                 }
                 self.refuse(refusal)
@@ -127,7 +178,10 @@ impl Intake {
     pub(crate) fn may_take_in(&self, leg: &Leg, path: &Channel) -> Result<(), Refusal> {
         let state = self.policy.read();
         let caller = self.caller_by(&state, leg, None);
-        state.authorize(&caller, &leg.channel_for(path)?).map(drop).map_err(|decision| denial(&caller, &decision))
+        state
+            .authorize(&caller, &leg.channel_for(path)?)
+            .map(drop)
+            .map_err(|decision| denial(&caller, &decision))
     }
 
     fn caller_by(&self, state: &PolicyState, leg: &Leg, author: Option<Claim>) -> Caller {
@@ -154,45 +208,104 @@ impl Intake {
         let metadata = authorized.map_err(|decision| Refusal::Denied(decision.for_caller()))?;
         check_count(drafts.len(), &dedupe)?;
         let mut batches = Vec::new();
-        for Group { drafts, key, fingerprint } in dedupe.into_groups(caller, drafts) {
+        for Group {
+            drafts,
+            key,
+            fingerprint,
+        } in dedupe.into_groups(caller, drafts)
+        {
             let mut events = Vec::with_capacity(drafts.len());
             for draft in drafts {
                 events.push(self.original(caller.shown(), channel, draft, metadata.clone())?);
             }
             let dedupe = key.map(|key| self.dedupe_key(channel, key));
-            batches.push(Batch { events, dedupe, fingerprint });
+            batches.push(Batch {
+                events,
+                dedupe,
+                fingerprint,
+            });
         }
         Ok(batches)
     }
 
-    fn linked_batch(&self, state: &PolicyState, leg: &Leg, inbound: Inbound) -> Result<Batch, Refusal> {
-        let Inbound { path, author, content, sent, native_id, trail } = inbound;
+    fn linked_batch(
+        &self,
+        state: &PolicyState,
+        leg: &Leg,
+        inbound: Inbound,
+    ) -> Result<Batch, Refusal> {
+        let Inbound {
+            path,
+            author,
+            content,
+            sent,
+            native_id,
+            trail,
+        } = inbound;
         let id = EventId::generate();
         let original = || Trail::of_original(native_id.unwrap_or(Digest::of(&[id.as_bytes()])));
         let trail = trail.unwrap_or_else(original).pass(self.log.gateway)?;
 
         let channel = leg.channel_for(&path)?;
         let caller = self.caller_by(state, leg, author);
-        let metadata = self.authorize(state, &caller, &channel).map_err(|decision| denial(&caller, &decision))?;
+        let metadata = self
+            .authorize(state, &caller, &channel)
+            .map_err(|decision| denial(&caller, &decision))?;
 
         let dedupe = native_id.map(|native| self.dedupe_key(&channel, native));
-        let origin = Origin { time: sent, link: Some(leg.link.clone()), program: None, trail };
-        let event = self.build(id, caller.shown(), channel, Draft { content, ..Draft::default() }, origin, metadata)?;
-        if self.copies.lock().is_copy(&event.channel, &leg.link, &event.origin.trail, native_id) {
+        let origin = Origin {
+            time: sent,
+            link: Some(leg.link.clone()),
+            program: None,
+            trail,
+        };
+        let event = self.build(
+            id,
+            caller.shown(),
+            channel,
+            Draft {
+                content,
+                ..Draft::default()
+            },
+            origin,
+            metadata,
+        )?;
+        if self
+            .copies
+            .lock()
+            .is_copy(&event.channel, &leg.link, &event.origin.trail, native_id)
+        {
             return Err(Refusal::Loop);
         }
-        Ok(Batch { events: vec![event], dedupe, fingerprint: None })
+        Ok(Batch {
+            events: vec![event],
+            dedupe,
+            fingerprint: None,
+        })
     }
 
-    fn authorize(&self, state: &PolicyState, caller: &Caller, channel: &Channel) -> Result<Metadata, Decision> {
-        let metadata = state
-            .authorize(caller, channel)
-            .inspect_err(|_| self.audit.note_refusal(caller, AuditAction::Publish, channel))?;
-        Ok(Metadata { came_by: Some(self.source.protocol.into()), ..metadata })
+    fn authorize(
+        &self,
+        state: &PolicyState,
+        caller: &Caller,
+        channel: &Channel,
+    ) -> Result<Metadata, Decision> {
+        let metadata = state.authorize(caller, channel).inspect_err(|_| {
+            self.audit
+                .note_refusal(caller, AuditAction::Publish, channel)
+        })?;
+        Ok(Metadata {
+            came_by: Some(self.source.protocol.into()),
+            ..metadata
+        })
     }
 
     fn dedupe_key(&self, channel: &Channel, id: Digest) -> Digest {
-        Digest::of(&[self.source.id.as_name().as_str().as_bytes(), channel.key().as_bytes(), id.as_bytes()])
+        Digest::of(&[
+            self.source.id.as_name().as_str().as_bytes(),
+            channel.key().as_bytes(),
+            id.as_bytes(),
+        ])
     }
 
     fn refuse(&self, refusal: Refusal) -> Verdict {
@@ -203,7 +316,11 @@ impl Intake {
     fn store(&self, batch: Batch, durability: Durability, leg: Option<Arc<Traffic>>) -> Verdict {
         let fingerprint = batch.fingerprint;
         let ids: Vec<EventId> = batch.events.iter().map(|event| event.id).collect();
-        let synced = match self.log.require_current().and_then(|()| self.log.store.append(batch)) {
+        let synced = match self
+            .log
+            .require_current()
+            .and_then(|()| self.log.store.append(batch))
+        {
             Ok(synced) => synced,
             Err(error) => return self.refuse(error.into()),
         };
@@ -214,8 +331,14 @@ impl Intake {
             return future::ready(Ok(Accepted::Queued(ids))).boxed();
         }
         Box::pin(async move {
-            let appended = synced.await.map_err(|error| count_refusal(&monitor, error.into()))?;
-            if appended.first_fingerprint.zip(fingerprint).is_some_and(|(first, ours)| first != ours) {
+            let appended = synced
+                .await
+                .map_err(|error| count_refusal(&monitor, error.into()))?;
+            if appended
+                .first_fingerprint
+                .zip(fingerprint)
+                .is_some_and(|(first, ours)| first != ours)
+            {
                 return Err(count_refusal(&monitor, Refusal::KeyReused));
             }
             if appended.repeat {
@@ -245,7 +368,12 @@ impl Intake {
             .take()
             .unwrap_or_else(|| Trail::of_original(Digest::of(&[id.as_bytes()])))
             .pass(self.log.gateway)?;
-        let origin = Origin { time: draft.sent, link: None, program: draft.program, trail };
+        let origin = Origin {
+            time: draft.sent,
+            link: None,
+            program: draft.program,
+            trail,
+        };
         self.build(id, sender, channel.clone(), draft, origin, metadata)
     }
 
@@ -253,8 +381,17 @@ impl Intake {
         self.auto_replies.lock().note_sent(from, Instant::now());
     }
 
-    pub(crate) fn admit_answer(&self, from: &Claim, answer: &PossibleAutoReply) -> Result<(), Refusal> {
-        if self.auto_replies.lock().admits(&from.address, from.proof != Proof::None, answer, Instant::now()) {
+    pub(crate) fn admit_answer(
+        &self,
+        from: &Claim,
+        answer: &PossibleAutoReply,
+    ) -> Result<(), Refusal> {
+        if self.auto_replies.lock().admits(
+            &from.address,
+            from.proof != Proof::None,
+            answer,
+            Instant::now(),
+        ) {
             return Ok(());
         }
         self.monitor.metrics.loop_breaks.increment(1);
@@ -274,18 +411,30 @@ impl Intake {
         origin: Origin,
         metadata: Metadata,
     ) -> Result<Arc<Event>, Refusal> {
-        let Draft { content, recipient, ttl, .. } = draft;
+        let Draft {
+            content,
+            recipient,
+            ttl,
+            ..
+        } = draft;
         if content.size() > MAX_EVENT_BYTES {
             return Err(Refusal::TooLarge);
         }
         if content.tags.len() > Content::MAX_TAGS {
-            return Err(Refusal::Invalid(format!("an event may have {} tags; use fewer", Content::MAX_TAGS)));
+            return Err(Refusal::Invalid(format!(
+                "an event may have {} tags; use fewer",
+                Content::MAX_TAGS
+            )));
         }
         let time = self.log.clock.latest();
         let expires = ttl
             .map(|ttl| time.checked_add(ttl))
             .transpose()
-            .map_err(|_| Refusal::Invalid("the `ttl` reaches past the end of the calendar; leave it out".into()))?;
+            .map_err(|_| {
+                Refusal::Invalid(
+                    "the `ttl` reaches past the end of the calendar; leave it out".into(),
+                )
+            })?;
         Ok(Arc::new(Event {
             id,
             kind: EventKind::Message,
@@ -310,7 +459,9 @@ fn count_refusal(monitor: &AdapterMonitor, refusal: Refusal) -> Refusal {
     let counts = &monitor.metrics.events;
     let count = match refusal {
         Refusal::Denied(_) => &counts.denied,
-        Refusal::TooLarge | Refusal::Invalid(_) | Refusal::Unreachable | Refusal::KeyReused => &counts.invalid,
+        Refusal::TooLarge | Refusal::Invalid(_) | Refusal::Unreachable | Refusal::KeyReused => {
+            &counts.invalid
+        }
         Refusal::Echo => &counts.echo,
         Refusal::Loop => &counts.looped,
         Refusal::Unavailable(_) => &counts.unavailable,
@@ -322,7 +473,9 @@ fn count_refusal(monitor: &AdapterMonitor, refusal: Refusal) -> Refusal {
 fn check_count(count: usize, dedupe: &Dedupe) -> Result<(), Refusal> {
     let advice = match dedupe {
         Dedupe::NativeIds(ids) if ids.len() != count => "give each event an id".into(),
-        Dedupe::NativeIds(_) if count > MAX_BATCH => format!("send up to {MAX_BATCH} events at a time"),
+        Dedupe::NativeIds(_) if count > MAX_BATCH => {
+            format!("send up to {MAX_BATCH} events at a time")
+        }
         Dedupe::NativeIds(_) => return Ok(()),
         _ if (1..=MAX_BATCH).contains(&count) => return Ok(()),
         _ => format!("send from 1 to {MAX_BATCH} events at a time"),
@@ -331,7 +484,11 @@ fn check_count(count: usize, dedupe: &Dedupe) -> Result<(), Refusal> {
 }
 
 /// Tells whether the sender may be left to think that somebody listens.
-fn check_reachability(state: &PolicyState, batches: &[Batch], wanted: Reachability) -> Result<bool, Refusal> {
+fn check_reachability(
+    state: &PolicyState,
+    batches: &[Batch],
+    wanted: Reachability,
+) -> Result<bool, Refusal> {
     if wanted == Reachability::Unchecked {
         return Ok(true);
     }
@@ -352,14 +509,20 @@ fn check_reachability(state: &PolicyState, batches: &[Batch], wanted: Reachabili
 
 /// Somebody who has a token can come and read.
 fn has_way_to(state: &PolicyState, recipient: &Party, channel: &Channel) -> bool {
-    state.personal_subscriptions(recipient, channel).next().is_some()
+    state
+        .personal_subscriptions(recipient, channel)
+        .next()
+        .is_some()
         || matches!(recipient, Party::Member(name) if state.directory.has_token(name))
 }
 
 /// Each has a cursor later than all that is in the log.
 fn entries_to_be(batches: &[Batch]) -> impl Iterator<Item = Entry> {
     let events = batches.iter().flat_map(|batch| &batch.events);
-    events.map(|event| Entry { cursor: Cursor::END, event: Arc::clone(event) })
+    events.map(|event| Entry {
+        cursor: Cursor::END,
+        event: Arc::clone(event),
+    })
 }
 
 async fn combine(verdicts: Vec<Verdict>, is_heard: bool) -> Result<Accepted, Refusal> {
@@ -367,12 +530,18 @@ async fn combine(verdicts: Vec<Verdict>, is_heard: bool) -> Result<Accepted, Ref
     let mut queued = Vec::new();
     for verdict in future::join_all(verdicts).await {
         match verdict? {
-            Accepted::Stored(more) | Accepted::Repeated(more) | Accepted::Unheard(more) => receipts.extend(more),
+            Accepted::Stored(more) | Accepted::Repeated(more) | Accepted::Unheard(more) => {
+                receipts.extend(more)
+            }
             Accepted::Queued(more) => queued.extend(more),
         }
     }
     if !queued.is_empty() {
         return Ok(Accepted::Queued(queued));
     }
-    Ok(if is_heard { Accepted::Stored(receipts) } else { Accepted::Unheard(receipts) })
+    Ok(if is_heard {
+        Accepted::Stored(receipts)
+    } else {
+        Accepted::Unheard(receipts)
+    })
 }

@@ -13,4 +13,6 @@ pub use self::dedupe::Dedupe;
 pub use self::draft::{Draft, Inbound};
 pub(crate) use self::intake::{Ingest, Intake, IntakeSource};
 pub(crate) use self::notifier::{Notice, Notifier};
-pub use self::submission::{Accepted, Durability, Listeners, Reachability, Refusal, Submission, Verdict};
+pub use self::submission::{
+    Accepted, Durability, Listeners, Reachability, Refusal, Submission, Verdict,
+};

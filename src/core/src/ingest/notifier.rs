@@ -10,7 +10,9 @@ use serde_json::json;
 
 use crate::log::store::{Batch, StoreError};
 use crate::log::{Log, PolicyStore};
-use crate::model::{Address, Content, Digest, Event, EventKind, NoticeKind, Party, Payload, Sender, notice_channel};
+use crate::model::{
+    Address, Content, Digest, Event, EventKind, NoticeKind, Party, Payload, Sender, notice_channel,
+};
 use crate::policy::{Endpoint, PolicyRecord};
 
 #[derive(Default)]
@@ -23,7 +25,8 @@ pub(crate) struct Notice {
     pub(crate) details: serde_json::Value,
     pub(crate) notice_kind: Option<NoticeKind>,
     pub(crate) ttl: Option<Duration>,
-    /// A notice about the same occasion is sent once, so a call that failed halfway can be repeated.
+    /// A notice about the same occasion is sent once, so a call that failed halfway can be
+    /// repeated.
     pub(crate) occasion: Option<String>,
 }
 
@@ -34,34 +37,69 @@ pub(crate) struct Notifier {
 
 impl Notifier {
     pub(crate) async fn notify(&self, party: Party, notice: &Notice) -> Result<(), StoreError> {
-        let Notice { tag, subject, advice, details, notice_kind, ttl, occasion } = notice;
+        let Notice {
+            tag,
+            subject,
+            advice,
+            details,
+            notice_kind,
+            ttl,
+            occasion,
+        } = notice;
         let content = Content {
             subject: Some(subject.clone()),
             text: format!("{subject}\n{advice}").trim_end().into(),
             tags: vec![(*tag).into()],
-            payload: Some(Payload { media_type: "application/json".into(), bytes: details.to_string().into() }),
+            payload: Some(Payload {
+                media_type: "application/json".into(),
+                bytes: details.to_string().into(),
+            }),
             ..Content::default()
         };
         let recipient = matches!(party, Party::Member(_)).then(|| party.clone());
-        let dedupe =
-            occasion.as_ref().map(|occasion| Digest::of(&[*tag, occasion, &party.to_string()].map(str::as_bytes)));
-        let kind = EventKind::Notice { to: party, about: notice_kind.clone().map(Box::new) };
-        let mut event = self.log.own_event(kind, &Sender::gateway(), notice_channel(), content);
+        let dedupe = occasion
+            .as_ref()
+            .map(|occasion| Digest::of(&[*tag, occasion, &party.to_string()].map(str::as_bytes)));
+        let kind = EventKind::Notice {
+            to: party,
+            about: notice_kind.clone().map(Box::new),
+        };
+        let mut event = self
+            .log
+            .own_event(kind, &Sender::gateway(), notice_channel(), content);
         event.recipient = recipient;
         event.expires = ttl.and_then(|ttl| event.time.checked_add(ttl).ok());
-        self.log.store.append(Batch { events: vec![Arc::new(event)], dedupe, fingerprint: None })?.await?;
+        self.log
+            .store
+            .append(Batch {
+                events: vec![Arc::new(event)],
+                dedupe,
+                fingerprint: None,
+            })?
+            .await?;
         Ok(())
     }
 
     /// Tells the sender of a personal event that its one way to its recipient has failed.
-    pub(crate) async fn notify_of_failure(&self, event: &Event, reason: &str) -> Result<(), StoreError> {
-        let (EventKind::Message, Some(recipient)) = (&event.kind, &event.recipient) else { return Ok(()) };
+    pub(crate) async fn notify_of_failure(
+        &self,
+        event: &Event,
+        reason: &str,
+    ) -> Result<(), StoreError> {
+        let (EventKind::Message, Some(recipient)) = (&event.kind, &event.recipient) else {
+            return Ok(());
+        };
         let sender = &event.sender.address;
         let is_due = {
             let state = self.policy.read();
-            let ways: BTreeSet<_> =
-                state.personal_subscriptions(recipient, &event.channel).map(|held| &held.terms.endpoint).collect();
-            event.sender.verified && event.origin.link.is_none() && state.is_hosted(sender) && ways.len() == 1
+            let ways: BTreeSet<_> = state
+                .personal_subscriptions(recipient, &event.channel)
+                .map(|held| &held.terms.endpoint)
+                .collect();
+            event.sender.verified
+                && event.origin.link.is_none()
+                && state.is_hosted(sender)
+                && ways.len() == 1
         };
         if !is_due {
             return Ok(());
@@ -87,13 +125,18 @@ impl Notifier {
     pub(crate) async fn open_hosted(&self, party: &Party) -> Result<(), StoreError> {
         let mut addresses = self.policy.read().directory.caller_for(party).addresses;
         addresses.retain(|address| self.policy.read().is_hosted(address));
-        try_join_all(addresses.iter().map(|address| self.open_endpoint(address))).await.map(drop)
+        try_join_all(addresses.iter().map(|address| self.open_endpoint(address)))
+            .await
+            .map(drop)
     }
 
     /// Makes sure that a notice sent from now on will reach an address.
     pub(crate) async fn open_endpoint(&self, address: &Address) -> Result<(), StoreError> {
         self.policy
-            .record(vec![PolicyRecord::Endpoint(Endpoint { asked: Timestamp::now(), ..self.endpoint_at(address) })])
+            .record(vec![PolicyRecord::Endpoint(Endpoint {
+                asked: Timestamp::now(),
+                ..self.endpoint_at(address)
+            })])
             .await
     }
 
@@ -106,6 +149,10 @@ impl Notifier {
             greeted: false,
             news_while: None,
         };
-        self.policy.read().endpoint(address).cloned().unwrap_or_else(new)
+        self.policy
+            .read()
+            .endpoint(address)
+            .cloned()
+            .unwrap_or_else(new)
     }
 }

@@ -12,7 +12,8 @@ use crate::model::{Address, ChannelError, EventId, LoopError, Receipt};
 /// Room for the largest message of any protocol twice: as text and as its original.
 pub(super) const MAX_EVENT_BYTES: usize = 1024 * 1024;
 
-/// What a caller publishes at once on one channel. If the rules or the limits refuse one draft, none is published.
+/// What a caller publishes at once on one channel. If the rules or the limits refuse one draft,
+/// none is published.
 #[derive(Debug, Clone, Default)]
 pub struct Submission {
     pub drafts: Vec<Draft>,
@@ -23,13 +24,19 @@ pub struct Submission {
 
 impl Submission {
     pub fn of(drafts: Vec<Draft>) -> Self {
-        Self { drafts, ..Self::default() }
+        Self {
+            drafts,
+            ..Self::default()
+        }
     }
 
     /// One draft, with the id that its protocol gave it, if it has one.
     pub fn of_one(draft: Draft, native_id: Option<&[u8]>) -> Self {
         let dedupe = native_id.map_or(Dedupe::None, |id| Dedupe::NativeId(id.to_vec()));
-        Self { dedupe, ..Self::of(vec![draft]) }
+        Self {
+            dedupe,
+            ..Self::of(vec![draft])
+        }
     }
 }
 
@@ -50,8 +57,8 @@ pub enum Reachability {
     Unchecked,
     /// A personal event is refused unless its recipient has some way to get it, now or later.
     Eventually,
-    /// A personal event is refused unless it would be sent somewhere now. A broadcast that would not is
-    /// [`Accepted::Unheard`].
+    /// A personal event is refused unless it would be sent somewhere now. A broadcast that would
+    /// not is [`Accepted::Unheard`].
     Now,
 }
 
@@ -60,7 +67,8 @@ pub enum Accepted {
     Stored(Vec<Receipt>),
     /// An earlier try has stored it.
     Repeated(Vec<Receipt>),
-    /// It is stored, and nobody is listening. Only a submission with [`Reachability::Now`] is told so.
+    /// It is stored, and nobody is listening. Only a submission with [`Reachability::Now`] is told
+    /// so.
     Unheard(Vec<Receipt>),
     Queued(Vec<EventId>),
 }
@@ -84,7 +92,9 @@ pub enum Refusal {
     TooLarge,
     #[error("{0}")]
     Invalid(String),
-    #[error("nobody of that name takes personal messages here; check the name, or ask them to subscribe")]
+    #[error(
+        "nobody of that name takes personal messages here; check the name, or ask them to subscribe"
+    )]
     Unreachable,
     #[error("that key was used for another request; choose a new key for each")]
     KeyReused,

@@ -14,13 +14,14 @@ use serde::Serialize;
 use super::handle::Log;
 use super::store::Batch;
 use crate::model::{
-    Address, Amendment, AuditAction, AuditRecord, Channel, Content, Cursor, Entry, EventId, EventKind, Name, Party,
-    Sender, audit_channel,
+    Address, Amendment, AuditAction, AuditRecord, Channel, Content, Cursor, Entry, EventId,
+    EventKind, Name, Party, Sender, audit_channel,
 };
 use crate::policy::Caller;
 use crate::runtime::RateLimit;
 
-/// Being refused costs a stranger nothing, and must not let them fill the disk. After this many, one a second is noted.
+/// Being refused costs a stranger nothing, and must not let them fill the disk. After this many,
+/// one a second is noted.
 const STRANGERS_REFUSALS: u32 = 1000;
 
 /// It holds nothing of what was said.
@@ -46,11 +47,17 @@ impl AuditEntry {
     pub(crate) fn of(Entry { cursor, event }: &Entry) -> Option<Self> {
         let of_action = |action: AuditAction| AuditRecord::of(action, &event.channel);
         let (record, published) = match &event.kind {
-            EventKind::Message | EventKind::Relayed => (of_action(AuditAction::Publish), Some(event.id)),
-            EventKind::Amendment(Amendment::Retraction { .. }) => (of_action(AuditAction::Retract), None),
+            EventKind::Message | EventKind::Relayed => {
+                (of_action(AuditAction::Publish), Some(event.id))
+            }
+            EventKind::Amendment(Amendment::Retraction { .. }) => {
+                (of_action(AuditAction::Retract), None)
+            }
             EventKind::Amendment(Amendment::Purge) => (of_action(AuditAction::Purge), None),
             // The change that it announces has an entry of its own.
-            EventKind::Amendment(Amendment::Policy) if event.sender == Sender::gateway() => return None,
+            EventKind::Amendment(Amendment::Policy) if event.sender == Sender::gateway() => {
+                return None;
+            }
             EventKind::Amendment(Amendment::Policy) => (of_action(AuditAction::Configure), None),
             EventKind::Notice { .. } => return None,
             EventKind::Audit(record) => (AuditRecord::clone(record), None),
@@ -60,7 +67,10 @@ impl AuditEntry {
             time: event.time,
             event: published,
             note: record,
-            principal: event.sender.party().map_or_else(|| "anyone".into(), |party| party.to_string()),
+            principal: event
+                .sender
+                .party()
+                .map_or_else(|| "anyone".into(), |party| party.to_string()),
             address: event.sender.address.clone(),
             link: event.origin.link.clone(),
         })
@@ -75,8 +85,14 @@ struct RefusalLimiter {
 
 impl RefusalLimiter {
     fn new() -> Self {
-        let limit = RateLimit::new(STRANGERS_REFUSALS, Duration::from_secs(STRANGERS_REFUSALS.into()));
-        Self { limit, omitted: AtomicU64::new(0) }
+        let limit = RateLimit::new(
+            STRANGERS_REFUSALS,
+            Duration::from_secs(STRANGERS_REFUSALS.into()),
+        );
+        Self {
+            limit,
+            omitted: AtomicU64::new(0),
+        }
     }
 
     /// How many were omitted before this one, unless it must be too.
@@ -97,11 +113,18 @@ pub(crate) struct AuditLog {
 
 impl AuditLog {
     pub(crate) fn new(log: Arc<Log>) -> Self {
-        Self { log, refusals: RefusalLimiter::new() }
+        Self {
+            log,
+            refusals: RefusalLimiter::new(),
+        }
     }
 
     pub(crate) fn note_refusal(&self, caller: &Caller, action: AuditAction, channel: &Channel) {
-        let omitted = if caller.principal().is_some() { Some(0) } else { self.refusals.admit() };
+        let omitted = if caller.principal().is_some() {
+            Some(0)
+        } else {
+            self.refusals.admit()
+        };
         if let Some(omitted) = omitted {
             self.note(
                 caller,
@@ -117,35 +140,75 @@ impl AuditLog {
     /// A read that found nothing is not noted, or every idle poller would keep the disk busy.
     pub(crate) fn note_read(&self, caller: &Caller, channel: &Channel, count: usize) {
         if count > 0 {
-            self.note(caller, AuditRecord { count: Some(count), ..AuditRecord::of(AuditAction::Read, channel) });
+            self.note(
+                caller,
+                AuditRecord {
+                    count: Some(count),
+                    ..AuditRecord::of(AuditAction::Read, channel)
+                },
+            );
         }
     }
 
-    pub(crate) fn note_grant(&self, caller: &Caller, action: AuditAction, channel: &Channel, holder: &Party) {
-        self.note(caller, AuditRecord { holder: Some(holder.clone()), ..AuditRecord::of(action, channel) });
+    pub(crate) fn note_grant(
+        &self,
+        caller: &Caller,
+        action: AuditAction,
+        channel: &Channel,
+        holder: &Party,
+    ) {
+        self.note(
+            caller,
+            AuditRecord {
+                holder: Some(holder.clone()),
+                ..AuditRecord::of(action, channel)
+            },
+        );
     }
 
-    /// Keeps who published how much on which channel, so that no owner can empty the river by removing events.
+    /// Keeps who published how much on which channel, so that no owner can empty the river by
+    /// removing events.
     pub(crate) fn note_early_removal(&self, entries: &[Entry]) {
         let mut counts: BTreeMap<(&Channel, &Address, bool), (&Sender, usize)> = BTreeMap::new();
-        for Entry { event, .. } in entries.iter().filter(|entry| AuditEntry::of(entry).is_some()) {
+        for Entry { event, .. } in entries
+            .iter()
+            .filter(|entry| AuditEntry::of(entry).is_some())
+        {
             let key = (&event.channel, &event.sender.address, event.sender.verified);
             counts.entry(key).or_insert((&event.sender, 0)).1 += 1;
         }
         for ((channel, ..), (sender, count)) in counts {
             // A signature is the sender's own words, and goes with the events.
-            let publisher = Caller::of_sender(Sender { name: None, ..sender.clone() });
-            self.note(&publisher, AuditRecord { count: Some(count), ..AuditRecord::of(AuditAction::Summary, channel) });
+            let publisher = Caller::of_sender(Sender {
+                name: None,
+                ..sender.clone()
+            });
+            self.note(
+                &publisher,
+                AuditRecord {
+                    count: Some(count),
+                    ..AuditRecord::of(AuditAction::Summary, channel)
+                },
+            );
         }
     }
 
     /// Nobody waits for its sync. It takes no lock, so the state may be held meanwhile.
     pub(crate) fn note(&self, caller: &Caller, note: AuditRecord) {
-        let kind = EventKind::Audit(Box::new(AuditRecord { from: caller.network_address, ..note }));
-        // It lies apart from the channel that it is about, whose readers would otherwise have to pass over it.
-        let mut entry = self.log.own_event(kind, caller.shown(), audit_channel(), Content::default());
+        let kind = EventKind::Audit(Box::new(AuditRecord {
+            from: caller.network_address,
+            ..note
+        }));
+        // It lies apart from the channel that it is about, whose readers would otherwise have to
+        // pass over it.
+        let mut entry =
+            self.log
+                .own_event(kind, caller.shown(), audit_channel(), Content::default());
         entry.origin.link.clone_from(&caller.link);
-        if let Err(error) = self.log.store.append(Batch { events: vec![Arc::new(entry)], ..Batch::default() }) {
+        if let Err(error) = self.log.store.append(Batch {
+            events: vec![Arc::new(entry)],
+            ..Batch::default()
+        }) {
             tracing::debug!(%error, "an audit entry is lost");
         }
     }
@@ -157,9 +220,14 @@ mod tests {
 
     #[test]
     fn omitted_refusals_are_counted_in_the_next_entry() {
-        let limiter =
-            RefusalLimiter { limit: RateLimit::new(2, Duration::from_secs(3600)), omitted: AtomicU64::new(0) };
-        assert_eq!([(); 4].map(|()| limiter.admit()), [Some(0), Some(0), None, None]);
+        let limiter = RefusalLimiter {
+            limit: RateLimit::new(2, Duration::from_secs(3600)),
+            omitted: AtomicU64::new(0),
+        };
+        assert_eq!(
+            [(); 4].map(|()| limiter.admit()),
+            [Some(0), Some(0), None, None]
+        );
         limiter.limit.refund(&());
         assert_eq!(limiter.admit(), Some(2));
     }

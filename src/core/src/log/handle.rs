@@ -10,8 +10,8 @@ use super::scan::{SCAN_PAGE, Scan, ScanBack};
 use super::store::{Batch, Page, Store, StoreError};
 use super::watchers::Watchers;
 use crate::model::{
-    Channel, Content, Cursor, Digest, Entry, Event, EventId, EventKind, GatewayId, Metadata, Origin, Scope, Sender,
-    Trail,
+    Channel, Content, Cursor, Digest, Entry, Event, EventId, EventKind, GatewayId, Metadata,
+    Origin, Scope, Sender, Trail,
 };
 use crate::runtime::{Backoff, DeletionClock};
 
@@ -32,10 +32,19 @@ pub(crate) struct Log {
 impl Log {
     pub(crate) async fn open(store: Arc<dyn Store>) -> Result<Self, StoreError> {
         let records = Records(Arc::clone(&store));
-        let gateway = records.get_or_put(GATEWAY_ID, GatewayId::generate()).await?;
+        let gateway = records
+            .get_or_put(GATEWAY_ID, GatewayId::generate())
+            .await?;
         let head = *store.head().borrow();
         let clock = DeletionClock::new();
-        Ok(Self { gateway, store, records, clock, watchers: Watchers::default(), announced: Mutex::new(head) })
+        Ok(Self {
+            gateway,
+            store,
+            records,
+            clock,
+            watchers: Watchers::default(),
+            announced: Mutex::new(head),
+        })
     }
 
     pub(crate) fn head(&self) -> Cursor {
@@ -53,7 +62,9 @@ impl Log {
 
     /// Nothing may be decided by rules that others may have changed.
     pub(crate) fn require_current(&self) -> Result<(), StoreError> {
-        self.store.shared().map_or(Ok(()), |shared| shared.require_current())
+        self.store
+            .shared()
+            .map_or(Ok(()), |shared| shared.require_current())
     }
 
     pub(crate) async fn await_current(&self) {
@@ -63,10 +74,21 @@ impl Log {
     }
 
     /// An event that the gateway writes itself, and so need not hold to senders' limits.
-    pub(crate) fn own_event(&self, kind: EventKind, sender: &Sender, channel: Channel, content: Content) -> Event {
+    pub(crate) fn own_event(
+        &self,
+        kind: EventKind,
+        sender: &Sender,
+        channel: Channel,
+        content: Content,
+    ) -> Event {
         let id = EventId::generate();
         let trail = Trail::starting_at(self.gateway, Digest::of(&[id.as_bytes()]));
-        let origin = Origin { time: None, link: None, program: None, trail };
+        let origin = Origin {
+            time: None,
+            link: None,
+            program: None,
+            trail,
+        };
         Event {
             id,
             kind,
@@ -81,8 +103,14 @@ impl Log {
         }
     }
 
-    /// Reads for delivery, as [`Store::read`] does. It may miss what [`Self::follow`] has not yet announced.
-    pub(crate) async fn read(&self, scopes: &Arc<[Scope]>, after: Cursor, limit: usize) -> Result<Page, StoreError> {
+    /// Reads for delivery, as [`Store::read`] does. It may miss what [`Self::follow`] has not yet
+    /// announced.
+    pub(crate) async fn read(
+        &self,
+        scopes: &Arc<[Scope]>,
+        after: Cursor,
+        limit: usize,
+    ) -> Result<Page, StoreError> {
         match self.store.tail().read(scopes, after, self.end(), limit) {
             Some(page) => Ok(page),
             None => self.store.read(Arc::clone(scopes), after, limit).await,
@@ -94,7 +122,8 @@ impl Log {
         *self.announced.lock()
     }
 
-    /// Announces each new event, whichever gateway stored it. Never returns while the store is open.
+    /// Announces each new event, whichever gateway stored it. Never returns while the store is
+    /// open.
     pub(crate) async fn follow(&self, announce: impl Fn(&Entry)) {
         let everything: Arc<[Scope]> = [Scope::tree(Channel::root())].into();
         let mut head = self.store.head();
@@ -104,7 +133,11 @@ impl Log {
             if head.wait_for(|head| *head > end).await.is_err() {
                 return;
             }
-            match self.store.read(Arc::clone(&everything), end, SCAN_PAGE).await {
+            match self
+                .store
+                .read(Arc::clone(&everything), end, SCAN_PAGE)
+                .await
+            {
                 Ok(page) => {
                     *self.announced.lock() = page.next;
                     for entry in &page.entries {
@@ -121,7 +154,12 @@ impl Log {
         }
     }
 
-    pub(crate) fn scan(&self, scopes: impl Into<Arc<[Scope]>>, after: Cursor, through: Cursor) -> Scan<'_> {
+    pub(crate) fn scan(
+        &self,
+        scopes: impl Into<Arc<[Scope]>>,
+        after: Cursor,
+        through: Cursor,
+    ) -> Scan<'_> {
         Scan::new(&*self.store, scopes, after, through)
     }
 

@@ -29,7 +29,12 @@ pub(crate) struct ItemRef {
 impl ItemRef {
     fn of(Entry { cursor, event }: &Entry) -> Self {
         let secure_depths = event.metadata.secure_depths.clone();
-        Self { cursor: *cursor, time: event.time, expires: event.expires, secure_depths }
+        Self {
+            cursor: *cursor,
+            time: event.time,
+            expires: event.expires,
+            secure_depths,
+        }
     }
 }
 
@@ -81,7 +86,11 @@ pub(crate) struct ItemIndex {
 
 impl ItemIndex {
     pub(crate) fn new(log: Arc<Log>, policy: Arc<PolicyStore>) -> Self {
-        Self { log, policy, cached: Mutex::new(LruCache::new(KEPT)) }
+        Self {
+            log,
+            policy,
+            cached: Mutex::new(LruCache::new(KEPT)),
+        }
     }
 
     /// A channel's items as of now, whoever may see them.
@@ -90,24 +99,46 @@ impl ItemIndex {
         let mut kept = cell.lock().await;
         let (limit, hidden, retain) = {
             let state = self.policy.read();
-            let hidden = state.rules.hidden_through(channel).max(state.withdrawals.floor(channel));
-            (state.rules.item_limit(channel).unwrap_or(MAX_ITEMS), hidden, state.rules.retain(channel))
+            let hidden = state
+                .rules
+                .hidden_through(channel)
+                .max(state.withdrawals.floor(channel));
+            (
+                state.rules.item_limit(channel).unwrap_or(MAX_ITEMS),
+                hidden,
+                state.rules.retain(channel),
+            )
         };
         let mut item_list = match kept.take().filter(|item_list| item_list.limit == limit) {
-            Some(item_list) => self.catch_up(channel, Arc::unwrap_or_clone(item_list)).await?,
+            Some(item_list) => {
+                self.catch_up(channel, Arc::unwrap_or_clone(item_list))
+                    .await?
+            }
             None => self.look_back(channel, limit, hidden).await?,
         };
-        let cutoff = Timestamp::now().checked_sub(retain).unwrap_or(Timestamp::MIN);
-        while item_list.items.front().is_some_and(|(_, oldest)| oldest.cursor <= hidden || oldest.time <= cutoff) {
+        let cutoff = Timestamp::now()
+            .checked_sub(retain)
+            .unwrap_or(Timestamp::MIN);
+        while item_list
+            .items
+            .front()
+            .is_some_and(|(_, oldest)| oldest.cursor <= hidden || oldest.time <= cutoff)
+        {
             item_list.items.pop_front();
         }
         Ok(Arc::clone(kept.insert(Arc::new(item_list))))
     }
 
     /// Removes the events up to `until` that their channels' item limits have pushed off.
-    pub(crate) async fn drop_pushed_off(&self, entries: &mut Vec<Entry>, until: Cursor) -> Result<(), StoreError> {
-        let is_limited = |channel: &&Channel| self.policy.read().rules.item_limit(channel).is_some();
-        let channels: HashSet<&Channel> = entries.iter().map(|entry| &entry.event.channel).collect();
+    pub(crate) async fn drop_pushed_off(
+        &self,
+        entries: &mut Vec<Entry>,
+        until: Cursor,
+    ) -> Result<(), StoreError> {
+        let is_limited =
+            |channel: &&Channel| self.policy.read().rules.item_limit(channel).is_some();
+        let channels: HashSet<&Channel> =
+            entries.iter().map(|entry| &entry.event.channel).collect();
         let limited: Vec<Channel> = channels.into_iter().filter(is_limited).cloned().collect();
         let mut floors = HashMap::new();
         for channel in limited {
@@ -115,13 +146,24 @@ impl ItemIndex {
             floors.insert(channel, floor.min(until));
         }
         entries.retain(|Entry { cursor, event }| {
-            !event.is_broadcast() || floors.get(&event.channel).is_none_or(|floor| cursor > floor)
+            !event.is_broadcast()
+                || floors
+                    .get(&event.channel)
+                    .is_none_or(|floor| cursor > floor)
         });
         Ok(())
     }
 
-    async fn catch_up(&self, channel: &Channel, mut item_list: ItemList) -> Result<ItemList, StoreError> {
-        let mut scan = self.log.scan([Scope::exact(channel.clone())], item_list.through, self.log.head());
+    async fn catch_up(
+        &self,
+        channel: &Channel,
+        mut item_list: ItemList,
+    ) -> Result<ItemList, StoreError> {
+        let mut scan = self.log.scan(
+            [Scope::exact(channel.clone())],
+            item_list.through,
+            self.log.head(),
+        );
         while let Some(page) = scan.next_page().await? {
             for entry in &page {
                 item_list.take(entry);
@@ -131,9 +173,17 @@ impl ItemIndex {
         Ok(item_list)
     }
 
-    async fn look_back(&self, channel: &Channel, limit: usize, hidden: Cursor) -> Result<ItemList, StoreError> {
+    async fn look_back(
+        &self,
+        channel: &Channel,
+        limit: usize,
+        hidden: Cursor,
+    ) -> Result<ItemList, StoreError> {
         let through = self.log.head();
-        let mut scan = self.log.scan_back(Scope::exact(channel.clone()), through).starting_with(limit.min(SCAN_PAGE));
+        let mut scan = self
+            .log
+            .scan_back(Scope::exact(channel.clone()), through)
+            .starting_with(limit.min(SCAN_PAGE));
         let mut newest_first = Vec::new();
         let mut seen = HashSet::new();
         'scan: while newest_first.len() < limit
@@ -152,7 +202,11 @@ impl ItemIndex {
                 }
             }
         }
-        Ok(ItemList { items: newest_first.into_iter().rev().collect(), limit, through })
+        Ok(ItemList {
+            items: newest_first.into_iter().rev().collect(),
+            limit,
+            through,
+        })
     }
 
     fn cell_of(&self, channel: &Channel) -> CacheCell {

@@ -14,7 +14,9 @@ use tokio::sync::watch;
 use super::handle::Log;
 use super::store::{DecodeError, Expect, Record, StoreError, StoreFuture, decode};
 use super::stored::StoredPolicy;
-use crate::policy::{Directory, Effect, POLICY_RECORDS, PolicyRecord, PolicyState, SiteSettings, Subscription};
+use crate::policy::{
+    Directory, Effect, POLICY_RECORDS, PolicyRecord, PolicyState, SiteSettings, Subscription,
+};
 
 const AT_ONCE: usize = 256;
 const LOADED_AT_ONCE: usize = 4096;
@@ -24,7 +26,8 @@ pub(crate) type FollowUp = BoxFuture<'static, ()>;
 
 /// A later layer that acts on changes of the policy.
 pub(crate) trait EffectHandler: Send + Sync {
-    /// It is called with the policy locked for writing, so it must be quick and must not lock that again.
+    /// It is called with the policy locked for writing, so it must be quick and must not lock that
+    /// again.
     fn handle(&self, state: &PolicyState, effect: Effect) -> Option<FollowUp>;
 }
 
@@ -42,7 +45,14 @@ pub(crate) struct PolicyStore {
 impl PolicyStore {
     pub(crate) fn new(log: Arc<Log>, handler: Arc<dyn EffectHandler>) -> Self {
         let (state, changes, readers_changed, retain_changed) = Default::default();
-        Self { log, state, handler, changes, readers_changed, retain_changed }
+        Self {
+            log,
+            state,
+            handler,
+            changes,
+            readers_changed,
+            retain_changed,
+        }
     }
 
     /// Never hold two of these at once: a waiting writer would come between.
@@ -55,7 +65,10 @@ impl PolicyStore {
     }
 
     /// Changes the policy in memory alone, for settings or for what is stored already.
-    pub(crate) fn apply(&self, change: impl FnOnce(&mut PolicyState) -> Vec<Effect>) -> Vec<FollowUp> {
+    pub(crate) fn apply(
+        &self,
+        change: impl FnOnce(&mut PolicyState) -> Vec<Effect>,
+    ) -> Vec<FollowUp> {
         let mut state = self.state.write();
         let mut follow_ups = Vec::new();
         for effect in change(&mut state) {
@@ -70,12 +83,19 @@ impl PolicyStore {
         follow_ups
     }
 
-    /// Adds the stored records, a page at a time, so that a large site's records are not all in memory twice.
+    /// Adds the stored records, a page at a time, so that a large site's records are not all in
+    /// memory twice.
     pub(crate) async fn load(&self) -> Result<(), StoreError> {
         let mut after = String::new();
         loop {
-            let records = self.log.store.records_after(POLICY_RECORDS.into(), after, LOADED_AT_ONCE).await?;
-            let Some(last) = records.last() else { return Ok(()) };
+            let records = self
+                .log
+                .store
+                .records_after(POLICY_RECORDS.into(), after, LOADED_AT_ONCE)
+                .await?;
+            let Some(last) = records.last() else {
+                return Ok(());
+            };
             after = last.key.clone();
             for record in &records {
                 let policy_record = decode_policy_record(record, &self.read().directory)?;
@@ -94,8 +114,13 @@ impl PolicyStore {
     }
 
     /// Returns the records that had to be corrected on the way, and so need writing again.
-    async fn write_and_add(&self, policy_records: &[PolicyRecord]) -> Result<Vec<PolicyRecord>, StoreError> {
-        let writes = policy_records.iter().map(|policy_record| self.put(policy_record));
+    async fn write_and_add(
+        &self,
+        policy_records: &[PolicyRecord],
+    ) -> Result<Vec<PolicyRecord>, StoreError> {
+        let writes = policy_records
+            .iter()
+            .map(|policy_record| self.put(policy_record));
         let (written, outcome) = sort_by_outcome(policy_records, join_all(writes).await);
         let mut corrected = Vec::new();
         let follow_ups = self.apply(|state| {
@@ -111,7 +136,8 @@ impl PolicyStore {
         outcome.map(|()| corrected)
     }
 
-    /// No event falls between the two. A crash may leave both, and an endpoint gets an event once anyway.
+    /// No event falls between the two. A crash may leave both, and an endpoint gets an event once
+    /// anyway.
     pub(crate) async fn replace_subscription(
         &self,
         old: Arc<Subscription>,
@@ -120,15 +146,25 @@ impl PolicyStore {
         let policy_record = PolicyRecord::Subscription(Arc::clone(&new));
         self.put(&policy_record).await?;
         join_all(self.apply(|state| state.replace(old.id, &new))).await;
-        if old.id == new.id { Ok(()) } else { self.erase(vec![PolicyRecord::Subscription(old)]).await }
+        if old.id == new.id {
+            Ok(())
+        } else {
+            self.erase(vec![PolicyRecord::Subscription(old)]).await
+        }
     }
 
     pub(crate) async fn erase(&self, policy_records: Vec<PolicyRecord>) -> Result<(), StoreError> {
         for group in policy_records.chunks(AT_ONCE) {
-            let deletions = group.iter().map(|policy_record| self.log.records.delete(&policy_record.key()));
+            let deletions = group
+                .iter()
+                .map(|policy_record| self.log.records.delete(&policy_record.key()));
             let (erased, outcome) = sort_by_outcome(group, join_all(deletions).await);
-            let follow_ups =
-                self.apply(|state| erased.into_iter().flat_map(|policy_record| state.remove(policy_record)).collect());
+            let follow_ups = self.apply(|state| {
+                erased
+                    .into_iter()
+                    .flat_map(|policy_record| state.remove(policy_record))
+                    .collect()
+            });
             join_all(follow_ups).await;
             outcome?;
         }
@@ -136,7 +172,11 @@ impl PolicyStore {
     }
 
     fn put(&self, record: &PolicyRecord) -> StoreFuture<bool> {
-        self.log.records.put(&record.key(), Expect::Anything, &StoredPolicy(record.clone()))
+        self.log.records.put(
+            &record.key(),
+            Expect::Anything,
+            &StoredPolicy(record.clone()),
+        )
     }
 }
 
@@ -156,8 +196,15 @@ fn sort_by_outcome(
     (succeeded, first_failure)
 }
 
-pub(crate) fn decode_policy_record(record: &Record, directory: &Directory) -> Result<PolicyRecord, StoreError> {
+pub(crate) fn decode_policy_record(
+    record: &Record,
+    directory: &Directory,
+) -> Result<PolicyRecord, StoreError> {
     let undecodable = |cause| StoreError::undecodable_record(&record.key, cause);
     let StoredPolicy(policy_record) = decode(&record.value).map_err(undecodable)?;
-    if policy_record.is_understood(directory) { Ok(policy_record) } else { Err(undecodable(DecodeError::Newer)) }
+    if policy_record.is_understood(directory) {
+        Ok(policy_record)
+    } else {
+        Err(undecodable(DecodeError::Newer))
+    }
 }

@@ -75,8 +75,13 @@ impl Reader {
         if next > self.log.head() {
             return Err(ReadError::UnknownCursor);
         }
-        let has_gap = next > Cursor::START && self.policy.read().has_trimmed_since(caller, scope, next);
-        Ok(Reading { entries: Vec::new(), next, has_gap })
+        let has_gap =
+            next > Cursor::START && self.policy.read().has_trimmed_since(caller, scope, next);
+        Ok(Reading {
+            entries: Vec::new(),
+            next,
+            has_gap,
+        })
     }
 
     /// The next events that `caller` may read and `query` selects, however far ahead they lie.
@@ -90,8 +95,11 @@ impl Reader {
         loop {
             let end = self.log.head();
             let admitted = admit_reader(&self.policy.read(), caller, query);
-            let caller = &admitted.inspect_err(|_| self.audit.note_refusal(caller, AuditAction::Read, channel))?;
-            let page = self.read_between(caller, query, found.next, end, began).await?;
+            let caller = &admitted
+                .inspect_err(|_| self.audit.note_refusal(caller, AuditAction::Read, channel))?;
+            let page = self
+                .read_between(caller, query, found.next, end, began)
+                .await?;
             found.entries = page.entries;
             found.next = page.next;
             if found.has_news() || Instant::now() >= deadline {
@@ -117,9 +125,13 @@ impl Reader {
         began: Cursor,
     ) -> Result<Page, ReadError> {
         let is_selected = |event: &Event| {
-            event.is_broadcast() == (query.audience == Audience::Broadcast) && query.filter.passes(event)
+            event.is_broadcast() == (query.audience == Audience::Broadcast)
+                && query.filter.passes(event)
         };
-        let mut scan = self.log.scan([query.scope.clone()], after, end).starting_with(query.limit);
+        let mut scan = self
+            .log
+            .scan([query.scope.clone()], after, end)
+            .starting_with(query.limit);
         let mut entries = Vec::new();
         let mut bytes = 0;
         // A page ends only at an event that is shown, or at the log's end: where else it ended
@@ -127,7 +139,9 @@ impl Reader {
         while let Some(mut page) = scan.next_page().await? {
             self.items.drop_pushed_off(&mut page, began).await?;
             let state = self.policy.read();
-            page.retain(|entry| is_selected(&entry.event) && state.shows(caller, &query.scope, entry));
+            page.retain(|entry| {
+                is_selected(&entry.event) && state.shows(caller, &query.scope, entry)
+            });
             for entry in page {
                 let next = entry.cursor;
                 bytes += entry.event.content.size();
@@ -137,7 +151,10 @@ impl Reader {
                 }
             }
         }
-        Ok(Page { entries, next: scan.position() })
+        Ok(Page {
+            entries,
+            next: scan.position(),
+        })
     }
 }
 
@@ -145,12 +162,23 @@ impl Reader {
 fn admit_reader(
     state: &PolicyState,
     caller: &Caller,
-    Query { scope, audience, .. }: &Query,
+    Query {
+        scope, audience, ..
+    }: &Query,
 ) -> Result<Caller, ReadError> {
     let ended = || ReadError::Denied("the token has ended; ask the operator for another".into());
-    let caller = state.directory.renewed(caller, Timestamp::now()).ok_or_else(ended)?;
-    let seeks_notices = *audience == Audience::Personal && caller.sender.verified && scope.covers(&notice_channel());
-    match state.rules.decide(&caller, Action::Subscribe(scope.depth), &scope.channel).required() {
+    let caller = state
+        .directory
+        .renewed(caller, Timestamp::now())
+        .ok_or_else(ended)?;
+    let seeks_notices = *audience == Audience::Personal
+        && caller.sender.verified
+        && scope.covers(&notice_channel());
+    match state
+        .rules
+        .decide(&caller, Action::Subscribe(scope.depth), &scope.channel)
+        .required()
+    {
         Err(refusal) if !seeks_notices => Err(ReadError::Denied(refusal.for_caller())),
         _ => Ok(caller),
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::store::{Store, StoreError};
 use crate::model::{Cursor, Entry, Scope};
 
-/// A page is worth a request to the store, yet trimming one does not hold up the senders who share that commit.
+/// A page is worth a request to the store, yet trimming one does not hold up the senders who share
+/// that commit.
 pub(crate) const SCAN_PAGE: usize = 256;
 
 /// Goes through the events of some scopes, the oldest first.
@@ -19,8 +20,19 @@ pub(crate) struct Scan<'a> {
 
 impl<'a> Scan<'a> {
     /// It gives the events after one cursor, up to and including the other.
-    pub(crate) fn new(store: &'a dyn Store, scopes: impl Into<Arc<[Scope]>>, after: Cursor, through: Cursor) -> Self {
-        Self { store, scopes: scopes.into(), position: after, through, page_size: SCAN_PAGE }
+    pub(crate) fn new(
+        store: &'a dyn Store,
+        scopes: impl Into<Arc<[Scope]>>,
+        after: Cursor,
+        through: Cursor,
+    ) -> Self {
+        Self {
+            store,
+            scopes: scopes.into(),
+            position: after,
+            through,
+            page_size: SCAN_PAGE,
+        }
     }
 
     /// For a caller whom the first few events will probably satisfy.
@@ -38,7 +50,10 @@ impl<'a> Scan<'a> {
         if self.position >= self.through {
             return Ok(None);
         }
-        let mut page = self.store.read(Arc::clone(&self.scopes), self.position, self.page_size).await?;
+        let mut page = self
+            .store
+            .read(Arc::clone(&self.scopes), self.position, self.page_size)
+            .await?;
         page.entries.retain(|entry| entry.cursor <= self.through);
         self.position = page.next.min(self.through);
         self.page_size = SCAN_PAGE;
@@ -56,7 +71,12 @@ pub(crate) struct ScanBack<'a> {
 
 impl<'a> ScanBack<'a> {
     pub(crate) fn new(store: &'a dyn Store, scope: Scope, through: Cursor) -> Self {
-        Self { store, scope, position: through, page_size: SCAN_PAGE }
+        Self {
+            store,
+            scope,
+            position: through,
+            page_size: SCAN_PAGE,
+        }
     }
 
     /// For a caller whom the first few events will probably satisfy.
@@ -71,8 +91,13 @@ impl<'a> ScanBack<'a> {
 
     /// A page is never empty, and has its newest event first.
     pub(crate) async fn next_page(&mut self) -> Result<Option<Vec<Entry>>, StoreError> {
-        let mut entries = self.store.newest(self.scope.clone(), self.position, self.page_size).await?;
-        let Some(oldest) = entries.first() else { return Ok(None) };
+        let mut entries = self
+            .store
+            .newest(self.scope.clone(), self.position, self.page_size)
+            .await?;
+        let Some(oldest) = entries.first() else {
+            return Ok(None);
+        };
         self.position = oldest.cursor.just_before();
         self.page_size = SCAN_PAGE;
         entries.reverse();

@@ -15,7 +15,8 @@ pub struct SigningKey(Key);
 #[derive(Clone)]
 enum Key {
     Hmac(Arc<hmac::Key>),
-    /// A key that format 1 stored. Webhooks' secrets and mail addresses were made of it, and people hold those.
+    /// A key that format 1 stored. Webhooks' secrets and mail addresses were made of it, and people
+    /// hold those.
     Format1(Arc<[u8]>),
 }
 
@@ -29,7 +30,9 @@ impl SigningKey {
         if let Some(key) = records.get::<[u8; 32]>(format_1_record).await? {
             return Ok(Self(Key::Format1(key.into())));
         }
-        let key: [u8; 32] = records.get_or_put(&format!("{format_1_record}-hmac"), rand::random()).await?;
+        let key: [u8; 32] = records
+            .get_or_put(&format!("{format_1_record}-hmac"), rand::random())
+            .await?;
         Ok(Self::new(&key))
     }
 

@@ -31,8 +31,15 @@ impl Watchers {
     /// Call this before reading, so that no event falls between the read and the wait.
     pub(crate) fn watch<'a>(&'a self, scope: &'a Scope) -> Watch<'a> {
         let mut watched = self.0.lock();
-        let sender = watched.at(scope.depth).entry(scope.channel.key().to_owned()).or_default();
-        Watch { watchers: self, scope, news: Some(sender.subscribe()) }
+        let sender = watched
+            .at(scope.depth)
+            .entry(scope.channel.key().to_owned())
+            .or_default();
+        Watch {
+            watchers: self,
+            scope,
+            news: Some(sender.subscribe()),
+        }
     }
 
     pub(super) fn wake(&self, channel: &Channel) {
@@ -53,7 +60,8 @@ pub(crate) struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    /// Completes once the scope has had an event since the watch began, or since this last completed.
+    /// Completes once the scope has had an event since the watch began, or since this last
+    /// completed.
     pub(crate) async fn changed(&mut self) {
         if let Some(news) = &mut self.news {
             // The sender lasts as long as any watch does.
@@ -93,7 +101,9 @@ mod tests {
         ];
         let mut watches = scopes.each_ref().map(|scope| watchers.watch(scope));
         watchers.wake(&channel("a/b"));
-        let woken = watches.each_mut().map(|watch| watch.changed().now_or_never().is_some());
+        let woken = watches
+            .each_mut()
+            .map(|watch| watch.changed().now_or_never().is_some());
         assert_eq!(woken, [true, true, true, false, false]);
     }
 

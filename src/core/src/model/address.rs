@@ -25,7 +25,10 @@ impl Address {
 
     /// For logs. What follows a URL's host is often a key.
     pub(crate) fn without_secrets(&self) -> &str {
-        let rest = self.name().strip_prefix("//").and_then(|url| url.find(['/', '?']).map(|at| &url[at..]));
+        let rest = self
+            .name()
+            .strip_prefix("//")
+            .and_then(|url| url.find(['/', '?']).map(|at| &url[at..]));
         &self.0[..self.0.len() - rest.map_or(0, str::len)]
     }
 

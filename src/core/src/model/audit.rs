@@ -57,6 +57,14 @@ pub struct AuditRecord {
 
 impl AuditRecord {
     pub(crate) fn of(action: AuditAction, channel: &Channel) -> Self {
-        Self { action, channel: channel.clone(), refused: false, count: None, holder: None, omitted: None, from: None }
+        Self {
+            action,
+            channel: channel.clone(),
+            refused: false,
+            count: None,
+            holder: None,
+            omitted: None,
+            from: None,
+        }
     }
 }

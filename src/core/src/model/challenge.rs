@@ -14,6 +14,14 @@ pub struct Challenge {
 
 impl Challenge {
     pub fn asked_by(event: &Event) -> Option<Self> {
-        serde_json::from_slice(&event.content.payload.as_ref().filter(|_| event.is_notice())?.bytes).ok()
+        serde_json::from_slice(
+            &event
+                .content
+                .payload
+                .as_ref()
+                .filter(|_| event.is_notice())?
+                .bytes,
+        )
+        .ok()
     }
 }

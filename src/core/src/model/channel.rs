@@ -52,7 +52,9 @@ impl Channel {
     }
 
     /// Builds a name from unescaped segments. A NUL in one stands for nothing.
-    pub fn from_segments<S: AsRef<str>>(segments: impl IntoIterator<Item = S>) -> Result<Self, ChannelError> {
+    pub fn from_segments<S: AsRef<str>>(
+        segments: impl IntoIterator<Item = S>,
+    ) -> Result<Self, ChannelError> {
         let (mut spelled, mut folded) = (String::new(), String::new());
         for (depth, segment) in segments.into_iter().enumerate() {
             let segment = segment.as_ref().replace(END, "");
@@ -70,7 +72,10 @@ impl Channel {
                 return Err(ChannelError::TooLong);
             }
         }
-        Ok(Self { spelled: spelled.into(), folded: folded.into() })
+        Ok(Self {
+            spelled: spelled.into(),
+            folded: folded.into(),
+        })
     }
 
     /// Reads another protocol's path, in which slashes separate and nothing is escaped.
@@ -106,7 +111,10 @@ impl Channel {
     pub fn below(&self, ancestor: &Self) -> Option<Self> {
         let folded = self.folded.strip_prefix(&*ancestor.folded)?;
         let spelled = &self.spelled[length_of(&self.spelled, ancestor.depth())..];
-        Some(Self { spelled: spelled.into(), folded: folded.into() })
+        Some(Self {
+            spelled: spelled.into(),
+            folded: folded.into(),
+        })
     }
 
     /// The ancestor that has `depth` segments, or this channel if it has no more.
@@ -123,7 +131,8 @@ impl Channel {
         map: &'a BTreeMap<Self, T>,
     ) -> impl Iterator<Item = (&'a Self, &'a T)> + use<'a, T> {
         let top = self.clone();
-        map.range::<Self, _>(self..).take_while(move |(channel, _)| top.contains(channel))
+        map.range::<Self, _>(self..)
+            .take_while(move |(channel, _)| top.contains(channel))
     }
 
     pub(crate) fn parent(&self) -> Option<Self> {
@@ -146,11 +155,18 @@ impl Channel {
 
     /// Where each folded segment's key ends. Names are too short for a search to beat this walk.
     fn ends(&self) -> impl DoubleEndedIterator<Item = usize> {
-        self.folded.bytes().enumerate().filter(|(_, byte)| char::from(*byte) == END).map(|(at, _)| at + 1)
+        self.folded
+            .bytes()
+            .enumerate()
+            .filter(|(_, byte)| char::from(*byte) == END)
+            .map(|(at, _)| at + 1)
     }
 
     pub(crate) fn common_ancestor(&self, other: &Self) -> Self {
-        let pairs = self.folded.split_terminator(END).zip(other.folded.split_terminator(END));
+        let pairs = self
+            .folded
+            .split_terminator(END)
+            .zip(other.folded.split_terminator(END));
         self.truncated(pairs.take_while(|(ours, theirs)| ours == theirs).count())
     }
 }
@@ -167,8 +183,9 @@ impl FromStr for Channel {
         if path.is_empty() {
             return Ok(Self::root());
         }
-        let segments: Result<Vec<_>, _> =
-            (path.split('/').take(MAX_DEPTH + 1)).map(|segment| percent_decode_str(segment).decode_utf8()).collect();
+        let segments: Result<Vec<_>, _> = (path.split('/').take(MAX_DEPTH + 1))
+            .map(|segment| percent_decode_str(segment).decode_utf8())
+            .collect();
         Self::from_segments(segments.map_err(|_| ChannelError::BadEscape)?)
     }
 }
@@ -196,7 +213,8 @@ fn write_escaped(segment: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     for (at, character) in segment.char_indices() {
         let next_two = segment.as_bytes().get(at + 1..at + 3);
         let reads_as_escape = next_two.is_some_and(|two| two.iter().all(u8::is_ascii_hexdigit));
-        if character == '/' || character.is_ascii_control() || (character == '%' && reads_as_escape) {
+        if character == '/' || character.is_ascii_control() || (character == '%' && reads_as_escape)
+        {
             write!(f, "%{:02X}", u32::from(character))?;
         } else {
             f.write_char(character)?;
@@ -265,11 +283,17 @@ pub struct Scope {
 
 impl Scope {
     pub fn tree(channel: Channel) -> Self {
-        Self { channel, depth: Depth::Tree }
+        Self {
+            channel,
+            depth: Depth::Tree,
+        }
     }
 
     pub fn exact(channel: Channel) -> Self {
-        Self { channel, depth: Depth::Exact }
+        Self {
+            channel,
+            depth: Depth::Exact,
+        }
     }
 
     pub fn covers(&self, channel: &Channel) -> bool {
@@ -289,7 +313,10 @@ mod tests {
 
     #[test]
     fn a_name_that_folds_to_many_times_its_size_is_too_long() {
-        assert_eq!("\u{fdfa}".repeat(300).parse::<Channel>(), Err(ChannelError::TooLong));
+        assert_eq!(
+            "\u{fdfa}".repeat(300).parse::<Channel>(),
+            Err(ChannelError::TooLong)
+        );
     }
 
     fn channel(written: &str) -> Channel {
@@ -314,17 +341,32 @@ mod tests {
     fn ancestry_goes_by_whole_segments() {
         assert!(channel("help").contains(&channel("HELP/printers")));
         assert!(!channel("help").contains(&channel("helpdesk")));
-        assert_eq!(channel("ß/b/C").below(&channel("SS")).unwrap().to_string(), "b/C");
-        assert_eq!(channel("a/b/c").common_ancestor(&channel("A/b/d")), channel("a/b"));
-        assert_eq!(channel("a/b").lineage().collect::<Vec<_>>(), ["a\0b\0", "a\0", ""]);
+        assert_eq!(
+            channel("ß/b/C").below(&channel("SS")).unwrap().to_string(),
+            "b/C"
+        );
+        assert_eq!(
+            channel("a/b/c").common_ancestor(&channel("A/b/d")),
+            channel("a/b")
+        );
+        assert_eq!(
+            channel("a/b").lineage().collect::<Vec<_>>(),
+            ["a\0b\0", "a\0", ""]
+        );
     }
 
     #[test]
     fn names_past_the_limits_are_refused() {
         assert!("x".repeat(1024).parse::<Channel>().is_ok());
-        assert_eq!("x".repeat(1025).parse::<Channel>(), Err(ChannelError::TooLong));
+        assert_eq!(
+            "x".repeat(1025).parse::<Channel>(),
+            Err(ChannelError::TooLong)
+        );
         assert!("a/".repeat(32).parse::<Channel>().is_ok());
-        assert_eq!("a/".repeat(33).parse::<Channel>(), Err(ChannelError::TooDeep));
+        assert_eq!(
+            "a/".repeat(33).parse::<Channel>(),
+            Err(ChannelError::TooDeep)
+        );
         assert_eq!("%FF".parse::<Channel>(), Err(ChannelError::BadEscape));
     }
 

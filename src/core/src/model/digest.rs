@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use sha2::{Digest as _, Sha256};
 
-/// A collision-resistant digest of several parts, such as what identifies a message in its protocol.
+/// A collision-resistant digest of several parts, such as what identifies a message in its
+/// protocol.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Digest([u8; 16]);
 
@@ -26,7 +27,10 @@ impl Digest {
 
     /// The parts as one message, which no other parts give.
     pub(crate) fn frame(parts: &[&[u8]]) -> Vec<u8> {
-        parts.iter().flat_map(|part| [&(part.len() as u64).to_be_bytes()[..], part].concat()).collect()
+        parts
+            .iter()
+            .flat_map(|part| [&(part.len() as u64).to_be_bytes()[..], part].concat())
+            .collect()
     }
 
     pub fn as_bytes(&self) -> &[u8; 16] {

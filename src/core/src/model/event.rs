@@ -38,8 +38,8 @@ pub struct Event {
 
 /// What an entry of the log is.
 ///
-/// Code that decides who gets an entry matches on every variant, so a new kind does not compile until each has
-/// decided on it.
+/// Code that decides who gets an entry matches on every variant, so a new kind does not compile
+/// until each has decided on it.
 #[derive(Debug, Clone, PartialEq)]
 pub enum EventKind {
     /// Something that a sender said, to a channel's readers or to its `recipient`.
@@ -47,7 +47,10 @@ pub enum EventKind {
     /// A change to what was said before. It says nothing itself.
     Amendment(Amendment),
     /// The gateway's own word to one party, who needs no subscription and no right.
-    Notice { to: Party, about: Option<Box<NoticeKind>> },
+    Notice {
+        to: Party,
+        about: Option<Box<NoticeKind>>,
+    },
     /// A record for administrators, which nobody is sent or shown as an event.
     Audit(Box<AuditRecord>),
     /// Somebody else's document, which goes only to the subscriptions that ask for such.
@@ -66,9 +69,13 @@ pub(crate) struct Metadata {
 }
 
 impl Event {
-    /// When it was written, as well as we know. It is never before 1970, since formats have no years before the first.
+    /// When it was written, as well as we know. It is never before 1970, since formats have no
+    /// years before the first.
     pub fn sent(&self) -> Timestamp {
-        self.origin.time.unwrap_or(self.time).max(Timestamp::UNIX_EPOCH)
+        self.origin
+            .time
+            .unwrap_or(self.time)
+            .max(Timestamp::UNIX_EPOCH)
     }
 
     /// The protocol that it came in by. The gateway's own word has none.
@@ -78,7 +85,10 @@ impl Event {
 
     /// What names it where state is shown.
     pub fn item_id(&self) -> Cow<'_, str> {
-        self.content.key.as_deref().map_or_else(|| self.id.to_string().into(), Cow::Borrowed)
+        self.content
+            .key
+            .as_deref()
+            .map_or_else(|| self.id.to_string().into(), Cow::Borrowed)
     }
 
     /// Set if it says nothing itself, but changes what was said.
@@ -151,7 +161,9 @@ impl Content {
     pub fn body(&self) -> Cow<'_, str> {
         match &self.subject {
             Some(subject) if self.text.is_empty() => subject.into(),
-            Some(subject) if !self.text.starts_with(subject) => format!("{subject}\n{}", self.text).into(),
+            Some(subject) if !self.text.starts_with(subject) => {
+                format!("{subject}\n{}", self.text).into()
+            }
             _ => (&self.text).into(),
         }
     }
@@ -160,13 +172,23 @@ impl Content {
     pub fn title(&self) -> &str {
         const MAX_CHARS: usize = 80;
         let line = self.text.lines().next().unwrap_or_default();
-        self.subject.as_deref().unwrap_or(line.char_indices().nth(MAX_CHARS).map_or(line, |(end, _)| &line[..end]))
+        self.subject.as_deref().unwrap_or(
+            line.char_indices()
+                .nth(MAX_CHARS)
+                .map_or(line, |(end, _)| &line[..end]),
+        )
     }
 
     /// The bytes in all fields.
     pub fn size(&self) -> usize {
-        let optional = [&self.subject, &self.key, &self.thread, &self.jws].into_iter().flatten();
-        let texts: usize = optional.chain(&self.tags).chain([&self.text]).map(String::len).sum();
+        let optional = [&self.subject, &self.key, &self.thread, &self.jws]
+            .into_iter()
+            .flatten();
+        let texts: usize = optional
+            .chain(&self.tags)
+            .chain([&self.text])
+            .map(String::len)
+            .sum();
         let payload = self.payload.as_ref();
         texts + payload.map_or(0, |payload| payload.media_type.len() + payload.bytes.len())
     }
@@ -184,7 +206,9 @@ impl Payload {
     pub fn as_text(&self) -> String {
         const LONGEST: usize = 16 * 1024;
         match str::from_utf8(&self.bytes) {
-            Ok(text) if (1..=LONGEST).contains(&text.len()) && !text.contains('\0') => text.to_owned(),
+            Ok(text) if (1..=LONGEST).contains(&text.len()) && !text.contains('\0') => {
+                text.to_owned()
+            }
             _ => format!("({} bytes of {})", self.bytes.len(), self.media_type),
         }
     }
@@ -207,7 +231,12 @@ impl Serialize for Payload {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let text = str::from_utf8(&self.bytes).ok().map(Cow::Borrowed);
         let base64 = text.is_none().then(|| BASE64_STANDARD.encode(&self.bytes));
-        WrittenPayload { media_type: (&self.media_type).into(), text, base64 }.serialize(serializer)
+        WrittenPayload {
+            media_type: (&self.media_type).into(),
+            text,
+            base64,
+        }
+        .serialize(serializer)
     }
 }
 
@@ -216,11 +245,19 @@ impl<'de> Deserialize<'de> for Payload {
         let written = WrittenPayload::deserialize(input)?;
         let bytes = match (written.text, written.base64) {
             (Some(text), None) => text.into_owned().into_bytes(),
-            (None, Some(base64)) => (BASE64_STANDARD.decode(base64))
-                .map_err(|error| de::Error::custom(format!("the payload's base64 is bad: {error}")))?,
-            _ => return Err(de::Error::custom("a payload needs either `text` or `base64`")),
+            (None, Some(base64)) => (BASE64_STANDARD.decode(base64)).map_err(|error| {
+                de::Error::custom(format!("the payload's base64 is bad: {error}"))
+            })?,
+            _ => {
+                return Err(de::Error::custom(
+                    "a payload needs either `text` or `base64`",
+                ));
+            }
         };
-        Ok(Self { media_type: written.media_type.into_owned(), bytes })
+        Ok(Self {
+            media_type: written.media_type.into_owned(),
+            bytes,
+        })
     }
 }
 
@@ -255,7 +292,10 @@ mod tests {
             (&b"<a/>"[..], json!({"type": "t", "text": "<a/>"})),
             (&b"\xff"[..], json!({"type": "t", "base64": "/w=="})),
         ] {
-            let payload = Payload { media_type: "t".into(), bytes: bytes.into() };
+            let payload = Payload {
+                media_type: "t".into(),
+                bytes: bytes.into(),
+            };
             assert_eq!(serde_json::to_value(&payload).unwrap(), written);
             assert_eq!(serde_json::from_value::<Payload>(written).unwrap(), payload);
         }

@@ -28,7 +28,10 @@ pub struct Filter {
 
 impl Filter {
     pub(crate) fn check(&self) -> Result<(), String> {
-        let parts = [&self.subject, &self.text, &self.sender].into_iter().flatten().chain(&self.tags);
+        let parts = [&self.subject, &self.text, &self.sender]
+            .into_iter()
+            .flatten()
+            .chain(&self.tags);
         match parts.map(|part| part.len() + 1).sum::<usize>() <= MAX_BYTES {
             true => Ok(()),
             false => Err(format!("a filter may hold {MAX_BYTES} bytes; shorten it")),
@@ -36,7 +39,9 @@ impl Filter {
     }
 
     pub fn passes(&self, event: &Event) -> bool {
-        let Event { content, sender, .. } = event;
+        let Event {
+            content, sender, ..
+        } = event;
         let contains = |text: &str, part: &str| fold(text).contains(&fold(part));
         let subject = content.subject.as_deref().unwrap_or_default();
         let is_sender = |wanted: &str| {
@@ -49,14 +54,26 @@ impl Filter {
             return true;
         }
         self.tags.iter().all(|tag| content.tags.contains(tag))
-            && self.subject.as_ref().is_none_or(|part| contains(subject, part))
-            && self.text.as_ref().is_none_or(|part| contains(&content.text, part))
+            && self
+                .subject
+                .as_ref()
+                .is_none_or(|part| contains(subject, part))
+            && self
+                .text
+                .as_ref()
+                .is_none_or(|part| contains(&content.text, part))
             && self.sender.as_deref().is_none_or(is_sender)
     }
 
-    /// What stands for it in ids. Ids that were given out rest on this, so a new field appears only when it is set.
+    /// What stands for it in ids. Ids that were given out rest on this, so a new field appears only
+    /// when it is set.
     pub(crate) fn identity(&self) -> serde_json::Value {
-        let Self { tags, subject, text, sender } = self;
+        let Self {
+            tags,
+            subject,
+            text,
+            sender,
+        } = self;
         let mut fields = serde_json::Map::new();
         if !tags.is_empty() {
             fields.insert("tags".into(), tags.as_slice().into());

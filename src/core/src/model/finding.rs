@@ -29,12 +29,19 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn of(subject: impl fmt::Display, outcome: Result<impl fmt::Display, impl fmt::Display>) -> Self {
+    pub fn of(
+        subject: impl fmt::Display,
+        outcome: Result<impl fmt::Display, impl fmt::Display>,
+    ) -> Self {
         let (grade, detail) = match outcome {
             Ok(detail) => (Severity::Ok, detail.to_string()),
             Err(detail) => (Severity::Failure, detail.to_string()),
         };
-        Self { grade, subject: subject.to_string(), detail }
+        Self {
+            grade,
+            subject: subject.to_string(),
+            detail,
+        }
     }
 
     pub fn failure(subject: impl fmt::Display, detail: impl fmt::Display) -> Self {
@@ -42,7 +49,10 @@ impl Finding {
     }
 
     pub fn warning(subject: impl fmt::Display, detail: impl fmt::Display) -> Self {
-        Self { grade: Severity::Warning, ..Self::failure(subject, detail) }
+        Self {
+            grade: Severity::Warning,
+            ..Self::failure(subject, detail)
+        }
     }
 
     pub fn ok(subject: impl fmt::Display, detail: impl fmt::Display) -> Self {

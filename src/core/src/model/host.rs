@@ -25,16 +25,25 @@ impl FromStr for Host {
 
     fn from_str(written: &str) -> Result<Self, Self::Err> {
         let refusal = || ParseError::Host(written.into());
-        let is_in_name = |character: char| character.is_ascii_alphanumeric() || "-._".contains(character);
+        let is_in_name =
+            |character: char| character.is_ascii_alphanumeric() || "-._".contains(character);
         let (name, port) = if let Ok(address) = written.parse::<SocketAddr>() {
             (address.ip().to_string(), Some(address.port()))
-        } else if let Some((name, port)) = written.split_once(':').filter(|_| written.parse::<IpAddr>().is_err()) {
+        } else if let Some((name, port)) = written
+            .split_once(':')
+            .filter(|_| written.parse::<IpAddr>().is_err())
+        {
             (name.to_owned(), Some(port.parse().map_err(|_| refusal())?))
         } else {
             (written.to_owned(), None)
         };
-        let is_name = name.parse::<IpAddr>().is_ok() || (!name.is_empty() && name.chars().all(is_in_name));
-        if is_name && port != Some(0) { Ok(Self { name, port }) } else { Err(refusal()) }
+        let is_name =
+            name.parse::<IpAddr>().is_ok() || (!name.is_empty() && name.chars().all(is_in_name));
+        if is_name && port != Some(0) {
+            Ok(Self { name, port })
+        } else {
+            Err(refusal())
+        }
     }
 }
 
@@ -56,9 +65,12 @@ mod tests {
 
     #[test]
     fn the_port_may_be_left_out() {
-        for (written, place) in
-            [("a.example", ("a.example", 1)), ("a:2", ("a", 2)), ("[::1]:2", ("::1", 2)), ("::1", ("::1", 1))]
-        {
+        for (written, place) in [
+            ("a.example", ("a.example", 1)),
+            ("a:2", ("a", 2)),
+            ("[::1]:2", ("::1", 2)),
+            ("::1", ("::1", 1)),
+        ] {
             assert_eq!(written.parse::<Host>().unwrap().or_port(1), place);
         }
         for written in ["", ":2", "a:", "a:0", "a:65536", "a b", "udp://a"] {

@@ -48,22 +48,43 @@ pub struct LinkSettings {
 
 impl LinkSettings {
     /// Any other key in the table is the adapter's.
-    pub const KEYS: [&str; 6] = ["adapter", "channels", "remote", "direction", "filter", "wider_audience"];
+    pub const KEYS: [&str; 6] = [
+        "adapter",
+        "channels",
+        "remote",
+        "direction",
+        "filter",
+        "wider_audience",
+    ];
 
     #[must_use]
     pub fn usually(self, direction: Direction) -> Self {
-        Self { direction: self.direction.or(Some(direction)), ..self }
+        Self {
+            direction: self.direction.or(Some(direction)),
+            ..self
+        }
     }
 
     /// One leg for each remote that the link names.
     pub fn into_legs(self, link: &Name) -> Result<Vec<Arc<Leg>>, SettingError> {
         let refuse = |why: String| Err(SettingError::new("channels", why));
-        let Some(common) = self.channels.iter().cloned().reduce(|a, b| a.common_ancestor(&b)) else {
+        let Some(common) = self
+            .channels
+            .iter()
+            .cloned()
+            .reduce(|a, b| a.common_ancestor(&b))
+        else {
             return refuse("this is empty; list the channels to link".into());
         };
         let mut listed = std::collections::HashSet::new();
-        if let Some(twice) = self.channels.iter().find(|channel| !listed.insert(*channel)) {
-            return refuse(format!("{twice:?} is listed twice (case does not matter); remove one"));
+        if let Some(twice) = self
+            .channels
+            .iter()
+            .find(|channel| !listed.insert(*channel))
+        {
+            return refuse(format!(
+                "{twice:?} is listed twice (case does not matter); remove one"
+            ));
         }
         let leg = |id: String, base: Channel, channels: Vec<Channel>| {
             Arc::new(Leg {
@@ -82,10 +103,15 @@ impl LinkSettings {
             return Ok(vec![leg(link.to_string(), common, self.channels.clone())]);
         }
         if self.channels.iter().any(Channel::is_root) {
-            return refuse(format!("\"/\" has no name to put in place of {PLACEHOLDER}; list channels"));
+            return refuse(format!(
+                "\"/\" has no name to put in place of {PLACEHOLDER}; list channels"
+            ));
         }
         let named = |channel: &Channel| {
-            let id = format!("{link}/{:016x}", Digest::of(&[channel.key().as_bytes()]).short());
+            let id = format!(
+                "{link}/{:016x}",
+                Digest::of(&[channel.key().as_bytes()]).short()
+            );
             leg(id, channel.clone(), vec![channel.clone()])
         };
         Ok(self.channels.iter().map(named).collect())
@@ -151,7 +177,9 @@ impl Leg {
     /// For logs, and for all but administrators. The path or the query of a URL is often a key.
     pub(crate) fn remote_without_secrets(&self) -> String {
         let remote = self.remote(Channel::to_string);
-        let Some((scheme, rest)) = remote.split_once("://") else { return remote };
+        let Some((scheme, rest)) = remote.split_once("://") else {
+            return remote;
+        };
         match rest.split_once(['/', '?']) {
             Some((host, path)) if !path.is_empty() => format!("{scheme}://{host}/…"),
             _ => remote,
@@ -160,7 +188,10 @@ impl Leg {
 
     /// The deepest of its channels that holds `channel`.
     pub(crate) fn nearest_above(&self, channel: &Channel) -> Option<&Channel> {
-        self.channels.iter().filter(|linked| linked.contains(channel)).max()
+        self.channels
+            .iter()
+            .filter(|linked| linked.contains(channel))
+            .max()
     }
 
     /// Where something lands that came in with `path`. A path that names none of the link's
@@ -168,7 +199,9 @@ impl Leg {
     pub(crate) fn channel_for(&self, path: &Channel) -> Result<Channel, ChannelError> {
         let named = self.base.join(path)?;
         match self.channels.first() {
-            Some(first) if !self.channels.iter().any(|linked| linked.contains(&named)) => first.join(path),
+            Some(first) if !self.channels.iter().any(|linked| linked.contains(&named)) => {
+                first.join(path)
+            }
             _ => Ok(named),
         }
     }
@@ -200,26 +233,37 @@ mod tests {
 
     fn legs(channels: &str, remote: &str) -> Result<Vec<Arc<Leg>>, SettingError> {
         let table = format!("adapter = 'a'\nchannels = {channels}\nremote = '{remote}'");
-        toml::from_str::<LinkSettings>(&table).unwrap().into_legs(&"l".parse().unwrap())
+        toml::from_str::<LinkSettings>(&table)
+            .unwrap()
+            .into_legs(&"l".parse().unwrap())
     }
 
     #[test]
     fn a_placeholder_makes_a_leg_for_each_channel() {
-        let remotes: Vec<_> =
-            legs("['help', 'a/b']", "to:{channel}").unwrap().iter().map(|leg| leg.to_string()).collect();
+        let remotes: Vec<_> = legs("['help', 'a/b']", "to:{channel}")
+            .unwrap()
+            .iter()
+            .map(|leg| leg.to_string())
+            .collect();
         assert_eq!(remotes, ["l (to:help)", "l (to:a/b)"]);
     }
 
     #[test]
     fn a_leg_keeps_its_id_when_the_list_is_respelled_or_reordered() {
-        assert_eq!(legs("['a', 'Help']", "{channel}").unwrap()[1].id, legs("['help']", "{channel}").unwrap()[0].id);
+        assert_eq!(
+            legs("['a', 'Help']", "{channel}").unwrap()[1].id,
+            legs("['help']", "{channel}").unwrap()[0].id
+        );
     }
 
     #[test]
     fn what_comes_from_a_shared_remote_stays_inside_the_link() {
         let leg = &legs("['it/help', 'it/ops']", "one").unwrap()[0];
         let lands = |path: &str| leg.channel_for(&path.parse().unwrap()).unwrap().to_string();
-        assert_eq!([lands("ops/disk"), lands("/"), lands("payroll")], ["it/ops/disk", "it/help", "it/help/payroll"]);
+        assert_eq!(
+            [lands("ops/disk"), lands("/"), lands("payroll")],
+            ["it/ops/disk", "it/help", "it/help/payroll"]
+        );
     }
 
     #[test]

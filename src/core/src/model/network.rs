@@ -22,8 +22,12 @@ impl FromStr for Network {
     type Err = ParseError;
 
     fn from_str(written: &str) -> Result<Self, Self::Err> {
-        let network = written.parse().or_else(|_| written.parse::<IpAddr>().map(IpNet::from));
-        network.map(Self).map_err(|_| ParseError::Network(written.into()))
+        let network = written
+            .parse()
+            .or_else(|_| written.parse::<IpAddr>().map(IpNet::from));
+        network
+            .map(Self)
+            .map_err(|_| ParseError::Network(written.into()))
     }
 }
 
@@ -41,10 +45,24 @@ mod tests {
 
     #[test]
     fn one_address_is_a_network_of_one() {
-        let holds =
-            |network: &str, address: &str| network.parse::<Network>().unwrap().contains(address.parse().unwrap());
-        assert!(holds("192.0.2.7", "192.0.2.7") && holds("::1", "::1") && holds("192.0.2.0/24", "192.0.2.8"));
+        let holds = |network: &str, address: &str| {
+            network
+                .parse::<Network>()
+                .unwrap()
+                .contains(address.parse().unwrap())
+        };
+        assert!(
+            holds("192.0.2.7", "192.0.2.7")
+                && holds("::1", "::1")
+                && holds("192.0.2.0/24", "192.0.2.8")
+        );
         assert!(!holds("192.0.2.7", "192.0.2.8"));
-        assert!("localhost".parse::<Network>().unwrap_err().to_string().contains("192.0.2.0/24"));
+        assert!(
+            "localhost"
+                .parse::<Network>()
+                .unwrap_err()
+                .to_string()
+                .contains("192.0.2.0/24")
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! What the gateway's notices say, in a form that adapters can translate. The serde form is the stored format.
+//! What the gateway's notices say, in a form that adapters can translate. The serde form is the
+//! stored format.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,13 +12,25 @@ use super::party::Party;
 #[serde(rename_all = "lowercase")]
 pub enum NoticeKind {
     /// To an owner: somebody awaits approval.
-    Application { subscription: SubscriptionId, channel: Channel, applicant: Option<Party>, endpoint: Option<Address> },
+    Application {
+        subscription: SubscriptionId,
+        channel: Channel,
+        applicant: Option<Party>,
+        endpoint: Option<Address>,
+    },
     /// To an outlet: somebody else has changed its subscription.
-    Change { subscription: SubscriptionId, channel: Channel, turn: SubscriptionChange },
+    Change {
+        subscription: SubscriptionId,
+        channel: Channel,
+        turn: SubscriptionChange,
+    },
     /// To the sender of a personal event.
     Undelivered { event: EventId },
     /// To somebody who wrote to a service. Both fields are in that service's own terms.
-    Answer { request: Option<String>, reply_to: Option<String> },
+    Answer {
+        request: Option<String>,
+        reply_to: Option<String>,
+    },
 }
 
 /// What became of a subscription.

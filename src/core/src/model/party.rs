@@ -60,7 +60,11 @@ impl FromStr for Party {
     type Err = ParseError;
 
     fn from_str(written: &str) -> Result<Self, Self::Err> {
-        if written.contains(':') { written.parse().map(Self::Outsider) } else { written.parse().map(Self::Member) }
+        if written.contains(':') {
+            written.parse().map(Self::Outsider)
+        } else {
+            written.parse().map(Self::Member)
+        }
     }
 }
 

@@ -18,7 +18,10 @@ pub(crate) fn audit_channel() -> Channel {
 }
 
 pub(crate) fn is_in_audit_channel(channel: &Channel) -> bool {
-    channel.key().strip_prefix(AUDIT).is_some_and(|rest| rest.starts_with('\0'))
+    channel
+        .key()
+        .strip_prefix(AUDIT)
+        .is_some_and(|rest| rest.starts_with('\0'))
 }
 
 const AUDIT: &str = "\u{1}audit";

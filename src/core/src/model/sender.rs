@@ -30,7 +30,13 @@ pub struct Sender {
 
 impl Sender {
     pub(crate) fn gateway() -> Self {
-        Self { address: Address::new("gateway", "windrose"), principal: None, name: None, handle: None, verified: true }
+        Self {
+            address: Address::new("gateway", "windrose"),
+            principal: None,
+            name: None,
+            handle: None,
+            verified: true,
+        }
     }
 
     pub fn party(&self) -> Option<Party> {
@@ -44,14 +50,27 @@ impl Sender {
     pub fn label(&self) -> String {
         const MAX_CHARS: usize = 100;
         let principal = self.principal.as_ref().map(PrincipalName::as_str);
-        let name = principal.or(self.handle.as_deref()).unwrap_or(self.address.name());
+        let name = principal
+            .or(self.handle.as_deref())
+            .unwrap_or(self.address.name());
         let name: String = (one_line(name).chars().take(MAX_CHARS))
-            .map(|character| if ends_a_label(character) { '_' } else { character })
+            .map(|character| {
+                if ends_a_label(character) {
+                    '_'
+                } else {
+                    character
+                }
+            })
             .collect();
-        if self.verified { name } else { format!("{name} (unverified)") }
+        if self.verified {
+            name
+        } else {
+            format!("{name} (unverified)")
+        }
     }
 
-    /// Whether it came by a way that programs use: with a token, with no name, or from a link that has no author.
+    /// Whether it came by a way that programs use: with a token, with no name, or from a link that
+    /// has no author.
     pub fn is_program(&self) -> bool {
         [TOKEN_SCHEME, ANONYMOUS_SCHEME, LINK_SCHEME].contains(&self.address.scheme())
     }

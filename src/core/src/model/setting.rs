@@ -17,7 +17,10 @@ pub struct SettingError {
 
 impl SettingError {
     pub fn new(key: &str, message: impl fmt::Display) -> Self {
-        Self { key: key.to_owned(), message: message.to_string() }
+        Self {
+            key: key.to_owned(),
+            message: message.to_string(),
+        }
     }
 }
 

@@ -28,7 +28,9 @@ impl Target {
     pub(crate) fn key(&self) -> String {
         match self {
             Self::Leg(leg) => format!("leg/{leg}"),
-            Self::Endpoint(address) => format!("endpoint/{}", Digest::of(&[address.as_str().as_bytes()])),
+            Self::Endpoint(address) => {
+                format!("endpoint/{}", Digest::of(&[address.as_str().as_bytes()]))
+            }
         }
     }
 }

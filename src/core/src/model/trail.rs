@@ -40,12 +40,18 @@ pub struct Trail {
 impl Trail {
     /// The trail of a message that no gateway has relayed. All who see it derive the same one.
     pub fn of_original(id: Digest) -> Self {
-        Self { original: id.short(), gateways: Vec::new() }
+        Self {
+            original: id.short(),
+            gateways: Vec::new(),
+        }
     }
 
     /// The trail of a message that this gateway has written itself.
     pub(crate) fn starting_at(gateway: GatewayId, id: Digest) -> Self {
-        Self { gateways: vec![gateway], ..Self::of_original(id) }
+        Self {
+            gateways: vec![gateway],
+            ..Self::of_original(id)
+        }
     }
 
     /// Adds this gateway, unless the message has gone round.
@@ -68,7 +74,9 @@ impl Trail {
 impl fmt::Display for Trail {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.original)?;
-        self.gateways.iter().try_for_each(|gateway| write!(f, ",{gateway}"))
+        self.gateways
+            .iter()
+            .try_for_each(|gateway| write!(f, ",{gateway}"))
     }
 }
 
@@ -78,8 +86,13 @@ impl FromStr for Trail {
     fn from_str(written: &str) -> Result<Self, ParseIntError> {
         let mut numbers = written.split(',');
         let original = u64::from_str_radix(numbers.next().unwrap_or_default(), 16)?;
-        let gateways = numbers.take(MAX_HOPS).map(|id| u32::from_str_radix(id, 16).map(GatewayId));
-        Ok(Self { original, gateways: gateways.collect::<Result<_, _>>()? })
+        let gateways = numbers
+            .take(MAX_HOPS)
+            .map(|id| u32::from_str_radix(id, 16).map(GatewayId));
+        Ok(Self {
+            original,
+            gateways: gateways.collect::<Result<_, _>>()?,
+        })
     }
 }
 
@@ -98,7 +111,11 @@ mod tests {
     use super::*;
 
     fn pass(trail: &str) -> Result<String, LoopError> {
-        trail.parse::<Trail>().unwrap().pass(GatewayId(0xa)).map(|trail| trail.to_string())
+        trail
+            .parse::<Trail>()
+            .unwrap()
+            .pass(GatewayId(0xa))
+            .map(|trail| trail.to_string())
     }
 
     #[test]

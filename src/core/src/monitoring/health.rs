@@ -115,38 +115,79 @@ impl Health {
                 health: watch::Sender::new(LegHealth::Waiting),
                 traffic: Arc::default(),
             };
-            (leg.id.clone(), legs.get(&leg.id).filter(|known| known.leg == *leg).cloned().unwrap_or_else(new))
+            (
+                leg.id.clone(),
+                legs.get(&leg.id)
+                    .filter(|known| known.leg == *leg)
+                    .cloned()
+                    .unwrap_or_else(new),
+            )
         };
         *legs = wanted.map(leg_state).collect();
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
         let connection = self.connection.lock().clone();
-        let legs = self.legs.read().iter().map(|(id, leg)| (id.clone(), leg.health.borrow().clone())).collect();
-        Snapshot { connection, legs, recent_errors: self.recent_errors.lock().clone().into_iter().collect() }
+        let legs = self
+            .legs
+            .read()
+            .iter()
+            .map(|(id, leg)| (id.clone(), leg.health.borrow().clone()))
+            .collect();
+        Snapshot {
+            connection,
+            legs,
+            recent_errors: self.recent_errors.lock().clone().into_iter().collect(),
+        }
     }
 
     pub(crate) fn mirror(&self, reported: Option<&Snapshot>) {
         let unheld = || Connection::Lost("no gateway holds its adapter just now".into());
         self.change_to(reported.map_or_else(unheld, |it| it.connection.clone()));
-        set_if_changed(&self.endpoints, if self.is_connected() { &LegHealth::Up } else { &LegHealth::Waiting });
+        set_if_changed(
+            &self.endpoints,
+            if self.is_connected() {
+                &LegHealth::Up
+            } else {
+                &LegHealth::Waiting
+            },
+        );
         for (id, leg) in &*self.legs.read() {
-            set_if_changed(&leg.health, reported.and_then(|it| it.legs.get(id)).unwrap_or(&LegHealth::Waiting));
+            set_if_changed(
+                &leg.health,
+                reported
+                    .and_then(|it| it.legs.get(id))
+                    .unwrap_or(&LegHealth::Waiting),
+            );
         }
-        self.recent_errors.lock().extend(reported.into_iter().flat_map(|it| it.recent_errors.clone()));
+        self.recent_errors
+            .lock()
+            .extend(reported.into_iter().flat_map(|it| it.recent_errors.clone()));
     }
 
     pub(crate) fn traffic_of(&self, leg: &LegId) -> Option<Arc<Traffic>> {
-        self.legs.read().get(leg).map(|leg| Arc::clone(&leg.traffic))
+        self.legs
+            .read()
+            .get(leg)
+            .map(|leg| Arc::clone(&leg.traffic))
     }
 
     pub(crate) fn is_up(&self) -> bool {
-        self.is_connected() && self.legs.read().values().all(|leg| *leg.health.borrow() == LegHealth::Up)
+        self.is_connected()
+            && self
+                .legs
+                .read()
+                .values()
+                .all(|leg| *leg.health.borrow() == LegHealth::Up)
     }
 
     pub(crate) fn watch(&self, target: &Target) -> watch::Receiver<LegHealth> {
         let legs = self.legs.read();
-        target.leg().and_then(|leg| legs.get(leg)).map_or(&self.endpoints, |leg| &leg.health).subscribe()
+        target
+            .leg()
+            .and_then(|leg| legs.get(leg))
+            .map_or(&self.endpoints, |leg| &leg.health)
+            .subscribe()
     }
 
     /// Why nothing can go to a target just now.
@@ -165,18 +206,31 @@ impl Health {
     }
 
     pub(crate) fn recent_errors(&self, leg: Option<&LegId>) -> RecentErrors {
-        self.recent_errors.lock().get(&leg.cloned()).cloned().unwrap_or_default()
+        self.recent_errors
+            .lock()
+            .get(&leg.cloned())
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub(crate) fn note_error(&self, leg: Option<&LegId>, reason: String) {
-        self.recent_errors.lock().entry(leg.cloned()).or_default().last_error =
-            Some(TimedError { time: Timestamp::now(), reason });
+        self.recent_errors
+            .lock()
+            .entry(leg.cloned())
+            .or_default()
+            .last_error = Some(TimedError {
+            time: Timestamp::now(),
+            reason,
+        });
     }
 
     pub(crate) fn set_warnings(&self, leg: &Leg, warnings: Vec<String>) {
         let mut recent_errors = self.recent_errors.lock();
         let recent_errors = recent_errors.entry(Some(leg.id.clone())).or_default();
-        for warning in warnings.iter().filter(|warning| !recent_errors.warnings.contains(warning)) {
+        for warning in warnings
+            .iter()
+            .filter(|warning| !recent_errors.warnings.contains(warning))
+        {
             tracing::warn!(link = %leg, warning, "a link needs attention, and goes on");
         }
         recent_errors.warnings = warnings;
@@ -187,7 +241,10 @@ impl Health {
         let mut recent_errors = self.recent_errors.lock();
         let recent_errors = recent_errors.entry(Some(leg.id.clone())).or_default();
         recent_errors.refused += 1;
-        recent_errors.last_refusal = Some(TimedError { time: Timestamp::now(), reason });
+        recent_errors.last_refusal = Some(TimedError {
+            time: Timestamp::now(),
+            reason,
+        });
     }
 
     pub(crate) fn connected(&self) {
@@ -208,13 +265,20 @@ impl Health {
             tracing::warn!(adapter = %self.adapter, reason, "adapter is down; it keeps trying");
             self.note_error(None, reason);
         }
-        for leg in self.legs.read().values().map(|leg| &leg.health).chain([&self.endpoints]) {
+        for leg in self
+            .legs
+            .read()
+            .values()
+            .map(|leg| &leg.health)
+            .chain([&self.endpoints])
+        {
             set_if_changed(leg, &LegHealth::Waiting);
         }
     }
 
     pub(crate) fn set_leg(&self, leg: &Leg, health: &LegHealth) {
-        let changes = |known: &LegState| *known.leg == *leg && set_if_changed(&known.health, health);
+        let changes =
+            |known: &LegState| *known.leg == *leg && set_if_changed(&known.health, health);
         if !self.is_ours || !self.legs.read().get(&leg.id).is_some_and(changes) {
             return;
         }

@@ -1,8 +1,8 @@
 //! The metrics that mean the same for every adapter. No label holds text that a user chose.
 
 use metrics::{
-    Counter, Gauge, Histogram, NoopRecorder, counter, describe_counter, describe_gauge, describe_histogram, gauge,
-    histogram, with_local_recorder,
+    Counter, Gauge, Histogram, NoopRecorder, counter, describe_counter, describe_gauge,
+    describe_histogram, gauge, histogram, with_local_recorder,
 };
 
 use crate::model::Name;
@@ -27,28 +27,66 @@ const STORE_DAMAGED: &str = "windrose_store_damaged_events";
 const TRIMMED: &str = "windrose_store_trimmed_total";
 
 pub(crate) fn describe() {
-    describe_gauge!(HELD, "1 if this gateway does the adapter's work, and 0 if it stands by.");
+    describe_gauge!(
+        HELD,
+        "1 if this gateway does the adapter's work, and 0 if it stands by."
+    );
     describe_gauge!(MEMBERS, "Gateways that are alive on this store.");
     describe_gauge!(SUBSCRIPTIONS, "Subscriptions in any state.");
-    describe_gauge!(STORE_UP, "1 while the store answers and has room for events.");
+    describe_gauge!(
+        STORE_UP,
+        "1 while the store answers and has room for events."
+    );
     describe_gauge!(STORE_BYTES, "What the events and records take.");
-    describe_gauge!(STORE_ROOM, "How much more the store would take before it refuses events.");
-    describe_gauge!(STORE_DAMAGED, "Stored events that were found damaged since the start, and are passed over.");
-    describe_counter!(TRIMMED, "Events removed from the log, by the limit that they had passed.");
-    [TrimLimit::Age, TrimLimit::Size].into_iter().for_each(|limit| trimmed(limit).increment(0));
-    describe_gauge!(UP, "1 once the adapter is connected and all its links are established.");
+    describe_gauge!(
+        STORE_ROOM,
+        "How much more the store would take before it refuses events."
+    );
+    describe_gauge!(
+        STORE_DAMAGED,
+        "Stored events that were found damaged since the start, and are passed over."
+    );
+    describe_counter!(
+        TRIMMED,
+        "Events removed from the log, by the limit that they had passed."
+    );
+    [TrimLimit::Age, TrimLimit::Size]
+        .into_iter()
+        .for_each(|limit| trimmed(limit).increment(0));
+    describe_gauge!(
+        UP,
+        "1 once the adapter is connected and all its links are established."
+    );
     describe_counter!(EVENTS, "Messages that came in, by what became of them.");
-    describe_counter!(DELIVERIES, "Attempts to deliver an event, by what became of them.");
-    describe_histogram!(DELIVERY_SECONDS, "Time from accepting an event to its delivery.");
-    describe_gauge!(BACKLOG, "Age of the oldest event that waits for delivery, or 0.");
-    describe_gauge!(BROKEN, "Destinations that refuse everything, and whose events are held.");
+    describe_counter!(
+        DELIVERIES,
+        "Attempts to deliver an event, by what became of them."
+    );
+    describe_histogram!(
+        DELIVERY_SECONDS,
+        "Time from accepting an event to its delivery."
+    );
+    describe_gauge!(
+        BACKLOG,
+        "Age of the oldest event that waits for delivery, or 0."
+    );
+    describe_gauge!(
+        BROKEN,
+        "Destinations that refuse everything, and whose events are held."
+    );
     describe_counter!(BREAKER, "Events set aside because they looked like a loop.");
-    describe_counter!(GAPS, "Times that a peer no longer had all that the gateway had missed.");
+    describe_counter!(
+        GAPS,
+        "Times that a peer no longer had all that the gateway had missed."
+    );
     describe_counter!(
         LINK_REFUSALS,
         "Messages that came in by a link and were refused, which their authors are not told."
     );
-    describe_gauge!(DEAD_LETTERS, "Deliveries that were given up, and whose events are still kept.");
+    describe_gauge!(
+        DEAD_LETTERS,
+        "Deliveries that were given up, and whose events are still kept."
+    );
 }
 
 pub(crate) fn dead_letters() -> Gauge {
@@ -106,8 +144,7 @@ pub(crate) struct DeliveryCounts {
 impl AdapterMetrics {
     pub(crate) fn new(adapter: &Name) -> Self {
         let labels = [("adapter", adapter.to_string())];
-        let count =
-            |outcome: &'static str| counter!(DELIVERIES, "adapter" => adapter.to_string(), "outcome" => outcome);
+        let count = |outcome: &'static str| counter!(DELIVERIES, "adapter" => adapter.to_string(), "outcome" => outcome);
         Self {
             up: gauge!(UP, &labels),
             held: gauge!(HELD, &labels),
@@ -133,7 +170,10 @@ impl AdapterMetrics {
 
     /// Exports only what comes in.
     pub(crate) fn of_intake(name: &Name) -> Self {
-        Self { events: EventCounts::new(name), ..with_local_recorder(&NoopRecorder, || Self::new(name)) }
+        Self {
+            events: EventCounts::new(name),
+            ..with_local_recorder(&NoopRecorder, || Self::new(name))
+        }
     }
 }
 

@@ -16,7 +16,11 @@ pub(crate) struct AdapterMonitor {
 impl AdapterMonitor {
     /// `is_ours` says that this gateway does the adapter's work.
     pub(crate) fn new(name: &Name, is_ours: bool, metrics: AdapterMetrics) -> Self {
-        Self { health: Health::new(name.clone(), is_ours), metrics, traffic: Arc::default() }
+        Self {
+            health: Health::new(name.clone(), is_ours),
+            metrics,
+            traffic: Arc::default(),
+        }
     }
 
     pub(crate) fn note_link_refusal(&self, leg: &Leg, reason: String) {

@@ -33,14 +33,29 @@ impl Traffic {
 
     /// The oldest is first, and the last is still running.
     pub(crate) fn last_hour(&self, backlog_oldest_seconds: u64) -> Vec<Minute> {
-        let [taken_in, sent_out] = [&self.taken_in, &self.sent_out].map(|count| count.load(Ordering::Relaxed));
-        self.past.lock().iter().copied().chain([Minute { taken_in, sent_out, backlog_oldest_seconds }]).collect()
+        let [taken_in, sent_out] =
+            [&self.taken_in, &self.sent_out].map(|count| count.load(Ordering::Relaxed));
+        self.past
+            .lock()
+            .iter()
+            .copied()
+            .chain([Minute {
+                taken_in,
+                sent_out,
+                backlog_oldest_seconds,
+            }])
+            .collect()
     }
 
     pub(crate) fn end_minute(&self, backlog_oldest_seconds: u64) {
-        let [taken_in, sent_out] = [&self.taken_in, &self.sent_out].map(|count| count.swap(0, Ordering::Relaxed));
+        let [taken_in, sent_out] =
+            [&self.taken_in, &self.sent_out].map(|count| count.swap(0, Ordering::Relaxed));
         let mut past = self.past.lock();
-        past.push_back(Minute { taken_in, sent_out, backlog_oldest_seconds });
+        past.push_back(Minute {
+            taken_in,
+            sent_out,
+            backlog_oldest_seconds,
+        });
         if past.len() == MINUTES {
             past.pop_front();
         }
@@ -58,6 +73,9 @@ mod tests {
             traffic.end_minute(0);
             traffic.count_in(minute);
         }
-        assert_eq!(Vec::from_iter(traffic.last_hour(0).iter().map(|it| it.taken_in)), Vec::from_iter(40..100));
+        assert_eq!(
+            Vec::from_iter(traffic.last_hour(0).iter().map(|it| it.taken_in)),
+            Vec::from_iter(40..100)
+        );
     }
 }

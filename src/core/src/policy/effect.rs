@@ -28,7 +28,8 @@ pub(crate) enum Effect {
     },
 }
 
-/// Why a link or a subscription no longer has the terms that it had. The serde form is the stored format.
+/// Why a link or a subscription no longer has the terms that it had. The serde form is the stored
+/// format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Ending {

@@ -15,7 +15,8 @@ pub(crate) struct Endpoint {
     pub(crate) start: Cursor,
     /// When it was last sent a code.
     pub(crate) asked: Timestamp,
-    /// The default subscriptions that it has been given. Absent until its own principal has used it.
+    /// The default subscriptions that it has been given. Absent until its own principal has used
+    /// it.
     pub(crate) defaults: Option<Vec<Name>>,
     /// It has been given a subscription to its principal's personal events, once.
     pub(crate) greeted: bool,
@@ -36,5 +37,6 @@ pub enum Availability {
 }
 
 impl Availability {
-    pub(crate) const TAKE_NEWS_BY_DEFAULT: [Self; 4] = [Self::Chatty, Self::Online, Self::Away, Self::LongAway];
+    pub(crate) const TAKE_NEWS_BY_DEFAULT: [Self; 4] =
+        [Self::Chatty, Self::Online, Self::Away, Self::LongAway];
 }

@@ -25,17 +25,32 @@ pub enum PolicyError {
     #[error("`{entry}` cannot be denied, since anybody can unsubscribe; remove it")]
     CannotDeny { entry: &'static str },
     #[error("{address} already belongs to {holder}")]
-    AddressTaken { address: Address, holder: PrincipalName },
-    #[error("a token needs at least {least} ASCII characters and no blanks; `openssl rand -hex 24` makes one")]
+    AddressTaken {
+        address: Address,
+        holder: PrincipalName,
+    },
+    #[error(
+        "a token needs at least {least} ASCII characters and no blanks; `openssl rand -hex 24` makes one"
+    )]
     WeakToken { least: usize },
     #[error("{0} has the same token; give each their own")]
     SharedToken(PrincipalName),
     #[error("{written:?} is not one address; write SCHEME:NAME@DOMAIN")]
     NotOneAddress { written: String },
     #[error("{written:?} has no known scheme; use {}", known.join(", "))]
-    SchemelessAddress { written: String, known: Vec<&'static str> },
+    SchemelessAddress {
+        written: String,
+        known: Vec<&'static str>,
+    },
     #[error("{written:?} is no known scheme; use {}", known.join(", "))]
-    UnknownScheme { written: String, known: Vec<&'static str> },
+    UnknownScheme {
+        written: String,
+        known: Vec<&'static str>,
+    },
     #[error("case matters in {scheme} addresses; write {home}, not {written}")]
-    DomainCase { scheme: String, home: String, written: String },
+    DomainCase {
+        scheme: String,
+        home: String,
+        written: String,
+    },
 }

@@ -54,7 +54,11 @@ impl Question {
         legs: &[Arc<Leg>],
     ) -> Result<Explanation, PolicyError> {
         let caller = self.caller(directory)?;
-        if let Some(unknown) = caller.link.as_ref().filter(|link| !legs.iter().any(|leg| leg.link == **link)) {
+        if let Some(unknown) = caller
+            .link
+            .as_ref()
+            .filter(|link| !legs.iter().any(|leg| leg.link == **link))
+        {
             return Err(PolicyError::UnknownLink(unknown.clone()));
         }
         let decision = rules.decide(&caller, self.action, &self.channel);
@@ -71,18 +75,33 @@ impl Question {
         };
         let is_published = self.action == Action::Publish && decision.allows();
         let links = is_published.then(|| legs.iter().filter(carries).map(answer).collect());
-        Ok(Explanation { ruling: decision.ruling, reason: decision.in_full(&caller).to_string(), links })
+        Ok(Explanation {
+            ruling: decision.ruling,
+            reason: decision.in_full(&caller).to_string(),
+            links,
+        })
     }
 
     fn caller(&self, directory: &Directory) -> Result<Caller, PolicyError> {
-        let proof = if self.unverified { Proof::None } else { Proof::Checked };
+        let proof = if self.unverified {
+            Proof::None
+        } else {
+            Proof::Checked
+        };
         let mut caller = match self.who.split_once(':') {
-            None if self.unverified || self.who.eq_ignore_ascii_case("anyone") => Caller::anonymous(),
+            None if self.unverified || self.who.eq_ignore_ascii_case("anyone") => {
+                Caller::anonymous()
+            }
             None => directory.member(&self.who.parse()?),
             Some((kind, link)) if kind.eq_ignore_ascii_case("link") => Caller::link(&link.parse()?),
             Some(_) => {
                 let address = directory.spell_address(&self.who.parse()?)?;
-                directory.identify(Claim { address, proof, name: None, handle: None })
+                directory.identify(Claim {
+                    address,
+                    proof,
+                    name: None,
+                    handle: None,
+                })
             }
         };
         caller.link = caller.link.or(self.via.clone());

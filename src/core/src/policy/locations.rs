@@ -10,7 +10,8 @@ pub struct LocationQuery<'a> {
     pub channel: &'a Channel,
     /// Where people reach the gateway's HTTP server, with no slash at its end.
     pub base_url: &'a str,
-    /// Set when it is asked of a link that carries the channel, with the part of the path that travels along.
+    /// Set when it is asked of a link that carries the channel, with the part of the path that
+    /// travels along.
     pub linked: Option<(&'a Leg, Channel)>,
 }
 

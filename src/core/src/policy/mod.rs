@@ -1,6 +1,7 @@
 //! Who may do what, and who wants which event.
 //!
-//! This layer is pure. A change goes in, its effects come out, and a later layer stores it and acts on them.
+//! This layer is pure. A change goes in, its effects come out, and a later layer stores it and acts
+//! on them.
 
 mod adapter_info;
 mod backlog_control;
@@ -35,8 +36,8 @@ pub use self::reach::Reach;
 pub(crate) use self::record::{POLICY_RECORDS, PolicyRecord};
 pub(crate) use self::routes::{LinkRoute, LinkRoutes, Starts};
 pub use self::rules::{
-    Access, Action, ChannelSettings, Discovery, Grant, ItemRules, Policy, Privacy, Publishers, Readers, Readership,
-    Role, Rules, Ruling, SendLast,
+    Access, Action, ChannelSettings, Discovery, Grant, ItemRules, Policy, Privacy, Publishers,
+    Readers, Readership, Role, Rules, Ruling, SendLast,
 };
 pub(crate) use self::rules::{Decision, Deletion, Tombstone, is_named_after};
 pub(crate) use self::selection::{Filtered, link_selects};

@@ -31,7 +31,10 @@ impl Reach {
     /// For names that are spelled alike under two schemes.
     #[must_use]
     pub fn and(self, scheme: &'static str) -> Self {
-        Self { second_scheme: Some(scheme), ..self }
+        Self {
+            second_scheme: Some(scheme),
+            ..self
+        }
     }
 
     pub(crate) fn schemes(&self) -> impl Iterator<Item = &'static str> {
@@ -44,20 +47,35 @@ impl Reach {
     /// is an endpoint, and `person_in` finds their address in its name.
     #[must_use]
     pub fn hosted(self, person_in: fn(&str) -> &str) -> Self {
-        Self { person_in: Some(person_in), ..self }
+        Self {
+            person_in: Some(person_in),
+            ..self
+        }
     }
 
-    /// For endpoints and links that take digests. Their events are held until the end of the period that
-    /// `period_in` finds in their name, and then come as one window. `usual` are endings of names to offer people.
+    /// For endpoints and links that take digests. Their events are held until the end of the period
+    /// that `period_in` finds in their name, and then come as one window. `usual` are endings of
+    /// names to offer people.
     #[must_use]
-    pub fn with_digests(self, period_in: fn(&str) -> Option<Duration>, usual: &'static [&'static str]) -> Self {
-        Self { period_in, digests: usual, ..self }
+    pub fn with_digests(
+        self,
+        period_in: fn(&str) -> Option<Duration>,
+        usual: &'static [&'static str],
+    ) -> Self {
+        Self {
+            period_in,
+            digests: usual,
+            ..self
+        }
     }
 
     /// For a protocol that asks whether news is welcome before it sends any.
     #[must_use]
     pub fn heeding_presence(self) -> Self {
-        Self { heeds_presence: true, ..self }
+        Self {
+            heeds_presence: true,
+            ..self
+        }
     }
 
     /// The scheme that it hosts, if it does.

@@ -30,23 +30,27 @@ pub(crate) enum PolicyRecord {
 }
 
 impl PolicyRecord {
-    /// A later record with the same key replaces this one. Records are loaded in the order of their keys, so each kind
-    /// may rely on the kinds that sort before it.
+    /// A later record with the same key replaces this one. Records are loaded in the order of their
+    /// keys, so each kind may rely on the kinds that sort before it.
     pub(crate) fn key(&self) -> String {
         let (kind, name) = match self {
             Self::Channel(channel, _) => ("channel", channel.key().to_owned()),
             Self::Deletion(deletion) => ("deletion", deletion.channel.key().to_owned()),
             Self::Endpoint(endpoint) => ("endpoint", endpoint.address.to_string()),
-            Self::Grant(grant) => ("grant", format!("{}\0{}", grant.channel.key(), grant.principal)),
+            Self::Grant(grant) => (
+                "grant",
+                format!("{}\0{}", grant.channel.key(), grant.principal),
+            ),
             Self::Proof(address, _) => ("proof", address.to_string()),
             Self::BacklogControl(backlog_control) => ("steering", backlog_control.target.key()),
             Self::Subscription(subscription) => ("subscription", subscription.id.to_string()),
             Self::Token(issued) => ("token", issued.digest.to_string()),
             Self::Tombstone(tombstone) => ("tombstone", tombstone.channel.key().to_owned()),
             Self::Trimmed(top, _) => ("trimmed", top.key().to_owned()),
-            Self::Withdrawal(Withdrawal { channel, of, .. }) => {
-                ("withdrawal", serde_json::json!([channel.key(), of]).to_string())
-            }
+            Self::Withdrawal(Withdrawal { channel, of, .. }) => (
+                "withdrawal",
+                serde_json::json!([channel.key(), of]).to_string(),
+            ),
         };
         format!("{POLICY_RECORDS}{kind}/{}", Digest::of(&[name.as_bytes()]))
     }

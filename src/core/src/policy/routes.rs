@@ -17,12 +17,18 @@ pub(crate) struct LinkRoute {
 
 impl LinkRoute {
     pub(crate) fn new(leg: Arc<Leg>, starts: Starts) -> Arc<Self> {
-        Arc::new(Self { target: Target::Leg(leg.id.clone()), leg, starts })
+        Arc::new(Self {
+            target: Target::Leg(leg.id.clone()),
+            leg,
+            starts,
+        })
     }
 
     /// Whether the leg carried an event's channel when the event came.
     pub(crate) fn was_linked_for(&self, Entry { cursor, event }: &Entry) -> bool {
-        self.starts.iter().any(|(channel, start)| cursor > start && channel.contains(&event.channel))
+        self.starts
+            .iter()
+            .any(|(channel, start)| cursor > start && channel.contains(&event.channel))
     }
 }
 
@@ -36,7 +42,10 @@ impl LinkRoutes {
     pub(crate) fn add(&mut self, route: &Arc<LinkRoute>) {
         self.by_leg.insert(route.leg.id.clone(), Arc::clone(route));
         for channel in &route.leg.channels {
-            self.by_channel.entry(channel.clone()).or_default().push(Arc::clone(route));
+            self.by_channel
+                .entry(channel.clone())
+                .or_default()
+                .push(Arc::clone(route));
         }
     }
 
@@ -45,7 +54,13 @@ impl LinkRoutes {
     }
 
     /// Those on `channel` or above it.
-    pub(crate) fn above<'a>(&'a self, channel: &'a Channel) -> impl Iterator<Item = &'a Arc<LinkRoute>> {
-        channel.lineage().filter_map(|key| self.by_channel.get(key)).flatten()
+    pub(crate) fn above<'a>(
+        &'a self,
+        channel: &'a Channel,
+    ) -> impl Iterator<Item = &'a Arc<LinkRoute>> {
+        channel
+            .lineage()
+            .filter_map(|key| self.by_channel.get(key))
+            .flatten()
     }
 }

@@ -8,10 +8,17 @@ pub(crate) struct Filtered(pub(crate) &'static str);
 
 pub(crate) fn link_selects(link: &Name, filter: &Filter, event: &Event) -> Result<(), Filtered> {
     require_that(event.is_broadcast(), "it is personal")?;
-    require_that(event.origin.link.as_ref() != Some(link), "it came in by this link")?;
+    require_that(
+        event.origin.link.as_ref() != Some(link),
+        "it came in by this link",
+    )?;
     require_that(filter.passes(event), "the link's filter leaves it out")
 }
 
 pub(crate) fn require_that(holds: bool, otherwise: &'static str) -> Result<(), Filtered> {
-    if holds { Ok(()) } else { Err(Filtered(otherwise)) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Filtered(otherwise))
+    }
 }

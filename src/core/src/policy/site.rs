@@ -52,20 +52,32 @@ impl Site {
     /// Warns of each link whose feeds, queues or unproved authors no rule lets in.
     pub fn examine(&self) -> Vec<Finding> {
         let warn = |leg: &Arc<Leg>| {
-            let refuses =
-                |channel: &&Channel| !self.rules.decide(&Caller::link(&leg.link), Action::Publish, channel).allows();
+            let refuses = |channel: &&Channel| {
+                !self
+                    .rules
+                    .decide(&Caller::link(&leg.link), Action::Publish, channel)
+                    .allows()
+            };
             let (link, channel) = (&leg.link, leg.channels.iter().find(refuses)?);
             let advice = format!(
                 "what it brings to {channel} with no verified author is refused; to take that, add \"link:{link}\" to `publish`"
             );
             Some(Finding::warning(format!("link {leg}"), advice))
         };
-        self.legs.iter().filter(|leg| leg.direction.takes_in()).filter_map(warn).chain(self.examine_root()).collect()
+        self.legs
+            .iter()
+            .filter(|leg| leg.direction.takes_in())
+            .filter_map(warn)
+            .chain(self.examine_root())
+            .collect()
     }
 
     /// Release 0.1 imported zephyrd's rules so.
     fn examine_root(&self) -> Option<Finding> {
-        let is_open = self.rules.decide(&Caller::anonymous(), Action::Publish, &Channel::root()).allows();
+        let is_open = self
+            .rules
+            .decide(&Caller::anonymous(), Action::Publish, &Channel::root())
+            .allows();
         let advice = "anybody can publish to any class, in every protocol; to leave that to Zephyr's clients, \
                       write publish = [\"authenticated\", \"via:zephyr\"]";
         let has_zephyr_server = self.adapters.iter().any(|adapter| adapter.has_secret_names);
@@ -74,7 +86,8 @@ impl Site {
 
     /// Like [`crate::Port::readership`], with no grants.
     pub fn readership(&self, legs: &[Arc<Leg>], scheme: &str, discovery: Discovery) -> Readership {
-        self.rules.readership(legs, scheme, discovery, &self.directory)
+        self.rules
+            .readership(legs, scheme, discovery, &self.directory)
     }
 
     /// Answers from the settings alone, which know no grant and no channel made at run time.
@@ -97,7 +110,11 @@ impl SiteSettings {
     /// The adapter that delivers to each scheme of address.
     pub(crate) fn carriers(&self) -> HashMap<&'static str, Arc<AdapterInfo>> {
         let mut carriers = HashMap::new();
-        for (adapter, reach) in self.adapters.values().filter_map(|adapter| Some((adapter, adapter.reach?))) {
+        for (adapter, reach) in self
+            .adapters
+            .values()
+            .filter_map(|adapter| Some((adapter, adapter.reach?)))
+        {
             for scheme in reach.schemes() {
                 if reach.hosts().is_some() || !carriers.contains_key(scheme) {
                     carriers.insert(scheme, Arc::clone(adapter));

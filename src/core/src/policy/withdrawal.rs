@@ -19,10 +19,21 @@ impl Withdrawal {
         Digest::of(&[event.item_id().as_bytes()])
     }
 
-    /// Stands for those of them that have its source, so that reusing an id erases nobody else's words.
+    /// Stands for those of them that have its source, so that reusing an id erases nobody else's
+    /// words.
     pub(crate) fn of_own_item(event: &Event) -> Digest {
-        let party = || event.sender.party().map(|party| party.to_string()).unwrap_or_default();
-        let source = event.origin.link.as_ref().map_or_else(party, |link| format!("link:{link}"));
+        let party = || {
+            event
+                .sender
+                .party()
+                .map(|party| party.to_string())
+                .unwrap_or_default()
+        };
+        let source = event
+            .origin
+            .link
+            .as_ref()
+            .map_or_else(party, |link| format!("link:{link}"));
         Digest::of(&[event.item_id().as_bytes(), source.as_bytes()])
     }
 }
@@ -43,29 +54,70 @@ impl Withdrawals {
     }
 
     pub(crate) fn hide(&self, Entry { cursor, event }: &Entry) -> bool {
-        self.by_channel.get(&event.channel).is_some_and(|withdrawn| {
-            let kinds = [None, Some(Withdrawal::of_item(event)), Some(Withdrawal::of_own_item(event))];
-            kinds.iter().filter_map(|of| withdrawn.get(of)).any(|through| cursor <= through)
-        })
+        self.by_channel
+            .get(&event.channel)
+            .is_some_and(|withdrawn| {
+                let kinds = [
+                    None,
+                    Some(Withdrawal::of_item(event)),
+                    Some(Withdrawal::of_own_item(event)),
+                ];
+                kinds
+                    .iter()
+                    .filter_map(|of| withdrawn.get(of))
+                    .any(|through| cursor <= through)
+            })
     }
 
     /// Up to here, all of a channel's events are hidden.
     pub(crate) fn floor(&self, channel: &Channel) -> Cursor {
-        self.by_channel.get(channel).and_then(|withdrawn| withdrawn.get(&None)).copied().unwrap_or_default()
+        self.by_channel
+            .get(channel)
+            .and_then(|withdrawn| withdrawn.get(&None))
+            .copied()
+            .unwrap_or_default()
     }
 
     /// Those that hide nothing from `oldest` on.
-    pub(crate) fn before(&self, channel: &Channel, oldest: Cursor) -> impl Iterator<Item = Withdrawal> {
-        let spent = self.by_channel.get(channel).into_iter().flatten().filter(move |(_, through)| **through < oldest);
-        spent.map(|(of, through)| Withdrawal { channel: channel.clone(), of: *of, through: *through })
+    pub(crate) fn before(
+        &self,
+        channel: &Channel,
+        oldest: Cursor,
+    ) -> impl Iterator<Item = Withdrawal> {
+        let spent = self
+            .by_channel
+            .get(channel)
+            .into_iter()
+            .flatten()
+            .filter(move |(_, through)| **through < oldest);
+        spent.map(|(of, through)| Withdrawal {
+            channel: channel.clone(),
+            of: *of,
+            through: *through,
+        })
     }
 
-    pub(crate) fn add(&mut self, Withdrawal { channel, of, through }: Withdrawal) {
-        self.count += usize::from(self.by_channel.entry(channel).or_default().insert(of, through).is_none());
+    pub(crate) fn add(
+        &mut self,
+        Withdrawal {
+            channel,
+            of,
+            through,
+        }: Withdrawal,
+    ) {
+        self.count += usize::from(
+            self.by_channel
+                .entry(channel)
+                .or_default()
+                .insert(of, through)
+                .is_none(),
+        );
     }
 
     pub(crate) fn remove(&mut self, Withdrawal { channel, of, .. }: &Withdrawal) {
-        let Some(withdrawn) = self.by_channel.get_mut(channel) else { return };
+        let Some(withdrawn) = self.by_channel.get_mut(channel) else {
+            return;
+        };
         self.count -= usize::from(withdrawn.remove(of).is_some());
         if withdrawn.is_empty() {
             self.by_channel.remove(channel);

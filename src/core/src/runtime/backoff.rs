@@ -12,7 +12,11 @@ pub struct Backoff {
 
 impl Backoff {
     pub const fn new(first: Duration, limit: Duration) -> Self {
-        Self { first, limit, next: first }
+        Self {
+            first,
+            limit,
+            next: first,
+        }
     }
 
     /// For reaching a peer again: an attempt is cheap, and people are waiting.

@@ -1,4 +1,5 @@
-//! The time by which things are deleted. It follows a jump of the system's clock only once that has lasted.
+//! The time by which things are deleted. It follows a jump of the system's clock only once that has
+//! lasted.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,8 @@ use parking_lot::Mutex;
 pub(crate) const DRIFT: SignedDuration = SignedDuration::from_secs(60);
 /// Several times as long as NTP takes to put a clock right.
 const JUMP_LASTS: Duration = Duration::from_secs(3600);
-/// It is read about once a minute. A longer silence is a machine that was stopped, whose clocks are both in doubt.
+/// It is read about once a minute. A longer silence is a machine that was stopped, whose clocks are
+/// both in doubt.
 const LONGEST_STEP: Duration = Duration::from_secs(120);
 
 pub(crate) struct SteadyClock {
@@ -21,7 +23,11 @@ pub(crate) struct SteadyClock {
 
 impl SteadyClock {
     pub(crate) fn new(shown: Timestamp, at: Instant) -> Self {
-        Self { expected: shown, read: at, differs_for: Duration::ZERO }
+        Self {
+            expected: shown,
+            read: at,
+            differs_for: Duration::ZERO,
+        }
     }
 
     /// Never later than `shown`, which is the system's time at that instant.
@@ -51,7 +57,10 @@ pub(crate) struct DeletionClock(Mutex<SteadyClock>);
 
 impl DeletionClock {
     pub(crate) fn new() -> Self {
-        Self(Mutex::new(SteadyClock::new(Timestamp::now(), Instant::now())))
+        Self(Mutex::new(SteadyClock::new(
+            Timestamp::now(),
+            Instant::now(),
+        )))
     }
 
     /// The time to delete by, and to let things expire by. It does not follow a jump ahead at once.
@@ -59,7 +68,8 @@ impl DeletionClock {
         self.0.lock().read(Timestamp::now(), Instant::now())
     }
 
-    /// The time to date events by. It does not follow a jump back at once, or they would soon seem old.
+    /// The time to date events by. It does not follow a jump back at once, or they would soon seem
+    /// old.
     pub(crate) fn latest(&self) -> Timestamp {
         let mut clock = self.0.lock();
         let shown = Timestamp::now();
@@ -74,10 +84,17 @@ mod tests {
 
     #[test]
     fn a_jump_counts_only_once_it_has_lasted_an_hour() {
-        let (start, at) = (Instant::now(), |minute: u64| Timestamp::from_second(60 * minute.cast_signed()).unwrap());
+        let (start, at) = (Instant::now(), |minute: u64| {
+            Timestamp::from_second(60 * minute.cast_signed()).unwrap()
+        });
         let mut clock = SteadyClock::new(at(100), start);
-        let mut read = |minute: u64, shown: u64| clock.read(at(shown), start + Duration::from_secs(60 * minute));
-        assert_eq!([read(1, 20_000), read(2, 102), read(3, 0), read(4, 104)], [at(101), at(102), at(0), at(104)]);
+        let mut read = |minute: u64, shown: u64| {
+            clock.read(at(shown), start + Duration::from_secs(60 * minute))
+        };
+        assert_eq!(
+            [read(1, 20_000), read(2, 102), read(3, 0), read(4, 104)],
+            [at(101), at(102), at(0), at(104)]
+        );
         let lasting = Vec::from_iter((5..=65).map(|minute| read(minute, 20_000 + minute)));
         assert_eq!(lasting[59..], [at(164), at(20_065)]);
     }

@@ -27,7 +27,10 @@ pub(crate) struct HeldLease {
 
 impl HeldLease {
     pub(crate) fn new(until: Instant) -> Arc<Self> {
-        Arc::new(Self { until: Mutex::new(until), ended: CancellationToken::new() })
+        Arc::new(Self {
+            until: Mutex::new(until),
+            ended: CancellationToken::new(),
+        })
     }
 
     pub(crate) fn has_ended(&self) -> bool {
@@ -64,10 +67,19 @@ impl Ownership {
         }
     }
 
-    /// The clock is read before each step of `work`, so a process that was frozen takes no further one.
+    /// The clock is read before each step of `work`, so a process that was frozen takes no further
+    /// one.
     pub(crate) async fn fence(self, mut work: BoxFuture<'_, ()>) {
-        let Self::Held(lease) = self else { return work.await };
-        let fenced = poll_fn(|context| if lease.has_ended() { Poll::Ready(()) } else { work.as_mut().poll(context) });
+        let Self::Held(lease) = self else {
+            return work.await;
+        };
+        let fenced = poll_fn(|context| {
+            if lease.has_ended() {
+                Poll::Ready(())
+            } else {
+                work.as_mut().poll(context)
+            }
+        });
         lease.ended.run_until_cancelled(fenced).await;
     }
 }
@@ -86,7 +98,9 @@ mod tests {
         let steps_until = |until: Instant| {
             let (lease, mut steps) = (HeldLease::new(until), 0);
             lease.extend(later);
-            Ownership::Held(lease).fence(async { steps += 1 }.boxed()).now_or_never();
+            Ownership::Held(lease)
+                .fence(async { steps += 1 }.boxed())
+                .now_or_never();
             steps
         };
         assert_eq!([steps_until(later), steps_until(Instant::now())], [1, 0]);

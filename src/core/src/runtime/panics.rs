@@ -1,4 +1,5 @@
-//! A task that died must not leave a daemon that only looks alive. But a parser's fault must not let input end it.
+//! A task that died must not leave a daemon that only looks alive. But a parser's fault must not
+//! let input end it.
 
 use std::cell::Cell;
 use std::panic::{self, UnwindSafe};

@@ -29,13 +29,22 @@ impl<K: Hash + Eq, C: Clock + Clone + Default> RateLimit<K, C> {
     /// Each key may have `count` at once, and regains them evenly over `period`.
     pub fn new(count: u32, period: Duration) -> Self {
         let count = NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
-        let quota = Quota::with_period(period / count.get()).unwrap_or(Quota::per_second(count)).allow_burst(count);
-        Self { quota, clock: C::default(), accounts: Mutex::new(LruCache::new(MAX_KEYS)) }
+        let quota = Quota::with_period(period / count.get())
+            .unwrap_or(Quota::per_second(count))
+            .allow_burst(count);
+        Self {
+            quota,
+            clock: C::default(),
+            accounts: Mutex::new(LruCache::new(MAX_KEYS)),
+        }
     }
 
     /// Counts one, unless the key is over its limit.
     pub fn admits(&self, key: K) -> bool {
-        let new = || Account { limiter: RateLimiter::direct_with_clock(self.quota, self.clock.clone()), refunds: 0 };
+        let new = || Account {
+            limiter: RateLimiter::direct_with_clock(self.quota, self.clock.clone()),
+            refunds: 0,
+        };
         let mut accounts = self.accounts.lock();
         let account = accounts.entry(key).or_insert_with(new);
         if account.refunds > 0 {

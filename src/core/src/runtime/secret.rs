@@ -44,9 +44,16 @@ pub enum SecretSource {
 
 impl SecretSource {
     /// Takes whichever of the two forms of `key` is set.
-    pub fn choose(key: &str, inline: Option<Secret>, file: Option<PathBuf>) -> Result<Option<Self>, SettingError> {
+    pub fn choose(
+        key: &str,
+        inline: Option<Secret>,
+        file: Option<PathBuf>,
+    ) -> Result<Option<Self>, SettingError> {
         match (inline, file) {
-            (Some(_), Some(_)) => Err(SettingError::new(key, format!("set `{key}` or `{key}_file`, not both"))),
+            (Some(_), Some(_)) => Err(SettingError::new(
+                key,
+                format!("set `{key}` or `{key}_file`, not both"),
+            )),
             (Some(secret), None) if secret.0.is_empty() => {
                 Err(SettingError::new(key, "this is empty; give it a value"))
             }
@@ -59,12 +66,21 @@ impl SecretSource {
             Self::Inline(secret) => return Ok(secret.clone()),
             Self::File(path) => path,
         };
-        let text = tokio::fs::read_to_string(path)
-            .await
-            .map_err(|error| StartError::new(format!("cannot read the secret in {}: {error}", path.display())))?;
+        let text = tokio::fs::read_to_string(path).await.map_err(|error| {
+            StartError::new(format!(
+                "cannot read the secret in {}: {error}",
+                path.display()
+            ))
+        })?;
         // What an editor adds is no part of the secret.
-        match text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']) {
-            "" => Err(StartError::new(format!("{} is empty; put the secret in it", path.display()))),
+        match text
+            .trim_start_matches('\u{feff}')
+            .trim_matches(['\r', '\n'])
+        {
+            "" => Err(StartError::new(format!(
+                "{} is empty; put the secret in it",
+                path.display()
+            ))),
             secret => Ok(Secret(secret.to_owned())),
         }
     }

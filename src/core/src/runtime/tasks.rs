@@ -20,13 +20,19 @@ pub(crate) struct TaskGroup {
 impl TaskGroup {
     /// They also end, wherever they are, with the ownership.
     pub(crate) fn under(ownership: Ownership) -> Self {
-        Self { ownership, ..Self::default() }
+        Self {
+            ownership,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         if !self.stop.is_cancelled() {
-            self.tasks
-                .spawn(self.abandoned.clone().run_until_cancelled_owned(self.ownership.clone().fence(Box::pin(task))));
+            self.tasks.spawn(
+                self.abandoned
+                    .clone()
+                    .run_until_cancelled_owned(self.ownership.clone().fence(Box::pin(task))),
+            );
         }
     }
 

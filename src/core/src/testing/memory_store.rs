@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::log::store::{
-    Appended, Batch, Expect, Lookup, Page, Record, Revision, Span, Store, StoreError, StoreFuture, TailCache, Usage,
+    Appended, Batch, Expect, Lookup, Page, Record, Revision, Span, Store, StoreError, StoreFuture,
+    TailCache, Usage,
 };
 use crate::log::stored::{decode_event, encode_event};
 use crate::model::{Channel, Cursor, Digest, Entry, Receipt, Scope};
@@ -49,7 +50,10 @@ impl MemoryStore {
         self.contents.lock().failure = failure;
     }
 
-    fn write<T>(&self, change: impl FnOnce(&mut Contents) -> Result<T, StoreError>) -> Result<T, StoreError> {
+    fn write<T>(
+        &self,
+        change: impl FnOnce(&mut Contents) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
         let mut contents = self.contents.lock();
         match &contents.failure {
             Some(failure) => Err(failure.clone()),
@@ -65,12 +69,24 @@ impl MemoryStore {
         let mut entries = Vec::new();
         for event in batch.events {
             head = Cursor::from_position(head.position() + 1);
-            contents.events.insert(head, (event.channel.clone(), encode_event(&event)?));
-            entries.push(Entry { cursor: head, event });
+            contents
+                .events
+                .insert(head, (event.channel.clone(), encode_event(&event)?));
+            entries.push(Entry {
+                cursor: head,
+                event,
+            });
         }
-        let receipts = Vec::from_iter(entries.iter().map(|it| Receipt { id: it.event.id, cursor: it.cursor }));
+        let receipts = Vec::from_iter(entries.iter().map(|it| Receipt {
+            id: it.event.id,
+            cursor: it.cursor,
+        }));
         if let Some(key) = batch.dedupe {
-            let repeat = Appended { receipts: receipts.clone(), repeat: true, first_fingerprint: batch.fingerprint };
+            let repeat = Appended {
+                receipts: receipts.clone(),
+                repeat: true,
+                first_fingerprint: batch.fingerprint,
+            };
             contents.seen.insert(key, repeat);
         }
         self.tail.extend(entries, head);
@@ -80,11 +96,19 @@ impl MemoryStore {
 }
 
 impl Contents {
-    fn entries(&self, range: impl std::ops::RangeBounds<Cursor>) -> impl DoubleEndedIterator<Item = Entry> {
-        self.events.range(range).filter_map(|(cursor, (_, stored))| {
-            let event = decode_event(stored.as_bytes()).ok()?;
-            Some(Entry { cursor: *cursor, event: Arc::new(event) })
-        })
+    fn entries(
+        &self,
+        range: impl std::ops::RangeBounds<Cursor>,
+    ) -> impl DoubleEndedIterator<Item = Entry> {
+        self.events
+            .range(range)
+            .filter_map(|(cursor, (_, stored))| {
+                let event = decode_event(stored.as_bytes()).ok()?;
+                Some(Entry {
+                    cursor: *cursor,
+                    event: Arc::new(event),
+                })
+            })
     }
 }
 
@@ -98,7 +122,9 @@ fn answer<T: Send + 'static>(outcome: Result<T, StoreError>) -> StoreFuture<T> {
 
 impl Store for MemoryStore {
     fn append(&self, batch: Batch) -> Result<StoreFuture<Appended>, StoreError> {
-        Ok(answer(self.write(|contents| self.append_now(contents, batch))))
+        Ok(answer(
+            self.write(|contents| self.append_now(contents, batch)),
+        ))
     }
 
     fn head(&self) -> watch::Receiver<Cursor> {
@@ -111,22 +137,39 @@ impl Store for MemoryStore {
 
     fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> StoreFuture<Page> {
         let contents = self.contents.lock();
-        let selected = contents.entries(after..).filter(|entry| entry.cursor > after && entry.is_in_any(&scopes));
+        let selected = contents
+            .entries(after..)
+            .filter(|entry| entry.cursor > after && entry.is_in_any(&scopes));
         answer(Ok(Page::fill(selected, after, *self.head.borrow(), limit)))
     }
 
     fn newest(&self, scope: Scope, through: Cursor, limit: usize) -> StoreFuture<Vec<Entry>> {
         let contents = self.contents.lock();
-        let selected = contents.entries(..=through).rev().filter(|entry| scope.covers(&entry.event.channel));
+        let selected = contents
+            .entries(..=through)
+            .rev()
+            .filter(|entry| scope.covers(&entry.event.channel));
         let mut entries: Vec<Entry> = selected.take(limit).collect();
         entries.reverse();
         answer(Ok(entries))
     }
 
-    fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> StoreFuture<Vec<Entry>> {
-        let is_wanted = |channel: &Channel| top.contains(channel) && after.as_ref().is_none_or(|after| channel > after);
+    fn newest_by_channel(
+        &self,
+        top: Channel,
+        after: Option<Channel>,
+        limit: usize,
+    ) -> StoreFuture<Vec<Entry>> {
+        let is_wanted = |channel: &Channel| {
+            top.contains(channel) && after.as_ref().is_none_or(|after| channel > after)
+        };
         let mut newest = BTreeMap::new();
-        for entry in self.contents.lock().entries(..).filter(|entry| is_wanted(&entry.event.channel)) {
+        for entry in self
+            .contents
+            .lock()
+            .entries(..)
+            .filter(|entry| is_wanted(&entry.event.channel))
+        {
             newest.insert(entry.event.channel.clone(), entry);
         }
         answer(Ok(newest.into_values().take(limit).collect()))
@@ -135,7 +178,9 @@ impl Store for MemoryStore {
     fn find(&self, wanted: Lookup) -> StoreFuture<Option<Entry>> {
         let is_wanted = |Entry { event, .. }: &Entry| match &wanted {
             Lookup::Id(id) => event.id == *id,
-            Lookup::Key(channel, key) => event.channel == *channel && event.content.key.as_ref() == Some(key),
+            Lookup::Key(channel, key) => {
+                event.channel == *channel && event.content.key.as_ref() == Some(key)
+            }
         };
         let found = self.contents.lock().entries(..).rfind(is_wanted);
         answer(Ok(found))
@@ -145,7 +190,9 @@ impl Store for MemoryStore {
         answer(self.write(|contents| {
             for span in spans {
                 let is_in_span = |cursor: Cursor| span.after < cursor && cursor <= span.through;
-                contents.events.retain(|cursor, (channel, _)| !(*channel == span.channel && is_in_span(*cursor)));
+                contents.events.retain(|cursor, (channel, _)| {
+                    !(*channel == span.channel && is_in_span(*cursor))
+                });
                 self.tail.forget_through(span.through);
             }
             Ok(())
@@ -153,21 +200,42 @@ impl Store for MemoryStore {
     }
 
     fn erase(&self, channel: Channel, cursor: Cursor) -> StoreFuture<()> {
-        self.trim(vec![Span { channel, after: cursor.just_before(), through: cursor }])
+        self.trim(vec![Span {
+            channel,
+            after: cursor.just_before(),
+            through: cursor,
+        }])
     }
 
     fn usage(&self) -> StoreFuture<Usage> {
-        let bytes = self.contents.lock().events.values().map(|(_, stored)| stored.len() as u64).sum();
-        answer(Ok(Usage { bytes, ..Usage::default() }))
+        let bytes = self
+            .contents
+            .lock()
+            .events
+            .values()
+            .map(|(_, stored)| stored.len() as u64)
+            .sum();
+        answer(Ok(Usage {
+            bytes,
+            ..Usage::default()
+        }))
     }
 
     fn record(&self, key: String) -> StoreFuture<Option<Record>> {
         answer(Ok(self.contents.lock().records.get(&key).cloned()))
     }
 
-    fn records_after(&self, prefix: String, after: String, limit: usize) -> StoreFuture<Vec<Record>> {
+    fn records_after(
+        &self,
+        prefix: String,
+        after: String,
+        limit: usize,
+    ) -> StoreFuture<Vec<Record>> {
         let contents = self.contents.lock();
-        let wanted = contents.records.values().filter(|record| record.key.starts_with(&prefix) && record.key > after);
+        let wanted = contents
+            .records
+            .values()
+            .filter(|record| record.key.starts_with(&prefix) && record.key > after);
         answer(Ok(wanted.take(limit).cloned().collect()))
     }
 
@@ -179,7 +247,14 @@ impl Store for MemoryStore {
             contents.last_revision += 1;
             let revision = Revision(contents.last_revision);
             match value {
-                Some(value) => contents.records.insert(key.clone(), Record { key, value, revision }),
+                Some(value) => contents.records.insert(
+                    key.clone(),
+                    Record {
+                        key,
+                        value,
+                        revision,
+                    },
+                ),
                 None => contents.records.remove(&key),
             };
             Ok(true)

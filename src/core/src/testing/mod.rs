@@ -14,39 +14,62 @@ use crate::control::upkeep;
 use crate::delivery::drop_outlived;
 use crate::gateway::Gateway;
 use crate::model::{
-    Address, Channel, Content, Cursor, Digest, Entry, Event, EventId, EventKind, GatewayId, Leg, LinkSettings,
-    Metadata, Origin, Sender, Trail,
+    Address, Channel, Content, Cursor, Digest, Entry, Event, EventId, EventKind, GatewayId, Leg,
+    LinkSettings, Metadata, Origin, Sender, Trail,
 };
 use crate::policy::Caller;
 
 /// An event from the verified principal `alice`.
 pub fn event(channel: &str, text: &str) -> Event {
     let id = EventId::generate();
-    let trail = Trail::of_original(Digest::of(&[id.as_bytes()])).pass(GatewayId::generate()).unwrap();
+    let trail = Trail::of_original(Digest::of(&[id.as_bytes()]))
+        .pass(GatewayId::generate())
+        .unwrap();
     let (address, principal) = (Address::new("token", "alice"), "alice".parse().ok());
     Event {
         id,
         kind: EventKind::Message,
         time: Timestamp::now(),
         channel: channel.parse().unwrap(),
-        sender: Sender { address, principal, name: None, handle: None, verified: true },
+        sender: Sender {
+            address,
+            principal,
+            name: None,
+            handle: None,
+            verified: true,
+        },
         recipient: None,
         expires: None,
-        content: Content { text: text.into(), ..Content::default() },
-        origin: Origin { time: None, link: None, program: None, trail },
+        content: Content {
+            text: text.into(),
+            ..Content::default()
+        },
+        origin: Origin {
+            time: None,
+            link: None,
+            program: None,
+            trail,
+        },
         metadata: Metadata::default(),
     }
 }
 
 /// Such an event, at a place in the log.
 pub fn entry(position: u64, channel: &str) -> Entry {
-    Entry { cursor: Cursor::from_position(position), event: Arc::new(event(channel, "text")) }
+    Entry {
+        cursor: Cursor::from_position(position),
+        event: Arc::new(event(channel, "text")),
+    }
 }
 
 /// The one leg of a link between `channel` and `remote`.
 pub fn leg(channel: &str, remote: &str) -> Arc<Leg> {
     let table = json!({"adapter": "adapter", "channels": [channel], "remote": remote});
-    serde_json::from_value::<LinkSettings>(table).unwrap().into_legs(&"link".parse().unwrap()).unwrap().remove(0)
+    serde_json::from_value::<LinkSettings>(table)
+        .unwrap()
+        .into_legs(&"link".parse().unwrap())
+        .unwrap()
+        .remove(0)
 }
 
 /// Always the same.
@@ -56,13 +79,22 @@ pub fn gateway_id() -> GatewayId {
 
 /// A caller whose protocol has proved an address.
 pub fn caller(gateway: &Gateway, address: &str) -> Caller {
-    gateway.services.policy.read().directory.holder_of(address.parse().unwrap())
+    gateway
+        .services
+        .policy
+        .read()
+        .directory
+        .holder_of(address.parse().unwrap())
 }
 
 /// Routes an event as the log's follower does, and counts the destinations.
 pub fn route(gateway: &Gateway, event: &Event) -> usize {
     let mut count = 0;
-    gateway.services.delivery.destinations.route(&gateway.services.policy.read(), event, |_| count += 1);
+    gateway
+        .services
+        .delivery
+        .destinations
+        .route(&gateway.services.policy.read(), event, |_| count += 1);
     count
 }
 
@@ -84,8 +116,9 @@ impl FuzzTarget {
     /// Checks each seed with each one of its bytes left out. `tests/fuzz` goes further.
     pub fn check_near_seeds(&self) {
         for seed in self.seeds {
-            (0..=seed.len())
-                .for_each(|at| (self.check)(&[&seed[..at], seed.get(at + 1..).unwrap_or_default()].concat()));
+            (0..=seed.len()).for_each(|at| {
+                (self.check)(&[&seed[..at], seed.get(at + 1..).unwrap_or_default()].concat())
+            });
         }
     }
 }
@@ -101,8 +134,14 @@ pub const FUZZ_TARGETS: [FuzzTarget; 2] = [
 
 fn check_channel(bytes: &[u8]) {
     let written = String::from_utf8_lossy(bytes);
-    for channel in [written.parse(), Channel::from_foreign(&written)].into_iter().flatten() {
-        assert_eq!(channel.to_string().parse::<Channel>().unwrap().key(), channel.key());
+    for channel in [written.parse(), Channel::from_foreign(&written)]
+        .into_iter()
+        .flatten()
+    {
+        assert_eq!(
+            channel.to_string().parse::<Channel>().unwrap().key(),
+            channel.key()
+        );
         assert!(channel.truncated(1).contains(&channel));
     }
 }

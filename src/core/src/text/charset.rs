@@ -6,24 +6,39 @@ use encoding_rs::Encoding;
 /// Labels that programs write when they know nothing of the text.
 const SAYING_NOTHING: [&str; 3] = ["us-ascii", "ascii", "ansi_x3.4-1968"];
 /// Microsoft's names for what the Encoding Standard has under others.
-const ALIASES: [(&str, &str); 4] = [("cp932", "ms932"), ("cp936", "gbk"), ("cp949", "euc-kr"), ("cp950", "big5")];
+const ALIASES: [(&str, &str); 4] = [
+    ("cp932", "ms932"),
+    ("cp936", "gbk"),
+    ("cp949", "euc-kr"),
+    ("cp950", "big5"),
+];
 /// Short Western phrases are told apart best with a Western hint.
 const WESTERN_DOMAIN: &[u8] = b"fr";
 
 /// The encoding that a label names, unless it says nothing.
 pub fn named(label: &str) -> Option<&'static Encoding> {
     let label = label.trim().to_ascii_lowercase();
-    let standard = ALIASES.iter().find(|(alias, _)| *alias == label).map_or(label.as_str(), |(_, standard)| standard);
+    let standard = ALIASES
+        .iter()
+        .find(|(alias, _)| *alias == label)
+        .map_or(label.as_str(), |(_, standard)| standard);
     Encoding::for_label_no_replacement(standard.as_bytes()).filter(|_| !says_nothing(standard))
 }
 
 pub fn says_nothing(label: &str) -> bool {
-    SAYING_NOTHING.iter().any(|empty| label.trim().eq_ignore_ascii_case(empty))
+    SAYING_NOTHING
+        .iter()
+        .any(|empty| label.trim().eq_ignore_ascii_case(empty))
 }
 
-/// A byte order mark counts first, then the encoding that the input names. Without either, the detector decides.
+/// A byte order mark counts first, then the encoding that the input names. Without either, the
+/// detector decides.
 pub fn decode(bytes: &[u8], encoding: Option<&'static Encoding>) -> String {
-    encoding.unwrap_or_else(|| detect(bytes)).decode(bytes).0.into_owned()
+    encoding
+        .unwrap_or_else(|| detect(bytes))
+        .decode(bytes)
+        .0
+        .into_owned()
 }
 
 pub fn detect(bytes: &[u8]) -> &'static Encoding {

@@ -10,12 +10,20 @@ pub fn fold(text: &str) -> String {
     if text.is_ascii() {
         return text.to_ascii_lowercase();
     }
-    text.nfd().default_case_fold().nfkd().default_case_fold().nfkc().collect()
+    text.nfd()
+        .default_case_fold()
+        .nfkd()
+        .default_case_fold()
+        .nfkc()
+        .collect()
 }
 
 /// Replaces what would end an XML stream or steer a terminal. Tabs and line breaks stay.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if text.chars().all(|character| visible(character) == character) {
+    if text
+        .chars()
+        .all(|character| visible(character) == character)
+    {
         return text.into();
     }
     text.replace("\r\n", "\n").chars().map(visible).collect()
@@ -34,7 +42,11 @@ pub fn indented(text: &str) -> String {
 
 /// At most `most` bytes of it, and an ellipsis if there was more.
 pub fn shorten(text: &str, most: usize) -> String {
-    [&text[..text.floor_char_boundary(most)], if text.len() > most { "…" } else { "" }].concat()
+    [
+        &text[..text.floor_char_boundary(most)],
+        if text.len() > most { "…" } else { "" },
+    ]
+    .concat()
 }
 
 /// Whether this is one of the controls that change the order in which later text is shown.
@@ -46,7 +58,8 @@ fn visible(character: char) -> char {
     const CONTROL_PICTURES: u32 = 0x2400;
     match character {
         '\n' | '\t' => character,
-        '\0'..='\x1f' => char::from_u32(CONTROL_PICTURES + u32::from(character)).unwrap_or(char::REPLACEMENT_CHARACTER),
+        '\0'..='\x1f' => char::from_u32(CONTROL_PICTURES + u32::from(character))
+            .unwrap_or(char::REPLACEMENT_CHARACTER),
         '\x7f'..='\u{9f}' | '\u{fffe}' | '\u{ffff}' => char::REPLACEMENT_CHARACTER,
         _ => character,
     }
@@ -56,15 +69,25 @@ fn visible(character: char) -> char {
 mod tests {
     use super::*;
 
-    /// Stored keys are folded. Newer tables fold newly assigned characters otherwise, so they need a migration.
+    /// Stored keys are folded. Newer tables fold newly assigned characters otherwise, so they need
+    /// a migration.
     #[test]
     fn the_tables_are_those_that_stored_keys_were_made_with() {
-        assert_eq!((caseless::UNICODE_VERSION, unicode_normalization::UNICODE_VERSION), ((16, 0, 0), (18, 0, 0)));
+        assert_eq!(
+            (
+                caseless::UNICODE_VERSION,
+                unicode_normalization::UNICODE_VERSION
+            ),
+            ((16, 0, 0), (18, 0, 0))
+        );
     }
 
     #[test]
     fn control_characters_become_visible() {
-        assert_eq!(printable("a\x1b[0m\0\u{ffff}\u{9b}\r\n\té"), "a␛[0m␀��\n\té");
+        assert_eq!(
+            printable("a\x1b[0m\0\u{ffff}\u{9b}\r\n\té"),
+            "a␛[0m␀��\n\té"
+        );
         assert_eq!(one_line("a\r\nb\tc"), "a b c");
     }
 }

@@ -30,7 +30,10 @@ impl Adapter for TestAdapter {
     }
 
     fn reach(&self) -> Option<Reach> {
-        Some(Reach::new("chat", |name| Ok(name.into())).hosted(|name| name.split('?').next().unwrap()))
+        Some(
+            Reach::new("chat", |name| Ok(name.into()))
+                .hosted(|name| name.split('?').next().unwrap()),
+        )
     }
 
     async fn start(self, _: Port, outbox: Outbox) -> Result<Task, StartError> {
@@ -57,10 +60,21 @@ pub(crate) fn site(tables: &str, legs: Vec<Arc<Leg>>) -> Site {
         legs,
         ..Site::default()
     };
-    site.directory.add("admin".parse().unwrap(), toml::from_str("admin = true").unwrap()).unwrap();
+    site.directory
+        .add(
+            "admin".parse().unwrap(),
+            toml::from_str("admin = true").unwrap(),
+        )
+        .unwrap();
     for (channel, table) in tables.parse::<toml::Table>().unwrap() {
         site.rules
-            .add(channel.parse().unwrap(), table.try_into().unwrap(), &site.directory, &[], str::to_owned)
+            .add(
+                channel.parse().unwrap(),
+                table.try_into().unwrap(),
+                &site.directory,
+                &[],
+                str::to_owned,
+            )
             .unwrap();
     }
     site

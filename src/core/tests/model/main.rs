@@ -1,5 +1,5 @@
-//! Routing and rules against a naive model, over random trees, rules, grants, revocations, and channels that are
-//! created and deleted.
+//! Routing and rules against a naive model, over random trees, rules, grants, revocations, and
+//! channels that are created and deleted.
 //!
 //! Events queue while the adapter is down. When it comes up, each endpoint must get all that the
 //! model wanted for it the whole time, and nothing that the model does not want at that moment.
@@ -27,7 +27,9 @@ use windrose_core::delivery::{Outbox, Outcome};
 use windrose_core::gateway::Gateway;
 use windrose_core::ingest::{Accepted, Draft, Submission};
 use windrose_core::log::Query;
-use windrose_core::model::{Audience, Channel, Content, Cursor, Depth, Filter, Precondition, Scope, Target};
+use windrose_core::model::{
+    Audience, Channel, Content, Cursor, Depth, Filter, Precondition, Scope, Target,
+};
 use windrose_core::policy::{Caller, SubscriptionState};
 use windrose_core::testing::MemoryStore;
 use windrose_core::testing::caller;
@@ -51,18 +53,43 @@ struct World {
 }
 
 fn random_path(random: &mut StdRng) -> Path {
-    (0..random.random_range(0..=3)).map(|_| *['a', 'b'].choose(random).unwrap()).collect()
+    (0..random.random_range(0..=3))
+        .map(|_| *['a', 'b'].choose(random).unwrap())
+        .collect()
 }
 
 fn random_table(random: &mut StdRng) -> Table {
-    let listed = *[None, None, None, Some(false), Some(true)].choose(random).unwrap();
-    let mut table = Table { secure: random.random_bool(0.5), listed, ..Table::default() };
-    for (key, chance) in [("publish", 0.15), ("subscribe", 0.3), ("subscribe_tree", 0.15), ("owners", 0.5)] {
-        let entries =
-            if key == "owners" { &PEOPLE[..] } else { &["anyone", "authenticated", "ann", "bob", "!bob", "!cat"] };
-        let count = if key == "owners" { 1 } else { random.random_range(0..=3) };
+    let listed = *[None, None, None, Some(false), Some(true)]
+        .choose(random)
+        .unwrap();
+    let mut table = Table {
+        secure: random.random_bool(0.5),
+        listed,
+        ..Table::default()
+    };
+    for (key, chance) in [
+        ("publish", 0.15),
+        ("subscribe", 0.3),
+        ("subscribe_tree", 0.15),
+        ("owners", 0.5),
+    ] {
+        let entries = if key == "owners" {
+            &PEOPLE[..]
+        } else {
+            &["anyone", "authenticated", "ann", "bob", "!bob", "!cat"]
+        };
+        let count = if key == "owners" {
+            1
+        } else {
+            random.random_range(0..=3)
+        };
         if random.random_bool(chance) {
-            table.lists.insert(key, (0..count).map(|_| (*entries.choose(random).unwrap()).into()).collect());
+            table.lists.insert(
+                key,
+                (0..count)
+                    .map(|_| (*entries.choose(random).unwrap()).into())
+                    .collect(),
+            );
         }
     }
     table
@@ -71,19 +98,47 @@ fn random_table(random: &mut StdRng) -> Table {
 impl World {
     async fn new(seed: u64, store: &Arc<MemoryStore>) -> Self {
         let mut random = StdRng::seed_from_u64(seed);
-        let mut model = Model { has_zephyr_server: random.random_bool(0.5), ..Model::default() };
+        let mut model = Model {
+            has_zephyr_server: random.random_bool(0.5),
+            ..Model::default()
+        };
         for _ in 0..random.random_range(1..=4) {
-            model.in_file.insert(random_path(&mut random), random_table(&mut random));
+            model
+                .in_file
+                .insert(random_path(&mut random), random_table(&mut random));
         }
-        let root = [("publish", vec!["anyone"]), ("subscribe", vec!["anyone"]), ("create", vec!["ann", "bob"])];
-        let lists = root.map(|(key, entries)| (key, entries.into_iter().map(String::from).collect())).into();
-        model.in_file.insert(Path::new(), Table { lists, ..Table::default() });
-        let tables =
-            model.in_file.iter().map(|(path, table)| format!("['{}']\n{}", spell(path, &mut random), written(table)));
+        let root = [
+            ("publish", vec!["anyone"]),
+            ("subscribe", vec!["anyone"]),
+            ("create", vec!["ann", "bob"]),
+        ];
+        let lists = root
+            .map(|(key, entries)| (key, entries.into_iter().map(String::from).collect()))
+            .into();
+        model.in_file.insert(
+            Path::new(),
+            Table {
+                lists,
+                ..Table::default()
+            },
+        );
+        let tables = model
+            .in_file
+            .iter()
+            .map(|(path, table)| format!("['{}']\n{}", spell(path, &mut random), written(table)));
         let mut site = common::site(&tables.collect::<String>(), Vec::new());
         site.adapters[0].has_secret_names = model.has_zephyr_server;
         let (gateway, port, outbox) = common::start(store.clone(), site).await;
-        Self { random, model, gateway, port, outbox, flushed: 0, owed: BTreeSet::new(), tally: BTreeMap::new() }
+        Self {
+            random,
+            model,
+            gateway,
+            port,
+            outbox,
+            flushed: 0,
+            owed: BTreeSet::new(),
+            tally: BTreeMap::new(),
+        }
     }
 
     fn caller(&self, who: &str) -> Caller {
@@ -99,8 +154,12 @@ impl World {
     }
 
     async fn step(&mut self) {
-        let (who, path) = (*PEOPLE.choose(&mut self.random).unwrap(), random_path(&mut self.random));
-        let [tree, personal, tagged] = [0.7, 0.2, 0.25].map(|chance| self.random.random_bool(chance));
+        let (who, path) = (
+            *PEOPLE.choose(&mut self.random).unwrap(),
+            random_path(&mut self.random),
+        );
+        let [tree, personal, tagged] =
+            [0.7, 0.2, 0.25].map(|chance| self.random.random_bool(chance));
         let known = self.model.events.len();
         match self.random.random_range(0..26) {
             0..6 => self.publish(who, path, personal, tagged).await,
@@ -116,18 +175,33 @@ impl World {
         let owed_before = self.owed.len();
         self.owed.retain(|delivery| wanted.contains(delivery));
         self.count("queued and then withdrawn", owed_before - self.owed.len());
-        self.owed.extend(wanted.into_iter().filter(|(_, number)| *number >= known));
+        self.owed
+            .extend(wanted.into_iter().filter(|(_, number)| *number >= known));
     }
 
     async fn publish(&mut self, who: Person, path: Path, personal: bool, tagged: bool) {
         let recipient = personal.then(|| *PEOPLE.choose(&mut self.random).unwrap());
         let tags = tagged.then(|| "tag".into()).into_iter().collect();
-        let content = Content { text: self.model.events.len().to_string(), tags, ..Content::default() };
-        let draft = Draft { content, recipient: recipient.map(|name| name.parse().unwrap()), ..Draft::default() };
+        let content = Content {
+            text: self.model.events.len().to_string(),
+            tags,
+            ..Content::default()
+        };
+        let draft = Draft {
+            content,
+            recipient: recipient.map(|name| name.parse().unwrap()),
+            ..Draft::default()
+        };
         let channel = spell(&path, &mut self.random);
-        let verdict = self.port.publish(&self.caller(who), &channel, Submission::of_one(draft, None)).await;
+        let verdict = self
+            .port
+            .publish(&self.caller(who), &channel, Submission::of_one(draft, None))
+            .await;
         assert_eq!(verdict.is_ok(), self.model.may_publish(&path, who));
-        self.count("posts to a closed name", self.model.closed_name(&path).is_some().into());
+        self.count(
+            "posts to a closed name",
+            self.model.closed_name(&path).is_some().into(),
+        );
         if let Ok(Accepted::Stored(receipts)) = verdict {
             self.model.events.push(Event {
                 id: receipts[0].id,
@@ -139,14 +213,23 @@ impl World {
         }
     }
 
-    async fn subscribe(&mut self, who: Person, path: Path, tree: bool, personal: bool, tagged: bool) {
+    async fn subscribe(
+        &mut self,
+        who: Person,
+        path: Path,
+        tree: bool,
+        personal: bool,
+        tagged: bool,
+    ) {
         let request = json!({
             "channel": spell(&path, &mut self.random), "depth": depth(tree), "audience": audience(personal),
             "filter": if tagged { json!({"tags": ["tag"]}) } else { json!({}) }, "endpoint": format!("chat:{who}@here"),
         });
-        let answer =
-            control::subscriptions::subscribe(&self.session(who), serde_json::from_value(request.clone()).unwrap())
-                .await;
+        let answer = control::subscriptions::subscribe(
+            &self.session(who),
+            serde_json::from_value(request.clone()).unwrap(),
+        )
+        .await;
         assert_eq!(
             answer.is_ok(),
             self.model.may_read(&path, tree, who) || self.model.may_apply(&path, tree, who),
@@ -168,15 +251,33 @@ impl World {
             });
         }
         self.model.settle();
-        assert_eq!(view.state, self.model.subscriptions.iter().find(|held| held.id == view.id).unwrap().state);
+        assert_eq!(
+            view.state,
+            self.model
+                .subscriptions
+                .iter()
+                .find(|held| held.id == view.id)
+                .unwrap()
+                .state
+        );
     }
 
     /// Approves a pending subscription, or denies an active one.
     async fn decide(&mut self, owner: Person) {
-        let is_open =
-            |held: &&Subscription| held.state != SubscriptionState::Denied && !self.model.gates(&held.path).is_empty();
+        let is_open = |held: &&Subscription| {
+            held.state != SubscriptionState::Denied && !self.model.gates(&held.path).is_empty()
+        };
         let open: Vec<&Subscription> = self.model.subscriptions.iter().filter(is_open).collect();
-        let Some(&&Subscription { id, who, ref path, state, .. }) = open.choose(&mut self.random) else { return };
+        let Some(&&Subscription {
+            id,
+            who,
+            ref path,
+            state,
+            ..
+        }) = open.choose(&mut self.random)
+        else {
+            return;
+        };
         let (path, session) = (path.clone(), self.session(owner));
         let answer = if state == SubscriptionState::Pending {
             control::approvals::approve(&session, id, Precondition::None).await
@@ -205,31 +306,70 @@ impl World {
     }
 
     async fn read(&mut self, who: Person, path: &str, tree: bool, personal: bool) {
-        let scope = Scope { channel: spell(path, &mut self.random), depth: depth(tree) };
+        let scope = Scope {
+            channel: spell(path, &mut self.random),
+            depth: depth(tree),
+        };
         let (after, filter, wait) = (Some(Cursor::START), Filter::default(), Duration::ZERO);
-        let query = Query { scope, audience: audience(personal), filter, after, limit: 10 * STEPS, wait };
+        let query = Query {
+            scope,
+            audience: audience(personal),
+            filter,
+            after,
+            limit: 10 * STEPS,
+            wait,
+        };
         let Ok(page) = self.port.read(&self.caller(who), &query).await else {
             return assert!(!self.model.may_read(path, tree, who));
         };
-        let shown: Vec<usize> = page.entries.iter().filter_map(|entry| entry.event.content.text.parse().ok()).collect();
-        let events = self.model.events.iter().enumerate().filter(|(_, event)| event.visibility == Visibility::Stands);
-        let expected = events.filter(|(_, event)| self.model.reaches(event, path, tree, personal, who));
-        assert_eq!(shown, expected.map(|(number, _)| number).collect::<Vec<_>>(), "{who} reads {path:?}");
+        let shown: Vec<usize> = page
+            .entries
+            .iter()
+            .filter_map(|entry| entry.event.content.text.parse().ok())
+            .collect();
+        let events = self
+            .model
+            .events
+            .iter()
+            .enumerate()
+            .filter(|(_, event)| event.visibility == Visibility::Stands);
+        let expected =
+            events.filter(|(_, event)| self.model.reaches(event, path, tree, personal, who));
+        assert_eq!(
+            shown,
+            expected.map(|(number, _)| number).collect::<Vec<_>>(),
+            "{who} reads {path:?}"
+        );
         self.count("read", shown.len());
     }
 
     async fn list(&mut self, who: Person, top: &str) {
-        let listed = control::listing::list(&self.session(who), spell(top, &mut self.random), None).await.unwrap();
-        let shown: BTreeSet<Path> = listed.items.iter().filter_map(|view| path_of(&view.channel)).collect();
+        let listed = control::listing::list(&self.session(who), spell(top, &mut self.random), None)
+            .await
+            .unwrap();
+        let shown: BTreeSet<Path> = listed
+            .items
+            .iter()
+            .filter_map(|view| path_of(&view.channel))
+            .collect();
         assert_eq!(shown, self.model.listing(top, who), "{who} lists {top:?}");
-        let is_unlisted =
-            |event: &&Event| event.path.starts_with(top) && !self.model.is_listed_for(&event.path, top, who);
-        self.count("unlisted", self.model.events.iter().filter(is_unlisted).count());
+        let is_unlisted = |event: &&Event| {
+            event.path.starts_with(top) && !self.model.is_listed_for(&event.path, top, who)
+        };
+        self.count(
+            "unlisted",
+            self.model.events.iter().filter(is_unlisted).count(),
+        );
         self.count("listed", shown.len());
     }
 
     async fn create(&mut self, who: Person, path: Path) {
-        let deleted = self.model.deleted.keys().next().filter(|_| self.random.random_bool(0.5));
+        let deleted = self
+            .model
+            .deleted
+            .keys()
+            .next()
+            .filter(|_| self.random.random_bool(0.5));
         let path = deleted.cloned().unwrap_or(path);
         let is_reopening = self.model.deleted.contains_key(&path);
         // The model does not follow what new rules do to subscriptions that are there already.
@@ -241,8 +381,14 @@ impl World {
         table.lists.insert("owners", vec![who.into()]);
         table.listed.take_if(|listed| *listed);
         let settings = toml::from_str(&written(&table)).unwrap();
-        let answer = control::channels::create(&self.session(who), spell(&path, &mut self.random), settings).await;
-        assert_eq!(answer.is_ok(), self.model.may_create(&path, who), "{who} creates {path:?}: {answer:?}");
+        let answer =
+            control::channels::create(&self.session(who), spell(&path, &mut self.random), settings)
+                .await;
+        assert_eq!(
+            answer.is_ok(),
+            self.model.may_create(&path, who),
+            "{who} creates {path:?}: {answer:?}"
+        );
         if answer.is_ok() {
             self.model.create(path, table);
             self.count("names opened again", is_reopening.into());
@@ -251,20 +397,40 @@ impl World {
 
     async fn delete(&mut self, who: Person) {
         let made: Vec<Path> = self.model.made.keys().cloned().collect();
-        let Some(path) = made.choose(&mut self.random) else { return };
-        let answer =
-            control::deletion::delete(&self.session(who), spell(path, &mut self.random), None, Precondition::None)
-                .await;
-        assert_eq!(answer.is_ok(), self.model.owns(path, who), "{who} deletes {path:?}");
+        let Some(path) = made.choose(&mut self.random) else {
+            return;
+        };
+        let answer = control::deletion::delete(
+            &self.session(who),
+            spell(path, &mut self.random),
+            None,
+            Precondition::None,
+        )
+        .await;
+        assert_eq!(
+            answer.is_ok(),
+            self.model.owns(path, who),
+            "{who} deletes {path:?}"
+        );
         if answer.is_ok() {
             let was_private = self.model.delete(path);
-            self.count(if was_private { "private deletions" } else { "other deletions" }, 1);
+            self.count(
+                if was_private {
+                    "private deletions"
+                } else {
+                    "other deletions"
+                },
+                1,
+            );
         }
     }
 
     async fn is_waiting(&self, event: &Event) -> bool {
         match control::trace::get(&self.session("admin"), event.id).await {
-            Ok(trace) => trace.destinations.iter().any(|stop| stop.state == TraceState::Waiting),
+            Ok(trace) => trace
+                .destinations
+                .iter()
+                .any(|stop| stop.state == TraceState::Waiting),
             Err(error) => {
                 assert_eq!(event.visibility, Visibility::Erased, "{error}");
                 false
@@ -278,8 +444,13 @@ impl World {
         for number in self.flushed..self.model.events.len() {
             while self.is_waiting(&self.model.events[number]).await {
                 while let Ok(window) = self.outbox.try_recv() {
-                    let Target::Endpoint(address) = &window.to else { panic!("there are no links") };
-                    let who = *PEOPLE.iter().find(|who| address.name().starts_with(**who)).unwrap();
+                    let Target::Endpoint(address) = &window.to else {
+                        panic!("there are no links")
+                    };
+                    let who = *PEOPLE
+                        .iter()
+                        .find(|who| address.name().starts_with(**who))
+                        .unwrap();
                     for parcel in window.parcels {
                         // Notices have words for their text.
                         if let Ok(number) = parcel.event.content.text.parse::<usize>() {
@@ -292,8 +463,16 @@ impl World {
         }
         self.port.disconnected("until the next flush");
         let allowed = self.model.wanted(self.flushed);
-        assert!(delivered.is_subset(&allowed), "leaked: {:?}", delivered.difference(&allowed));
-        assert!(self.owed.is_subset(&delivered), "missed: {:?}", self.owed.difference(&delivered));
+        assert!(
+            delivered.is_subset(&allowed),
+            "leaked: {:?}",
+            delivered.difference(&allowed)
+        );
+        assert!(
+            self.owed.is_subset(&delivered),
+            "missed: {:?}",
+            self.owed.difference(&delivered)
+        );
         self.count("delivered", delivered.len());
         (self.flushed, self.owed) = (self.model.events.len(), BTreeSet::new());
     }
@@ -301,19 +480,49 @@ impl World {
 
 /// One of the spellings of a path.
 fn spell(path: &str, random: &mut StdRng) -> Channel {
-    let spellings = |letter| if letter == 'a' { ["a", "A", "ａ"] } else { ["ß", "ss", "SS"] };
-    Channel::from_segments(path.chars().map(|letter| *spellings(letter).choose(random).unwrap())).unwrap()
+    let spellings = |letter| {
+        if letter == 'a' {
+            ["a", "A", "ａ"]
+        } else {
+            ["ß", "ss", "SS"]
+        }
+    };
+    Channel::from_segments(
+        path.chars()
+            .map(|letter| *spellings(letter).choose(random).unwrap()),
+    )
+    .unwrap()
 }
 
 /// Nothing, for the channel of the gateway's own notices.
 fn path_of(channel: &Channel) -> Option<Path> {
-    let letter_of = |segment: &str| [("a", 'a'), ("ss", 'b')].into_iter().find(|it| it.0 == segment).map(|it| it.1);
-    channel.key().split_terminator('\0').map(letter_of).collect()
+    let letter_of = |segment: &str| {
+        [("a", 'a'), ("ss", 'b')]
+            .into_iter()
+            .find(|it| it.0 == segment)
+            .map(|it| it.1)
+    };
+    channel
+        .key()
+        .split_terminator('\0')
+        .map(letter_of)
+        .collect()
 }
 
-fn written(Table { lists, secure, listed }: &Table) -> String {
-    let lists: String = lists.iter().map(|(key, list)| format!("{key} = {list:?}\n")).collect();
-    let listed = listed.map(|listed| format!("listed = {listed}\n")).unwrap_or_default();
+fn written(
+    Table {
+        lists,
+        secure,
+        listed,
+    }: &Table,
+) -> String {
+    let lists: String = lists
+        .iter()
+        .map(|(key, list)| format!("{key} = {list:?}\n"))
+        .collect();
+    let listed = listed
+        .map(|listed| format!("listed = {listed}\n"))
+        .unwrap_or_default();
     format!("secure = {secure}\n{listed}{lists}")
 }
 
@@ -322,7 +531,11 @@ fn depth(tree: bool) -> Depth {
 }
 
 fn audience(personal: bool) -> Audience {
-    if personal { Audience::Personal } else { Audience::Broadcast }
+    if personal {
+        Audience::Personal
+    } else {
+        Audience::Broadcast
+    }
 }
 
 #[test]
@@ -331,7 +544,10 @@ fn nothing_leaks_and_nothing_is_missed() {
     for seed in 0..SEEDS {
         println!("seed {seed}");
         let store = Arc::new(MemoryStore::default());
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
         let run = async {
             let mut world = World::new(seed, &store).await;
             for _ in 0..STEPS {
@@ -340,8 +556,15 @@ fn nothing_leaks_and_nothing_is_missed() {
             world.flush().await;
             world.tally
         };
-        let counted = runtime.block_on(async { tokio::time::timeout(Duration::from_secs(120), run).await }).unwrap();
-        counted.into_iter().for_each(|(what, times)| *tally.entry(what).or_default() += times);
+        let counted = runtime
+            .block_on(async { tokio::time::timeout(Duration::from_secs(120), run).await })
+            .unwrap();
+        counted
+            .into_iter()
+            .for_each(|(what, times)| *tally.entry(what).or_default() += times);
     }
-    assert!(tally.len() == 11 && tally.values().all(|times| *times >= 20), "the runs were too tame: {tally:?}");
+    assert!(
+        tally.len() == 11 && tally.values().all(|times| *times >= 20),
+        "the runs were too tame: {tally:?}"
+    );
 }

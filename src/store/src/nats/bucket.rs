@@ -92,7 +92,10 @@ impl Bucket {
         let copy = self.copy.read();
         let onward = copy.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
         let named = onward.take_while(|(key, _)| key.starts_with(prefix));
-        named.filter(|(_, version)| version.by != self.writer).filter_map(record_of).collect()
+        named
+            .filter(|(_, version)| version.by != self.writer)
+            .filter_map(record_of)
+            .collect()
     }
 
     /// Unlike [`Self::list`], it also gives the store's own records.
@@ -105,7 +108,10 @@ impl Bucket {
     }
 
     pub(super) fn age_of(&self, key: &str) -> Option<Duration> {
-        self.copy.read().get(key).map(|version| version.seen.elapsed())
+        self.copy
+            .read()
+            .get(key)
+            .map(|version| version.seen.elapsed())
     }
 
     pub(super) fn get(&self, key: &str) -> Option<Record> {
@@ -114,31 +120,45 @@ impl Bucket {
 
     pub(super) fn list(&self, prefix: &str, after: &str, limit: usize) -> Vec<Record> {
         let (copy, first) = (self.copy.read(), prefix.max(after));
-        let onward = copy.range::<str, _>((Bound::Included(first), Bound::Excluded(OWN.max(first))));
-        let wanted = onward.take_while(|(key, _)| key.starts_with(prefix)).filter(|(key, _)| *key != after);
+        let onward =
+            copy.range::<str, _>((Bound::Included(first), Bound::Excluded(OWN.max(first))));
+        let wanted = onward
+            .take_while(|(key, _)| key.starts_with(prefix))
+            .filter(|(key, _)| *key != after);
         wanted.filter_map(record_of).take(limit).collect()
     }
 
     /// Whatever it answers, the copy then holds the version that decided it.
-    pub(super) async fn swap(&self, key: &str, expected: Expect, value: Option<&[u8]>) -> Result<bool, StoreError> {
+    pub(super) async fn swap(
+        &self,
+        key: &str,
+        expected: Expect,
+        value: Option<&[u8]>,
+    ) -> Result<bool, StoreError> {
         let known = self.copy.read().get(key).cloned();
         let last_seqs = match expected {
             Expect::Anything => vec![None],
             Expect::Revision(Revision(seq)) => vec![Some(seq)],
             // The mark of its deletion may have been cleared away by now.
-            Expect::Absent => {
-                known.filter(|it| it.value.is_none()).map(|it| it.seq).into_iter().chain([0]).map(Some).collect()
-            }
+            Expect::Absent => known
+                .filter(|it| it.value.is_none())
+                .map(|it| it.seq)
+                .into_iter()
+                .chain([0])
+                .map(Some)
+                .collect(),
         };
         for last_seq in last_seqs {
-            // A cluster of 2.9 compares before it replicates, and so lets two writers replace one version.
-            // It does drop the second message of one id.
+            // A cluster of 2.9 compares before it replicates, and so lets two writers replace one
+            // version. It does drop the second message of one id.
             let mut headers = HeaderMap::new();
             if let Some(seq @ 1..) = last_seq {
                 headers.insert("Nats-Msg-Id", format!("{} {seq}", self.subject_of(key)));
             }
             match self.publish_with(headers, key, last_seq, value).await {
-                Ok(Ack { duplicate: true, .. }) => {}
+                Ok(Ack {
+                    duplicate: true, ..
+                }) => {}
                 Err(error) if error.is_conflict() => {}
                 stored => return self.feed.reach(stored?.seq).await.map(|()| true),
             }
@@ -152,7 +172,8 @@ impl Bucket {
         last_seq: Option<u64>,
         value: Option<&[u8]>,
     ) -> Result<Ack, JetStreamError> {
-        self.publish_with(HeaderMap::new(), key, last_seq, value).await
+        self.publish_with(HeaderMap::new(), key, last_seq, value)
+            .await
     }
 
     async fn publish_with(
@@ -164,9 +185,14 @@ impl Bucket {
     ) -> Result<Ack, JetStreamError> {
         let began = Instant::now();
         loop {
-            match self.publish_once(headers.clone(), key, last_seq, value).await {
+            match self
+                .publish_once(headers.clone(), key, last_seq, value)
+                .await
+            {
                 // After silence it may have been stored, and a later write with it.
-                Err(JetStreamError::NoLeader | JetStreamError::Full) if began.elapsed() < PATIENCE => {
+                Err(JetStreamError::NoLeader | JetStreamError::Full)
+                    if began.elapsed() < PATIENCE =>
+                {
                     sleep(PAUSE).await
                 }
                 answer => return answer,
@@ -181,7 +207,9 @@ impl Bucket {
         last_seq: Option<u64>,
         value: Option<&[u8]>,
     ) -> Result<(), StoreError> {
-        let ack = self.publish_once(HeaderMap::new(), key, last_seq, value).await?;
+        let ack = self
+            .publish_once(HeaderMap::new(), key, last_seq, value)
+            .await?;
         self.feed.reach(ack.seq).await
     }
 
@@ -192,13 +220,23 @@ impl Bucket {
         last_seq: Option<u64>,
         value: Option<&[u8]>,
     ) -> Result<Ack, JetStreamError> {
-        last_seq.iter().for_each(|seq| headers.insert("Nats-Expected-Last-Subject-Sequence", seq.to_string()));
+        last_seq
+            .iter()
+            .for_each(|seq| headers.insert("Nats-Expected-Last-Subject-Sequence", seq.to_string()));
         if value.is_none() {
             headers.insert("KV-Operation", "DEL");
         }
-        let heading = serde_json::json!(Heading { key: key.into(), by: self.writer, deleted: value.is_none() });
-        let body = Bytes::from([format!("{heading}\n").as_bytes(), value.unwrap_or_default()].concat());
-        self.stream.request(self.subject_of(key), headers, body).await.inspect_err(|error| self.note_error(error))
+        let heading = serde_json::json!(Heading {
+            key: key.into(),
+            by: self.writer,
+            deleted: value.is_none()
+        });
+        let body =
+            Bytes::from([format!("{heading}\n").as_bytes(), value.unwrap_or_default()].concat());
+        self.stream
+            .request(self.subject_of(key), headers, body)
+            .await
+            .inspect_err(|error| self.note_error(error))
     }
 
     pub(super) fn note_error(&self, error: &JetStreamError) {
@@ -210,7 +248,12 @@ impl Bucket {
     /// Clears away the marks of deletions that no reader can still be waiting for.
     pub(super) async fn purge_old_deletions(&self) {
         for (key, seq) in self.old_deletions() {
-            if self.stream.purge(&self.subject_of(&key), seq + 1).await.is_ok() {
+            if self
+                .stream
+                .purge(&self.subject_of(&key), seq + 1)
+                .await
+                .is_ok()
+            {
                 let mut copy = self.copy.write();
                 if copy.get(&key).is_some_and(|version| version.seq == seq) {
                     copy.remove(&key);
@@ -221,10 +264,17 @@ impl Bucket {
 
     fn old_deletions(&self) -> Vec<(String, u64)> {
         let copy = self.copy.read();
-        let newest = copy.values().map(|version| version.seq).max().unwrap_or_default();
+        let newest = copy
+            .values()
+            .map(|version| version.seq)
+            .max()
+            .unwrap_or_default();
         let horizon = newest.saturating_sub(4 * LONGEST_GAP);
-        let old = copy.iter().filter(|(_, version)| version.value.is_none() && version.seq < horizon);
-        old.map(|(key, version)| (key.clone(), version.seq)).collect()
+        let old = copy
+            .iter()
+            .filter(|(_, version)| version.value.is_none() && version.seq < horizon);
+        old.map(|(key, version)| (key.clone(), version.seq))
+            .collect()
     }
 
     pub(super) fn subject_of(&self, key: &str) -> String {
@@ -236,9 +286,20 @@ impl Bucket {
         if version.by == self.writer || key.starts_with(OWN) {
             return;
         }
-        let old = self.undecodable.value_in_effect(&key, old.and_then(|old| old.value));
-        let change = Change { key: &key, old: old.as_deref(), new: version.value.as_deref() };
-        match self.observers.read().iter().try_for_each(|observe| observe(change)) {
+        let old = self
+            .undecodable
+            .value_in_effect(&key, old.and_then(|old| old.value));
+        let change = Change {
+            key: &key,
+            old: old.as_deref(),
+            new: version.value.as_deref(),
+        };
+        match self
+            .observers
+            .read()
+            .iter()
+            .try_for_each(|observe| observe(change))
+        {
             Ok(()) => self.undecodable.remove_record(&key),
             Err(cause) => self.undecodable.add_record(&key, cause, old),
         }
@@ -247,7 +308,10 @@ impl Bucket {
     async fn fetch(&self, first: u64, last: u64) -> Result<Vec<Message>, JetStreamError> {
         let (mut all, mut from) = (Vec::new(), first);
         while from <= last {
-            let (messages, through) = self.stream.scan(&self.stream.everything(), from, last, usize::MAX).await?;
+            let (messages, through) = self
+                .stream
+                .scan(&self.stream.everything(), from, last, usize::MAX)
+                .await?;
             all.extend(messages);
             from = through.saturating_add(1);
         }
@@ -269,31 +333,63 @@ impl Reader for Bucket {
         let last = self.stream.info().await?.state.last_seq;
         let lane = last / LANES + 1;
         let mut messages =
-            try_join_all((0..LANES).map(|it| self.fetch(it * lane + 1, (it + 1) * lane))).await?.concat();
+            try_join_all((0..LANES).map(|it| self.fetch(it * lane + 1, (it + 1) * lane)))
+                .await?
+                .concat();
         messages.retain(|message| message.seq <= last);
         // What was rewritten meanwhile has moved to the end.
         messages.extend(self.fetch(last + 1, u64::MAX - 1).await?);
-        let position = messages.last().map_or(last, |message| message.seq.max(last));
+        let position = messages
+            .last()
+            .map_or(last, |message| message.seq.max(last));
 
         let found: HashMap<String, Version> = messages.into_iter().filter_map(version_in).collect();
         let copy = self.copy.read().clone();
-        let gone = copy.iter().filter(|(key, it)| it.value.is_some() && !found.contains_key(*key));
-        let gone = gone.map(|(key, it)| (key.clone(), Version { by: !self.writer, value: None, ..it.clone() }));
+        let gone = copy
+            .iter()
+            .filter(|(key, it)| it.value.is_some() && !found.contains_key(*key));
+        let gone = gone.map(|(key, it)| {
+            (
+                key.clone(),
+                Version {
+                    by: !self.writer,
+                    value: None,
+                    ..it.clone()
+                },
+            )
+        });
         let mut changes = Vec::from_iter(gone);
-        changes.extend(found.into_iter().filter(|(key, it)| copy.get(key).is_none_or(|known| known.seq != it.seq)));
+        changes.extend(
+            found
+                .into_iter()
+                .filter(|(key, it)| copy.get(key).is_none_or(|known| known.seq != it.seq)),
+        );
         changes.sort_by_key(|(_, version)| version.seq);
-        changes.into_iter().for_each(|(key, version)| self.apply(key, version));
+        changes
+            .into_iter()
+            .for_each(|(key, version)| self.apply(key, version));
         Ok(position)
     }
 }
 
 fn version_in(Message { seq, body }: Message) -> Option<(String, Version)> {
     let Some((Heading { key, by, deleted }, value)) = split_heading(&body) else {
-        tracing::error!(seq, "skipping a record that no gateway wrote; let nothing else write to the bucket");
+        tracing::error!(
+            seq,
+            "skipping a record that no gateway wrote; let nothing else write to the bucket"
+        );
         return None;
     };
     // A copy, or it would keep the whole buffer that it arrived in.
-    Some((key, Version { seq, by, value: (!deleted).then(|| Bytes::copy_from_slice(value)), seen: Instant::now() }))
+    Some((
+        key,
+        Version {
+            seq,
+            by,
+            value: (!deleted).then(|| Bytes::copy_from_slice(value)),
+            seen: Instant::now(),
+        },
+    ))
 }
 
 fn split_heading(body: &[u8]) -> Option<(Heading, &[u8])> {
@@ -302,5 +398,9 @@ fn split_heading(body: &[u8]) -> Option<(Heading, &[u8])> {
 }
 
 fn record_of((key, Version { seq, value, .. }): (&String, &Version)) -> Option<Record> {
-    Some(Record { key: key.clone(), value: value.as_ref()?.to_vec(), revision: Revision(*seq) })
+    Some(Record {
+        key: key.clone(),
+        value: value.as_ref()?.to_vec(),
+        revision: Revision(*seq),
+    })
 }

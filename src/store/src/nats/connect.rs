@@ -35,11 +35,17 @@ pub struct NatsSettings {
 pub enum NatsError {
     #[error("cannot reach NATS: {0}; check `store.nats`, its login and its `ca_file`")]
     Unreachable(String),
-    #[error("cannot use the stream {0}: {1}; check that JetStream is on, and that `store.replicas` nodes are running")]
+    #[error(
+        "cannot use the stream {0}: {1}; check that JetStream is on, and that `store.replicas` nodes are running"
+    )]
     Stream(String, String),
-    #[error("the stream {0} is another program's or a newer Windrose's; run that, or set another `store.name`")]
+    #[error(
+        "the stream {0} is another program's or a newer Windrose's; run that, or set another `store.name`"
+    )]
     Foreign(String),
-    #[error("a copy into this cluster was cut short; run `windrose store copy` or `restore` again, with --force")]
+    #[error(
+        "a copy into this cluster was cut short; run `windrose store copy` or `restore` again, with --force"
+    )]
     HalfCopied,
     #[error("this cluster holds a store already; add --force to replace it")]
     Occupied,
@@ -49,7 +55,9 @@ pub enum NatsError {
         "a gateway of Windrose 0.1 runs on this cluster, so this one writes nothing; stop every such gateway first"
     )]
     OlderMember,
-    #[error("JetStream is full, so the cluster was left as it is; raise its `max_file_store`, and start again")]
+    #[error(
+        "JetStream is full, so the cluster was left as it is; raise its `max_file_store`, and start again"
+    )]
     FullBeforeUpgrade,
     #[error("the cluster has lost its newest writes, or was restored; start this gateway again")]
     WentBack,
@@ -68,47 +76,83 @@ pub(super) struct Streams {
 
 impl NatsSettings {
     pub fn check_server(url: &str) -> Result<(), &'static str> {
-        let address: ServerAddr = url.parse().map_err(|_| "write each as nats://HOST:PORT or tls://HOST:PORT")?;
-        if address.has_user_pass() { Err("move the login to `user` and `password`") } else { Ok(()) }
+        let address: ServerAddr = url
+            .parse()
+            .map_err(|_| "write each as nats://HOST:PORT or tls://HOST:PORT")?;
+        if address.has_user_pass() {
+            Err("move the login to `user` and `password`")
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) async fn connect(&self) -> Result<Streams, NatsError> {
         let (client, name) = (self.client().await?, &self.name);
-        let stream = |name: String, prefix: String, echo: String| Stream { client: client.clone(), name, prefix, echo };
+        let stream = |name: String, prefix: String, echo: String| Stream {
+            client: client.clone(),
+            name,
+            prefix,
+            echo,
+        };
         Ok(Streams {
-            log: stream(format!("{name}_log"), format!("{name}.log"), format!("{name}.stored")),
-            bucket: stream(format!("KV_{name}"), format!("$KV.{name}"), format!("{name}.changed")),
-            reserve: stream(format!("{name}_reserve"), format!("{name}.reserve"), String::new()),
+            log: stream(
+                format!("{name}_log"),
+                format!("{name}.log"),
+                format!("{name}.stored"),
+            ),
+            bucket: stream(
+                format!("KV_{name}"),
+                format!("$KV.{name}"),
+                format!("{name}.changed"),
+            ),
+            reserve: stream(
+                format!("{name}_reserve"),
+                format!("{name}.reserve"),
+                String::new(),
+            ),
         })
     }
 
     async fn client(&self) -> Result<Client, NatsError> {
         let unreachable = |error: &dyn std::error::Error| NatsError::Unreachable(error.to_string());
-        let mut options = (ConnectOptions::new().name("windrose").subscription_capacity(UNREAD_MESSAGES))
-            .ping_interval(Duration::from_secs(1))
-            .connection_timeout(Duration::from_secs(2))
-            .reconnect_delay_callback(|tries| PAUSE * tries.min(10) as u32)
-            .event_callback(async |event| {
-                if matches!(event, Event::Disconnected | Event::ServerError(_)) {
-                    tracing::warn!(%event, "trouble with a NATS server");
-                }
-            });
+        let mut options = (ConnectOptions::new()
+            .name("windrose")
+            .subscription_capacity(UNREAD_MESSAGES))
+        .ping_interval(Duration::from_secs(1))
+        .connection_timeout(Duration::from_secs(2))
+        .reconnect_delay_callback(|tries| PAUSE * tries.min(10) as u32)
+        .event_callback(async |event| {
+            if matches!(event, Event::Disconnected | Event::ServerError(_)) {
+                tracing::warn!(%event, "trouble with a NATS server");
+            }
+        });
         if let Some((user, password)) = &self.login {
-            options = options.user_and_password(user.clone(), password.read().await?.expose().into());
+            options =
+                options.user_and_password(user.clone(), password.read().await?.expose().into());
         }
         if let Some(token) = &self.token {
             options = options.token(token.read().await?.expose().into());
         }
         if let Some(file) = &self.credentials_file {
-            options = options.credentials_file(file).await.map_err(|error| unreachable(&error))?;
+            options = options
+                .credentials_file(file)
+                .await
+                .map_err(|error| unreachable(&error))?;
         }
         if let Some(file) = &self.ca_file {
-            options = options.add_root_certificates(file.clone()).require_tls(true);
+            options = options
+                .add_root_certificates(file.clone())
+                .require_tls(true);
         }
         if let Some((certificate, key)) = self.certificate_and_key.clone() {
-            options = options.add_client_certificate(certificate, key).require_tls(true);
+            options = options
+                .add_client_certificate(certificate, key)
+                .require_tls(true);
         }
-        options.connect(&self.servers).await.map_err(|error| unreachable(&error))
+        options
+            .connect(&self.servers)
+            .await
+            .map_err(|error| unreachable(&error))
     }
 
     /// For `windrose doctor`. It creates nothing.
@@ -119,7 +163,10 @@ impl NatsSettings {
             Err(error) => return vec![Finding::failure(SUBJECT, error)],
         };
         let server = log.client.server_info();
-        let mut findings = vec![Finding::ok(SUBJECT, format!("nats-server {} answers", server.version))];
+        let mut findings = vec![Finding::ok(
+            SUBJECT,
+            format!("nats-server {} answers", server.version),
+        )];
         let syncing = match log.client.is_server_compatible(2, 10, 0) {
             true => {
                 "a client cannot see `sync_interval`; unless it is `always` on each node, a power cut can lose accepted events"
@@ -129,18 +176,32 @@ impl NatsSettings {
             }
         };
         let is_exposed = !server.tls_required
-            && self.servers.iter().any(|url| !url.contains("//127.") && !url.contains("//localhost"));
+            && self
+                .servers
+                .iter()
+                .any(|url| !url.contains("//127.") && !url.contains("//localhost"));
         let warnings = [
             Some(syncing),
             (server.max_payload < AMPLE_PAYLOAD)
                 .then_some("large events would be refused; set `max_payload: 16MB` on each node"),
             is_exposed.then_some("messages and keys cross the network unencrypted; turn TLS on"),
-            (!server.auth_required).then_some("anybody who reaches it can read and change everything; require a login"),
-            (self.servers.len() == 1).then_some("the gateway cannot start while this one is down; list every node"),
+            (!server.auth_required).then_some(
+                "anybody who reaches it can read and change everything; require a login",
+            ),
+            (self.servers.len() == 1)
+                .then_some("the gateway cannot start while this one is down; list every node"),
         ];
-        findings.extend(warnings.into_iter().flatten().map(|warning| Finding::warning(SUBJECT, warning)));
+        findings.extend(
+            warnings
+                .into_iter()
+                .flatten()
+                .map(|warning| Finding::warning(SUBJECT, warning)),
+        );
         for stream in [log, bucket] {
-            findings.push(judge(&stream.name, stream.ask_once("INFO", &json!({})).await));
+            findings.push(judge(
+                &stream.name,
+                stream.ask_once("INFO", &json!({})).await,
+            ));
         }
         findings
     }
@@ -148,19 +209,37 @@ impl NatsSettings {
 
 fn judge(name: &str, info: Result<Info, JetStreamError>) -> Finding {
     let subject = format!("stream {name}");
-    let Info { config, cluster, .. } = match info {
+    let Info {
+        config, cluster, ..
+    } = match info {
         Ok(info) => info,
-        Err(error) if error.is(NO_STREAM) => return Finding::ok(subject, "the gateway will create it"),
-        Err(error) => return Finding::failure(subject, format!("{error}; turn JetStream on, and start its nodes")),
+        Err(error) if error.is(NO_STREAM) => {
+            return Finding::ok(subject, "the gateway will create it");
+        }
+        Err(error) => {
+            return Finding::failure(
+                subject,
+                format!("{error}; turn JetStream on, and start its nodes"),
+            );
+        }
     };
-    let behind = cluster["replicas"].as_array().into_iter().flatten().find(|replica| replica["current"] != true);
+    let behind = cluster["replicas"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|replica| replica["current"] != true);
     match (config["num_replicas"].as_u64().unwrap_or(1), behind) {
-        (_, Some(replica)) => {
-            Finding::warning(subject, format!("the replica on {} is behind; start that node", replica["name"]))
-        }
-        (..3, _) => {
-            Finding::warning(subject, "it does not outlast the loss of a node; run three, and give it three replicas")
-        }
+        (_, Some(replica)) => Finding::warning(
+            subject,
+            format!(
+                "the replica on {} is behind; start that node",
+                replica["name"]
+            ),
+        ),
+        (..3, _) => Finding::warning(
+            subject,
+            "it does not outlast the loss of a node; run three, and give it three replicas",
+        ),
         (replicas, _) => Finding::ok(subject, format!("its {replicas} replicas are current")),
     }
 }
@@ -171,7 +250,8 @@ impl Streams {
         let is_clustered = self.log.client.server_info().cluster.is_some();
         let replicas = replicas.unwrap_or(if is_clustered { 3 } else { 1 });
         let log_config = json!({"duplicate_window": DEDUPE_WINDOW.as_nanos() as u64});
-        let bucket_config = json!({"max_msgs_per_subject": 1, "discard": "new", "allow_rollup_hdrs": true});
+        let bucket_config =
+            json!({"max_msgs_per_subject": 1, "discard": "new", "allow_rollup_hdrs": true});
         let log_format = create(&self.log, replicas, log_config).await?;
         let bucket_format = create(&self.bucket, replicas, bucket_config).await?;
         Ok(log_format.min(bucket_format))
@@ -185,7 +265,9 @@ impl Streams {
 
 pub(super) async fn delete(stream: &Stream) -> Result<(), NatsError> {
     match stream.ask::<Value>("DELETE", Value::Null).await {
-        Err(error) if !error.is(NO_STREAM) => Err(NatsError::Stream(stream.name.clone(), error.to_string())),
+        Err(error) if !error.is(NO_STREAM) => {
+            Err(NatsError::Stream(stream.name.clone(), error.to_string()))
+        }
         _ => Ok(()),
     }
 }
@@ -199,12 +281,18 @@ async fn create(stream: &Stream, replicas: u8, mut config: Value) -> Result<u32,
         "storage": "file", "allow_direct": false,
         "republish": {"src": stream.everything(), "dest": format!("{}.>", stream.echo)},
     });
-    common.as_object().into_iter().flatten().for_each(|(key, value)| config[key] = value.clone());
+    common
+        .as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(key, value)| config[key] = value.clone());
     let began = Instant::now();
     loop {
         let failure = match stream.ask_once::<Info>("INFO", &json!({})).await {
             Ok(info) => return format_of(stream, &info),
-            Err(error) if error.is(NO_STREAM) => stream.ask_once::<Value>("CREATE", &config).await.err(),
+            Err(error) if error.is(NO_STREAM) => {
+                stream.ask_once::<Value>("CREATE", &config).await.err()
+            }
             Err(error) => Some(error),
         };
         if let Some(error) = failure.filter(|_| began.elapsed() > 2 * PATIENCE) {
@@ -216,8 +304,12 @@ async fn create(stream: &Stream, replicas: u8, mut config: Value) -> Result<u32,
 
 /// A format that this version cannot open is an error.
 fn format_of(stream: &Stream, info: &Info) -> Result<u32, NatsError> {
-    let number = info.config["description"].as_str().and_then(|description| description.strip_prefix(DESCRIPTION));
-    let format = number.and_then(|number| number.parse().ok()).filter(|format| *format <= VERSION);
+    let number = info.config["description"]
+        .as_str()
+        .and_then(|description| description.strip_prefix(DESCRIPTION));
+    let format = number
+        .and_then(|number| number.parse().ok())
+        .filter(|format| *format <= VERSION);
     format.ok_or_else(|| NatsError::Foreign(stream.name.clone()))
 }
 
@@ -227,7 +319,10 @@ pub(super) async fn mark_as_current(stream: &Stream) -> Result<(), NatsError> {
     let mut info = stream.info().await.map_err(failed)?;
     if format_of(stream, &info)? < VERSION {
         info.config["description"] = format!("{DESCRIPTION}{VERSION}").into();
-        stream.ask::<Value>("UPDATE", info.config).await.map_err(failed)?;
+        stream
+            .ask::<Value>("UPDATE", info.config)
+            .await
+            .map_err(failed)?;
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! Following a stream: the server repeats each message as it stores it, and what is missed is fetched.
+//! Following a stream: the server repeats each message as it stores it, and what is missed is
+//! fetched.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,7 +26,11 @@ pub(super) trait Reader: Send + Sync + 'static {
     const IS_SMALL: bool = false;
 
     /// All that the stream has up to `through`, since the last call.
-    fn take(&self, messages: Vec<Message>, through: u64) -> impl Future<Output = Result<(), StoreError>> + Send;
+    fn take(
+        &self,
+        messages: Vec<Message>,
+        through: u64,
+    ) -> impl Future<Output = Result<(), StoreError>> + Send;
 
     /// Tells how far that has got it.
     fn start_afresh(&self) -> impl Future<Output = Result<u64, StoreError>> + Send;
@@ -45,7 +50,13 @@ pub(super) struct Feed {
 
 impl Feed {
     pub(super) fn new() -> Self {
-        Self { progress: watch::Sender::new(Progress { position: 0, as_of: Instant::now() }), asked: Notify::new() }
+        Self {
+            progress: watch::Sender::new(Progress {
+                position: 0,
+                as_of: Instant::now(),
+            }),
+            asked: Notify::new(),
+        }
     }
 
     /// Waits until the reader has all that is stored now. Those who ask together share a request.
@@ -64,7 +75,11 @@ impl Feed {
         self.wait(PATIENCE, has_it).await
     }
 
-    async fn wait(&self, within: Duration, is_done: impl FnMut(&Progress) -> bool) -> Result<(), StoreError> {
+    async fn wait(
+        &self,
+        within: Duration,
+        is_done: impl FnMut(&Progress) -> bool,
+    ) -> Result<(), StoreError> {
         timeout(within, self.progress.subscribe().wait_for(is_done))
             .await
             .map(drop)
@@ -77,10 +92,22 @@ impl Feed {
         stream: Stream,
         reader: Arc<R>,
     ) -> Result<impl Future<Output = ()> + Send + use<R>, StoreError> {
-        let echoes = stream.client.subscribe(format!("{}.>", stream.echo)).await.map_err(StoreError::failed)?;
+        let echoes = stream
+            .client
+            .subscribe(format!("{}.>", stream.echo))
+            .await
+            .map_err(StoreError::failed)?;
         let position = reader.start_afresh().await?;
-        self.progress.send_modify(|progress| progress.position = position);
-        Ok(Following { feed: Arc::clone(self), stream, echoes, reader, position }.run())
+        self.progress
+            .send_modify(|progress| progress.position = position);
+        Ok(Following {
+            feed: Arc::clone(self),
+            stream,
+            echoes,
+            reader,
+            position,
+        }
+        .run())
     }
 }
 
@@ -113,10 +140,20 @@ impl<R: Reader> Following<R> {
     async fn look(&mut self) -> Result<(), StoreError> {
         let as_of = Instant::now();
         // The server spends far less on a small message than on a report.
-        let newest = if R::IS_SMALL { self.stream.newest().await? } else { None };
+        let newest = if R::IS_SMALL {
+            self.stream.newest().await?
+        } else {
+            None
+        };
         let last = match newest {
             Some(message) => message.seq,
-            None => self.stream.ask_once::<Info>("INFO", &json!({})).await?.state.last_seq,
+            None => {
+                self.stream
+                    .ask_once::<Info>("INFO", &json!({}))
+                    .await?
+                    .state
+                    .last_seq
+            }
         };
         while self.position < last {
             match timeout(ECHO_WITHIN, self.echoes.next()).await {
@@ -124,21 +161,39 @@ impl<R: Reader> Following<R> {
                 _ => self.fetch_through(last).await?,
             }
         }
-        self.feed.progress.send_modify(|progress| progress.as_of = as_of);
+        self.feed
+            .progress
+            .send_modify(|progress| progress.as_of = as_of);
         Ok(())
     }
 
     async fn take_echoes(&mut self, first: async_nats::Message) -> Result<(), StoreError> {
         let more = std::iter::from_fn(|| self.echoes.next().now_or_never().flatten());
         let numbered = |echo: async_nats::Message| {
-            Some(Message { seq: echo.headers?.get("Nats-Sequence")?.as_str().parse().ok()?, body: echo.payload })
+            Some(Message {
+                seq: echo.headers?.get("Nats-Sequence")?.as_str().parse().ok()?,
+                body: echo.payload,
+            })
         };
-        let echoes: Vec<Message> = [first].into_iter().chain(more).take(AT_ONCE).filter_map(numbered).collect();
+        let echoes: Vec<Message> = [first]
+            .into_iter()
+            .chain(more)
+            .take(AT_ONCE)
+            .filter_map(numbered)
+            .collect();
         for run in echoes.chunk_by(|one, next| next.seq == one.seq + 1) {
-            let (Some(first), Some(last)) = (run.first(), run.last()) else { continue };
+            let (Some(first), Some(last)) = (run.first(), run.last()) else {
+                continue;
+            };
             self.fetch_through(first.seq.saturating_sub(1)).await?;
-            self.hand_over(run.iter().filter(|message| message.seq > self.position).cloned().collect(), last.seq)
-                .await?;
+            self.hand_over(
+                run.iter()
+                    .filter(|message| message.seq > self.position)
+                    .cloned()
+                    .collect(),
+                last.seq,
+            )
+            .await?;
         }
         Ok(())
     }
@@ -146,11 +201,15 @@ impl<R: Reader> Following<R> {
     async fn fetch_through(&mut self, last: u64) -> Result<(), StoreError> {
         if last > self.position + LONGEST_GAP {
             self.position = self.reader.start_afresh().await?;
-            self.feed.progress.send_modify(|progress| progress.position = self.position);
+            self.feed
+                .progress
+                .send_modify(|progress| progress.position = self.position);
         }
         while self.position < last {
-            let (messages, through) =
-                self.stream.scan(&self.stream.everything(), self.position + 1, last, AT_ONCE).await?;
+            let (messages, through) = self
+                .stream
+                .scan(&self.stream.everything(), self.position + 1, last, AT_ONCE)
+                .await?;
             self.hand_over(messages, through).await?;
         }
         Ok(())
@@ -160,7 +219,9 @@ impl<R: Reader> Following<R> {
         if through > self.position {
             self.reader.take(messages, through).await?;
             self.position = through;
-            self.feed.progress.send_modify(|progress| progress.position = through);
+            self.feed
+                .progress
+                .send_modify(|progress| progress.position = through);
         }
         Ok(())
     }

@@ -20,7 +20,8 @@ const MAX_SEGMENT_BYTES: usize = 64;
 /// Ends each subject, so that one filter takes a channel with all below it.
 const END: &str = "_";
 
-/// Events that were copied from another store keep their cursors. The serde form is the stored format.
+/// Events that were copied from another store keep their cursors. The serde form is the stored
+/// format.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Numbering {
     /// The messages up to this number name their own.
@@ -76,18 +77,29 @@ impl Numbering {
         let mut entries = Vec::with_capacity(body.events.len());
         for (cursor, stored) in cursors_up_to(last, body.events.len()).zip(body.events) {
             if let Some(stored) = stored {
-                entries.push(Entry { cursor, event: Arc::new(stored.into_event()?) });
+                entries.push(Entry {
+                    cursor,
+                    event: Arc::new(stored.into_event()?),
+                });
             }
         }
         Ok(Contents { entries, last })
     }
 
     /// The other events stay as they were written, byte for byte.
-    pub(super) fn without(self, message: &Message, erased: Cursor) -> Result<Remainder, StoreError> {
-        let mut body: Body<&RawValue> = serde_json::from_slice(&message.body).map_err(StoreError::failed)?;
+    pub(super) fn without(
+        self,
+        message: &Message,
+        erased: Cursor,
+    ) -> Result<Remainder, StoreError> {
+        let mut body: Body<&RawValue> =
+            serde_json::from_slice(&message.body).map_err(StoreError::failed)?;
         let last = body.cursor.unwrap_or(self.cursor_of(message.seq));
         let index = cursors_up_to(last, body.events.len()).position(|cursor| cursor == erased);
-        if index.and_then(|index| body.events.get_mut(index)?.take()).is_none() {
+        if index
+            .and_then(|index| body.events.get_mut(index)?.take())
+            .is_none()
+        {
             return Ok(Remainder::Unchanged);
         }
         if body.events.iter().all(Option::is_none) {
@@ -96,7 +108,9 @@ impl Numbering {
         body.replaces = Some(message.seq);
         // It was made of the erased words too.
         body.fingerprint = None;
-        serde_json::to_vec(&body).map(Remainder::Replacement).map_err(StoreError::failed)
+        serde_json::to_vec(&body)
+            .map(Remainder::Replacement)
+            .map_err(StoreError::failed)
     }
 }
 
@@ -115,22 +129,32 @@ pub(super) fn is_channel_subject(subject: &str) -> bool {
 
 /// Whether a filter from [`filter_of`] takes a subject.
 pub(super) fn matches(filter: &str, subject: &str) -> bool {
-    filter.strip_suffix('>').map_or(filter == subject, |path| subject.starts_with(path))
+    filter
+        .strip_suffix('>')
+        .map_or(filter == subject, |path| subject.starts_with(path))
 }
 
 pub(super) fn cursors_up_to(last: Cursor, count: usize) -> impl Iterator<Item = Cursor> {
-    (0..count as u64).rev().map(move |back| Cursor::from_position(last.position().saturating_sub(back)))
+    (0..count as u64)
+        .rev()
+        .map(move |back| Cursor::from_position(last.position().saturating_sub(back)))
 }
 
 /// `events` is their JSON, with commas between.
 pub(super) fn body_of(events: &str, last: Option<Cursor>, fingerprint: Option<Digest>) -> String {
-    let cursor = last.map(|last| format!(r#""cursor":"{last}","#)).unwrap_or_default();
-    let fingerprint = fingerprint.map(|it| format!(r#""fingerprint":"{it}","#)).unwrap_or_default();
+    let cursor = last
+        .map(|last| format!(r#""cursor":"{last}","#))
+        .unwrap_or_default();
+    let fingerprint = fingerprint
+        .map(|it| format!(r#""fingerprint":"{it}","#))
+        .unwrap_or_default();
     format!(r#"{{{cursor}{fingerprint}"events":[{events}]}}"#)
 }
 
 pub(super) fn fingerprint_in(message: &Message) -> Option<Digest> {
-    serde_json::from_slice::<Body<IgnoredAny>>(&message.body).ok()?.fingerprint
+    serde_json::from_slice::<Body<IgnoredAny>>(&message.body)
+        .ok()?
+        .fingerprint
 }
 
 pub(super) fn subject_of(prefix: &str, channel: &Channel) -> String {
@@ -143,10 +167,22 @@ pub(super) fn filter_of(prefix: &str, Scope { channel, depth }: &Scope) -> Strin
 
 /// The channel's key, unless a digest stands in it.
 pub(super) fn key_in(prefix: &str, subject: &str) -> Option<String> {
-    let tokens = subject.strip_prefix(prefix)?.strip_prefix('.')?.strip_suffix(END)?.split_terminator('.');
+    let tokens = subject
+        .strip_prefix(prefix)?
+        .strip_prefix('.')?
+        .strip_suffix(END)?
+        .split_terminator('.');
     tokens
         .map(|token| {
-            Some(String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token.strip_prefix('=')?).ok()?).ok()? + "\0")
+            Some(
+                String::from_utf8(
+                    BASE64_URL_SAFE_NO_PAD
+                        .decode(token.strip_prefix('=')?)
+                        .ok()?,
+                )
+                .ok()?
+                    + "\0",
+            )
         })
         .collect()
 }
@@ -159,5 +195,8 @@ fn path_of(prefix: &str, channel: &Channel) -> String {
             format!("~{}.", Digest::of(&[segment.as_bytes()]))
         }
     };
-    [format!("{prefix}.")].into_iter().chain(channel.key().split_terminator('\0').map(token)).collect()
+    [format!("{prefix}.")]
+        .into_iter()
+        .chain(channel.key().split_terminator('\0').map(token))
+        .collect()
 }

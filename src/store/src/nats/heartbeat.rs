@@ -29,13 +29,25 @@ pub(super) struct Heartbeat {
 
 impl Heartbeat {
     pub(super) fn new(bucket: Arc<Bucket>) -> Self {
-        Self { bucket, key: format!("{OWN}{PREFIX}{:016x}", rand::random::<u64>()), seq: 0 }
+        Self {
+            bucket,
+            key: format!("{OWN}{PREFIX}{:016x}", rand::random::<u64>()),
+            seq: 0,
+        }
     }
 
     pub(super) async fn beat(&mut self) -> Result<(), StoreError> {
         let begun = Instant::now();
         // The value is the format that this gateway writes. Format 1 left it empty.
-        match self.bucket.publish(&self.key, Some(self.seq), Some(VERSION.to_string().as_bytes())).await {
+        match self
+            .bucket
+            .publish(
+                &self.key,
+                Some(self.seq),
+                Some(VERSION.to_string().as_bytes()),
+            )
+            .await
+        {
             Ok(ack) => {
                 self.seq = ack.seq;
                 self.bucket.feed.reach(ack.seq).await?;
@@ -43,7 +55,11 @@ impl Heartbeat {
                 Ok(())
             }
             Err(error) if error.is(WRONG_LAST_SEQUENCE) => {
-                let stored = self.bucket.stream.last(&self.bucket.subject_of(&self.key)).await?;
+                let stored = self
+                    .bucket
+                    .stream
+                    .last(&self.bucket.subject_of(&self.key))
+                    .await?;
                 if let Some(stored) = stored.filter(|stored| stored.seq >= self.seq) {
                     // Only the answer to a beat was lost.
                     self.seq = stored.seq;
@@ -85,7 +101,8 @@ pub(super) async fn of_live_gateways(bucket: &Bucket) -> Result<Vec<Record>, Sto
     Ok(heartbeats)
 }
 
-/// Deletes the records of gateways that have long been silent. A failure is made up for by the next call.
+/// Deletes the records of gateways that have long been silent. A failure is made up for by the next
+/// call.
 pub(super) async fn delete_silent(bucket: &Bucket) {
     for Record { key, .. } in of_others(bucket) {
         if bucket.age_of(&key).is_some_and(|age| age > KEPT_FOR) {

@@ -1,7 +1,7 @@
 //! The few requests of JetStream's API that the store needs.
 //!
-//! They are made directly. The client's own layer expects answers that Debian's server does not give, and its
-//! consumers take many seconds to notice that their node has died.
+//! They are made directly. The client's own layer expects answers that Debian's server does not
+//! give, and its consumers take many seconds to notice that their node has died.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -69,7 +69,10 @@ impl JetStreamError {
     }
 
     fn unreadable() -> Self {
-        Self::Refused { code: 0, description: "its answer is not JetStream's".into() }
+        Self::Refused {
+            code: 0,
+            description: "its answer is not JetStream's".into(),
+        }
     }
 }
 
@@ -124,10 +127,24 @@ pub(super) fn decode<T: DeserializeOwned>(answer: &[u8]) -> Result<T, JetStreamE
         #[serde(default)]
         description: String,
     }
-    match serde_json::from_slice::<Outcome>(answer).map_err(|_| JetStreamError::unreadable())?.error {
-        Some(Error { err_code: NOT_AVAILABLE, .. }) => Err(JetStreamError::NoLeader),
-        Some(Error { err_code, .. }) if OUT_OF_SPACE.contains(&err_code) => Err(JetStreamError::Full),
-        Some(Error { err_code, description }) => Err(JetStreamError::Refused { code: err_code, description }),
+    match serde_json::from_slice::<Outcome>(answer)
+        .map_err(|_| JetStreamError::unreadable())?
+        .error
+    {
+        Some(Error {
+            err_code: NOT_AVAILABLE,
+            ..
+        }) => Err(JetStreamError::NoLeader),
+        Some(Error { err_code, .. }) if OUT_OF_SPACE.contains(&err_code) => {
+            Err(JetStreamError::Full)
+        }
+        Some(Error {
+            err_code,
+            description,
+        }) => Err(JetStreamError::Refused {
+            code: err_code,
+            description,
+        }),
         None => serde_json::from_slice(answer).map_err(|_| JetStreamError::unreadable()),
     }
 }
@@ -144,11 +161,18 @@ impl Stream {
         body: Bytes,
     ) -> Result<T, JetStreamError> {
         let request = Request::new().payload(body).timeout(Some(ANSWER_WITHIN));
-        let request = if headers.is_empty() { request } else { request.headers(headers) };
+        let request = if headers.is_empty() {
+            request
+        } else {
+            request.headers(headers)
+        };
         // The client waits for as long as it is not connected, before its own time begins.
-        match tokio::time::timeout(ANSWER_WITHIN, self.client.send_request(subject, request)).await {
+        match tokio::time::timeout(ANSWER_WITHIN, self.client.send_request(subject, request)).await
+        {
             Ok(Ok(answer)) => decode(&answer.payload),
-            Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => Err(JetStreamError::NoLeader),
+            Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => {
+                Err(JetStreamError::NoLeader)
+            }
             _ => Err(JetStreamError::Silence),
         }
     }
@@ -161,17 +185,27 @@ impl Stream {
         self.request(
             format!("$JS.API.STREAM.{action}.{}", self.name),
             HeaderMap::new(),
-            if question.is_null() { Bytes::new() } else { question.to_string().into() },
+            if question.is_null() {
+                Bytes::new()
+            } else {
+                question.to_string().into()
+            },
         )
         .await
     }
 
     /// For what does no harm if it is done twice.
-    pub(super) async fn ask<T: DeserializeOwned>(&self, action: &str, question: Value) -> Result<T, JetStreamError> {
+    pub(super) async fn ask<T: DeserializeOwned>(
+        &self,
+        action: &str,
+        question: Value,
+    ) -> Result<T, JetStreamError> {
         let began = Instant::now();
         loop {
             match self.ask_once(action, &question).await {
-                Err(error) if error.may_pass() && began.elapsed() < PATIENCE => tokio::time::sleep(PAUSE).await,
+                Err(error) if error.may_pass() && began.elapsed() < PATIENCE => {
+                    tokio::time::sleep(PAUSE).await
+                }
                 answer => return answer,
             }
         }
@@ -187,7 +221,12 @@ impl Stream {
         const PAGE: usize = 100_000;
         let mut subjects = Vec::new();
         loop {
-            let page: Info = self.ask("INFO", json!({"subjects_filter": filter, "offset": subjects.len()})).await?;
+            let page: Info = self
+                .ask(
+                    "INFO",
+                    json!({"subjects_filter": filter, "offset": subjects.len()}),
+                )
+                .await?;
             let is_last = page.state.subjects.len() < PAGE;
             subjects.extend(page.state.subjects.into_keys());
             if is_last {
@@ -202,7 +241,9 @@ impl Stream {
         if seq <= 1 {
             return Ok(());
         }
-        self.ask::<IgnoredAny>("PURGE", json!({"filter": subject, "seq": seq})).await.map(drop)
+        self.ask::<IgnoredAny>("PURGE", json!({"filter": subject, "seq": seq}))
+            .await
+            .map(drop)
     }
 
     pub(super) async fn newest(&self) -> Result<Option<Message>, JetStreamError> {
@@ -213,26 +254,48 @@ impl Stream {
         self.get(json!({"last_by_subj": filter})).await
     }
 
-    /// Like [`Self::purge`], which leaves the bytes in the nodes' files. This has them overwritten first.
-    pub(super) async fn erase(&self, subject: &str, seqs: Range<u64>) -> Result<(), JetStreamError> {
+    /// Like [`Self::purge`], which leaves the bytes in the nodes' files. This has them overwritten
+    /// first.
+    pub(super) async fn erase(
+        &self,
+        subject: &str,
+        seqs: Range<u64>,
+    ) -> Result<(), JetStreamError> {
         let mut from = seqs.start;
         while from < seqs.end {
             let (messages, through) = self.scan(subject, from, seqs.end - 1, MOST_AT_ONCE).await?;
-            let questions: Vec<Value> = messages.iter().map(|message| json!({"seq": message.seq})).collect();
+            let questions: Vec<Value> = messages
+                .iter()
+                .map(|message| json!({"seq": message.seq}))
+                .collect();
             // Another gateway may have been quicker. A purge removes whatever is left.
-            join_all(questions.iter().map(|question| self.ask_once::<IgnoredAny>("MSG.DELETE", question))).await;
+            join_all(
+                questions
+                    .iter()
+                    .map(|question| self.ask_once::<IgnoredAny>("MSG.DELETE", question)),
+            )
+            .await;
             from = through + 1;
         }
-        if seqs.start <= 1 { self.purge(subject, seqs.end).await } else { Ok(()) }
+        if seqs.start <= 1 {
+            self.purge(subject, seqs.end).await
+        } else {
+            Ok(())
+        }
     }
 
     /// The first from `seq` on that `filter` matches.
-    pub(super) async fn next(&self, filter: &str, seq: u64) -> Result<Option<Message>, JetStreamError> {
-        self.get(json!({"next_by_subj": filter, "seq": seq.max(1)})).await
+    pub(super) async fn next(
+        &self,
+        filter: &str,
+        seq: u64,
+    ) -> Result<Option<Message>, JetStreamError> {
+        self.get(json!({"next_by_subj": filter, "seq": seq.max(1)}))
+            .await
     }
 
-    /// Matching messages from `first` through `last`, in order: all, or at least `enough` of them or some megabytes.
-    /// Also tells through which number it has looked.
+    /// Matching messages from `first` through `last`, in order: all, or at least `enough` of them
+    /// or some megabytes. Also tells through which number it has looked.
     pub(super) async fn scan(
         &self,
         filter: &str,
@@ -240,7 +303,8 @@ impl Stream {
         last: u64,
         enough: usize,
     ) -> Result<(Vec<Message>, u64), JetStreamError> {
-        let (mut found, mut from, mut width, mut bytes) = (Vec::<Message>::new(), first.max(1), 1, 0);
+        let (mut found, mut from, mut width, mut bytes) =
+            (Vec::<Message>::new(), first.max(1), 1, 0);
         while from <= last {
             if found.len() >= enough || bytes >= BYTES_AT_ONCE {
                 return Ok((found, from - 1));
@@ -257,8 +321,11 @@ impl Stream {
                     Some(_) => {}
                 }
             }
-            let room = (BYTES_AT_ONCE * found.len() / bytes.max(1)).min(enough.saturating_sub(found.len()));
-            width = ((found.len() - before) * 2).min(room).clamp(1, MOST_AT_ONCE);
+            let room = (BYTES_AT_ONCE * found.len() / bytes.max(1))
+                .min(enough.saturating_sub(found.len()));
+            width = ((found.len() - before) * 2)
+                .min(room)
+                .clamp(1, MOST_AT_ONCE);
         }
         Ok((found, last))
     }
@@ -275,9 +342,14 @@ impl Stream {
             data: String,
         }
         match self.ask("MSG.GET", question).await {
-            Ok(Answer { message: Stored { seq, data } }) => Ok(Some(Message {
+            Ok(Answer {
+                message: Stored { seq, data },
+            }) => Ok(Some(Message {
                 seq,
-                body: BASE64_STANDARD.decode(data).map_err(|_| JetStreamError::unreadable())?.into(),
+                body: BASE64_STANDARD
+                    .decode(data)
+                    .map_err(|_| JetStreamError::unreadable())?
+                    .into(),
             })),
             Err(error) if error.is(NO_MESSAGE) => Ok(None),
             Err(error) => Err(error),

@@ -33,13 +33,20 @@ struct LastBeat {
 
 impl LastBeat {
     fn at(begun: Instant) -> Self {
-        Self { begun, failure: JetStreamError::Silence.into() }
+        Self {
+            begun,
+            failure: JetStreamError::Silence.into(),
+        }
     }
 }
 
 impl Liveness {
     pub(super) fn new(mode: Mode) -> Self {
-        Self { mode, last_beat: Mutex::new(LastBeat::at(Instant::now())), is_lost: watch::Sender::default() }
+        Self {
+            mode,
+            last_beat: Mutex::new(LastBeat::at(Instant::now())),
+            is_lost: watch::Sender::default(),
+        }
     }
 
     pub(super) fn note_beat(&self, begun: Instant) {
@@ -55,6 +62,10 @@ impl Liveness {
             return Ok(());
         }
         let last = self.last_beat.lock();
-        if last.begun.elapsed() < STALE_AFTER && !*self.is_lost.borrow() { Ok(()) } else { Err(last.failure.clone()) }
+        if last.begun.elapsed() < STALE_AFTER && !*self.is_lost.borrow() {
+            Ok(())
+        } else {
+            Err(last.failure.clone())
+        }
     }
 }

@@ -11,7 +11,9 @@ use windrose_core::model::{Channel, Cursor, Entry, EventId, Scope};
 
 use super::bucket::Bucket;
 use super::feed::{Feed, Reader};
-use super::format::{Contents, Numbering, Remainder, filter_of, is_replacement, key_in, subject_of};
+use super::format::{
+    Contents, Numbering, Remainder, filter_of, is_replacement, key_in, subject_of,
+};
 use super::jetstream::{Message, Stream};
 use super::messages::Messages;
 use crate::damage::DamagedEvents;
@@ -54,17 +56,26 @@ impl Log {
     }
 
     pub(super) fn announce(&self, cursor: Cursor) {
-        self.head.send_if_modified(|head| std::mem::replace(head, cursor.max(*head)) < cursor);
+        self.head
+            .send_if_modified(|head| std::mem::replace(head, cursor.max(*head)) < cursor);
     }
 
     /// Waits for the feed to reach the head, and gives that.
     pub(super) async fn readable(&self) -> Result<Cursor, StoreError> {
         self.bucket.require_current()?;
         let head = *self.head.borrow();
-        self.feed.reach(self.seq_after(head).await? - 1).await.map(|()| head)
+        self.feed
+            .reach(self.seq_after(head).await? - 1)
+            .await
+            .map(|()| head)
     }
 
-    pub(super) async fn read(&self, scopes: &[Scope], after: Cursor, limit: usize) -> Result<Page, StoreError> {
+    pub(super) async fn read(
+        &self,
+        scopes: &[Scope],
+        after: Cursor,
+        limit: usize,
+    ) -> Result<Page, StoreError> {
         let head = self.readable().await?;
         let mut page = self.read_page(scopes, after, head, limit).await?;
         // All that was looked at may have been damaged.
@@ -74,7 +85,13 @@ impl Log {
         Ok(page)
     }
 
-    async fn read_page(&self, scopes: &[Scope], after: Cursor, head: Cursor, limit: usize) -> Result<Page, StoreError> {
+    async fn read_page(
+        &self,
+        scopes: &[Scope],
+        after: Cursor,
+        head: Cursor,
+        limit: usize,
+    ) -> Result<Page, StoreError> {
         if self.tail.is_fresh_after(after, TAIL_AGE)
             && self.tail.end() >= head
             && let Some(page) = self.tail.read(scopes, after, head, limit)
@@ -93,17 +110,31 @@ impl Log {
         head: Cursor,
         limit: usize,
     ) -> Result<(Vec<Entry>, Cursor), StoreError> {
-        let (first, last) = (self.seq_after(after).await?, self.seq_after(head).await? - 1);
+        let (first, last) = (
+            self.seq_after(after).await?,
+            self.seq_after(head).await? - 1,
+        );
         let (mut found, mut complete) = (BTreeMap::new(), head);
         // One after the other, since a destination can have thousands.
         for scope in scopes {
-            let (messages, through) =
-                self.messages.scan(&filter_of(&self.stream.prefix, scope), first, last, limit).await?;
+            let (messages, through) = self
+                .messages
+                .scan(&filter_of(&self.stream.prefix, scope), first, last, limit)
+                .await?;
             let entries = self.entries_in(&messages)?;
             if through < last {
-                complete = complete.min(entries.last().map_or(self.numbering.cursor_of(through), |entry| entry.cursor));
+                complete = complete.min(
+                    entries
+                        .last()
+                        .map_or(self.numbering.cursor_of(through), |entry| entry.cursor),
+                );
             }
-            found.extend(entries.into_iter().filter(|entry| entry.cursor > after).map(|entry| (entry.cursor, entry)));
+            found.extend(
+                entries
+                    .into_iter()
+                    .filter(|entry| entry.cursor > after)
+                    .map(|entry| (entry.cursor, entry)),
+            );
             while found.len() > limit {
                 found.pop_last();
             }
@@ -112,26 +143,47 @@ impl Log {
     }
 
     /// Looks at ever longer stretches, further and further back. One that holds too much is halved.
-    pub(super) async fn newest(&self, scope: &Scope, through: Cursor, limit: usize) -> Result<Vec<Entry>, StoreError> {
-        let (through, filter) = (through.min(self.readable().await?), filter_of(&self.stream.prefix, scope));
-        let Some(oldest) = self.messages.next(&filter, 1).await? else { return Ok(Vec::new()) };
+    pub(super) async fn newest(
+        &self,
+        scope: &Scope,
+        through: Cursor,
+        limit: usize,
+    ) -> Result<Vec<Entry>, StoreError> {
+        let (through, filter) = (
+            through.min(self.readable().await?),
+            filter_of(&self.stream.prefix, scope),
+        );
+        let Some(oldest) = self.messages.next(&filter, 1).await? else {
+            return Ok(Vec::new());
+        };
         let newest = self.messages.highest_seq(&filter).await?;
         let (mut last, mut length) = (newest.min(self.seq_after(through.just_before()).await?), 2);
         let (mut newest_first, mut bytes) = (Vec::new(), 0);
         while last >= oldest.seq && newest_first.len() < limit && bytes < PAGE_BYTES {
             let first = last.saturating_sub(length - 1).max(oldest.seq);
-            let (messages, looked_through) = self.messages.scan(&filter, first, last, 2 * limit + 16).await?;
+            let (messages, looked_through) = self
+                .messages
+                .scan(&filter, first, last, 2 * limit + 16)
+                .await?;
             if looked_through < last {
                 length = (last - looked_through).div_ceil(2);
                 continue;
             }
-            for entry in self.entries_in(&messages)?.into_iter().rev().filter(|entry| entry.cursor <= through) {
+            for entry in self
+                .entries_in(&messages)?
+                .into_iter()
+                .rev()
+                .filter(|entry| entry.cursor <= through)
+            {
                 if newest_first.len() < limit && bytes < PAGE_BYTES {
                     bytes += entry.event.content.size();
                     newest_first.push(entry);
                 }
             }
-            (last, length) = (first - 1, length.saturating_mul(if messages.is_empty() { 8 } else { 2 }));
+            (last, length) = (
+                first - 1,
+                length.saturating_mul(if messages.is_empty() { 8 } else { 2 }),
+            );
         }
         newest_first.reverse();
         Ok(newest_first)
@@ -145,25 +197,52 @@ impl Log {
     ) -> Result<Vec<Entry>, StoreError> {
         self.readable().await?;
         let (prefix, mut by_key) = (&self.stream.prefix, BTreeMap::new());
-        for subject in self.messages.subjects(&filter_of(prefix, &Scope::tree(top))).await? {
+        for subject in self
+            .messages
+            .subjects(&filter_of(prefix, &Scope::tree(top)))
+            .await?
+        {
             let key = match key_in(prefix, &subject) {
                 Some(key) => Some(key),
-                None => self.last_on(&subject).await?.map(|entry| entry.event.channel.key().to_owned()),
+                None => self
+                    .last_on(&subject)
+                    .await?
+                    .map(|entry| entry.event.channel.key().to_owned()),
             };
-            by_key.extend(key.filter(|key| after.as_ref().is_none_or(|after| **key > *after.key())).zip(Some(subject)));
+            by_key.extend(
+                key.filter(|key| after.as_ref().is_none_or(|after| **key > *after.key()))
+                    .zip(Some(subject)),
+            );
         }
-        let newest = try_join_all(by_key.values().take(limit).map(|subject| self.last_on(subject))).await?;
+        let newest = try_join_all(
+            by_key
+                .values()
+                .take(limit)
+                .map(|subject| self.last_on(subject)),
+        )
+        .await?;
         Ok(newest.into_iter().flatten().collect())
     }
 
     pub(super) async fn trim(&self, spans: Vec<Span>) -> Result<(), StoreError> {
         let _turn = self.removing.lock().await;
         self.prepare_removal().await?;
-        for Span { channel, after, through } in spans {
+        for Span {
+            channel,
+            after,
+            through,
+        } in spans
+        {
             // The message that holds the event at `after` stays.
-            let first = if after == Cursor::START { 1 } else { self.seq_after(after.just_before()).await? + 1 };
+            let first = if after == Cursor::START {
+                1
+            } else {
+                self.seq_after(after.just_before()).await? + 1
+            };
             let end = self.seq_after(through).await?;
-            self.messages.erase(&subject_of(&self.stream.prefix, &channel), first..end).await?;
+            self.messages
+                .erase(&subject_of(&self.stream.prefix, &channel), first..end)
+                .await?;
             self.tail.forget_through(through);
         }
         Ok(())
@@ -210,19 +289,37 @@ impl Log {
                 self.damaged.note(self.numbering.cursor_of(message.seq));
                 Ok(None)
             }
-            Err(DecodeError::Newer) => Err(self.bucket.undecodable.add_event(&self.stream.name, message.seq)),
+            Err(DecodeError::Newer) => Err(self
+                .bucket
+                .undecodable
+                .add_event(&self.stream.name, message.seq)),
         }
     }
 
-    /// The first number up to `last` from which on `has_passed` holds of each message, or the one after.
-    pub(super) async fn bisect(&self, last: u64, has_passed: impl Fn(&Contents) -> bool) -> Result<u64, StoreError> {
+    /// The first number up to `last` from which on `has_passed` holds of each message, or the one
+    /// after.
+    pub(super) async fn bisect(
+        &self,
+        last: u64,
+        has_passed: impl Fn(&Contents) -> bool,
+    ) -> Result<u64, StoreError> {
         let everything = self.stream.everything();
         let mut low = 1;
         let mut high = last + 1;
         while low < high {
             let middle = low.midpoint(high);
-            match self.messages.next(&everything, middle).await?.filter(|message| message.seq < high) {
-                Some(message) if !self.contents_of(&message)?.as_ref().is_some_and(&has_passed) => {
+            match self
+                .messages
+                .next(&everything, middle)
+                .await?
+                .filter(|message| message.seq < high)
+            {
+                Some(message)
+                    if !self
+                        .contents_of(&message)?
+                        .as_ref()
+                        .is_some_and(&has_passed) =>
+                {
                     low = message.seq + 1;
                 }
                 _ => high = middle,
@@ -237,19 +334,28 @@ impl Log {
             return Ok(seq);
         }
         let imported = self.numbering.imported;
-        let first = self.bisect(imported, |contents| contents.last > cursor).await?;
+        let first = self
+            .bisect(imported, |contents| contents.last > cursor)
+            .await?;
         // That number may be one of a message that has been removed.
         let message = self.messages.next(&self.stream.everything(), first).await?;
-        Ok(message.map_or(u64::MAX, |message| message.seq).min(imported + 1))
+        Ok(message
+            .map_or(u64::MAX, |message| message.seq)
+            .min(imported + 1))
     }
 
     async fn last_on(&self, subject: &str) -> Result<Option<Entry>, StoreError> {
-        Ok(self.entries_in(self.messages.last(subject).await?.as_slice())?.pop())
+        Ok(self
+            .entries_in(self.messages.last(subject).await?.as_slice())?
+            .pop())
     }
 
     /// An event that is too new for another gateway to have trimmed it.
     pub(super) fn recent(&self, id: EventId) -> Option<Entry> {
-        self.tail.find(id).filter(|entry| self.tail.is_fresh_after(entry.cursor.just_before(), TAIL_AGE))
+        self.tail.find(id).filter(|entry| {
+            self.tail
+                .is_fresh_after(entry.cursor.just_before(), TAIL_AGE)
+        })
     }
 }
 
@@ -259,10 +365,14 @@ impl Reader for Log {
         let entries = self.entries_in(&messages)?;
         // A subscription or a revocation that came first must be known first.
         self.messages.catch_up().await?;
-        let first = self.numbering.seq_after(self.tail.end()).unwrap_or_default();
+        let first = self
+            .numbering
+            .seq_after(self.tail.end())
+            .unwrap_or_default();
         let end = self.numbering.cursor_of(through);
         if self.messages.has_replaced(first..=through) {
-            // The feed has either missed such a message, or brought the events that were erased from it.
+            // The feed has either missed such a message, or brought the events that were erased
+            // from it.
             self.tail.restart_at(end);
         } else {
             self.tail.extend(entries, end);

@@ -14,12 +14,12 @@ use super::liveness::STALE_AFTER;
 
 /// The log's stream, with each replacement in the place of the message that it replaces.
 ///
-/// A message holds many events, and JetStream cannot change one. So an event is erased by publishing the others again
-/// under a subject of their own, and deleting the original. This type hides that: it gives a replacement the number of
-/// its original, from which the cursors follow.
+/// A message holds many events, and JetStream cannot change one. So an event is erased by
+/// publishing the others again under a subject of their own, and deleting the original. This type
+/// hides that: it gives a replacement the number of its original, from which the cursors follow.
 ///
-/// - A record names the original before a replacement is published, and is deleted last. A crash at any step leaves
-///   the other events readable, and leaves no copy that trimming would miss.
+/// - A record names the original before a replacement is published, and is deleted last. A crash at
+///   any step leaves the other events readable, and leaves no copy that trimming would miss.
 /// - A reader who finds a message missing catches up with those records before believing it.
 pub(super) struct Messages {
     pub(super) stream: Stream,
@@ -53,7 +53,8 @@ impl Messages {
             self.catch_up().await?;
         }
         let originals = found.into_iter().filter(|message| !is_replacement(message));
-        let mut by_seq: BTreeMap<u64, Message> = originals.map(|message| (message.seq, message)).collect();
+        let mut by_seq: BTreeMap<u64, Message> =
+            originals.map(|message| (message.seq, message)).collect();
         for seq in self.replaced(filter, first..=through).into_keys() {
             if let Some(replacement) = self.replacement_of(seq).await? {
                 by_seq.insert(seq, replacement);
@@ -87,12 +88,21 @@ impl Messages {
 
     /// No message that `filter` matches has a higher number.
     pub(super) async fn highest_seq(&self, filter: &str) -> Result<u64, StoreError> {
-        let found = self.stream.last(filter).await?.map_or(0, |message| message.seq);
+        let found = self
+            .stream
+            .last(filter)
+            .await?
+            .map_or(0, |message| message.seq);
         self.catch_up().await?;
-        Ok(self.replaced(filter, found..=u64::MAX).into_keys().next_back().unwrap_or(found))
+        Ok(self
+            .replaced(filter, found..=u64::MAX)
+            .into_keys()
+            .next_back()
+            .unwrap_or(found))
     }
 
-    /// The channels' subjects that have messages, among those that `filter` matches. One may come twice.
+    /// The channels' subjects that have messages, among those that `filter` matches. One may come
+    /// twice.
     pub(super) async fn subjects(&self, filter: &str) -> Result<Vec<String>, StoreError> {
         let mut subjects = self.stream.subjects(filter).await?;
         subjects.retain(|subject| is_channel_subject(subject));
@@ -107,9 +117,19 @@ impl Messages {
     }
 
     /// Publishes `body` in the place of a message, and overwrites what stood there.
-    pub(super) async fn replace(&self, subject: &str, seq: u64, body: Vec<u8>) -> Result<(), StoreError> {
-        self.bucket.swap(&key_of(seq), Expect::Anything, Some(subject.as_bytes())).await?;
-        let _: Ack = self.stream.request(self.replacement_subject(seq), HeaderMap::new(), body.into()).await?;
+    pub(super) async fn replace(
+        &self,
+        subject: &str,
+        seq: u64,
+        body: Vec<u8>,
+    ) -> Result<(), StoreError> {
+        self.bucket
+            .swap(&key_of(seq), Expect::Anything, Some(subject.as_bytes()))
+            .await?;
+        let _: Ack = self
+            .stream
+            .request(self.replacement_subject(seq), HeaderMap::new(), body.into())
+            .await?;
         self.erase_superseded(subject, seq).await
     }
 
@@ -125,15 +145,23 @@ impl Messages {
 
     /// Overwrites a subject's messages in every version.
     pub(super) async fn erase(&self, subject: &str, seqs: Range<u64>) -> Result<(), StoreError> {
-        // The originals go first, or a crash would bring back events that had been erased from them.
+        // The originals go first, or a crash would bring back events that had been erased from
+        // them.
         self.stream.erase(subject, seqs.clone()).await?;
-        for seq in self.replaced(subject, seqs.start..=seqs.end.saturating_sub(1)).into_keys() {
+        for seq in self
+            .replaced(subject, seqs.start..=seqs.end.saturating_sub(1))
+            .into_keys()
+        {
             let replacements = self.replacement_subject(seq);
             if let Some(newest) = self.stream.last(&replacements).await? {
                 self.stream.erase(&replacements, seq..newest.seq).await?;
-                self.stream.erase(&replacements, newest.seq..newest.seq + 1).await?;
+                self.stream
+                    .erase(&replacements, newest.seq..newest.seq + 1)
+                    .await?;
             }
-            self.bucket.swap(&key_of(seq), Expect::Anything, None).await?;
+            self.bucket
+                .swap(&key_of(seq), Expect::Anything, None)
+                .await?;
         }
         Ok(())
     }
@@ -147,12 +175,21 @@ impl Messages {
         if seqs.is_empty() {
             return BTreeMap::new();
         }
-        let records = self.bucket.range(key_of(*seqs.start())..=key_of(*seqs.end()));
-        let named = records.into_iter().filter_map(|it| Some((seq_in(&it.key)?, String::from_utf8(it.value).ok()?)));
-        named.filter(|(_, subject)| matches(filter, subject)).collect()
+        let records = self
+            .bucket
+            .range(key_of(*seqs.start())..=key_of(*seqs.end()));
+        let named = records
+            .into_iter()
+            .filter_map(|it| Some((seq_in(&it.key)?, String::from_utf8(it.value).ok()?)));
+        named
+            .filter(|(_, subject)| matches(filter, subject))
+            .collect()
     }
 
-    async fn first_replacement(&self, seqs: impl Iterator<Item = u64>) -> Result<Option<Message>, StoreError> {
+    async fn first_replacement(
+        &self,
+        seqs: impl Iterator<Item = u64>,
+    ) -> Result<Option<Message>, StoreError> {
         for seq in seqs {
             if let Some(replacement) = self.replacement_of(seq).await? {
                 return Ok(Some(replacement));
@@ -163,7 +200,10 @@ impl Messages {
 
     async fn replacement_of(&self, seq: u64) -> Result<Option<Message>, StoreError> {
         let newest = self.stream.last(&self.replacement_subject(seq)).await?;
-        Ok(newest.map(|replacement| Message { seq, body: replacement.body }))
+        Ok(newest.map(|replacement| Message {
+            seq,
+            body: replacement.body,
+        }))
     }
 
     fn replacement_subject(&self, seq: u64) -> String {

@@ -23,8 +23,8 @@ use futures::future::{FutureExt, ready, try_join, try_join_all};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use windrose_core::log::store::{
-    Appended, Batch, Expect, Extent, Lookup, Observer, Page, Record, Shared, Span, Store, StoreError, StoreFuture,
-    TailCache, Usage,
+    Appended, Batch, Expect, Extent, Lookup, Observer, Page, Record, Shared, Span, Store,
+    StoreError, StoreFuture, TailCache, Usage,
 };
 use windrose_core::model::{Channel, Cursor, Digest, Entry, Scope};
 
@@ -62,8 +62,12 @@ impl Nats {
         Self::open_whole(settings, Mode::ReadOnly).await
     }
 
-    /// For [`crate::copy`]. No gateway can use it until that has finished, and this one not even then.
-    pub async fn open_empty(settings: &NatsSettings, existing: Existing) -> Result<Self, NatsError> {
+    /// For [`crate::copy`]. No gateway can use it until that has finished, and this one not even
+    /// then.
+    pub async fn open_empty(
+        settings: &NatsSettings,
+        existing: Existing,
+    ) -> Result<Self, NatsError> {
         let (mut store, is_whole) = Self::open_as_it_is(settings, Mode::ReadWrite).await?;
         store.require_unused().await?;
         if !is_whole || !store.is_empty() {
@@ -74,7 +78,10 @@ impl Nats {
             settings.connect().await?.delete().await?;
             store = Self::open_as_it_is(settings, Mode::ReadWrite).await?.0;
         }
-        store.bucket.swap(&numbering_key(), Expect::Anything, Some(HALF_COPIED)).await?;
+        store
+            .bucket
+            .swap(&numbering_key(), Expect::Anything, Some(HALF_COPIED))
+            .await?;
         Ok(store)
     }
 
@@ -84,20 +91,30 @@ impl Nats {
         Ok(store.bucket.list("", "", usize::MAX))
     }
 
-    /// Like [`Self::open_empty`], but the records stay for the caller to replace. They alone show what has ended, so a
-    /// restore that is cut short must still find them.
+    /// Like [`Self::open_empty`], but the records stay for the caller to replace. They alone show
+    /// what has ended, so a restore that is cut short must still find them.
     pub async fn open_without_events(settings: &NatsSettings) -> Result<Self, NatsError> {
         let (store, _) = Self::open_as_it_is(settings, Mode::ReadWrite).await?;
         store.require_unused().await?;
-        store.bucket.swap(&numbering_key(), Expect::Anything, Some(HALF_COPIED)).await?;
+        store
+            .bucket
+            .swap(&numbering_key(), Expect::Anything, Some(HALF_COPIED))
+            .await?;
         drop(store);
         connect::delete(&settings.connect().await?.log).await?;
         Ok(Self::open_as_it_is(settings, Mode::ReadWrite).await?.0)
     }
 
-    /// Waits until the cluster has forgotten what it had acknowledged. Only a fresh start agrees with it again.
+    /// Waits until the cluster has forgotten what it had acknowledged. Only a fresh start agrees
+    /// with it again.
     pub async fn lost(&self) -> NatsError {
-        let _ = self.bucket.liveness.is_lost.subscribe().wait_for(|is_lost| *is_lost).await;
+        let _ = self
+            .bucket
+            .liveness
+            .is_lost
+            .subscribe()
+            .wait_for(|is_lost| *is_lost)
+            .await;
         NatsError::WentBack
     }
 
@@ -106,12 +123,20 @@ impl Nats {
     }
 
     pub async fn require_unused(&self) -> Result<(), NatsError> {
-        if heartbeat::of_live_gateways(&self.bucket).await?.is_empty() { Ok(()) } else { Err(NatsError::InUse) }
+        if heartbeat::of_live_gateways(&self.bucket).await?.is_empty() {
+            Ok(())
+        } else {
+            Err(NatsError::InUse)
+        }
     }
 
     async fn open_whole(settings: &NatsSettings, mode: Mode) -> Result<Self, NatsError> {
         let (store, is_whole) = Self::open_as_it_is(settings, mode).await?;
-        if is_whole { Ok(store) } else { Err(NatsError::HalfCopied) }
+        if is_whole {
+            Ok(store)
+        } else {
+            Err(NatsError::HalfCopied)
+        }
     }
 
     async fn open_as_it_is(settings: &NatsSettings, mode: Mode) -> Result<(Self, bool), NatsError> {
@@ -119,12 +144,19 @@ impl Nats {
         let format = streams.create(settings.replicas).await?;
         let bucket = Bucket::new(streams.bucket.clone(), Liveness::new(mode));
         let mut tasks = JoinSet::new();
-        tasks.spawn(bucket.feed.open(bucket.stream.clone(), Arc::clone(&bucket)).await?);
+        tasks.spawn(
+            bucket
+                .feed
+                .open(bucket.stream.clone(), Arc::clone(&bucket))
+                .await?,
+        );
         if mode == Mode::ReadWrite {
             if format < VERSION {
                 upgrade::from_format_1(&streams, &bucket).await?;
             }
-            tasks.spawn(Reserve::new(streams.reserve, streams.log.clone(), Arc::clone(&bucket)).keep());
+            tasks.spawn(
+                Reserve::new(streams.reserve, streams.log.clone(), Arc::clone(&bucket)).keep(),
+            );
             let mut heartbeat = Heartbeat::new(Arc::clone(&bucket));
             heartbeat.beat().await?;
             tasks.spawn(heartbeat.run());
@@ -133,12 +165,26 @@ impl Nats {
 
         let numbering = bucket
             .get(&numbering_key())
-            .map_or(Some(Numbering::default()), |it| serde_json::from_slice(&it.value).ok());
-        let log = Log::new(streams.log, numbering.unwrap_or_default(), Arc::clone(&bucket));
+            .map_or(Some(Numbering::default()), |it| {
+                serde_json::from_slice(&it.value).ok()
+            });
+        let log = Log::new(
+            streams.log,
+            numbering.unwrap_or_default(),
+            Arc::clone(&bucket),
+        );
         tasks.spawn(log.feed.open(log.stream.clone(), Arc::clone(&log)).await?);
         let (appender, sending) = Appender::open(Arc::clone(&log)).await?;
         tasks.spawn(sending);
-        Ok((Self { log, bucket, appender, _tasks: tasks }, numbering.is_some()))
+        Ok((
+            Self {
+                log,
+                bucket,
+                appender,
+                _tasks: tasks,
+            },
+            numbering.is_some(),
+        ))
     }
 
     fn with_log<T, F: Future<Output = Result<T, StoreError>> + Send + 'static>(
@@ -186,7 +232,12 @@ impl Store for Nats {
         self.with_log(async move |log| log.newest(&scope, through, limit).await)
     }
 
-    fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> StoreFuture<Vec<Entry>> {
+    fn newest_by_channel(
+        &self,
+        top: Channel,
+        after: Option<Channel>,
+        limit: usize,
+    ) -> StoreFuture<Vec<Entry>> {
         self.with_log(async move |log| log.newest_by_channel(top, after, limit).await)
     }
 
@@ -207,16 +258,36 @@ impl Store for Nats {
         self.with_log(async move |log| {
             bucket.require_current()?;
             let bytes = reserve::bytes_in_use(&log.stream, &bucket).await?;
-            Ok(Usage { bytes, room: None, is_full: reserve::is_full(&bucket), damaged_events: log.damaged.count() })
+            Ok(Usage {
+                bytes,
+                room: None,
+                is_full: reserve::is_full(&bucket),
+                damaged_events: log.damaged.count(),
+            })
         })
     }
 
     fn record(&self, key: String) -> StoreFuture<Option<Record>> {
-        ready(self.bucket.require_current().map(|()| self.bucket.get(&key))).boxed()
+        ready(
+            self.bucket
+                .require_current()
+                .map(|()| self.bucket.get(&key)),
+        )
+        .boxed()
     }
 
-    fn records_after(&self, prefix: String, after: String, limit: usize) -> StoreFuture<Vec<Record>> {
-        ready(self.bucket.require_current().map(|()| self.bucket.list(&prefix, &after, limit))).boxed()
+    fn records_after(
+        &self,
+        prefix: String,
+        after: String,
+        limit: usize,
+    ) -> StoreFuture<Vec<Record>> {
+        ready(
+            self.bucket
+                .require_current()
+                .map(|()| self.bucket.list(&prefix, &after, limit)),
+        )
+        .boxed()
     }
 
     fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> StoreFuture<bool> {
@@ -245,7 +316,9 @@ impl Shared for Nats {
             let records = bucket.feed.catch_up(STALE_AFTER);
             match extent {
                 Extent::Records => records.await,
-                Extent::RecordsAndEvents => try_join(records, log.feed.catch_up(STALE_AFTER)).await.map(drop),
+                Extent::RecordsAndEvents => try_join(records, log.feed.catch_up(STALE_AFTER))
+                    .await
+                    .map(drop),
             }
         })
     }
@@ -269,7 +342,14 @@ impl Import for Nats {
             let last = run.last().map(|entry| entry.cursor);
             // With a key it can be sent again.
             let dedupe = last.map(|last| Digest::of(&[b"import", &last.position().to_be_bytes()]));
-            self.appender.append(Batch { events, dedupe, fingerprint: None }, last)
+            self.appender.append(
+                Batch {
+                    events,
+                    dedupe,
+                    fingerprint: None,
+                },
+                last,
+            )
         };
         let is_small = |entry: &Entry| entry.event.content.size() < 4096;
         let runs = entries
@@ -282,9 +362,18 @@ impl Import for Nats {
     fn finish(&self, head: Cursor) -> StoreFuture<()> {
         let bucket = Arc::clone(&self.bucket);
         self.with_log(async move |log| {
-            let numbering =
-                serde_json::json!(Numbering { imported: log.stream.info().await?.state.last_seq, base: head });
-            bucket.swap(&numbering_key(), Expect::Anything, Some(numbering.to_string().as_bytes())).await.map(drop)
+            let numbering = serde_json::json!(Numbering {
+                imported: log.stream.info().await?.state.last_seq,
+                base: head
+            });
+            bucket
+                .swap(
+                    &numbering_key(),
+                    Expect::Anything,
+                    Some(numbering.to_string().as_bytes()),
+                )
+                .await
+                .map(drop)
         })
     }
 }

@@ -1,10 +1,13 @@
-//! Space that is held back, so that a full JetStream can still take the writes that make room in it.
+//! Space that is held back, so that a full JetStream can still take the writes that make room in
+//! it.
 //!
-//! A client cannot see a node's limit, and JetStream refuses every write beyond it, records included. So the reserve is
-//! a stream of filler. When a write is refused, that stream is deleted, and every gateway refuses events until it fits
-//! again. Meanwhile deliveries and retention go on in the space that it left.
+//! A client cannot see a node's limit, and JetStream refuses every write beyond it, records
+//! included. So the reserve is a stream of filler. When a write is refused, that stream is deleted,
+//! and every gateway refuses events until it fits again. Meanwhile deliveries and retention go on
+//! in the space that it left.
 //!
-//! Nothing less than a whole stream would do: full nodes choose no leader for a stream, and so take no purge of it.
+//! Nothing less than a whole stream would do: full nodes choose no leader for a stream, and so take
+//! no purge of it.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -28,7 +31,8 @@ const BLOCK_BYTES: u64 = 256 << 10;
 const LEAST_BYTES: u64 = 1 << 20;
 /// For the records that are written while events are refused.
 const BYTES_FOR_RECORDS: u64 = 16 << 20;
-/// A refill that fails can cost the streams their leaders, so it is tried seldom unless the store has shrunk.
+/// A refill that fails can cost the streams their leaders, so it is tried seldom unless the store
+/// has shrunk.
 const REFILL_AFTER: Duration = Duration::from_secs(120);
 
 pub(super) fn is_full(bucket: &Bucket) -> bool {
@@ -57,7 +61,12 @@ pub(super) struct Reserve {
 
 impl Reserve {
     pub(super) fn new(stream: Stream, log: Stream, bucket: Arc<Bucket>) -> Self {
-        Self { stream, log, bucket, in_use: None }
+        Self {
+            stream,
+            log,
+            bucket,
+            in_use: None,
+        }
     }
 
     pub(super) async fn keep(mut self) {
@@ -86,23 +95,35 @@ impl Reserve {
         }
         let in_use = bytes_in_use(&self.log, &self.bucket).await?;
         let has_just_started = self.in_use.replace(in_use).is_none();
-        let Some(full) = self.bucket.get(&full_key()) else { return self.fill(in_use).await };
-        let has_waited = self.bucket.age_of(&full.key).is_some_and(|age| age > REFILL_AFTER);
+        let Some(full) = self.bucket.get(&full_key()) else {
+            return self.fill(in_use).await;
+        };
+        let has_waited = self
+            .bucket
+            .age_of(&full.key)
+            .is_some_and(|age| age > REFILL_AFTER);
         if has_just_started || has_waited || has_shrunk(&full, in_use) {
             self.fill(in_use).await?;
-            self.bucket.put_once(&full.key, Some(full.revision.0), None).await?;
+            self.bucket
+                .put_once(&full.key, Some(full.revision.0), None)
+                .await?;
         }
         Ok(())
     }
 
     /// The reserve grows with the store, so that a small limit is not all taken by it.
     async fn fill(&self, in_use: u64) -> Result<(), StoreError> {
-        // A node checks its limit before it stores a message, so the last one can pass it by its whole size.
+        // A node checks its limit before it stores a message, so the last one can pass it by its
+        // whole size.
         let most = self.stream.client.max_payload() as u64 + BYTES_FOR_RECORDS;
         let wanted = (LEAST_BYTES + (in_use / 2).min(most)) / BLOCK_BYTES;
         self.add_blocks(wanted).await.map_err(|error| {
             self.bucket.note_error(&error);
-            if matches!(error, JetStreamError::Refused { .. }) { StoreError::failed(error) } else { error.into() }
+            if matches!(error, JetStreamError::Refused { .. }) {
+                StoreError::failed(error)
+            } else {
+                error.into()
+            }
         })
     }
 
@@ -112,8 +133,13 @@ impl Reserve {
             answer => answer?,
         };
         for block in info.state.bytes / BLOCK_BYTES..wanted {
-            let (subject, filler) = (format!("{}.{block}", self.stream.prefix), vec![0; BLOCK_BYTES as usize]);
-            self.stream.request::<IgnoredAny>(subject, HeaderMap::new(), Bytes::from(filler)).await?;
+            let (subject, filler) = (
+                format!("{}.{block}", self.stream.prefix),
+                vec![0; BLOCK_BYTES as usize],
+            );
+            self.stream
+                .request::<IgnoredAny>(subject, HeaderMap::new(), Bytes::from(filler))
+                .await?;
         }
         Ok(())
     }
@@ -131,14 +157,26 @@ impl Reserve {
     }
 
     async fn give_up(&self) -> Result<(), StoreError> {
-        match self.stream.ask_once::<IgnoredAny>("DELETE", &Value::Null).await {
+        match self
+            .stream
+            .ask_once::<IgnoredAny>("DELETE", &Value::Null)
+            .await
+        {
             Err(error) if !error.is(NO_STREAM) => return Err(error.into()),
             _ => {}
         }
         // Retention may have made room since the refusal.
-        let bytes = bytes_in_use(&self.log, &self.bucket).await?.max(self.in_use.unwrap_or_default()).to_string();
-        self.bucket.put_once(&full_key(), None, Some(bytes.as_bytes())).await?;
-        self.bucket.refusal.is_pending.store(false, Ordering::Relaxed);
+        let bytes = bytes_in_use(&self.log, &self.bucket)
+            .await?
+            .max(self.in_use.unwrap_or_default())
+            .to_string();
+        self.bucket
+            .put_once(&full_key(), None, Some(bytes.as_bytes()))
+            .await?;
+        self.bucket
+            .refusal
+            .is_pending
+            .store(false, Ordering::Relaxed);
         Ok(())
     }
 }

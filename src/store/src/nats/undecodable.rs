@@ -1,7 +1,8 @@
 //! What this gateway has found in the store and cannot read.
 //!
-//! While there is any, the store refuses every request. The gateway thus decides nothing by a rule that has been
-//! replaced, moves no cursor past an event, and leaves its work to the gateways that can read it.
+//! While there is any, the store refuses every request. The gateway thus decides nothing by a rule
+//! that has been replaced, moves no cursor past an event, and leaves its work to the gateways that
+//! can read it.
 
 use std::collections::BTreeMap;
 
@@ -35,13 +36,22 @@ impl Undecodable {
     }
 
     pub(super) fn add_event(&self, stream: &str, seq: u64) -> StoreError {
-        let error = StoreError::Undecodable { what: format!("message {seq} of {stream}"), cause: DecodeError::Newer };
+        let error = StoreError::Undecodable {
+            what: format!("message {seq} of {stream}"),
+            cause: DecodeError::Newer,
+        };
         self.0.lock().event.get_or_insert(error).clone()
     }
 
     pub(super) fn add_record(&self, key: &str, cause: DecodeError, value_in_effect: Option<Bytes>) {
         let error = StoreError::undecodable_record(key, cause);
-        self.0.lock().records.insert(key.to_owned(), UndecodableRecord { error, value_in_effect });
+        self.0.lock().records.insert(
+            key.to_owned(),
+            UndecodableRecord {
+                error,
+                value_in_effect,
+            },
+        );
     }
 
     pub(super) fn remove_record(&self, key: &str) {

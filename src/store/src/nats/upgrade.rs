@@ -1,7 +1,8 @@
 //! Taking a cluster over from gateways of format 1.
 //!
-//! Those apply a rule that they cannot read as a deletion, so none may run once anything newer is written. The
-//! streams' contents need no change. Every step can be repeated, by any number of gateways at once.
+//! Those apply a rule that they cannot read as a deletion, so none may run once anything newer is
+//! written. The streams' contents need no change. Every step can be repeated, by any number of
+//! gateways at once.
 
 use windrose_core::log::store::{Record, StoreError};
 
@@ -21,9 +22,16 @@ pub(super) async fn from_format_1(streams: &Streams, bucket: &Bucket) -> Result<
     // One may have been starting just then.
     require_no_older_gateway(bucket).await?;
     // One that is frozen or cut off exits when it finds its heartbeat gone.
-    for record in heartbeat::of_others(bucket).into_iter().filter(is_of_format_1) {
+    for record in heartbeat::of_others(bucket)
+        .into_iter()
+        .filter(is_of_format_1)
+    {
         let subject = bucket.subject_of(&record.key);
-        bucket.stream.purge(&subject, record.revision.0 + 1).await.map_err(StoreError::from)?;
+        bucket
+            .stream
+            .purge(&subject, record.revision.0 + 1)
+            .await
+            .map_err(StoreError::from)?;
     }
     // This comes last, so that the steps above are done again after a crash.
     mark_as_current(&streams.bucket).await?;
@@ -32,7 +40,11 @@ pub(super) async fn from_format_1(streams: &Streams, bucket: &Bucket) -> Result<
 }
 
 async fn require_no_older_gateway(bucket: &Bucket) -> Result<(), NatsError> {
-    if heartbeat::of_live_gateways(bucket).await?.iter().any(is_of_format_1) {
+    if heartbeat::of_live_gateways(bucket)
+        .await?
+        .iter()
+        .any(is_of_format_1)
+    {
         Err(NatsError::OlderMember)
     } else {
         Ok(())

@@ -43,7 +43,8 @@ pub struct Backup(PathBuf);
 impl Backup {
     pub fn check(path: &Path) -> Result<Self, BackupError> {
         let connection = open_read_only(path)?;
-        let verdict = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
+        let verdict =
+            connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
         match verdict.unwrap_or_else(|error| error.to_string()) {
             verdict if verdict == "ok" => Ok(Self(path.into())),
             fault => Err(BackupError::Damaged(path.into(), fault.replace('\n', " "))),
@@ -63,11 +64,16 @@ impl Backup {
 impl Sqlite {
     /// Opens a database file as it is, whether or not a gateway uses it. Every write fails.
     pub fn open_read_only(database: &Path) -> Result<Self, BackupError> {
-        Ok(Self::with_connection(open_read_only(database)?, database, None)?)
+        Ok(Self::with_connection(
+            open_read_only(database)?,
+            database,
+            None,
+        )?)
     }
 }
 
-/// A database that is being written beside the name that it will have. It is removed unless it is finished.
+/// A database that is being written beside the name that it will have. It is removed unless it is
+/// finished.
 pub struct PartialFile {
     path: PathBuf,
     target: PathBuf,
@@ -82,11 +88,19 @@ impl PartialFile {
         let path = Self::path_for(target);
         let created = files::remove(&path).and_then(|()| files::make_private(&path));
         created.map_err(|error| BackupError::File(path.clone(), error))?;
-        Ok(Self { path, target: target.into() })
+        Ok(Self {
+            path,
+            target: target.into(),
+        })
     }
 
-    /// Fills it with another database as of one moment. `progress` is told how much of how much is done.
-    pub fn copy_from(&self, source: &Path, mut progress: impl FnMut(u64, u64)) -> Result<(), BackupError> {
+    /// Fills it with another database as of one moment. `progress` is told how much of how much is
+    /// done.
+    pub fn copy_from(
+        &self,
+        source: &Path,
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<(), BackupError> {
         let mut connection = open_read_only(source)?;
         let unreadable = |error| OpenError::Database(source.into(), error);
         let unwritable = |error| self.unwritable(error);
@@ -98,7 +112,10 @@ impl PartialFile {
         loop {
             let step = backup.step(PAGES_AT_ONCE).map_err(unwritable)?;
             let pages = backup.progress();
-            progress((pages.pagecount - pages.remaining).unsigned_abs().into(), pages.pagecount.unsigned_abs().into());
+            progress(
+                (pages.pagecount - pages.remaining).unsigned_abs().into(),
+                pages.pagecount.unsigned_abs().into(),
+            );
             if step == StepResult::Done {
                 return Ok(());
             }
@@ -107,7 +124,11 @@ impl PartialFile {
 
     /// Brings it to the current format. Drop the store before [`Self::finish`].
     pub fn open(&self) -> Result<Sqlite, BackupError> {
-        Ok(Sqlite::with_connection(format::open(&self.path)?, &self.path, None)?)
+        Ok(Sqlite::with_connection(
+            format::open(&self.path)?,
+            &self.path,
+            None,
+        )?)
     }
 
     /// Syncs it, and gives it its name.
@@ -119,16 +140,22 @@ impl PartialFile {
     fn sync(&self) -> Result<(), BackupError> {
         let connection = Connection::open(&self.path).map_err(|error| self.unwritable(error))?;
         // This makes it one file, which can be read from a read-only medium.
-        connection.pragma_update(None, "journal_mode", "DELETE").map_err(|error| self.unwritable(error))?;
+        connection
+            .pragma_update(None, "journal_mode", "DELETE")
+            .map_err(|error| self.unwritable(error))?;
         drop(connection);
-        File::open(&self.path).and_then(|file| file.sync_all()).map_err(|error| self.unwritable(error))
+        File::open(&self.path)
+            .and_then(|file| file.sync_all())
+            .map_err(|error| self.unwritable(error))
     }
 
     fn rename(self) -> Result<(), BackupError> {
         let rename = || {
             fs::rename(&self.path, &self.target)?;
             let target = std::path::absolute(&self.target)?;
-            target.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+            target
+                .parent()
+                .map_or(Ok(()), |folder| File::open(folder)?.sync_all())
         };
         rename().map_err(|error| BackupError::File(self.target.clone(), error))
     }
@@ -152,7 +179,10 @@ pub struct DataFolder {
 
 impl DataFolder {
     pub fn lock(path: &Path, existing: Existing) -> Result<Self, BackupError> {
-        let folder = Self { path: path.into(), _lock: lock(path)? };
+        let folder = Self {
+            path: path.into(),
+            _lock: lock(path)?,
+        };
         if existing == Existing::Refuse && folder.database().exists() {
             return Err(BackupError::Occupied(path.into()));
         }

@@ -1,7 +1,7 @@
 //! Getting what was deleted out of the files.
 //!
-//! With `secure_delete`, SQLite zeroes a row as it deletes it. Earlier versions of the row's page stay in the
-//! write-ahead log until that is emptied.
+//! With `secure_delete`, SQLite zeroes a row as it deletes it. Earlier versions of the row's page
+//! stay in the write-ahead log until that is emptied.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -13,7 +13,8 @@ use super::space::room_in;
 
 /// Commits are slower while an emptied log grows again, so it is not emptied after each deletion.
 const EMPTY_EVERY: Duration = Duration::from_millis(500);
-/// Long enough for the gateway's own reads to end. Senders wait meanwhile, so a backup is not waited for.
+/// Long enough for the gateway's own reads to end. Senders wait meanwhile, so a backup is not
+/// waited for.
 const WAIT_FOR_READERS: Duration = Duration::from_millis(20);
 /// What rusqlite sets on a new connection.
 const USUAL_BUSY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,7 +28,10 @@ pub(super) struct WalEraser {
 impl WalEraser {
     /// The last run may have ended between a deletion and its erasure.
     pub(super) fn new() -> Self {
-        Self { is_due: true, last_try: Instant::now() }
+        Self {
+            is_due: true,
+            last_try: Instant::now(),
+        }
     }
 
     pub(super) fn note_deletion(&mut self) {
@@ -46,7 +50,9 @@ impl WalEraser {
 /// Tells whether it succeeded, which it does not while somebody reads.
 fn empty_wal(connection: &Connection) -> rusqlite::Result<bool> {
     connection.busy_timeout(WAIT_FOR_READERS)?;
-    let was_busy = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+    let was_busy = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| {
+        row.get::<_, bool>(0)
+    });
     connection.busy_timeout(USUAL_BUSY_TIMEOUT)?;
     Ok(!was_busy?)
 }
@@ -59,12 +65,14 @@ pub(super) enum VacuumError {
     Database(#[from] rusqlite::Error),
 }
 
-/// Rewrites a file that was once written without `secure_delete`. A crash leaves it whole. This blocks.
+/// Rewrites a file that was once written without `secure_delete`. A crash leaves it whole. This
+/// blocks.
 pub(super) fn erase_free_space(connection: &Connection, path: &Path) -> Result<(), VacuumError> {
     if !connection.table_exists(None, "needs_vacuum")? {
         return Ok(());
     }
-    // SQLite builds the new contents in a temporary file, and copies them back through the write-ahead log.
+    // SQLite builds the new contents in a temporary file, and copies them back through the
+    // write-ahead log.
     let needed = 2 * path.metadata().map_or(0, |file| file.len());
     if room_in(path, Some(needed)).is_some_and(|left| left < 0) {
         return Err(VacuumError::NoRoom(ByteSize(needed)));

@@ -20,10 +20,17 @@ const APPLICATION_ID_AT: u64 = 68;
 pub(super) fn make_private(database: &Path) -> io::Result<()> {
     // Closing an existing database would drop this process's locks on it.
     if !database.exists() {
-        OpenOptions::new().write(true).create_new(true).mode(OWNER_ONLY).open(database)?;
+        OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(OWNER_ONLY)
+            .open(database)?;
     }
     for file in SUFFIXES.map(|suffix| with_suffix(database, suffix)) {
-        if file.metadata().is_ok_and(|found| found.permissions().mode() & 0o077 != 0) {
+        if file
+            .metadata()
+            .is_ok_and(|found| found.permissions().mode() & 0o077 != 0)
+        {
             fs::set_permissions(file, Permissions::from_mode(OWNER_ONLY))?;
         }
     }
@@ -51,13 +58,20 @@ pub(super) fn old_copies(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn entries_of(folder: &Path) -> Vec<PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect()
 }
 
 fn is_store(path: &Path) -> bool {
     let mut id = [0; 4];
-    let is_read =
-        path.is_file() && File::open(path).and_then(|file| file.read_exact_at(&mut id, APPLICATION_ID_AT)).is_ok();
+    let is_read = path.is_file()
+        && File::open(path)
+            .and_then(|file| file.read_exact_at(&mut id, APPLICATION_ID_AT))
+            .is_ok();
     is_read && u32::from_be_bytes(id) == APPLICATION_ID
 }
 

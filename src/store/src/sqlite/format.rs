@@ -36,7 +36,10 @@ pub(super) fn version_of(connection: &Connection, path: &Path) -> Result<u32, Op
         return Err(OpenError::Foreign(path.into()));
     }
     match number("user_version")? {
-        found if found > VERSION => Err(OpenError::Newer { path: path.into(), found }),
+        found if found > VERSION => Err(OpenError::Newer {
+            path: path.into(),
+            found,
+        }),
         found => Ok(found),
     }
 }

@@ -21,7 +21,8 @@ use jiff::Timestamp;
 use rusqlite::Connection;
 use tokio::sync::watch;
 use windrose_core::log::store::{
-    Appended, Batch, Expect, Lookup, PAGE_BYTES, Page, Record, Span, Store, StoreError, StoreFuture, TailCache, Usage,
+    Appended, Batch, Expect, Lookup, PAGE_BYTES, Page, Record, Span, Store, StoreError,
+    StoreFuture, TailCache, Usage,
 };
 use windrose_core::model::{Channel, Cursor, Entry, Scope};
 
@@ -76,18 +77,26 @@ impl Sqlite {
         space::room_in(folder, min_free)
     }
 
-    /// Opens the store in `folder`, making both if need be. It refuses events while the disk has less than `min_free`
-    /// bytes to spare. This blocks.
+    /// Opens the store in `folder`, making both if need be. It refuses events while the disk has
+    /// less than `min_free` bytes to spare. This blocks.
     pub fn open(folder: &Path, min_free: Option<u64>) -> Result<Self, OpenError> {
         let lock = lock(folder)?;
         let path = folder.join(DATABASE);
         // A restore that was killed has left it.
-        files::remove(&PartialFile::path_for(&path)).map_err(|error| OpenError::Folder(folder.into(), error))?;
+        files::remove(&PartialFile::path_for(&path))
+            .map_err(|error| OpenError::Folder(folder.into(), error))?;
         let store = Self::with_connection(format::open(&path)?, &path, min_free)?;
-        Ok(Self { _lock: Some(lock), ..store })
+        Ok(Self {
+            _lock: Some(lock),
+            ..store
+        })
     }
 
-    fn with_connection(connection: Connection, path: &Path, min_free: Option<u64>) -> Result<Self, OpenError> {
+    fn with_connection(
+        connection: Connection,
+        path: &Path,
+        min_free: Option<u64>,
+    ) -> Result<Self, OpenError> {
         let failed = |error| OpenError::Database(path.into(), error);
         let head = reads::head(&connection).map_err(failed)?;
         let tail = Arc::new(TailCache::new(head, TAIL_ENTRIES));
@@ -96,7 +105,14 @@ impl Sqlite {
         let readers = Readers::open(path).map_err(failed)?;
         let writer = Writer::spawn(connection, head, Arc::clone(&tail), Arc::clone(&space))
             .map_err(|error| OpenError::Folder(path.into(), error))?;
-        Ok(Self { tail, space, damaged: Arc::default(), readers, writer, _lock: None })
+        Ok(Self {
+            tail,
+            space,
+            damaged: Arc::default(),
+            readers,
+            writer,
+            _lock: None,
+        })
     }
 
     fn ask_events<T: Send + 'static>(
@@ -104,7 +120,12 @@ impl Sqlite {
         question: impl FnOnce(Events<'_>) -> rusqlite::Result<T> + Send + 'static,
     ) -> StoreFuture<T> {
         let damaged = Arc::clone(&self.damaged);
-        self.readers.ask(move |connection| question(Events { connection, damaged: &damaged }))
+        self.readers.ask(move |connection| {
+            question(Events {
+                connection,
+                damaged: &damaged,
+            })
+        })
     }
 
     /// The copies of a store that lie in `folder`, from which nothing expires. This blocks.
@@ -118,14 +139,19 @@ impl Sqlite {
 
     /// Whether a gateway has the store in `folder` open.
     pub fn is_in_use(folder: &Path) -> bool {
-        File::open(folder.join(LOCK)).is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        File::open(folder.join(LOCK))
+            .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 }
 
 fn lock(folder: &Path) -> Result<File, OpenError> {
     let unusable = |error| OpenError::Folder(folder.into(), error);
     // It holds everybody's messages, and session keys.
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(unusable)?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)
+        .map_err(unusable)?;
     let file = File::create(folder.join(LOCK)).map_err(unusable)?;
     match file.try_lock() {
         Ok(()) => Ok(file),
@@ -139,7 +165,8 @@ impl Store for Sqlite {
         let rows = Rows::of(batch)?;
         let size = rows.size();
         self.space.claim(size)?;
-        self.writer.write_now(size, move |commit| commit.append(rows))
+        self.writer
+            .write_now(size, move |commit| commit.append(rows))
     }
 
     fn head(&self) -> watch::Receiver<Cursor> {
@@ -162,7 +189,12 @@ impl Store for Sqlite {
         self.ask_events(move |events| events.newest(&scope, through, limit))
     }
 
-    fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> StoreFuture<Vec<Entry>> {
+    fn newest_by_channel(
+        &self,
+        top: Channel,
+        after: Option<Channel>,
+        limit: usize,
+    ) -> StoreFuture<Vec<Entry>> {
         self.ask_events(move |events| events.newest_by_channel(&top, after.as_ref(), limit))
     }
 
@@ -176,34 +208,52 @@ impl Store for Sqlite {
     }
 
     fn erase(&self, channel: Channel, cursor: Cursor) -> StoreFuture<()> {
-        self.trim(vec![Span { channel, after: cursor.just_before(), through: cursor }])
+        self.trim(vec![Span {
+            channel,
+            after: cursor.just_before(),
+            through: cursor,
+        }])
     }
 
     fn forget_keys(&self, before: Timestamp) -> StoreFuture<()> {
-        self.writer.write(0, move |commit| commit.forget_keys(before.as_second()))
+        self.writer
+            .write(0, move |commit| commit.forget_keys(before.as_second()))
     }
 
     fn usage(&self) -> StoreFuture<Usage> {
-        future::ok(Usage { damaged_events: self.damaged.count(), ..self.space.usage() }).boxed()
+        future::ok(Usage {
+            damaged_events: self.damaged.count(),
+            ..self.space.usage()
+        })
+        .boxed()
     }
 
     fn record(&self, key: String) -> StoreFuture<Option<Record>> {
-        self.readers.ask(move |connection| reads::record(connection, &key))
+        self.readers
+            .ask(move |connection| reads::record(connection, &key))
     }
 
-    fn records_after(&self, prefix: String, after: String, limit: usize) -> StoreFuture<Vec<Record>> {
-        self.readers.ask(move |connection| reads::records(connection, &prefix, &after, limit))
+    fn records_after(
+        &self,
+        prefix: String,
+        after: String,
+        limit: usize,
+    ) -> StoreFuture<Vec<Record>> {
+        self.readers
+            .ask(move |connection| reads::records(connection, &prefix, &after, limit))
     }
 
     fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> StoreFuture<bool> {
         let size = key.len() + value.as_ref().map_or(0, Vec::len);
-        self.writer.write(size, move |commit| commit.swap(key, expected, value))
+        self.writer
+            .write(size, move |commit| commit.swap(key, expected, value))
     }
 }
 
 impl Import for Sqlite {
     fn put_events(&self, entries: Vec<Entry>) -> StoreFuture<()> {
-        self.writer.write(PAGE_BYTES, move |commit| commit.import(entries))
+        self.writer
+            .write(PAGE_BYTES, move |commit| commit.import(entries))
     }
 
     fn finish(&self, head: Cursor) -> StoreFuture<()> {

@@ -26,7 +26,9 @@ impl Readers {
         let open = |_| {
             let connection = Connection::open_with_flags(path, flags)?;
             // Otherwise a query with `LIMIT ?` is compiled again each time.
-            connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map(|_| connection)
+            connection
+                .set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)
+                .map(|_| connection)
         };
         let idle = (0..CONNECTIONS).map(open).collect::<Result<_, _>>()?;
         Ok(Self {
@@ -41,16 +43,23 @@ impl Readers {
         &self,
         question: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> StoreFuture<T> {
-        let (idle, turns, last_fault) = (Arc::clone(&self.idle), Arc::clone(&self.turns), Arc::clone(&self.last_fault));
+        let (idle, turns, last_fault) = (
+            Arc::clone(&self.idle),
+            Arc::clone(&self.turns),
+            Arc::clone(&self.last_fault),
+        );
         Box::pin(async move {
             let turn = turns.acquire_owned().await.map_err(StoreError::failed)?;
             let answer = spawn_blocking(move || {
                 let mut connection = idle.lock().pop().ok_or(StoreError::Busy)?;
-                let answer = connection.transaction().and_then(|snapshot| question(&snapshot));
+                let answer = connection
+                    .transaction()
+                    .and_then(|snapshot| question(&snapshot));
                 idle.lock().push(connection);
                 drop(turn);
                 if let Err(error) = &answer
-                    && std::mem::replace(&mut *last_fault.lock(), error.to_string()) != error.to_string()
+                    && std::mem::replace(&mut *last_fault.lock(), error.to_string())
+                        != error.to_string()
                 {
                     tracing::error!(%error, "cannot read the store; check the disk, or restore a backup");
                 }

@@ -30,23 +30,47 @@ pub(super) struct Events<'a> {
 }
 
 impl Events<'_> {
-    pub(super) fn page(&self, scopes: &[Scope], mut after: Cursor, head: Cursor, limit: usize) -> Result<Page> {
+    pub(super) fn page(
+        &self,
+        scopes: &[Scope],
+        mut after: Cursor,
+        head: Cursor,
+        limit: usize,
+    ) -> Result<Page> {
         loop {
             let mut seqs = BTreeSet::new();
             for scope in scopes {
-                seqs.extend(select(self.connection, scope, End::Oldest, (seq(after), seq(head)), limit)?);
+                seqs.extend(select(
+                    self.connection,
+                    scope,
+                    End::Oldest,
+                    (seq(after), seq(head)),
+                    limit,
+                )?);
             }
             let (entries, last) = self.load(seqs.iter().copied().take(limit))?;
             let found_all = seqs.len() < limit && last == seqs.last().copied();
-            after = if found_all { head.max(after) } else { last.map_or(after, cursor) };
+            after = if found_all {
+                head.max(after)
+            } else {
+                last.map_or(after, cursor)
+            };
             let were_all_damaged = entries.is_empty() && last.is_some();
             if !were_all_damaged {
-                return Ok(Page { entries, next: after });
+                return Ok(Page {
+                    entries,
+                    next: after,
+                });
             }
         }
     }
 
-    pub(super) fn newest(&self, scope: &Scope, through: Cursor, limit: usize) -> Result<Vec<Entry>> {
+    pub(super) fn newest(
+        &self,
+        scope: &Scope,
+        through: Cursor,
+        limit: usize,
+    ) -> Result<Vec<Entry>> {
         let mut through = seq(through);
         loop {
             let seqs = select(self.connection, scope, End::Newest, (0, through), limit)?;
@@ -60,17 +84,28 @@ impl Events<'_> {
     }
 
     /// Hops from name to name in the index, so a busy channel costs no more than a quiet one.
-    pub(super) fn newest_by_channel(&self, top: &Channel, after: Option<&Channel>, limit: usize) -> Result<Vec<Entry>> {
+    pub(super) fn newest_by_channel(
+        &self,
+        top: &Channel,
+        after: Option<&Channel>,
+        limit: usize,
+    ) -> Result<Vec<Entry>> {
         let prepare = |sql| self.connection.prepare_cached(sql);
         let mut first_from = prepare("SELECT min(channel) FROM placements WHERE channel >= ?")?;
-        let mut newest = prepare("SELECT max(seq) FROM placements WHERE channel = ? AND below = 0")?;
+        let mut newest =
+            prepare("SELECT max(seq) FROM placements WHERE channel = ? AND below = 0")?;
         let just_after = |key: &[u8]| [key, &[0]].concat();
         let top = top.key().as_bytes();
-        let mut from = after.map(|after| just_after(after.key().as_bytes())).unwrap_or_default().max(top.to_vec());
+        let mut from = after
+            .map(|after| just_after(after.key().as_bytes()))
+            .unwrap_or_default()
+            .max(top.to_vec());
         let mut seqs = Vec::new();
         while seqs.len() < limit {
             let key: Option<Vec<u8>> = first_from.query_row([&from], |row| row.get(0))?;
-            let Some(key) = key.filter(|key| key.starts_with(top)) else { break };
+            let Some(key) = key.filter(|key| key.starts_with(top)) else {
+                break;
+            };
             seqs.extend(newest.query_row([&key], |row| row.get::<_, Option<i64>>(0))?);
             from = just_after(&key);
         }
@@ -80,18 +115,21 @@ impl Events<'_> {
     pub(super) fn find(&self, wanted: &Lookup) -> Result<Option<Entry>> {
         let prepare = |sql| self.connection.prepare_cached(sql);
         let seq: Option<i64> = match wanted {
-            Lookup::Id(id) => {
-                prepare("SELECT max(seq) FROM events WHERE id = ?")?.query_row([id.as_bytes()], |row| row.get(0))?
+            Lookup::Id(id) => prepare("SELECT max(seq) FROM events WHERE id = ?")?
+                .query_row([id.as_bytes()], |row| row.get(0))?,
+            Lookup::Key(channel, key) => {
+                prepare("SELECT max(seq) FROM events WHERE channel = ? AND key = ?")?
+                    .query_row(params![channel.key().as_bytes(), key], |row| row.get(0))?
             }
-            Lookup::Key(channel, key) => prepare("SELECT max(seq) FROM events WHERE channel = ? AND key = ?")?
-                .query_row(params![channel.key().as_bytes(), key], |row| row.get(0))?,
         };
         Ok(self.load(seq)?.0.pop())
     }
 
     /// Loads events until a page is full. Also tells the last `seq` that it came to.
     fn load(&self, seqs: impl IntoIterator<Item = i64>) -> Result<(Vec<Entry>, Option<i64>)> {
-        let mut by_seq = self.connection.prepare_cached("SELECT body FROM events WHERE seq = ?")?;
+        let mut by_seq = self
+            .connection
+            .prepare_cached("SELECT body FROM events WHERE seq = ?")?;
         let (mut entries, mut last, mut bytes) = (Vec::new(), None, 0);
         for seq in seqs {
             let event = by_seq.query_row([seq], |row| {
@@ -100,8 +138,12 @@ impl Events<'_> {
                 Ok(decode_event(body))
             })?;
             match event {
-                Ok(event) => entries.push(Entry { cursor: cursor(seq), event: Arc::new(event) }),
-                // A newer version would have raised the file's format, so whatever cannot be read is damage.
+                Ok(event) => entries.push(Entry {
+                    cursor: cursor(seq),
+                    event: Arc::new(event),
+                }),
+                // A newer version would have raised the file's format, so whatever cannot be read
+                // is damage.
                 Err(_) => self.damaged.note(cursor(seq)),
             }
             last = Some(seq);
@@ -120,7 +162,13 @@ enum End {
 }
 
 /// The events of a scope in a half-open range: at least the `limit` nearest to one end of it.
-fn select(connection: &Connection, scope: &Scope, end: End, range: (i64, i64), limit: usize) -> Result<BTreeSet<i64>> {
+fn select(
+    connection: &Connection,
+    scope: &Scope,
+    end: End,
+    range: (i64, i64),
+    limit: usize,
+) -> Result<BTreeSet<i64>> {
     let (after, through) = range;
     let limit = i64::try_from(limit).unwrap_or(i64::MAX);
     let order = match end {
@@ -129,19 +177,24 @@ fn select(connection: &Connection, scope: &Scope, end: End, range: (i64, i64), l
     };
     let places: &[bool] = match scope.depth {
         Depth::Tree if scope.channel.is_root() => {
-            let mut all = connection.prepare_cached(&format!("SELECT seq FROM events WHERE {order}"))?;
-            return all.query_map([after, through, limit], |row| row.get(0))?.collect();
+            let mut all =
+                connection.prepare_cached(&format!("SELECT seq FROM events WHERE {order}"))?;
+            return all
+                .query_map([after, through, limit], |row| row.get(0))?
+                .collect();
         }
         Depth::Tree => &[false, true],
         Depth::Exact => &[false],
     };
-    let mut placed = connection
-        .prepare_cached(&format!("SELECT seq FROM placements WHERE channel = ? AND below = ? AND {order}"))?;
+    let mut placed = connection.prepare_cached(&format!(
+        "SELECT seq FROM placements WHERE channel = ? AND below = ? AND {order}"
+    ))?;
     let mut seqs = BTreeSet::new();
     for below in places {
-        for seq in
-            placed.query_map(params![scope.channel.key().as_bytes(), below, after, through, limit], |row| row.get(0))?
-        {
+        for seq in placed.query_map(
+            params![scope.channel.key().as_bytes(), below, after, through, limit],
+            |row| row.get(0),
+        )? {
             seqs.insert(seq?);
         }
     }
@@ -149,17 +202,31 @@ fn select(connection: &Connection, scope: &Scope, end: End, range: (i64, i64), l
 }
 
 pub(super) fn record(connection: &Connection, key: &str) -> Result<Option<Record>> {
-    let mut by_key = connection.prepare_cached("SELECT key, value, revision FROM records WHERE key = ?")?;
+    let mut by_key =
+        connection.prepare_cached("SELECT key, value, revision FROM records WHERE key = ?")?;
     by_key.query_row([key], to_record).optional()
 }
 
-pub(super) fn records(connection: &Connection, prefix: &str, after: &str, limit: usize) -> Result<Vec<Record>> {
+pub(super) fn records(
+    connection: &Connection,
+    prefix: &str,
+    after: &str,
+    limit: usize,
+) -> Result<Vec<Record>> {
     // No UTF-8 holds the byte FF, so it sorts after every key with the prefix.
     let sql = "SELECT key, value, revision FROM records
                WHERE key >= max(?1, ?2) AND key != ?2 AND key < ?1 || x'FF' ORDER BY key";
-    connection.prepare_cached(sql)?.query_map([prefix, after], to_record)?.take(limit).collect()
+    connection
+        .prepare_cached(sql)?
+        .query_map([prefix, after], to_record)?
+        .take(limit)
+        .collect()
 }
 
 fn to_record(row: &Row<'_>) -> Result<Record> {
-    Ok(Record { key: row.get(0)?, value: row.get(1)?, revision: Revision(row.get::<_, i64>(2)?.cast_unsigned()) })
+    Ok(Record {
+        key: row.get(0)?,
+        value: row.get(1)?,
+        revision: Revision(row.get::<_, i64>(2)?.cast_unsigned()),
+    })
 }

@@ -1,4 +1,5 @@
-//! Refusing events before the disk is full, so that deliveries can still be recorded and old events removed.
+//! Refusing events before the disk is full, so that deliveries can still be recorded and old events
+//! removed.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
@@ -12,7 +13,8 @@ const USUAL_RESERVE: u64 = 256 << 20;
 const LEAST_RESERVE: u64 = 8 << 20;
 /// An event is written to that log and to the database, and has its indexes.
 const BYTES_FOR_EACH: i64 = 3;
-/// With less room it counts as full, so that it does not take small events and refuse the others for long.
+/// With less room it counts as full, so that it does not take small events and refuse the others
+/// for long.
 const LEAST_ROOM: i64 = 64 << 10;
 /// Free pages that stay in the file, since the next events would take them again.
 const SPARE_PAGES: i64 = 256;
@@ -27,18 +29,37 @@ pub(super) struct Space {
 
 impl Space {
     pub(super) fn new(database: PathBuf, min_free: Option<u64>) -> Self {
-        Self { database, min_free, room: AtomicI64::new(i64::MAX), bytes: AtomicU64::new(0) }
+        Self {
+            database,
+            min_free,
+            room: AtomicI64::new(i64::MAX),
+            bytes: AtomicU64::new(0),
+        }
     }
 
     pub(super) fn claim(&self, bytes: usize) -> Result<(), StoreError> {
-        let needed = i64::try_from(bytes).unwrap_or(i64::MAX).saturating_mul(BYTES_FOR_EACH);
-        let take = |room: i64| (bytes == 0 || room >= needed.max(LEAST_ROOM)).then_some(room - needed);
-        self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).map(drop).map_err(|_| StoreError::Full)
+        let needed = i64::try_from(bytes)
+            .unwrap_or(i64::MAX)
+            .saturating_mul(BYTES_FOR_EACH);
+        let take =
+            |room: i64| (bytes == 0 || room >= needed.max(LEAST_ROOM)).then_some(room - needed);
+        self.room
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take)
+            .map(drop)
+            .map_err(|_| StoreError::Full)
     }
 
     pub(super) fn usage(&self) -> Usage {
-        let (bytes, room) = (self.bytes.load(Ordering::Relaxed), self.room.load(Ordering::Relaxed));
-        Usage { bytes, room: Some(room.max(0).cast_unsigned()), is_full: room < LEAST_ROOM, ..Usage::default() }
+        let (bytes, room) = (
+            self.bytes.load(Ordering::Relaxed),
+            self.room.load(Ordering::Relaxed),
+        );
+        Usage {
+            bytes,
+            room: Some(room.max(0).cast_unsigned()),
+            is_full: room < LEAST_ROOM,
+            ..Usage::default()
+        }
     }
 
     /// Whether the reserve is gone too. This blocks.
@@ -48,9 +69,15 @@ impl Space {
 
     /// This blocks.
     pub(super) fn measure(&self, connection: &Connection) -> rusqlite::Result<()> {
-        let used = count(connection, "PRAGMA page_count")? - count(connection, "PRAGMA freelist_count")?;
-        self.bytes.store((used * count(connection, "PRAGMA page_size")?).cast_unsigned(), Ordering::Relaxed);
-        room_in(&self.database, self.min_free).into_iter().for_each(|room| self.room.store(room, Ordering::Relaxed));
+        let used =
+            count(connection, "PRAGMA page_count")? - count(connection, "PRAGMA freelist_count")?;
+        self.bytes.store(
+            (used * count(connection, "PRAGMA page_size")?).cast_unsigned(),
+            Ordering::Relaxed,
+        );
+        room_in(&self.database, self.min_free)
+            .into_iter()
+            .for_each(|room| self.room.store(room, Ordering::Relaxed));
         Ok(())
     }
 }
@@ -58,7 +85,8 @@ impl Space {
 /// On the file system that holds `path`.
 pub(super) fn room_in(path: &Path, min_free: Option<u64>) -> Option<i64> {
     let disk = statvfs(path).ok()?;
-    let [size, free] = [disk.blocks(), disk.blocks_available()].map(|blocks| blocks * disk.fragment_size());
+    let [size, free] =
+        [disk.blocks(), disk.blocks_available()].map(|blocks| blocks * disk.fragment_size());
     let reserve = min_free.unwrap_or((size / 20).clamp(LEAST_RESERVE, USUAL_RESERVE));
     Some(free.checked_signed_diff(reserve).unwrap_or(i64::MIN))
 }
@@ -66,9 +94,15 @@ pub(super) fn room_in(path: &Path, min_free: Option<u64>) -> Option<i64> {
 /// Shortens the file, from the next checkpoint on.
 pub(super) fn give_back(connection: &Connection) -> rusqlite::Result<()> {
     let surplus = (count(connection, "PRAGMA freelist_count")? - SPARE_PAGES).min(FREED_AT_ONCE);
-    if surplus > 0 { connection.pragma(None, "incremental_vacuum", surplus, |_| Ok(())) } else { Ok(()) }
+    if surplus > 0 {
+        connection.pragma(None, "incremental_vacuum", surplus, |_| Ok(()))
+    } else {
+        Ok(())
+    }
 }
 
 fn count(connection: &Connection, pragma: &str) -> rusqlite::Result<i64> {
-    connection.prepare_cached(pragma)?.query_row([], |row| row.get(0))
+    connection
+        .prepare_cached(pragma)?
+        .query_row([], |row| row.get(0))
 }

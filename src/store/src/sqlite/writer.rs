@@ -30,7 +30,11 @@ type Step = Box<dyn FnOnce(&mut Commit<'_>) -> rusqlite::Result<Success> + Send>
 type Success = Box<dyn FnOnce()>;
 
 enum Job {
-    Write { step: Step, failure: oneshot::Sender<StoreError>, share: OwnedSemaphorePermit },
+    Write {
+        step: Step,
+        failure: oneshot::Sender<StoreError>,
+        share: OwnedSemaphorePermit,
+    },
     Stop,
 }
 
@@ -59,8 +63,15 @@ impl Writer {
             measured: Instant::now(),
             was_full: false,
         };
-        let thread = thread::Builder::new().name("store-writer".into()).spawn(move || committer.run(&jobs))?;
-        Ok(Self { queue, room: Arc::new(Semaphore::new(QUEUE_BYTES as usize)), head, thread: Some(thread) })
+        let thread = thread::Builder::new()
+            .name("store-writer".into())
+            .spawn(move || committer.run(&jobs))?;
+        Ok(Self {
+            queue,
+            room: Arc::new(Semaphore::new(QUEUE_BYTES as usize)),
+            head,
+            thread: Some(thread),
+        })
     }
 
     pub(super) fn head(&self) -> watch::Receiver<Cursor> {
@@ -73,7 +84,9 @@ impl Writer {
         size: usize,
         write: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<StoreFuture<T>, StoreError> {
-        let share = Arc::clone(&self.room).try_acquire_many_owned(share_of(size)).map_err(|_| StoreError::Busy)?;
+        let share = Arc::clone(&self.room)
+            .try_acquire_many_owned(share_of(size))
+            .map_err(|_| StoreError::Busy)?;
         Ok(enqueue(&self.queue, share, write))
     }
 
@@ -85,7 +98,10 @@ impl Writer {
     ) -> StoreFuture<T> {
         let (room, queue) = (Arc::clone(&self.room), self.queue.clone());
         Box::pin(async move {
-            let share = room.acquire_many_owned(share_of(size)).await.map_err(StoreError::failed)?;
+            let share = room
+                .acquire_many_owned(share_of(size))
+                .await
+                .map_err(StoreError::failed)?;
             enqueue(&queue, share, write).await
         })
     }
@@ -112,11 +128,17 @@ fn enqueue<T: Send + 'static>(
         let value = write(commit)?;
         Ok(Box::new(move || drop(success.send(value))))
     });
-    drop(queue.send(Job::Write { step, failure, share }));
+    drop(queue.send(Job::Write {
+        step,
+        failure,
+        share,
+    }));
     Box::pin(async move {
         match value.await {
             Ok(value) => Ok(value),
-            Err(_) => Err(error.await.unwrap_or_else(|_| StoreError::failed("it is closed"))),
+            Err(_) => Err(error
+                .await
+                .unwrap_or_else(|_| StoreError::failed("it is closed"))),
         }
     })
 }
@@ -148,7 +170,11 @@ impl Committer {
             let (mut steps, mut waiting) = (Vec::new(), Vec::new());
             for job in iter::once(first).chain(jobs.try_iter()).take(GROUP) {
                 match job {
-                    Job::Write { step, failure, share } => {
+                    Job::Write {
+                        step,
+                        failure,
+                        share,
+                    } => {
                         steps.push(step);
                         waiting.push((failure, share));
                     }
@@ -164,9 +190,16 @@ impl Committer {
                 }
                 self.measure();
                 // A disk with no space left can also show as a failure to sync, or to grow a file.
-                let is_full = error.sqlite_error_code() == Some(ErrorCode::DiskFull) || self.space.is_exhausted();
-                let error = if is_full { StoreError::Full } else { StoreError::failed(error) };
-                waiting.into_iter().for_each(|(failure, _)| drop(failure.send(error.clone())));
+                let is_full = error.sqlite_error_code() == Some(ErrorCode::DiskFull)
+                    || self.space.is_exhausted();
+                let error = if is_full {
+                    StoreError::Full
+                } else {
+                    StoreError::failed(error)
+                };
+                waiting
+                    .into_iter()
+                    .for_each(|(failure, _)| drop(failure.send(error.clone())));
             }
             was_failing = outcome.is_err();
             if self.measured.elapsed() >= MEASURE_EVERY {
@@ -189,21 +222,35 @@ impl Committer {
     }
 
     fn commit(&mut self, steps: Vec<Step>) -> rusqlite::Result<()> {
-        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let transaction = self
+            .connection
+            .transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut commit = Commit::new(&transaction, Timestamp::now(), *self.head.borrow());
-        let successes = steps.into_iter().map(|step| step(&mut commit)).collect::<Result<Vec<_>, _>>()?;
-        let Commit { head, appended, trimmed_through, .. } = commit;
+        let successes = steps
+            .into_iter()
+            .map(|step| step(&mut commit))
+            .collect::<Result<Vec<_>, _>>()?;
+        let Commit {
+            head,
+            appended,
+            trimmed_through,
+            ..
+        } = commit;
         transaction.commit()?;
 
         self.tail.extend(appended, head);
         if let Some(cursor) = trimmed_through {
             self.tail.forget_through(cursor);
             self.eraser.note_deletion();
-            drop(self.connection.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(())));
+            drop(
+                self.connection
+                    .pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(())),
+            );
             self.measure();
         }
         // Before the answers, so that whoever is given a cursor finds it known.
-        self.head.send_if_modified(|announced| std::mem::replace(announced, head) != head);
+        self.head
+            .send_if_modified(|announced| std::mem::replace(announced, head) != head);
         successes.into_iter().for_each(|success| success());
         Ok(())
     }

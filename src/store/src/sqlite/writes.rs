@@ -18,12 +18,21 @@ pub(super) struct Rows {
 
 impl Rows {
     pub(super) fn of(batch: Batch) -> Result<Self, StoreError> {
-        let bodies = batch.events.iter().map(|event| encode_event(event)).collect::<Result<_, _>>()?;
+        let bodies = batch
+            .events
+            .iter()
+            .map(|event| encode_event(event))
+            .collect::<Result<_, _>>()?;
         Ok(Self { batch, bodies })
     }
 
     pub(super) fn size(&self) -> usize {
-        let placed = self.batch.events.iter().flat_map(|event| placements(&event.channel)).map(|(key, _)| key.len());
+        let placed = self
+            .batch
+            .events
+            .iter()
+            .flat_map(|event| placements(&event.channel))
+            .map(|(key, _)| key.len());
         self.bodies.iter().map(String::len).chain(placed).sum()
     }
 }
@@ -40,15 +49,30 @@ pub(super) struct Commit<'a> {
 
 impl<'a> Commit<'a> {
     pub(super) fn new(connection: &'a Connection, now: Timestamp, head: Cursor) -> Self {
-        Self { connection, now, head, appended: Vec::new(), trimmed_through: None }
+        Self {
+            connection,
+            now,
+            head,
+            appended: Vec::new(),
+            trimmed_through: None,
+        }
     }
 
     pub(super) fn append(&mut self, Rows { batch, bodies }: Rows) -> Result<Appended> {
-        if let Some(first) = batch.dedupe.map(|key| self.seen(key)).transpose()?.flatten() {
+        if let Some(first) = batch
+            .dedupe
+            .map(|key| self.seen(key))
+            .transpose()?
+            .flatten()
+        {
             return Ok(first);
         }
-        let mut insert = self.connection.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?;
-        let mut place = self.connection.prepare_cached("INSERT INTO placements VALUES (?, ?, ?)")?;
+        let mut insert = self
+            .connection
+            .prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?;
+        let mut place = self
+            .connection
+            .prepare_cached("INSERT INTO placements VALUES (?, ?, ?)")?;
         let mut receipts = Vec::with_capacity(bodies.len());
         for (event, body) in batch.events.into_iter().zip(bodies) {
             let seq = seq(self.head) + 1;
@@ -63,8 +87,14 @@ impl<'a> Commit<'a> {
                 place.execute(params![channel, below, seq])?;
             }
             self.head = cursor(seq);
-            receipts.push(Receipt { id: event.id, cursor: self.head });
-            self.appended.push(Entry { cursor: self.head, event });
+            receipts.push(Receipt {
+                id: event.id,
+                cursor: self.head,
+            });
+            self.appended.push(Entry {
+                cursor: self.head,
+                event,
+            });
         }
         if let Some(key) = batch.dedupe {
             self.note_seen(key, batch.fingerprint, &receipts)?;
@@ -76,46 +106,85 @@ impl<'a> Commit<'a> {
     pub(super) fn import(&mut self, entries: Vec<Entry>) -> Result<()> {
         for Entry { cursor, event } in entries {
             self.head = cursor.just_before();
-            let rows = Rows::of(Batch { events: vec![event], ..Batch::default() });
+            let rows = Rows::of(Batch {
+                events: vec![event],
+                ..Batch::default()
+            });
             self.append(rows.map_err(|error| Error::ToSqlConversionFailure(error.into()))?)?;
         }
         Ok(())
     }
 
     fn seen(&self, key: Digest) -> Result<Option<Appended>> {
-        let mut by_key = self.connection.prepare_cached("SELECT receipts, fingerprint FROM seen WHERE key = ?")?;
+        let mut by_key = self
+            .connection
+            .prepare_cached("SELECT receipts, fingerprint FROM seen WHERE key = ?")?;
         let first = by_key.query_row([key.as_bytes()], |row| {
             let receipts = serde_json::from_slice(row.get_ref(0)?.as_bytes()?)
                 .map_err(|error| Error::FromSqlConversionFailure(0, Type::Text, error.into()))?;
-            let first_fingerprint = row.get::<_, Option<String>>(1)?.and_then(|written| written.parse().ok());
-            Ok(Appended { receipts, repeat: true, first_fingerprint })
+            let first_fingerprint = row
+                .get::<_, Option<String>>(1)?
+                .and_then(|written| written.parse().ok());
+            Ok(Appended {
+                receipts,
+                repeat: true,
+                first_fingerprint,
+            })
         });
         first.optional()
     }
 
     /// Each new key also clears up to two old ones, so the table needs no sweep of its own.
-    fn note_seen(&self, key: Digest, fingerprint: Option<Digest>, receipts: &[Receipt]) -> Result<()> {
-        let receipts = serde_json::to_string(receipts).map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
+    fn note_seen(
+        &self,
+        key: Digest,
+        fingerprint: Option<Digest>,
+        receipts: &[Receipt],
+    ) -> Result<()> {
+        let receipts = serde_json::to_string(receipts)
+            .map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
         let now = self.now.as_second();
-        let mut clear = (self.connection)
-            .prepare_cached("DELETE FROM seen WHERE age < (SELECT min(age) FROM seen) + 2 AND time < ?")?;
+        let mut clear = (self.connection).prepare_cached(
+            "DELETE FROM seen WHERE age < (SELECT min(age) FROM seen) + 2 AND time < ?",
+        )?;
         clear.execute([now - DEDUPE_WINDOW.as_secs().cast_signed()])?;
-        let mut insert = self
-            .connection
-            .prepare_cached("INSERT INTO seen (key, time, receipts, fingerprint) VALUES (?, ?, ?, ?)")?;
-        insert.execute(params![key.as_bytes(), now, receipts, fingerprint.map(|it| it.to_string())]).map(drop)
+        let mut insert = self.connection.prepare_cached(
+            "INSERT INTO seen (key, time, receipts, fingerprint) VALUES (?, ?, ?, ?)",
+        )?;
+        insert
+            .execute(params![
+                key.as_bytes(),
+                now,
+                receipts,
+                fingerprint.map(|it| it.to_string())
+            ])
+            .map(drop)
     }
 
     pub(super) fn trim(&mut self, spans: &[Span]) -> Result<()> {
-        let last = spans.iter().map(|span| span.through).max().unwrap_or_default();
+        let last = spans
+            .iter()
+            .map(|span| span.through)
+            .max()
+            .unwrap_or_default();
         self.trimmed_through = self.trimmed_through.max(Some(last));
         let prepare = |sql| self.connection.prepare_cached(sql);
-        let mut list = prepare("SELECT seq FROM placements WHERE channel = ? AND below = 0 AND seq > ? AND seq <= ?")?;
+        let mut list = prepare(
+            "SELECT seq FROM placements WHERE channel = ? AND below = 0 AND seq > ? AND seq <= ?",
+        )?;
         let mut delete = prepare("DELETE FROM events WHERE seq = ?")?;
-        let mut displace = prepare("DELETE FROM placements WHERE channel = ? AND below = ? AND seq = ?")?;
-        for Span { channel, after, through } in spans {
-            let old =
-                list.query_map(params![channel.key().as_bytes(), seq(*after), seq(*through)], |row| row.get(0))?;
+        let mut displace =
+            prepare("DELETE FROM placements WHERE channel = ? AND below = ? AND seq = ?")?;
+        for Span {
+            channel,
+            after,
+            through,
+        } in spans
+        {
+            let old = list.query_map(
+                params![channel.key().as_bytes(), seq(*after), seq(*through)],
+                |row| row.get(0),
+            )?;
             for seq in old.collect::<Result<Vec<i64>>>()? {
                 delete.execute([seq])?;
                 for (channel, below) in placements(channel) {
@@ -130,20 +199,36 @@ impl<'a> Commit<'a> {
 
     pub(super) fn forget_keys(&self, before_second: i64) -> Result<()> {
         let sql = "DELETE FROM seen WHERE age < (SELECT min(age) FROM seen) + 4096 AND time < ?";
-        self.connection.prepare_cached(sql)?.execute([before_second]).map(drop)
+        self.connection
+            .prepare_cached(sql)?
+            .execute([before_second])
+            .map(drop)
     }
 
-    pub(super) fn swap(&mut self, key: String, expected: Expect, value: Option<Vec<u8>>) -> Result<bool> {
+    pub(super) fn swap(
+        &mut self,
+        key: String,
+        expected: Expect,
+        value: Option<Vec<u8>>,
+    ) -> Result<bool> {
         let is_as_expected = expected == Expect::Anything
-            || expected.is_met_by(reads::record(self.connection, &key)?.map(|record| record.revision));
+            || expected
+                .is_met_by(reads::record(self.connection, &key)?.map(|record| record.revision));
         if !is_as_expected {
             return Ok(false);
         }
-        // A count would start over, and fool a stale writer, when a record is deleted and made again.
+        // A count would start over, and fool a stale writer, when a record is deleted and made
+        // again.
         let set = "REPLACE INTO records VALUES (?, ?, random())";
         match value {
-            Some(value) => self.connection.prepare_cached(set)?.execute(params![key, value])?,
-            None => self.connection.prepare_cached("DELETE FROM records WHERE key = ?")?.execute([&key])?,
+            Some(value) => self
+                .connection
+                .prepare_cached(set)?
+                .execute(params![key, value])?,
+            None => self
+                .connection
+                .prepare_cached("DELETE FROM records WHERE key = ?")?
+                .execute([&key])?,
         };
         Ok(true)
     }
@@ -151,7 +236,10 @@ impl<'a> Commit<'a> {
 
 /// The `channel` and `below` of the rows that place an event on `channel`.
 fn placements(channel: &Channel) -> impl Iterator<Item = (&[u8], bool)> {
-    let lineage = channel.lineage().enumerate().map(|(up, key)| (key.as_bytes(), up > 0));
+    let lineage = channel
+        .lineage()
+        .enumerate()
+        .map(|(up, key)| (key.as_bytes(), up > 0));
     lineage.filter(|(key, below)| !(*below && key.is_empty()))
 }
 
@@ -167,12 +255,17 @@ mod tests {
         let is_repeat = |key: &[u8], day: i64| {
             let now = Timestamp::from_second(day * 24 * 3600).unwrap();
             let mut commit = Commit::new(&connection, now, Cursor::START);
-            let batch = Batch { dedupe: Some(Digest::of(&[key])), ..Batch::default() };
+            let batch = Batch {
+                dedupe: Some(Digest::of(&[key])),
+                ..Batch::default()
+            };
             commit.append(Rows::of(batch).unwrap()).unwrap().repeat
         };
         assert!(!is_repeat(b"a", 0) && !is_repeat(b"b", 7) && is_repeat(b"a", 7));
         assert!(!is_repeat(b"c", 8) && !is_repeat(b"a", 8) && is_repeat(b"b", 8));
-        Commit::new(&connection, Timestamp::MAX, Cursor::START).forget_keys(8 * 24 * 3600).unwrap();
+        Commit::new(&connection, Timestamp::MAX, Cursor::START)
+            .forget_keys(8 * 24 * 3600)
+            .unwrap();
         assert!(!is_repeat(b"b", 8) && is_repeat(b"c", 8));
     }
 }

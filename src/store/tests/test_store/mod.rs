@@ -22,26 +22,48 @@ enum Kind {
 
 impl TestStore {
     pub(crate) fn memory() -> Self {
-        Self { folder: TempDir::new().unwrap(), kind: Kind::Memory(Arc::default()) }
+        Self {
+            folder: TempDir::new().unwrap(),
+            kind: Kind::Memory(Arc::default()),
+        }
     }
 
     pub(crate) fn sqlite() -> Self {
-        Self { folder: TempDir::new().unwrap(), kind: Kind::Sqlite }
+        Self {
+            folder: TempDir::new().unwrap(),
+            kind: Kind::Sqlite,
+        }
     }
 
     pub(crate) fn nats() -> Self {
         let folder = TempDir::new().unwrap();
-        let settings =
-            format!("listen: \"127.0.0.1:-1\"\nmax_payload: 16MB\njetstream {{ store_dir: {:?} }}", folder.path());
+        let settings = format!(
+            "listen: \"127.0.0.1:-1\"\nmax_payload: 16MB\njetstream {{ store_dir: {:?} }}",
+            folder.path()
+        );
         std::fs::write(folder.path().join("nats.conf"), settings).unwrap();
         let mut command = Command::new("/usr/sbin/nats-server");
-        command.arg("-c").arg(folder.path().join("nats.conf")).stderr(Stdio::piped());
+        command
+            .arg("-c")
+            .arg(folder.path().join("nats.conf"))
+            .stderr(Stdio::piped());
         let mut server = command.spawn().expect("Debian's nats-server is installed");
-        let mut log = BufReader::new(server.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let address = log.find_map(|line| Some(line.split_once("client connections on ")?.1.to_owned())).unwrap();
+        let mut log = BufReader::new(server.stderr.take().unwrap())
+            .lines()
+            .map_while(Result::ok);
+        let address = log
+            .find_map(|line| Some(line.split_once("client connections on ")?.1.to_owned()))
+            .unwrap();
         std::thread::spawn(move || log.count());
-        let settings = NatsSettings { servers: vec![address], name: "windrose".into(), ..NatsSettings::default() };
-        Self { folder, kind: Kind::Nats(server, Box::new(settings)) }
+        let settings = NatsSettings {
+            servers: vec![address],
+            name: "windrose".into(),
+            ..NatsSettings::default()
+        };
+        Self {
+            folder,
+            kind: Kind::Nats(server, Box::new(settings)),
+        }
     }
 
     pub(crate) async fn open(&self) -> Arc<dyn Store> {
@@ -56,13 +78,18 @@ impl TestStore {
         let to: Box<dyn Import> = match &self.kind {
             Kind::Memory(_) => panic!("a store in memory takes no copy"),
             Kind::Sqlite => Box::new(Sqlite::open(self.folder.path(), None).unwrap()),
-            Kind::Nats(_, settings) => Box::new(Nats::open_empty(settings, Existing::Refuse).await.unwrap()),
+            Kind::Nats(_, settings) => {
+                Box::new(Nats::open_empty(settings, Existing::Refuse).await.unwrap())
+            }
         };
         copy(from, &*to, |_, _| ()).await.unwrap()
     }
 
     pub(crate) fn files_hold(&self, text: &str) -> bool {
-        let status = Command::new("grep").args(["-rqaF", text]).arg(self.folder.path()).status();
+        let status = Command::new("grep")
+            .args(["-rqaF", text])
+            .arg(self.folder.path())
+            .status();
         status.unwrap().success()
     }
 }

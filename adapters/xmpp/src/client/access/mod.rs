@@ -1,12 +1,14 @@
 //! Keeping a linked room or node from widening who reads a channel.
 //!
-//! [`Access`] works beside the machine that speaks in the remote, and has a question of its own. It keeps to these:
+//! [`Access`] works beside the machine that speaks in the remote, and has a question of its own. It
+//! keeps to these:
 //!
-//! - The machine enters only after a probe has shown that the remote is there, or may be made. Joining a room, and on
-//!   ejabberd publishing to a node, would otherwise make it.
-//! - No parcel goes while a check is due or under way, or while the last one found the remote too open.
-//! - A check of a remote of ours reads it, changes what differs, and reads it again. Only reading decides, since
-//!   servers report success and failure loosely.
+//! - The machine enters only after a probe has shown that the remote is there, or may be made.
+//!   Joining a room, and on ejabberd publishing to a node, would otherwise make it.
+//! - No parcel goes while a check is due or under way, or while the last one found the remote too
+//!   open.
+//! - A check of a remote of ours reads it, changes what differs, and reads it again. Only reading
+//!   decides, since servers report success and failure loosely.
 
 mod plan;
 mod record;
@@ -29,7 +31,8 @@ use super::remote::RemoteId;
 use crate::stanza_error::{Condition, StanzaError};
 use crate::xml::Element;
 
-/// A check makes at most this many rounds of changes. The second catches what happened during the first.
+/// A check makes at most this many rounds of changes. The second catches what happened during the
+/// first.
 const MAX_ROUNDS: usize = 3;
 /// A held link is looked at again soon, since somebody is probably mending it.
 const WHILE_HELD: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
@@ -97,7 +100,12 @@ pub(super) struct Access {
 }
 
 impl Access {
-    pub(super) fn new(remote: RemoteId, account: String, readership: Readership, record: Option<Record>) -> Self {
+    pub(super) fn new(
+        remote: RemoteId,
+        account: String,
+        readership: Readership,
+        record: Option<Record>,
+    ) -> Self {
         let record = record.unwrap_or_default();
         Self {
             remote,
@@ -133,7 +141,11 @@ impl Access {
     }
 
     pub(super) fn is_due(&self, now: Instant) -> bool {
-        self.question.as_ref().map(|(_, deadline)| *deadline).or(self.next_check).is_some_and(|time| time <= now)
+        self.question
+            .as_ref()
+            .map(|(_, deadline)| *deadline)
+            .or(self.next_check)
+            .is_some_and(|time| time <= now)
     }
 
     pub(super) fn is_waiting_for(&self, id: &str) -> bool {
@@ -163,7 +175,8 @@ impl Access {
         }
     }
 
-    /// Parcels wait for this check. Only a room tells us when it is opened or gone, and even that may be on its way.
+    /// Parcels wait for this check. Only a room tells us when it is opened or gone, and even that
+    /// may be on its way.
     pub(super) fn handle_parcels(&mut self) {
         if self.readership.holds_while_open || self.remote.node.is_some() {
             self.request(Depth::Description);
@@ -200,7 +213,12 @@ impl Access {
 
     /// Asks whether the remote is there. If the machine may enter, its timer fires at once.
     pub(super) fn probe(&mut self, exchange: &mut Exchange) {
-        self.ask(Step::Probing, "get", requests::description_request(&self.remote), exchange);
+        self.ask(
+            Step::Probing,
+            "get",
+            requests::description_request(&self.remote),
+            exchange,
+        );
         exchange.expect_answer();
     }
 
@@ -218,20 +236,31 @@ impl Access {
         }
     }
 
-    pub(super) fn handle_answer(&mut self, answer: Result<&Element, StanzaError>, exchange: &mut Exchange) {
+    pub(super) fn handle_answer(
+        &mut self,
+        answer: Result<&Element, StanzaError>,
+        exchange: &mut Exchange,
+    ) {
         self.question = None;
         let noun = self.remote.noun();
         match (std::mem::replace(&mut self.step, Step::Idle), answer) {
             (_, Err(failure)) if failure.is_temporary() => {
-                exchange.give_up(format!("cannot reach the {noun}: {failure}; check `remote`"));
+                exchange.give_up(format!(
+                    "cannot reach the {noun}: {failure}; check `remote`"
+                ));
             }
             (Step::Probing, answer) => self.handle_probe(answer, exchange),
             (Step::Describing(_), Err(failure)) if failure.is_missing() => {
                 exchange.give_up(format!("the {noun} is gone"));
             }
-            (Step::Describing(depth), answer) => self.handle_description(depth, answer.ok(), exchange),
+            (Step::Describing(depth), answer) => {
+                self.handle_description(depth, answer.ok(), exchange)
+            }
             (Step::ReadingConfiguration, Ok(answer)) => {
-                let view = OwnerView { configuration: configuration_in(answer), ..OwnerView::default() };
+                let view = OwnerView {
+                    configuration: configuration_in(answer),
+                    ..OwnerView::default()
+                };
                 self.continue_listing(view, requests::list_requests(&self.remote).into(), exchange);
             }
             (Step::Listing(mut view, rest), Ok(answer)) => {
@@ -240,10 +269,17 @@ impl Access {
                 self.continue_listing(view, rest, exchange);
             }
             (Step::Listing(view, _), Err(failure)) if self.is_owner_in(&view) => {
-                let hold = format!("cannot list who is in the {noun}: {failure}; see the server's log");
-                self.finish_check(self.readership.holds_while_open.then_some(hold), Vec::new(), exchange);
+                let hold =
+                    format!("cannot list who is in the {noun}: {failure}; see the server's log");
+                self.finish_check(
+                    self.readership.holds_while_open.then_some(hold),
+                    Vec::new(),
+                    exchange,
+                );
             }
-            (Step::ReadingConfiguration | Step::Listing(..), Err(_)) => self.finish_as_theirs(exchange),
+            (Step::ReadingConfiguration | Step::Listing(..), Err(_)) => {
+                self.finish_as_theirs(exchange)
+            }
             (Step::Changing(rest), _) => self.continue_changing(rest, exchange),
             (step @ (Step::Outside | Step::Entering | Step::Idle), _) => self.step = step,
         }
@@ -275,9 +311,12 @@ impl Access {
             }
             answer => {
                 self.note_presence();
-                let is_closed =
-                    answer.is_ok_and(|description| requests::is_described_as_closed(&self.remote, description));
-                Existence::Present { can_shut_us_out: is_closed && self.record.ownership == Ownership::Theirs }
+                let is_closed = answer.is_ok_and(|description| {
+                    requests::is_described_as_closed(&self.remote, description)
+                });
+                Existence::Present {
+                    can_shut_us_out: is_closed && self.record.ownership == Ownership::Theirs,
+                }
             }
         };
         self.step = Step::Entering;
@@ -286,14 +325,23 @@ impl Access {
 
     fn note_presence(&mut self) {
         self.was_seen_in_session = true;
-        if matches!(self.record.ownership, Ownership::Unknown | Ownership::Destroyed) {
+        if matches!(
+            self.record.ownership,
+            Ownership::Unknown | Ownership::Destroyed
+        ) {
             self.record.become_theirs();
         }
     }
 
     fn prepare_creation(&mut self, exchange: &mut Exchange) -> Result<(), MustNotCreate> {
-        let has_other_owners = self.record.affiliations.values().any(|affiliation| *affiliation == Affiliation::Owner);
-        if self.record.ownership == Ownership::Ours && (self.was_seen_in_session || has_other_owners) {
+        let has_other_owners = self
+            .record
+            .affiliations
+            .values()
+            .any(|affiliation| *affiliation == Affiliation::Owner);
+        if self.record.ownership == Ownership::Ours
+            && (self.was_seen_in_session || has_other_owners)
+        {
             self.record.ownership = Ownership::Destroyed;
         }
         match self.record.ownership {
@@ -313,17 +361,32 @@ impl Access {
     }
 
     fn describe(&mut self, depth: Depth, exchange: &mut Exchange) {
-        self.ask(Step::Describing(depth), "get", requests::description_request(&self.remote), exchange);
+        self.ask(
+            Step::Describing(depth),
+            "get",
+            requests::description_request(&self.remote),
+            exchange,
+        );
     }
 
-    fn handle_description(&mut self, depth: Depth, description: Option<&Element>, exchange: &mut Exchange) {
+    fn handle_description(
+        &mut self,
+        depth: Depth,
+        description: Option<&Element>,
+        exchange: &mut Exchange,
+    ) {
         self.note_presence();
-        let is_closed =
-            description.is_some_and(|description| requests::is_described_as_closed(&self.remote, description));
+        let is_closed = description
+            .is_some_and(|description| requests::is_described_as_closed(&self.remote, description));
         let has_changed = self.is_closed != is_closed;
         self.is_closed = is_closed;
         if depth == Depth::Everything || has_changed {
-            self.ask(Step::ReadingConfiguration, "get", requests::configuration_request(&self.remote), exchange);
+            self.ask(
+                Step::ReadingConfiguration,
+                "get",
+                requests::configuration_request(&self.remote),
+                exchange,
+            );
         }
     }
 
@@ -331,7 +394,12 @@ impl Access {
         view.affiliations.get(&self.account) == Some(&Affiliation::Owner)
     }
 
-    fn continue_listing(&mut self, view: OwnerView, mut requests: VecDeque<Element>, exchange: &mut Exchange) {
+    fn continue_listing(
+        &mut self,
+        view: OwnerView,
+        mut requests: VecDeque<Element>,
+        exchange: &mut Exchange,
+    ) {
         match requests.pop_front() {
             Some(request) => self.ask(Step::Listing(view, requests), "get", request, exchange),
             None if self.is_owner_in(&view) => self.handle_view(&view, exchange),
@@ -340,7 +408,13 @@ impl Access {
     }
 
     fn handle_view(&mut self, view: &OwnerView, exchange: &mut Exchange) {
-        let planner = Planner::new(&self.remote, &self.account, view, &self.record, &self.readership);
+        let planner = Planner::new(
+            &self.remote,
+            &self.account,
+            view,
+            &self.record,
+            &self.readership,
+        );
         let requests = planner.requests(self.rounds > 0);
         if !requests.is_empty() && self.rounds < MAX_ROUNDS {
             self.record.bans = planner.bans();
@@ -350,7 +424,9 @@ impl Access {
         let noun = self.remote.noun();
         let mut warnings = self.warnings_on(&planner);
         if !requests.is_empty() {
-            warnings.push(format!("the server refuses some of the gateway's changes to the {noun}; see its log"));
+            warnings.push(format!(
+                "the server refuses some of the gateway's changes to the {noun}; see its log"
+            ));
         }
         let is_restricted = planner.is_restricted();
         let hold = (!is_restricted).then(|| {
@@ -366,12 +442,18 @@ impl Access {
         let noun = self.remote.noun();
         let mut warnings = Vec::new();
         for entry in &self.readership.unlistable {
-            let effect = if entry.starts_with('!') { "keeps only known principals out of" } else { "admits nobody to" };
+            let effect = if entry.starts_with('!') {
+                "keeps only known principals out of"
+            } else {
+                "admits nobody to"
+            };
             warnings
                 .push(format!("`{entry}` cannot be listed, so it {effect} the {noun}; name these people, or a group"));
         }
         for owner in planner.unnamed_owners() {
-            warnings.push(format!("{owner} owns the {noun} too and can read it, although the rules do not name them"));
+            warnings.push(format!(
+                "{owner} owns the {noun} too and can read it, although the rules do not name them"
+            ));
         }
         if planner.is_anonymous() {
             warnings.push(
@@ -403,7 +485,11 @@ impl Access {
 
     fn finish_as_theirs(&mut self, exchange: &mut Exchange) {
         self.record.become_theirs();
-        let hold = match (self.readership.holds_while_open, self.record.was_ours, self.is_closed) {
+        let hold = match (
+            self.readership.holds_while_open,
+            self.record.was_ours,
+            self.is_closed,
+        ) {
             (true, true, _) => Some(format!(
                 "the {} was the gateway's own and is now somebody else's, so events are held; have its owner hand it \
                  back, name another in `remote`, or set `wider_audience = true` on the link",

@@ -11,7 +11,8 @@ use super::requests::{self, Subscriber, WHOIS};
 use crate::client::remote::RemoteId;
 use crate::xml::Element;
 
-/// Only this many affiliations that people set by hand are remembered, since a record must stay small.
+/// Only this many affiliations that people set by hand are remembered, since a record must stay
+/// small.
 const MAX_REMEMBERED_AFFILIATIONS: usize = 2000;
 
 /// A room or node shows these to its owner alone.
@@ -30,7 +31,8 @@ pub(super) struct Planner<'a> {
     record: &'a Record,
     is_narrow: bool,
     gates: BTreeSet<Channel>,
-    /// The room or node holds events from behind a gate that has been opened since, and a new member could read them.
+    /// The room or node holds events from behind a gate that has been opened since, and a new
+    /// member could read them.
     pub(super) is_sealed: bool,
     members: BTreeSet<String>,
     outcasts: BTreeSet<String>,
@@ -45,8 +47,12 @@ impl<'a> Planner<'a> {
         readership: &Readership,
     ) -> Self {
         let jids = |addresses: &BTreeSet<Address>| {
-            let jids = addresses.iter().filter_map(|address| address.name().parse::<BareJid>().ok());
-            jids.map(|jid| jid.to_string()).filter(|jid| jid != account).collect()
+            let jids = addresses
+                .iter()
+                .filter_map(|address| address.name().parse::<BareJid>().ok());
+            jids.map(|jid| jid.to_string())
+                .filter(|jid| jid != account)
+                .collect()
         };
         let members = jids(&readership.members);
         let outcasts = jids(&readership.outcasts);
@@ -55,23 +61,40 @@ impl<'a> Planner<'a> {
             gates.extend(record.gates.iter().cloned());
         }
         let is_sealed = gates != readership.gates;
-        Self { remote, account, view, record, is_narrow: readership.is_narrow, gates, is_sealed, members, outcasts }
+        Self {
+            remote,
+            account,
+            view,
+            record,
+            is_narrow: readership.is_narrow,
+            gates,
+            is_sealed,
+            members,
+            outcasts,
+        }
     }
 
-    /// Returns the requests to make, in order. `is_repeat` says that earlier ones did not have their effect.
+    /// Returns the requests to make, in order. `is_repeat` says that earlier ones did not have
+    /// their effect.
     pub(super) fn requests(&self, is_repeat: bool) -> Vec<Element> {
-        // Prosody refuses to change the affiliation of somebody who would be left subscribed without a right.
-        let unsubscribing =
-            self.unwanted_subscribers().map(|subscriber| requests::remove_subscriber(self.remote, subscriber));
+        // Prosody refuses to change the affiliation of somebody who would be left subscribed
+        // without a right.
+        let unsubscribing = self
+            .unwanted_subscribers()
+            .map(|subscriber| requests::remove_subscriber(self.remote, subscriber));
         let affiliations = self.affiliation_changes(is_repeat);
-        let affiliating =
-            affiliations.iter().map(|(jid, affiliation)| requests::set_affiliation(self.remote, jid, *affiliation));
+        let affiliating = affiliations
+            .iter()
+            .map(|(jid, affiliation)| requests::set_affiliation(self.remote, jid, *affiliation));
         let people: Vec<Element> = unsubscribing.chain(affiliating).collect();
 
         // A server refuses a whole form for one field, so closing has a form of its own.
         let forms = [self.closing_changes(), self.other_changes()];
         let mut configuring = Vec::from_iter(
-            forms.iter().filter(|form| !form.is_empty()).map(|form| requests::configure(self.remote, form)),
+            forms
+                .iter()
+                .filter(|form| !form.is_empty())
+                .map(|form| requests::configure(self.remote, form)),
         );
         if self.record.ownership != Ownership::Creating {
             // Closing a room removes the occupants who are not members yet.
@@ -99,12 +122,20 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn is_anonymous(&self) -> bool {
-        self.view.configuration.get(WHOIS).is_some_and(|values| *values != ["anyone"])
+        self.view
+            .configuration
+            .get(WHOIS)
+            .is_some_and(|values| *values != ["anyone"])
     }
 
-    /// Returns the other owners whom the rules do not name. People chose them, so the gateway leaves them be.
+    /// Returns the other owners whom the rules do not name. People chose them, so the gateway
+    /// leaves them be.
     pub(super) fn unnamed_owners(&self) -> impl Iterator<Item = &str> {
-        let owners = self.view.affiliations.iter().filter(|(_, affiliation)| **affiliation == Affiliation::Owner);
+        let owners = self
+            .view
+            .affiliations
+            .iter()
+            .filter(|(_, affiliation)| **affiliation == Affiliation::Owner);
         owners
             .map(|(jid, _)| jid.as_str())
             .filter(|jid| self.is_narrow && *jid != self.account && !self.members.contains(*jid))
@@ -124,9 +155,13 @@ impl<'a> Planner<'a> {
         let follows_from_rules = |jid: &String, affiliation: Affiliation| {
             bans.contains(jid) || (affiliation == Affiliation::Member && self.members.contains(jid))
         };
-        let by_hand =
-            self.view.affiliations.iter().filter(|(jid, it)| *jid != self.account && !follows_from_rules(jid, **it));
-        let mut by_hand = Vec::from_iter(by_hand.map(|(jid, affiliation)| (jid.clone(), *affiliation)));
+        let by_hand = self
+            .view
+            .affiliations
+            .iter()
+            .filter(|(jid, it)| *jid != self.account && !follows_from_rules(jid, **it));
+        let mut by_hand =
+            Vec::from_iter(by_hand.map(|(jid, affiliation)| (jid.clone(), *affiliation)));
         // If some must be forgotten, it is plain members, which lets nobody in.
         by_hand.sort_by_key(|(_, affiliation)| *affiliation == Affiliation::Member);
         Record {
@@ -135,7 +170,10 @@ impl<'a> Planner<'a> {
             gates: self.gates.clone(),
             configuration: self.view.configuration.clone(),
             is_closed: self.is_closed(),
-            affiliations: by_hand.into_iter().take(MAX_REMEMBERED_AFFILIATIONS).collect(),
+            affiliations: by_hand
+                .into_iter()
+                .take(MAX_REMEMBERED_AFFILIATIONS)
+                .collect(),
             bans,
         }
     }
@@ -145,7 +183,11 @@ impl<'a> Planner<'a> {
     }
 
     fn closing_fields(&self) -> Configuration {
-        let mut fields = if self.is_narrow { requests::closing_fields(self.remote) } else { Configuration::new() };
+        let mut fields = if self.is_narrow {
+            requests::closing_fields(self.remote)
+        } else {
+            Configuration::new()
+        };
         if self.is_narrow || !self.outcasts.is_empty() {
             fields.extend(requests::enforcing_fields(&self.view.configuration));
         }
@@ -156,24 +198,39 @@ impl<'a> Planner<'a> {
         let mut wanted = match self.record.ownership {
             Ownership::Creating => self.record.configuration.clone(),
             Ownership::Ours => Configuration::new(),
-            Ownership::Unknown | Ownership::Theirs | Ownership::Destroyed => requests::adopting_fields(self.remote),
+            Ownership::Unknown | Ownership::Theirs | Ownership::Destroyed => {
+                requests::adopting_fields(self.remote)
+            }
         };
         let closing = self.closing_fields();
         wanted.retain(|field, _| !closing.contains_key(field));
         self.differing(wanted)
     }
 
-    /// Keeps the fields that the server has with another value, since it would refuse a form with an unknown one.
+    /// Keeps the fields that the server has with another value, since it would refuse a form with
+    /// an unknown one.
     fn differing(&self, mut wanted: Configuration) -> Configuration {
-        wanted.retain(|field, values| self.view.configuration.get(field).is_some_and(|current| current != values));
+        wanted.retain(|field, values| {
+            self.view
+                .configuration
+                .get(field)
+                .is_some_and(|current| current != values)
+        });
         wanted
     }
 
     fn affiliation_changes(&self, is_repeat: bool) -> BTreeMap<&str, Affiliation> {
         let mut changes = BTreeMap::new();
         if self.record.ownership == Ownership::Creating {
-            let remembered = self.record.affiliations.iter().map(|(jid, affiliation)| (jid.as_str(), *affiliation));
-            changes.extend(remembered.filter(|(jid, it)| self.affiliation_of(jid) != *it && self.may_hold(jid, *it)));
+            let remembered = self
+                .record
+                .affiliations
+                .iter()
+                .map(|(jid, affiliation)| (jid.as_str(), *affiliation));
+            changes
+                .extend(remembered.filter(|(jid, it)| {
+                    self.affiliation_of(jid) != *it && self.may_hold(jid, *it)
+                }));
         }
         for (jid, affiliation) in self.changes_for_rules(is_repeat) {
             // What people set by hand says more than plain membership.
@@ -187,10 +244,19 @@ impl<'a> Planner<'a> {
     fn changes_for_rules(&self, is_repeat: bool) -> BTreeMap<&str, Affiliation> {
         let needs_members = (self.is_narrow || self.is_closed()) && !self.is_sealed;
         let mut changes = BTreeMap::new();
-        for jid in self.view.affiliations.keys().chain(&self.members).chain(&self.outcasts) {
+        for jid in self
+            .view
+            .affiliations
+            .keys()
+            .chain(&self.members)
+            .chain(&self.outcasts)
+        {
             let current = self.affiliation_of(jid);
-            let plain =
-                if needs_members && self.members.contains(jid) { Affiliation::Member } else { Affiliation::None };
+            let plain = if needs_members && self.members.contains(jid) {
+                Affiliation::Member
+            } else {
+                Affiliation::None
+            };
             let wanted = match current {
                 _ if self.outcasts.contains(jid) => Affiliation::Outcast,
                 Affiliation::Outcast if self.record.bans.contains(jid) => plain,
@@ -208,21 +274,32 @@ impl<'a> Planner<'a> {
     }
 
     fn may_hold(&self, jid: &str, affiliation: Affiliation) -> bool {
-        let is_the_rules_to_give =
-            matches!(affiliation, Affiliation::Admin | Affiliation::Publisher | Affiliation::Member);
+        let is_the_rules_to_give = matches!(
+            affiliation,
+            Affiliation::Admin | Affiliation::Publisher | Affiliation::Member
+        );
         !(self.is_narrow && is_the_rules_to_give) || self.members.contains(jid)
     }
 
     fn unwanted_subscribers(&self) -> impl Iterator<Item = &Subscriber> {
-        self.view.subscribers.iter().filter(|Subscriber { jid, .. }| {
-            let bare = jid.bare.clone().to_string();
-            let is_outcast = self.outcasts.contains(&bare) || self.outcasts.contains(jid.bare.domain().as_str());
-            let is_named = self.members.contains(&bare) || self.affiliation_of(&bare) == Affiliation::Owner;
-            bare != self.account && (is_outcast || (self.is_narrow && !is_named))
-        })
+        self.view
+            .subscribers
+            .iter()
+            .filter(|Subscriber { jid, .. }| {
+                let bare = jid.bare.clone().to_string();
+                let is_outcast = self.outcasts.contains(&bare)
+                    || self.outcasts.contains(jid.bare.domain().as_str());
+                let is_named = self.members.contains(&bare)
+                    || self.affiliation_of(&bare) == Affiliation::Owner;
+                bare != self.account && (is_outcast || (self.is_narrow && !is_named))
+            })
     }
 
     fn affiliation_of(&self, jid: &str) -> Affiliation {
-        self.view.affiliations.get(jid).copied().unwrap_or(Affiliation::None)
+        self.view
+            .affiliations
+            .get(jid)
+            .copied()
+            .unwrap_or(Affiliation::None)
     }
 }

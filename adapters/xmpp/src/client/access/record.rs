@@ -16,10 +16,12 @@ pub(in crate::client) struct Record {
     pub(super) was_ours: bool,
     /// These are the secure channels whose events it may hold.
     pub(super) gates: BTreeSet<Channel>,
-    /// The rest describes a remote of ours, so that it can come back as it was if the server loses it.
+    /// The rest describes a remote of ours, so that it can come back as it was if the server loses
+    /// it.
     pub(super) configuration: Configuration,
     pub(super) is_closed: bool,
-    /// This holds the affiliations that people set by hand, by JID. The others follow from the rules.
+    /// This holds the affiliations that people set by hand, by JID. The others follow from the
+    /// rules.
     pub(super) affiliations: BTreeMap<String, Affiliation>,
     /// These are the bans that the gateway placed, which are the only ones that it lifts.
     pub(super) bans: BTreeSet<String>,
@@ -28,7 +30,12 @@ pub(in crate::client) struct Record {
 impl Record {
     pub(super) fn become_theirs(&mut self) {
         let gates = std::mem::take(&mut self.gates);
-        *self = Self { ownership: Ownership::Theirs, was_ours: self.was_ours, gates, ..Self::default() };
+        *self = Self {
+            ownership: Ownership::Theirs,
+            was_ours: self.was_ours,
+            gates,
+            ..Self::default()
+        };
     }
 }
 
@@ -72,10 +79,16 @@ impl Affiliation {
 
     /// An unknown affiliation counts as membership, since it may well let its holder read.
     pub(super) fn named(name: &str) -> Self {
-        Self::NAMES.iter().find(|(_, known)| *known == name).map_or(Self::Member, |(affiliation, _)| *affiliation)
+        Self::NAMES
+            .iter()
+            .find(|(_, known)| *known == name)
+            .map_or(Self::Member, |(affiliation, _)| *affiliation)
     }
 
     pub(super) fn name(self) -> &'static str {
-        Self::NAMES.iter().find(|(known, _)| *known == self).map_or("none", |(_, name)| name)
+        Self::NAMES
+            .iter()
+            .find(|(known, _)| *known == self)
+            .map_or("none", |(_, name)| name)
     }
 }

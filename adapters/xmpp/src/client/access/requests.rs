@@ -20,20 +20,27 @@ const MAX_FIELDS: usize = 100;
 
 type Fields = &'static [(&'static str, &'static str)];
 
-/// Each server has only some of these. All but the first are other ways in: invitations, subscriptions that show no
-/// occupant, and logs on the web.
+/// Each server has only some of these. All but the first are other ways in: invitations,
+/// subscriptions that show no occupant, and logs on the web.
 const CLOSED_ROOM: Fields = &[
     ("muc#roomconfig_membersonly", "1"),
     ("muc#roomconfig_allowinvites", "0"),
-    ("{http://prosody.im/protocol/muc}roomconfig_allowmemberinvites", "0"),
+    (
+        "{http://prosody.im/protocol/muc}roomconfig_allowmemberinvites",
+        "0",
+    ),
     ("allow_subscription", "0"),
     ("muc#roomconfig_enablelogging", "0"),
 ];
-/// In a moderated room, ejabberd lets in anybody who once had a role there: former members and outcasts too.
+/// In a moderated room, ejabberd lets in anybody who once had a role there: former members and
+/// outcasts too.
 const FORGETTING_ROLES: Fields = &[("muc#roomconfig_moderatedroom", "0")];
 const ONLY_ON_EJABBERD: &str = "members_by_default";
 const CLOSED_NODE: Fields = &[(ACCESS_MODEL, "whitelist")];
-const OWN_ROOM: Fields = &[("muc#roomconfig_publicroom", "0"), ("muc#roomconfig_persistentroom", "1")];
+const OWN_ROOM: Fields = &[
+    ("muc#roomconfig_publicroom", "0"),
+    ("muc#roomconfig_persistentroom", "1"),
+];
 const OWN_NODE: Fields = &[("pubsub#notify_delete", "1")];
 /// An older room keeps its anonymity, since its archive holds what people said under that promise.
 const NEW_ROOM: Fields = &[(WHOIS, "anyone")];
@@ -54,7 +61,11 @@ pub(super) enum Notification {
 
 /// Returns what its owner does to close it.
 pub(in crate::client) fn how_to_close(remote: &RemoteId) -> &'static str {
-    if remote.node.is_some() { "give it the access model `whitelist`" } else { "make it members-only" }
+    if remote.node.is_some() {
+        "give it the access model `whitelist`"
+    } else {
+        "make it members-only"
+    }
 }
 
 pub(in crate::client) fn description_request(remote: &RemoteId) -> Element {
@@ -70,7 +81,12 @@ pub(in crate::client) fn is_described_as_closed(remote: &RemoteId, description: 
 }
 
 pub(super) fn is_configured_as_closed(remote: &RemoteId, configuration: &Configuration) -> bool {
-    let value = |field: &str| configuration.get(field).and_then(|values| values.first()).map(String::as_str);
+    let value = |field: &str| {
+        configuration
+            .get(field)
+            .and_then(|values| values.first())
+            .map(String::as_str)
+    };
     match remote.node {
         Some(_) => matches!(value(ACCESS_MODEL), Some("whitelist" | "authorize")),
         None => value("muc#roomconfig_membersonly") == Some("1"),
@@ -78,24 +94,40 @@ pub(super) fn is_configured_as_closed(remote: &RemoteId, configuration: &Configu
 }
 
 pub(super) fn closing_fields(remote: &RemoteId) -> Configuration {
-    configuration_of(if remote.node.is_some() { CLOSED_NODE } else { CLOSED_ROOM })
+    configuration_of(if remote.node.is_some() {
+        CLOSED_NODE
+    } else {
+        CLOSED_ROOM
+    })
 }
 
-/// Returns the fields without which a remote with this configuration would let in people whose affiliation says
-/// otherwise.
+/// Returns the fields without which a remote with this configuration would let in people whose
+/// affiliation says otherwise.
 pub(super) fn enforcing_fields(configuration: &Configuration) -> Configuration {
-    configuration_of(if configuration.contains_key(ONLY_ON_EJABBERD) { FORGETTING_ROLES } else { &[] })
+    configuration_of(if configuration.contains_key(ONLY_ON_EJABBERD) {
+        FORGETTING_ROLES
+    } else {
+        &[]
+    })
 }
 
 /// These fields are set once, when a room or node is found to be ours.
 pub(super) fn adopting_fields(remote: &RemoteId) -> Configuration {
-    configuration_of(if remote.node.is_some() { OWN_NODE } else { OWN_ROOM })
+    configuration_of(if remote.node.is_some() {
+        OWN_NODE
+    } else {
+        OWN_ROOM
+    })
 }
 
 /// These fields are set when the gateway creates a room or node for the first time.
 pub(super) fn creating_fields(remote: &RemoteId) -> Configuration {
     let mut fields = adopting_fields(remote);
-    fields.extend(configuration_of(if remote.node.is_some() { &[] } else { NEW_ROOM }));
+    fields.extend(configuration_of(if remote.node.is_some() {
+        &[]
+    } else {
+        NEW_ROOM
+    }));
     fields
 }
 
@@ -104,25 +136,47 @@ pub(in crate::client) fn configuration_request(remote: &RemoteId) -> Element {
 }
 
 pub(super) fn configure(remote: &RemoteId, fields: &Configuration) -> Element {
-    let form_type = if remote.node.is_some() { ns::PUBSUB_CONFIGURE } else { ROOM_CONFIGURATION };
-    let field = |(name, values): (&String, &Vec<String>)| {
-        let values = values.iter().map(|value| element("value", ns::DATA_FORMS).with_text(value));
-        element("field", ns::DATA_FORMS).with("var", name).with_children(values)
+    let form_type = if remote.node.is_some() {
+        ns::PUBSUB_CONFIGURE
+    } else {
+        ROOM_CONFIGURATION
     };
-    configuration_holding(remote, Some(submitted_form(form_type, &[]).with_children(fields.iter().map(field))))
+    let field = |(name, values): (&String, &Vec<String>)| {
+        let values = values
+            .iter()
+            .map(|value| element("value", ns::DATA_FORMS).with_text(value));
+        element("field", ns::DATA_FORMS)
+            .with("var", name)
+            .with_children(values)
+    };
+    configuration_holding(
+        remote,
+        Some(submitted_form(form_type, &[]).with_children(fields.iter().map(field))),
+    )
 }
 
-/// Has a room end as soon as it is empty. Destroying it would keep its name from its real owner on Prosody.
+/// Has a room end as soon as it is empty. Destroying it would keep its name from its real owner on
+/// Prosody.
 pub(in crate::client) fn make_temporary(remote: &RemoteId) -> Element {
-    configure(remote, &configuration_of(&[("muc#roomconfig_persistentroom", "0")]))
+    configure(
+        remote,
+        &configuration_of(&[("muc#roomconfig_persistentroom", "0")]),
+    )
 }
 
 /// The first lists the owners. Read their answers with [`affiliations_in`] and [`subscribers_in`].
 pub(in crate::client) fn list_requests(remote: &RemoteId) -> Vec<Element> {
     match &remote.node {
-        Some(node) => Vec::from(["affiliations", "subscriptions"].map(|list| node_request(list, node, None))),
+        Some(node) => {
+            Vec::from(["affiliations", "subscriptions"].map(|list| node_request(list, node, None)))
+        }
         None => {
-            let lists = [Affiliation::Owner, Affiliation::Admin, Affiliation::Member, Affiliation::Outcast];
+            let lists = [
+                Affiliation::Owner,
+                Affiliation::Admin,
+                Affiliation::Member,
+                Affiliation::Outcast,
+            ];
             Vec::from(lists.map(|affiliation| room_request(affiliation, None)))
         }
     }
@@ -132,24 +186,37 @@ pub(in crate::client) fn list_requests(remote: &RemoteId) -> Vec<Element> {
 pub(super) fn set_affiliation(remote: &RemoteId, jid: &str, affiliation: Affiliation) -> Element {
     match &remote.node {
         Some(node) => {
-            let change =
-                element("affiliation", ns::PUBSUB_OWNER).with("jid", jid).with("affiliation", affiliation.name());
+            let change = element("affiliation", ns::PUBSUB_OWNER)
+                .with("jid", jid)
+                .with("affiliation", affiliation.name());
             node_request("affiliations", node, Some(change))
         }
         None => room_request(affiliation, Some(jid)),
     }
 }
 
-pub(super) fn remove_subscriber(remote: &RemoteId, Subscriber { jid, subid }: &Subscriber) -> Element {
-    let change =
-        element("subscription", ns::PUBSUB_OWNER).with("jid", jid.to_string()).with_optional("subid", subid.as_ref());
-    node_request("subscriptions", remote.node.as_deref().unwrap_or_default(), Some(change.with("subscription", "none")))
+pub(super) fn remove_subscriber(
+    remote: &RemoteId,
+    Subscriber { jid, subid }: &Subscriber,
+) -> Element {
+    let change = element("subscription", ns::PUBSUB_OWNER)
+        .with("jid", jid.to_string())
+        .with_optional("subid", subid.as_ref());
+    node_request(
+        "subscriptions",
+        remote.node.as_deref().unwrap_or_default(),
+        Some(change.with("subscription", "none")),
+    )
 }
 
-/// `stanza` is from this remote. Only a room's own messages count, since occupants can write anything into theirs.
+/// `stanza` is from this remote. Only a room's own messages count, since occupants can write
+/// anything into theirs.
 pub(super) fn notification_in(remote: &RemoteId, stanza: &Element) -> Option<Notification> {
     if let Some(node) = &remote.node {
-        let about = stanza.get_child("event", ns::PUBSUB_EVENT)?.children().next()?;
+        let about = stanza
+            .get_child("event", ns::PUBSUB_EVENT)?
+            .children()
+            .next()?;
         return match about.name() {
             _ if about.attr("node") != Some(node) => None,
             "delete" => Some(Notification::Destroyed),
@@ -158,9 +225,12 @@ pub(super) fn notification_in(remote: &RemoteId, stanza: &Element) -> Option<Not
         };
     }
     let room_message = stanza.get_child("x", ns::MUC_USER)?;
-    let is_about_us = room_message.children().any(|status| status.attr("code") == Some("110"));
+    let is_about_us = room_message
+        .children()
+        .any(|status| status.attr("code") == Some("110"));
     let is_announcement = stanza.name() == "message" && sender(stanza)?.resource.is_none();
-    (is_announcement || (stanza.name() == "presence" && is_about_us)).then_some(Notification::Changed)
+    (is_announcement || (stanza.name() == "presence" && is_about_us))
+        .then_some(Notification::Changed)
 }
 
 fn configuration_holding(remote: &RemoteId, form: Option<Element>) -> Element {
@@ -171,53 +241,89 @@ fn configuration_holding(remote: &RemoteId, form: Option<Element>) -> Element {
 }
 
 fn node_request(name: &str, node: &str, inside: Option<Element>) -> Element {
-    element("pubsub", ns::PUBSUB_OWNER)
-        .with_child(element(name, ns::PUBSUB_OWNER).with("node", node).with_children(inside))
+    element("pubsub", ns::PUBSUB_OWNER).with_child(
+        element(name, ns::PUBSUB_OWNER)
+            .with("node", node)
+            .with_children(inside),
+    )
 }
 
 fn room_request(affiliation: Affiliation, jid: Option<&str>) -> Element {
-    element("query", MUC_ADMIN)
-        .with_child(element("item", MUC_ADMIN).with("affiliation", affiliation.name()).with_optional("jid", jid))
+    element("query", MUC_ADMIN).with_child(
+        element("item", MUC_ADMIN)
+            .with("affiliation", affiliation.name())
+            .with_optional("jid", jid),
+    )
 }
 
 fn configuration_of(fields: Fields) -> Configuration {
-    fields.iter().map(|(name, value)| ((*name).to_owned(), vec![(*value).to_owned()])).collect()
+    fields
+        .iter()
+        .map(|(name, value)| ((*name).to_owned(), vec![(*value).to_owned()]))
+        .collect()
 }
 
-/// Returns the fields that can be set. A switch is `0` or `1`, however the server writes it. A password is left out.
+/// Returns the fields that can be set. A switch is `0` or `1`, however the server writes it. A
+/// password is left out.
 pub(super) fn configuration_in(answer: &Element) -> Configuration {
     let read = |field: &Element| {
-        let values: Vec<String> = field.children().filter(|child| child.name() == "value").map(Element::text).collect();
+        let values: Vec<String> = field
+            .children()
+            .filter(|child| child.name() == "value")
+            .map(Element::text)
+            .collect();
         let values = match field.attr("type") {
             Some("hidden" | "fixed" | "text-private") => return None,
-            Some("boolean") => vec![u8::from(values.iter().any(|value| value == "1" || value == "true")).to_string()],
+            Some("boolean") => vec![
+                u8::from(values.iter().any(|value| value == "1" || value == "true")).to_string(),
+            ],
             _ => values,
         };
         let is_small = values.iter().map(String::len).sum::<usize>() <= MAX_VALUE_BYTES;
         Some((field.attr("var").filter(|_| is_small)?.to_owned(), values))
     };
-    descendants(answer).filter(|field| field.is("field", ns::DATA_FORMS)).filter_map(read).take(MAX_FIELDS).collect()
+    descendants(answer)
+        .filter(|field| field.is("field", ns::DATA_FORMS))
+        .filter_map(read)
+        .take(MAX_FIELDS)
+        .collect()
 }
 
 /// The JIDs are normalized, since that is how servers compare them.
 pub(super) fn affiliations_in(answer: &Element) -> BTreeMap<String, Affiliation> {
     let read = |item: &Element| {
         let jid = Peer::parse(item.attr("jid")?)?.bare;
-        Some((jid.to_string(), Affiliation::named(item.attr("affiliation")?)))
+        Some((
+            jid.to_string(),
+            Affiliation::named(item.attr("affiliation")?),
+        ))
     };
-    descendants(answer).filter_map(read).filter(|(_, affiliation)| *affiliation != Affiliation::None).collect()
+    descendants(answer)
+        .filter_map(read)
+        .filter(|(_, affiliation)| *affiliation != Affiliation::None)
+        .collect()
 }
 
-/// Returns whether the answer to the first of [`list_requests`] names an account as an owner. A server's administrator
-/// can configure every remote, and owns few.
+/// Returns whether the answer to the first of [`list_requests`] names an account as an owner. A
+/// server's administrator can configure every remote, and owns few.
 pub(in crate::client) fn lists_as_owner(answer: &Element, account: &str) -> bool {
     affiliations_in(answer).get(account) == Some(&Affiliation::Owner)
 }
 
 pub(super) fn subscribers_in(answer: &Element) -> Vec<Subscriber> {
     let read = |subscription: &Element| {
-        let jid = Peer::parse(subscription.attr("jid").filter(|_| subscription.attr("subscription") != Some("none"))?)?;
-        Some(Subscriber { jid, subid: subscription.attr("subid").map(str::to_owned) })
+        let jid = Peer::parse(
+            subscription
+                .attr("jid")
+                .filter(|_| subscription.attr("subscription") != Some("none"))?,
+        )?;
+        Some(Subscriber {
+            jid,
+            subid: subscription.attr("subid").map(str::to_owned),
+        })
     };
-    descendants(answer).filter(|subscription| subscription.name() == "subscription").filter_map(read).collect()
+    descendants(answer)
+        .filter(|subscription| subscription.name() == "subscription")
+        .filter_map(read)
+        .collect()
 }

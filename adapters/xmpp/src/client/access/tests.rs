@@ -53,7 +53,12 @@ struct Server {
 impl Server {
     fn with(affiliations: &[(&str, &str)]) -> Self {
         let all = affiliations.iter().chain(&[(ACCOUNT, "owner")]);
-        Self { affiliations: all.map(|(jid, it)| (jid.to_string(), it.to_string())).collect(), ..Self::default() }
+        Self {
+            affiliations: all
+                .map(|(jid, it)| (jid.to_string(), it.to_string()))
+                .collect(),
+            ..Self::default()
+        }
     }
 
     /// Answers until the gateway has no more to ask.
@@ -64,10 +69,16 @@ impl Server {
             if sent.is_empty() {
                 return;
             }
-            self.messages += sent.iter().filter(|stanza| stanza.name() == "message").count();
+            self.messages += sent
+                .iter()
+                .filter(|stanza| stanza.name() == "message")
+                .count();
             for request in sent.iter().filter(|stanza| stanza.name() == "iq") {
                 let answer = self.answer(request.children().next().unwrap());
-                harness.receive(&format!("<iq type='result' id='{}'>{answer}</iq>", request.attr("id").unwrap()));
+                harness.receive(&format!(
+                    "<iq type='result' id='{}'>{answer}</iq>",
+                    request.attr("id").unwrap()
+                ));
             }
         }
     }
@@ -75,15 +86,25 @@ impl Server {
     fn answer(&mut self, query: &Element) -> String {
         let inside = match query.children().next() {
             None if query.ns() == ns::DISCO_INFO => {
-                format!("<feature var='{}'/>", if self.is_members_only { "muc_membersonly" } else { "muc_open" })
+                format!(
+                    "<feature var='{}'/>",
+                    if self.is_members_only {
+                        "muc_membersonly"
+                    } else {
+                        "muc_open"
+                    }
+                )
             }
             None => {
-                let field =
-                    format!("<field var='{MEMBERS_ONLY}'><value>{}</value></field>", u8::from(self.is_members_only));
+                let field = format!(
+                    "<field var='{MEMBERS_ONLY}'><value>{}</value></field>",
+                    u8::from(self.is_members_only)
+                );
                 format!("<x xmlns='{}' type='form'>{field}</x>", ns::DATA_FORMS)
             }
             Some(form) if form.name() == "x" => {
-                self.is_members_only |= !self.ignores_forms && String::from(form).contains(MEMBERS_ONLY);
+                self.is_members_only |=
+                    !self.ignores_forms && String::from(form).contains(MEMBERS_ONLY);
                 String::new()
             }
             Some(item) => self.answer_about(item.attr("jid"), item.attr("affiliation").unwrap()),
@@ -95,13 +116,23 @@ impl Server {
         if let Some(jid) = jid.filter(|_| !self.ignores_affiliations) {
             self.affiliations.insert(jid.into(), affiliation.into());
         }
-        let listed = self.affiliations.iter().filter(|(_, held)| jid.is_none() && *held == affiliation);
-        listed.map(|(jid, _)| format!("<item jid='{jid}' affiliation='{affiliation}'/>")).collect()
+        let listed = self
+            .affiliations
+            .iter()
+            .filter(|(_, held)| jid.is_none() && *held == affiliation);
+        listed
+            .map(|(jid, _)| format!("<item jid='{jid}' affiliation='{affiliation}'/>"))
+            .collect()
     }
 }
 
 fn only(members: &[&str], outcasts: &[&str]) -> Readership {
-    let addresses = |jids: &[&str]| BTreeSet::from_iter(jids.iter().map(|jid| format!("xmpp:{jid}").parse().unwrap()));
+    let addresses = |jids: &[&str]| {
+        BTreeSet::from_iter(
+            jids.iter()
+                .map(|jid| format!("xmpp:{jid}").parse().unwrap()),
+        )
+    };
     Readership {
         is_narrow: true,
         holds_while_open: true,
@@ -112,8 +143,15 @@ fn only(members: &[&str], outcasts: &[&str]) -> Readership {
 }
 
 fn start(readership: Readership, server: &mut Server) -> Harness {
-    let room = RemoteId { jid: "help@rooms.example.org".parse().unwrap(), node: None };
-    let mut harness = Harness::start_with(Sender, Some(Access::new(room, ACCOUNT.into(), readership, None)), None);
+    let room = RemoteId {
+        jid: "help@rooms.example.org".parse().unwrap(),
+        node: None,
+    };
+    let mut harness = Harness::start_with(
+        Sender,
+        Some(Access::new(room, ACCOUNT.into(), readership, None)),
+        None,
+    );
     server.serve(&mut harness);
     harness
 }
@@ -125,7 +163,10 @@ fn publish(harness: &mut Harness, server: &mut Server) {
 
 #[test]
 fn nothing_goes_to_a_room_that_only_claims_to_have_closed() {
-    let mut server = Server { ignores_forms: true, ..Server::with(&[]) };
+    let mut server = Server {
+        ignores_forms: true,
+        ..Server::with(&[])
+    };
     let mut harness = start(only(&[ALICE], &[]), &mut server);
     publish(&mut harness, &mut server);
     assert_eq!(server.messages, 0);
@@ -140,7 +181,10 @@ fn nothing_goes_to_a_room_that_only_claims_to_have_closed() {
 #[test]
 fn a_member_who_cannot_be_removed_holds_events_and_one_who_cannot_be_added_does_not() {
     for (present, messages) in [(&[(BOB, "member")][..], 0), (&[], 1)] {
-        let mut server = Server { ignores_affiliations: true, ..Server::with(present) };
+        let mut server = Server {
+            ignores_affiliations: true,
+            ..Server::with(present)
+        };
         let mut harness = start(only(&[ALICE], &[]), &mut server);
         publish(&mut harness, &mut server);
         assert_eq!(server.messages, messages, "{present:?}");
@@ -154,7 +198,10 @@ fn a_member_whom_somebody_adds_by_hand_is_removed_at_the_next_check() {
     server.affiliations.insert(BOB.into(), "member".into());
     harness.wait(60);
     server.serve(&mut harness);
-    assert_eq!([&server.affiliations[ALICE], &server.affiliations[BOB]], ["member", "none"]);
+    assert_eq!(
+        [&server.affiliations[ALICE], &server.affiliations[BOB]],
+        ["member", "none"]
+    );
 }
 
 #[test]
@@ -164,5 +211,8 @@ fn the_gateway_lifts_only_the_bans_that_it_placed() {
     assert_eq!(server.affiliations[BOB], "outcast");
     harness.set_readership(only(&[ALICE, BOB], &[]));
     server.serve(&mut harness);
-    assert_eq!([&server.affiliations[ALICE], &server.affiliations[BOB]], ["outcast", "member"]);
+    assert_eq!(
+        [&server.affiliations[ALICE], &server.affiliations[BOB]],
+        ["outcast", "member"]
+    );
 }

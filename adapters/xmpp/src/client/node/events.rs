@@ -15,7 +15,8 @@ use crate::xml::Element;
 
 pub(super) enum NodeEvent {
     Item(Box<Item>),
-    /// The item is from a node below ours, so our node does not list it and catching up cannot find it.
+    /// The item is from a node below ours, so our node does not list it and catching up cannot find
+    /// it.
     Below(Box<Inbound>),
     Retraction {
         path: Channel,
@@ -33,13 +34,21 @@ impl Item {
     pub(super) fn read(element: &Element, service: &BareJid) -> Option<Self> {
         let inbound = item::read(element, service)?;
         let fingerprint = item::fingerprint(element);
-        Some(Self { fingerprint, seen: Seen::new(element.attr("id"), fingerprint), inbound })
+        Some(Self {
+            fingerprint,
+            seen: Seen::new(element.attr("id"), fingerprint),
+            inbound,
+        })
     }
 }
 
 impl NodeEvent {
     /// `about` is the child of a message's `<event/>`. An item with no payload is `None`.
-    pub(super) fn all_in(message: &Element, about: &Element, service: &BareJid) -> Vec<Option<Self>> {
+    pub(super) fn all_in(
+        message: &Element,
+        about: &Element,
+        service: &BareJid,
+    ) -> Vec<Option<Self>> {
         let path = path_in(message, about);
         let read_item = |element: &Element| {
             let mut item = Item::read(element, service)?;
@@ -47,11 +56,24 @@ impl NodeEvent {
             if path.is_root() {
                 return Some(Self::Item(item.into()));
             }
-            let native_id = message.attr("id").map(|id| Digest::of(&[id.as_bytes(), item.fingerprint.as_bytes()]));
-            Some(Self::Below(Inbound { path: path.clone(), native_id, ..item.inbound }.into()))
+            let native_id = message
+                .attr("id")
+                .map(|id| Digest::of(&[id.as_bytes(), item.fingerprint.as_bytes()]));
+            Some(Self::Below(
+                Inbound {
+                    path: path.clone(),
+                    native_id,
+                    ..item.inbound
+                }
+                .into(),
+            ))
         };
-        let retraction =
-            |item: Option<&str>| Some(Self::Retraction { path: path.clone(), item: item.map(str::to_owned) });
+        let retraction = |item: Option<&str>| {
+            Some(Self::Retraction {
+                path: path.clone(),
+                item: item.map(str::to_owned),
+            })
+        };
         let read = |child: &Element| match child.name() {
             "item" => Some(read_item(child)),
             "retract" => Some(retraction(Some(child.attr("id")?))),
@@ -76,7 +98,9 @@ impl NodeEvent {
                 if path.is_root() {
                     exchange.bookmark.mark_removed(item.as_deref());
                 }
-                exchange.to_take_in.push(Incoming::Retraction { path, item });
+                exchange
+                    .to_take_in
+                    .push(Incoming::Retraction { path, item });
             }
         }
     }
@@ -92,29 +116,52 @@ pub(super) fn collection_in(message: &Element) -> Option<String> {
 }
 
 pub(super) fn subject_of(message: &Element) -> Option<&Element> {
-    message.get_child("event", ns::PUBSUB_EVENT)?.children().next()
+    message
+        .get_child("event", ns::PUBSUB_EVENT)?
+        .children()
+        .next()
 }
 
 /// A collection's children need not be named as paths below it.
 fn path_in(message: &Element, about: &Element) -> Channel {
     let top = collection_in(message).and_then(|name| Channel::from_foreign(&name).ok());
-    let node = about.attr("node").and_then(|name| Channel::from_foreign(name).ok());
+    let node = about
+        .attr("node")
+        .and_then(|name| Channel::from_foreign(name).ok());
     match (top, node) {
         (Some(top), Some(node)) => node.below(&top).unwrap_or(node),
         _ => Channel::root(),
     }
 }
 
-fn take_item(Item { fingerprint, seen, inbound }: Item, exchange: &mut Exchange) {
+fn take_item(
+    Item {
+        fingerprint,
+        seen,
+        inbound,
+    }: Item,
+    exchange: &mut Exchange,
+) {
     let unmarked = &mut exchange.bookmark.unmarked;
-    let is_ours = unmarked.iter().position(|ours| *ours == seen).and_then(|at| unmarked.remove(at)).is_some();
+    let is_ours = unmarked
+        .iter()
+        .position(|ours| *ours == seen)
+        .and_then(|at| unmarked.remove(at))
+        .is_some();
     if exchange.bookmark.seen.contains(&seen) {
         return;
     }
     exchange.bookmark.mark_seen(seen, MAX_SEEN_ITEMS);
     if !is_ours {
-        let trail = inbound.trail.clone().unwrap_or_else(|| Trail::of_original(fingerprint));
+        let trail = inbound
+            .trail
+            .clone()
+            .unwrap_or_else(|| Trail::of_original(fingerprint));
         let native_id = exchange.bookmark.next_id(fingerprint);
-        exchange.take_in(Inbound { native_id: Some(native_id), trail: Some(trail), ..inbound });
+        exchange.take_in(Inbound {
+            native_id: Some(native_id),
+            trail: Some(trail),
+            ..inbound
+        });
     }
 }

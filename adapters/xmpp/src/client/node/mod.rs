@@ -19,7 +19,8 @@ use crate::stanza_error::{Condition, StanzaError};
 use crate::trail::{asking_for_trails, trail_in, with_trail};
 use crate::xml::{Build, Element, descendants, element};
 
-/// We ask a new node to keep this many items, trying each until the service agrees. Prosody's default is 20.
+/// We ask a new node to keep this many items, trying each until the service agrees. Prosody's
+/// default is 20.
 const CAPACITIES: [Option<&str>; 3] = [Some("1000"), Some("max"), None];
 /// The newest items are remembered, to find our place by.
 const MAX_SEEN_ITEMS: usize = 128;
@@ -76,7 +77,8 @@ impl Node {
 
     /// Returns the node whose subscriber a notification is for.
     pub(super) fn named_in(message: &Element) -> Option<String> {
-        events::collection_in(message).or_else(|| events::subject_of(message)?.attr("node").map(str::to_owned))
+        events::collection_in(message)
+            .or_else(|| events::subject_of(message)?.attr("node").map(str::to_owned))
     }
 
     fn request(&self, name: &str) -> Element {
@@ -85,16 +87,33 @@ impl Node {
 
     fn create(&mut self, attempt: usize, exchange: &mut Exchange) {
         let configure = CAPACITIES.get(attempt).copied().flatten().map(|capacity| {
-            let fields = [("pubsub#max_items", capacity), ("pubsub#persist_items", "1")];
-            element("configure", ns::PUBSUB).with_child(submitted_form(ns::PUBSUB_CONFIGURE, &fields))
+            let fields = [
+                ("pubsub#max_items", capacity),
+                ("pubsub#persist_items", "1"),
+            ];
+            element("configure", ns::PUBSUB)
+                .with_child(submitted_form(ns::PUBSUB_CONFIGURE, &fields))
         });
-        exchange.ask("set", self.service.as_str(), pubsub(self.request("create")).with_children(configure));
+        exchange.ask(
+            "set",
+            self.service.as_str(),
+            pubsub(self.request("create")).with_children(configure),
+        );
         self.state = State::Creating { attempt };
     }
 
-    fn handle_created(&mut self, attempt: usize, failure: Option<StanzaError>, exchange: &mut Exchange) {
+    fn handle_created(
+        &mut self,
+        attempt: usize,
+        failure: Option<StanzaError>,
+        exchange: &mut Exchange,
+    ) {
         self.could_not_create = failure.filter(|failure| failure.condition != Condition::Conflict);
-        match self.could_not_create.as_ref().map(|failure| failure.condition) {
+        match self
+            .could_not_create
+            .as_ref()
+            .map(|failure| failure.condition)
+        {
             // The node may well exist although we may not create it.
             None | Some(Condition::Forbidden) => self.subscribe(exchange),
             Some(_) if attempt + 1 < CAPACITIES.len() => self.create(attempt + 1, exchange),
@@ -107,13 +126,18 @@ impl Node {
         if self.subscriber.is_none() || exchange.skips_backlog() {
             return self.subscribe(exchange);
         }
-        exchange.ask("get", self.service.as_str(), pubsub(self.request("subscriptions")));
+        exchange.ask(
+            "get",
+            self.service.as_str(),
+            pubsub(self.request("subscriptions")),
+        );
         self.state = State::Checking;
     }
 
     fn handle_checked(&mut self, answer: Result<&Element, StanzaError>, exchange: &mut Exchange) {
-        let is_ours =
-            |child: &Element| child.name() == "subscription" && child.attr("subscription") == Some("subscribed");
+        let is_ours = |child: &Element| {
+            child.name() == "subscription" && child.attr("subscription") == Some("subscribed")
+        };
         if answer.is_ok_and(|answer| !descendants(answer).any(is_ours)) {
             exchange.bookmark.was_shut_out = true;
             // Nothing shows since when we have been let in again.
@@ -125,34 +149,59 @@ impl Node {
     /// Subscribing again changes nothing. A writer only looks.
     fn subscribe(&mut self, exchange: &mut Exchange) {
         let (kind, question) = match &self.subscriber {
-            Some(jid) => ("set", pubsub(self.request("subscribe").with("jid", jid.as_str()))),
-            None => ("get", element("query", ns::DISCO_INFO).with("node", &self.name)),
+            Some(jid) => (
+                "set",
+                pubsub(self.request("subscribe").with("jid", jid.as_str())),
+            ),
+            None => (
+                "get",
+                element("query", ns::DISCO_INFO).with("node", &self.name),
+            ),
         };
         exchange.ask(kind, self.service.as_str(), question);
         self.state = State::Subscribing;
     }
 
-    fn handle_subscribed(&mut self, answer: Result<&Element, StanzaError>, exchange: &mut Exchange) {
+    fn handle_subscribed(
+        &mut self,
+        answer: Result<&Element, StanzaError>,
+        exchange: &mut Exchange,
+    ) {
         let is_pending = |answer: &Element| {
-            let subscription = answer.get_child("pubsub", ns::PUBSUB).and_then(|pubsub| pubsub.children().next());
-            subscription.is_some_and(|subscription| subscription.attr("subscription") == Some("pending"))
+            let subscription = answer
+                .get_child("pubsub", ns::PUBSUB)
+                .and_then(|pubsub| pubsub.children().next());
+            subscription
+                .is_some_and(|subscription| subscription.attr("subscription") == Some("pending"))
         };
         match answer {
             Err(failure) if failure.condition == Condition::NotFound => {
                 exchange.give_up(match &self.could_not_create {
-                    Some(failure) => format!("cannot create the node: {failure}; have its service's owner do so"),
+                    Some(failure) => {
+                        format!("cannot create the node: {failure}; have its service's owner do so")
+                    }
                     None => "the node is gone".into(),
                 });
             }
             _ if self.subscriber.is_none() => self.settle(LegHealth::Up, exchange),
             Ok(answer) if !is_pending(answer) => {
-                let count = if exchange.skips_backlog() { MAX_SEEN_ITEMS } else { FIRST_FETCH };
+                let count = if exchange.skips_backlog() {
+                    MAX_SEEN_ITEMS
+                } else {
+                    FIRST_FETCH
+                };
                 self.fetch(count, LARGEST_FETCH, exchange);
             }
             refused => {
                 exchange.bookmark.was_shut_out = true;
-                let why = refused.map_or_else(|failure| failure.to_string(), |_| "it awaits approval".into());
-                self.settle(LegHealth::SendOnly(format!("cannot subscribe: {why}; ask the node's owner")), exchange);
+                let why = refused.map_or_else(
+                    |failure| failure.to_string(),
+                    |_| "it awaits approval".into(),
+                );
+                self.settle(
+                    LegHealth::SendOnly(format!("cannot subscribe: {why}; ask the node's owner")),
+                    exchange,
+                );
             }
         }
     }
@@ -164,19 +213,39 @@ impl Node {
     }
 
     fn newest(&self, count: usize) -> Element {
-        pubsub(asking_for_trails(self.request("items").with("max_items", count.to_string())))
+        pubsub(asking_for_trails(
+            self.request("items").with("max_items", count.to_string()),
+        ))
     }
 
     /// A service may give only the newest that fit in a stanza, and say so (XEP-0059).
-    fn handle_page(&mut self, answer: &Element, count: usize, most: usize, exchange: &mut Exchange) {
-        let part = |name: &str, namespace: &str| answer.get_child("pubsub", ns::PUBSUB)?.get_child(name, namespace);
+    fn handle_page(
+        &mut self,
+        answer: &Element,
+        count: usize,
+        most: usize,
+        exchange: &mut Exchange,
+    ) {
+        let part = |name: &str, namespace: &str| {
+            answer
+                .get_child("pubsub", ns::PUBSUB)?
+                .get_child(name, namespace)
+        };
         self.pages.extend(part("items", ns::PUBSUB).cloned());
-        let has_room = self.pages.len() < MAX_PAGES && self.pages.iter().flat_map(Element::children).count() < count;
+        let has_room = self.pages.len() < MAX_PAGES
+            && self.pages.iter().flat_map(Element::children).count() < count;
         let first = part("set", ns::RSM).and_then(|set| set.get_child("first", ns::RSM));
-        match first.filter(|first| has_room && first.attr("index").is_some_and(|index| index != "0")) {
+        match first
+            .filter(|first| has_room && first.attr("index").is_some_and(|index| index != "0"))
+        {
             Some(first) => {
-                let set = element("set", ns::RSM).with_child(element("before", ns::RSM).with_text(&first.text()));
-                exchange.ask("get", self.service.as_str(), self.newest(count).with_child(set));
+                let set = element("set", ns::RSM)
+                    .with_child(element("before", ns::RSM).with_text(&first.text()));
+                exchange.ask(
+                    "get",
+                    self.service.as_str(),
+                    self.newest(count).with_child(set),
+                );
             }
             None => self.handle_fetched(count, most, exchange),
         }
@@ -187,7 +256,11 @@ impl Node {
         let listed: Vec<&Element> = pages.iter().rev().flat_map(Element::children).collect();
         let seen = &exchange.bookmark.seen;
         let first_seen = listed.iter().position(|item| seen.contains(&seen_as(item)));
-        if !exchange.skips_backlog() && first_seen != Some(0) && listed.len() >= count && count < most {
+        if !exchange.skips_backlog()
+            && first_seen != Some(0)
+            && listed.len() >= count
+            && count < most
+        {
             return self.fetch((count * 8).min(most), most, exchange);
         }
         let is_known = |Seen(id, _): Seen| seen.iter().any(|seen| seen.0 == id);
@@ -196,9 +269,14 @@ impl Node {
             && !listed.is_empty()
             && !listed.iter().copied().map(seen_as).any(is_known);
         // Once some have been forgotten, those before the first that we know are old.
-        let old = first_seen.filter(|_| seen.len() == MAX_SEEN_ITEMS).unwrap_or(0);
-        let mut missed: Vec<Item> =
-            listed.into_iter().skip(old).filter_map(|item| Item::read(item, &self.service)).collect();
+        let old = first_seen
+            .filter(|_| seen.len() == MAX_SEEN_ITEMS)
+            .unwrap_or(0);
+        let mut missed: Vec<Item> = listed
+            .into_iter()
+            .skip(old)
+            .filter_map(|item| Item::read(item, &self.service))
+            .collect();
         missed.retain(|item| !seen.contains(&item.seen));
         if exchange.skips_backlog() {
             for item in &missed {
@@ -207,7 +285,8 @@ impl Node {
         } else {
             // Where an item was replaced meanwhile, the notifications have its versions in order.
             missed.retain(|item| !self.buffered.iter().any(|event| event.is(item.seen)));
-            self.buffered.splice(..0, missed.into_iter().map(Box::new).map(NodeEvent::Item));
+            self.buffered
+                .splice(..0, missed.into_iter().map(Box::new).map(NodeEvent::Item));
         }
         self.finish_catching_up(exchange);
     }
@@ -244,15 +323,28 @@ impl Node {
 impl StateMachine for Node {
     fn handle_timer(&mut self, exchange: &mut Exchange) {
         match (self.state, exchange.existence) {
-            (State::Ready, _) | (_, Existence::Present { can_shut_us_out: true }) => self.check_subscription(exchange),
+            (State::Ready, _)
+            | (
+                _,
+                Existence::Present {
+                    can_shut_us_out: true,
+                },
+            ) => self.check_subscription(exchange),
             (_, Existence::Missing) => self.create(0, exchange),
             // A server that crashes can lose a subscription too, and then we catch up.
-            (_, Existence::Present { can_shut_us_out: false }) => self.subscribe(exchange),
+            (
+                _,
+                Existence::Present {
+                    can_shut_us_out: false,
+                },
+            ) => self.subscribe(exchange),
         }
     }
 
     fn handle_stanza(&mut self, stanza: &Element, exchange: &mut Exchange) {
-        let Some(about) = events::subject_of(stanza) else { return };
+        let Some(about) = events::subject_of(stanza) else {
+            return;
+        };
         if about.name() == "delete" && events::collection_in(stanza).is_none() {
             exchange.give_up("the node was deleted".into());
         } else if about.name() == "subscription" && about.attr("subscription") == Some("none") {
@@ -269,15 +361,24 @@ impl StateMachine for Node {
     fn handle_answer(&mut self, answer: Result<&Element, StanzaError>, exchange: &mut Exchange) {
         match (self.state, answer) {
             (_, Err(failure)) if failure.is_temporary() => {
-                exchange.give_up(format!("cannot reach the node's service: {failure}; check `remote`"));
+                exchange.give_up(format!(
+                    "cannot reach the node's service: {failure}; check `remote`"
+                ));
             }
-            (State::Creating { attempt }, answer) => self.handle_created(attempt, answer.err(), exchange),
+            (State::Creating { attempt }, answer) => {
+                self.handle_created(attempt, answer.err(), exchange)
+            }
             (State::Checking, answer) => self.handle_checked(answer, exchange),
             (State::Subscribing, answer) => self.handle_subscribed(answer, exchange),
-            (State::Fetching { count, most }, Ok(answer)) => self.handle_page(answer, count, most, exchange),
-            (State::Fetching { count: count @ 2.., .. }, Err(failure))
-                if failure.condition == Condition::Unreadable =>
-            {
+            (State::Fetching { count, most }, Ok(answer)) => {
+                self.handle_page(answer, count, most, exchange)
+            }
+            (
+                State::Fetching {
+                    count: count @ 2.., ..
+                },
+                Err(failure),
+            ) if failure.condition == Condition::Unreadable => {
                 exchange.found_gap |= !exchange.skips_backlog();
                 self.fetch(count / 2, count / 2, exchange);
             }
@@ -294,7 +395,9 @@ impl StateMachine for Node {
         // An item named after its event is there only if we put it there, as before a crash.
         if parcel.event.content.key.is_none() && exchange.bookmark.seen.contains(&seen) {
             exchange.confirm(&id);
-        } else if self.subscriber.is_some() && item.children().all(|payload| trail_in(payload).is_none()) {
+        } else if self.subscriber.is_some()
+            && item.children().all(|payload| trail_in(payload).is_none())
+        {
             // After a crash, nothing else would tell it from somebody else's.
             exchange.bookmark.unmarked.push_front(seen);
             exchange.bookmark.unmarked.truncate(MAX_BUFFERED);
@@ -304,9 +407,16 @@ impl StateMachine for Node {
         vec![iq("set", self.service.as_str(), &id).with_child(pubsub(publish.with_child(item)))]
     }
 
-    fn compose_retraction(&mut self, Parcel { event, path, .. }: &Parcel, exchange: &mut Exchange) -> Option<Element> {
+    fn compose_retraction(
+        &mut self,
+        Parcel { event, path, .. }: &Parcel,
+        exchange: &mut Exchange,
+    ) -> Option<Element> {
         let item = element("item", ns::PUBSUB).with("id", item::id_of(event, path));
-        let retract = self.request("retract").with("notify", "true").with_child(item);
+        let retract = self
+            .request("retract")
+            .with("notify", "true")
+            .with_child(item);
         let id = exchange.iq_id(format_args!("{RETRACTION}{}", event.id));
         Some(iq("set", self.service.as_str(), &id).with_child(pubsub(retract)))
     }

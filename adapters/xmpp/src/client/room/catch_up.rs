@@ -24,7 +24,8 @@ pub(super) enum Page {
     After(String),
     /// The archive is read by time when it does not have the message that we saw last.
     Since,
-    /// This asks for the one message before this one, to learn whether the archive reaches back further.
+    /// This asks for the one message before this one, to learn whether the archive reaches back
+    /// further.
     Before(String),
 }
 
@@ -35,7 +36,12 @@ impl Page {
         match &bookmark.archive_id {
             _ if exchange.skips_backlog() => Some(Self::Newest),
             Some(id) => Some(Self::After(id.clone())),
-            None if history.iter().any(|room_message| bookmark.seen.back() == Some(&room_message.seen())) => None,
+            None if history
+                .iter()
+                .any(|room_message| bookmark.seen.back() == Some(&room_message.seen())) =>
+            {
+                None
+            }
             None => Some(Self::Since),
         }
     }
@@ -45,11 +51,26 @@ impl Page {
         let query = element("query", ns::MAM);
         let set = element("set", ns::RSM);
         match self {
-            Self::Newest => query.with_child(set.with_child(paging("max", "1")).with_child(paging("before", ""))),
-            Self::Before(id) => query.with_child(set.with_child(paging("max", "1")).with_child(paging("before", id))),
-            Self::After(id) => query.with_child(set.with_child(paging("max", PAGE)).with_child(paging("after", id))),
+            Self::Newest => query.with_child(
+                set.with_child(paging("max", "1"))
+                    .with_child(paging("before", "")),
+            ),
+            Self::Before(id) => query.with_child(
+                set.with_child(paging("max", "1"))
+                    .with_child(paging("before", id)),
+            ),
+            Self::After(id) => query.with_child(
+                set.with_child(paging("max", PAGE))
+                    .with_child(paging("after", id)),
+            ),
             Self::Since => {
-                let start = format!("{:.0}", bookmark.time.checked_sub(CLOCK_SKEW).unwrap_or(bookmark.time));
+                let start = format!(
+                    "{:.0}",
+                    bookmark
+                        .time
+                        .checked_sub(CLOCK_SKEW)
+                        .unwrap_or(bookmark.time)
+                );
                 query
                     .with_child(submitted_form(ns::MAM, &[("start", &start)]))
                     .with_child(set.with_child(paging("max", PAGE)))
@@ -59,19 +80,35 @@ impl Page {
 
     /// Returns the page after the one that `answer` ends.
     pub(super) fn next(&self, answer: &Element) -> Option<Self> {
-        let end = answer.get_child("fin", ns::MAM).filter(|end| !matches!(end.attr("complete"), Some("true" | "1")))?;
-        let next = Self::After(end.get_child("set", ns::RSM)?.get_child("last", ns::RSM)?.text());
+        let end = answer
+            .get_child("fin", ns::MAM)
+            .filter(|end| !matches!(end.attr("complete"), Some("true" | "1")))?;
+        let next = Self::After(
+            end.get_child("set", ns::RSM)?
+                .get_child("last", ns::RSM)?
+                .text(),
+        );
         (*self != Self::Newest && *self != next).then_some(next)
     }
 }
 
 /// Returns the id of a page's first message. An empty page has none.
 pub(super) fn first_in(answer: &Element) -> Option<String> {
-    Some(answer.get_child("fin", ns::MAM)?.get_child("set", ns::RSM)?.get_child("first", ns::RSM)?.text())
+    Some(
+        answer
+            .get_child("fin", ns::MAM)?
+            .get_child("set", ns::RSM)?
+            .get_child("first", ns::RSM)?
+            .text(),
+    )
 }
 
 /// Returns the message inside a result from the archive.
-pub(super) fn archived(result: &Element, room: &BareJid, occupants: &Occupants) -> Option<RoomMessage> {
+pub(super) fn archived(
+    result: &Element,
+    room: &BareJid,
+    occupants: &Occupants,
+) -> Option<RoomMessage> {
     let forwarded = result.get_child("forwarded", ns::FORWARD)?;
     let message = forwarded.get_child("message", ns::JABBER_CLIENT)?;
     Some(RoomMessage {
@@ -84,23 +121,37 @@ pub(super) fn archived(result: &Element, room: &BareJid, occupants: &Occupants) 
 
 /// Returns whether a history has rolled past the bookmark, so that messages may lie in between.
 pub(super) fn starts_too_late(history: &[RoomMessage], bookmark: &Bookmark) -> bool {
-    bookmark.seen.back().is_some_and(|last_seen| history.iter().all(|room_message| room_message.seen() != *last_seen))
-        && history.first().is_some_and(|oldest| after_bookmark(oldest, bookmark) > -STAMP_ERROR)
+    bookmark.seen.back().is_some_and(|last_seen| {
+        history
+            .iter()
+            .all(|room_message| room_message.seen() != *last_seen)
+    }) && history
+        .first()
+        .is_some_and(|oldest| after_bookmark(oldest, bookmark) > -STAMP_ERROR)
 }
 
-/// Returns the part of a history, or of a page that was found by time, that comes after the bookmark.
+/// Returns the part of a history, or of a page that was found by time, that comes after the
+/// bookmark.
 pub(super) fn unseen(mut history: Vec<RoomMessage>, bookmark: &Bookmark) -> Vec<RoomMessage> {
-    let Some(last_seen) = bookmark.seen.back() else { return history };
+    let Some(last_seen) = bookmark.seen.back() else {
+        return history;
+    };
     // The same person may have said the same thing twice.
-    let copies = history.iter().enumerate().filter(|(_, room_message)| room_message.seen() == *last_seen);
+    let copies = history
+        .iter()
+        .enumerate()
+        .filter(|(_, room_message)| room_message.seen() == *last_seen);
     match copies.min_by_key(|(_, room_message)| after_bookmark(room_message, bookmark).abs()) {
         Some((index, _)) => history.split_off(index + 1),
-        None => {
-            history.into_iter().filter(|room_message| after_bookmark(room_message, bookmark) > -STAMP_ERROR).collect()
-        }
+        None => history
+            .into_iter()
+            .filter(|room_message| after_bookmark(room_message, bookmark) > -STAMP_ERROR)
+            .collect(),
     }
 }
 
 fn after_bookmark(room_message: &RoomMessage, bookmark: &Bookmark) -> SignedDuration {
-    room_message.sent.map_or(SignedDuration::ZERO, |sent| sent.duration_since(bookmark.time))
+    room_message.sent.map_or(SignedDuration::ZERO, |sent| {
+        sent.duration_since(bookmark.time)
+    })
 }

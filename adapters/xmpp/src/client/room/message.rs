@@ -39,11 +39,20 @@ pub(super) struct RoomMessage {
 impl RoomMessage {
     /// Private messages, the room's own announcements, and those without words are left out.
     pub(super) fn read(message: &Element, room: &BareJid) -> Option<Self> {
-        let occupant = sender(message).filter(|from| from.bare == *room && from.resource.is_some())?;
-        let text_of = |name: &str| message.get_child(name, ns::JABBER_CLIENT).map(Element::text);
+        let occupant =
+            sender(message).filter(|from| from.bare == *room && from.resource.is_some())?;
+        let text_of = |name: &str| {
+            message
+                .get_child(name, ns::JABBER_CLIENT)
+                .map(Element::text)
+        };
         let is_the_rooms = |id: &&Element| {
             id.is("stanza-id", ns::SID)
-                && id.attr("by").and_then(|by| by.parse::<BareJid>().ok()).as_ref() == Some(room)
+                && id
+                    .attr("by")
+                    .and_then(|by| by.parse::<BareJid>().ok())
+                    .as_ref()
+                    == Some(room)
         };
         Some(Self {
             occupant,
@@ -52,12 +61,16 @@ impl RoomMessage {
             occupant_id: id_in(message).map(str::to_owned),
             original_sender: original_sender_of(message),
             id: message.attr("id").map(str::to_owned),
-            origin_id: message.get_child("origin-id", ns::SID).and_then(|id| id.attr("id")).map(str::to_owned),
+            origin_id: message
+                .get_child("origin-id", ns::SID)
+                .and_then(|id| id.attr("id"))
+                .map(str::to_owned),
             archive_id: only_one(message.children().filter(is_the_rooms))
                 .and_then(|id| id.attr("id"))
                 .map(str::to_owned),
             sent: None,
-            body: text_of("body").filter(|body| !body.is_empty() && has_type(message, "groupchat"))?,
+            body: text_of("body")
+                .filter(|body| !body.is_empty() && has_type(message, "groupchat"))?,
             thread: text_of("thread"),
             trail: trail_in(message),
         })
@@ -85,27 +98,49 @@ impl RoomMessage {
         let by = self.occupant.bare.domain().to_string();
         let occupant = self.occupant.to_string();
         let (address, proof) = match &self.real_jid {
-            Some(jid) if self.is_anonymous => {
-                (jid.as_str(), Proof::Confided { by, pseudonym: Address::new(SCHEME, &occupant) })
-            }
+            Some(jid) if self.is_anonymous => (
+                jid.as_str(),
+                Proof::Confided {
+                    by,
+                    pseudonym: Address::new(SCHEME, &occupant),
+                },
+            ),
             Some(jid) => (jid.as_str(), Proof::VouchedBy(by)),
             None => (occupant.as_str(), Proof::None),
         };
         let nick = self.occupant.resource.clone();
         Inbound {
             path,
-            author: Some(Claim { address: Address::new(SCHEME, address), proof, name: nick.clone(), handle: nick }),
+            author: Some(Claim {
+                address: Address::new(SCHEME, address),
+                proof,
+                name: nick.clone(),
+                handle: nick,
+            }),
             sent: self.sent,
             native_id: Some(native_id),
-            trail: Some(self.trail.clone().unwrap_or_else(|| Trail::of_original(self.fingerprint()))),
-            content: Content { text: text.to_owned(), thread: self.thread, ..Content::default() },
+            trail: Some(
+                self.trail
+                    .clone()
+                    .unwrap_or_else(|| Trail::of_original(self.fingerprint())),
+            ),
+            content: Content {
+                text: text.to_owned(),
+                thread: self.thread,
+                ..Content::default()
+            },
         }
     }
 }
 
 fn original_sender_of(message: &Element) -> Option<BareJid> {
-    let addresses = only_one(message.children().filter(|child| child.is("addresses", ADDRESSES)))?;
-    let address = only_one(addresses.children()).filter(|address| address.attr("type") == Some("ofrom"))?;
+    let addresses = only_one(
+        message
+            .children()
+            .filter(|child| child.is("addresses", ADDRESSES)),
+    )?;
+    let address =
+        only_one(addresses.children()).filter(|address| address.attr("type") == Some("ofrom"))?;
     Some(Peer::parse(address.attr("jid")?)?.bare)
 }
 

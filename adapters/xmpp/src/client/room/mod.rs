@@ -35,7 +35,8 @@ const BANNED: &str = "301";
 const KICKED: &str = "307";
 const MEMBERSHIP_REVOKED: &str = "321";
 const NOW_MEMBERS_ONLY: &str = "322";
-/// At most this many messages are buffered, both of the history and of what is said while we catch up.
+/// At most this many messages are buffered, both of the history and of what is said while we catch
+/// up.
 const MAX_BUFFERED: usize = 1000;
 /// This is more than a window has, so every unconfirmed line is remembered.
 const MAX_LINES: usize = 256;
@@ -68,8 +69,8 @@ struct CatchingUp {
     live: Vec<RoomMessage>,
 }
 
-/// This tracks whether the archive still has what we saw last. ejabberd does not say so when it is asked for what came
-/// after.
+/// This tracks whether the archive still has what we saw last. ejabberd does not say so when it is
+/// asked for what came after.
 #[derive(Debug, Default)]
 enum ArchiveCoverage {
     /// It has, or we have seen nothing of it.
@@ -89,10 +90,12 @@ pub(super) struct Room {
     id_prefix: String,
     state: State,
     occupants: Occupants,
-    /// We last joined again after this message was refused. A second refusal is about the message itself.
+    /// We last joined again after this message was refused. A second refusal is about the message
+    /// itself.
     suspect: Option<String>,
     password: Option<Secret>,
-    /// We keep the ids and texts of our latest lines, for a room that gives them back with no id of ours.
+    /// We keep the ids and texts of our latest lines, for a room that gives them back with no id of
+    /// ours.
     lines: VecDeque<(String, String)>,
 }
 
@@ -116,9 +119,18 @@ impl Room {
         let lengthened = format!("{}{}", self.wanted, "_".repeat(self.nick_clashes));
         self.occupant = Peer::parse(&lengthened).unwrap_or_else(|| self.wanted.clone());
         let history = element("history", ns::MUC).with("maxstanzas", MAX_BUFFERED.to_string());
-        let password = self.password.as_ref().map(|password| element("password", ns::MUC).with_text(password.expose()));
-        let join = element("x", ns::MUC).with_child(history).with_children(password);
-        exchange.send(&element("presence", ns::JABBER_CLIENT).with("to", self.occupant.to_string()).with_child(join));
+        let password = self
+            .password
+            .as_ref()
+            .map(|password| element("password", ns::MUC).with_text(password.expose()));
+        let join = element("x", ns::MUC)
+            .with_child(history)
+            .with_children(password);
+        exchange.send(
+            &element("presence", ns::JABBER_CLIENT)
+                .with("to", self.occupant.to_string())
+                .with_child(join),
+        );
         exchange.expect_answer();
         self.state = State::Joining;
     }
@@ -135,7 +147,9 @@ impl Room {
                     "the room is full, or the account is in too many rooms: on ejabberd, raise `max_user_conferences` \
                      of `mod_muc`, which is 100"
                 }
-                Condition::Malformed => "the server does not take some character of `nick` or `remote`",
+                Condition::Malformed => {
+                    "the server does not take some character of `nick` or `remote`"
+                }
                 _ if failure.is_unauthorized() => "set the room's `password` on the link",
                 _ => "check `remote`, that we may enter, and that it was not destroyed",
             };
@@ -144,8 +158,14 @@ impl Room {
     }
 
     fn handle_presence(&mut self, presence: &Element, exchange: &mut Exchange) {
-        let Some(occupant) = sender(presence).filter(|from| from.resource.is_some()) else { return };
-        let parts = || muc_user_in(presence).into_iter().flat_map(Element::children);
+        let Some(occupant) = sender(presence).filter(|from| from.resource.is_some()) else {
+            return;
+        };
+        let parts = || {
+            muc_user_in(presence)
+                .into_iter()
+                .flat_map(Element::children)
+        };
         let codes: Vec<&str> = parts().filter_map(|status| status.attr("code")).collect();
         if codes.contains(&OWN_PRESENCE) {
             self.occupants.handle_statuses(&codes);
@@ -153,17 +173,23 @@ impl Room {
         }
         let is_leaving = has_type(presence, "unavailable");
         self.occupants.handle_presence(&occupant, presence);
-        self.occupants.remember(&occupant, &mut exchange.bookmark.known_occupants);
+        self.occupants
+            .remember(&occupant, &mut exchange.bookmark.known_occupants);
         match (&self.state, codes.contains(&OWN_PRESENCE), is_leaving) {
             (State::Joining, true, false) => {
                 self.occupant = occupant;
                 if codes.contains(&ROOM_IS_NEW) && exchange.existence != Existence::Missing {
                     return self.undo_creation(exchange);
                 }
-                if is_excluded(parts().find_map(|item| item.attr("affiliation")), exchange.existence) {
+                if is_excluded(
+                    parts().find_map(|item| item.attr("affiliation")),
+                    exchange.existence,
+                ) {
                     exchange.bookmark.was_shut_out = true;
                     self.leave(exchange);
-                    return exchange.give_up("we are banned from the room, or are no member; ask its owner".into());
+                    return exchange.give_up(
+                        "we are banned from the room, or are no member; ask its owner".into(),
+                    );
                 }
                 if codes.contains(&ROOM_IS_NEW) {
                     self.set_password(exchange);
@@ -189,15 +215,27 @@ impl Room {
     }
 
     fn set_password(&self, exchange: &mut Exchange) {
-        let Some(password) = &self.password else { return };
-        let fields = [("muc#roomconfig_passwordprotectedroom", "1"), ("muc#roomconfig_roomsecret", password.expose())];
+        let Some(password) = &self.password else {
+            return;
+        };
+        let fields = [
+            ("muc#roomconfig_passwordprotectedroom", "1"),
+            ("muc#roomconfig_roomsecret", password.expose()),
+        ];
         let form = submitted_form("http://jabber.org/protocol/muc#roomconfig", &fields);
-        exchange.request("set", self.jid.as_str(), element("query", MUC_OWNER).with_child(form));
+        exchange.request(
+            "set",
+            self.jid.as_str(),
+            element("query", MUC_OWNER).with_child(form),
+        );
     }
 
     /// The room vanished between our probe and our join, which made it anew.
     fn undo_creation(&self, exchange: &mut Exchange) {
-        let room = RemoteId { jid: self.jid.clone(), node: None };
+        let room = RemoteId {
+            jid: self.jid.clone(),
+            node: None,
+        };
         exchange.request("set", self.jid.as_str(), requests::make_temporary(&room));
         self.leave(exchange);
         exchange.give_up("the room is gone".into());
@@ -210,7 +248,10 @@ impl Room {
 
     fn handle_message(&mut self, message: &Element, exchange: &mut Exchange) {
         let is_from_room = sender(message).is_some_and(|from| from.resource.is_none());
-        if let Some(result) = message.get_child("result", ns::MAM).filter(|_| is_from_room) {
+        if let Some(result) = message
+            .get_child("result", ns::MAM)
+            .filter(|_| is_from_room)
+        {
             return self.handle_archived(result);
         }
         if is_from_room {
@@ -225,7 +266,10 @@ impl Room {
             match room_message {
                 Some(room_message) if delay.is_some() => {
                     if history.len() < MAX_BUFFERED {
-                        history.push(RoomMessage { sent: delayed_from(message), ..room_message });
+                        history.push(RoomMessage {
+                            sent: delayed_from(message),
+                            ..room_message
+                        });
                     }
                     return;
                 }
@@ -233,27 +277,42 @@ impl Room {
                 _ => self.start_catching_up(exchange),
             }
         }
-        // A room that answers one join twice tells its history again. Other delays are the server's.
+        // A room that answers one join twice tells its history again. Other delays are the
+        // server's.
         let is_history = delay.is_some_and(|delay| delay.attr("from") == Some(self.jid.as_str()));
-        let Some(room_message) = room_message.filter(|_| !is_history) else { return };
+        let Some(room_message) = room_message.filter(|_| !is_history) else {
+            return;
+        };
         let room_message = RoomMessage {
             real_jid: self.occupants.holder_of(&room_message.occupant),
             is_anonymous: self.occupants.is_anonymous(),
             ..room_message
         };
-        self.occupants.remember(&room_message.occupant, &mut exchange.bookmark.known_occupants);
+        self.occupants.remember(
+            &room_message.occupant,
+            &mut exchange.bookmark.known_occupants,
+        );
         match &mut self.state {
             State::Inside => self.take(room_message, exchange),
-            State::CatchingUp(CatchingUp { live, .. }) if live.len() < MAX_BUFFERED => live.push(room_message),
-            State::CatchingUp(_) => exchange.give_up("the room is busier than its archive is fast".into()),
+            State::CatchingUp(CatchingUp { live, .. }) if live.len() < MAX_BUFFERED => {
+                live.push(room_message)
+            }
+            State::CatchingUp(_) => {
+                exchange.give_up("the room is busier than its archive is fast".into())
+            }
             State::Outside | State::Joining | State::Entering(_) => {}
         }
     }
 
     fn start_catching_up(&mut self, exchange: &mut Exchange) {
-        let State::Entering(history) = std::mem::take(&mut self.state) else { return };
+        let State::Entering(history) = std::mem::take(&mut self.state) else {
+            return;
+        };
         exchange.ask("get", self.jid.as_str(), element("query", ns::DISCO_INFO));
-        self.state = State::CatchingUp(CatchingUp { history, ..CatchingUp::default() });
+        self.state = State::CatchingUp(CatchingUp {
+            history,
+            ..CatchingUp::default()
+        });
     }
 
     fn continue_catching_up(
@@ -272,7 +331,8 @@ impl Room {
                     progress.coverage = ArchiveCoverage::Unknown;
                 }
                 // With its archive off, ejabberd answers queries from the history, under other ids.
-                Page::first(&progress.history, exchange).filter(|_| has_feature(description, ns::MAM))
+                Page::first(&progress.history, exchange)
+                    .filter(|_| has_feature(description, ns::MAM))
             }
             (Some(Page::Before(_)), Ok(answer)) => {
                 progress.archived.clear();
@@ -287,9 +347,8 @@ impl Room {
                 }
                 progress.coverage = match progress.coverage {
                     _ if archived.len() < count => ArchiveCoverage::Enough,
-                    ArchiveCoverage::Unknown => {
-                        catch_up::first_in(answer).map_or(ArchiveCoverage::Enough, ArchiveCoverage::ToBefore)
-                    }
+                    ArchiveCoverage::Unknown => catch_up::first_in(answer)
+                        .map_or(ArchiveCoverage::Enough, ArchiveCoverage::ToBefore),
                     known => known,
                 };
                 self.take_missed(archived, exchange);
@@ -300,10 +359,14 @@ impl Room {
                 };
                 page.next(answer).or(check)
             }
-            (Some(Page::After(_)), Err(failure)) if failure.condition == Condition::NotFound => Some(Page::Since),
+            (Some(Page::After(_)), Err(failure)) if failure.condition == Condition::NotFound => {
+                Some(Page::Since)
+            }
             (_, Err(_)) => None,
         };
-        let Some(page) = page else { return self.finish_catching_up(progress, exchange) };
+        let Some(page) = page else {
+            return self.finish_catching_up(progress, exchange);
+        };
         exchange.ask("set", self.jid.as_str(), page.query(&exchange.bookmark));
         self.state = State::CatchingUp(CatchingUp {
             overlaps: progress.overlaps || page == Page::Since,
@@ -313,7 +376,9 @@ impl Room {
     }
 
     fn handle_archived(&mut self, result: &Element) {
-        let State::CatchingUp(CatchingUp { archived, live, .. }) = &mut self.state else { return };
+        let State::CatchingUp(CatchingUp { archived, live, .. }) = &mut self.state else {
+            return;
+        };
         // The live copy is the better one: an archive may hide who spoke.
         let is_needed = |room_message: &RoomMessage| {
             archived.len() < MAX_BUFFERED && !live.iter().any(|live| live.is_same(room_message))
@@ -322,19 +387,36 @@ impl Room {
         archived.extend(room_message);
     }
 
-    fn finish_catching_up(&mut self, CatchingUp { history, live, .. }: CatchingUp, exchange: &mut Exchange) {
-        exchange.found_gap |= !exchange.skips_backlog() && catch_up::starts_too_late(&history, &exchange.bookmark);
-        let Bookmark { was_anonymous, known_occupants, .. } = &exchange.bookmark;
+    fn finish_catching_up(
+        &mut self,
+        CatchingUp { history, live, .. }: CatchingUp,
+        exchange: &mut Exchange,
+    ) {
+        exchange.found_gap |=
+            !exchange.skips_backlog() && catch_up::starts_too_late(&history, &exchange.bookmark);
+        let Bookmark {
+            was_anonymous,
+            known_occupants,
+            ..
+        } = &exchange.bookmark;
         let with_author = |room_message: RoomMessage| RoomMessage {
-            real_jid: self.occupants.historic_author(&room_message, !was_anonymous, known_occupants),
+            real_jid: self.occupants.historic_author(
+                &room_message,
+                !was_anonymous,
+                known_occupants,
+            ),
             ..room_message
         };
-        let missed = catch_up::unseen(history, &exchange.bookmark).into_iter().map(with_author).collect();
+        let missed = catch_up::unseen(history, &exchange.bookmark)
+            .into_iter()
+            .map(with_author)
+            .collect();
         self.take_missed(missed, exchange);
         for room_message in live {
             self.take(room_message, exchange);
         }
-        self.occupants.remember_some(&mut exchange.bookmark.known_occupants);
+        self.occupants
+            .remember_some(&mut exchange.bookmark.known_occupants);
         exchange.bookmark.was_shut_out = false;
         exchange.bookmark.was_anonymous = self.occupants.is_anonymous();
         self.state = State::Inside;
@@ -347,9 +429,16 @@ impl Room {
             if exchange.skips_backlog() {
                 advance_bookmark(&room_message, exchange);
             } else {
-                // An archive does not say what the room promised then, so either end of our absence counts.
+                // An archive does not say what the room promised then, so either end of our absence
+                // counts.
                 let is_anonymous = exchange.bookmark.was_anonymous || self.occupants.is_anonymous();
-                self.take(RoomMessage { is_anonymous, ..room_message }, exchange);
+                self.take(
+                    RoomMessage {
+                        is_anonymous,
+                        ..room_message
+                    },
+                    exchange,
+                );
             }
         }
     }
@@ -369,27 +458,50 @@ impl Room {
         }
     }
 
-    /// A room that is a gateway to another network may keep none of a message's ids, and may split its lines.
-    fn our_id_of<'a>(&'a self, room_message: &'a RoomMessage, exchange: &Exchange) -> Option<&'a str> {
+    /// A room that is a gateway to another network may keep none of a message's ids, and may split
+    /// its lines.
+    fn our_id_of<'a>(
+        &'a self,
+        room_message: &'a RoomMessage,
+        exchange: &Exchange,
+    ) -> Option<&'a str> {
         let is_ours = |id: &&str| id.starts_with(&self.id_prefix);
-        let by_origin =
-            room_message.origin_id.as_deref().filter(|_| room_message.occupant == self.occupant).filter(is_ours);
+        let by_origin = room_message
+            .origin_id
+            .as_deref()
+            .filter(|_| room_message.occupant == self.occupant)
+            .filter(is_ours);
         let by_id = room_message.id.as_deref().filter(is_ours).or(by_origin);
-        if by_id.is_some() || room_message.origin_id.is_some() || room_message.occupant != self.occupant {
+        if by_id.is_some()
+            || room_message.origin_id.is_some()
+            || room_message.occupant != self.occupant
+        {
             return by_id;
         }
-        let alike =
-            || self.lines.iter().filter(|(_, line)| line.contains(&room_message.body)).map(|(id, _)| id.as_str());
+        let alike = || {
+            self.lines
+                .iter()
+                .filter(|(_, line)| line.contains(&room_message.body))
+                .map(|(id, _)| id.as_str())
+        };
         let is_sent = |id: &&str| exchange.unconfirmed.stanzas().any(|(_, sent)| sent == *id);
-        alike().find(is_sent).or_else(|| alike().find(|id| !exchange.unconfirmed.holds(id)))
+        alike()
+            .find(is_sent)
+            .or_else(|| alike().find(|id| !exchange.unconfirmed.holds(id)))
     }
 }
 
-/// In a moderated room, ejabberd lets in anybody who once had a role there, whatever their affiliation is now.
+/// In a moderated room, ejabberd lets in anybody who once had a role there, whatever their
+/// affiliation is now.
 fn is_excluded(affiliation: Option<&str>, existence: Existence) -> bool {
     match affiliation {
         Some("outcast") => true,
-        Some("none") => existence == Existence::Present { can_shut_us_out: true },
+        Some("none") => {
+            existence
+                == Existence::Present {
+                    can_shut_us_out: true,
+                }
+        }
         _ => false,
     }
 }
@@ -408,7 +520,9 @@ impl StateMachine for Room {
             State::Outside => self.join(exchange),
             State::Entering(_) => self.start_catching_up(exchange),
             // A ping to our own nick shows whether we are still in the room (XEP-0410).
-            State::Inside => exchange.ask("get", &self.occupant.to_string(), element("ping", ns::PING)),
+            State::Inside => {
+                exchange.ask("get", &self.occupant.to_string(), element("ping", ns::PING))
+            }
             State::Joining | State::CatchingUp(_) => {
                 exchange.give_up("the room does not answer; check `remote`".into())
             }
@@ -417,7 +531,9 @@ impl StateMachine for Room {
 
     fn handle_stanza(&mut self, stanza: &Element, exchange: &mut Exchange) {
         match (stanza.name(), has_type(stanza, "error"), &self.state) {
-            ("presence", true, State::Joining) => self.handle_rejection(&StanzaError::of(stanza), exchange),
+            ("presence", true, State::Joining) => {
+                self.handle_rejection(&StanzaError::of(stanza), exchange)
+            }
             ("presence", false, _) => self.handle_presence(stanza, exchange),
             ("message", false, _) => self.handle_message(stanza, exchange),
             _ => {}
@@ -426,7 +542,9 @@ impl StateMachine for Room {
 
     fn handle_answer(&mut self, answer: Result<&Element, StanzaError>, exchange: &mut Exchange) {
         match (std::mem::replace(&mut self.state, State::Inside), answer) {
-            (State::CatchingUp(progress), answer) => self.continue_catching_up(progress, answer, exchange),
+            (State::CatchingUp(progress), answer) => {
+                self.continue_catching_up(progress, answer, exchange)
+            }
             (_, Err(failure)) if failure.condition != Condition::Unsupported => {
                 exchange.give_up(format!("the room has forgotten us: {failure}"));
             }
@@ -437,22 +555,34 @@ impl StateMachine for Room {
     fn compose(&mut self, _: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element> {
         let event = &parcel.event;
         let mut messages = Vec::new();
-        for (part, line) in line::write(event, &parcel.path, exchange.max_stanza_bytes).into_iter().enumerate() {
+        for (part, line) in line::write(event, &parcel.path, exchange.max_stanza_bytes)
+            .into_iter()
+            .enumerate()
+        {
             let id = format!("{}{}-{part}", self.id_prefix, event.id);
-            messages.push(line::message("groupchat", self.jid.as_str(), &id, &line, event));
+            messages.push(line::message(
+                "groupchat",
+                self.jid.as_str(),
+                &id,
+                &line,
+                event,
+            ));
             self.lines.push_back((id, line));
         }
-        self.lines.drain(..self.lines.len().saturating_sub(MAX_LINES));
+        self.lines
+            .drain(..self.lines.len().saturating_sub(MAX_LINES));
         messages
     }
 
-    /// A room that limits its rate refuses one message and takes the next, so only one at a time keeps their order.
+    /// A room that limits its rate refuses one message and takes the next, so only one at a time
+    /// keeps their order.
     fn window(&self) -> usize {
         1
     }
 
     fn handle_refusal(&mut self, id: &str, failure: &StanzaError, exchange: &mut Exchange) {
-        // `not-acceptable` means that we are not in the room or, if we have just joined, what it says.
+        // `not-acceptable` means that we are not in the room or, if we have just joined, what it
+        // says.
         let may_be_outside = match failure.condition {
             Condition::NotAcceptable => self.suspect.replace(id.to_owned()).as_deref() != Some(id),
             Condition::NotFound | Condition::Unreachable | Condition::Unsupported => true,

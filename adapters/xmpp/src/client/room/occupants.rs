@@ -22,7 +22,8 @@ pub(super) struct Occupants {
     /// The room gives each account a lasting id, and removes any that an occupant wrote (XEP-0421).
     has_ids: bool,
     is_non_anonymous: bool,
-    /// While it is non-anonymous, the room puts each author's JID into its history, in place of any that they wrote.
+    /// While it is non-anonymous, the room puts each author's JID into its history, in place of any
+    /// that they wrote.
     names_historic_authors: bool,
     pub(super) we_moderate: bool,
 }
@@ -42,12 +43,14 @@ impl Occupants {
     pub(super) fn handle_description(&mut self, answer: &Element) {
         self.has_ids = has_feature(answer, ns::OID);
         self.is_non_anonymous = has_feature(answer, "muc_nonanonymous");
-        // No feature says so, and other servers pass on what an author wrote. These two together mark ejabberd.
+        // No feature says so, and other servers pass on what an author wrote. These two together
+        // mark ejabberd.
         self.names_historic_authors = has_feature(answer, "http://jabber.org/protocol/commands")
             && descendants(answer).any(|field| field.attr("var") == Some("muc#roomconfig_allowpm"));
     }
 
-    /// Returns whether occupants do not see each other's JIDs. Until the room says otherwise, they do not.
+    /// Returns whether occupants do not see each other's JIDs. Until the room says otherwise, they
+    /// do not.
     pub(super) fn is_anonymous(&self) -> bool {
         !self.is_non_anonymous
     }
@@ -55,7 +58,9 @@ impl Occupants {
     /// Takes a message from the room itself.
     pub(super) fn handle_announcement(&mut self, message: &Element) {
         let statuses = muc_user_in(message).into_iter().flat_map(Element::children);
-        self.handle_statuses(&Vec::from_iter(statuses.filter_map(|status| status.attr("code"))));
+        self.handle_statuses(&Vec::from_iter(
+            statuses.filter_map(|status| status.attr("code")),
+        ));
     }
 
     pub(super) fn handle_statuses(&mut self, codes: &[&str]) {
@@ -70,13 +75,21 @@ impl Occupants {
         self.by_nick.remove(occupant);
         let is_kept = !has_type(presence, "unavailable") && self.by_nick.len() < MAX_OCCUPANTS;
         if let Some(real_jid) = muc_user_in(presence).and_then(jid_in).filter(|_| is_kept) {
-            self.by_nick.insert(occupant.clone(), Occupant { real_jid, id: id_in(presence).map(str::to_owned) });
+            self.by_nick.insert(
+                occupant.clone(),
+                Occupant {
+                    real_jid,
+                    id: id_in(presence).map(str::to_owned),
+                },
+            );
         }
     }
 
     /// Returns who has a nick now.
     pub(super) fn holder_of(&self, occupant: &Peer) -> Option<BareJid> {
-        self.by_nick.get(occupant).map(|occupant| occupant.real_jid.clone())
+        self.by_nick
+            .get(occupant)
+            .map(|occupant| occupant.real_jid.clone())
     }
 
     /// Returns who wrote an archived message, when the nick may have been another's.
@@ -86,30 +99,50 @@ impl Occupants {
     /// it is the only one, in a room that adds its own for us.
     pub(super) fn author_of(&self, archived: &Element) -> Option<BareJid> {
         if !self.has_ids {
-            return muc_user_in(archived).and_then(jid_in).filter(|_| self.is_non_anonymous || self.we_moderate);
+            return muc_user_in(archived)
+                .and_then(jid_in)
+                .filter(|_| self.is_non_anonymous || self.we_moderate);
         }
-        let after_id = archived.children().skip_while(|child| !child.is("occupant-id", ns::OID));
-        only_one(after_id.filter(is_muc_user)).and_then(jid_in).or_else(|| self.with_id(id_in(archived)?))
+        let after_id = archived
+            .children()
+            .skip_while(|child| !child.is("occupant-id", ns::OID));
+        only_one(after_id.filter(is_muc_user))
+            .and_then(jid_in)
+            .or_else(|| self.with_id(id_in(archived)?))
     }
 
-    /// Returns who wrote a message of the history. `was_open` tells that the room was non-anonymous when we left, too.
+    /// Returns who wrote a message of the history. `was_open` tells that the room was non-anonymous
+    /// when we left, too.
     pub(super) fn historic_author(
         &self,
         room_message: &RoomMessage,
         was_open: bool,
         known: &VecDeque<(String, String)>,
     ) -> Option<BareJid> {
-        let by_id =
-            room_message.occupant_id.as_deref().filter(|_| self.has_ids).and_then(|id| {
-                self.with_id(id).or_else(|| known.iter().find(|(known, _)| known == id)?.1.parse().ok())
+        let by_id = room_message
+            .occupant_id
+            .as_deref()
+            .filter(|_| self.has_ids)
+            .and_then(|id| {
+                self.with_id(id)
+                    .or_else(|| known.iter().find(|(known, _)| known == id)?.1.parse().ok())
             });
         let trusts_history = self.names_historic_authors && self.is_non_anonymous && was_open;
-        by_id.or_else(|| room_message.original_sender.clone().filter(|_| trusts_history))
+        by_id.or_else(|| {
+            room_message
+                .original_sender
+                .clone()
+                .filter(|_| trusts_history)
+        })
     }
 
     /// Notes who has a nick now, if the room shows that to all.
     pub(super) fn remember(&self, nick: &Peer, known: &mut VecDeque<(String, String)>) {
-        if let Some(Occupant { real_jid, id: Some(id) }) = self.by_nick.get(nick).filter(|_| self.is_non_anonymous) {
+        if let Some(Occupant {
+            real_jid,
+            id: Some(id),
+        }) = self.by_nick.get(nick).filter(|_| self.is_non_anonymous)
+        {
             known.retain(|(known, _)| known != id);
             known.push_back((id.clone(), real_jid.to_string()));
             known.drain(..known.len().saturating_sub(MAX_KNOWN_OCCUPANTS));
@@ -124,7 +157,10 @@ impl Occupants {
     }
 
     fn with_id(&self, id: &str) -> Option<BareJid> {
-        let found = self.by_nick.values().find(|occupant| occupant.id.as_deref() == Some(id));
+        let found = self
+            .by_nick
+            .values()
+            .find(|occupant| occupant.id.as_deref() == Some(id));
         found.map(|occupant| occupant.real_jid.clone())
     }
 }
@@ -143,7 +179,10 @@ mod tests {
     use crate::xml::stanza;
 
     fn jid(user: &str) -> String {
-        format!("<x xmlns='{}'><item jid='{user}@example.org'/></x>", ns::MUC_USER)
+        format!(
+            "<x xmlns='{}'><item jid='{user}@example.org'/></x>",
+            ns::MUC_USER
+        )
     }
 
     fn id(id: &str) -> String {
@@ -166,9 +205,19 @@ mod tests {
             (ids, vec![jid("forged")], None),
             (ids, vec![jid("forged"), id("c")], Some("carol")),
         ] {
-            occupants.handle_description(&stanza(&format!("<iq><query><feature var='{feature}'/></query></iq>")));
-            let found = occupants.author_of(&stanza(&format!("<message>{}</message>", parts.concat())));
-            assert_eq!(found.as_ref().and_then(|jid| jid.node()).map(|user| user.as_str()), author, "{parts:?}");
+            occupants.handle_description(&stanza(&format!(
+                "<iq><query><feature var='{feature}'/></query></iq>"
+            )));
+            let found =
+                occupants.author_of(&stanza(&format!("<message>{}</message>", parts.concat())));
+            assert_eq!(
+                found
+                    .as_ref()
+                    .and_then(|jid| jid.node())
+                    .map(|user| user.as_str()),
+                author,
+                "{parts:?}"
+            );
         }
     }
 }

@@ -10,24 +10,44 @@ const ROOM: &str = "help@rooms.example.org";
 const ALL_READ: &str = "<fin xmlns='urn:xmpp:mam:2' complete='true'/>";
 
 fn presence(nick: &str, inside: &str) -> String {
-    format!("<presence from='{ROOM}/{nick}'><x xmlns='{}'>{inside}</x></presence>", ns::MUC_USER)
+    format!(
+        "<presence from='{ROOM}/{nick}'><x xmlns='{}'>{inside}</x></presence>",
+        ns::MUC_USER
+    )
 }
 
 fn message(text: &str, extra: &str) -> String {
-    format!("<message xmlns='jabber:client' type='groupchat' from='{ROOM}/bob'><body>{text}</body>{extra}</message>")
+    format!(
+        "<message xmlns='jabber:client' type='groupchat' from='{ROOM}/bob'><body>{text}</body>{extra}</message>"
+    )
 }
 
 fn live(text: &str) -> String {
-    message(text, &format!("<stanza-id xmlns='{}' by='{ROOM}' id='id-{text}'/>", ns::SID))
+    message(
+        text,
+        &format!(
+            "<stanza-id xmlns='{}' by='{ROOM}' id='id-{text}'/>",
+            ns::SID
+        ),
+    )
 }
 
 fn historic(text: &str, time: &str) -> String {
-    message(text, &format!("<delay xmlns='{}' from='{ROOM}' stamp='2030-01-01T{time}Z'/>", ns::DELAY))
+    message(
+        text,
+        &format!(
+            "<delay xmlns='{}' from='{ROOM}' stamp='2030-01-01T{time}Z'/>",
+            ns::DELAY
+        ),
+    )
 }
 
 fn archived(id: &str, message: &str) -> String {
     let forwarded = format!("<forwarded xmlns='{}'>{message}</forwarded>", ns::FORWARD);
-    format!("<message from='{ROOM}'><result xmlns='{}' id='id-{id}'>{forwarded}</result></message>", ns::MAM)
+    format!(
+        "<message from='{ROOM}'><result xmlns='{}' id='id-{id}'>{forwarded}</result></message>",
+        ns::MAM
+    )
 }
 
 fn reflected(mut sent: Element) -> String {
@@ -36,7 +56,14 @@ fn reflected(mut sent: Element) -> String {
 }
 
 fn joining(bookmark: Option<Bookmark>) -> Harness {
-    Harness::start(Room::new(Peer::parse(&format!("{ROOM}/gateway")).unwrap(), None, gateway_id()), bookmark)
+    Harness::start(
+        Room::new(
+            Peer::parse(&format!("{ROOM}/gateway")).unwrap(),
+            None,
+            gateway_id(),
+        ),
+        bookmark,
+    )
 }
 
 /// Has joined, and has asked the archive.
@@ -51,8 +78,11 @@ fn enter(harness: &mut Harness, history: &[String]) {
     for message in history.iter() {
         harness.receive(message);
     }
-    harness.receive(&format!("<message type='groupchat' from='{ROOM}'><subject/></message>"));
-    harness.answer("<query><feature var='urn:xmpp:mam:2'/><feature var='muc_nonanonymous'/></query>");
+    harness.receive(&format!(
+        "<message type='groupchat' from='{ROOM}'><subject/></message>"
+    ));
+    harness
+        .answer("<query><feature var='urn:xmpp:mam:2'/><feature var='muc_nonanonymous'/></query>");
 }
 
 fn inside() -> Harness {
@@ -69,10 +99,17 @@ fn the_first_visit_relays_nothing_old_and_the_next_relays_what_was_missed() {
     first.answer(ALL_READ);
     assert!(first.texts().is_empty());
 
-    let mut next = entered(first.bookmark(), &[historic("old", "11:00:00"), historic("b", "12:00:02")]);
+    let mut next = entered(
+        first.bookmark(),
+        &[historic("old", "11:00:00"), historic("b", "12:00:02")],
+    );
     next.receive(&live("c"));
     next.receive(&archived("a", &message("a", "")));
-    let more = format!("<fin xmlns='{}'><set xmlns='{}'><last>id-a</last></set></fin>", ns::MAM, ns::RSM);
+    let more = format!(
+        "<fin xmlns='{}'><set xmlns='{}'><last>id-a</last></set></fin>",
+        ns::MAM,
+        ns::RSM
+    );
     assert!(next.answer(&more).contains("<after>id-old</after>"));
     for text in &["b", "c"] {
         next.receive(&archived(text, &message(text, "")));
@@ -83,19 +120,29 @@ fn the_first_visit_relays_nothing_old_and_the_next_relays_what_was_missed() {
 
 #[test]
 fn without_an_archive_the_history_fills_the_gap() {
-    let mut history = vec![historic("ok", "10:00:00"), historic("old", "11:00:00"), historic("ok", "11:30:00")];
+    let mut history = vec![
+        historic("ok", "10:00:00"),
+        historic("old", "11:00:00"),
+        historic("ok", "11:30:00"),
+    ];
     let mut first = entered(None, &history);
     first.refuse("cancel", "service-unavailable");
     history.extend([historic("new", "12:10:00"), historic("ok", "12:20:00")]);
     let mut next = entered(first.bookmark(), &history);
-    assert_eq!((first.texts(), next.texts()), (vec![], vec!["new".to_owned(), "ok".to_owned()]));
+    assert_eq!(
+        (first.texts(), next.texts()),
+        (vec![], vec!["new".to_owned(), "ok".to_owned()])
+    );
 }
 
 #[test]
 fn the_history_has_what_was_said_after_the_archive_ended() {
     let mut first = inside();
     first.receive(&live("a"));
-    let mut next = entered(first.bookmark(), &[historic("b", "12:01:00"), historic("c", "12:02:00")]);
+    let mut next = entered(
+        first.bookmark(),
+        &[historic("b", "12:01:00"), historic("c", "12:02:00")],
+    );
     next.receive(&archived("b", &message("b", "")));
     next.answer(ALL_READ);
     assert!(!next.conversation.exchange.found_gap);
@@ -137,27 +184,46 @@ fn an_archive_that_lost_our_place_is_read_by_time() {
 #[test]
 fn only_what_an_occupant_says_to_everyone_is_taken() {
     let mut harness = entered(inside().bookmark(), &[]);
-    harness.receive(&archived("x", &message("forged", "")).replacen(ROOM, &format!("{ROOM}/mallory"), 1));
+    harness.receive(&archived("x", &message("forged", "")).replacen(
+        ROOM,
+        &format!("{ROOM}/mallory"),
+        1,
+    ));
     harness.answer(ALL_READ);
     harness.receive(&message("private", "").replace("groupchat", "chat"));
     harness.receive(&message("announcement", "").replace("/bob", ""));
     harness.receive(&historic("told again", "11:00:00"));
-    harness.receive(&historic("held by the server", "11:00:00").replace(&format!("'{ROOM}'"), "'example.org'"));
+    harness.receive(
+        &historic("held by the server", "11:00:00").replace(&format!("'{ROOM}'"), "'example.org'"),
+    );
     assert_eq!(harness.texts(), ["held by the server"]);
 }
 
 #[test]
 fn an_author_is_vouched_for_only_while_the_room_shows_their_jid() {
     let mut harness = inside();
-    let claim = format!("<x xmlns='{}'><item jid='alice@example.org'/></x>", ns::MUC_USER);
+    let claim = format!(
+        "<x xmlns='{}'><item jid='alice@example.org'/></x>",
+        ns::MUC_USER
+    );
     for shown in ["<item jid='bob@example.org/phone'/>", "<item/>"] {
         harness.receive(&presence("bob", shown));
         harness.receive(&message("hi", &claim));
     }
-    let authors = harness.messages().filter_map(|inbound| inbound.author.clone());
-    let authors: Vec<_> = authors.map(|author| (author.address.to_string(), author.proof)).collect();
-    let vouched = ("xmpp:bob@example.org".to_owned(), Proof::VouchedBy("rooms.example.org".into()));
-    assert_eq!(authors, [vouched, (format!("xmpp:{ROOM}/bob"), Proof::None)]);
+    let authors = harness
+        .messages()
+        .filter_map(|inbound| inbound.author.clone());
+    let authors: Vec<_> = authors
+        .map(|author| (author.address.to_string(), author.proof))
+        .collect();
+    let vouched = (
+        "xmpp:bob@example.org".to_owned(),
+        Proof::VouchedBy("rooms.example.org".into()),
+    );
+    assert_eq!(
+        authors,
+        [vouched, (format!("xmpp:{ROOM}/bob"), Proof::None)]
+    );
 }
 
 #[test]
@@ -167,7 +233,10 @@ fn our_message_is_done_when_it_comes_back_and_is_not_taken_in() {
     assert_eq!(report.try_recv(), Err(TryRecvError::Empty));
     let echo = reflected(harness.sent().remove(0));
     harness.receive(&echo);
-    assert_eq!((report.try_recv(), harness.texts()), (Ok(Outcome::Done), vec![]));
+    assert_eq!(
+        (report.try_recv(), harness.texts()),
+        (Ok(Outcome::Done), vec![])
+    );
 }
 
 #[test]
@@ -178,7 +247,10 @@ fn a_message_that_arrived_just_before_a_crash_is_not_said_again() {
     let mut after = entered(before.bookmark(), &[]);
     after.receive(&archived("ours", &reflected(before.sent().remove(0))));
     after.answer(ALL_READ);
-    assert_eq!((after.hand_over(&event).try_recv(), after.sent()), (Ok(Outcome::Done), vec![]));
+    assert_eq!(
+        (after.hand_over(&event).try_recv(), after.sent()),
+        (Ok(Outcome::Done), vec![])
+    );
 }
 
 #[test]
@@ -206,12 +278,20 @@ fn without_a_voice_everything_is_held() {
 
 #[test]
 fn a_ping_to_ourselves_shows_whether_we_are_still_in() {
-    for (condition, is_in) in [("service-unavailable", true), ("not-acceptable", false), ("item-not-found", false)] {
+    for (condition, is_in) in [
+        ("service-unavailable", true),
+        ("not-acceptable", false),
+        ("item-not-found", false),
+    ] {
         let mut harness = inside();
         harness.wait(60);
         assert!(harness.refuse("cancel", condition).contains("ping"));
         harness.wait(1);
-        assert_eq!(harness.sent().iter().all(|sent| sent.name() != "presence"), is_in, "{condition}");
+        assert_eq!(
+            harness.sent().iter().all(|sent| sent.name() != "presence"),
+            is_in,
+            "{condition}"
+        );
     }
 }
 
@@ -219,7 +299,10 @@ fn a_ping_to_ourselves_shows_whether_we_are_still_in() {
 fn a_taken_nick_is_lengthened() {
     let mut harness = joining(None);
     harness.refuse("cancel", "conflict");
-    assert_eq!(harness.sent()[0].attr("to"), Some(&*format!("{ROOM}/gateway_")));
+    assert_eq!(
+        harness.sent()[0].attr("to"),
+        Some(&*format!("{ROOM}/gateway_"))
+    );
 }
 
 #[test]
@@ -229,5 +312,8 @@ fn a_line_that_comes_back_with_no_id_of_ours_is_known_by_its_words() {
     for text in ["alice: one", "two"] {
         harness.receive(&message(text, "").replace("/bob", "/gateway"));
     }
-    assert_eq!((report.try_recv(), harness.texts()), (Ok(Outcome::Done), vec![]));
+    assert_eq!(
+        (report.try_recv(), harness.texts()),
+        (Ok(Outcome::Done), vec![])
+    );
 }

@@ -50,11 +50,19 @@ impl Command {
     pub(super) fn parse(typed: &str) -> Result<Self, CommandError> {
         let (action, rest) = first_word(typed);
         let misused = |usage: &str| Err(CommandError::Usage(format!("Say: {usage}")));
-        match (action.trim_start_matches(['/', '!']).to_lowercase().as_str(), first_word(rest)) {
+        match (
+            action
+                .trim_start_matches(['/', '!'])
+                .to_lowercase()
+                .as_str(),
+            first_word(rest),
+        ) {
             ("help" | "?", _) => Ok(Self::Help),
             ("list", _) => channel(&words(rest)?.join(" ")).map(Self::List),
             ("subscribe", ("", _)) => misused("subscribe CHANNEL"),
-            ("subscribe", _) => subscribe_request(&words(rest)?).map(Box::new).map(Self::Subscribe),
+            ("subscribe", _) => subscribe_request(&words(rest)?)
+                .map(Box::new)
+                .map(Self::Subscribe),
             ("unsubscribe", ("", _)) => misused("unsubscribe CHANNEL"),
             ("unsubscribe", _) => Ok(Self::Unsubscribe(words(rest)?.join(" "))),
             ("unread", _) => Ok(Self::Unread),
@@ -62,7 +70,10 @@ impl Command {
             ("presence", _) => states(&rest.to_lowercase()).map(Some).map(Self::Presence),
             ("approve" | "deny", ("", _)) => Ok(Self::PendingApprovals),
             ("approve", _) => Ok(Self::Approve(rest.into())),
-            ("deny", (which, reason)) => Ok(Self::Deny(which.into(), (!reason.is_empty()).then(|| reason.into()))),
+            ("deny", (which, reason)) => Ok(Self::Deny(
+                which.into(),
+                (!reason.is_empty()).then(|| reason.into()),
+            )),
             _ => Err(CommandError::Unknown),
         }
     }
@@ -72,12 +83,17 @@ impl Command {
 pub(super) fn channel(typed: &str) -> Result<Channel, CommandError> {
     match typed.strip_prefix('#').unwrap_or(typed) {
         "" => Ok(Channel::root()),
-        name => name.parse().map_err(|error| CommandError::Usage(format!("That is no channel: {error}"))),
+        name => name
+            .parse()
+            .map_err(|error| CommandError::Usage(format!("That is no channel: {error}"))),
     }
 }
 
 fn first_word(text: &str) -> (&str, &str) {
-    let (first, rest) = text.trim().split_once(char::is_whitespace).unwrap_or((text.trim(), ""));
+    let (first, rest) = text
+        .trim()
+        .split_once(char::is_whitespace)
+        .unwrap_or((text.trim(), ""));
     (first, rest.trim())
 }
 
@@ -86,18 +102,25 @@ fn words(text: &str) -> Result<Vec<String>, CommandError> {
     /// XML cannot carry it, so nobody has typed it.
     const HASH: &str = "\u{1}";
     let plain = text.replace(['“', '”', '„'], "\"").replace('#', HASH);
-    let words = shlex::split(&plain).map(|words| words.iter().map(|word| word.replace(HASH, "#")).collect());
-    words.ok_or_else(|| CommandError::Usage("A quote is left open. Write as in: text=\"it's down\"".into()))
+    let words = shlex::split(&plain)
+        .map(|words| words.iter().map(|word| word.replace(HASH, "#")).collect());
+    words.ok_or_else(|| {
+        CommandError::Usage("A quote is left open. Write as in: text=\"it's down\"".into())
+    })
 }
 
 fn subscribe_request(words: &[String]) -> Result<SubscribeRequest, CommandError> {
-    let mut request = SubscribeRequest::new(channel(words.first().map_or("", String::as_str))?, None);
+    let mut request =
+        SubscribeRequest::new(channel(words.first().map_or("", String::as_str))?, None);
     for word in words.iter().skip(1) {
         let (key, value) = match word.split_once(['=', ':']) {
             Some((key, value)) => (key, Some(value.to_owned())),
             None => (word.as_str(), None),
         };
-        match (key.trim_start_matches('-').to_lowercase().as_str(), value.filter(|value| !value.is_empty())) {
+        match (
+            key.trim_start_matches('-').to_lowercase().as_str(),
+            value.filter(|value| !value.is_empty()),
+        ) {
             ("exact", None) => request.depth = Depth::Exact,
             ("personal", None) => request.audience = Audience::Personal,
             ("tag" | "tags", Some(tag)) => request.filter.tags.push(tag),
@@ -105,8 +128,11 @@ fn subscribe_request(words: &[String]) -> Result<SubscribeRequest, CommandError>
             ("text", part @ Some(_)) => request.filter.text = part,
             ("sender", name @ Some(_)) => request.filter.sender = name,
             _ => {
-                let known = "exact, personal, tag=WORD, subject=WORD, text=\"SOME WORDS\" or sender=NAME";
-                return Err(CommandError::Usage(format!("I do not know {word:?}. After the channel, say {known}")));
+                let known =
+                    "exact, personal, tag=WORD, subject=WORD, text=\"SOME WORDS\" or sender=NAME";
+                return Err(CommandError::Usage(format!(
+                    "I do not know {word:?}. After the channel, say {known}"
+                )));
             }
         }
     }
@@ -116,15 +142,25 @@ fn subscribe_request(words: &[String]) -> Result<SubscribeRequest, CommandError>
 fn states(typed: &str) -> Result<BTreeSet<Availability>, CommandError> {
     let state = |word: &str| {
         let known = || STATES.map(|(name, _)| name).join(" ");
-        let found = STATES.iter().find(|(name, _)| *name == word).map(|(_, state)| *state);
+        let found = STATES
+            .iter()
+            .find(|(name, _)| *name == word)
+            .map(|(_, state)| *state);
         found.ok_or_else(|| {
-            CommandError::Usage(format!("I do not know {word:?}. Choose from: {}; or say always, or never", known()))
+            CommandError::Usage(format!(
+                "I do not know {word:?}. Choose from: {}; or say always, or never",
+                known()
+            ))
         })
     };
     match typed {
         "always" => Ok(STATES.map(|(_, state)| state).into()),
         "never" => Ok(BTreeSet::new()),
-        _ => typed.split([' ', ',']).filter(|word| !word.is_empty()).map(state).collect(),
+        _ => typed
+            .split([' ', ','])
+            .filter(|word| !word.is_empty())
+            .map(state)
+            .collect(),
     }
 }
 
@@ -135,17 +171,31 @@ mod tests {
     #[test]
     fn a_command_is_read_as_a_phone_types_it() {
         let typed = " Subscribe\u{a0}#Help/printers  TAG=urgent text=“it's #1” exact \r\n";
-        let Ok(Command::Subscribe(request)) = Command::parse(typed) else { panic!("it was not understood") };
-        assert_eq!((request.channel.to_string(), request.depth), ("Help/printers".into(), Depth::Exact));
-        assert_eq!((request.filter.tags, request.filter.text), (vec!["urgent".into()], Some("it's #1".into())));
+        let Ok(Command::Subscribe(request)) = Command::parse(typed) else {
+            panic!("it was not understood")
+        };
+        assert_eq!(
+            (request.channel.to_string(), request.depth),
+            ("Help/printers".into(), Depth::Exact)
+        );
+        assert_eq!(
+            (request.filter.tags, request.filter.text),
+            (vec!["urgent".into()], Some("it's #1".into()))
+        );
     }
 
     #[test]
     fn a_filter_that_is_not_understood_is_never_left_out() {
-        for typed in
-            ["subscribe help tga=x", "subscribe help text=", "subscribe help text=\"x", "subscribe help printers"]
-        {
-            assert!(matches!(Command::parse(typed), Err(CommandError::Usage(_))), "{typed}");
+        for typed in [
+            "subscribe help tga=x",
+            "subscribe help text=",
+            "subscribe help text=\"x",
+            "subscribe help printers",
+        ] {
+            assert!(
+                matches!(Command::parse(typed), Err(CommandError::Usage(_))),
+                "{typed}"
+            );
         }
         assert_eq!(Command::parse("hello").unwrap_err(), CommandError::Unknown);
     }

@@ -35,16 +35,29 @@ type BotAnswer = Result<String, ErrorReply>;
 
 pub(super) async fn handle_message(context: &mut StanzaContext, message: &Element) {
     let is_for_us = !has_type(message, "groupchat") && trail_in(message).is_none();
-    let Some(typed) = chat::content_in(message).filter(|_| is_for_us).map(|content| content.text) else { return };
-    context.service.contacts.lock().handle_activity(&context.from.bare);
+    let Some(typed) = chat::content_in(message)
+        .filter(|_| is_for_us)
+        .map(|content| content.text)
+    else {
+        return;
+    };
+    context
+        .service
+        .contacts
+        .lock()
+        .handle_activity(&context.from.bare);
     let command = if typed.len() <= MAX_COMMAND_BYTES {
         Command::parse(&typed)
     } else {
-        Err(CommandError::Usage(format!("A command may hold {MAX_COMMAND_BYTES} bytes.")))
+        Err(CommandError::Usage(format!(
+            "A command may hold {MAX_COMMAND_BYTES} bytes."
+        )))
     };
     let unknown_counts = count_unknown(context, matches!(command, Err(CommandError::Unknown)));
     let answer = match command {
-        Ok(command) => execute(context, command).await.unwrap_or_else(|error| format!("Sorry, {}.", error.text())),
+        Ok(command) => execute(context, command)
+            .await
+            .unwrap_or_else(|error| format!("Sorry, {}.", error.text())),
         Err(CommandError::Usage(advice)) => advice,
         Err(CommandError::Unknown) if unknown_counts <= MAX_UNKNOWN_COMMANDS => {
             "I do not know that command. Say: help".into()
@@ -52,10 +65,16 @@ pub(super) async fn handle_message(context: &mut StanzaContext, message: &Elemen
         Err(CommandError::Unknown) => return,
     };
     let reply = |text: String| {
-        let message = stanza("message", &context.service.domain, &context.from).with("type", "chat");
-        message.with("id", EventId::generate().to_string()).with_child(body(&text))
+        let message =
+            stanza("message", &context.service.domain, &context.from).with("type", "chat");
+        message
+            .with("id", EventId::generate().to_string())
+            .with_child(body(&text))
     };
-    let replies: Vec<_> = line::cut("", &answer, context.service.max_stanza_bytes).into_iter().map(reply).collect();
+    let replies: Vec<_> = line::cut("", &answer, context.service.max_stanza_bytes)
+        .into_iter()
+        .map(reply)
+        .collect();
     context.send(replies);
 }
 
@@ -63,51 +82,84 @@ fn count_unknown(context: &StanzaContext, is_unknown: bool) -> u8 {
     let unknown_counts = &mut context.service.bot.lock().unknown_counts;
     let person = context.from.without_resource();
     let earlier = unknown_counts.remove(&person).unwrap_or(0);
-    let count = if is_unknown { earlier.saturating_add(1) } else { 0 };
+    let count = if is_unknown {
+        earlier.saturating_add(1)
+    } else {
+        0
+    };
     unknown_counts.insert(person, count);
     count
 }
 
 async fn execute(context: &mut StanzaContext, command: Command) -> BotAnswer {
     match command {
-        Command::Help => Ok(format!("{HELP}\nEach channel is also a room: #CHANNEL@{}", context.service.domain)),
+        Command::Help => Ok(format!(
+            "{HELP}\nEach channel is also a room: #CHANNEL@{}",
+            context.service.domain
+        )),
         Command::List(top) => list(context, top).await,
         Command::Subscribe(subscribe_request) => subscribe(context, *subscribe_request).await,
         Command::Unsubscribe(which) => unsubscribe(context, &which).await,
         Command::Unread => unread(context).await,
         Command::Presence(states) => presence(context, states).await,
         Command::PendingApprovals => {
-            let lines: Vec<String> = pending_approvals(context)?.iter().map(describe_request).collect();
+            let lines: Vec<String> = pending_approvals(context)?
+                .iter()
+                .map(describe_request)
+                .collect();
             if lines.is_empty() {
                 return Ok("Nobody awaits your approval.".into());
             }
-            Ok(format!("These await your word. Say: approve ID, or: deny ID\n{}", lines.join("\n")))
+            Ok(format!(
+                "These await your word. Say: approve ID, or: deny ID\n{}",
+                lines.join("\n")
+            ))
         }
         Command::Approve(which) => {
             let id = find_owned(context, &which)?.id;
-            let decided = control::approvals::approve(&context.session, id, Precondition::Undecided).await?;
+            let decided =
+                control::approvals::approve(&context.session, id, Precondition::Undecided).await?;
             Ok(format!("Approved: {}", describe_request(&decided)))
         }
         Command::Deny(which, reason) => {
             let id = find_owned(context, &which)?.id;
-            let decided = control::approvals::deny(&context.session, id, reason, Precondition::None).await?;
+            let decided =
+                control::approvals::deny(&context.session, id, reason, Precondition::None).await?;
             Ok(format!("Denied: {}", describe_request(&decided)))
         }
     }
 }
 
 async fn list(context: &StanzaContext, top: Channel) -> BotAnswer {
-    let own: Vec<String> = own(context)?.iter().take(MAX_LISTED).map(describe).collect();
+    let own: Vec<String> = own(context)?
+        .iter()
+        .take(MAX_LISTED)
+        .map(describe)
+        .collect();
     let mut answer = if own.is_empty() {
         "You have no subscriptions here.\nChannels:".into()
     } else {
         format!("Your subscriptions:\n{}\nChannels:", own.join("\n"))
     };
-    let channels: Vec<_> = channels(&context.session, top, MAX_LISTED + 1).await?.collect();
+    let channels: Vec<_> = channels(&context.session, top, MAX_LISTED + 1)
+        .await?
+        .collect();
     for view in channels.iter().take(MAX_LISTED) {
-        let title = view.title.as_ref().map(|title| format!(": {:.80}", windrose_core::text::one_line(title)));
-        let lock = if view.access == Ruling::Pending { " (needs approval)" } else { "" };
-        let _ = write!(answer, "\n{}{lock}{}", view.channel, title.unwrap_or_default());
+        let title = view
+            .title
+            .as_ref()
+            .map(|title| format!(": {:.80}", windrose_core::text::one_line(title)));
+        let lock = if view.access == Ruling::Pending {
+            " (needs approval)"
+        } else {
+            ""
+        };
+        let _ = write!(
+            answer,
+            "\n{}{lock}{}",
+            view.channel,
+            title.unwrap_or_default()
+        );
     }
     Ok(match channels.len() {
         0 => answer + " none yet",
@@ -116,20 +168,32 @@ async fn list(context: &StanzaContext, top: Channel) -> BotAnswer {
     })
 }
 
-async fn subscribe(context: &mut StanzaContext, mut subscribe_request: SubscribeRequest) -> BotAnswer {
+async fn subscribe(
+    context: &mut StanzaContext,
+    mut subscribe_request: SubscribeRequest,
+) -> BotAnswer {
     if subscribe_request.depth == Depth::Tree {
         subscribe_request.depth = context.session.widest_depth(&subscribe_request.channel);
     }
     subscribe_request.endpoint = Some(context.from.address());
-    let subscription = control::subscriptions::subscribe(&context.session, subscribe_request).await?;
-    let request = context.service.contacts.lock().request_to_follow(&context.service.domain, &context.from.bare);
-    let advice = request
-        .as_ref()
-        .map_or("", |_| "\nLet me see your presence, and I keep news back while you are offline or busy.");
+    let subscription =
+        control::subscriptions::subscribe(&context.session, subscribe_request).await?;
+    let request = context
+        .service
+        .contacts
+        .lock()
+        .request_to_follow(&context.service.domain, &context.from.bare);
+    let advice = request.as_ref().map_or(
+        "",
+        |_| "\nLet me see your presence, and I keep news back while you are offline or busy.",
+    );
     context.send(request);
     Ok(match subscription.state {
         SubscriptionState::Pending => {
-            format!("{} is secure. I have asked its owners, and will tell you.{advice}", subscription.scope.channel)
+            format!(
+                "{} is secure. I have asked its owners, and will tell you.{advice}",
+                subscription.scope.channel
+            )
         }
         _ => format!("Subscribed: {}{advice}", describe(&subscription)),
     })
@@ -151,7 +215,11 @@ async fn unsubscribe(context: &StanzaContext, which: &str) -> BotAnswer {
         control::subscriptions::unsubscribe(&context.session, subscription.id).await?;
         ended.push(format!("Unsubscribed: {}", describe(&subscription)));
     }
-    Ok(if ended.is_empty() { "You have no such subscription. Say: list".into() } else { ended.join("\n") })
+    Ok(if ended.is_empty() {
+        "You have no such subscription. Say: list".into()
+    } else {
+        ended.join("\n")
+    })
 }
 
 /// Events count as read only once the server has them, so a broken stream loses none.
@@ -159,13 +227,31 @@ async fn unread(context: &mut StanzaContext) -> BotAnswer {
     let session = context.session.clone();
     let address = context.from.address();
     let person = context.from.without_resource();
-    let shown = context.service.bot.lock().shown.get(&person).copied().unwrap_or_default();
+    let shown = context
+        .service
+        .bot
+        .lock()
+        .shown
+        .get(&person)
+        .copied()
+        .unwrap_or_default();
     let unread = control::unread::list(&session, &address, shown, UNREAD_AT_ONCE).await?;
-    context.service.bot.lock().shown.insert(person.clone(), unread.through);
-    let messages: Vec<_> =
-        unread.events.iter().flat_map(|event| chat::chat(&context.service, &context.from, event)).collect();
+    context
+        .service
+        .bot
+        .lock()
+        .shown
+        .insert(person.clone(), unread.through);
+    let messages: Vec<_> = unread
+        .events
+        .iter()
+        .flat_map(|event| chat::chat(&context.service, &context.from, event))
+        .collect();
     context.send(messages);
-    for run in unread.events.chunk_by(|one, next| one.channel == next.channel) {
+    for run in unread
+        .events
+        .chunk_by(|one, next| one.channel == next.channel)
+    {
         session.note_read(&run[0].channel, run.len());
     }
     context.on_confirmed(move |service| async move {
@@ -183,49 +269,87 @@ async fn unread(context: &mut StanzaContext) -> BotAnswer {
     })
 }
 
-async fn presence(context: &mut StanzaContext, chosen: Option<BTreeSet<Availability>>) -> BotAnswer {
+async fn presence(
+    context: &mut StanzaContext,
+    chosen: Option<BTreeSet<Availability>>,
+) -> BotAnswer {
     if let Some(states) = chosen {
         control::unread::take_news_while(&context.session, context.from.address(), states).await?;
     }
-    let request = context.service.contacts.lock().request_to_follow(&context.service.domain, &context.from.bare);
+    let request = context
+        .service
+        .contacts
+        .lock()
+        .request_to_follow(&context.service.domain, &context.from.bare);
     context.send(request);
-    let states = context.service.port.control().news_while(&context.from.address());
-    let names: Vec<&str> = STATES.iter().filter(|(_, state)| states.contains(state)).map(|(name, _)| *name).collect();
+    let states = context
+        .service
+        .port
+        .control()
+        .news_while(&context.from.address());
+    let names: Vec<&str> = STATES
+        .iter()
+        .filter(|(_, state)| states.contains(state))
+        .map(|(name, _)| *name)
+        .collect();
     Ok(if names.is_empty() {
         "All news is kept as unread.".into()
     } else {
-        format!("You get news at once while: {}. Otherwise it is kept as unread.", names.join(" "))
+        format!(
+            "You get news at once while: {}. Otherwise it is kept as unread.",
+            names.join(" ")
+        )
     })
 }
 
 /// Returns the sender's subscriptions that the bot delivers.
 fn own(context: &StanzaContext) -> Result<Vec<SubscriptionView>, ErrorReply> {
-    let chat = Outlet { peer: context.from.without_resource(), form: Form::Chat }.address();
+    let chat = Outlet {
+        peer: context.from.without_resource(),
+        form: Form::Chat,
+    }
+    .address();
     Ok(control::subscriptions::own_subscriptions(&context.session)?
         .into_iter()
         .filter(|subscription| subscription.endpoint.as_ref() == Some(&chat))
         .collect())
 }
 
-/// Finds a subscription by its whole id; or, if it is pending, by the start of its id or by its holder and perhaps its
-/// channel.
+/// Finds a subscription by its whole id; or, if it is pending, by the start of its id or by its
+/// holder and perhaps its channel.
 fn find_owned(context: &StanzaContext, which: &str) -> Result<SubscriptionView, ErrorReply> {
     if let Ok(id) = which.parse() {
         return Ok(control::subscriptions::get(&context.session, id)?);
     }
-    let (name, channel) = which.split_once(' ').map_or((which, None), |(name, channel)| (name, Some(channel.trim())));
+    let (name, channel) = which
+        .split_once(' ')
+        .map_or((which, None), |(name, channel)| {
+            (name, Some(channel.trim()))
+        });
     let is_meant = |subscription: &SubscriptionView| {
-        let names =
-            subscription.principal.iter().flat_map(|holder| [holder.to_string(), context.service.jid_of_party(holder)]);
-        let is_there =
-            channel.is_none_or(|channel| command::channel(channel).as_ref() == Ok(&subscription.scope.channel));
-        has_id(subscription, which) || (is_there && names.into_iter().any(|known| known.eq_ignore_ascii_case(name)))
+        let names = subscription
+            .principal
+            .iter()
+            .flat_map(|holder| [holder.to_string(), context.service.jid_of_party(holder)]);
+        let is_there = channel.is_none_or(|channel| {
+            command::channel(channel).as_ref() == Ok(&subscription.scope.channel)
+        });
+        has_id(subscription, which)
+            || (is_there
+                && names
+                    .into_iter()
+                    .any(|known| known.eq_ignore_ascii_case(name)))
     };
-    let meant: Vec<_> = pending_approvals(context)?.into_iter().filter(is_meant).collect();
-    let first = meant
-        .first()
-        .ok_or_else(|| ErrorKind::NOT_FOUND.because("no such request awaits you; to see them, say: approve"))?;
-    if meant.iter().all(|other| (&other.principal, &other.scope.channel) == (&first.principal, &first.scope.channel)) {
+    let meant: Vec<_> = pending_approvals(context)?
+        .into_iter()
+        .filter(is_meant)
+        .collect();
+    let first = meant.first().ok_or_else(|| {
+        ErrorKind::NOT_FOUND.because("no such request awaits you; to see them, say: approve")
+    })?;
+    if meant.iter().all(|other| {
+        (&other.principal, &other.scope.channel) == (&first.principal, &first.scope.channel)
+    }) {
         Ok(first.clone())
     } else {
         Err(ErrorKind::CONFLICT.because("several requests fit; to see their ids, say: approve"))
@@ -233,11 +357,20 @@ fn find_owned(context: &StanzaContext, which: &str) -> Result<SubscriptionView, 
 }
 
 fn has_id(subscription: &SubscriptionView, typed: &str) -> bool {
-    typed.len() >= SHORT_ID && subscription.id.to_string().starts_with(&typed.to_lowercase())
+    typed.len() >= SHORT_ID
+        && subscription
+            .id
+            .to_string()
+            .starts_with(&typed.to_lowercase())
 }
 
 fn describe(subscription: &SubscriptionView) -> String {
-    let Filter { tags, subject, text, sender } = &subscription.filter;
+    let Filter {
+        tags,
+        subject,
+        text,
+        sender,
+    } = &subscription.filter;
     let mut details = String::new();
     for tag in tags {
         let _ = write!(details, " tag={tag:?}");
@@ -251,7 +384,10 @@ fn describe(subscription: &SubscriptionView) -> String {
         (subscription.scope.depth == Depth::Exact, " exact"),
         (subscription.audience == Audience::Personal, " personal"),
         (subscription.is_shut_out, ", denied"),
-        (subscription.state == SubscriptionState::Pending && !subscription.is_shut_out, ", pending"),
+        (
+            subscription.state == SubscriptionState::Pending && !subscription.is_shut_out,
+            ", pending",
+        ),
         (subscription.state == SubscriptionState::Paused, ", paused"),
     ];
     for (applies, mark) in marks {
@@ -259,10 +395,21 @@ fn describe(subscription: &SubscriptionView) -> String {
             details.push_str(mark);
         }
     }
-    format!("{}{details} (id {:.SHORT_ID$})", subscription.scope.channel, subscription.id.to_string())
+    format!(
+        "{}{details} (id {:.SHORT_ID$})",
+        subscription.scope.channel,
+        subscription.id.to_string()
+    )
 }
 
 fn describe_request(subscription: &SubscriptionView) -> String {
-    let holder = subscription.principal.as_ref().map_or_else(|| "somebody".into(), ToString::to_string);
-    format!("{holder} for {} (id {:.SHORT_ID$})", subscription.scope.channel, subscription.id.to_string())
+    let holder = subscription
+        .principal
+        .as_ref()
+        .map_or_else(|| "somebody".into(), ToString::to_string);
+    format!(
+        "{holder} for {} (id {:.SHORT_ID$})",
+        subscription.scope.channel,
+        subscription.id.to_string()
+    )
 }

@@ -21,10 +21,16 @@ const NAMES: [(&str, Option<Role>); 5] = [
 
 pub(super) fn list_own(context: &StanzaContext, request: Request<'_>) -> Answer {
     let only = request.node().map(Channel::from_foreign).transpose()?;
-    let is_wanted = |channel: &Channel| !channel.is_root() && only.as_ref().is_none_or(|only| only == channel);
-    let roles = control::policies::own_roles(&context.session)?.into_iter().filter(|(channel, _)| is_wanted(channel));
+    let is_wanted =
+        |channel: &Channel| !channel.is_root() && only.as_ref().is_none_or(|only| only == channel);
+    let roles = control::policies::own_roles(&context.session)?
+        .into_iter()
+        .filter(|(channel, _)| is_wanted(channel));
     let listed = |(channel, role): (Channel, Role)| {
-        (channel.to_string(), entry(request, Some(role)).with("node", channel.to_foreign()))
+        (
+            channel.to_string(),
+            entry(request, Some(role)).with("node", channel.to_foreign()),
+        )
     };
     request.answer_with_list(context, roles.map(listed))
 }
@@ -32,7 +38,10 @@ pub(super) fn list_own(context: &StanzaContext, request: Request<'_>) -> Answer 
 pub(super) async fn list(context: &StanzaContext, request: Request<'_>) -> Answer {
     let roles = control::policies::roles(&context.session, &request.owned_channel(context).await?)?;
     let listed = |(party, role): (Party, Role)| {
-        (party.to_string(), entry(request, Some(role)).with("jid", context.service.jid_of_party(&party)))
+        (
+            party.to_string(),
+            entry(request, Some(role)).with("jid", context.service.jid_of_party(&party)),
+        )
     };
     request.answer_with_list(context, roles.into_iter().map(listed))
 }
@@ -41,32 +50,60 @@ pub(super) async fn change(context: &StanzaContext, request: Request<'_>) -> Ans
     let channel = request.owned_channel(context).await?;
     let mut failed = Vec::new();
     let party_in = |wanted: &Element| context.service.party_at(&Peer::parse(wanted.attr("jid")?)?);
-    let mut changes: Vec<_> = request.changes()?.into_iter().map(|wanted| (party_in(wanted), wanted)).collect();
+    let mut changes: Vec<_> = request
+        .changes()?
+        .into_iter()
+        .map(|wanted| (party_in(wanted), wanted))
+        .collect();
     // So that an owner can hand a node over in one request.
     changes.sort_by_key(|(party, _)| *party == context.session.caller().party());
     for (party, wanted) in changes {
-        let Some(name) = wanted.attr("affiliation") else { continue };
+        let Some(name) = wanted.attr("affiliation") else {
+            continue;
+        };
         if let Err(error) = set(context, &channel, party.clone(), name).await {
-            let role =
-                party.and_then(|party| control::policies::roles(&context.session, &channel).ok()?.remove(&party));
-            failed.push((entry(request, role).with_optional("jid", wanted.attr("jid")), error));
+            let role = party.and_then(|party| {
+                control::policies::roles(&context.session, &channel)
+                    .ok()?
+                    .remove(&party)
+            });
+            failed.push((
+                entry(request, role).with_optional("jid", wanted.attr("jid")),
+                error,
+            ));
         }
     }
     request.answer_to_changes(failed)
 }
 
-async fn set(context: &StanzaContext, channel: &Channel, party: Option<Party>, name: &str) -> Result<(), ErrorReply> {
+async fn set(
+    context: &StanzaContext,
+    channel: &Channel,
+    party: Option<Party>,
+    name: &str,
+) -> Result<(), ErrorReply> {
     let party = party.ok_or_else(|| ErrorKind::MALFORMED_JID.because("that is not a JID"))?;
     let role = match NAMES.iter().find(|(known, _)| *known == name) {
         Some((_, role)) => *role,
-        None if name == "publish-only" => return Err(ErrorReply::unsupported("publish-only-affiliation")),
-        None => return Err(ErrorKind::NOT_ACCEPTABLE.because("choose owner, publisher, member, outcast or none")),
+        None if name == "publish-only" => {
+            return Err(ErrorReply::unsupported("publish-only-affiliation"));
+        }
+        None => {
+            return Err(ErrorKind::NOT_ACCEPTABLE
+                .because("choose owner, publisher, member, outcast or none"));
+        }
     };
-    control::policies::set_role(&context.session, channel.clone(), party, role).await.map_err(nodes::unchangeable)
+    control::policies::set_role(&context.session, channel.clone(), party, role)
+        .await
+        .map_err(nodes::unchangeable)
 }
 
 fn entry(request: Request<'_>, role: Option<Role>) -> Element {
-    request
-        .part("affiliation")
-        .with_optional("affiliation", NAMES.iter().find(|(_, it)| *it == role).map(|(name, _)| name))
+    request.part("affiliation").with_optional(
+        "affiliation",
+        NAMES
+            .iter()
+            .find(|(_, it)| *it == role)
+            .map(|(name, _)| name),
+    )
 }

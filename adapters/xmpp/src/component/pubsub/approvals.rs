@@ -24,8 +24,18 @@ const NODE: &str = "pubsub#node";
 const SUBSCRIBER: &str = "pubsub#subscriber_jid";
 const ALLOW: &str = "pubsub#allow";
 
-pub(in crate::component) fn approval_request_for(service: &Service, owner: &Peer, notice: &Event) -> Option<Element> {
-    let NoticeKind::Application { subscription, channel, applicant, endpoint } = notice.notice_kind()? else {
+pub(in crate::component) fn approval_request_for(
+    service: &Service,
+    owner: &Peer,
+    notice: &Event,
+) -> Option<Element> {
+    let NoticeKind::Application {
+        subscription,
+        channel,
+        applicant,
+        endpoint,
+    } = notice.notice_kind()?
+    else {
         return None;
     };
     let jid = service.jid_of(endpoint.as_ref().and_then(Outlet::of), applicant.as_ref());
@@ -33,21 +43,31 @@ pub(in crate::component) fn approval_request_for(service: &Service, owner: &Peer
 }
 
 /// It has a body too, for a client that shows no forms.
-fn request(service: &Service, owner: &Peer, id: SubscriptionId, channel: &Channel, jid: &str) -> Element {
+fn request(
+    service: &Service,
+    owner: &Peer,
+    id: SubscriptionId,
+    channel: &Channel,
+    jid: &str,
+) -> Element {
     let fields = [
         field(SUBID, "hidden", [id.to_string()]),
         field(NODE, "text-single", [channel.to_foreign()]).with("label", "Node"),
         field(SUBSCRIBER, "jid-single", [jid]).with("label", "Subscriber"),
         field(ALLOW, "boolean", ["false"]).with("label", "Let them subscribe?"),
     ];
-    let text =
-        format!("{jid} asks to subscribe to {channel}\nTo let them in, say: approve {id}\nTo refuse, say: deny {id}");
-    stanza("message", &service.domain, owner).with_child(form("form", FORM_TYPE, fields)).with_child(body(&text))
+    let text = format!(
+        "{jid} asks to subscribe to {channel}\nTo let them in, say: approve {id}\nTo refuse, say: deny {id}"
+    );
+    stanza("message", &service.domain, owner)
+        .with_child(form("form", FORM_TYPE, fields))
+        .with_child(body(&text))
 }
 
 pub(in crate::component) fn approval_in(message: &Element) -> Option<SubmittedForm> {
     let is_answer = message.get_child("x", ns::DATA_FORMS)?.attr("type") != Some("form");
-    SubmittedForm::within(message).filter(|submitted| is_answer && submitted.get("FORM_TYPE") == Some(FORM_TYPE))
+    SubmittedForm::within(message)
+        .filter(|submitted| is_answer && submitted.get("FORM_TYPE") == Some(FORM_TYPE))
 }
 
 pub(in crate::component) async fn handle_approval(
@@ -57,9 +77,15 @@ pub(in crate::component) async fn handle_approval(
     if submitted.is_cancelled {
         return Ok(());
     }
-    let incomplete =
-        || ErrorKind::BAD_REQUEST.because(format!("the form needs {ALLOW}, and {SUBID} or {NODE} and {SUBSCRIBER}"));
-    let allows = submitted.get(ALLOW).and_then(read_switch).ok_or_else(incomplete)?;
+    let incomplete = || {
+        ErrorKind::BAD_REQUEST.because(format!(
+            "the form needs {ALLOW}, and {SUBID} or {NODE} and {SUBSCRIBER}"
+        ))
+    };
+    let allows = submitted
+        .get(ALLOW)
+        .and_then(read_switch)
+        .ok_or_else(incomplete)?;
     let id = match (
         submitted.get(SUBID).and_then(|id| id.parse().ok()),
         submitted.get(NODE),
@@ -67,9 +93,14 @@ pub(in crate::component) async fn handle_approval(
     ) {
         (Some(id), ..) => id,
         (None, Some(node), Some(peer)) => {
-            let subscriptions = lookup::subscriptions_of_peer(context, &Channel::from_foreign(node)?, &peer)?;
-            let pending = subscriptions.iter().find(|subscription| subscription.state == SubscriptionState::Pending);
-            pending.ok_or_else(|| ErrorKind::NOT_FOUND.because("that JID awaits no approval there"))?.id
+            let subscriptions =
+                lookup::subscriptions_of_peer(context, &Channel::from_foreign(node)?, &peer)?;
+            let pending = subscriptions
+                .iter()
+                .find(|subscription| subscription.state == SubscriptionState::Pending);
+            pending
+                .ok_or_else(|| ErrorKind::NOT_FOUND.because("that JID awaits no approval there"))?
+                .id
         }
         _ => return Err(incomplete()),
     };
@@ -82,25 +113,42 @@ pub(in crate::component) async fn handle_approval(
 }
 
 /// Runs an ad-hoc command (XEP-0050) that sends the forms again. It keeps no session.
-pub(in crate::component) async fn run_command(context: &mut StanzaContext, command: &Element) -> Answer {
+pub(in crate::component) async fn run_command(
+    context: &mut StanzaContext,
+    command: &Element,
+) -> Answer {
     if command.attr("node") != Some(GET_PENDING) {
         return Err(ErrorKind::NOT_FOUND.because("there is no such command"));
     }
-    let session = command.attr("sessionid").map_or_else(|| EventId::generate().to_string(), str::to_owned);
+    let session = command
+        .attr("sessionid")
+        .map_or_else(|| EventId::generate().to_string(), str::to_owned);
     let answer = |status: &str| {
-        element("command", COMMANDS).with("node", GET_PENDING).with("sessionid", &session).with("status", status)
+        element("command", COMMANDS)
+            .with("node", GET_PENDING)
+            .with("sessionid", &session)
+            .with("status", status)
     };
     let pending = listing::pending_approvals(context)?;
     let submitted = SubmittedForm::within(command);
-    let forbidden = || ErrorKind::FORBIDDEN.with_type("cancel").because("this is for owners of nodes");
+    let forbidden = || {
+        ErrorKind::FORBIDDEN
+            .with_type("cancel")
+            .because("this is for owners of nodes")
+    };
     match submitted.as_ref().and_then(|submitted| submitted.get(NODE)) {
         _ if command.attr("action") == Some("cancel") => Ok(Some(answer("canceled"))),
         Some(node) => {
-            let channel = control::listing::get(&context.session, Channel::from_foreign(node)?).await?.channel;
+            let channel = control::listing::get(&context.session, Channel::from_foreign(node)?)
+                .await?
+                .channel;
             if !context.session.may(Action::Own, &channel) {
                 return Err(forbidden());
             }
-            for subscription in pending.iter().filter(|subscription| subscription.scope.channel == channel) {
+            for subscription in pending
+                .iter()
+                .filter(|subscription| subscription.scope.channel == channel)
+            {
                 let form = request(
                     &context.service,
                     &context.from,
@@ -113,16 +161,25 @@ pub(in crate::component) async fn run_command(context: &mut StanzaContext, comma
             Ok(Some(answer("completed")))
         }
         None if pending.is_empty()
-            && !control::policies::own_roles(&context.session)?.values().any(|role| *role == Role::Owner) =>
+            && !control::policies::own_roles(&context.session)?
+                .values()
+                .any(|role| *role == Role::Owner) =>
         {
             Err(forbidden())
         }
         None => {
             let nodes = std::collections::BTreeSet::from_iter(
-                pending.iter().map(|subscription| subscription.scope.channel.to_foreign()),
+                pending
+                    .iter()
+                    .map(|subscription| subscription.scope.channel.to_foreign()),
             );
-            let choice = field(NODE, "list-single", [""; 0]).with_children(nodes.iter().map(|node| option(node)));
-            Ok(Some(answer("executing").with_child(form("form", FORM_TYPE, [choice]))))
+            let choice = field(NODE, "list-single", [""; 0])
+                .with_children(nodes.iter().map(|node| option(node)));
+            Ok(Some(answer("executing").with_child(form(
+                "form",
+                FORM_TYPE,
+                [choice],
+            ))))
         }
     }
 }

@@ -6,16 +6,27 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::policy::{ItemRules, Policy, Publishers, Readers, SendLast};
 
 use crate::component::error_reply::{ErrorKind, ErrorReply};
-use crate::component::form::{Field, FieldKind, SubmittedForm, assign, assign_text, field, form, read_switch, switch};
+use crate::component::form::{
+    Field, FieldKind, SubmittedForm, assign, assign_text, field, form, read_switch, switch,
+};
 use crate::component::service::Service;
 use crate::xml::{Build, Element};
 
-const READERS: [(&str, Readers); 3] =
-    [("open", Readers::Open), ("whitelist", Readers::Listed), ("authorize", Readers::Approved)];
-const PUBLISHERS: [(&str, Publishers); 3] =
-    [("publishers", Publishers::Listed), ("subscribers", Publishers::Subscribers), ("open", Publishers::Open)];
-const SEND_LAST: [(&str, SendLast); 3] =
-    [("never", SendLast::Never), ("on_sub", SendLast::OnSubscribing), ("on_sub_and_presence", SendLast::OnArrival)];
+const READERS: [(&str, Readers); 3] = [
+    ("open", Readers::Open),
+    ("whitelist", Readers::Listed),
+    ("authorize", Readers::Approved),
+];
+const PUBLISHERS: [(&str, Publishers); 3] = [
+    ("publishers", Publishers::Listed),
+    ("subscribers", Publishers::Subscribers),
+    ("open", Publishers::Open),
+];
+const SEND_LAST: [(&str, SendLast); 3] = [
+    ("never", SendLast::Never),
+    ("on_sub", SendLast::OnSubscribing),
+    ("on_sub_and_presence", SendLast::OnArrival),
+];
 const LIVE_ONLY: [(&str, bool); 2] = [("normal", false), ("headline", true)];
 const ACCESS_MODEL: &str = "pubsub#access_model";
 const NODE_TYPE: &str = "pubsub#node_type";
@@ -59,9 +70,18 @@ macro_rules! text {
 pub(super) const FIELDS: &[Field<Policy>] = &[
     text!("pubsub#title", "Title", title),
     text!("pubsub#description", "Description", description),
-    text!("pubsub#type", "The namespace of payloads", items.payload_type),
+    text!(
+        "pubsub#type",
+        "The namespace of payloads",
+        items.payload_type
+    ),
     choice!(ACCESS_MODEL, "Who may subscribe and read", READERS, readers),
-    choice!("pubsub#publish_model", "Who may publish", PUBLISHERS, publishers),
+    choice!(
+        "pubsub#publish_model",
+        "Who may publish",
+        PUBLISHERS,
+        publishers
+    ),
     switch!("pubsub#persist_items", "Keep items", persist),
     Field {
         var: "pubsub#max_items",
@@ -69,7 +89,10 @@ pub(super) const FIELDS: &[Field<Policy>] = &[
         kind: FieldKind::Line,
         get: |policy| number_or_max(policy.items.max),
         set: |policy, given| {
-            assign(&mut policy.items.max, read_number::<usize>(given).map(|it| it.map(|it| it.min(ItemRules::MOST))))
+            assign(
+                &mut policy.items.max,
+                read_number::<usize>(given).map(|it| it.map(|it| it.min(ItemRules::MOST))),
+            )
         },
     },
     Field {
@@ -78,15 +101,43 @@ pub(super) const FIELDS: &[Field<Policy>] = &[
         kind: FieldKind::Line,
         get: |policy| number_or_max(policy.retain.map(|time| time.as_secs())),
         set: |policy, given| {
-            assign(&mut policy.retain, read_number::<u32>(given).map(|it| it.map(|it| Duration::from_secs(it.into()))))
+            assign(
+                &mut policy.retain,
+                read_number::<u32>(given).map(|it| it.map(|it| Duration::from_secs(it.into()))),
+            )
         },
     },
-    switch!("pubsub#deliver_notifications", "Notify of new items", announce_items),
-    switch!("pubsub#deliver_payloads", "Send payloads with notifications", announce_payloads),
-    switch!("pubsub#notify_retract", "Notify when items are retracted or purged", announce_retractions),
-    switch!("pubsub#notify_delete", "Notify when the node is deleted", announce_deletion),
-    switch!("pubsub#notify_config", "Notify when this configuration changes", announce_changes),
-    choice!("pubsub#send_last_published_item", "When to send the newest item", SEND_LAST, items.send_last),
+    switch!(
+        "pubsub#deliver_notifications",
+        "Notify of new items",
+        announce_items
+    ),
+    switch!(
+        "pubsub#deliver_payloads",
+        "Send payloads with notifications",
+        announce_payloads
+    ),
+    switch!(
+        "pubsub#notify_retract",
+        "Notify when items are retracted or purged",
+        announce_retractions
+    ),
+    switch!(
+        "pubsub#notify_delete",
+        "Notify when the node is deleted",
+        announce_deletion
+    ),
+    switch!(
+        "pubsub#notify_config",
+        "Notify when this configuration changes",
+        announce_changes
+    ),
+    choice!(
+        "pubsub#send_last_published_item",
+        "When to send the newest item",
+        SEND_LAST,
+        items.send_last
+    ),
     choice!(
         "pubsub#notification_type",
         "Type of notifications; a headline does not wait for a login",
@@ -108,7 +159,11 @@ pub(super) fn show(service: &Service, kind: &str, policy: &Policy) -> Element {
 }
 
 pub(super) fn fields(service: &Service, policy: &Policy) -> impl Iterator<Item = Element> {
-    let limit = field("pubsub#max_payload_size", "text-single", [service.max_payload_bytes().to_string()]);
+    let limit = field(
+        "pubsub#max_payload_size",
+        "text-single",
+        [service.max_payload_bytes().to_string()],
+    );
     FIELDS
         .iter()
         .map(|field| field.show(policy))
@@ -121,7 +176,10 @@ pub(super) fn check(submitted: &SubmittedForm, form_type: &str) -> Result<(), Er
         Err(ErrorKind::BAD_REQUEST.because(format!("FORM_TYPE must be {form_type}")))
     } else if submitted.get(NODE_TYPE) == Some("collection") {
         Err(ErrorReply::unsupported("collections"))
-    } else if submitted.get(ACCESS_MODEL).is_some_and(|model| READERS.iter().all(|(name, _)| *name != model)) {
+    } else if submitted
+        .get(ACCESS_MODEL)
+        .is_some_and(|model| READERS.iter().all(|(name, _)| *name != model))
+    {
         Err(ErrorKind::NOT_ACCEPTABLE
             .because("choose open, whitelist or authorize")
             .with_pubsub_condition("unsupported-access-model"))
@@ -135,5 +193,13 @@ fn number_or_max(number: Option<impl ToString>) -> String {
 }
 
 fn read_number<T: std::str::FromStr + Default + PartialEq>(given: &str) -> Option<Option<T>> {
-    if matches!(given, "max" | "") { Some(None) } else { given.parse().ok().filter(|it| *it != T::default()).map(Some) }
+    if matches!(given, "max" | "") {
+        Some(None)
+    } else {
+        given
+            .parse()
+            .ok()
+            .filter(|it| *it != T::default())
+            .map(Some)
+    }
 }

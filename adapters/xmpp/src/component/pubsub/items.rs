@@ -22,11 +22,16 @@ pub(super) const MAX_ID_BYTES: usize = 512;
 /// Escaping can make text five times as long, and an entry has other parts too.
 const PAYLOAD_TO_TEXT: usize = 8;
 
-/// Writes an item with no payload. A key that another protocol made too long gives way to the event's id.
+/// Writes an item with no payload. A key that another protocol made too long gives way to the
+/// event's id.
 pub(super) fn bare(service: &Service, event: &Event, namespace: &str) -> Element {
     let publisher = match &event.sender {
-        sender if sender.verified && sender.address.scheme() == SCHEME => Some(sender.address.clone()),
-        sender => sender.party().and_then(|party| service.port.control().address_of(&party, SCHEME)),
+        sender if sender.verified && sender.address.scheme() == SCHEME => {
+            Some(sender.address.clone())
+        }
+        sender => sender
+            .party()
+            .and_then(|party| service.port.control().address_of(&party, SCHEME)),
     };
     element("item", namespace)
         .with("id", id_of(event))
@@ -35,7 +40,11 @@ pub(super) fn bare(service: &Service, event: &Event, namespace: &str) -> Element
 
 pub(super) fn id_of(event: &Event) -> String {
     let id = event.item_id();
-    if (1..=MAX_ID_BYTES).contains(&id.len()) { id.into_owned() } else { event.id.to_string() }
+    if (1..=MAX_ID_BYTES).contains(&id.len()) {
+        id.into_owned()
+    } else {
+        event.id.to_string()
+    }
 }
 
 /// An item that would not fit in a stanza goes as an entry with the start of its text.
@@ -49,8 +58,10 @@ pub(super) fn whole(service: &Service, event: &Event, namespace: &str) -> Elemen
             return payload;
         }
         let mut shortened = event.clone();
-        shortened.content =
-            Content { text: shorten(&event.content.body(), most / PAYLOAD_TO_TEXT), ..Content::default() };
+        shortened.content = Content {
+            text: shorten(&event.content.body(), most / PAYLOAD_TO_TEXT),
+            ..Content::default()
+        };
         atom::write(&shortened, &root)
     });
     bare(service, event, namespace).with_children(payload)
@@ -60,7 +71,11 @@ pub(super) async fn retrieve(context: &StanzaContext, request: Request<'_>) -> A
     let channel = request.existing_channel(context).await?;
     let items = readable(context, &channel).await?;
     nodes::require_persistence(context, &channel)?;
-    let named: Vec<&str> = request.changes()?.into_iter().filter_map(|item| item.attr("id")).collect();
+    let named: Vec<&str> = request
+        .changes()?
+        .into_iter()
+        .filter_map(|item| item.attr("id"))
+        .collect();
     let mut positions: Vec<usize> = if named.is_empty() {
         (0..items.count()).collect()
     } else {
@@ -69,10 +84,17 @@ pub(super) async fn retrieve(context: &StanzaContext, request: Request<'_>) -> A
     positions.sort_unstable();
     positions.dedup();
     let position = |id: &str| positions.binary_search(&items.position(id)?).ok();
-    let mut page = Page::new(request.whole, positions.len(), context.service.max_answer_bytes(), position)?;
+    let mut page = Page::new(
+        request.whole,
+        positions.len(),
+        context.service.max_answer_bytes(),
+        position,
+    )?;
     if let Some(most) = request.action.attr("max_items") {
         page.keep_to_last(
-            most.trim().parse().map_err(|_| ErrorKind::BAD_REQUEST.because("max_items takes a whole number"))?,
+            most.trim()
+                .parse()
+                .map_err(|_| ErrorKind::BAD_REQUEST.because("max_items takes a whole number"))?,
         );
     }
     let listed = |event: &Event| match whole(&context.service, event, ns::PUBSUB) {
@@ -91,9 +113,16 @@ pub(in crate::component) async fn item_names(
     query: &Element,
     entry: impl Fn(&str) -> Element,
 ) -> Result<Page, ErrorReply> {
-    let channel = control::listing::get(&context.session, Channel::from_foreign(node)?).await?.channel;
+    let channel = control::listing::get(&context.session, Channel::from_foreign(node)?)
+        .await?
+        .channel;
     let items = readable(context, &channel).await?;
-    let mut page = Page::new(query, items.count(), context.service.max_answer_bytes(), |id| items.position(id))?;
+    let mut page = Page::new(
+        query,
+        items.count(),
+        context.service.max_answer_bytes(),
+        |id| items.position(id),
+    )?;
     let positions: Vec<usize> = (0..items.count()).collect();
     fill(&mut page, &items, &positions, |event| entry(&id_of(event))).await?;
     Ok(page)
@@ -114,7 +143,10 @@ async fn fill(
     entry: impl Fn(&Event) -> Element,
 ) -> Result<usize, ErrorReply> {
     let mut fetched = 0;
-    while let Some((index, position)) = page.wanted().and_then(|index| Some((index, *positions.get(index)?))) {
+    while let Some((index, position)) = page
+        .wanted()
+        .and_then(|index| Some((index, *positions.get(index)?)))
+    {
         if let Some(event) = items.get(position).await? {
             page.add(index, &id_of(&event), entry(&event));
             fetched += 1;

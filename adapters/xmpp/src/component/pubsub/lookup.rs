@@ -31,16 +31,28 @@ pub(super) fn subscriptions_at<'a>(
     channel: &'a Channel,
 ) -> impl Iterator<Item = SubscriptionView> + use<'a> {
     let holder = service.party_at(peer);
-    let there = service.port.subscriptions(Some(&endpoint_of(peer))).into_iter();
-    there.filter(move |subscription| subscription.scope.channel == *channel && subscription.principal == holder)
+    let there = service
+        .port
+        .subscriptions(Some(&endpoint_of(peer)))
+        .into_iter();
+    there.filter(move |subscription| {
+        subscription.scope.channel == *channel && subscription.principal == holder
+    })
 }
 
 pub(super) fn endpoint_of(peer: &Peer) -> Address {
-    Outlet { peer: peer.clone(), form: Form::Notification }.address()
+    Outlet {
+        peer: peer.clone(),
+        form: Form::Notification,
+    }
+    .address()
 }
 
 pub(super) fn is_subscribed(subscription: &SubscriptionView) -> bool {
-    matches!(subscription.state, SubscriptionState::Active | SubscriptionState::Paused) && !subscription.is_shut_out
+    matches!(
+        subscription.state,
+        SubscriptionState::Active | SubscriptionState::Paused
+    ) && !subscription.is_shut_out
 }
 
 pub(super) fn subscriptions_of_peer(
@@ -52,5 +64,10 @@ pub(super) fn subscriptions_of_peer(
         !subscription.is_shut_out
             && Peer::parse(&context.service.jid_of_subscriber(subscription)).as_ref() == Some(peer)
     };
-    Ok(control::subscriptions::subscriptions_to(&context.session, channel)?.into_iter().filter(is_theirs).collect())
+    Ok(
+        control::subscriptions::subscriptions_to(&context.session, channel)?
+            .into_iter()
+            .filter(is_theirs)
+            .collect(),
+    )
 }

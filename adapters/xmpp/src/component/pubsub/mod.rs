@@ -16,7 +16,8 @@ mod subscriptions;
 use tokio_xmpp::parsers::ns;
 
 pub(super) use self::approvals::{
-    COMMANDS, GET_PENDING, GET_PENDING_NAME, approval_in, approval_request_for, handle_approval, run_command,
+    COMMANDS, GET_PENDING, GET_PENDING_NAME, approval_in, approval_request_for, handle_approval,
+    run_command,
 };
 pub(super) use self::items::item_names;
 pub(super) use self::nodes::node_info;
@@ -71,19 +72,31 @@ pub(super) fn is_plain_publish(iq: &Element) -> bool {
     has_type(iq, "set") && iq.get_child("pubsub", ns::PUBSUB).is_some_and(is_plain)
 }
 
-pub(super) async fn answer(context: &mut StanzaContext, id: Option<&str>, whole: &Element, is_set: bool) -> Answer {
+pub(super) async fn answer(
+    context: &mut StanzaContext,
+    id: Option<&str>,
+    whole: &Element,
+    is_set: bool,
+) -> Answer {
     let is_modifier = |child: &Element| match child.name() {
         "options" => whole.has_child("subscribe", ns::PUBSUB),
         "configure" => whole.has_child("create", ns::PUBSUB),
         name => name == "publish-options",
     };
-    let action = whole.children().find(|child| child.ns() == whole.ns() && !is_modifier(child));
+    let action = whole
+        .children()
+        .find(|child| child.ns() == whole.ns() && !is_modifier(child));
     let request = Request {
         id,
         whole,
-        action: action.ok_or_else(|| ErrorKind::BAD_REQUEST.because("<pubsub/> holds no request"))?,
+        action: action
+            .ok_or_else(|| ErrorKind::BAD_REQUEST.because("<pubsub/> holds no request"))?,
     };
-    match (whole.has_ns(ns::PUBSUB_OWNER), request.action.name(), is_set) {
+    match (
+        whole.has_ns(ns::PUBSUB_OWNER),
+        request.action.name(),
+        is_set,
+    ) {
         (false, "publish", true) => publishing::publish(context, request).await,
         (false, "retract", true) => publishing::retract(context, request).await,
         (false, "items", false) => items::retrieve(context, request).await,
@@ -91,7 +104,9 @@ pub(super) async fn answer(context: &mut StanzaContext, id: Option<&str>, whole:
         (false, "unsubscribe", true) => subscriptions::unsubscribe(context, request).await,
         (false, "subscriptions", false) => subscriptions::list(context, request).await,
         // slixmpp submits the form in a get.
-        (false, "options", false) if is_submitted(request.action) => subscriptions::set_options(context, request).await,
+        (false, "options", false) if is_submitted(request.action) => {
+            subscriptions::set_options(context, request).await
+        }
         (false, "options", false) => subscriptions::show_options(context, request).await,
         (false, "options", true) => subscriptions::set_options(context, request).await,
         (false, "default", false) => subscriptions::default_options(context, request).await,
@@ -106,10 +121,13 @@ pub(super) async fn answer(context: &mut StanzaContext, id: Option<&str>, whole:
         (true, "subscriptions", true) => subscribers::change(context, request).await,
         (true, "affiliations", false) => affiliations::list(context, request).await,
         (true, "affiliations", true) => affiliations::change(context, request).await,
-        _ => Err(ErrorKind::BAD_REQUEST.because("XEP-0060 has no such request; check its namespace, and get or set")),
+        _ => Err(ErrorKind::BAD_REQUEST
+            .because("XEP-0060 has no such request; check its namespace, and get or set")),
     }
 }
 
 fn is_submitted(parent: &Element) -> bool {
-    parent.get_child("x", ns::DATA_FORMS).is_some_and(|form| has_type(form, "submit"))
+    parent
+        .get_child("x", ns::DATA_FORMS)
+        .is_some_and(|form| has_type(form, "submit"))
 }

@@ -16,7 +16,8 @@ use crate::component::form::{SubmittedForm, field, form};
 use crate::xml::Build;
 
 const METADATA: &str = "http://jabber.org/protocol/pubsub#meta-data";
-/// A client sends a hidden field back, so a form that was fetched before another owner's change cannot undo it.
+/// A client sends a hidden field back, so a form that was fetched before another owner's change
+/// cannot undo it.
 const VERSION: &str = "{urn:windrose:0}version";
 
 pub(super) async fn create(context: &StanzaContext, request: Request<'_>) -> Answer {
@@ -27,11 +28,20 @@ pub(super) async fn create(context: &StanzaContext, request: Request<'_>) -> Ans
     let mut policy = Policy::default();
     if let Some(submitted) = configure.and_then(SubmittedForm::within) {
         configuration::check(&submitted, ns::PUBSUB_CONFIGURE)?;
-        policy =
-            submitted.apply(configuration::FIELDS, &policy).map_err(|why| ErrorKind::NOT_ACCEPTABLE.because(why))?;
+        policy = submitted
+            .apply(configuration::FIELDS, &policy)
+            .map_err(|why| ErrorKind::NOT_ACCEPTABLE.because(why))?;
     }
-    let node = request.node().map_or_else(|| EventId::generate().to_string(), str::to_owned);
-    match control::policies::create_with_policy(&context.session, Channel::from_foreign(&node)?, policy).await {
+    let node = request
+        .node()
+        .map_or_else(|| EventId::generate().to_string(), str::to_owned);
+    match control::policies::create_with_policy(
+        &context.session,
+        Channel::from_foreign(&node)?,
+        policy,
+    )
+    .await
+    {
         Err(ControlError::Conflict(why)) => Err(ErrorKind::CONFLICT.because(why)),
         Err(other) => Err(other.into()),
         Ok(()) => request.answer_with(request.echo().with("node", node)),
@@ -43,7 +53,11 @@ pub(super) async fn show_configuration(context: &StanzaContext, request: Request
     // The version is read first, so that it is never newer than the policy.
     let version = control::listing::outline(&context.session, channel.clone())?.version;
     let version = version.map(|version| field(VERSION, "hidden", [version.to_string()]));
-    let form = configuration::show(&context.service, "form", &control::policies::policy(&context.session, &channel)?);
+    let form = configuration::show(
+        &context.service,
+        "form",
+        &control::policies::policy(&context.session, &channel)?,
+    );
     request.answer_with(request.echo().with_child(form.with_children(version)))
 }
 
@@ -61,22 +75,40 @@ pub(super) async fn configure(context: &StanzaContext, request: Request<'_>) -> 
         .ok_or_else(|| ErrorKind::BAD_REQUEST.because("<configure/> holds no form"))?;
     if !submitted.is_cancelled {
         configuration::check(&submitted, ns::PUBSUB_CONFIGURE)?;
-        let version = submitted.get(VERSION).map(str::parse::<Version>).transpose();
-        let expected =
-            version.map_err(|why| ErrorKind::BAD_REQUEST.because(why))?.map(Precondition::from).unwrap_or_default();
-        let change =
-            move |policy: Policy| submitted.apply(configuration::FIELDS, &policy).map_err(|error| error.to_string());
-        control::policies::change_policy(&context.session, channel, expected, change).await.map_err(unchangeable)?;
+        let version = submitted
+            .get(VERSION)
+            .map(str::parse::<Version>)
+            .transpose();
+        let expected = version
+            .map_err(|why| ErrorKind::BAD_REQUEST.because(why))?
+            .map(Precondition::from)
+            .unwrap_or_default();
+        let change = move |policy: Policy| {
+            submitted
+                .apply(configuration::FIELDS, &policy)
+                .map_err(|error| error.to_string())
+        };
+        control::policies::change_policy(&context.session, channel, expected, change)
+            .await
+            .map_err(unchangeable)?;
     }
     Ok(None)
 }
 
 pub(super) async fn delete(context: &StanzaContext, request: Request<'_>) -> Answer {
     let channel = request.owned_channel(context).await?;
-    let successor = request.action.get_child("redirect", ns::PUBSUB_OWNER).and_then(|redirect| redirect.attr("uri"));
-    control::deletion::delete(&context.session, channel, successor.map(str::to_owned), Precondition::None)
-        .await
-        .map_err(unchangeable)?;
+    let successor = request
+        .action
+        .get_child("redirect", ns::PUBSUB_OWNER)
+        .and_then(|redirect| redirect.attr("uri"));
+    control::deletion::delete(
+        &context.session,
+        channel,
+        successor.map(str::to_owned),
+        Precondition::None,
+    )
+    .await
+    .map_err(unchangeable)?;
     Ok(None)
 }
 
@@ -87,7 +119,10 @@ pub(super) async fn purge(context: &StanzaContext, request: Request<'_>) -> Answ
     Ok(None)
 }
 
-pub(in crate::component) async fn node_info(context: &StanzaContext, node: &str) -> Result<Info, ErrorReply> {
+pub(in crate::component) async fn node_info(
+    context: &StanzaContext,
+    node: &str,
+) -> Result<Info, ErrorReply> {
     match node {
         COMMANDS => return Ok(Info::new(identity("automation", "command-list", None), &[])),
         GET_PENDING => {
@@ -98,7 +133,9 @@ pub(in crate::component) async fn node_info(context: &StanzaContext, node: &str)
         }
         _ => {}
     }
-    let channel = control::listing::get(&context.session, Channel::from_foreign(node)?).await?.channel;
+    let channel = control::listing::get(&context.session, Channel::from_foreign(node)?)
+        .await?
+        .channel;
     let policy = control::policies::policy(&context.session, &channel)?;
     // Only owners learn who has which role, and how many subscribe.
     let people = || {
@@ -106,26 +143,50 @@ pub(in crate::component) async fn node_info(context: &StanzaContext, node: &str)
             .ok()
             .zip(control::subscriptions::subscriptions_to(&context.session, &channel).ok())
     };
-    let people = context.session.may(Action::Own, &channel).then(people).flatten();
+    let people = context
+        .session
+        .may(Action::Own, &channel)
+        .then(people)
+        .flatten();
     let about_people = people.into_iter().flat_map(|(roles, subscriptions)| {
         let jids_with = |wanted: Role| {
-            roles.iter().filter(move |(_, role)| **role == wanted).map(|(party, _)| context.service.jid_of_party(party))
+            roles
+                .iter()
+                .filter(move |(_, role)| **role == wanted)
+                .map(|(party, _)| context.service.jid_of_party(party))
         };
-        let subscribers = subscriptions.iter().filter(|subscription| lookup::is_subscribed(subscription)).count();
+        let subscribers = subscriptions
+            .iter()
+            .filter(|subscription| lookup::is_subscribed(subscription))
+            .count();
         [
             field("pubsub#owner", "jid-multi", jids_with(Role::Owner)),
             field("pubsub#publisher", "jid-multi", jids_with(Role::Publisher)),
-            field("pubsub#num_subscribers", "text-single", [subscribers.to_string()]),
+            field(
+                "pubsub#num_subscribers",
+                "text-single",
+                [subscribers.to_string()],
+            ),
         ]
     });
-    let metadata = form("result", METADATA, configuration::fields(&context.service, &policy).chain(about_people));
+    let metadata = form(
+        "result",
+        METADATA,
+        configuration::fields(&context.service, &policy).chain(about_people),
+    );
     Ok(Info {
         form: Some(metadata),
-        ..Info::new(identity("pubsub", "leaf", policy.title.as_deref()), &[ns::PUBSUB, ns::RSM])
+        ..Info::new(
+            identity("pubsub", "leaf", policy.title.as_deref()),
+            &[ns::PUBSUB, ns::RSM],
+        )
     })
 }
 
-pub(super) fn require_persistence(context: &StanzaContext, channel: &Channel) -> Result<(), ErrorReply> {
+pub(super) fn require_persistence(
+    context: &StanzaContext,
+    channel: &Channel,
+) -> Result<(), ErrorReply> {
     if context.service.port.control().item_rules(channel).persist {
         Ok(())
     } else {
@@ -136,9 +197,8 @@ pub(super) fn require_persistence(context: &StanzaContext, channel: &Channel) ->
 /// The node exists, but only by being used.
 pub(super) fn unchangeable(control_error: ControlError) -> ErrorReply {
     match control_error {
-        ControlError::NotFound(_) => {
-            ErrorKind::NOT_ALLOWED.because("this node was never created, and has the rules of those above it")
-        }
+        ControlError::NotFound(_) => ErrorKind::NOT_ALLOWED
+            .because("this node was never created, and has the rules of those above it"),
         other => other.into(),
     }
 }

@@ -25,22 +25,41 @@ const MAX_CACHED_BYTES: usize = 16 * 1024;
 /// Escaping can make text five times as long.
 const STANZA_TO_TEXT: usize = 6;
 
-pub(in crate::component) fn dispatch(service: &Arc<Service>, to: &Peer, parcel: &Parcel) -> Dispatch {
-    let Parcel { event, interest, .. } = parcel;
+pub(in crate::component) fn dispatch(
+    service: &Arc<Service>,
+    to: &Peer,
+    parcel: &Parcel,
+) -> Dispatch {
+    let Parcel {
+        event, interest, ..
+    } = parcel;
     match (event.notice_kind(), interest) {
-        (Some(NoticeKind::Change { channel, turn, .. }), _) => notify_of_change(service, to, event, channel, turn),
-        (_, Some(interest)) => {
-            Dispatch::Send { stanzas: Vec::from_iter(announce(service, to, event, interest)), task: None }
+        (Some(NoticeKind::Change { channel, turn, .. }), _) => {
+            notify_of_change(service, to, event, channel, turn)
         }
+        (_, Some(interest)) => Dispatch::Send {
+            stanzas: Vec::from_iter(announce(service, to, event, interest)),
+            task: None,
+        },
         _ => Dispatch::of([]),
     }
 }
 
-fn announce(service: &Service, to: &Peer, event: &Event, interest: &Interest) -> Option<SerializedStanza> {
+fn announce(
+    service: &Service,
+    to: &Peer,
+    event: &Event,
+    interest: &Interest,
+) -> Option<SerializedStanza> {
     let rules = service.port.control().item_rules(&event.channel);
     // A subscriber knows the node by their own spelling.
     let is_below = interest.channel != event.channel;
-    let node = if is_below { &event.channel } else { &interest.channel }.to_foreign();
+    let node = if is_below {
+        &event.channel
+    } else {
+        &interest.channel
+    }
+    .to_foreign();
     let about = |name: &str| element(name, ns::PUBSUB_EVENT).with("node", &node);
     let payload: Arc<[u8]> = match event.amendment() {
         None if rules.announce_items => announce_item(service, event, &node, &rules),
@@ -48,7 +67,9 @@ fn announce(service: &Service, to: &Peer, event: &Event, interest: &Interest) ->
             let retract = element("retract", ns::PUBSUB_EVENT).with("id", items::id_of(event));
             serialize(&wrap(about("items").with_child(retract))).into()
         }
-        Some(Amendment::Purge) if rules.announce_retractions => serialize(&wrap(about("purge"))).into(),
+        Some(Amendment::Purge) if rules.announce_retractions => {
+            serialize(&wrap(about("purge"))).into()
+        }
         Some(Amendment::Policy) => {
             let policy = control::policies::policy(&service.session(to), &event.channel)
                 .ok()
@@ -58,7 +79,11 @@ fn announce(service: &Service, to: &Peer, event: &Event, interest: &Interest) ->
         }
         _ => return None,
     };
-    let header = || element("header", SHIM).with("name", "Collection").with_text(&interest.channel.to_foreign());
+    let header = || {
+        element("header", SHIM)
+            .with("name", "Collection")
+            .with_text(&interest.channel.to_foreign())
+    };
     let with_text = interest.delivery_options.with_text && event.amendment().is_none();
     let message = message(service, to, event.id, &rules)
         .with_child(trail_element(&event.origin.trail))
@@ -74,7 +99,10 @@ fn announce_item(service: &Service, event: &Event, node: &str, rules: &ItemRules
     }
     let written: Arc<[u8]> = serialize(&item_event(service, event, node, rules)).into();
     if written.len() <= MAX_CACHED_BYTES {
-        service.notifications.lock().insert(key, Arc::clone(&written));
+        service
+            .notifications
+            .lock()
+            .insert(key, Arc::clone(&written));
     }
     written
 }
@@ -85,7 +113,11 @@ fn item_event(service: &Service, event: &Event, node: &str, rules: &ItemRules) -
         (false, true) => Some(items::bare(service, event, ns::PUBSUB_EVENT)),
         (false, false) => None,
     };
-    wrap(element("items", ns::PUBSUB_EVENT).with("node", node).with_children(item))
+    wrap(
+        element("items", ns::PUBSUB_EVENT)
+            .with("node", node)
+            .with_children(item),
+    )
 }
 
 fn notify_of_change(
@@ -96,14 +128,23 @@ fn notify_of_change(
     turn: &SubscriptionChange,
 ) -> Dispatch {
     let about = |name: &str| element(name, ns::PUBSUB_EVENT).with("node", channel.to_foreign());
-    let state = |state: &str| about("subscription").with("jid", to.to_string()).with("subscription", state);
+    let state = |state: &str| {
+        about("subscription")
+            .with("jid", to.to_string())
+            .with("subscription", state)
+    };
     let payload = match turn {
         SubscriptionChange::Active => state("subscribed"),
         SubscriptionChange::Pending => state("pending"),
         SubscriptionChange::Ended => state("none"),
-        SubscriptionChange::Deleted { announced: false, .. } => return Dispatch::of([]),
-        SubscriptionChange::Deleted { successor, .. } => about("delete")
-            .with_children(successor.iter().map(|uri| element("redirect", ns::PUBSUB_EVENT).with("uri", uri))),
+        SubscriptionChange::Deleted {
+            announced: false, ..
+        } => return Dispatch::of([]),
+        SubscriptionChange::Deleted { successor, .. } => about("delete").with_children(
+            successor
+                .iter()
+                .map(|uri| element("redirect", ns::PUBSUB_EVENT).with("uri", uri)),
+        ),
     };
     let peer = to.clone();
     let channel = channel.clone();
@@ -111,8 +152,16 @@ fn notify_of_change(
         let subscription = lookup::subscriptions_at(service, to, &channel).next();
         background_job(service, to, |context| {
             Box::pin(async move {
-                let Some(subscription) = subscription else { return Ok(()) };
-                send_last(context, &context.from.clone(), &subscription, SendLast::OnSubscribing).await
+                let Some(subscription) = subscription else {
+                    return Ok(());
+                };
+                send_last(
+                    context,
+                    &context.from.clone(),
+                    &subscription,
+                    SendLast::OnSubscribing,
+                )
+                .await
             })
         })
     });
@@ -126,8 +175,13 @@ fn notify_of_change(
         }
         Ok(())
     };
-    let task = (*turn == SubscriptionChange::Ended).then(|| service.background_task(to, remove)).or(welcome);
-    Dispatch::with_task([message(service, to, notice.id, &ItemRules::default()).with_child(wrap(payload))], task)
+    let task = (*turn == SubscriptionChange::Ended)
+        .then(|| service.background_task(to, remove))
+        .or(welcome);
+    Dispatch::with_task(
+        [message(service, to, notice.id, &ItemRules::default()).with_child(wrap(payload))],
+        task,
+    )
 }
 
 /// Sends a node's newest item, if it has one and its configuration asks for that on this occasion.
@@ -144,11 +198,16 @@ pub(super) async fn send_last(
         return Ok(());
     }
     let items = control::items::list(&context.session, channel).await?;
-    let last = items.get(items.count().saturating_sub(1)).await?.filter(|event| subscription.filter.passes(event));
+    let last = items
+        .get(items.count().saturating_sub(1))
+        .await?
+        .filter(|event| subscription.filter.passes(event));
     context.send(last.map(|event| {
         let payload = item_event(&service, &event, &channel.to_foreign(), &rules);
-        let text =
-            subscription.delivery_options.with_text.then(|| text_of(&service, &event, serialize(&payload).len()));
+        let text = subscription
+            .delivery_options
+            .with_text
+            .then(|| text_of(&service, &event, serialize(&payload).len()));
         message(&service, to, EventId::generate(), &rules)
             .with_child(payload)
             .with_children(text)
@@ -159,7 +218,9 @@ pub(super) async fn send_last(
 }
 
 /// One of the sender's devices has come online.
-pub(in crate::component) async fn handle_arrival(context: &mut StanzaContext) -> Result<(), ErrorReply> {
+pub(in crate::component) async fn handle_arrival(
+    context: &mut StanzaContext,
+) -> Result<(), ErrorReply> {
     let device = context.from.clone();
     for (peer, subscription) in lookup::own(context)? {
         if peer.resource.is_none() || peer == device {
@@ -170,8 +231,14 @@ pub(in crate::component) async fn handle_arrival(context: &mut StanzaContext) ->
 }
 
 fn message(service: &Service, to: &Peer, id: EventId, rules: &ItemRules) -> Element {
-    let kind = if rules.live_only { "headline" } else { "normal" };
-    stanza("message", &service.domain, to).with("type", kind).with("id", id.to_string())
+    let kind = if rules.live_only {
+        "headline"
+    } else {
+        "normal"
+    };
+    stanza("message", &service.domain, to)
+        .with("type", kind)
+        .with("id", id.to_string())
 }
 
 fn wrap(payload: Element) -> Element {
@@ -180,5 +247,8 @@ fn wrap(payload: Element) -> Element {
 
 /// Returns as much of the text as fits beside `taken` bytes.
 fn text_of(service: &Service, event: &Event, taken: usize) -> Element {
-    body(&shorten(&event.content.body(), service.max_answer_bytes().saturating_sub(taken) / STANZA_TO_TEXT))
+    body(&shorten(
+        &event.content.body(),
+        service.max_answer_bytes().saturating_sub(taken) / STANZA_TO_TEXT,
+    ))
 }

@@ -7,7 +7,9 @@ use windrose_core::model::{Depth, Filter};
 use windrose_core::policy::{DeliveryOptions, SubscriptionState};
 
 use crate::component::error_reply::{ErrorKind, ErrorReply};
-use crate::component::form::{Field, FieldKind, SubmittedForm, assign, assign_text, form, read_switch, switch};
+use crate::component::form::{
+    Field, FieldKind, SubmittedForm, assign, assign_text, form, read_switch, switch,
+};
 use crate::trail::WINDROSE;
 use crate::xml::Element;
 
@@ -41,7 +43,12 @@ const FIELDS: &[Field<Options>] = &[
         label: "Send notifications",
         kind: FieldKind::Switch,
         get: |options| switch(!options.is_paused),
-        set: |options, given| assign(&mut options.is_paused, read_switch(given).map(|delivers| !delivers)),
+        set: |options, given| {
+            assign(
+                &mut options.is_paused,
+                read_switch(given).map(|delivers| !delivers),
+            )
+        },
     },
     Field {
         var: "pubsub#include_body",
@@ -54,28 +61,61 @@ const FIELDS: &[Field<Options>] = &[
         var: "pubsub#expire",
         label: "When the subscription ends, as in 2030-01-31T12:00:00Z",
         kind: FieldKind::Line,
-        get: |options| options.expires.map(|time| format!("{time:.0}")).unwrap_or_default(),
+        get: |options| {
+            options
+                .expires
+                .map(|time| format!("{time:.0}"))
+                .unwrap_or_default()
+        },
         set: |options, given| {
             let time = given.parse().ok().filter(|time| *time > Timestamp::now());
-            assign(&mut options.expires, if given.is_empty() { Some(None) } else { time.map(Some) })
+            assign(
+                &mut options.expires,
+                if given.is_empty() {
+                    Some(None)
+                } else {
+                    time.map(Some)
+                },
+            )
         },
     },
     Field {
         var: "pubsub#subscription_depth",
         label: "How many levels of nodes below this one, or all",
         kind: FieldKind::Line,
-        get: |options| options.levels.map_or_else(|| "all".into(), |levels| levels.to_string()),
+        get: |options| {
+            options
+                .levels
+                .map_or_else(|| "all".into(), |levels| levels.to_string())
+        },
         set: |options, given| {
-            assign(&mut options.levels, if given == "all" { Some(None) } else { given.parse().ok().map(Some) })
+            assign(
+                &mut options.levels,
+                if given == "all" {
+                    Some(None)
+                } else {
+                    given.parse().ok().map(Some)
+                },
+            )
         },
     },
     Field {
         var: "{urn:xmpp:pubsub-ext-sub:0}depth",
         label: "The same, with -1 for all",
         kind: FieldKind::Line,
-        get: |options| options.levels.map_or_else(|| "-1".into(), |levels| levels.to_string()),
+        get: |options| {
+            options
+                .levels
+                .map_or_else(|| "-1".into(), |levels| levels.to_string())
+        },
         set: |options, given| {
-            assign(&mut options.levels, given.parse::<isize>().ok().map(|levels| levels.try_into().ok()))
+            assign(
+                &mut options.levels,
+                given
+                    .parse::<isize>()
+                    .ok()
+                    .map(|levels| levels.try_into().ok()),
+            )
         },
     },
     Field {
@@ -85,12 +125,27 @@ const FIELDS: &[Field<Options>] = &[
         get: |options| options.filter.tags.join("\n"),
         set: |options, given| {
             let tags = given.lines().map(str::trim).filter(|tag| !tag.is_empty());
-            assign(&mut options.filter.tags, Some(tags.map(str::to_owned).collect()))
+            assign(
+                &mut options.filter.tags,
+                Some(tags.map(str::to_owned).collect()),
+            )
         },
     },
-    filter!("{urn:windrose:0}subject", "Only items whose subject contains this", subject),
-    filter!("{urn:windrose:0}text", "Only items whose text contains this", text),
-    filter!("{urn:windrose:0}sender", "Only items from this principal or address", sender),
+    filter!(
+        "{urn:windrose:0}subject",
+        "Only items whose subject contains this",
+        subject
+    ),
+    filter!(
+        "{urn:windrose:0}text",
+        "Only items whose text contains this",
+        text
+    ),
+    filter!(
+        "{urn:windrose:0}sender",
+        "Only items from this principal or address",
+        sender
+    ),
 ];
 
 impl Options {
@@ -112,9 +167,13 @@ impl Options {
         form(kind, FORM_TYPE, FIELDS.iter().map(|field| field.show(self)))
     }
 
-    /// Options that other services have are passed over, but a filter that is misspelled is refused.
+    /// Options that other services have are passed over, but a filter that is misspelled is
+    /// refused.
     pub(super) fn changed_by(&self, submitted: &SubmittedForm) -> Result<Self, ErrorReply> {
-        if let Some(name) = submitted.unknown(FIELDS).find(|name| name.contains(WINDROSE)) {
+        if let Some(name) = submitted
+            .unknown(FIELDS)
+            .find(|name| name.contains(WINDROSE))
+        {
             return Err(invalid(format!("there is no filter {name:?}")));
         }
         if !submitted.may_be(FORM_TYPE) {
@@ -124,9 +183,18 @@ impl Options {
     }
 
     pub(super) fn added_to(&self, subscribe_request: SubscribeRequest) -> SubscribeRequest {
-        let seconds_left = |end: Timestamp| end.duration_since(Timestamp::now()).as_secs_f64().round().max(1.0) as u64;
+        let seconds_left = |end: Timestamp| {
+            end.duration_since(Timestamp::now())
+                .as_secs_f64()
+                .round()
+                .max(1.0) as u64
+        };
         SubscribeRequest {
-            depth: if self.levels == Some(0) { Depth::Exact } else { Depth::Tree },
+            depth: if self.levels == Some(0) {
+                Depth::Exact
+            } else {
+                Depth::Tree
+            },
             filter: self.filter.clone(),
             lease: self.expires.map(seconds_left),
             delivery_options: DeliveryOptions {
@@ -140,5 +208,7 @@ impl Options {
 }
 
 pub(super) fn invalid(why: impl ToString) -> ErrorReply {
-    ErrorKind::BAD_REQUEST.because(why).with_pubsub_condition("invalid-options")
+    ErrorKind::BAD_REQUEST
+        .because(why)
+        .with_pubsub_condition("invalid-options")
 }

@@ -28,14 +28,20 @@ impl Request<'_> {
     }
 
     pub(super) fn channel(&self) -> Result<Channel, ErrorReply> {
-        let node = self
-            .node()
-            .ok_or_else(|| ErrorKind::BAD_REQUEST.because("name a node").with_pubsub_condition("nodeid-required"))?;
+        let node = self.node().ok_or_else(|| {
+            ErrorKind::BAD_REQUEST
+                .because("name a node")
+                .with_pubsub_condition("nodeid-required")
+        })?;
         Ok(Channel::from_foreign(node)?)
     }
 
-    /// Whether a name that is hidden from the caller exists is not told: the rules refuse them next.
-    pub(super) async fn existing_channel(&self, context: &StanzaContext) -> Result<Channel, ErrorReply> {
+    /// Whether a name that is hidden from the caller exists is not told: the rules refuse them
+    /// next.
+    pub(super) async fn existing_channel(
+        &self,
+        context: &StanzaContext,
+    ) -> Result<Channel, ErrorReply> {
         let channel = self.channel()?;
         if context.session.access(&channel, Depth::Exact) == Access::Open {
             control::listing::get(&context.session, channel.clone()).await?;
@@ -43,9 +49,16 @@ impl Request<'_> {
         Ok(channel)
     }
 
-    pub(super) async fn owned_channel(&self, context: &StanzaContext) -> Result<Channel, ErrorReply> {
+    pub(super) async fn owned_channel(
+        &self,
+        context: &StanzaContext,
+    ) -> Result<Channel, ErrorReply> {
         let channel = self.existing_channel(context).await?;
-        if context.session.require_action(Action::Own, &channel).is_err() {
+        if context
+            .session
+            .require_action(Action::Own, &channel)
+            .is_err()
+        {
             return Err(ErrorKind::FORBIDDEN.because("this is for an owner of the node"));
         }
         Ok(channel)
@@ -58,7 +71,8 @@ impl Request<'_> {
 
     /// Repeats the request's action and node in an element that can hold the answer.
     pub(super) fn echo(&self) -> Element {
-        self.part(self.action.name()).with_optional("node", self.node())
+        self.part(self.action.name())
+            .with_optional("node", self.node())
     }
 
     pub(super) fn answer_with(&self, child: Element) -> Answer {
@@ -67,7 +81,11 @@ impl Request<'_> {
 
     pub(super) fn answer_with_page(&self, page: Page) -> Answer {
         let (entries, set) = page.finish();
-        Ok(Some(self.part("pubsub").with_child(self.echo().with_children(entries)).with_children(set)))
+        Ok(Some(
+            self.part("pubsub")
+                .with_child(self.echo().with_children(entries))
+                .with_children(set),
+        ))
     }
 
     /// Each entry comes with an id to page by.
@@ -76,7 +94,11 @@ impl Request<'_> {
         context: &StanzaContext,
         entries: impl Iterator<Item = (String, Element)>,
     ) -> Answer {
-        self.answer_with_page(Page::of(self.whole, entries.collect(), context.service.max_answer_bytes())?)
+        self.answer_with_page(Page::of(
+            self.whole,
+            entries.collect(),
+            context.service.max_answer_bytes(),
+        )?)
     }
 
     /// Returns the children of the action, which each ask for a change.
@@ -92,18 +114,26 @@ impl Request<'_> {
     /// The other changes were made. Those that failed are listed as they still stand.
     pub(super) fn answer_to_changes(&self, failed: Vec<(Element, ErrorReply)>) -> Answer {
         let (entries, errors): (Vec<_>, Vec<_>) = failed.into_iter().unzip();
-        let listed = self.part("pubsub").with_child(self.echo().with_children(entries));
+        let listed = self
+            .part("pubsub")
+            .with_child(self.echo().with_children(entries));
         match errors.into_iter().next() {
             None => Ok(None),
-            Some(error) if [ErrorKind::BUSY, ErrorKind::NOT_IMPLEMENTED].contains(&error.kind) => Err(error),
-            Some(error) => Err(ErrorKind::NOT_ACCEPTABLE.because(error.text()).with_sibling(listed)),
+            Some(error) if [ErrorKind::BUSY, ErrorKind::NOT_IMPLEMENTED].contains(&error.kind) => {
+                Err(error)
+            }
+            Some(error) => Err(ErrorKind::NOT_ACCEPTABLE
+                .because(error.text())
+                .with_sibling(listed)),
         }
     }
 }
 
 /// Notes the refusal, and says why somebody may not read a node.
 pub(super) fn read_refusal(context: &StanzaContext, channel: &Channel) -> ErrorReply {
-    context.session.note_refusal(Action::Subscribe(Depth::Exact), channel);
+    context
+        .session
+        .note_refusal(Action::Subscribe(Depth::Exact), channel);
     match context.session.access(channel, Depth::Exact) {
         Access::Restricted => ErrorKind::NOT_ALLOWED
             .because("this node is for its members; ask an owner")

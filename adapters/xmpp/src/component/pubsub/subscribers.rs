@@ -16,16 +16,25 @@ use crate::xml::Build;
 
 /// The XEP leaves out those that are pending.
 pub(super) async fn list(context: &StanzaContext, request: Request<'_>) -> Answer {
-    let subscription =
-        control::subscriptions::subscriptions_to(&context.session, &request.owned_channel(context).await?)?;
+    let subscription = control::subscriptions::subscriptions_to(
+        &context.session,
+        &request.owned_channel(context).await?,
+    )?;
     let by_jid: BTreeMap<String, _> = subscription
         .into_iter()
         .filter(is_subscribed)
-        .map(|subscription| (context.service.jid_of_subscriber(&subscription), subscription))
+        .map(|subscription| {
+            (
+                context.service.jid_of_subscriber(&subscription),
+                subscription,
+            )
+        })
         .collect();
     request.answer_with_list(
         context,
-        by_jid.into_iter().map(|(jid, subscription)| (jid.clone(), entry(request, &jid, &subscription))),
+        by_jid
+            .into_iter()
+            .map(|(jid, subscription)| (jid.clone(), entry(request, &jid, &subscription))),
     )
 }
 
@@ -34,36 +43,68 @@ pub(super) async fn change(context: &StanzaContext, request: Request<'_>) -> Ans
     let mut failed = Vec::new();
     for wanted in request.changes()? {
         let jid = wanted.attr("jid").unwrap_or_default();
-        let Some(state) = wanted.attr("subscription") else { continue };
+        let Some(state) = wanted.attr("subscription") else {
+            continue;
+        };
         if let Err(error) = set(context, &channel, jid, state).await {
-            let subscription =
-                Peer::parse(jid).and_then(|peer| subscriptions_of_peer(context, &channel, &peer).ok()?.pop());
-            let none = || request.part("subscription").with("jid", jid).with("subscription", "none");
-            failed.push((subscription.map_or_else(none, |subscription| entry(request, jid, &subscription)), error));
+            let subscription = Peer::parse(jid)
+                .and_then(|peer| subscriptions_of_peer(context, &channel, &peer).ok()?.pop());
+            let none = || {
+                request
+                    .part("subscription")
+                    .with("jid", jid)
+                    .with("subscription", "none")
+            };
+            failed.push((
+                subscription.map_or_else(none, |subscription| entry(request, jid, &subscription)),
+                error,
+            ));
         }
     }
     request.answer_to_changes(failed)
 }
 
-async fn set(context: &StanzaContext, channel: &Channel, jid: &str, state: &str) -> Result<(), ErrorReply> {
-    let peer = Peer::parse(jid).ok_or_else(|| ErrorKind::MALFORMED_JID.because("that is not a JID"))?;
+async fn set(
+    context: &StanzaContext,
+    channel: &Channel,
+    jid: &str,
+    state: &str,
+) -> Result<(), ErrorReply> {
+    let peer =
+        Peer::parse(jid).ok_or_else(|| ErrorKind::MALFORMED_JID.because("that is not a JID"))?;
     let subscriptions = subscriptions_of_peer(context, channel, &peer)?;
-    let is_secure = control::policies::policy(&context.session, channel)?.readers == Readers::Approved;
+    let is_secure =
+        control::policies::policy(&context.session, channel)?.readers == Readers::Approved;
     // One who is here by another protocol has no JID of their own to notify.
     let needs_one = peer.bare.domain().as_str() != context.service.domain
-        && subscriptions.iter().all(|subscription| subscription.endpoint != Some(endpoint_of(&peer)));
-    match (state, subscriptions.iter().find(|subscription| !is_subscribed(subscription))) {
+        && subscriptions
+            .iter()
+            .all(|subscription| subscription.endpoint != Some(endpoint_of(&peer)));
+    match (
+        state,
+        subscriptions
+            .iter()
+            .find(|subscription| !is_subscribed(subscription)),
+    ) {
         ("subscribed", Some(applied)) => {
-            control::approvals::approve(&context.session, applied.id, applied.version.into()).await?;
+            control::approvals::approve(&context.session, applied.id, applied.version.into())
+                .await?;
         }
         ("subscribed", None) if needs_one || subscriptions.is_empty() => {
-            control::approvals::enrol(&context.session, channel.clone(), endpoint_of(&peer)).await?;
+            control::approvals::enrol(&context.session, channel.clone(), endpoint_of(&peer))
+                .await?;
         }
         ("subscribed", None) => {}
         // Their grant goes too, or they could simply subscribe again.
         ("none", _) if is_secure => {
             if let Some(subscription) = subscriptions.first() {
-                control::approvals::deny(&context.session, subscription.id, None, subscription.version.into()).await?;
+                control::approvals::deny(
+                    &context.session,
+                    subscription.id,
+                    None,
+                    subscription.version.into(),
+                )
+                .await?;
             }
         }
         ("none", _) => {
@@ -71,7 +112,11 @@ async fn set(context: &StanzaContext, channel: &Channel, jid: &str, state: &str)
                 control::subscriptions::unsubscribe(&context.session, subscription.id).await?;
             }
         }
-        _ => return Err(ErrorKind::NOT_ACCEPTABLE.because("a subscription can be made subscribed, or none")),
+        _ => {
+            return Err(
+                ErrorKind::NOT_ACCEPTABLE.because("a subscription can be made subscribed, or none")
+            );
+        }
     }
     Ok(())
 }

@@ -37,19 +37,35 @@ pub(in crate::component) fn dispatch(
             } else {
                 LeaveReason::Removed
             };
-            let stanzas = if is_in { Vec::new() } else { service.rooms.lock().remove_occupant(room, to, &reason) };
+            let stanzas = if is_in {
+                Vec::new()
+            } else {
+                service.rooms.lock().remove_occupant(room, to, &reason)
+            };
             Dispatch::with_task(stanzas, Some(clean_up(service, room, to)))
         }
-        (Some(NoticeKind::Change { turn: SubscriptionChange::Active, .. }), false) => {
-            Dispatch::with_task([invitation(service, room, to, event)], Some(clean_up(service, room, to)))
-        }
+        (
+            Some(NoticeKind::Change {
+                turn: SubscriptionChange::Active,
+                ..
+            }),
+            false,
+        ) => Dispatch::with_task(
+            [invitation(service, room, to, event)],
+            Some(clean_up(service, room, to)),
+        ),
         (_, false) => Dispatch::with_task([], Some(clean_up(service, room, to))),
         (None, true) if event.is_broadcast() && event.amendment().is_none() => {
             let mut stanzas = Vec::new();
             let stored = stored_stanza(event);
             if stored.is_none() || event.channel != room.channel {
                 let mut rooms = service.rooms.lock();
-                let nick = nick_for(&rooms, room, &event.sender, stored.and(event.sender.name.as_deref()));
+                let nick = nick_for(
+                    &rooms,
+                    room,
+                    &event.sender,
+                    stored.and(event.sender.name.as_deref()),
+                );
                 stanzas = rooms.introduce_author(room, to, &nick, event.sender.party());
             }
             Dispatch::of(stanzas.into_iter().chain(lines(service, room, to, event)))
@@ -58,25 +74,39 @@ pub(in crate::component) fn dispatch(
     }
 }
 
-/// Writes one message, or several if the text is long. What was said in a room keeps its id and extensions.
+/// Writes one message, or several if the text is long. What was said in a room keeps its id and
+/// extensions.
 pub(super) fn lines(service: &Service, room: &RoomName, to: &Peer, event: &Event) -> Vec<Element> {
     let stored = stored_stanza(event);
     let by = room.jid(&service.domain);
     let chosen = stored.as_ref().and(event.sender.name.as_deref());
-    let from = format!("{by}/{}", nick_for(&service.rooms.lock(), room, &event.sender, chosen));
+    let from = format!(
+        "{by}/{}",
+        nick_for(&service.rooms.lock(), room, &event.sender, chosen)
+    );
     let path = event.channel.below(&room.channel).unwrap_or_default();
     let message = |(part, text): (usize, &String)| {
         let id = line::id_of_part(event.id, part);
         let message = match stored.as_ref().filter(|_| part == 0) {
-            Some(stored) => {
-                line::plain_message("groupchat", &to.to_string(), stored.attr("id").unwrap_or(&id), text, event)
-                    .with_children(stored.children().cloned())
-            }
+            Some(stored) => line::plain_message(
+                "groupchat",
+                &to.to_string(),
+                stored.attr("id").unwrap_or(&id),
+                text,
+                event,
+            )
+            .with_children(stored.children().cloned()),
             None => line::message("groupchat", &to.to_string(), &id, text, event),
         };
-        message.with("from", &from).with_child(element("stanza-id", ns::SID).with("id", id).with("by", &by))
+        message
+            .with("from", &from)
+            .with_child(element("stanza-id", ns::SID).with("id", id).with("by", &by))
     };
-    line::write_unsigned(event, &path, service.max_stanza_bytes).iter().enumerate().map(message).collect()
+    line::write_unsigned(event, &path, service.max_stanza_bytes)
+        .iter()
+        .enumerate()
+        .map(message)
+        .collect()
 }
 
 fn invitation(service: &Service, room: &RoomName, to: &Peer, notice: &Event) -> Element {
@@ -86,7 +116,9 @@ fn invitation(service: &Service, room: &RoomName, to: &Peer, notice: &Event) -> 
         .with("from", &service.domain)
         .with_child(element("reason", ns::MUC_USER).with_text(&why));
     let message = stanza("message", &jid, &to.bare).with("id", notice.id.to_string());
-    message.with_child(element("x", ns::MUC_USER).with_child(invite)).with_child(body(&why))
+    message
+        .with_child(element("x", ns::MUC_USER).with_child(invite))
+        .with_child(body(&why))
 }
 
 /// Somebody who is not in the room keeps only a pending request, or an owner's denial of it.
@@ -100,6 +132,9 @@ fn clean_up(service: &Arc<Service>, room: &RoomName, peer: &Peer) -> Task {
             SubscriptionState::Pending => subscription.is_shut_out,
             SubscriptionState::Denied => subscription.delivery_options.nick.is_some(),
         };
-        unsubscribe(&service, &room, &owned, |subscription| !is_occupant && is_obsolete(subscription)).await
+        unsubscribe(&service, &room, &owned, |subscription| {
+            !is_occupant && is_obsolete(subscription)
+        })
+        .await
     })
 }

@@ -47,11 +47,23 @@ pub(super) fn info(context: &StanzaContext, room: &RoomName) -> Result<Info, Err
         },
     ];
     let name = policy.title.unwrap_or_else(|| format!("#{}", room.channel));
-    let about = form("result", ROOM_INFO, [field("muc#roominfo_description", "text-single", policy.description)]);
-    Ok(Info { form: Some(about), ..Info::new(identity("conference", "text", Some(&name)), &features) })
+    let about = form(
+        "result",
+        ROOM_INFO,
+        [field(
+            "muc#roominfo_description",
+            "text-single",
+            policy.description,
+        )],
+    );
+    Ok(Info {
+        form: Some(about),
+        ..Info::new(identity("conference", "text", Some(&name)), &features)
+    })
 }
 
-/// Answers a ping to one's own nick (XEP-0410). Any other error would tell a client that it is still joined.
+/// Answers a ping to one's own nick (XEP-0410). Any other error would tell a client that it is
+/// still joined.
 pub(super) fn answer_self_ping(context: &StanzaContext, room: &RoomName, nick: &str) -> Answer {
     match context.service.rooms.lock().nick_of(room, &context.from) {
         Some(own) if own == nick => Ok(None),
@@ -61,23 +73,43 @@ pub(super) fn answer_self_ping(context: &StanzaContext, room: &RoomName, nick: &
 }
 
 pub(super) fn refusal_by_occupant(context: &StanzaContext, room: &RoomName) -> ErrorReply {
-    let is_occupant = context.service.rooms.lock().nick_of(room, &context.from).is_some();
-    let kind = if is_occupant { ErrorKind::UNAVAILABLE } else { ErrorKind::BAD_REQUEST };
+    let is_occupant = context
+        .service
+        .rooms
+        .lock()
+        .nick_of(room, &context.from)
+        .is_some();
+    let kind = if is_occupant {
+        ErrorKind::UNAVAILABLE
+    } else {
+        ErrorKind::BAD_REQUEST
+    };
     kind.because("occupants take no requests")
 }
 
 pub(super) fn is_addressee(stanza: &Element) -> bool {
-    matches!(stanza.attr("to").and_then(Peer::parse).and_then(Addressee::at), Some(Addressee::Room { .. }))
+    matches!(
+        stanza
+            .attr("to")
+            .and_then(Peer::parse)
+            .and_then(Addressee::at),
+        Some(Addressee::Room { .. })
+    )
 }
 
-/// An occupant whose messages bounce has gone without a word, unless their server asks us to wait a little.
+/// An occupant whose messages bounce has gone without a word, unless their server asks us to wait a
+/// little.
 pub(super) async fn handle_bounce(
     context: &mut StanzaContext,
     room: &RoomName,
     bounce: &Element,
 ) -> Result<(), ErrorReply> {
     if StanzaError::of(bounce).error_type == ErrorType::Wait
-        && context.service.rooms.lock().can_wait_for(room, &context.from, Instant::now())
+        && context
+            .service
+            .rooms
+            .lock()
+            .can_wait_for(room, &context.from, Instant::now())
     {
         return Ok(());
     }

@@ -18,30 +18,51 @@ pub(super) fn granted(wanted: &str, label: &str) -> String {
         return wanted.to_owned();
     }
     let marked = format!("{wanted}{suffix}");
-    if is_fit_for_a_jid(&marked) { marked } else { fit_for_a_jid(label) }
+    if is_fit_for_a_jid(&marked) {
+        marked
+    } else {
+        fit_for_a_jid(label)
+    }
 }
 
 /// `chosen` is the nick that they had, if they spoke in a room. No author gets an occupant's nick
 /// but that occupant.
-pub(super) fn nick_for(rooms: &Rooms, room: &RoomName, author: &Sender, chosen: Option<&str>) -> String {
+pub(super) fn nick_for(
+    rooms: &Rooms,
+    room: &RoomName,
+    author: &Sender,
+    chosen: Option<&str>,
+) -> String {
     let label = author.label();
     let party = author.party();
     let wanted = chosen.map_or_else(|| fit_for_a_jid(&label), |chosen| granted(chosen, &label));
-    let is_theirs =
-        |nick: &String| rooms.holder_of(room, nick).is_none_or(|occupant| party.is_some() && occupant.party == party);
+    let is_theirs = |nick: &String| {
+        rooms
+            .holder_of(room, nick)
+            .is_none_or(|occupant| party.is_some() && occupant.party == party)
+    };
     let marked = format!("{wanted} ({})", author.address.scheme());
     let numbered = (2..).map(|number| format!("{marked} {number}"));
-    [wanted.clone(), marked.clone()].into_iter().chain(numbered).find(is_theirs).unwrap_or(wanted)
+    [wanted.clone(), marked.clone()]
+        .into_iter()
+        .chain(numbered)
+        .find(is_theirs)
+        .unwrap_or(wanted)
 }
 
-/// Any single word may be a principal, since a site keeps no list of them. A word in brackets says who is speaking.
+/// Any single word may be a principal, since a site keeps no list of them. A word in brackets says
+/// who is speaking.
 fn could_name_somebody(nick: &str) -> bool {
     // This leaves out what is invisible, and makes look-alikes the same (Unicode's TR 39).
     let appearance: String = skeleton(nick).collect();
     // Marks and modifiers count as letters too, but have no case.
     let is_plainly_seen = |it: char| it.is_lowercase() || it.is_uppercase() || it.is_numeric();
-    let words = appearance.split(' ').filter(|word| word.contains(is_plainly_seen));
-    words.count() < 2 || !nick.contains(' ') || appearance.contains(['(', ')', '[', ']', '<', '>', '{', '}', '@'])
+    let words = appearance
+        .split(' ')
+        .filter(|word| word.contains(is_plainly_seen));
+    words.count() < 2
+        || !nick.contains(' ')
+        || appearance.contains(['(', ')', '[', ']', '<', '>', '{', '}', '@'])
 }
 
 /// ejabberd bounces a nick with an emoji, and both servers one that mixes directions of writing.
@@ -65,7 +86,10 @@ mod tests {
 
     #[test]
     fn any_name_makes_a_nick_that_servers_take() {
-        assert_eq!(["zoë", "a🙂", "aש", "ａ"].map(fit_for_a_jid), ["zoë", "a%F0%9F%99%82", "a%D7%A9", "%EF%BD%81"]);
+        assert_eq!(
+            ["zoë", "a🙂", "aש", "ａ"].map(fit_for_a_jid),
+            ["zoë", "a%F0%9F%99%82", "a%D7%A9", "%EF%BD%81"]
+        );
     }
 
     #[test]

@@ -35,7 +35,9 @@ pub(in crate::component) async fn handle_presence(
     presence: &Element,
 ) -> Result<(), ErrorReply> {
     match presence.attr("type") {
-        None => enter(context, room, nick, presence).await.map_err(|error| error.with_sibling(element("x", ns::MUC))),
+        None => enter(context, room, nick, presence)
+            .await
+            .map_err(|error| error.with_sibling(element("x", ns::MUC))),
         Some("unavailable") => leave(context, room, LeaveReason::Chosen(status_in(presence))).await,
         Some(_) => Ok(()),
     }
@@ -48,8 +50,10 @@ async fn enter(
     presence: &Element,
 ) -> Result<(), ErrorReply> {
     let nick = nick.filter(|nick| !nick.trim().is_empty() && nick.len() <= MAX_NICK_BYTES);
-    let wanted = nick
-        .ok_or_else(|| ErrorKind::MALFORMED_JID.because(format!("join under a nick of 1 to {MAX_NICK_BYTES} bytes")))?;
+    let wanted = nick.ok_or_else(|| {
+        ErrorKind::MALFORMED_JID
+            .because(format!("join under a nick of 1 to {MAX_NICK_BYTES} bytes"))
+    })?;
     let service = Arc::clone(&context.service);
     let mut occupant = Occupant::new(
         granted(&wanted, &context.session.caller().label()),
@@ -61,8 +65,16 @@ async fn enter(
         return join(context, room, occupant, request, presence.attr("id")).await;
     }
     let mut rooms = service.rooms.lock();
-    let Some(is_renamed) = rooms.nick_of(room, &context.from).map(|nick| nick != occupant.nick) else {
-        context.send([rooms.own_departure(room, &wanted, &context.from, &LeaveReason::NeverJoined)]);
+    let Some(is_renamed) = rooms
+        .nick_of(room, &context.from)
+        .map(|nick| nick != occupant.nick)
+    else {
+        context.send([rooms.own_departure(
+            room,
+            &wanted,
+            &context.from,
+            &LeaveReason::NeverJoined,
+        )]);
         return Ok(());
     };
     rooms.check(room, &context.from, &occupant)?;
@@ -93,11 +105,15 @@ async fn join(
     let wanted = subscribe_request(room, &peer, scope.depth, Some(occupant.nick.clone()));
     let subscription = control::subscriptions::subscribe(&context.session, wanted).await?;
     let limits = History::asked_in(request);
-    let past =
-        control::history::latest(&context.session, &scope, subscription.cursor.filter(|_| !is_back), limits.stanzas)
-            .await?;
-    let subject =
-        control::policies::policy(&context.session, &room.channel).map(|policy| policy.description.or(policy.title))?;
+    let past = control::history::latest(
+        &context.session,
+        &scope,
+        subscription.cursor.filter(|_| !is_back),
+        limits.stanzas,
+    )
+    .await?;
+    let subject = control::policies::policy(&context.session, &room.channel)
+        .map(|policy| policy.description.or(policy.title))?;
 
     // Somebody may have taken the nick meanwhile.
     let checked = service.rooms.lock().check(room, &peer, &occupant);
@@ -105,20 +121,39 @@ async fn join(
         unsubscribe(&service, room, &peer, |_| true).await?;
     }
     checked?;
-    context.send(service.rooms.lock().existing_presences(room, &peer, &occupant.nick));
-    let mut stanzas = service.rooms.lock().set_occupant(room, &peer, occupant, true);
+    context.send(
+        service
+            .rooms
+            .lock()
+            .existing_presences(room, &peer, &occupant.nick),
+    );
+    let mut stanzas = service
+        .rooms
+        .lock()
+        .set_occupant(room, &peer, occupant, true);
     let own = stanzas.pop().map(|own| own.with_optional("id", id));
-    context.send(stanzas.into_iter().chain(own).chain(limits.write(&service, room, &peer, &past)));
+    context.send(
+        stanzas
+            .into_iter()
+            .chain(own)
+            .chain(limits.write(&service, room, &peer, &past)),
+    );
     let subject = element("subject", ns::JABBER_CLIENT).with_text(&subject.unwrap_or_default());
-    context.send([stanza("message", &room.jid(&service.domain), &peer).with("type", "groupchat").with_child(subject)]);
+    context.send([stanza("message", &room.jid(&service.domain), &peer)
+        .with("type", "groupchat")
+        .with_child(subject)]);
     Ok(())
 }
 
-/// Returns as much of the channel's tree as they may read. For a secure channel, it files a request instead.
+/// Returns as much of the channel's tree as they may read. For a secure channel, it files a request
+/// instead.
 async fn admit(context: &StanzaContext, room: &RoomName) -> Result<Scope, ErrorReply> {
     let access = |depth| context.session.access(&room.channel, depth);
-    let depth =
-        if matches!(access(Depth::Tree), Access::Open | Access::OnApproval) { Depth::Tree } else { Depth::Exact };
+    let depth = if matches!(access(Depth::Tree), Access::Open | Access::OnApproval) {
+        Depth::Tree
+    } else {
+        Depth::Exact
+    };
     let applicant = context.from.without_resource();
     let channel = &room.channel;
     // Clients join again by themselves, which must not pester the owners.
@@ -128,24 +163,34 @@ async fn admit(context: &StanzaContext, room: &RoomName) -> Result<Scope, ErrorR
             .any(|subscription| subscription.state == SubscriptionState::Denied)
     };
     if matches!(access(depth), Access::Restricted | Access::Barred) {
-        context.session.note_refusal(Action::Subscribe(depth), channel);
+        context
+            .session
+            .note_refusal(Action::Subscribe(depth), channel);
     }
     match access(depth) {
-        Access::Open => Ok(Scope { channel: channel.clone(), depth }),
-        Access::OnApproval if was_denied() => {
-            Err(ErrorKind::FORBIDDEN
-                .because(format!("an owner said no; to ask again, tell the bot: subscribe {channel}")))
-        }
+        Access::Open => Ok(Scope {
+            channel: channel.clone(),
+            depth,
+        }),
+        Access::OnApproval if was_denied() => Err(ErrorKind::FORBIDDEN.because(format!(
+            "an owner said no; to ask again, tell the bot: subscribe {channel}"
+        ))),
         Access::OnApproval => {
-            control::subscriptions::subscribe(&context.session, subscribe_request(room, &applicant, depth, None))
-                .await?;
-            let why = format!("{channel} is secure; you have applied for it, and are invited once an owner approves");
+            control::subscriptions::subscribe(
+                &context.session,
+                subscribe_request(room, &applicant, depth, None),
+            )
+            .await?;
+            let why = format!(
+                "{channel} is secure; you have applied for it, and are invited once an owner approves"
+            );
             Err(ErrorKind::NOT_REGISTERED.because(why))
         }
-        Access::Restricted => Err(ErrorKind::NOT_REGISTERED.because("this room is for its members; ask an owner")),
-        Access::Barred => {
-            Err(ErrorKind::FORBIDDEN.because("the rules do not let you read this channel; ask the operator"))
+        Access::Restricted => {
+            Err(ErrorKind::NOT_REGISTERED.because("this room is for its members; ask an owner"))
         }
+        Access::Barred => Err(ErrorKind::FORBIDDEN
+            .because("the rules do not let you read this channel; ask the operator")),
     }
 }
 
@@ -158,18 +203,32 @@ async fn save_nick(service: &Service, room: &RoomName, peer: &Peer) -> Result<()
     Ok(())
 }
 
-fn subscribe_request(room: &RoomName, peer: &Peer, depth: Depth, nick: Option<String>) -> SubscribeRequest {
+fn subscribe_request(
+    room: &RoomName,
+    peer: &Peer,
+    depth: Depth,
+    nick: Option<String>,
+) -> SubscribeRequest {
     let plain = SubscribeRequest::new(room.channel.clone(), Some(endpoint_of(room, peer)));
     SubscribeRequest {
         depth,
-        delivery_options: DeliveryOptions { shows_address: nick.is_some(), nick, ..DeliveryOptions::default() },
+        delivery_options: DeliveryOptions {
+            shows_address: nick.is_some(),
+            nick,
+            ..DeliveryOptions::default()
+        },
         ..plain
     }
 }
 
 fn status_in(presence: &Element) -> Vec<Element> {
     let part = |name: &str| {
-        let text: String = presence.get_child(name, ns::JABBER_CLIENT)?.text().chars().take(MAX_STATUS_CHARS).collect();
+        let text: String = presence
+            .get_child(name, ns::JABBER_CLIENT)?
+            .text()
+            .chars()
+            .take(MAX_STATUS_CHARS)
+            .collect();
         Some(element(name, ns::JABBER_CLIENT).with_text(&text))
     };
     ["show", "status"].into_iter().filter_map(part).collect()
@@ -186,24 +245,50 @@ impl History {
     fn asked_in(request: &Element) -> Self {
         let limit = |name: &'static str| request.get_child("history", ns::MUC)?.attr(name);
         let number = |name: &'static str| limit(name)?.trim().parse::<usize>().ok();
-        let ago = number("seconds").and_then(|it| Timestamp::now().checked_sub(Duration::from_secs(it as u64)).ok());
+        let ago = number("seconds").and_then(|it| {
+            Timestamp::now()
+                .checked_sub(Duration::from_secs(it as u64))
+                .ok()
+        });
         let since = ago.max(limit("since").and_then(|time| time.parse().ok()));
-        let default = if since.is_some() || number("maxchars").is_some() { MAX_HISTORY } else { DEFAULT_HISTORY };
-        let bytes = number("maxchars").unwrap_or(usize::MAX).min(MAX_HISTORY_BYTES);
+        let default = if since.is_some() || number("maxchars").is_some() {
+            MAX_HISTORY
+        } else {
+            DEFAULT_HISTORY
+        };
+        let bytes = number("maxchars")
+            .unwrap_or(usize::MAX)
+            .min(MAX_HISTORY_BYTES);
         Self {
-            stanzas: if bytes == 0 { 0 } else { number("maxstanzas").unwrap_or(default).min(MAX_HISTORY) },
+            stanzas: if bytes == 0 {
+                0
+            } else {
+                number("maxstanzas").unwrap_or(default).min(MAX_HISTORY)
+            },
             bytes,
             since,
         }
     }
 
-    fn write(&self, service: &Service, room: &RoomName, to: &Peer, past: &[Arc<Event>]) -> Vec<Element> {
+    fn write(
+        &self,
+        service: &Service,
+        room: &RoomName,
+        to: &Peer,
+        past: &[Arc<Event>],
+    ) -> Vec<Element> {
         let by = room.jid(&service.domain);
         let mut bytes = 0;
-        let recent = past.iter().rev().take_while(|event| self.since.is_none_or(|since| event.time > since));
+        let recent = past
+            .iter()
+            .rev()
+            .take_while(|event| self.since.is_none_or(|since| event.time > since));
         let stanzas = recent.flat_map(|event| {
             let stamp = delay(&by, event.time);
-            delivery::lines(service, room, to, event).into_iter().rev().map(move |line| line.with_child(stamp.clone()))
+            delivery::lines(service, room, to, event)
+                .into_iter()
+                .rev()
+                .map(move |line| line.with_child(stamp.clone()))
         });
         let fits = |stanza: &Element| {
             bytes += serialize(stanza).len();
@@ -215,10 +300,24 @@ impl History {
     }
 }
 
-pub(super) async fn leave(context: &mut StanzaContext, room: &RoomName, reason: LeaveReason) -> Result<(), ErrorReply> {
-    if context.service.rooms.lock().nick_of(room, &context.from).is_some() {
+pub(super) async fn leave(
+    context: &mut StanzaContext,
+    room: &RoomName,
+    reason: LeaveReason,
+) -> Result<(), ErrorReply> {
+    if context
+        .service
+        .rooms
+        .lock()
+        .nick_of(room, &context.from)
+        .is_some()
+    {
         unsubscribe(&context.service, room, &context.from, |_| true).await?;
-        let stanzas = context.service.rooms.lock().remove_occupant(room, &context.from, &reason);
+        let stanzas = context
+            .service
+            .rooms
+            .lock()
+            .remove_occupant(room, &context.from, &reason);
         context.send(stanzas);
     }
     Ok(())

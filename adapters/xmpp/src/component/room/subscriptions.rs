@@ -10,10 +10,18 @@ use crate::component::address::{Form, Outlet, Peer, RoomName};
 use crate::component::service::Service;
 
 pub(super) fn endpoint_of(room: &RoomName, peer: &Peer) -> Address {
-    Outlet { peer: peer.clone(), form: Form::Room(room.clone()) }.address()
+    Outlet {
+        peer: peer.clone(),
+        form: Form::Room(room.clone()),
+    }
+    .address()
 }
 
-pub(super) fn subscriptions_of(service: &Service, room: &RoomName, peer: &Peer) -> Vec<SubscriptionView> {
+pub(super) fn subscriptions_of(
+    service: &Service,
+    room: &RoomName,
+    peer: &Peer,
+) -> Vec<SubscriptionView> {
     service.port.subscriptions(Some(&endpoint_of(room, peer)))
 }
 
@@ -23,7 +31,11 @@ pub(super) async fn unsubscribe(
     peer: &Peer,
     is_meant: impl Fn(&SubscriptionView) -> bool,
 ) -> Result<(), ControlError> {
-    for subscription in Vec::from_iter(subscriptions_of(service, room, peer).into_iter().filter(is_meant)) {
+    for subscription in Vec::from_iter(
+        subscriptions_of(service, room, peer)
+            .into_iter()
+            .filter(is_meant),
+    ) {
         match control::subscriptions::unsubscribe(&service.session(peer), subscription.id).await {
             Ok(()) | Err(ControlError::NotFound(_)) => {}
             Err(control_error) => return Err(control_error),

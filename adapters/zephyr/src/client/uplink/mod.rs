@@ -1,7 +1,8 @@
 //! All that we send to the realm's servers, and what to do when they stay silent.
 //!
-//! Notices go out through one server. We subscribe at each, and check each: a server passes a subscription on to its peers
-//! with the address that we name, which behind a NAT is not one that they can reach.
+//! Notices go out through one server. We subscribe at each, and check each: a server passes a
+//! subscription on to its peers with the address that we name, which behind a NAT is not one that
+//! they can reach.
 //!
 //! This touches no socket and no clock. After any `handle_` call, drain `poll_action`.
 
@@ -28,7 +29,8 @@ pub(super) const CONTROL_CLASS: &[u8] = b"ZEPHYR_CTL";
 pub(super) const ADMIN_CLASS: &[u8] = b"ZEPHYR_ADMIN";
 /// This is the interval that zhm uses.
 const RESEND_AFTER: Duration = Duration::from_secs(2);
-/// A lost datagram holds up its whole queue. So once one is lost, the first resends come sooner for a while.
+/// A lost datagram holds up its whole queue. So once one is lost, the first resends come sooner for
+/// a while.
 const FAST_RESEND_AFTER: Duration = Duration::from_millis(250);
 const FAST_RESEND_PERIOD: Duration = Duration::from_secs(60);
 const TRIES: u32 = 3;
@@ -102,14 +104,20 @@ struct Unanswered {
 
 impl Unanswered {
     fn new(notice: Notice, purpose: Purpose, now: Instant) -> Self {
-        Self { notice, purpose, tries: 0, timeout: Duration::ZERO, deadline: now }
+        Self {
+            notice,
+            purpose,
+            tries: 0,
+            timeout: Duration::ZERO,
+            deadline: now,
+        }
     }
 }
 
 /// The uplink sends through the first of `peers`, and keeps our subscriptions at all of them.
 ///
-/// A `SendQueue` is either in `queues` or in the entry of `unanswered` for its one datagram in flight. A parcel that is
-/// dropped unreported is offered again by the core.
+/// A `SendQueue` is either in `queues` or in the entry of `unanswered` for its one datagram in
+/// flight. A parcel that is dropped unreported is offered again by the core.
 pub(super) struct Uplink {
     identity: Identity,
     /// The one in use is first.
@@ -130,7 +138,12 @@ pub(super) struct Uplink {
 
 impl Uplink {
     /// `wall_clock` is the time of day at `now`.
-    pub(super) fn new(identity: Identity, subscriptions: Subscriptions, now: Instant, wall_clock: Timestamp) -> Self {
+    pub(super) fn new(
+        identity: Identity,
+        subscriptions: Subscriptions,
+        now: Instant,
+        wall_clock: Timestamp,
+    ) -> Self {
         Self {
             identity,
             peers: VecDeque::new(),
@@ -147,18 +160,23 @@ impl Uplink {
         }
     }
 
-    /// One that is listed as `localhost` may deliver to our other addresses, and then sends from those.
+    /// One that is listed as `localhost` may deliver to our other addresses, and then sends from
+    /// those.
     pub(super) fn is_server(&self, address: SocketAddr) -> bool {
         let servers = || self.peers.iter().map(|peer| peer.server);
-        let is_on_this_host =
-            |server: Server| server.address.ip().is_loopback() && server.address.port() == address.port();
+        let is_on_this_host = |server: Server| {
+            server.address.ip().is_loopback() && server.address.port() == address.port()
+        };
         servers().any(|server| server.address == address)
-            || (servers().any(is_on_this_host) && servers().any(|server| address.ip() == server.local))
+            || (servers().any(is_on_this_host)
+                && servers().any(|server| address.ip() == server.local))
     }
 
     /// Returns whether each server has answered, or has had its time.
     pub(super) fn has_tried_all(&self) -> bool {
-        self.peers.iter().all(|peer| peer.reachability != Reachability::Untried)
+        self.peers
+            .iter()
+            .all(|peer| peer.reachability != Reachability::Untried)
     }
 
     /// If names stop resolving, the addresses that they had stay in use.
@@ -168,7 +186,8 @@ impl Uplink {
                 self.peers.retain(|peer| servers.contains(&peer.server));
                 for server in servers {
                     if self.peer(server.address).is_none() {
-                        self.peers.push_back(Peer::new(server, self.subscriptions.clone(), now));
+                        self.peers
+                            .push_back(Peer::new(server, self.subscriptions.clone(), now));
                     }
                 }
                 self.report_standby();
@@ -180,16 +199,27 @@ impl Uplink {
 
     /// The server in use says which of the realm's servers it hears from.
     pub(super) fn handle_status(&mut self, status: &Notice) {
-        for peer in self.peers.iter_mut().filter(|peer| matches!(peer.reachability, Reachability::Silent { .. })) {
+        for peer in self
+            .peers
+            .iter_mut()
+            .filter(|peer| matches!(peer.reachability, Reachability::Silent { .. }))
+        {
             let line = format!("{}/SERV_UP", peer.server.address.ip());
-            let runs = status.body.split(|byte| *byte == 0).any(|field| field.starts_with(line.as_bytes()));
+            let runs = status
+                .body
+                .split(|byte| *byte == 0)
+                .any(|field| field.starts_with(line.as_bytes()));
             peer.reachability = Reachability::Silent { runs };
         }
         self.report_standby();
     }
 
     /// Takes a new ticket, or why there is none.
-    pub(super) fn handle_signer(&mut self, now: Instant, signer: Result<Box<dyn Signer>, TicketError>) {
+    pub(super) fn handle_signer(
+        &mut self,
+        now: Instant,
+        signer: Result<Box<dyn Signer>, TicketError>,
+    ) {
         match signer {
             Ok(signer) => {
                 self.signer = Some(signer);
@@ -203,7 +233,11 @@ impl Uplink {
     }
 
     /// `Up` is said again once they are in place. Sending goes on meanwhile.
-    pub(super) fn handle_classes<'a>(&mut self, now: Instant, classes: impl Iterator<Item = &'a str>) {
+    pub(super) fn handle_classes<'a>(
+        &mut self,
+        now: Instant,
+        classes: impl Iterator<Item = &'a str>,
+    ) {
         self.subscriptions = Subscriptions::new(classes, now);
         for peer in &mut self.peers {
             peer.subscriptions.clone_from(&self.subscriptions);
@@ -229,21 +263,30 @@ impl Uplink {
         self.queues.push_back(SendQueue(queue));
     }
 
-    /// A broadcast that is `LOST` counts as sent, since a class may have no listeners. A personal waits.
+    /// A broadcast that is `LOST` counts as sent, since a class may have no listeners. A personal
+    /// waits.
     pub(super) fn handle_ack(&mut self, now: Instant, ack: &Notice) {
         let is_refusal = ack.kind == Kind::ServerNak;
-        let is_answered = |sent: &Unanswered| is_refusal || !matches!(sent.purpose, Purpose::Listing(_));
+        let is_answered =
+            |sent: &Unanswered| is_refusal || !matches!(sent.purpose, Purpose::Listing(_));
         if !self.unanswered.get(&ack.uid).is_some_and(is_answered) {
             return;
         }
         let principal = &self.identity.principal;
-        match (self.unanswered.remove(&ack.uid).map(|sent| sent.purpose), is_refusal) {
-            (Some(Purpose::Deliver(queue)), false) if !ack.recipient.is_empty() && ack.body.starts_with(b"LOST") => {
+        match (
+            self.unanswered.remove(&ack.uid).map(|sent| sent.purpose),
+            is_refusal,
+        ) {
+            (Some(Purpose::Deliver(queue)), false)
+                if !ack.recipient.is_empty() && ack.body.starts_with(b"LOST") =>
+            {
                 queue.stop(Outcome::Retry("they are not logged in".into()));
             }
             (Some(Purpose::Deliver(queue)), false) => self.queues.push_back(queue),
             (Some(Purpose::Deliver(queue)), true) => {
-                let why = format!("the realm does not let {principal} send there; see the class's xmt and iui ACLs");
+                let why = format!(
+                    "the realm does not let {principal} send there; see the class's xmt and iui ACLs"
+                );
                 queue.stop(Outcome::Broken(why));
             }
             (Some(Purpose::Change(server)), false) => {
@@ -251,12 +294,16 @@ impl Uplink {
                     peer.subscriptions.handle_ack(now);
                 }
             }
-            (Some(Purpose::Change(server) | Purpose::Listing(server)), true) if !self.is_in_use(server) => {
+            (Some(Purpose::Change(server) | Purpose::Listing(server)), true)
+                if !self.is_in_use(server) =>
+            {
                 self.give_up_on(now, server, Reachability::Refusing);
             }
             (_, false) => {}
             (_, true) => {
-                let why = UplinkError::Rejected { principal: principal.clone() };
+                let why = UplinkError::Rejected {
+                    principal: principal.clone(),
+                };
                 self.fail(now + RESEND_AFTER, why);
                 self.actions.push_back(Action::RenewTicket);
             }
@@ -264,16 +311,26 @@ impl Uplink {
     }
 
     pub(super) fn handle_listing(&mut self, now: Instant, listing: &Notice) {
-        let Some(&Purpose::Listing(server)) = self.unanswered.get(&listing.multiuid).map(|sent| &sent.purpose) else {
+        let Some(&Purpose::Listing(server)) = self
+            .unanswered
+            .get(&listing.multiuid)
+            .map(|sent| &sent.purpose)
+        else {
             return;
         };
         self.unanswered.remove(&listing.multiuid);
         let is_in_use = self.is_in_use(server);
-        let Some(peer) = self.peer(server) else { return };
+        let Some(peer) = self.peer(server) else {
+            return;
+        };
         peer.reachability = Reachability::Answering;
-        match peer.subscriptions.handle_listing(now, Triple::parse_list(&listing.body)) {
+        match peer
+            .subscriptions
+            .handle_listing(now, Triple::parse_list(&listing.body))
+        {
             ListingResult::Settled { refused }
-                if is_in_use && (self.must_report_up || self.refused.as_ref() != Some(&refused)) =>
+                if is_in_use
+                    && (self.must_report_up || self.refused.as_ref() != Some(&refused)) =>
             {
                 self.refused = Some(refused.clone());
                 self.must_report_up = false;
@@ -287,13 +344,24 @@ impl Uplink {
 
     /// Returns when to poll again, if nothing happens before.
     pub(super) fn deadline(&self) -> Option<Instant> {
-        let requests = self.peers.iter().filter_map(|peer| peer.subscriptions.deadline()).filter(|_| self.can_send());
-        self.unanswered.values().map(|sent| sent.deadline).chain(requests).min()
+        let requests = self
+            .peers
+            .iter()
+            .filter_map(|peer| peer.subscriptions.deadline())
+            .filter(|_| self.can_send());
+        self.unanswered
+            .values()
+            .map(|sent| sent.deadline)
+            .chain(requests)
+            .min()
     }
 
     pub(super) fn poll_action(&mut self, now: Instant) -> Option<Action> {
         while self.actions.is_empty() && self.can_send() {
-            let next = self.next_resend(now).or_else(|| self.next_control(now)).or_else(|| self.next_fragment(now))?;
+            let next = self
+                .next_resend(now)
+                .or_else(|| self.next_control(now))
+                .or_else(|| self.next_fragment(now))?;
             if let Err(reason) = self.send(now, next) {
                 self.fail(now + RESEND_AFTER / 8, reason);
             }
@@ -306,16 +374,22 @@ impl Uplink {
     }
 
     fn peer(&mut self, address: SocketAddr) -> Option<&mut Peer> {
-        self.peers.iter_mut().find(|peer| peer.server.address == address)
+        self.peers
+            .iter_mut()
+            .find(|peer| peer.server.address == address)
     }
 
     fn is_in_use(&self, address: SocketAddr) -> bool {
-        self.peers.front().is_some_and(|peer| peer.server.address == address)
+        self.peers
+            .front()
+            .is_some_and(|peer| peer.server.address == address)
     }
 
     /// Gives up on a server that is not in use. It is tried again in a moment.
     fn give_up_on(&mut self, now: Instant, address: SocketAddr, reachability: Reachability) {
-        let Some(peer) = self.peer(address) else { return };
+        let Some(peer) = self.peer(address) else {
+            return;
+        };
         peer.give_up(reachability, now + RESEND_AFTER);
         let uid = self.next_uid(now);
         let question = Notice {
@@ -328,14 +402,19 @@ impl Uplink {
         };
         let question = self.as_ours(question).encode();
         if let Some(in_use) = self.peers.front() {
-            self.actions.push_back(Action::Send(question, in_use.server.address));
+            self.actions
+                .push_back(Action::Send(question, in_use.server.address));
         }
         self.report_standby();
     }
 
     fn report_standby(&mut self) {
         let with = |wanted: &[Reachability]| {
-            let standby = self.peers.iter().skip(1).filter(|peer| wanted.contains(&peer.reachability));
+            let standby = self
+                .peers
+                .iter()
+                .skip(1)
+                .filter(|peer| wanted.contains(&peer.reachability));
             standby.map(|peer| peer.server.address).collect()
         };
         let standby = StandbyServers {
@@ -349,7 +428,10 @@ impl Uplink {
     }
 
     fn next_resend(&mut self, now: Instant) -> Option<Unanswered> {
-        self.unanswered.extract_if(|_, sent| sent.deadline <= now).next().map(|(_, sent)| sent)
+        self.unanswered
+            .extract_if(|_, sent| sent.deadline <= now)
+            .next()
+            .map(|(_, sent)| sent)
     }
 
     fn next_control(&mut self, now: Instant) -> Option<Unanswered> {
@@ -362,10 +444,14 @@ impl Uplink {
             class: CONTROL_CLASS.into(),
             instance: b"CLIENT".into(),
             opcode: b"SUBSCRIBE_NODEFS".into(),
-            part: Some(Part { offset: 0, total: MAX_DATAGRAM }),
+            part: Some(Part {
+                offset: 0,
+                total: MAX_DATAGRAM,
+            }),
             ..Notice::default()
         });
-        let room = MAX_DATAGRAM.saturating_sub(notice.header_len() + self.signer.as_ref()?.overhead());
+        let room =
+            MAX_DATAGRAM.saturating_sub(notice.header_len() + self.signer.as_ref()?.overhead());
         let (purpose, body) = match self.peer(server)?.subscriptions.poll_request(now, room)? {
             Request::Subscribe(list) => (Purpose::Change(server), list),
             Request::Unsubscribe(list) => {
@@ -374,10 +460,20 @@ impl Uplink {
             }
             Request::List => {
                 notice.opcode = b"GIMME".into();
-                (Purpose::Listing(server), format!("0x{:04X}\0", self.identity.port).into())
+                (
+                    Purpose::Listing(server),
+                    format!("0x{:04X}\0", self.identity.port).into(),
+                )
             }
         };
-        let notice = Notice { part: Some(Part { offset: 0, total: body.len() }), body, ..notice };
+        let notice = Notice {
+            part: Some(Part {
+                offset: 0,
+                total: body.len(),
+            }),
+            body,
+            ..notice
+        };
         Some(Unanswered::new(notice, purpose, now))
     }
 
@@ -396,7 +492,9 @@ impl Uplink {
 
     fn send(&mut self, now: Instant, mut next: Unanswered) -> Result<(), UplinkError> {
         let in_use = self.peers.front().map(|peer| peer.server.address);
-        let Some(server) = next.purpose.server().or(in_use) else { return Ok(()) };
+        let Some(server) = next.purpose.server().or(in_use) else {
+            return Ok(());
+        };
         if next.tries == TRIES {
             if !self.is_in_use(server) {
                 self.give_up_on(now, server, Reachability::Silent { runs: false });
@@ -408,7 +506,9 @@ impl Uplink {
             self.peers.rotate_left(1);
             return Err(UplinkError::NoAnswer);
         }
-        let Some(signer) = &self.signer else { return Ok(()) };
+        let Some(signer) = &self.signer else {
+            return Ok(());
+        };
         let datagram = signer.sign(&next.notice)?;
         if datagram.len() > MAX_DATAGRAM {
             return Err(UplinkError::TicketTooLarge);
@@ -417,8 +517,14 @@ impl Uplink {
         if next.timeout == RESEND_AFTER && Some(server) == in_use {
             self.fast_resend_until = now + FAST_RESEND_PERIOD;
         }
-        let is_fast = next.tries == 0 && now < self.fast_resend_until && matches!(next.purpose, Purpose::Deliver(_));
-        next.timeout = if is_fast { FAST_RESEND_AFTER } else { RESEND_AFTER };
+        let is_fast = next.tries == 0
+            && now < self.fast_resend_until
+            && matches!(next.purpose, Purpose::Deliver(_));
+        next.timeout = if is_fast {
+            FAST_RESEND_AFTER
+        } else {
+            RESEND_AFTER
+        };
         next.tries += 1;
         next.deadline = now + next.timeout;
         self.unanswered.insert(next.notice.uid, next);
@@ -435,7 +541,8 @@ impl Uplink {
     }
 
     fn start_over(&mut self, now: Instant) {
-        self.unanswered.retain(|_, sent| matches!(sent.purpose, Purpose::Deliver(_)));
+        self.unanswered
+            .retain(|_, sent| matches!(sent.purpose, Purpose::Deliver(_)));
         for peer in &mut self.peers {
             peer.subscriptions.start_over(now);
         }
@@ -443,18 +550,27 @@ impl Uplink {
 
     fn as_ours(&self, notice: Notice) -> Notice {
         let Identity { principal, port } = &self.identity;
-        Notice { sender: principal.clone().into(), port: *port, address: Some(self.local_address().into()), ..notice }
+        Notice {
+            sender: principal.clone().into(),
+            port: *port,
+            address: Some(self.local_address().into()),
+            ..notice
+        }
     }
 
     /// A server's peers deliver to this address, so it is a loopback one only if there is no other.
     fn local_address(&self) -> Ipv4Addr {
         let addresses = self.peers.iter().map(|peer| peer.server.local);
-        addresses.min_by_key(Ipv4Addr::is_loopback).unwrap_or(Ipv4Addr::UNSPECIFIED)
+        addresses
+            .min_by_key(Ipv4Addr::is_loopback)
+            .unwrap_or(Ipv4Addr::UNSPECIFIED)
     }
 
     fn next_uid(&mut self, now: Instant) -> Uid {
         let (then, time) = self.last_control;
-        let time = time.checked_add(now.duration_since(then).max(Duration::from_micros(1))).unwrap_or(time);
+        let time = time
+            .checked_add(now.duration_since(then).max(Duration::from_micros(1)))
+            .unwrap_or(time);
         self.last_control = (now, time);
         Uid::new(self.local_address(), time)
     }

@@ -27,12 +27,19 @@ pub(super) enum Reachability {
 impl Peer {
     pub(super) fn new(server: Server, mut subscriptions: Subscriptions, now: Instant) -> Self {
         subscriptions.start_over(now);
-        Self { server, subscriptions, reachability: Reachability::Untried }
+        Self {
+            server,
+            subscriptions,
+            reachability: Reachability::Untried,
+        }
     }
 
     pub(super) fn give_up(&mut self, reachability: Reachability, until: Instant) {
         // What was said of it stands until it is said anew.
-        if !matches!((self.reachability, reachability), (Reachability::Silent { .. }, Reachability::Silent { .. })) {
+        if !matches!(
+            (self.reachability, reachability),
+            (Reachability::Silent { .. }, Reachability::Silent { .. })
+        ) {
             self.reachability = reachability;
         }
         self.subscriptions.start_over(until);
@@ -58,6 +65,9 @@ impl StandbyServers {
     }
 
     pub(in crate::client) fn warnings(&self) -> Vec<String> {
-        self.silent.iter().map(|server| format!("the server {server} does not answer")).collect()
+        self.silent
+            .iter()
+            .map(|server| format!("the server {server} does not answer"))
+            .collect()
     }
 }

@@ -17,20 +17,34 @@ struct Harness {
 }
 
 fn server(number: u8) -> Server {
-    Server { address: ([192, 0, 2, number], 2103).into(), local: Ipv4Addr::LOCALHOST }
+    Server {
+        address: ([192, 0, 2, number], 2103).into(),
+        local: Ipv4Addr::LOCALHOST,
+    }
 }
 
 impl Harness {
     fn connected() -> Self {
         let now = Instant::now();
-        let identity = Identity { principal: "gateway@REALM".into(), port: 4000 };
-        let mut uplink = Uplink::new(identity, Subscriptions::new(["help"].into_iter(), now), now, Timestamp::now());
+        let identity = Identity {
+            principal: "gateway@REALM".into(),
+            port: 4000,
+        };
+        let mut uplink = Uplink::new(
+            identity,
+            Subscriptions::new(["help"].into_iter(), now),
+            now,
+            Timestamp::now(),
+        );
         uplink.handle_signer(now, Ok(Box::new(Unsigned)));
         uplink.handle_servers(now, Ok(vec![server(1)]));
         let mut harness = Self { uplink, now };
         let subscribe = harness.sent();
         harness.answer(&subscribe, Kind::ServerAck);
-        let listing = Notice { body: subscribe.body, ..harness.sent() };
+        let listing = Notice {
+            body: subscribe.body,
+            ..harness.sent()
+        };
         harness.uplink.handle_listing(now, &listing);
         assert!(matches!(&harness.actions()[..], [Action::Up { refused }] if refused.is_empty()));
         harness
@@ -54,7 +68,13 @@ impl Harness {
     }
 
     fn answer(&mut self, notice: &Notice, kind: Kind) {
-        self.uplink.handle_ack(self.now, &Notice { kind, ..notice.clone() });
+        self.uplink.handle_ack(
+            self.now,
+            &Notice {
+                kind,
+                ..notice.clone()
+            },
+        );
     }
 
     fn hand_over(&mut self, texts: &[&str]) -> Vec<Receiver<Outcome>> {
@@ -91,7 +111,9 @@ fn silence_brings_the_same_notice_again_and_then_the_next_server() {
     let mut reports = harness.hand_over(&["hello"]);
     let first = harness.sent();
     harness.now += RESEND_AFTER / 2;
-    harness.uplink.handle_servers(harness.now, Ok(vec![server(1), server(2)]));
+    harness
+        .uplink
+        .handle_servers(harness.now, Ok(vec![server(1), server(2)]));
     let subscribe = harness.sent();
     harness.answer(&subscribe, Kind::ServerAck);
     harness.now += RESEND_AFTER / 2;
@@ -114,7 +136,11 @@ fn after_a_loss_the_next_ones_are_made_up_for_sooner_for_a_while() {
     let _reports = harness.hand_over(&["one", "two", "three"]);
     let mut lose_one = |pause| {
         harness.now += pause;
-        let lost = harness.all_sent().into_iter().find(|notice| notice.class != CONTROL_CLASS).unwrap();
+        let lost = harness
+            .all_sent()
+            .into_iter()
+            .find(|notice| notice.class != CONTROL_CLASS)
+            .unwrap();
         let wait = harness.uplink.unanswered[&lost.uid].deadline - harness.now;
         harness.now += wait;
         for sent in harness.all_sent() {
@@ -144,7 +170,10 @@ fn a_refused_notice_holds_those_behind_it() {
 fn a_notice_that_is_too_large_holds_nothing_up() {
     let mut harness = Harness::connected();
     let mut reports = harness.hand_over(&[&"x".repeat(500_000), "next"]);
-    assert!(matches!(reports[0].try_recv(), Ok(Outcome::Undeliverable(_))));
+    assert!(matches!(
+        reports[0].try_recv(),
+        Ok(Outcome::Undeliverable(_))
+    ));
     assert_eq!(harness.sent().body, b"alice\0next\n");
 }
 
@@ -161,19 +190,29 @@ fn many_legs_share_a_small_window() {
 #[test]
 fn a_new_ticket_is_introduced_and_renewed_if_it_is_refused() {
     let mut harness = Harness::connected();
-    harness.uplink.handle_signer(harness.now, Ok(Box::new(Unsigned)));
+    harness
+        .uplink
+        .handle_signer(harness.now, Ok(Box::new(Unsigned)));
     let subscribe = harness.sent();
     assert_eq!(subscribe.opcode, b"SUBSCRIBE_NODEFS");
     harness.answer(&subscribe, Kind::ServerNak);
-    assert!(matches!(harness.actions()[..], [Action::Down(_), Action::RenewTicket]));
+    assert!(matches!(
+        harness.actions()[..],
+        [Action::Down(_), Action::RenewTicket]
+    ));
 }
 
 #[test]
 fn without_a_ticket_nothing_is_sent() {
     let mut harness = Harness::connected();
-    harness.uplink.handle_signer(harness.now, Err(TicketError::Store(StoreError::Busy)));
+    harness
+        .uplink
+        .handle_signer(harness.now, Err(TicketError::Store(StoreError::Busy)));
     let mut reports = harness.hand_over(&["hello"]);
-    assert!(matches!(harness.actions()[..], [Action::Down(UplinkError::Ticket(TicketError::Store(_)))]));
+    assert!(matches!(
+        harness.actions()[..],
+        [Action::Down(UplinkError::Ticket(TicketError::Store(_)))]
+    ));
     assert_eq!(harness.uplink.deadline(), None);
     assert_eq!(reports[0].try_recv(), Err(TryRecvError::Closed));
 }

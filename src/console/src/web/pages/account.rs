@@ -13,7 +13,9 @@ use crate::web::flash::Flash;
 use crate::web::layout::{Page, Section};
 use crate::web::selection::TypedAddress;
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, badge, button_form, choice, confirm_button, copyable, field, hidden, name, time};
+use crate::web::widgets::{
+    Tone, badge, button_form, choice, confirm_button, copyable, field, hidden, name, time,
+};
 use crate::web::{Reply, paths};
 
 const PATH: &str = "/account";
@@ -67,7 +69,9 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
             }
         }
     };
-    Ok(Page::new(Section::Account, "My account", content).headed(heading).render(&visitor))
+    Ok(Page::new(Section::Account, "My account", content)
+        .headed(heading)
+        .render(&visitor))
 }
 
 fn address(AddressView { address, proved }: &AddressView) -> Markup {
@@ -101,7 +105,12 @@ async fn claim(visitor: Visitor, form: Form) -> Reply {
 }
 
 async fn join(visitor: Visitor, form: Form) -> Reply {
-    control::addresses::join(&visitor.session, form.require("address")?, form.require("code")?).await?;
+    control::addresses::join(
+        &visitor.session,
+        form.require("address")?,
+        form.require("code")?,
+    )
+    .await?;
     Ok(Flash::Saved.redirect(PATH))
 }
 
@@ -112,7 +121,11 @@ async fn leave(visitor: Visitor, form: Form) -> Reply {
 
 async fn issue(visitor: Visitor, form: Form) -> Reply {
     let ttl = Some(form.require::<u64>("days")?.saturating_mul(86_400));
-    let request = TokenRequest { principal: visitor.signed_in()?.clone(), label: form.parse("label")?, ttl };
+    let request = TokenRequest {
+        principal: visitor.signed_in()?.clone(),
+        label: form.parse("label")?,
+        ttl,
+    };
     let issued = control::tokens::issue(&visitor.session, request).await?;
     let content = html! {
         div.card {

@@ -24,7 +24,8 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
     visitor.administering()?;
     let under = form.parse("channel")?.unwrap_or_default();
     let through = form.parse("through")?;
-    let History { entries, older } = control::audit::read_back(&visitor.session, &under, through, ROWS).await?;
+    let History { entries, older } =
+        control::audit::read_back(&visitor.session, &under, through, ROWS).await?;
     let content = html! {
         form.search action=(PATH) {
             input type="search" name="channel" value=[form.get("channel")] aria-label="Channel" placeholder="Only at or below this channel";
@@ -43,16 +44,31 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         }
     };
     let refresh = through.map_or(Refresh::Often, |_| Refresh::Never);
-    Ok(Page { refresh, ..Page::new(Section::Audit, "Audit", content) }.render(&visitor))
+    Ok(Page {
+        refresh,
+        ..Page::new(Section::Audit, "Audit", content)
+    }
+    .render(&visitor))
 }
 
-fn row(AuditEntry { time: noted, note, principal, address, link, event, .. }: &AuditEntry) -> Markup {
+fn row(
+    AuditEntry {
+        time: noted,
+        note,
+        principal,
+        address,
+        link,
+        event,
+        ..
+    }: &AuditEntry,
+) -> Markup {
     let details = [
         note.count.map(|count| format!("{count} read")),
         note.holder.as_ref().map(|holder| format!("for {holder}")),
         link.as_ref().map(|link| format!("by the link {link}")),
         note.from.map(|from| format!("from {from}")),
-        note.omitted.map(|omitted| format!("after {omitted} refusals that are left out")),
+        note.omitted
+            .map(|omitted| format!("after {omitted} refusals that are left out")),
     ];
     html! {
         tr {

@@ -45,30 +45,58 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
     let (content, live) = match (session.readable_depth(&channel), &view) {
         (Some(widest), _) => {
             let (messages, live) = messages(&visitor, &channel, widest, &form).await?;
-            (html! { div.columns { div { (box_to_post) (messages) } (aside(&visitor, &channel)) } }, live)
+            (
+                html! { div.columns { div { (box_to_post) (messages) } (aside(&visitor, &channel)) } },
+                live,
+            )
         }
-        (None, Some(ChannelView { access: Ruling::Pending, .. })) => {
+        (
+            None,
+            Some(ChannelView {
+                access: Ruling::Pending,
+                ..
+            }),
+        ) => {
             let words = html! { p { strong { "This channel is secure." } } p { "Its owners decide who may read it." } };
             (
                 html! { div.empty { (words) div.actions { (tree::application(&visitor, &channel)) } } (box_to_post) },
                 Some(live::watching(&channel, true)),
             )
         }
-        (None, _) if may_post => (html! { p.notice { "You may post here, but not read." } (box_to_post) }, None),
+        (None, _) if may_post => (
+            html! { p.notice { "You may post here, but not read." } (box_to_post) },
+            None,
+        ),
         (None, _) => {
             session.note_refusal(Action::Subscribe(Depth::Exact), &channel);
             return Err(ControlError::NotFound("channel, or it is not yours to see").into());
         }
     };
-    let title = if channel.is_root() { "All channels".into() } else { channel.to_string() };
-    let page =
-        Page::new(Section::Channels, &title, content).headed(heading(&visitor, &channel, view.as_ref(), privacy));
-    let live = live.map(|live| paths::with(&live, &[("privacy", privacy.map_or("", Privacy::as_str))]));
+    let title = if channel.is_root() {
+        "All channels".into()
+    } else {
+        channel.to_string()
+    };
+    let page = Page::new(Section::Channels, &title, content).headed(heading(
+        &visitor,
+        &channel,
+        view.as_ref(),
+        privacy,
+    ));
+    let live =
+        live.map(|live| paths::with(&live, &[("privacy", privacy.map_or("", Privacy::as_str))]));
     Ok(Page { live, ..page }.render(&visitor))
 }
 
-fn heading(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>, privacy: Option<Privacy>) -> Markup {
-    let description = control::policies::policy(&visitor.session, channel).ok().and_then(|policy| policy.description);
+fn heading(
+    visitor: &Visitor,
+    channel: &Channel,
+    view: Option<&ChannelView>,
+    privacy: Option<Privacy>,
+) -> Markup {
+    let description = control::policies::policy(&visitor.session, channel)
+        .ok()
+        .and_then(|policy| policy.description);
     html! {
         div.heading {
             h1.path {
@@ -102,7 +130,14 @@ async fn messages(
     let here = visitor.here();
     let is_filtered = selection != Selection::default();
     let head = visitor.console.control.head();
-    let scope = Scope { channel: channel.clone(), depth: if widest == Depth::Tree { selection.depth } else { widest } };
+    let scope = Scope {
+        channel: channel.clone(),
+        depth: if widest == Depth::Tree {
+            selection.depth
+        } else {
+            widest
+        },
+    };
     let History { entries, older } = control::history::read_back(
         &visitor.session,
         &scope,
@@ -114,10 +149,23 @@ async fn messages(
     .await?;
     let watched = [
         ("channel", &*channel.to_string()),
-        ("exact", if scope.depth == Depth::Exact { "yes" } else { "" }),
-        ("after", &through.map_or(head.to_string(), |_| String::new())),
+        (
+            "exact",
+            if scope.depth == Depth::Exact {
+                "yes"
+            } else {
+                ""
+            },
+        ),
+        (
+            "after",
+            &through.map_or(head.to_string(), |_| String::new()),
+        ),
     ];
-    let live = paths::with(&format!("{}?{}", live::PATH, visitor.uri.query().unwrap_or_default()), &watched);
+    let live = paths::with(
+        &format!("{}?{}", live::PATH, visitor.uri.query().unwrap_or_default()),
+        &watched,
+    );
     let shown = html! {
         div.toolbar {
             h2 { "Messages" }
@@ -144,10 +192,19 @@ async fn messages(
 
 fn nothing(is_filtered: bool, is_older_page: bool, has_more: bool) -> Markup {
     match (is_filtered, is_older_page, has_more) {
-        (_, _, true) => empty("Nothing in this stretch.", html! { "Look among the older messages." }),
+        (_, _, true) => empty(
+            "Nothing in this stretch.",
+            html! { "Look among the older messages." },
+        ),
         (_, true, _) => empty("Nothing older is kept.", html! { "Go back to the newest." }),
-        (true, ..) => empty("Nothing matches.", html! { "Loosen the filter, or wait: new matches appear here." }),
-        _ => empty("Nothing has been said here yet.", html! { "New messages appear as they come." }),
+        (true, ..) => empty(
+            "Nothing matches.",
+            html! { "Loosen the filter, or wait: new matches appear here." },
+        ),
+        _ => empty(
+            "Nothing has been said here yet.",
+            html! { "New messages appear as they come." },
+        ),
     }
 }
 
@@ -186,21 +243,38 @@ fn aside(visitor: &Visitor, channel: &Channel) -> Markup {
 async fn publish(visitor: Visitor, form: Form) -> Reply {
     let channel = channel_in(&visitor.uri, CHANNELS)?;
     let text = form.get("text").filter(|text| !text.trim().is_empty());
-    let text = text.ok_or_else(|| Problem::bad_request("the message is empty; write something"))?.replace("\r\n", "\n");
-    // A form that is sent twice is stored once, but one that was gone back to and rewritten is news.
-    let key =
-        Digest::of(&["once", "text", "subject", "tags"].map(|name| form.get(name).unwrap_or_default().as_bytes()));
-    let content = Content { text, subject: form.parse("subject")?, tags: list_in(&form, "tags"), ..Content::default() };
+    let text = text
+        .ok_or_else(|| Problem::bad_request("the message is empty; write something"))?
+        .replace("\r\n", "\n");
+    // A form that is sent twice is stored once, but one that was gone back to and rewritten is
+    // news.
+    let key = Digest::of(
+        &["once", "text", "subject", "tags"]
+            .map(|name| form.get(name).unwrap_or_default().as_bytes()),
+    );
+    let content = Content {
+        text,
+        subject: form.parse("subject")?,
+        tags: list_in(&form, "tags"),
+        ..Content::default()
+    };
     form.require::<String>("once")?;
     // A page without the script, or with no connection, goes on saying what it said.
     let shown_privacy = form.parse("privacy").unwrap_or_default();
     let privacy = control::policies::privacy(&visitor.session, &channel);
     if privacy.is_some() && privacy < shown_privacy {
-        let why =
-            "more people can now read this channel than when you opened the page, so nothing was posted; reload it";
+        let why = "more people can now read this channel than when you opened the page, so nothing was posted; reload it";
         return Err(Problem::new(StatusCode::CONFLICT, why));
     }
-    control::history::publish(&visitor.session, &channel, Draft { content, ..Draft::default() }, key.as_bytes())
-        .await?;
+    control::history::publish(
+        &visitor.session,
+        &channel,
+        Draft {
+            content,
+            ..Draft::default()
+        },
+        key.as_bytes(),
+    )
+    .await?;
     Ok(Flash::Posted.redirect(&paths::channel(&channel)))
 }

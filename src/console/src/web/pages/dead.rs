@@ -12,7 +12,9 @@ use windrose_http::Form;
 use crate::web::flash::Flash;
 use crate::web::layout::{Page, Section};
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, badge, button_form, channel_link, confirm_button, empty, more, name, sentence, time};
+use crate::web::widgets::{
+    Tone, badge, button_form, channel_link, confirm_button, empty, more, name, sentence, time,
+};
 use crate::web::{Reply, message, paths};
 
 const PATH: &str = "/admin/dead";
@@ -20,12 +22,16 @@ const REPLAY: &str = "/admin/dead/replay";
 const PURGE: &str = "/admin/dead/purge";
 
 pub(super) fn routes() -> Router {
-    Router::new().route(PATH, get(show)).route(REPLAY, post(replay)).route(PURGE, post(purge))
+    Router::new()
+        .route(PATH, get(show))
+        .route(REPLAY, post(replay))
+        .route(PURGE, post(purge))
 }
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     visitor.administering()?;
-    let ListPage { items, next } = control::dead_letters::list(&visitor.session, form.parse("after")?).await?;
+    let ListPage { items, next } =
+        control::dead_letters::list(&visitor.session, form.parse("after")?).await?;
     let heading = html! {
         div.heading {
             h1 { "Dead letters" }
@@ -39,7 +45,9 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         @else { ul.rows.card { @for letter in &items { (row(letter)) } } }
         (more("More dead letters", PATH, "after", next))
     };
-    Ok(Page::new(Section::Dead, "Dead letters", content).headed(heading).render(&visitor))
+    Ok(Page::new(Section::Dead, "Dead letters", content)
+        .headed(heading)
+        .render(&visitor))
 }
 
 fn row(letter: &DeadLetterView) -> Markup {

@@ -19,7 +19,9 @@ use crate::web::{Reply, live, message, paths};
 const MAX_DESTINATIONS: usize = 500;
 
 pub(super) fn routes() -> Router {
-    Router::new().route("/events/{id}", get(show)).route("/admin/trace", get(find))
+    Router::new()
+        .route("/events/{id}", get(show))
+        .route("/admin/trace", get(find))
 }
 
 async fn find(visitor: Visitor, form: Form) -> Reply {
@@ -52,17 +54,38 @@ async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
         }
         @if let Some(trace) = &trace { section { h2 { "Where it went" } (hops(trace)) } }
     };
-    let live =
-        entry.filter(|entry| entry.event.is_broadcast()).map(|entry| live::watching(&entry.event.channel, false));
-    Ok(Page { live, ..Page::new(Section::None, "Message", content) }.render(&visitor))
+    let live = entry
+        .filter(|entry| entry.event.is_broadcast())
+        .map(|entry| live::watching(&entry.event.channel, false));
+    Ok(Page {
+        live,
+        ..Page::new(Section::None, "Message", content)
+    }
+    .render(&visitor))
 }
 
-fn details(Event { id, time: accepted, sender, content, origin, expires, .. }: &Event) -> Markup {
-    let payload = content.payload.as_ref().map(|it| format!("{} bytes of {}", it.bytes.len(), it.media_type));
+fn details(
+    Event {
+        id,
+        time: accepted,
+        sender,
+        content,
+        origin,
+        expires,
+        ..
+    }: &Event,
+) -> Markup {
+    let payload = content
+        .payload
+        .as_ref()
+        .map(|it| format!("{} bytes of {}", it.bytes.len(), it.media_type));
     let facts = [
         ("Sender's address", Some(sender.address.to_string())),
         ("Calls themselves", sender.name.clone()),
-        ("Came in by the link", origin.link.as_ref().map(ToString::to_string)),
+        (
+            "Came in by the link",
+            origin.link.as_ref().map(ToString::to_string),
+        ),
         ("Thread", content.thread.clone()),
         ("Key", content.key.clone()),
         ("Original", payload),
@@ -85,7 +108,13 @@ fn hops(Trace { destinations, .. }: &Trace) -> Markup {
     }
 }
 
-fn hop(TraceHop { place, state, reason }: &TraceHop) -> Markup {
+fn hop(
+    TraceHop {
+        place,
+        state,
+        reason,
+    }: &TraceHop,
+) -> Markup {
     let tone = match state {
         TraceState::Delivered | TraceState::Readable => Tone::Good,
         TraceState::Waiting | TraceState::Unread => Tone::Warning,
@@ -94,9 +123,16 @@ fn hop(TraceHop { place, state, reason }: &TraceHop) -> Markup {
     };
     let (who, target) = match place {
         Some(TraceDestination::Link { link, remote }) => (format!("Link {link}"), remote.clone()),
-        Some(TraceDestination::Subscription { principal, endpoint, .. }) => {
-            (principal.as_ref().map_or("Nameless".into(), ToString::to_string), destination(endpoint.as_ref()))
-        }
+        Some(TraceDestination::Subscription {
+            principal,
+            endpoint,
+            ..
+        }) => (
+            principal
+                .as_ref()
+                .map_or("Nameless".into(), ToString::to_string),
+            destination(endpoint.as_ref()),
+        ),
         Some(TraceDestination::Endpoint { endpoint }) => ("Notice".into(), endpoint.to_string()),
         None => ("A destination".into(), String::new()),
     };

@@ -63,7 +63,13 @@ fn ask(visitor: &Visitor, form: &Form) -> Result<Explanation, Problem> {
     Ok(control::explain::ask(&visitor.session, &question)?)
 }
 
-fn verdict(Explanation { ruling, reason, links }: &Explanation) -> Markup {
+fn verdict(
+    Explanation {
+        ruling,
+        reason,
+        links,
+    }: &Explanation,
+) -> Markup {
     let (class, ruled) = match ruling {
         Ruling::Allow => ("notice good", "Allowed"),
         Ruling::Pending => ("notice", "Needs an owner's approval"),

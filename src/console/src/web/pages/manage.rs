@@ -27,15 +27,27 @@ type Key = (&'static str, &'static str, &'static str);
 const TEXTS: [Key; 3] = [
     ("title", "Title", ""),
     ("description", "Description", ""),
-    ("retain", "Keep messages for", "Such as 12h. The channel above may set less."),
+    (
+        "retain",
+        "Keep messages for",
+        "Such as 12h. The channel above may set less.",
+    ),
 ];
 const LISTS: [Key; 6] = [
-    ("owners", "Owners", "They read, approve, revoke and change these rules."),
+    (
+        "owners",
+        "Owners",
+        "They read, approve, revoke and change these rules.",
+    ),
     ("publish", "Who may post", ""),
     ("subscribe", "Who may read or apply", ""),
     ("create", "Who may create channels below", ""),
     ("subscribe_tree", "Who may read the whole tree", ""),
-    ("publish_anywhere", "Who may post to any child", "Others post only to the child named after them."),
+    (
+        "publish_anywhere",
+        "Who may post to any child",
+        "Others post only to the child named after them.",
+    ),
 ];
 
 pub(super) fn routes() -> Router {
@@ -60,11 +72,20 @@ async fn offer(visitor: Visitor) -> Reply {
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     let session = &visitor.session;
-    let ChannelView { channel, source, rules, secure, version, .. } = owned(&visitor)?;
+    let ChannelView {
+        channel,
+        source,
+        rules,
+        secure,
+        version,
+        ..
+    } = owned(&visitor)?;
     let grants = control::approvals::grants(session, &channel)?.items;
     let rules = json!(rules);
-    let ListPage { items: subscribers, next } =
-        control::subscriptions::list(session, &channel, None, form.parse("after")?)?;
+    let ListPage {
+        items: subscribers,
+        next,
+    } = control::subscriptions::list(session, &channel, None, form.parse("after")?)?;
     let content = html! {
         section {
             h2 { "Rules" }
@@ -102,7 +123,11 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         }
     };
     let heading = html! { h1 { "Manage " (channel_link(&channel)) } };
-    Ok(Page::new(Section::Channels, &format!("Manage {channel}"), content).headed(heading).render(&visitor))
+    Ok(
+        Page::new(Section::Channels, &format!("Manage {channel}"), content)
+            .headed(heading)
+            .render(&visitor),
+    )
 }
 
 fn owned(visitor: &Visitor) -> Result<ChannelView, Problem> {
@@ -114,14 +139,20 @@ fn owned(visitor: &Visitor) -> Result<ChannelView, Problem> {
 
 fn written(value: &Value) -> String {
     match value {
-        Value::Array(entries) => Vec::from_iter(entries.iter().filter_map(Value::as_str)).join(", "),
+        Value::Array(entries) => {
+            Vec::from_iter(entries.iter().filter_map(Value::as_str)).join(", ")
+        }
         other => other.as_str().unwrap_or_default().into(),
     }
 }
 
 fn fields(rules: &Value) -> Markup {
     let input = |(key, label, hint): Key| {
-        let hint = if rules[key] == json!([]) { "It lists nobody, until you add somebody." } else { hint };
+        let hint = if rules[key] == json!([]) {
+            "It lists nobody, until you add somebody."
+        } else {
+            hint
+        };
         field(label, key, &written(&rules[key]), hint)
     };
     html! {
@@ -148,8 +179,20 @@ fn fixed(rules: &Value) -> Markup {
     }
 }
 
-fn grant(Grant { channel, principal, by, time: given }: &Grant, back: &str) -> Markup {
-    let fields = [("channel", &*channel.to_string()), ("principal", &*principal.to_string()), ("back", back)];
+fn grant(
+    Grant {
+        channel,
+        principal,
+        by,
+        time: given,
+    }: &Grant,
+    back: &str,
+) -> Markup {
+    let fields = [
+        ("channel", &*channel.to_string()),
+        ("principal", &*principal.to_string()),
+        ("back", back),
+    ];
     html! {
         li {
             div.about { p { strong { (name(principal)) } " may read " (name(channel)) } p.quiet { "Approved by " (name(by)) ", " (time(*given)) } }
@@ -180,38 +223,66 @@ fn settings_in(form: &Form, earlier: Option<ChannelSettings>) -> Result<ChannelS
     }
     for (key, ..) in LISTS {
         let listed_nobody = rules[key] == json!([]);
-        rules[key] = json!(Some(list_in(form, key)).filter(|list| listed_nobody || !list.is_empty()));
+        rules[key] =
+            json!(Some(list_in(form, key)).filter(|list| listed_nobody || !list.is_empty()));
     }
     serde_json::from_value(rules).map_err(Problem::bad_request)
 }
 
 async fn create(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let created =
-        control::channels::create(&visitor.session, form.require("channel")?, settings_in(&form, None)?).await?;
+    let created = control::channels::create(
+        &visitor.session,
+        form.require("channel")?,
+        settings_in(&form, None)?,
+    )
+    .await?;
     Ok(Flash::Created.redirect(&paths::channel(&created.channel)))
 }
 
 async fn configure(visitor: Visitor, form: Form) -> Reply {
     let ChannelView { channel, rules, .. } = owned(&visitor)?;
     let expected = Precondition::Versions(Vec::from_iter(form.parse("version")?));
-    let changed = control::channels::configure(&visitor.session, channel, settings_in(&form, rules)?, expected)
-        .await
-        .map_err(conflict)?;
-    let next = if changed.owner { paths::manage(&changed.channel) } else { "/".into() };
+    let changed = control::channels::configure(
+        &visitor.session,
+        channel,
+        settings_in(&form, rules)?,
+        expected,
+    )
+    .await
+    .map_err(conflict)?;
+    let next = if changed.owner {
+        paths::manage(&changed.channel)
+    } else {
+        "/".into()
+    };
     Ok(Flash::Saved.redirect(&next))
 }
 
 async fn delete(visitor: Visitor, form: Form) -> Reply {
     let expected = Precondition::Versions(Vec::from_iter(form.parse("version")?));
-    let cancelled = control::deletion::delete(&visitor.session, form.require::<Channel>("channel")?, None, expected)
-        .await
-        .map_err(conflict)?;
-    let flash = if cancelled == 0 { Flash::Deleted } else { Flash::DeletedEarly };
+    let cancelled = control::deletion::delete(
+        &visitor.session,
+        form.require::<Channel>("channel")?,
+        None,
+        expected,
+    )
+    .await
+    .map_err(conflict)?;
+    let flash = if cancelled == 0 {
+        Flash::Deleted
+    } else {
+        Flash::DeletedEarly
+    };
     Ok(flash.redirect("/"))
 }
 
 async fn revoke(visitor: Visitor, form: Form) -> Reply {
-    control::approvals::revoke(&visitor.session, form.require("channel")?, form.require("principal")?).await?;
+    control::approvals::revoke(
+        &visitor.session,
+        form.require("channel")?,
+        form.require("principal")?,
+    )
+    .await?;
     Ok(Flash::Revoked.redirect(paths::back(&form, "/")))
 }

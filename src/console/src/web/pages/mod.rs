@@ -37,19 +37,26 @@ pub(super) fn routes(invitations: Invitations) -> Router {
         subscriptions::routes(),
         unread::routes(),
     ];
-    pages.into_iter().fold(sign_in::routes(invitations), Router::merge)
+    pages
+        .into_iter()
+        .fold(sign_in::routes(invitations), Router::merge)
 }
 
 /// Makes the routes for a path that ends in a channel's name, which may be empty.
 fn for_channels(prefix: &str, served: &MethodRouter) -> Router {
     let paths = ["", "/", "/{*channel}"].map(|rest| format!("{prefix}{rest}"));
-    paths.iter().fold(Router::new(), |router, path| router.route(path, served.clone()))
+    paths.iter().fold(Router::new(), |router, path| {
+        router.route(path, served.clone())
+    })
 }
 
-/// A form has no header that could be its precondition, so one that is out of date is a plain conflict.
+/// A form has no header that could be its precondition, so one that is out of date is a plain
+/// conflict.
 fn conflict(control_error: ControlError) -> Problem {
     match control_error {
-        ControlError::Outdated(why) => Problem::new(StatusCode::CONFLICT, format!("{why}. Reload this page")),
+        ControlError::Outdated(why) => {
+            Problem::new(StatusCode::CONFLICT, format!("{why}. Reload this page"))
+        }
         other => other.into(),
     }
 }

@@ -24,8 +24,14 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor) -> Reply {
     visitor.administering()?;
-    let Status { adapters, links, dead_letters, members, store_full, failed_reload } =
-        control::status::get(&visitor.session).await?;
+    let Status {
+        adapters,
+        links,
+        dead_letters,
+        members,
+        store_full,
+        failed_reload,
+    } = control::status::get(&visitor.session).await?;
     let not_up = adapters
         .iter()
         .map(|it| it.state)
@@ -50,10 +56,22 @@ async fn show(visitor: Visitor) -> Reply {
             @if adapters.is_empty() { (empty("No adapter runs.", html! { "Name one in the settings, as " code { "[adapter.NAME]" } "." })) }
         }
     };
-    Ok(Page { refresh: Refresh::Often, ..Page::new(Section::Gateway, "Gateway", content) }.render(&visitor))
+    Ok(Page {
+        refresh: Refresh::Often,
+        ..Page::new(Section::Gateway, "Gateway", content)
+    }
+    .render(&visitor))
 }
 
-fn member(MemberStatus { name: called, version, started, holds, answering }: &MemberStatus) -> Markup {
+fn member(
+    MemberStatus {
+        name: called,
+        version,
+        started,
+        holds,
+        answering,
+    }: &MemberStatus,
+) -> Markup {
     html! {
         li {
             div.about {
@@ -66,9 +84,15 @@ fn member(MemberStatus { name: called, version, started, holds, answering }: &Me
 }
 
 fn adapter(status: &AdapterStatus) -> Markup {
-    let about = html! { h2 { (status.name) " " (health_badge(status.state)) } p.quiet { (status.kind) } };
+    let about =
+        html! { h2 { (status.name) " " (health_badge(status.state)) } p.quiet { (status.kind) } };
     let waiting = counted(status.endpoints_waiting, "endpoint");
-    health_summary(about, &status.last_hour, (status.endpoints_waiting > 0).then_some(waiting), &status.recent_errors)
+    health_summary(
+        about,
+        &status.last_hour,
+        (status.endpoints_waiting > 0).then_some(waiting),
+        &status.recent_errors,
+    )
 }
 
 fn link(status: &LinkStatus) -> Markup {
@@ -86,12 +110,23 @@ fn link(status: &LinkStatus) -> Markup {
     )
 }
 
-fn health_summary(about: Markup, hour: &[Minute], waiting: Option<String>, recent_errors: &RecentErrors) -> Markup {
+fn health_summary(
+    about: Markup,
+    hour: &[Minute],
+    waiting: Option<String>,
+    recent_errors: &RecentErrors,
+) -> Markup {
     let recent = &hour[hour.len().saturating_sub(RECENT)..];
     let rate = |count: fn(&Minute) -> u64| {
-        format!("{:.1}/min", recent.iter().map(count).sum::<u64>() as f64 / recent.len().max(1) as f64)
+        format!(
+            "{:.1}/min",
+            recent.iter().map(count).sum::<u64>() as f64 / recent.len().max(1) as f64
+        )
     };
-    let backlog = match (hour.last().map_or(0, |now| now.backlog_oldest_seconds), waiting) {
+    let backlog = match (
+        hour.last().map_or(0, |now| now.backlog_oldest_seconds),
+        waiting,
+    ) {
         (0, None) => "none".into(),
         (seconds, None) => age(seconds),
         (seconds, Some(waiting)) => format!("{waiting}, {}", age(seconds)),

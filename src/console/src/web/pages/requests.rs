@@ -37,10 +37,22 @@ async fn show(visitor: Visitor) -> Reply {
             }
         }
     };
-    Ok(Page { refresh: Refresh::OnRequests, ..Page::new(Section::Requests, "Requests", content) }.render(&visitor))
+    Ok(Page {
+        refresh: Refresh::OnRequests,
+        ..Page::new(Section::Requests, "Requests", content)
+    }
+    .render(&visitor))
 }
 
-fn card(SubscriptionView { id, principal, scope, endpoint, .. }: &SubscriptionView) -> Markup {
+fn card(
+    SubscriptionView {
+        id,
+        principal,
+        scope,
+        endpoint,
+        ..
+    }: &SubscriptionView,
+) -> Markup {
     html! {
         article.card.request id={ "request-" (id) } {
             div.about {
@@ -58,14 +70,21 @@ fn card(SubscriptionView { id, principal, scope, endpoint, .. }: &SubscriptionVi
 
 async fn approve(visitor: Visitor, Path(id): Path<String>) -> Reply {
     visitor.signed_in()?;
-    control::approvals::approve(&visitor.session, id_in(&id)?, Precondition::Undecided).await.map_err(conflict)?;
+    control::approvals::approve(&visitor.session, id_in(&id)?, Precondition::Undecided)
+        .await
+        .map_err(conflict)?;
     Ok(Flash::Approved.redirect(PATH))
 }
 
 async fn deny(visitor: Visitor, Path(id): Path<String>, form: Form) -> Reply {
     visitor.signed_in()?;
-    control::approvals::deny(&visitor.session, id_in(&id)?, form.parse("reason")?, Precondition::Undecided)
-        .await
-        .map_err(conflict)?;
+    control::approvals::deny(
+        &visitor.session,
+        id_in(&id)?,
+        form.parse("reason")?,
+        Precondition::Undecided,
+    )
+    .await
+    .map_err(conflict)?;
     Ok(Flash::Denied.redirect(PATH))
 }

@@ -34,8 +34,11 @@ pub(super) fn routes(invitations: Invitations) -> Router {
 
 async fn offer(visitor: Visitor, form: Form) -> Response {
     // A link needs the gateway's public address.
-    let ways =
-        if visitor.console.public_url.is_some() { visitor.console.control.sign_in_methods() } else { Vec::new() };
+    let ways = if visitor.console.public_url.is_some() {
+        visitor.console.control.sign_in_methods()
+    } else {
+        Vec::new()
+    };
     let back = hidden(&[("back", paths::back(&form, "/"))]);
     let content = html! {
         div.narrow {
@@ -74,14 +77,20 @@ async fn with_token(visitor: Visitor, form: Form) -> Reply {
 async fn send_link(visitor: Visitor, form: Form) -> Reply {
     // The link never uses the Host header, which whoever asks can choose.
     let base = visitor.console.public_url.as_ref();
-    let base =
-        base.ok_or_else(|| Problem::bad_request("no link can be sent; the operator must set `http.public_url`"))?;
+    let base = base.ok_or_else(|| {
+        Problem::bad_request("no link can be sent; the operator must set `http.public_url`")
+    })?;
     let scheme: String = form.require("scheme")?;
     let typed: String = form.require("address")?;
-    let address = Address::new(&scheme, typed.strip_prefix(&format!("{scheme}:")).unwrap_or(&typed));
+    let address = Address::new(
+        &scheme,
+        typed.strip_prefix(&format!("{scheme}:")).unwrap_or(&typed),
+    );
     control::sign_in::send_link_to(&visitor.session, &address, format!("{base}{LINKS}"))?;
     let back = paths::back(&form, "/");
-    let kept = Serializer::new(String::new()).append_pair("back", back).finish();
+    let kept = Serializer::new(String::new())
+        .append_pair("back", back)
+        .finish();
     let cookie = Cookie::Back.set(&visitor.console, Some(&kept));
     Ok((cookie, Flash::LinkSent.redirect(&paths::sign_in(back))).into_response())
 }
@@ -108,15 +117,29 @@ async fn offer_link(visitor: Visitor, Path(secret): Path<String>) -> Response {
 
 async fn by_link(visitor: Visitor, Path(secret): Path<String>, headers: HeaderMap) -> Reply {
     let session = control::sign_in::by_link(&visitor.session, secret).await?;
-    let kept = Cookie::Back.read(&visitor.console, &headers).unwrap_or_default();
-    Ok(signed_in(&visitor.console, &session, &Form::read(kept.as_bytes())))
+    let kept = Cookie::Back
+        .read(&visitor.console, &headers)
+        .unwrap_or_default();
+    Ok(signed_in(
+        &visitor.console,
+        &session,
+        &Form::read(kept.as_bytes()),
+    ))
 }
 
 fn signed_in(console: &Console, session: &str, form: &Form) -> Response {
-    (Cookie::Session.set(console, Some(session)), Redirect::to(paths::back(form, "/"))).into_response()
+    (
+        Cookie::Session.set(console, Some(session)),
+        Redirect::to(paths::back(form, "/")),
+    )
+        .into_response()
 }
 
 async fn sign_out(visitor: Visitor) -> Reply {
     control::sign_in::sign_out(&visitor.session).await?;
-    Ok((Cookie::Session.set(&visitor.console, None), Flash::SignedOut.redirect("/")).into_response())
+    Ok((
+        Cookie::Session.set(&visitor.console, None),
+        Flash::SignedOut.redirect("/"),
+    )
+        .into_response())
 }

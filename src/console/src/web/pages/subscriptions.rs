@@ -19,7 +19,8 @@ use crate::web::layout::{Page, Section};
 use crate::web::selection::{Selection, TypedAddress};
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{
-    Tone, badge, button_form, channel_link, check, choice, empty, field, hidden, more, name, serde_name, time,
+    Tone, badge, button_form, channel_link, check, choice, empty, field, hidden, more, name,
+    serde_name, time,
 };
 use crate::web::{Reply, paths};
 
@@ -42,7 +43,8 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let ListPage { mut items, next } = control::subscriptions::own_page(&visitor.session, None, form.parse("after")?)?;
+    let ListPage { mut items, next } =
+        control::subscriptions::own_page(&visitor.session, None, form.parse("after")?)?;
     items.sort_by(|one, other| one.scope.channel.cmp(&other.scope.channel));
     let deliveries = control::addresses::deliveries(&visitor.session);
     let content = html! {
@@ -87,7 +89,9 @@ pub(super) fn state_badge(subscription: &SubscriptionView) -> Markup {
         SubscriptionState::Active => badge(Tone::Good, "active"),
         SubscriptionState::Paused => badge(Tone::Plain, "paused"),
         SubscriptionState::Denied => badge(Tone::Bad, "denied"),
-        SubscriptionState::Pending if subscription.is_shut_out => badge(Tone::Bad, "no longer allowed"),
+        SubscriptionState::Pending if subscription.is_shut_out => {
+            badge(Tone::Bad, "no longer allowed")
+        }
         SubscriptionState::Pending if subscription.awaiting.contains(&Awaited::Approval) => {
             badge(Tone::Warning, "awaiting approval")
         }
@@ -135,8 +139,13 @@ fn row(subscription: &SubscriptionView) -> Markup {
 }
 
 fn delivery_fields(deliveries: &[DeliveryAddress]) -> Markup {
-    let own = deliveries.iter().map(|it| (it.endpoint.as_str(), it.endpoint.to_string()));
-    let usual = deliveries.iter().find(|it| it.news_while.is_some()).or(deliveries.first());
+    let own = deliveries
+        .iter()
+        .map(|it| (it.endpoint.as_str(), it.endpoint.to_string()));
+    let usual = deliveries
+        .iter()
+        .find(|it| it.news_while.is_some())
+        .or(deliveries.first());
     html! {
         (choice("Deliver to", "endpoint", own.chain([("", destination(None))]), usual.map_or("", |it| it.endpoint.as_str())))
         details {
@@ -148,7 +157,12 @@ fn delivery_fields(deliveries: &[DeliveryAddress]) -> Markup {
     }
 }
 
-fn presence(DeliveryAddress { endpoint, news_while }: &DeliveryAddress) -> Markup {
+fn presence(
+    DeliveryAddress {
+        endpoint,
+        news_while,
+    }: &DeliveryAddress,
+) -> Markup {
     html! {
         @if let Some(states) = news_while {
             form.card method="post" action="/subscriptions/presence" {
@@ -165,16 +179,36 @@ fn presence(DeliveryAddress { endpoint, news_while }: &DeliveryAddress) -> Marku
     }
 }
 
-fn subscribe_request(visitor: &Visitor, channel: Channel, endpoint: Option<Address>, form: &Form) -> SubscribeRequest {
-    let Selection { depth, audience, filter } = Selection::of(form);
-    let depth = if depth == Depth::Tree { visitor.session.widest_depth(&channel) } else { depth };
-    SubscribeRequest { depth, audience, filter, ..SubscribeRequest::new(channel, endpoint) }
+fn subscribe_request(
+    visitor: &Visitor,
+    channel: Channel,
+    endpoint: Option<Address>,
+    form: &Form,
+) -> SubscribeRequest {
+    let Selection {
+        depth,
+        audience,
+        filter,
+    } = Selection::of(form);
+    let depth = if depth == Depth::Tree {
+        visitor.session.widest_depth(&channel)
+    } else {
+        depth
+    };
+    SubscribeRequest {
+        depth,
+        audience,
+        filter,
+        ..SubscribeRequest::new(channel, endpoint)
+    }
 }
 
 async fn subscribe(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
     let channel = form.require("channel")?;
-    let elsewhere = form.parse("elsewhere")?.map(|TypedAddress(address)| address);
+    let elsewhere = form
+        .parse("elsewhere")?
+        .map(|TypedAddress(address)| address);
     let endpoint = elsewhere.or(form.parse("endpoint")?);
     let request = subscribe_request(&visitor, channel, endpoint, &form);
     let back = paths::back(&form, PATH);
@@ -205,9 +239,16 @@ async fn change(visitor: Visitor, Path((id, action)): Path<(String, String)>, fo
             return Ok(Flash::Removed.redirect(paths::back(&form, PATH)));
         }
         "filter" => {
-            let SubscriptionView { scope, endpoint, delivery_options, .. } = control::subscriptions::get(&session, id)?;
-            let request =
-                SubscribeRequest { delivery_options, ..subscribe_request(&visitor, scope.channel, endpoint, &form) };
+            let SubscriptionView {
+                scope,
+                endpoint,
+                delivery_options,
+                ..
+            } = control::subscriptions::get(&session, id)?;
+            let request = SubscribeRequest {
+                delivery_options,
+                ..subscribe_request(&visitor, scope.channel, endpoint, &form)
+            };
             control::subscriptions::revise(&session, id, request).await?;
         }
         _ => return Err(ControlError::NotFound("action").into()),
@@ -217,12 +258,19 @@ async fn change(visitor: Visitor, Path((id, action)): Path<(String, String)>, fo
 
 async fn choose_presence(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let is_chosen = |state: &Availability| form.all("state").any(|chosen| chosen == serde_name(state));
-    let states: BTreeSet<Availability> = STATES.into_iter().map(|(state, _)| state).filter(is_chosen).collect();
+    let is_chosen =
+        |state: &Availability| form.all("state").any(|chosen| chosen == serde_name(state));
+    let states: BTreeSet<Availability> = STATES
+        .into_iter()
+        .map(|(state, _)| state)
+        .filter(is_chosen)
+        .collect();
     control::unread::take_news_while(&visitor.session, form.require("endpoint")?, states).await?;
     Ok(Flash::Saved.redirect(PATH))
 }
 
 pub(super) fn id_in(written: &str) -> Result<SubscriptionId, Problem> {
-    written.parse().map_err(|_| ControlError::NotFound("subscription").into())
+    written
+        .parse()
+        .map_err(|_| ControlError::NotFound("subscription").into())
 }

@@ -20,7 +20,8 @@ pub(in crate::web) async fn show(visitor: Visitor, form: Form) -> Reply {
     let top = form.parse::<Channel>("under")?.unwrap_or_default();
     let search = form.get("q").unwrap_or_default().trim();
     let ListPage { mut items, next } =
-        control::listing::search(&visitor.session, &top, search, form.parse("after")?, ROWS).await?;
+        control::listing::search(&visitor.session, &top, search, form.parse("after")?, ROWS)
+            .await?;
     items.retain(|view| !view.channel.is_root());
     let heading = html! {
         div.heading {
@@ -40,13 +41,17 @@ pub(in crate::web) async fn show(visitor: Visitor, form: Form) -> Reply {
         @if items.is_empty() { (nothing(&visitor, search, form.get("after").is_some())) } @else { ul.tree.card { (rows(&visitor, &items)) } }
         (more("More channels", &visitor.here(), "after", next))
     };
-    Ok(Page::new(Section::Channels, "Channels", content).headed(heading).render(&visitor))
+    Ok(Page::new(Section::Channels, "Channels", content)
+        .headed(heading)
+        .render(&visitor))
 }
 
 /// Each channel follows those of its ancestors that the page has not shown yet.
 fn rows(visitor: &Visitor, views: &[ChannelView]) -> Markup {
     let root = Channel::root();
-    let previous = [&root].into_iter().chain(views.iter().map(|view| &view.channel));
+    let previous = [&root]
+        .into_iter()
+        .chain(views.iter().map(|view| &view.channel));
     html! {
         @for (view, previous) in views.iter().zip(previous) {
             @for above in (1..view.channel.depth()).map(|depth| view.channel.truncated(depth)).filter(|it| !it.contains(previous)) {
@@ -58,7 +63,13 @@ fn rows(visitor: &Visitor, views: &[ChannelView]) -> Markup {
 }
 
 fn row(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>) -> Markup {
-    let last = name(channel.segments().next_back().filter(|last| !last.is_empty()).unwrap_or("(no name)"));
+    let last = name(
+        channel
+            .segments()
+            .next_back()
+            .filter(|last| !last.is_empty())
+            .unwrap_or("(no name)"),
+    );
     html! {
         li class={ "depth-" (channel.depth().min(DEEPEST_INDENT)) } {
             @if let Some(view) = view {
@@ -91,11 +102,21 @@ pub(super) fn application(visitor: &Visitor, channel: &Channel) -> Markup {
 }
 
 fn nothing(visitor: &Visitor, search: &str, is_past_end: bool) -> Markup {
-    match (search.parse::<Channel>().ok().filter(|channel| !channel.is_root()), visitor.principal()) {
-        _ if is_past_end => empty("That was all.", html! { a href="/" { "Back to the start" } }),
-        (Some(channel), _) if !visitor.session.may(Action::Publish, &channel) => {
-            empty("No channel that you may see has that in its name.", html! { "Try a part of the name." })
-        }
+    match (
+        search
+            .parse::<Channel>()
+            .ok()
+            .filter(|channel| !channel.is_root()),
+        visitor.principal(),
+    ) {
+        _ if is_past_end => empty(
+            "That was all.",
+            html! { a href="/" { "Back to the start" } },
+        ),
+        (Some(channel), _) if !visitor.session.may(Action::Publish, &channel) => empty(
+            "No channel that you may see has that in its name.",
+            html! { "Try a part of the name." },
+        ),
         (Some(channel), _) => empty(
             "No channel that you may see has that in its name.",
             html! {
@@ -108,8 +129,9 @@ fn nothing(visitor: &Visitor, search: &str, is_past_end: bool) -> Markup {
                 "A channel begins with its first message. Search for a name such as " code { "help/printers" } ", open it and post."
             },
         ),
-        (None, None) => {
-            empty("No channel is open to visitors.", html! { a href="/sign-in" { "Sign in" } " to see yours." })
-        }
+        (None, None) => empty(
+            "No channel is open to visitors.",
+            html! { a href="/sign-in" { "Sign in" } " to see yours." },
+        ),
     }
 }

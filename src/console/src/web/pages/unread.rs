@@ -26,8 +26,17 @@ pub(super) fn routes() -> Router {
 async fn show(visitor: Visitor) -> Reply {
     visitor.signed_in()?;
     let mut sections = Vec::new();
-    for delivery in control::addresses::deliveries(&visitor.session).into_iter().filter(|it| it.news_while.is_some()) {
-        let unread = control::unread::list(&visitor.session, &delivery.endpoint, Cursor::START, PAGE_SIZE).await?;
+    for delivery in control::addresses::deliveries(&visitor.session)
+        .into_iter()
+        .filter(|it| it.news_while.is_some())
+    {
+        let unread = control::unread::list(
+            &visitor.session,
+            &delivery.endpoint,
+            Cursor::START,
+            PAGE_SIZE,
+        )
+        .await?;
         if !unread.events.is_empty() {
             sections.push(section_for(&delivery.endpoint, &unread));
         }
@@ -44,7 +53,14 @@ async fn show(visitor: Visitor) -> Reply {
     Ok(Page::new(Section::Unread, "Unread", content).render(&visitor))
 }
 
-fn section_for(endpoint: &Address, Unread { events, has_more, through }: &Unread) -> Markup {
+fn section_for(
+    endpoint: &Address,
+    Unread {
+        events,
+        has_more,
+        through,
+    }: &Unread,
+) -> Markup {
     let mut by_channel: BTreeMap<&Channel, Vec<&Event>> = BTreeMap::new();
     for event in events {
         by_channel.entry(&event.channel).or_default().push(event);
@@ -73,7 +89,10 @@ async fn mark_read(visitor: Visitor, form: Form) -> Reply {
     let endpoint = form.require("endpoint")?;
     let through = form.require("through")?;
     match form.parse("channel")? {
-        Some(channel) => control::unread::mark_channel_read(&visitor.session, &endpoint, &channel, through).await?,
+        Some(channel) => {
+            control::unread::mark_channel_read(&visitor.session, &endpoint, &channel, through)
+                .await?
+        }
         None => control::unread::mark_read(&visitor.session, &endpoint, through).await?,
     }
     Ok(Redirect::to(PATH).into_response())

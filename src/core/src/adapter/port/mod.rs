@@ -13,10 +13,14 @@ use tokio::sync::watch;
 
 use crate::control::{Control, ControlError, items};
 use crate::delivery::AdapterState;
-use crate::ingest::{Accepted, Draft, Inbound, Intake, Listeners, PossibleAutoReply, Refusal, Submission, Verdict};
+use crate::ingest::{
+    Accepted, Draft, Inbound, Intake, Listeners, PossibleAutoReply, Refusal, Submission, Verdict,
+};
 use crate::log::store::StoreError;
 use crate::log::{Query, ReadError, Reading};
-use crate::model::{AdapterId, Address, Channel, Digest, EventId, GatewayId, Leg, Name, Payload, Target};
+use crate::model::{
+    AdapterId, Address, Channel, Digest, EventId, GatewayId, Leg, Name, Payload, Target,
+};
 use crate::monitoring::LegHealth;
 use crate::policy::{Caller, Claim, Discovery, Readership};
 
@@ -51,8 +55,9 @@ impl Port {
         self.control.services.log.gateway
     }
 
-    /// Whether this gateway polls and delivers for the adapter. One with routes runs on all that share the store, and
-    /// others only where this is so. It does not change while the adapter runs.
+    /// Whether this gateway polls and delivers for the adapter. One with routes runs on all that
+    /// share the store, and others only where this is so. It does not change while the adapter
+    /// runs.
     pub fn is_holder(&self) -> bool {
         self.adapter.ownership.is_ours()
     }
@@ -69,16 +74,26 @@ impl Port {
 
     /// The `retain` that holds on a channel, if somebody has set one.
     pub fn chosen_retain(&self, channel: &Channel) -> Option<Duration> {
-        self.control.services.policy.read().rules.chosen_retain(channel)
+        self.control
+            .services
+            .policy
+            .read()
+            .rules
+            .chosen_retain(channel)
     }
 
     /// Asks all that publishing would, and stores nothing.
-    pub fn listeners(&self, caller: &Caller, channel: &Channel, draft: Draft) -> Result<Listeners, Refusal> {
+    pub fn listeners(
+        &self,
+        caller: &Caller,
+        channel: &Channel,
+        draft: Draft,
+    ) -> Result<Listeners, Refusal> {
         self.intake.listeners(caller, channel, draft)
     }
 
-    /// Stores somebody else's document for the subscriptions whose [`crate::DeliveryOptions`] takes such. Nobody else sees it.
-    /// A repeated `native_id` is stored once.
+    /// Stores somebody else's document for the subscriptions whose [`crate::DeliveryOptions`] takes
+    /// such. Nobody else sees it. A repeated `native_id` is stored once.
     pub fn relay(&self, channel: &Channel, document: Payload, native_id: Digest) -> Verdict {
         self.intake.relay(channel, document, native_id)
     }
@@ -102,7 +117,11 @@ impl Port {
     ) -> Result<Vec<Result<Accepted, Refusal>>, StoreError> {
         let (mut all, mut verdicts) = (all.into_iter(), Vec::new());
         while all.len() > 0 {
-            let group = Vec::from_iter(all.by_ref().take(TAKEN_AT_ONCE).map(|inbound| self.take_in(leg, inbound)));
+            let group = Vec::from_iter(
+                all.by_ref()
+                    .take(TAKEN_AT_ONCE)
+                    .map(|inbound| self.take_in(leg, inbound)),
+            );
             for verdict in join_all(group).await {
                 match verdict {
                     Err(Refusal::Unavailable(error)) => return Err(error),
@@ -115,17 +134,25 @@ impl Port {
 
     /// Retracts one item that came in by a link, or all that did. Await the verdicts on earlier
     /// messages first, and take nothing more in until it ends.
-    pub async fn take_back(&self, leg: &Leg, path: &Channel, item: Option<&str>) -> Result<(), ControlError> {
+    pub async fn take_back(
+        &self,
+        leg: &Leg,
+        path: &Channel,
+        item: Option<&str>,
+    ) -> Result<(), ControlError> {
         items::take_back(&self.control.services, leg, path, item).await
     }
 
     /// Whom the one place that `legs` go to must admit, by today's rules, groups and grants.
     pub fn readership(&self, legs: &[Arc<Leg>], scheme: &str, discovery: Discovery) -> Readership {
         let state = self.control.services.policy.read();
-        state.rules.readership(legs, scheme, discovery, &state.directory)
+        state
+            .rules
+            .readership(legs, scheme, discovery, &state.directory)
     }
 
-    /// Marks each change that may alter [`Self::readership`], before any event is handed over under the new rules.
+    /// Marks each change that may alter [`Self::readership`], before any event is handed over under
+    /// the new rules.
     pub fn readership_changes(&self) -> watch::Receiver<()> {
         self.control.services.policy.readers_changed.subscribe()
     }
@@ -139,7 +166,10 @@ impl Port {
     }
 
     /// Has `vet` asked about each endpoint that somebody wants to subscribe.
-    pub fn vet_endpoints(&self, vet: impl Fn(&Address) -> Result<(), String> + Send + Sync + 'static) {
+    pub fn vet_endpoints(
+        &self,
+        vet: impl Fn(&Address) -> Result<(), String> + Send + Sync + 'static,
+    ) {
         self.adapter.info.endpoint_check.set(Box::new(vet));
     }
 
@@ -158,7 +188,8 @@ impl Port {
         self.intake.count_refused(refusal)
     }
 
-    /// Tells the operator of a message that came by a leg and cannot be taken in, since its author is not told.
+    /// Tells the operator of a message that came by a leg and cannot be taken in, since its author
+    /// is not told.
     pub fn note_link_refusal(&self, leg: &Leg, reason: String) {
         self.adapter.monitor.note_link_refusal(leg, reason);
     }
@@ -172,13 +203,19 @@ impl Port {
     pub fn report_gap(&self, leg: Option<&Leg>, reason: &str) {
         tracing::warn!(adapter = %self.adapter.info.name, link = leg.map(tracing::field::display), reason, "messages may have been missed");
         self.adapter.monitor.metrics.gaps.increment(1);
-        self.adapter.monitor.health.note_error(leg.map(Leg::id), format!("messages may have been missed: {reason}"));
+        self.adapter.monitor.health.note_error(
+            leg.map(Leg::id),
+            format!("messages may have been missed: {reason}"),
+        );
     }
 
     /// Notes a fault that does not stop a leg.
     pub fn note_error(&self, leg: &Leg, reason: &str) {
         tracing::warn!(adapter = %self.adapter.info.name, link = %leg, reason, "a link has trouble, and goes on");
-        self.adapter.monitor.health.note_error(Some(leg.id()), reason.into());
+        self.adapter
+            .monitor
+            .health
+            .note_error(Some(leg.id()), reason.into());
     }
 
     pub fn connected(&self) {
@@ -199,7 +236,8 @@ impl Port {
         self.adapter.monitor.health.set_warnings(leg, warnings);
     }
 
-    /// Notes that something goes to an address, so that what comes from there next may be an answer.
+    /// Notes that something goes to an address, so that what comes from there next may be an
+    /// answer.
     pub fn expect_answer(&self, from: &Address) {
         self.intake.expect_answer(from);
     }
@@ -209,9 +247,19 @@ impl Port {
         self.intake.admit_answer(from, answer)
     }
 
-    /// Makes a dead letter of an event that was reported as done, since a server further on has sent it back.
-    /// It does nothing unless this adapter was to deliver that event there. A person's address stands for their outlets too.
-    pub async fn report_late_bounce(&self, from: &Target, event: EventId, reason: String) -> Result<(), StoreError> {
-        self.control.services.delivery.note_late_bounce(&self.adapter, from, event, reason).await
+    /// Makes a dead letter of an event that was reported as done, since a server further on has
+    /// sent it back. It does nothing unless this adapter was to deliver that event there. A
+    /// person's address stands for their outlets too.
+    pub async fn report_late_bounce(
+        &self,
+        from: &Target,
+        event: EventId,
+        reason: String,
+    ) -> Result<(), StoreError> {
+        self.control
+            .services
+            .delivery
+            .note_late_bounce(&self.adapter, from, event, reason)
+            .await
     }
 }

@@ -11,25 +11,47 @@ use crate::log::{ADAPTER_RECORDS, SigningKey, bookmark_key};
 use crate::model::Leg;
 
 impl Port {
-    /// Keeps other gateways from what `name` stands for. The adapter's own tasks need a lock of their own first.
+    /// Keeps other gateways from what `name` stands for. The adapter's own tasks need a lock of
+    /// their own first.
     pub async fn exclude_others(&self, name: &str) -> Result<Exclusive, StoreError> {
-        self.control.services.locks.exclude_others(&self.record_key(name)).await
+        self.control
+            .services
+            .locks
+            .exclude_others(&self.record_key(name))
+            .await
     }
 
-    /// Tells `observe` the old and the new value, when another gateway remembers or forgets a name with this prefix.
-    pub fn observe<T: DeserializeOwned>(&self, prefix: &str, observe: impl Fn([Option<T>; 2]) + Send + Sync + 'static) {
+    /// Tells `observe` the old and the new value, when another gateway remembers or forgets a name
+    /// with this prefix.
+    pub fn observe<T: DeserializeOwned>(
+        &self,
+        prefix: &str,
+        observe: impl Fn([Option<T>; 2]) + Send + Sync + 'static,
+    ) {
         let observer: Observer = Box::new(move |change| change.decoded().map(&observe));
-        self.adapter.observers.lock().push((self.record_key(prefix), observer));
+        self.adapter
+            .observers
+            .lock()
+            .push((self.record_key(prefix), observer));
     }
 
     /// What the adapter last gave to [`Self::remember`].
     pub async fn recall<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
-        self.control.services.log.records.get(&self.record_key(name)).await
+        self.control
+            .services
+            .log
+            .records
+            .get(&self.record_key(name))
+            .await
     }
 
     /// Made on the first call, and the same ever after.
     pub async fn signing_key(&self) -> Result<SigningKey, StoreError> {
-        SigningKey::open(&self.control.services.log.records, &self.record_key("secret-key")).await
+        SigningKey::open(
+            &self.control.services.log.records,
+            &self.record_key("secret-key"),
+        )
+        .await
     }
 
     /// Keeps a small value across restarts.
@@ -38,17 +60,36 @@ impl Port {
     }
 
     /// All that is remembered under names that start with `prefix`.
-    pub async fn recall_all<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<T>, StoreError> {
-        self.control.services.log.records.list(&self.record_key(prefix)).await
+    pub async fn recall_all<T: DeserializeOwned>(
+        &self,
+        prefix: &str,
+    ) -> Result<Vec<T>, StoreError> {
+        self.control
+            .services
+            .log
+            .records
+            .list(&self.record_key(prefix))
+            .await
     }
 
     pub fn forget(&self, name: &str) -> StoreFuture<()> {
-        self.control.services.log.records.delete(&self.record_key(name)).map(|deleted| deleted.map(drop)).boxed()
+        self.control
+            .services
+            .log
+            .records
+            .delete(&self.record_key(name))
+            .map(|deleted| deleted.map(drop))
+            .boxed()
     }
 
     /// What the adapter last gave to [`Self::set_bookmark`].
     pub async fn bookmark<T: DeserializeOwned>(&self, leg: &Leg) -> Result<Option<T>, StoreError> {
-        self.control.services.log.records.get(&bookmark_key(leg)).await
+        self.control
+            .services
+            .log
+            .records
+            .get(&bookmark_key(leg))
+            .await
     }
 
     /// Keeps how far a leg's remote has been read, for as long as the link goes there.
@@ -61,7 +102,13 @@ impl Port {
     }
 
     fn put<T: Serialize>(&self, key: &str, value: &T) -> StoreFuture<()> {
-        self.control.services.log.records.put(key, Expect::Anything, value).map(|put| put.map(drop)).boxed()
+        self.control
+            .services
+            .log
+            .records
+            .put(key, Expect::Anything, value)
+            .map(|put| put.map(drop))
+            .boxed()
     }
 
     fn record_key(&self, name: &str) -> String {

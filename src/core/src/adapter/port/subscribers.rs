@@ -26,15 +26,19 @@ impl Port {
         let (state, now) = (self.control.services.policy.read(), Timestamp::now());
         let mut all = state.subscriptions.to(channel);
         all.any(|held| {
-            held.delivery_options.takes_relayed && held.state == SubscriptionState::Active && !held.has_ended(now)
+            held.delivery_options.takes_relayed
+                && held.state == SubscriptionState::Active
+                && !held.has_ended(now)
         })
     }
 
     /// Ends all subscriptions of an outlet whose program has gone.
     pub async fn close_outlet(&self, outlet: &Address) -> Result<(), ControlError> {
         let outlet = outlet.clone();
-        hosting::end_subscriptions(&self.control.services, move |all| all.delivered_to(&outlet).cloned().collect())
-            .await
+        hosting::end_subscriptions(&self.control.services, move |all| {
+            all.delivered_to(&outlet).cloned().collect()
+        })
+        .await
     }
 
     /// Ends subscriptions that were made through this adapter, as its protocol demands.
@@ -57,7 +61,10 @@ impl Port {
             destination.is_some_and(|destination| Arc::ptr_eq(&destination.adapter, &self.adapter))
         };
         match endpoint {
-            Some(endpoint) => subscription_views(&state, state.subscriptions.delivered_to(endpoint).filter(is_ours)),
+            Some(endpoint) => subscription_views(
+                &state,
+                state.subscriptions.delivered_to(endpoint).filter(is_ours),
+            ),
             None => subscription_views(&state, state.subscriptions.all().filter(is_ours)),
         }
     }

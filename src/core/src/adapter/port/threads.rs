@@ -1,4 +1,5 @@
-//! Finding what an event answers, for a protocol that must name it. The log itself is the map of ids.
+//! Finding what an event answers, for a protocol that must name it. The log itself is the map of
+//! ids.
 
 use std::sync::Arc;
 
@@ -13,14 +14,31 @@ impl Port {
     pub async fn broadcast(&self, id: EventId) -> Result<Option<Arc<Event>>, StoreError> {
         let services = &self.control.services;
         let found = services.log.store.find(Lookup::Id(id)).await?;
-        Ok(found.filter(|entry| services.policy.read().can_be_cited(entry)).map(|entry| entry.event))
+        Ok(found
+            .filter(|entry| services.policy.read().can_be_cited(entry))
+            .map(|entry| entry.event))
     }
 
     /// The last such events on exactly one channel, before a cursor or now. The oldest is first.
-    pub async fn recent(&self, channel: &Channel, before: Option<Cursor>) -> Result<Vec<Arc<Event>>, StoreError> {
-        let (services, through) = (&self.control.services, before.map_or(Cursor::END, Cursor::just_before));
-        let entries = services.log.store.newest(Scope::exact(channel.clone()), through, LOOK_BACK).await?;
+    pub async fn recent(
+        &self,
+        channel: &Channel,
+        before: Option<Cursor>,
+    ) -> Result<Vec<Arc<Event>>, StoreError> {
+        let (services, through) = (
+            &self.control.services,
+            before.map_or(Cursor::END, Cursor::just_before),
+        );
+        let entries = services
+            .log
+            .store
+            .newest(Scope::exact(channel.clone()), through, LOOK_BACK)
+            .await?;
         let state = services.policy.read();
-        Ok(entries.into_iter().filter(|entry| state.can_be_cited(entry)).map(|entry| entry.event).collect())
+        Ok(entries
+            .into_iter()
+            .filter(|entry| state.can_be_cited(entry))
+            .map(|entry| entry.event)
+            .collect())
     }
 }

@@ -12,8 +12,13 @@ use crate::policy::{POLICY_RECORDS, PolicyRecord};
 pub(super) fn take_change(cluster: &Cluster, change: Change<'_>) -> Result<(), DecodeError> {
     match change.key {
         key if key.starts_with(POLICY_RECORDS) => {
-            let [old, new] = change.decoded::<StoredPolicy>()?.map(|stored| stored.map(|StoredPolicy(record)| record));
-            if new.as_ref().is_some_and(|new| !new.is_understood(&cluster.policy.read().directory)) {
+            let [old, new] = change
+                .decoded::<StoredPolicy>()?
+                .map(|stored| stored.map(|StoredPolicy(record)| record));
+            if new
+                .as_ref()
+                .is_some_and(|new| !new.is_understood(&cluster.policy.read().directory))
+            {
                 return Err(DecodeError::Newer);
             }
             take_policy_record(cluster, [old, new]);
@@ -42,7 +47,9 @@ pub(super) fn take_change(cluster: &Cluster, change: Change<'_>) -> Result<(), D
 fn take_policy_record(cluster: &Cluster, [old, new]: [Option<PolicyRecord>; 2]) {
     // A new endpoint may start from a point that has passed.
     let opened = match &new {
-        Some(PolicyRecord::Endpoint(endpoint)) if old.is_none() => Some(Target::Endpoint(endpoint.address.clone())),
+        Some(PolicyRecord::Endpoint(endpoint)) if old.is_none() => {
+            Some(Target::Endpoint(endpoint.address.clone()))
+        }
         _ => None,
     };
     cluster.policy.apply(|state| match (old, new) {
@@ -57,12 +64,19 @@ fn take_policy_record(cluster: &Cluster, [old, new]: [Option<PolicyRecord>; 2]) 
 
 fn take_dead_letter(cluster: &Cluster, [old, new]: [Option<DeadLetter>; 2]) {
     let count = |letter: &Option<DeadLetter>| {
-        i8::from(letter.as_ref().is_some_and(|letter| letter.state == DeadLetterState::Dead))
+        i8::from(
+            letter
+                .as_ref()
+                .is_some_and(|letter| letter.state == DeadLetterState::Dead),
+        )
     };
     metrics::dead_letters().increment(count(&new) - count(&old));
-    if let Some((letter, destination)) =
-        new.and_then(|letter| cluster.delivery.destination(&letter.target).map(|to| (letter, to)))
-    {
+    if let Some((letter, destination)) = new.and_then(|letter| {
+        cluster
+            .delivery
+            .destination(&letter.target)
+            .map(|to| (letter, to))
+    }) {
         match letter.state {
             DeadLetterState::Replaying => cluster.delivery.replay(&destination, letter.event),
             _ => destination.cancel_replay(letter.event),
@@ -71,9 +85,13 @@ fn take_dead_letter(cluster: &Cluster, [old, new]: [Option<DeadLetter>; 2]) {
 }
 
 fn take_cursor(cluster: &Cluster, [_, new]: [Option<SavedCursor>; 2]) {
-    let Some(SavedCursor(target, cursor)) = new else { return };
-    if let Some(destination) =
-        cluster.delivery.destination(&target).filter(|destination| !destination.adapter.ownership.is_ours())
+    let Some(SavedCursor(target, cursor)) = new else {
+        return;
+    };
+    if let Some(destination) = cluster
+        .delivery
+        .destination(&target)
+        .filter(|destination| !destination.adapter.ownership.is_ours())
     {
         destination.progress.lock().cursor = cursor;
     }

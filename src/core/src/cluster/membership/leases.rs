@@ -32,7 +32,14 @@ pub(super) async fn keep(cluster: Arc<Cluster>) {
     };
     let (mut rounds, mut was_failing) = (interval(ROUND), false);
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    while manager.cluster.renewal.stop.run_until_cancelled(rounds.tick()).await.is_some() {
+    while manager
+        .cluster
+        .renewal
+        .stop
+        .run_until_cancelled(rounds.tick())
+        .await
+        .is_some()
+    {
         let outcome = manager.round().await;
         match (&outcome, was_failing) {
             (Err(error), false) => {
@@ -43,7 +50,13 @@ pub(super) async fn keep(cluster: Arc<Cluster>) {
         }
         was_failing = outcome.is_err();
     }
-    join_all(Vec::from_iter(manager.leases.values().map(|lease| lease.give_up(&manager.cluster.log)))).await;
+    join_all(Vec::from_iter(
+        manager
+            .leases
+            .values()
+            .map(|lease| lease.give_up(&manager.cluster.log)),
+    ))
+    .await;
     drop(manager.cluster.remove_own_report().await);
 }
 
@@ -70,9 +83,12 @@ impl LeaseManager {
     async fn renew(&mut self) {
         let (cluster, adapters) = (&self.cluster, self.cluster.delivery.adapters());
         let held_leases = cluster.held_leases.lock().clone();
-        let renewals = held_leases.iter().filter_map(|(id, held)| Some((id, held, self.leases.get(id)?)));
+        let renewals = held_leases
+            .iter()
+            .filter_map(|(id, held)| Some((id, held, self.leases.get(id)?)));
         let renewals = renewals.map(async |(id, held, lease)| {
-            let is_wanted = adapters.with_id(id).is_some() && !held.was_ended() && !self.is_left_to_others(id);
+            let is_wanted =
+                adapters.with_id(id).is_some() && !held.was_ended() && !self.is_left_to_others(id);
             if is_wanted && !held.has_ended() {
                 match lease.take(&cluster.log).await {
                     Ok(Some(until)) => return held.extend(until),
@@ -85,7 +101,9 @@ impl LeaseManager {
             cluster.ownership_changed.notify_one();
             let name = adapters.name_of(id);
             match is_wanted {
-                true => tracing::warn!(adapter = %name, "this gateway has lost the adapter's lease"),
+                true => {
+                    tracing::warn!(adapter = %name, "this gateway has lost the adapter's lease")
+                }
                 false => tracing::info!(adapter = %name, "this gateway has given the adapter up"),
             }
             lease.give_up(&cluster.log).await;
@@ -95,19 +113,35 @@ impl LeaseManager {
 
     async fn take_open(&mut self) -> Result<(), StoreError> {
         let (cluster, adapters) = (Arc::clone(&self.cluster), self.cluster.delivery.adapters());
-        for adapter in adapters.all().filter(|it| !cluster.held_leases.lock().contains_key(&it.id)) {
+        for adapter in adapters
+            .all()
+            .filter(|it| !cluster.held_leases.lock().contains_key(&it.id))
+        {
             let id = &adapter.id;
-            let is_for_another = self.lightest_load_for(id).is_some_and(|theirs| theirs < self.load());
+            let is_for_another = self
+                .lightest_load_for(id)
+                .is_some_and(|theirs| theirs < self.load());
             let is_left_to_others = self.is_left_to_others(id);
-            let lease = self.leases.entry(id.clone()).or_insert_with(|| Lease::new(&format!("adapter/{id}"), TERM));
+            let lease = self
+                .leases
+                .entry(id.clone())
+                .or_insert_with(|| Lease::new(&format!("adapter/{id}"), TERM));
             if is_left_to_others || !lease.is_open(&cluster.log).await? {
                 self.open_since.remove(id);
             } else if (!is_for_another
-                || self.open_since.entry(id.clone()).or_insert_with(Instant::now).elapsed() > DEFER_FOR)
+                || self
+                    .open_since
+                    .entry(id.clone())
+                    .or_insert_with(Instant::now)
+                    .elapsed()
+                    > DEFER_FOR)
                 && let Some(until) = lease.take(&cluster.log).await?
             {
                 self.open_since.remove(id);
-                cluster.held_leases.lock().insert(id.clone(), HeldLease::new(until));
+                cluster
+                    .held_leases
+                    .lock()
+                    .insert(id.clone(), HeldLease::new(until));
                 cluster.ownership_changed.notify_one();
                 tracing::info!(adapter = %adapter.info.name, "this gateway now holds the adapter");
             }
@@ -119,28 +153,50 @@ impl LeaseManager {
     fn rebalance(&self) {
         let adapters = self.cluster.delivery.adapters();
         let held = Vec::from_iter(adapters.all().filter(|adapter| adapter.ownership.is_ours()));
-        let is_settled = held.len() == self.load() && held.iter().all(|adapter| !adapter.workers.stop.is_cancelled());
+        let is_settled = held.len() == self.load()
+            && held
+                .iter()
+                .all(|adapter| !adapter.workers.stop.is_cancelled());
         let has_candidate = |adapter: &AdapterState| {
-            self.lightest_load_for(&adapter.id).is_some_and(|theirs| theirs + 2 <= self.load())
+            self.lightest_load_for(&adapter.id)
+                .is_some_and(|theirs| theirs + 2 <= self.load())
         };
-        let is_all_held =
-            self.cluster.members.lock().iter().map(|member| member.held.len()).sum::<usize>() >= adapters.0.len();
-        if let Some(adapter) =
-            held.into_iter().find(|adapter| is_settled && is_all_held && !adapter.info.stays && has_candidate(adapter))
-        {
+        let is_all_held = self
+            .cluster
+            .members
+            .lock()
+            .iter()
+            .map(|member| member.held.len())
+            .sum::<usize>()
+            >= adapters.0.len();
+        if let Some(adapter) = held.into_iter().find(|adapter| {
+            is_settled && is_all_held && !adapter.info.stays && has_candidate(adapter)
+        }) {
             tracing::info!(adapter = %adapter.info.name, "handing the adapter to a gateway with less to do");
             let adapter = Arc::clone(adapter);
             let cluster = Arc::clone(&self.cluster);
             self.cluster.background.spawn_until_stopped(async move {
                 cluster.delivery.halt(&adapter).await;
-                cluster.held_leases.lock().get(&adapter.id).iter().for_each(|held| held.end());
+                cluster
+                    .held_leases
+                    .lock()
+                    .get(&adapter.id)
+                    .iter()
+                    .for_each(|held| held.end());
             });
         }
     }
 
-    /// A link that only some gateways have is being added or removed, and must keep its place in the log.
+    /// A link that only some gateways have is being added or removed, and must keep its place in
+    /// the log.
     async fn tidy(&mut self) -> Result<(), StoreError> {
-        let mut all = Vec::from_iter(self.cluster.members.lock().iter().map(|member| member.links));
+        let mut all = Vec::from_iter(
+            self.cluster
+                .members
+                .lock()
+                .iter()
+                .map(|member| member.links),
+        );
         all.dedup();
         let agreed = (all.len() == 1).then(|| all[0]);
         if agreed.is_some() && agreed != self.tidied_for && self.cluster.is_leader() {
@@ -161,7 +217,9 @@ impl LeaseManager {
     /// Among the other gateways that could hold an adapter.
     fn lightest_load_for(&self, adapter: &AdapterId) -> Option<usize> {
         let members = self.cluster.members.lock();
-        let able = members.iter().filter(|member| member.id != self.cluster.id && member.adapters.contains(adapter));
+        let able = members
+            .iter()
+            .filter(|member| member.id != self.cluster.id && member.adapters.contains(adapter));
         able.map(|member| member.held.len()).min()
     }
 }

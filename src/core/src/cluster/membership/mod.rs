@@ -80,7 +80,9 @@ impl Cluster {
 
     /// Takes in what other gateways write from now on.
     pub(crate) fn follow(self: &Arc<Self>) {
-        let Some(shared) = self.log.store.shared() else { return };
+        let Some(shared) = self.log.store.shared() else {
+            return;
+        };
         let weak = Arc::downgrade(self);
         shared.watch(Box::new(move |change| match weak.upgrade() {
             Some(cluster) => following::take_change(&cluster, change),
@@ -97,19 +99,29 @@ impl Cluster {
     }
 
     fn has_failed(&self, adapter: &AdapterId) -> bool {
-        self.failures.lock().get(adapter).is_some_and(|when| when.elapsed() < Duration::from_secs(60))
+        self.failures
+            .lock()
+            .get(adapter)
+            .is_some_and(|when| when.elapsed() < Duration::from_secs(60))
     }
 
     pub(crate) fn ownership_of(&self, adapter: &AdapterId) -> Ownership {
-        match self.held_leases.lock().get(adapter).filter(|held| !held.has_ended()) {
+        match self
+            .held_leases
+            .lock()
+            .get(adapter)
+            .filter(|held| !held.has_ended())
+        {
             Some(held) => Ownership::Held(Arc::clone(held)),
             None if self.log.is_alone() => Ownership::Sole,
             None => Ownership::Standby,
         }
     }
 
-    /// Whether the chores that one gateway does for all are this one's. Two that overlap do no harm.
+    /// Whether the chores that one gateway does for all are this one's. Two that overlap do no
+    /// harm.
     pub(crate) fn is_leader(&self) -> bool {
-        self.log.is_alone() || self.members.lock().iter().map(|member| member.id).min() == Some(self.id)
+        self.log.is_alone()
+            || self.members.lock().iter().map(|member| member.id).min() == Some(self.id)
     }
 }

@@ -66,18 +66,40 @@ pub struct MemberStatus {
 impl Cluster {
     /// Tells the others how this gateway is, and takes their word for the adapters that they hold.
     pub(crate) async fn exchange_reports(&self, started: Timestamp) -> Result<(), StoreError> {
-        self.log.records.put(&self.id.key(), Expect::Anything, &self.own_report(started)).await?;
+        self.log
+            .records
+            .put(&self.id.key(), Expect::Anything, &self.own_report(started))
+            .await?;
         let mut alive = Vec::new();
-        for (key, member) in self.log.records.list_with_keys::<Arc<Member>>(PREFIX).await? {
-            match self.log.store.shared().and_then(|shared| shared.age_of(&key)) {
+        for (key, member) in self
+            .log
+            .records
+            .list_with_keys::<Arc<Member>>(PREFIX)
+            .await?
+        {
+            match self
+                .log
+                .store
+                .shared()
+                .and_then(|shared| shared.age_of(&key))
+            {
                 Some(age) if age > GONE_AFTER => drop(self.log.records.delete(&key).await?),
                 _ => alive.push(member),
             }
         }
-        for adapter in self.delivery.adapters().all().filter(|adapter| !adapter.ownership.is_ours()) {
-            let held = alive.iter().flat_map(|member| &member.held).find(|held| held.adapter == adapter.id);
+        for adapter in self
+            .delivery
+            .adapters()
+            .all()
+            .filter(|adapter| !adapter.ownership.is_ours())
+        {
+            let held = alive
+                .iter()
+                .flat_map(|member| &member.held)
+                .find(|held| held.adapter == adapter.id);
             adapter.monitor.health.mirror(held.map(|held| &held.health));
-            *adapter.backlog_elsewhere.lock() = held.map(|held| held.backlog.clone()).unwrap_or_default();
+            *adapter.backlog_elsewhere.lock() =
+                held.map(|held| held.backlog.clone()).unwrap_or_default();
         }
         *self.members.lock() = alive;
         Ok(())
@@ -90,11 +112,14 @@ impl Cluster {
     fn own_report(&self, started: Timestamp) -> Member {
         let adapters = self.delivery.adapters();
         let ids = Vec::from_iter(self.held_leases.lock().keys().cloned());
-        let held = ids.iter().filter_map(|id| adapters.with_id(id)).map(|adapter| Held {
-            adapter: adapter.id.clone(),
-            health: adapter.monitor.health.snapshot(),
-            backlog: self.delivery.backlog_of(adapter),
-        });
+        let held = ids
+            .iter()
+            .filter_map(|id| adapters.with_id(id))
+            .map(|adapter| Held {
+                adapter: adapter.id.clone(),
+                health: adapter.monitor.health.snapshot(),
+                backlog: self.delivery.backlog_of(adapter),
+            });
         Member {
             id: self.id,
             name: self.name.clone(),
@@ -115,10 +140,25 @@ impl Cluster {
     pub(crate) fn members(&self) -> Vec<MemberStatus> {
         let adapters = self.delivery.adapters();
         let status = |member: &Arc<Member>| {
-            let mut holds = Vec::from_iter(member.held.iter().map(|held| adapters.name_of(&held.adapter)));
+            let mut holds = Vec::from_iter(
+                member
+                    .held
+                    .iter()
+                    .map(|held| adapters.name_of(&held.adapter)),
+            );
             holds.sort();
-            let (name, version, answering) = (member.name.clone(), member.version.clone(), member.id == self.id);
-            MemberStatus { name, version, started: member.started, holds, answering }
+            let (name, version, answering) = (
+                member.name.clone(),
+                member.version.clone(),
+                member.id == self.id,
+            );
+            MemberStatus {
+                name,
+                version,
+                started: member.started,
+                holds,
+                answering,
+            }
         };
         let mut members: Vec<_> = self.members.lock().iter().map(status).collect();
         members.sort_by_key(|member| member.started);

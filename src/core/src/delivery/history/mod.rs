@@ -1,13 +1,15 @@
 //! What is kept so that a trace can tell what happened, with no write for each delivery.
 //!
-//! A destination was sent an event if its terms selected the event, its cursor passed the event under those terms,
-//! and neither an omission nor a dead letter says otherwise. Terms are written down when they end. An omission is
-//! written down when it begins and when it ends.
+//! A destination was sent an event if its terms selected the event, its cursor passed the event
+//! under those terms, and neither an omission nor a dead letter says otherwise. Terms are written
+//! down when they end. An omission is written down when it begins and when it ends.
 
 mod periods;
 mod terms;
 
-pub(crate) use self::periods::{EndedTerms, close_link_terms, count_selected, drop_outlived, open_link_terms};
+pub(crate) use self::periods::{
+    EndedTerms, close_link_terms, count_selected, drop_outlived, open_link_terms,
+};
 pub(crate) use self::terms::{Consumer, ConsumerId, LinkTerms};
 use crate::log::Records;
 use crate::log::store::StoreError;

@@ -1,4 +1,5 @@
-//! What a destination asks for. Unlike the rules' verdict, it depends on the event alone, so it can be worked out later.
+//! What a destination asks for. Unlike the rules' verdict, it depends on the event alone, so it can
+//! be worked out later.
 
 use std::sync::Arc;
 
@@ -72,8 +73,13 @@ impl Consumer {
     /// Whether the event is on its channels, and came after its terms began.
     pub(crate) fn covers(&self, Entry { cursor, event }: &Entry) -> bool {
         match self {
-            Self::Link(terms) => terms.starts.iter().any(|(top, start)| cursor > start && top.contains(&event.channel)),
-            Self::Subscription(subscription) => *cursor > subscription.since && subscription.is_for(event),
+            Self::Link(terms) => terms
+                .starts
+                .iter()
+                .any(|(top, start)| cursor > start && top.contains(&event.channel)),
+            Self::Subscription(subscription) => {
+                *cursor > subscription.since && subscription.is_for(event)
+            }
         }
     }
 
@@ -88,15 +94,30 @@ impl Consumer {
     pub(super) fn digest(&self) -> Digest {
         let parts: Vec<String> = match self {
             Self::Link(terms) => {
-                let starts = terms.starts.iter().map(|(channel, start)| format!("{start}{}", channel.key()));
-                let place = [terms.adapter.to_string(), terms.remote_digest.to_string(), terms.base.key().into()];
-                place.into_iter().chain([terms.filter.identity().to_string()]).chain(starts).collect()
+                let starts = terms
+                    .starts
+                    .iter()
+                    .map(|(channel, start)| format!("{start}{}", channel.key()));
+                let place = [
+                    terms.adapter.to_string(),
+                    terms.remote_digest.to_string(),
+                    terms.base.key().into(),
+                ];
+                place
+                    .into_iter()
+                    .chain([terms.filter.identity().to_string()])
+                    .chain(starts)
+                    .collect()
             }
             Self::Subscription(subscription) => vec![
                 subscription.id.to_string(),
                 subscription.since.to_string(),
                 subscription.changed.to_string(),
-                subscription.delivery_options.levels.map(|levels| levels.to_string()).unwrap_or_default(),
+                subscription
+                    .delivery_options
+                    .levels
+                    .map(|levels| levels.to_string())
+                    .unwrap_or_default(),
             ],
         };
         Digest::of(&Vec::from_iter(parts.iter().map(String::as_bytes)))

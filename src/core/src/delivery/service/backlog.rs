@@ -28,7 +28,9 @@ impl Delivery {
         if !adapter.ownership.is_ours() {
             return adapter.backlog_elsewhere.lock().clone();
         }
-        let destinations = self.destinations.select(|to| Arc::ptr_eq(&to.adapter, adapter));
+        let destinations = self
+            .destinations
+            .select(|to| Arc::ptr_eq(&to.adapter, adapter));
         let mut backlog = Backlog::default();
         let mut waiting = Vec::new();
         for to in &destinations {
@@ -39,7 +41,14 @@ impl Delivery {
             waiting.extend(progress.waiting_since.map(|since| (since, &to.target)));
         }
         waiting.sort_by_key(|(since, _)| *since);
-        Backlog { waiting: waiting.into_iter().take(MAX_LISTED).map(|(_, target)| target.clone()).collect(), ..backlog }
+        Backlog {
+            waiting: waiting
+                .into_iter()
+                .take(MAX_LISTED)
+                .map(|(_, target)| target.clone())
+                .collect(),
+            ..backlog
+        }
     }
 
     pub(crate) async fn count_waiting(
@@ -63,7 +72,9 @@ impl Delivery {
             && let Some(page) = scan.next_page().await?
         {
             let state = self.policy.read();
-            let is_waiting = |entry: &&Entry| counts(&state, entry) && state.is_wanted(&destination.target, entry);
+            let is_waiting = |entry: &&Entry| {
+                counts(&state, entry) && state.is_wanted(&destination.target, entry)
+            };
             for entry in page.iter().filter(is_waiting) {
                 oldest.get_or_insert(entry.event.time);
                 count += 1;
@@ -78,13 +89,20 @@ impl Delivery {
             sleep(Duration::from_secs(60)).await;
             let adapters = self.adapters();
             for adapter in adapters.all() {
-                adapter.monitor.traffic.end_minute(self.backlog_of(adapter).oldest.as_secs());
+                adapter
+                    .monitor
+                    .traffic
+                    .end_minute(self.backlog_of(adapter).oldest.as_secs());
             }
             for leg in &self.policy.setup().legs {
                 let destination = self.destination(&Target::Leg(leg.id.clone()));
-                let waited = destination.map(|destination| destination.progress.lock().waited()).unwrap_or_default();
+                let waited = destination
+                    .map(|destination| destination.progress.lock().waited())
+                    .unwrap_or_default();
                 let adapter = adapters.named(&leg.adapter);
-                if let Some(traffic) = adapter.and_then(|adapter| adapter.monitor.health.traffic_of(&leg.id)) {
+                if let Some(traffic) =
+                    adapter.and_then(|adapter| adapter.monitor.health.traffic_of(&leg.id))
+                {
                     traffic.end_minute(waited.as_secs());
                 }
             }
@@ -98,15 +116,24 @@ impl TrimObserver for Delivery {
         for entry in old {
             self.destinations.route(&state, &entry.event, |to| {
                 if to.progress.lock().cursor < entry.cursor && state.is_wanted(&to.target, entry) {
-                    missed.entry(to.target.clone()).or_default().push(entry.event.id);
+                    missed
+                        .entry(to.target.clone())
+                        .or_default()
+                        .push(entry.event.id);
                 }
             });
         }
-        for (to, mut events) in
-            missed.into_iter().filter_map(|(target, events)| Some((self.destination(&target)?, events)))
+        for (to, mut events) in missed
+            .into_iter()
+            .filter_map(|(target, events)| Some((self.destination(&target)?, events)))
         {
             events.dedup();
-            to.adapter.monitor.metrics.deliveries.trimmed.increment(events.len() as u64);
+            to.adapter
+                .monitor
+                .metrics
+                .deliveries
+                .trimmed
+                .increment(events.len() as u64);
             tracing::warn!(
                 %to, events = events.len(), first = events.first().map(display), last = events.last().map(display),
                 "events were removed under `{}` before they could be delivered", limit.key()

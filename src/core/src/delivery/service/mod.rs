@@ -40,8 +40,18 @@ impl Delivery {
         destinations: Arc<Destinations>,
     ) -> Result<Self, StoreError> {
         let history_start = history_start(&log.records).await?;
-        let context = Arc::new(WorkerContext { log: Arc::clone(&log), policy: Arc::clone(&policy), notifier });
-        Ok(Self { log, policy, context, destinations, history_start })
+        let context = Arc::new(WorkerContext {
+            log: Arc::clone(&log),
+            policy: Arc::clone(&policy),
+            notifier,
+        });
+        Ok(Self {
+            log,
+            policy,
+            context,
+            destinations,
+            history_start,
+        })
     }
 
     pub(crate) fn adapters(&self) -> Arc<Adapters> {
@@ -58,13 +68,18 @@ impl Delivery {
             return Ok(destination.progress.lock().cursor);
         }
         let saved: Option<SavedCursor> = self.log.records.get(&SavedCursor::key(target)).await?;
-        Ok(saved.map(|SavedCursor(_, cursor)| cursor).unwrap_or_default())
+        Ok(saved
+            .map(|SavedCursor(_, cursor)| cursor)
+            .unwrap_or_default())
     }
 
     /// Wakes the workers that each new event concerns. It never returns while the store is open.
     pub(crate) async fn route_new_events(&self) {
         let announce = |entry: &Entry| {
-            self.destinations.route(&self.policy.read(), &entry.event, |to| self.wake(to, Some(entry.cursor)));
+            self.destinations
+                .route(&self.policy.read(), &entry.event, |to| {
+                    self.wake(to, Some(entry.cursor))
+                });
         };
         self.log.follow(announce).await;
     }
@@ -72,7 +87,9 @@ impl Delivery {
     /// Has a worker look at the log. `news` is the event that was just announced, if that is why.
     pub(crate) fn wake(&self, destination: &Arc<Destination>, news: Option<Cursor>) {
         if destination.call(news) {
-            destination.tasks.spawn(DeliveryWorker::new(Arc::clone(&self.context), Arc::clone(destination)).run());
+            destination.tasks.spawn(
+                DeliveryWorker::new(Arc::clone(&self.context), Arc::clone(destination)).run(),
+            );
         }
     }
 
@@ -88,26 +105,40 @@ impl Delivery {
         while !behind.is_empty() {
             sleep(Duration::from_millis(10)).await;
             if self.log.end() >= head {
-                behind.retain(|to| to.has_worker() && to.obstacle().is_none() && to.progress.lock().cursor < head);
+                behind.retain(|to| {
+                    to.has_worker() && to.obstacle().is_none() && to.progress.lock().cursor < head
+                });
             }
         }
     }
 
     /// Lets its deliveries under way finish, and then the adapter take its leave.
     pub(crate) async fn halt(&self, adapter: &Arc<AdapterState>) {
-        let legs = self.destinations.select(|to| to.leg.is_some() && Arc::ptr_eq(&to.adapter, adapter));
-        let groups: Vec<&TaskGroup> = legs.iter().map(|to| &to.tasks).chain([&adapter.workers]).collect();
-        let were_in_time = join_all(Vec::from_iter(groups.iter().map(|tasks| tasks.stop_and_wait(STOP_WITHIN)))).await;
+        let legs = self
+            .destinations
+            .select(|to| to.leg.is_some() && Arc::ptr_eq(&to.adapter, adapter));
+        let groups: Vec<&TaskGroup> = legs
+            .iter()
+            .map(|to| &to.tasks)
+            .chain([&adapter.workers])
+            .collect();
+        let were_in_time = join_all(Vec::from_iter(
+            groups.iter().map(|tasks| tasks.stop_and_wait(STOP_WITHIN)),
+        ))
+        .await;
         if !adapter.own_tasks.shut_down(STOP_WITHIN).await || were_in_time.contains(&false) {
             tracing::warn!(adapter = %adapter.info.name, "a peer did not answer in time; its events will go again");
         }
         // Their parcels have now been given back, so they can save how far they got.
         adapter.unclaimed_outbox.lock().take();
-        join_all(Vec::from_iter(groups.iter().map(|tasks| tasks.shut_down(STOP_WITHIN / 3)))).await;
+        join_all(Vec::from_iter(
+            groups.iter().map(|tasks| tasks.shut_down(STOP_WITHIN / 3)),
+        ))
+        .await;
     }
 
-    /// Makes a dead letter of an event that an adapter reported as done, if it was to deliver that there.
-    /// A person's address stands for their outlets too.
+    /// Makes a dead letter of an event that an adapter reported as done, if it was to deliver that
+    /// there. A person's address stands for their outlets too.
     pub(crate) async fn note_late_bounce(
         &self,
         adapter: &Arc<AdapterState>,
@@ -118,10 +149,14 @@ impl Delivery {
         if self.destination(from).is_none() {
             return Ok(());
         }
-        let Some(entry) = self.log.store.find(Lookup::Id(event)).await? else { return Ok(()) };
+        let Some(entry) = self.log.store.find(Lookup::Id(event)).await? else {
+            return Ok(());
+        };
         for destination in self.destinations_behind(from, &entry) {
             if Arc::ptr_eq(&destination.adapter, adapter) {
-                self.context.give_up(&destination, &entry, reason.clone()).await?;
+                self.context
+                    .give_up(&destination, &entry, reason.clone())
+                    .await?;
             }
         }
         Ok(())
@@ -130,7 +165,9 @@ impl Delivery {
     fn destinations_behind(&self, from: &Target, entry: &Entry) -> Vec<Arc<Destination>> {
         let state = self.policy.read();
         let is_behind = |target: &Target| match target {
-            Target::Endpoint(address) => target == from || Target::Endpoint(state.person_at(address)) == *from,
+            Target::Endpoint(address) => {
+                target == from || Target::Endpoint(state.person_at(address)) == *from
+            }
             Target::Leg(_) => target == from,
         };
         let mut found: HashMap<Target, Arc<Destination>> = HashMap::new();

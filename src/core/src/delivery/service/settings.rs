@@ -24,33 +24,54 @@ use crate::runtime::{Ownership, TaskGroup};
 type OpenLeg = (Arc<LinkRoute>, Arc<Destination>);
 
 impl Delivery {
-    /// Adapters that run and are named again go on, and so do the workers of legs that are the same.
-    /// Returns the destinations that are new.
+    /// Adapters that run and are named again go on, and so do the workers of legs that are the
+    /// same. Returns the destinations that are new.
     pub(crate) async fn install(
         &self,
         site: Site,
         ids: &BTreeMap<Name, AdapterId>,
         ownership_of: impl Fn(&AdapterId) -> Ownership,
     ) -> Result<Vec<Arc<Destination>>, StoreError> {
-        let Site { directory, rules, defaults, adapters: described, legs, max_size, .. } = site.with_listing();
+        let Site {
+            directory,
+            rules,
+            defaults,
+            adapters: described,
+            legs,
+            max_size,
+            ..
+        } = site.with_listing();
         let earlier = self.adapters();
         let mut adapters = Adapters::default();
-        let mut setup = SiteSettings { defaults, adapters: BTreeMap::new(), legs, max_size };
+        let mut setup = SiteSettings {
+            defaults,
+            adapters: BTreeMap::new(),
+            legs,
+            max_size,
+        };
         for mut info in described {
-            let Some(id) = ids.get(&info.name) else { continue };
-            let running = earlier.named(&info.name).filter(|adapter| !adapter.own_tasks.stop.is_cancelled());
+            let Some(id) = ids.get(&info.name) else {
+                continue;
+            };
+            let running = earlier
+                .named(&info.name)
+                .filter(|adapter| !adapter.own_tasks.stop.is_cancelled());
             if let Some(running) = running {
                 info.endpoint_check = running.info.endpoint_check.clone();
             }
             let info = Arc::new(info);
-            let adapter =
-                running.cloned().unwrap_or_else(|| AdapterState::new(Arc::clone(&info), id.clone(), ownership_of(id)));
+            let adapter = running.cloned().unwrap_or_else(|| {
+                AdapterState::new(Arc::clone(&info), id.clone(), ownership_of(id))
+            });
             adapters.0.insert(info.name.clone(), adapter);
             setup.adapters.insert(info.name.clone(), info);
         }
 
         let (kept, opened) = self.open_legs(&setup.legs, &adapters).await?;
-        let mut fresh: Vec<Arc<Destination>> = opened.iter().map(|(_, destination)| Arc::clone(destination)).collect();
+        let mut fresh: Vec<Arc<Destination>> = opened
+            .iter()
+            .map(|(_, destination)| Arc::clone(destination))
+            .collect();
         let mut routes = LinkRoutes::default();
         let mut outward = Vec::new();
         for (route, destination) in kept.into_iter().chain(opened) {
@@ -58,7 +79,12 @@ impl Delivery {
             outward.push(destination);
         }
         for adapter in adapters.all() {
-            adapter.monitor.health.set_legs(setup.legs.iter().filter(|leg| leg.adapter == adapter.info.name));
+            adapter.monitor.health.set_legs(
+                setup
+                    .legs
+                    .iter()
+                    .filter(|leg| leg.adapter == adapter.info.name),
+            );
         }
 
         let cursors = SavedCursor::of_endpoints(&self.log.records).await?;
@@ -73,7 +99,8 @@ impl Delivery {
         Ok(fresh)
     }
 
-    /// Gives the legs that go on as they were, and those that are new. The workers of all others have then ended.
+    /// Gives the legs that go on as they were, and those that are new. The workers of all others
+    /// have then ended.
     async fn open_legs(
         &self,
         legs: &[Arc<Leg>],
@@ -82,40 +109,79 @@ impl Delivery {
         let mut kept: Vec<OpenLeg> = Vec::new();
         let mut new = Vec::new();
         for leg in legs.iter().filter(|leg| leg.direction.sends_out()) {
-            let Some(adapter) = adapters.named(&leg.adapter) else { continue };
-            let route = self.policy.read().legs.get(&leg.id).filter(|route| route.leg == *leg).cloned();
-            let destination = self.destination(&Target::Leg(leg.id.clone())).filter(|to| to.is_served_by(adapter));
+            let Some(adapter) = adapters.named(&leg.adapter) else {
+                continue;
+            };
+            let route = self
+                .policy
+                .read()
+                .legs
+                .get(&leg.id)
+                .filter(|route| route.leg == *leg)
+                .cloned();
+            let destination = self
+                .destination(&Target::Leg(leg.id.clone()))
+                .filter(|to| to.is_served_by(adapter));
             match route.zip(destination) {
                 Some(same) => kept.push(same),
                 None => new.push((leg, adapter)),
             }
         }
         let staying: HashSet<&Target> = kept.iter().map(|(route, _)| &route.target).collect();
-        let retired = self.destinations.select(|to| to.leg.is_some() && !staying.contains(&to.target));
-        let endings: Vec<_> = retired.iter().map(|to| to.tasks.shut_down(STOP_WITHIN)).collect();
+        let retired = self
+            .destinations
+            .select(|to| to.leg.is_some() && !staying.contains(&to.target));
+        let endings: Vec<_> = retired
+            .iter()
+            .map(|to| to.tasks.shut_down(STOP_WITHIN))
+            .collect();
         join_all(endings).await;
-        let openings: Vec<_> = new.into_iter().map(|(leg, adapter)| self.open_leg(leg, adapter)).collect();
+        let openings: Vec<_> = new
+            .into_iter()
+            .map(|(leg, adapter)| self.open_leg(leg, adapter))
+            .collect();
         Ok((kept, try_join_all(openings).await?))
     }
 
     /// Each of a leg's channels starts at the point where it first appears in the settings.
-    async fn open_leg(&self, leg: &Arc<Leg>, adapter: &Arc<AdapterState>) -> Result<OpenLeg, StoreError> {
+    async fn open_leg(
+        &self,
+        leg: &Arc<Leg>,
+        adapter: &Arc<AdapterState>,
+    ) -> Result<OpenLeg, StoreError> {
         let records = &self.log.records;
         let head = self.log.head();
         let [start_key, cursor_key] = progress_keys(leg);
         let follow_settings = |starts: &mut Starts| {
-            let earlier =
-                |channel: &Channel| starts.iter().filter(|(top, _)| top.contains(channel)).map(|(_, at)| *at).min();
-            *starts = leg.channels.iter().map(|channel| (channel.clone(), earlier(channel).unwrap_or(head))).collect();
+            let earlier = |channel: &Channel| {
+                starts
+                    .iter()
+                    .filter(|(top, _)| top.contains(channel))
+                    .map(|(_, at)| *at)
+                    .min()
+            };
+            *starts = leg
+                .channels
+                .iter()
+                .map(|channel| (channel.clone(), earlier(channel).unwrap_or(head)))
+                .collect();
         };
         records.update(&start_key, follow_settings).await?;
-        let route = LinkRoute::new(Arc::clone(leg), records.get(&start_key).await?.unwrap_or_default());
+        let route = LinkRoute::new(
+            Arc::clone(leg),
+            records.get(&start_key).await?.unwrap_or_default(),
+        );
         let saved: Option<SavedCursor> = records.get(&cursor_key).await?;
-        let destination = Destination::of_leg(&route, Arc::clone(adapter), saved.map(|SavedCursor(_, cursor)| cursor));
+        let destination = Destination::of_leg(
+            &route,
+            Arc::clone(adapter),
+            saved.map(|SavedCursor(_, cursor)| cursor),
+        );
         Ok((route, destination))
     }
 
-    /// Gives all destinations, once the stored policy has been loaded and they have their saved cursors.
+    /// Gives all destinations, once the stored policy has been loaded and they have their saved
+    /// cursors.
     pub(crate) async fn load_cursors(&self) -> Result<Vec<Arc<Destination>>, StoreError> {
         let cursors = SavedCursor::of_endpoints(&self.log.records).await?;
         for endpoint in self.destinations.select(|to| to.leg.is_none()) {
@@ -130,7 +196,8 @@ impl Delivery {
         fresh: Vec<Arc<Destination>>,
         background: &TaskGroup,
     ) -> Result<(), StoreError> {
-        let (legs, endpoints): (Vec<_>, Vec<_>) = fresh.into_iter().partition(|to| to.leg.is_some());
+        let (legs, endpoints): (Vec<_>, Vec<_>) =
+            fresh.into_iter().partition(|to| to.leg.is_some());
         for leg in &legs {
             self.wake(leg, None);
         }
@@ -138,8 +205,14 @@ impl Delivery {
         let mut pages = DeadLetters(&self.log.records).pages(None);
         let mut dead = 0;
         while let Some(page) = pages.next().await? {
-            dead += page.iter().filter(|letter| letter.state == DeadLetterState::Dead).count();
-            for letter in page.iter().filter(|letter| letter.state == DeadLetterState::Replaying) {
+            dead += page
+                .iter()
+                .filter(|letter| letter.state == DeadLetterState::Dead)
+                .count();
+            for letter in page
+                .iter()
+                .filter(|letter| letter.state == DeadLetterState::Replaying)
+            {
                 if let Some(destination) = self.destination(&letter.target) {
                     self.replay(&destination, letter.event);
                 }
@@ -149,13 +222,18 @@ impl Delivery {
         Ok(())
     }
 
-    /// Wakes each endpoint that has a backlog. Asking one at a time keeps a large site's start from taking a task for
-    /// every endpoint.
+    /// Wakes each endpoint that has a backlog. Asking one at a time keeps a large site's start from
+    /// taking a task for every endpoint.
     async fn resume_endpoints(self: Arc<Self>, destinations: Vec<Arc<Destination>>) {
         for destination in destinations {
             let scopes = self.policy.read().scopes_of(&destination.target);
             let cursor = destination.progress.lock().cursor;
-            if !self.log.read(&scopes, cursor, 1).await.is_ok_and(|page| page.entries.is_empty()) {
+            if !self
+                .log
+                .read(&scopes, cursor, 1)
+                .await
+                .is_ok_and(|page| page.entries.is_empty())
+            {
                 self.wake(&destination, None);
             }
             tokio::task::coop::consume_budget().await;
@@ -166,12 +244,22 @@ impl Delivery {
     pub(crate) async fn forget_removed_legs(&self) -> Result<(), StoreError> {
         let legs = &self.policy.setup().legs;
         let backlog_control = self.policy.read().orphaned_backlog_controls();
-        let cursors = legs.iter().filter(|leg| leg.direction.sends_out()).flat_map(|leg| progress_keys(leg));
-        let in_use: HashSet<String> = cursors.chain(legs.iter().map(|leg| bookmark_key(leg))).collect();
+        let cursors = legs
+            .iter()
+            .filter(|leg| leg.direction.sends_out())
+            .flat_map(|leg| progress_keys(leg));
+        let in_use: HashSet<String> = cursors
+            .chain(legs.iter().map(|leg| bookmark_key(leg)))
+            .collect();
         close_link_terms(&self.log, &self.policy, &self.adapters()).await?;
         let mut stale = self.log.store.records("leg/".into()).await?;
         stale.retain(|record| !in_use.contains(&record.key));
-        try_join_all(stale.into_iter().map(|record| self.log.records.delete(&record.key))).await?;
+        try_join_all(
+            stale
+                .into_iter()
+                .map(|record| self.log.records.delete(&record.key)),
+        )
+        .await?;
         self.policy.erase(backlog_control).await
     }
 }

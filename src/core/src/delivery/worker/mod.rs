@@ -47,12 +47,16 @@ struct InFlight<'a> {
     outcome: oneshot::Receiver<Outcome>,
 }
 
-/// Does the reading, sending and storing for one destination. [`DeliveryState`] keeps its place and its pace.
+/// Does the reading, sending and storing for one destination. [`DeliveryState`] keeps its place and
+/// its pace.
 ///
 /// - A destination has at most one worker, which has at most one window under way.
-/// - An event is settled once it is delivered, kept as a dead letter or as unread, or found not to be due.
-/// - Whatever explains a passed event is stored before the cursor is, so a crash repeats events and never skips one.
-/// - The rules are asked each time that an event is about to go, so a revocation holds for a backlog too.
+/// - An event is settled once it is delivered, kept as a dead letter or as unread, or found not to
+///   be due.
+/// - Whatever explains a passed event is stored before the cursor is, so a crash repeats events and
+///   never skips one.
+/// - The rules are asked each time that an event is about to go, so a revocation holds for a
+///   backlog too.
 pub(super) struct DeliveryWorker {
     context: Arc<WorkerContext>,
     destination: Arc<Destination>,
@@ -75,8 +79,17 @@ impl DeliveryWorker {
         };
         let cursor = destination.progress.lock().cursor;
         Self {
-            state: DeliveryState::new(Instant::now(), kind, cursor, destination.adapter.info.window),
-            health: destination.adapter.monitor.health.watch(&destination.target),
+            state: DeliveryState::new(
+                Instant::now(),
+                kind,
+                cursor,
+                destination.adapter.info.window,
+            ),
+            health: destination
+                .adapter
+                .monitor
+                .health
+                .watch(&destination.target),
             period: Period::of(&destination),
             context,
             destination,
@@ -90,7 +103,11 @@ impl DeliveryWorker {
     pub(super) async fn run(mut self) {
         let stop = self.destination.tasks.stop.clone();
         while !stop.is_cancelled() && !self.destination.progress.lock().is_retired {
-            if stop.run_until_cancelled(self.context.log.await_current()).await.is_none() {
+            if stop
+                .run_until_cancelled(self.context.log.await_current())
+                .await
+                .is_none()
+            {
                 break;
             }
             let next = self.deliver_next().await.unwrap_or_else(|error| {
@@ -117,11 +134,14 @@ impl DeliveryWorker {
         }
         let (revision, scopes) = self.scopes();
         let (page, period_left) = self.read(&scopes).await?;
-        let Some(mut due) = self.select(&page, revision) else { return Ok(Next::Read) };
+        let Some(mut due) = self.select(&page, revision) else {
+            return Ok(Next::Read);
+        };
         self.drop_expired(&mut due).await?;
         self.advance(&page).await?;
         let due_since = |time| self.period.map_or(time, |period| period.end_after(time));
-        self.destination.progress.lock().waiting_since = due.first().map(|due| due_since(due.entry.event.time));
+        self.destination.progress.lock().waiting_since =
+            due.first().map(|due| due_since(due.entry.event.time));
 
         let Some(Due { entry: first, .. }) = due.first() else {
             return Ok(match page.entries.last() {
@@ -157,14 +177,26 @@ impl DeliveryWorker {
         let WorkerContext { log, policy, .. } = &*self.context;
         let after = self.state.cursor();
         match self.period {
-            Some(period) => period.gather(log, policy, &self.destination, scopes, after).await,
-            None => Ok((log.read(scopes, after, self.destination.adapter.info.window).await?, None)),
+            Some(period) => {
+                period
+                    .gather(log, policy, &self.destination, scopes, after)
+                    .await
+            }
+            None => Ok((
+                log.read(scopes, after, self.destination.adapter.info.window)
+                    .await?,
+                None,
+            )),
         }
     }
 
     fn is_held_up(&mut self) -> bool {
         let now = Instant::now();
-        let is_paused = self.context.policy.read().is_paused(&self.destination.target);
+        let is_paused = self
+            .context
+            .policy
+            .read()
+            .is_paused(&self.destination.target);
         self.destination.show_pause(is_paused);
         if is_paused {
             self.state.handle_pause(now);
@@ -177,11 +209,14 @@ impl DeliveryWorker {
         let policy = self.context.policy.read();
         let revision = self.destination.progress.lock().revision;
         self.scopes.take_if(|(known, _)| *known != revision);
-        self.scopes.get_or_insert_with(|| (revision, policy.scopes_of(&self.destination.target))).clone()
+        self.scopes
+            .get_or_insert_with(|| (revision, policy.scopes_of(&self.destination.target)))
+            .clone()
     }
 
     /// The events of `page` that are still to go, by the rules of this moment. The others are
-    /// settled. There is no answer if a subscription that came meanwhile may be missing from the page.
+    /// settled. There is no answer if a subscription that came meanwhile may be missing from the
+    /// page.
     fn select(&mut self, page: &Page, revision: u64) -> Option<Vec<Due>> {
         let policy = self.context.policy.read();
         if self.destination.progress.lock().revision != revision {
@@ -195,7 +230,9 @@ impl DeliveryWorker {
             }
             if let Some(wanted) = policy.due_at(target, entry) {
                 due.push(wanted);
-            } else if let Some(reason) = PassReason::of_undue(&policy, target, entry, &self.context.log.clock) {
+            } else if let Some(reason) =
+                PassReason::of_undue(&policy, target, entry, &self.context.log.clock)
+            {
                 self.state.settle(entry.cursor, reason);
             } else {
                 break;
@@ -208,7 +245,9 @@ impl DeliveryWorker {
         let now = self.context.log.clock.earliest();
         // A digest says how many of its events have expired.
         let is_counted = |event: &Event| self.period.is_some() && !event.is_notice();
-        let expired = due.extract_if(.., |due| due.entry.event.has_expired(now) && !is_counted(&due.entry.event));
+        let expired = due.extract_if(.., |due| {
+            due.entry.event.has_expired(now) && !is_counted(&due.entry.event)
+        });
         let expired: Vec<Entry> = expired.map(|due| due.entry).collect();
         self.settle_expired(&expired).await
     }
@@ -216,9 +255,22 @@ impl DeliveryWorker {
     async fn settle_expired(&mut self, expired: &[Entry]) -> Result<(), StoreError> {
         let letters = DeadLetters(&self.context.log.records);
         let reason = "its `ttl` ended first";
-        let add = |entry| letters.add(&self.destination, entry, DeadLetterState::Expired, reason.into());
+        let add = |entry| {
+            letters.add(
+                &self.destination,
+                entry,
+                DeadLetterState::Expired,
+                reason.into(),
+            )
+        };
         try_join_all(expired.iter().map(add)).await?;
-        self.destination.adapter.monitor.metrics.deliveries.expired.increment(expired.len() as u64);
+        self.destination
+            .adapter
+            .monitor
+            .metrics
+            .deliveries
+            .expired
+            .increment(expired.len() as u64);
         for entry in expired {
             self.state.settle(entry.cursor, PassReason::Handled);
         }
@@ -228,16 +280,24 @@ impl DeliveryWorker {
     /// Sends a dead letter again, if the rules still let it go there.
     async fn replay(&mut self, event: EventId) -> Result<Next, StoreError> {
         if let Some(entry) = self.context.log.store.find(Lookup::Id(event)).await? {
-            let due = self.context.policy.read().due_at(&self.destination.target, &entry);
+            let due = self
+                .context
+                .policy
+                .read()
+                .due_at(&self.destination.target, &entry);
             if due.is_none() || entry.event.has_expired(self.context.log.clock.earliest()) {
                 let reason = "it has expired, or may no longer go there";
-                self.context.add_dead_letter(&self.destination, &entry, reason.into()).await?;
+                self.context
+                    .add_dead_letter(&self.destination, &entry, reason.into())
+                    .await?;
             } else if self.is_held_up() {
                 return Ok(Next::AwaitLink);
             } else if self.send(due.as_slice()).await? == WindowEnd::MustRetry {
                 return Ok(Next::BackOff);
             }
-            DeadLetters(&self.context.log.records).end_replay(&self.destination.target, entry.cursor).await?;
+            DeadLetters(&self.context.log.records)
+                .end_replay(&self.destination.target, entry.cursor)
+                .await?;
         }
         self.destination.cancel_replay(event);
         Ok(Next::Read)
@@ -246,7 +306,9 @@ impl DeliveryWorker {
     /// Moves the cursor past the settled events at the front of `page`.
     async fn advance(&mut self, page: &Page) -> Result<(), StoreError> {
         let passed: Vec<(&Entry, &PassReason)> = self.state.passable(page).collect();
-        self.context.save_omissions(&self.destination, &passed).await?;
+        self.context
+            .save_omissions(&self.destination, &passed)
+            .await?;
         self.state.advance(page);
         self.destination.progress.lock().cursor = self.state.cursor();
         Ok(())
@@ -261,8 +323,16 @@ impl DeliveryWorker {
 
         let mut end = WindowEnd::AllSettled;
         let mut expired = Vec::new();
-        for InFlight { entry, has_expired, outcome } in in_flight {
-            let outcome = timeout_at(deadline, outcome).await.ok().and_then(Result::ok);
+        for InFlight {
+            entry,
+            has_expired,
+            outcome,
+        } in in_flight
+        {
+            let outcome = timeout_at(deadline, outcome)
+                .await
+                .ok()
+                .and_then(Result::ok);
             if has_expired && outcome == Some(Outcome::Done) {
                 expired.push(entry.clone());
             } else if !self.handle_outcome(entry, outcome).await? {
@@ -278,7 +348,11 @@ impl DeliveryWorker {
     /// Makes a window of the first events that are due.
     fn pack<'a>(&mut self, due: &'a [Due]) -> (Window, Vec<InFlight<'a>>) {
         let now = self.context.log.clock.earliest();
-        let width = if self.period.is_some() { due.len() } else { self.state.width() };
+        let width = if self.period.is_some() {
+            due.len()
+        } else {
+            self.state.width()
+        };
         let mut parcels = Vec::new();
         let mut in_flight = Vec::new();
         for Due { entry, interest } in due.iter().take(width) {
@@ -297,14 +371,28 @@ impl DeliveryWorker {
                 parcel.has_expired = true;
                 Arc::make_mut(&mut parcel.event).content = Content::default();
             }
-            in_flight.push(InFlight { entry, has_expired: parcel.has_expired, outcome });
+            in_flight.push(InFlight {
+                entry,
+                has_expired: parcel.has_expired,
+                outcome,
+            });
             parcels.push(parcel);
         }
-        (Window { to: self.destination.target.clone(), parcels }, in_flight)
+        (
+            Window {
+                to: self.destination.target.clone(),
+                parcels,
+            },
+            in_flight,
+        )
     }
 
     /// Tells whether the event is finished with. Silence asks for a retry.
-    async fn handle_outcome(&mut self, entry: &Entry, outcome: Option<Outcome>) -> Result<bool, StoreError> {
+    async fn handle_outcome(
+        &mut self,
+        entry: &Entry,
+        outcome: Option<Outcome>,
+    ) -> Result<bool, StoreError> {
         let counts = &self.destination.adapter.monitor.metrics.deliveries;
         match outcome {
             Some(Outcome::Done) => {
@@ -314,26 +402,32 @@ impl DeliveryWorker {
             }
             Some(Outcome::Unread) => {
                 counts.unread.increment(1);
-                let was_away = std::mem::replace(&mut self.destination.progress.lock().is_away, true);
+                let was_away =
+                    std::mem::replace(&mut self.destination.progress.lock().is_away, true);
                 self.unread.push((entry.cursor, was_away));
                 return Ok(true);
             }
             Some(Outcome::Undeliverable(reason)) => {
-                self.context.give_up(&self.destination, entry, reason).await?;
+                self.context
+                    .give_up(&self.destination, entry, reason)
+                    .await?;
                 self.state.settle(entry.cursor, PassReason::Handled);
                 return Ok(true);
             }
             Some(Outcome::Broken(reason)) => {
                 counts.broken.increment(1);
-                self.destination.note_failure(DeliveryFailure::Broken(reason));
+                self.destination
+                    .note_failure(DeliveryFailure::Broken(reason));
             }
             Some(Outcome::Retry(reason)) => {
                 counts.retry.increment(1);
-                self.destination.note_failure(DeliveryFailure::Passing(reason));
+                self.destination
+                    .note_failure(DeliveryFailure::Passing(reason));
             }
             Some(Outcome::RetryAfter(wait, reason)) => {
                 counts.retry.increment(1);
-                self.destination.note_failure(DeliveryFailure::Passing(reason));
+                self.destination
+                    .note_failure(DeliveryFailure::Passing(reason));
                 self.state.handle_retry_after(Instant::now(), wait);
             }
             None => counts.retry.increment(1),
@@ -343,8 +437,15 @@ impl DeliveryWorker {
 
     async fn break_loop(&mut self, entry: &Entry) -> Result<(), StoreError> {
         let reason = "it keeps coming back; look for another bridge between the same places";
-        self.context.add_dead_letter(&self.destination, entry, reason.into()).await?;
-        self.destination.adapter.monitor.metrics.loop_breaks.increment(1);
+        self.context
+            .add_dead_letter(&self.destination, entry, reason.into())
+            .await?;
+        self.destination
+            .adapter
+            .monitor
+            .metrics
+            .loop_breaks
+            .increment(1);
         self.breaker.acquit(&entry.event);
         self.state.settle(entry.cursor, PassReason::Handled);
         Ok(())
@@ -354,7 +455,10 @@ impl DeliveryWorker {
         match next {
             Next::Read | Next::Rest => tokio::task::coop::consume_budget().await,
             Next::AwaitEvents => return self.wait_for_events().await,
-            Next::AwaitLink => self.wait_for_change(self.state.held_up_wait(Instant::now())).await,
+            Next::AwaitLink => {
+                self.wait_for_change(self.state.held_up_wait(Instant::now()))
+                    .await
+            }
             Next::AwaitPeriodEnd(left) => {
                 let failure = DeliveryFailure::Passing("it waits for the next digest".into());
                 self.destination.progress.lock().failure = Some(failure);
@@ -375,11 +479,18 @@ impl DeliveryWorker {
             self.destination.wake.notified().await;
             return Ok(Next::Read);
         };
-        if timeout(quiet, self.destination.wake.notified()).await.is_ok() {
+        if timeout(quiet, self.destination.wake.notified())
+            .await
+            .is_ok()
+        {
             return Ok(Next::Read);
         }
         self.save_cursor().await?;
-        Ok(if self.state.may_rest() { Next::Rest } else { Next::Read })
+        Ok(if self.state.may_rest() {
+            Next::Rest
+        } else {
+            Next::Read
+        })
     }
 
     /// New events do not end it, but a change that may let some go does.
@@ -395,8 +506,16 @@ impl DeliveryWorker {
     async fn probe_loop(&mut self, held: &Entry, hold: Duration) -> Result<(), StoreError> {
         sleep(hold).await;
         let (_, scopes) = self.scopes();
-        let behind = self.context.log.read(&scopes, held.cursor, self.destination.adapter.info.window).await?;
-        if behind.entries.iter().any(|later| Breaker::resembles(&later.event, &held.event)) {
+        let behind = self
+            .context
+            .log
+            .read(&scopes, held.cursor, self.destination.adapter.info.window)
+            .await?;
+        if behind
+            .entries
+            .iter()
+            .any(|later| Breaker::resembles(&later.event, &held.event))
+        {
             self.breaker.acquit(&held.event);
         } else {
             self.breaker.probed(&held.event);
@@ -413,7 +532,11 @@ impl DeliveryWorker {
                 spans.add(*cursor, *joins);
             }
         };
-        self.context.log.records.update(&UnreadSpans::key(&self.destination.target), add).await?;
+        self.context
+            .log
+            .records
+            .update(&UnreadSpans::key(&self.destination.target), add)
+            .await?;
         for (cursor, _) in self.unread.drain(..) {
             self.state.settle(cursor, PassReason::Handled);
         }
@@ -422,7 +545,9 @@ impl DeliveryWorker {
 
     async fn save_cursor(&mut self) -> Result<(), StoreError> {
         if let Some(cursor) = self.state.unsaved_cursor() {
-            SavedCursor(self.destination.target.clone(), cursor).save(&self.context.log).await?;
+            SavedCursor(self.destination.target.clone(), cursor)
+                .save(&self.context.log)
+                .await?;
         }
         self.state.handle_saved(Instant::now());
         Ok(())

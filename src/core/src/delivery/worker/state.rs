@@ -1,4 +1,5 @@
-//! What a worker knows between two reads of the log, and what it does next. It does no I/O, and is handed the time.
+//! What a worker knows between two reads of the log, and what it does next. It does no I/O, and is
+//! handed the time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,7 +14,8 @@ use crate::runtime::Backoff;
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 /// A cursor that has passed only events for others is saved after this much quiet.
 const QUIET: Duration = Duration::from_secs(1);
-/// Endpoints are many, so one that stays busy saves its cursor at this pace and not after each window.
+/// Endpoints are many, so one that stays busy saves its cursor at this pace and not after each
+/// window.
 const SAVE_EVERY: Duration = Duration::from_millis(100);
 /// An endpoint counts as busy once its saves are this far ahead of that pace.
 const SAVE_AHEAD: Duration = Duration::from_secs(1);
@@ -65,7 +67,12 @@ pub(super) struct DeliveryState {
 }
 
 impl DeliveryState {
-    pub(super) fn new(now: Instant, kind: DestinationKind, cursor: Cursor, max_width: usize) -> Self {
+    pub(super) fn new(
+        now: Instant,
+        kind: DestinationKind,
+        cursor: Cursor,
+        max_width: usize,
+    ) -> Self {
         Self {
             kind,
             cursor,
@@ -99,18 +106,29 @@ impl DeliveryState {
     }
 
     /// The settled events at the front of `page`, which [`Self::advance`] would pass.
-    pub(super) fn passable<'a>(&'a self, page: &'a Page) -> impl Iterator<Item = (&'a Entry, &'a PassReason)> {
-        let ahead = page.entries.iter().filter(|entry| entry.cursor > self.cursor);
+    pub(super) fn passable<'a>(
+        &'a self,
+        page: &'a Page,
+    ) -> impl Iterator<Item = (&'a Entry, &'a PassReason)> {
+        let ahead = page
+            .entries
+            .iter()
+            .filter(|entry| entry.cursor > self.cursor);
         ahead.map_while(|entry| Some((entry, self.settled.get(&entry.cursor)?)))
     }
 
-    /// Passing only other channels' events calls for no save, or every event would cost each destination a write.
+    /// Passing only other channels' events calls for no save, or every event would cost each
+    /// destination a write.
     pub(super) fn advance(&mut self, page: &Page) {
         if let Some((last, _)) = self.passable(page).last() {
             self.cursor = last.cursor;
             self.is_saved = false;
         }
-        if page.entries.last().is_none_or(|last| last.cursor <= self.cursor) {
+        if page
+            .entries
+            .last()
+            .is_none_or(|last| last.cursor <= self.cursor)
+        {
             self.cursor = page.next;
         }
         self.settled.retain(|event, _| *event > self.cursor);
@@ -146,7 +164,11 @@ impl DeliveryState {
 
     /// How long to wait at most for a destination that is down, paused or deferred.
     pub(super) fn held_up_wait(&self, now: Instant) -> Duration {
-        if self.is_deferred(now) { (self.not_before - now).min(LOOK_AGAIN) } else { LOOK_AGAIN }
+        if self.is_deferred(now) {
+            (self.not_before - now).min(LOOK_AGAIN)
+        } else {
+            LOOK_AGAIN
+        }
     }
 
     pub(super) fn handle_sent(&mut self) {
@@ -196,7 +218,13 @@ mod tests {
     }
 
     fn page(positions: &[u64], next: u64) -> Page {
-        Page { entries: positions.iter().map(|position| entry(*position, "a")).collect(), next: at(next) }
+        Page {
+            entries: positions
+                .iter()
+                .map(|position| entry(*position, "a"))
+                .collect(),
+            next: at(next),
+        }
     }
 
     fn new(now: Instant, kind: DestinationKind) -> DeliveryState {
@@ -255,7 +283,9 @@ mod tests {
     #[test]
     fn retries_slow_down_to_half_a_minute_and_start_over_after_a_success() {
         let mut state = new(Instant::now(), DestinationKind::Leg);
-        let waits: Vec<_> = (0..20).map(|_| state.next_retry_wait().as_secs_f64()).collect();
+        let waits: Vec<_> = (0..20)
+            .map(|_| state.next_retry_wait().as_secs_f64())
+            .collect();
         assert!(waits[0] <= 0.5 && (22.5..=30.0).contains(&waits[19]));
         state.handle_window_end(WindowEnd::AllSettled);
         assert!(state.next_retry_wait() <= Duration::from_millis(500));
@@ -279,7 +309,9 @@ mod tests {
         let now = Instant::now();
         let saves_in_ten_seconds = |kind| {
             let mut state = new(now, kind);
-            (1..=10_000).filter(|millis| deliver(&mut state, now + Duration::from_millis(*millis), *millis)).count()
+            (1..=10_000)
+                .filter(|millis| deliver(&mut state, now + Duration::from_millis(*millis), *millis))
+                .count()
         };
         assert_eq!(saves_in_ten_seconds(DestinationKind::Endpoint), 110);
         assert_eq!(saves_in_ten_seconds(DestinationKind::Leg), 10_000);
@@ -289,7 +321,9 @@ mod tests {
     fn a_save_that_was_put_off_follows_within_a_tenth_of_a_second() {
         let now = Instant::now();
         let mut state = new(now, DestinationKind::Endpoint);
-        let put_off = (1..100).find(|position| !deliver(&mut state, now, *position)).unwrap();
+        let put_off = (1..100)
+            .find(|position| !deliver(&mut state, now, *position))
+            .unwrap();
         assert_eq!(state.unsaved_cursor(), Some(at(put_off)));
         assert_eq!(state.idle(), Idle::SaveAfter(SAVE_EVERY));
     }

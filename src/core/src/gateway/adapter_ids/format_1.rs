@@ -1,4 +1,5 @@
-//! Recognising the adapters of a store in format 1, which kept their records under their names and noted no types.
+//! Recognising the adapters of a store in format 1, which kept their records under their names and
+//! noted no types.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +16,10 @@ const SIGNING_KEY: &str = "secret-key";
 type Stored = BTreeMap<Name, BTreeSet<String>>;
 
 /// It is empty for a new store.
-pub(crate) async fn register_of(records: &Records, adapters: &[Known]) -> Result<Register, StartError> {
+pub(crate) async fn register_of(
+    records: &Records,
+    adapters: &[Known],
+) -> Result<Register, StartError> {
     let mut stored = Stored::new();
     for record in records.0.records(ADAPTER_RECORDS.to_owned()).await? {
         if let Some((adapter, name)) = split_adapter_key(&record.key) {
@@ -27,16 +31,20 @@ pub(crate) async fn register_of(records: &Records, adapters: &[Known]) -> Result
 
 fn recognise(mut stored: Stored, adapters: &[Known]) -> Result<Register, StartError> {
     let mut register = Register::default();
-    let mut enter = |name: &Name, adapter: &Known| register.0.insert(AdapterId(name.clone()), adapter.clone());
+    let mut enter =
+        |name: &Name, adapter: &Known| register.0.insert(AdapterId(name.clone()), adapter.clone());
     let mut signers: Vec<&Known> = Vec::new();
-    let (named_alike, others): (Vec<&Known>, Vec<&Known>) =
-        adapters.iter().partition(|adapter| stored.contains_key(&adapter.name));
+    let (named_alike, others): (Vec<&Known>, Vec<&Known>) = adapters
+        .iter()
+        .partition(|adapter| stored.contains_key(&adapter.name));
     for adapter in named_alike {
         stored.remove(&adapter.name);
         enter(&adapter.name, adapter);
     }
     for adapter in others {
-        let earlier = names_where(&stored, |records| records.iter().any(|record| is_written_by(record, adapter)));
+        let earlier = names_where(&stored, |records| {
+            records.iter().any(|record| is_written_by(record, adapter))
+        });
         match (&earlier[..], SIGNING_TYPES.contains(&adapter.kind.as_str())) {
             ([name], _) => {
                 stored.remove(name);
@@ -57,7 +65,11 @@ fn recognise(mut stored: Stored, adapters: &[Known]) -> Result<Register, StartEr
 }
 
 fn names_where(stored: &Stored, fits: impl Fn(&BTreeSet<String>) -> bool) -> Vec<Name> {
-    stored.iter().filter(|(_, records)| fits(records)).map(|(name, _)| name.clone()).collect()
+    stored
+        .iter()
+        .filter(|(_, records)| fits(records))
+        .map(|(name, _)| name.clone())
+        .collect()
 }
 
 fn is_written_by(record: &str, adapter: &Known) -> bool {
@@ -68,7 +80,9 @@ fn is_written_by(record: &str, adapter: &Known) -> bool {
         "email" => ["bounces", "errand", "posting"].contains(&folder),
         "xmpp-component" => folder == "contact",
         "zephyr-client" => folder == "port" && adapter.account.as_deref() == Some(rest),
-        "zephyr-server" => ["hosts", "location"].contains(&folder) || (folder == "port" && !rest.contains('@')),
+        "zephyr-server" => {
+            ["hosts", "location"].contains(&folder) || (folder == "port" && !rest.contains('@'))
+        }
         _ => false,
     }
 }
@@ -91,7 +105,10 @@ mod tests {
     fn ids(keys: &str, settings: &str) -> Option<String> {
         let mut stored = Stored::new();
         for (adapter, record) in keys.split(' ').filter_map(|key| key.split_once('/')) {
-            stored.entry(adapter.parse().unwrap()).or_default().insert(record.to_owned());
+            stored
+                .entry(adapter.parse().unwrap())
+                .or_default()
+                .insert(record.to_owned());
         }
         let mut register = recognise(stored, &adapters(settings)).ok()?;
         Some(assigned(&mut register, settings).join(" "))
@@ -102,15 +119,35 @@ mod tests {
         let signers = "api/secret-key hub/secret-key";
         let zephyr = "one/port/a@R two/port/b@R server/port/127.0.0.1:9";
         for (keys, settings, expected) in [
-            (signers, "api:queue hub:websub mail:email", Some("api hub mail")),
+            (
+                signers,
+                "api:queue hub:websub mail:email",
+                Some("api hub mail"),
+            ),
             (signers, "api:queue", Some("api")),
             (signers, "rest:queue hub:websub", Some("api hub")),
             (signers, "rest:queue push:websub", None),
-            (&format!("{signers} hub/callback/1"), "rest:queue push:websub", Some("api hub")),
-            (&format!("{signers} hub/callback/1 old/callback/1"), "api:queue push:websub", None),
-            (zephyr, "x:zephyr-client:b@R y:zephyr-server z:zephyr-client:c@R", Some("two server z")),
+            (
+                &format!("{signers} hub/callback/1"),
+                "rest:queue push:websub",
+                Some("api hub"),
+            ),
+            (
+                &format!("{signers} hub/callback/1 old/callback/1"),
+                "api:queue push:websub",
+                None,
+            ),
+            (
+                zephyr,
+                "x:zephyr-client:b@R y:zephyr-server z:zephyr-client:c@R",
+                Some("two server z"),
+            ),
         ] {
-            assert_eq!(ids(keys, settings).as_deref(), expected, "{keys} as {settings}");
+            assert_eq!(
+                ids(keys, settings).as_deref(),
+                expected,
+                "{keys} as {settings}"
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The ids under which adapters keep their state. An adapter keeps its id when the settings give it another name.
+//! The ids under which adapters keep their state. An adapter keeps its id when the settings give it
+//! another name.
 
 mod format_1;
 
@@ -24,7 +25,11 @@ struct Known {
 
 impl Known {
     fn of(adapter: &AdapterInfo) -> Self {
-        Self { name: adapter.name.clone(), kind: adapter.kind.to_owned(), account: adapter.account.clone() }
+        Self {
+            name: adapter.name.clone(),
+            kind: adapter.kind.to_owned(),
+            account: adapter.account.clone(),
+        }
     }
 
     fn has_account_of(&self, other: &Self) -> bool {
@@ -49,10 +54,17 @@ impl Register {
         let mut ids = AdapterIds::new();
         for is_same in [Known::eq, Known::has_account_of, Known::has_name_of] {
             for adapter in adapters {
-                let unplaced = adapters.iter().filter(|other| !ids.contains_key(&other.name));
-                let rivals: Vec<&Known> = unplaced.filter(|other| is_same(other, adapter)).collect();
-                let free = self.0.iter().filter(|(id, _)| !ids.values().any(|taken| taken == *id));
-                let candidates: Vec<_> = free.filter(|(_, known)| is_same(known, adapter)).collect();
+                let unplaced = adapters
+                    .iter()
+                    .filter(|other| !ids.contains_key(&other.name));
+                let rivals: Vec<&Known> =
+                    unplaced.filter(|other| is_same(other, adapter)).collect();
+                let free = self
+                    .0
+                    .iter()
+                    .filter(|(id, _)| !ids.values().any(|taken| taken == *id));
+                let candidates: Vec<_> =
+                    free.filter(|(_, known)| is_same(known, adapter)).collect();
                 if let [(id, _)] = candidates[..]
                     && rivals == [adapter]
                 {
@@ -61,7 +73,9 @@ impl Register {
             }
         }
         for adapter in adapters {
-            let id = ids.entry(adapter.name.clone()).or_insert_with(|| self.unused_id(&adapter.name));
+            let id = ids
+                .entry(adapter.name.clone())
+                .or_insert_with(|| self.unused_id(&adapter.name));
             self.0.insert(id.clone(), adapter.clone());
         }
         ids
@@ -77,7 +91,10 @@ impl Register {
 }
 
 /// It writes only if an adapter is new or has changed.
-pub(crate) async fn assign_adapter_ids(records: &Records, adapters: &[AdapterInfo]) -> Result<AdapterIds, StartError> {
+pub(crate) async fn assign_adapter_ids(
+    records: &Records,
+    adapters: &[AdapterInfo],
+) -> Result<AdapterIds, StartError> {
     let adapters: Vec<Known> = adapters.iter().map(Known::of).collect();
     loop {
         let record = records.0.record(RECORD.to_owned()).await?;
@@ -102,7 +119,11 @@ mod tests {
     pub(crate) fn adapters(written: &str) -> Vec<Known> {
         let read = |adapter: &str| {
             let mut parts = adapter.split(':').map(str::to_owned);
-            Known { name: parts.next().unwrap().parse().unwrap(), kind: parts.next().unwrap(), account: parts.next() }
+            Known {
+                name: parts.next().unwrap().parse().unwrap(),
+                kind: parts.next().unwrap(),
+                account: parts.next(),
+            }
         };
         written.split(' ').map(read).collect()
     }
@@ -110,7 +131,10 @@ mod tests {
     pub(crate) fn assigned(register: &mut Register, written: &str) -> Vec<String> {
         let adapters = adapters(written);
         let ids = register.assign(&adapters);
-        adapters.iter().map(|adapter| ids[&adapter.name].to_string()).collect()
+        adapters
+            .iter()
+            .map(|adapter| ids[&adapter.name].to_string())
+            .collect()
     }
 
     #[test]
@@ -126,7 +150,11 @@ mod tests {
             let mut register = Register::default();
             assigned(&mut register, "api:queue hub:websub a:bot:1 b:bot:2");
             assert_eq!(assigned(&mut register, later).join(" "), ids, "{later}");
-            assert_eq!(assigned(&mut register, later).join(" "), ids, "{later} again");
+            assert_eq!(
+                assigned(&mut register, later).join(" "),
+                ids,
+                "{later} again"
+            );
         }
     }
 

@@ -1,4 +1,5 @@
-//! Removing events that are older than their channel's `retain`, or that `store.max_size` leaves no room for.
+//! Removing events that are older than their channel's `retain`, or that `store.max_size` leaves no
+//! room for.
 
 mod sweep;
 
@@ -23,7 +24,8 @@ use crate::policy::Deletion;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 const WEIGH_EVERY: Duration = Duration::from_secs(1);
-/// Under `max_size` dedupe keys go with their events, or they could leave no room for any. But senders resend this long.
+/// Under `max_size` dedupe keys go with their events, or they could leave no room for any. But
+/// senders resend this long.
 const LEAST_FOR_KEYS: Duration = Duration::from_secs(3600);
 
 /// A later layer that keeps something for each event.
@@ -53,11 +55,22 @@ impl Retention {
                 (rules.retain_times(), Sweep::all(rules))
             };
             // Changes must not keep putting a sweep off.
-            let latest = sweeps.iter().map(|(due, _)| *due).min().unwrap_or(Instant::now() + LONGEST_PAUSE);
+            let latest = sweeps
+                .iter()
+                .map(|(due, _)| *due)
+                .min()
+                .unwrap_or(Instant::now() + LONGEST_PAUSE);
             // The first pause lets a backlog go out after a long stop, before it is trimmed.
-            sweeps = fresh.into_iter().map(|sweep| (latest.min(Instant::now() + sweep.retain), sweep)).collect();
+            sweeps = fresh
+                .into_iter()
+                .map(|sweep| (latest.min(Instant::now() + sweep.retain), sweep))
+                .collect();
             while let Some(due) = sweeps.iter().map(|(due, _)| *due).min() {
-                if Instant::now() < due && timeout_at(due, self.policy.retain_changed.notified()).await.is_ok() {
+                if Instant::now() < due
+                    && timeout_at(due, self.policy.retain_changed.notified())
+                        .await
+                        .is_ok()
+                {
                     let rules = &self.policy.read().rules;
                     if rules.retain_times() != times || Sweep::all(rules).len() != sweeps.len() {
                         break;
@@ -69,24 +82,41 @@ impl Retention {
         }
     }
 
-    async fn sweep_all(&self, sweeps: &mut [(Instant, Sweep)], is_leader: bool) -> Result<(), StoreError> {
+    async fn sweep_all(
+        &self,
+        sweeps: &mut [(Instant, Sweep)],
+        is_leader: bool,
+    ) -> Result<(), StoreError> {
         let (now, mut trimmed_any) = (Instant::now(), false);
         for (due, sweep) in sweeps.iter_mut().filter(|(due, _)| *due <= now) {
             *due = now + LONGEST_PAUSE.min(sweep.retain);
             trimmed_any |= is_leader && self.sweep(sweep).await?;
         }
-        if trimmed_any { self.observer.after_trim().await } else { Ok(()) }
+        if trimmed_any {
+            self.observer.after_trim().await
+        } else {
+            Ok(())
+        }
     }
 
     async fn sweep(&self, sweep: &mut Sweep) -> Result<bool, StoreError> {
         let now = self.log.clock.earliest();
         let mut trimmed_any = false;
-        while let Some(old) = sweep.next(&self.policy, &*self.log.store, now, self.log.clock.latest()).await? {
+        while let Some(old) = sweep
+            .next(&self.policy, &*self.log.store, now, self.log.clock.latest())
+            .await?
+        {
             if !old.entries.is_empty() {
                 if self.policy.read().rules.has_shortened_retain(&sweep.top) {
                     self.audit.note_early_removal(&old.entries);
                 }
-                self.trim([&sweep.top], &old.entries, old.spans.clone(), TrimLimit::Age).await?;
+                self.trim(
+                    [&sweep.top],
+                    &old.entries,
+                    old.spans.clone(),
+                    TrimLimit::Age,
+                )
+                .await?;
                 trimmed_any = true;
             }
             sweep.pass(&old);
@@ -94,16 +124,27 @@ impl Retention {
         Ok(trimmed_any)
     }
 
-    /// Erases the events that a deleted channel's rules protected, since nobody can be given them any more.
+    /// Erases the events that a deleted channel's rules protected, since nobody can be given them
+    /// any more.
     pub(crate) async fn erase_deleted(&self, deletion: &Deletion) -> Result<(), StoreError> {
         let mut scan = scan_deleted(&self.log, deletion);
         let mut trimmed_any = false;
         while let Some(deleted) = scan.next_page().await? {
             self.audit.note_early_removal(&deleted);
-            self.trim([], &deleted, newest_on_each_channel(&deleted), TrimLimit::Age).await?;
+            self.trim(
+                [],
+                &deleted,
+                newest_on_each_channel(&deleted),
+                TrimLimit::Age,
+            )
+            .await?;
             trimmed_any = true;
         }
-        if trimmed_any { self.observer.after_trim().await } else { Ok(()) }
+        if trimmed_any {
+            self.observer.after_trim().await
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) async fn keep_within_size(&self, is_leader: impl Fn() -> bool) {
@@ -124,13 +165,24 @@ impl Retention {
             return Ok(());
         }
         let tops = self.policy.read().rules.retain_times();
-        let mut scan = self.log.scan([Scope::tree(Channel::root())], Cursor::START, Cursor::END);
+        let mut scan = self
+            .log
+            .scan([Scope::tree(Channel::root())], Cursor::START, Cursor::END);
         while self.log.store.usage().await?.bytes > most - most / 20
             && let Some(oldest) = scan.next_page().await?
             && let Some(last) = oldest.last()
         {
-            self.log.store.forget_keys(last.event.time.min(Timestamp::now() - LEAST_FOR_KEYS)).await?;
-            self.trim(tops.keys(), &oldest, newest_on_each_channel(&oldest), TrimLimit::Size).await?;
+            self.log
+                .store
+                .forget_keys(last.event.time.min(Timestamp::now() - LEAST_FOR_KEYS))
+                .await?;
+            self.trim(
+                tops.keys(),
+                &oldest,
+                newest_on_each_channel(&oldest),
+                TrimLimit::Size,
+            )
+            .await?;
         }
         self.observer.after_trim().await
     }
@@ -144,7 +196,10 @@ impl Retention {
         limit: TrimLimit,
     ) -> Result<(), StoreError> {
         // Both come first, so that neither a crash nor a worker that passes the gap can hide it.
-        let marks = tops.into_iter().filter_map(|top| self.policy.read().mark_of_trimming(top, old)).collect();
+        let marks = tops
+            .into_iter()
+            .filter_map(|top| self.policy.read().mark_of_trimming(top, old))
+            .collect();
         self.policy.record(marks).await?;
         self.observer.before_trim(old, limit);
         self.log.store.trim(spans).await?;
@@ -155,7 +210,11 @@ impl Retention {
 }
 
 /// Erases from a backup all that a gateway would by `now`, whether or not one has got to it.
-pub(crate) async fn erase_ended(log: &Log, policy: &PolicyStore, now: Timestamp) -> Result<(), StoreError> {
+pub(crate) async fn erase_ended(
+    log: &Log,
+    policy: &PolicyStore,
+    now: Timestamp,
+) -> Result<(), StoreError> {
     let sweeps = Sweep::all(&policy.read().rules);
     for mut sweep in sweeps {
         while let Some(old) = sweep.next(policy, &*log.store, now, now).await? {
@@ -176,11 +235,20 @@ pub(crate) async fn erase_ended(log: &Log, policy: &PolicyStore, now: Timestamp)
 }
 
 fn newest_on_each_channel(entries: &[Entry]) -> Vec<Span> {
-    let newest: HashMap<Channel, Cursor> =
-        entries.iter().map(|entry| (entry.event.channel.clone(), entry.cursor)).collect();
-    newest.into_iter().map(|(channel, through)| Span::through(channel, through)).collect()
+    let newest: HashMap<Channel, Cursor> = entries
+        .iter()
+        .map(|entry| (entry.event.channel.clone(), entry.cursor))
+        .collect();
+    newest
+        .into_iter()
+        .map(|(channel, through)| Span::through(channel, through))
+        .collect()
 }
 
 fn scan_deleted<'a>(log: &'a Log, deletion: &Deletion) -> Scan<'a> {
-    log.scan([Scope::tree(deletion.channel.clone())], Cursor::START, deletion.private_through)
+    log.scan(
+        [Scope::tree(deletion.channel.clone())],
+        Cursor::START,
+        deletion.private_through,
+    )
 }

@@ -12,7 +12,8 @@ use crate::model::{Channel, Cursor, Entry, Event, Scope};
 use crate::policy::Rules;
 use crate::runtime::DRIFT;
 
-/// Zaqar's longest `ttl`. Where nobody has set `retain`, a queue's message is kept for its `ttl`, up to this.
+/// Zaqar's longest `ttl`. Where nobody has set `retain`, a queue's message is kept for its `ttl`,
+/// up to this.
 const LONGEST_TTL: Duration = Duration::from_secs(14 * 24 * 3600);
 /// A claim and its grace can keep a message this long past its `ttl`.
 const LONGEST_CLAIM: SignedDuration = SignedDuration::from_hours(24);
@@ -21,7 +22,8 @@ const LONGEST_CLAIM: SignedDuration = SignedDuration::from_hours(24);
 pub(crate) struct Sweep {
     pub(crate) top: Channel,
     pub(crate) retain: Duration,
-    /// It follows the first sweep of the root, and takes the queues' messages that that one has spared.
+    /// It follows the first sweep of the root, and takes the queues' messages that that one has
+    /// spared.
     takes_spared: bool,
     swept: Cursor,
     /// Channels on which something before `swept` was spared.
@@ -48,12 +50,20 @@ impl Sweep {
             spared_on: HashSet::new(),
             stored_by: None,
         };
-        let of_spared =
-            rules.chosen_retain(&Channel::root()).is_none().then(|| sweep(Channel::root(), LONGEST_TTL, true));
-        rules.retain_times().into_iter().map(|(top, retain)| sweep(top, retain, false)).chain(of_spared).collect()
+        let of_spared = rules
+            .chosen_retain(&Channel::root())
+            .is_none()
+            .then(|| sweep(Channel::root(), LONGEST_TTL, true));
+        rules
+            .retain_times()
+            .into_iter()
+            .map(|(top, retain)| sweep(top, retain, false))
+            .chain(of_spared)
+            .collect()
     }
 
-    /// Nothing, at the first young event. `now` is the time to delete by, and `shown` the one that events are stamped with.
+    /// Nothing, at the first young event. `now` is the time to delete by, and `shown` the one that
+    /// events are stamped with.
     pub(crate) async fn next(
         &mut self,
         policy: &PolicyStore,
@@ -61,13 +71,25 @@ impl Sweep {
         now: Timestamp,
         shown: Timestamp,
     ) -> Result<Option<Outdated>, StoreError> {
-        let Ok(cutoff) = now.checked_sub(self.retain) else { return Ok(None) };
+        let Ok(cutoff) = now.checked_sub(self.retain) else {
+            return Ok(None);
+        };
         let mut entries = self.scan(store).next_page().await?.unwrap_or_default();
-        if entries.first().is_some_and(|first| is_misdated(self.time_of(first), shown)) {
+        if entries
+            .first()
+            .is_some_and(|first| is_misdated(self.time_of(first), shown))
+        {
             self.stored_by = Some(self.next_sound_time(store, shown).await?);
         }
-        entries.truncate(entries.iter().take_while(|entry| self.time_of(entry) <= cutoff).count());
-        let Some(last) = entries.last().map(|entry| entry.cursor) else { return Ok(None) };
+        entries.truncate(
+            entries
+                .iter()
+                .take_while(|entry| self.time_of(entry) <= cutoff)
+                .count(),
+        );
+        let Some(last) = entries.last().map(|entry| entry.cursor) else {
+            return Ok(None);
+        };
         Ok(Some(self.sort(entries, last, &policy.read().rules, now)))
     }
 
@@ -76,13 +98,27 @@ impl Sweep {
         self.swept = old.last;
     }
 
-    fn sort(&mut self, entries: Vec<Entry>, last: Cursor, rules: &Rules, now: Timestamp) -> Outdated {
-        let mut old = Outdated { entries: Vec::new(), spans: Vec::new(), last };
+    fn sort(
+        &mut self,
+        entries: Vec<Entry>,
+        last: Cursor,
+        rules: &Rules,
+        now: Timestamp,
+    ) -> Outdated {
+        let mut old = Outdated {
+            entries: Vec::new(),
+            spans: Vec::new(),
+            last,
+        };
         let mut open: HashMap<Channel, Span> = HashMap::new();
         for entry in entries {
             let channel = &entry.event.channel;
             let is_by_default = rules.chosen_retain(channel).is_none();
-            let is_ours = if self.takes_spared { is_by_default } else { rules.retain(channel) == self.retain };
+            let is_ours = if self.takes_spared {
+                is_by_default
+            } else {
+                rules.retain(channel) == self.retain
+            };
             if !is_ours {
                 continue;
             }
@@ -91,8 +127,16 @@ impl Sweep {
                 self.spared_on.insert(channel.clone());
                 continue;
             }
-            let after = if self.spared_on.contains(channel) { entry.cursor.just_before() } else { Cursor::START };
-            let new = || Span { channel: channel.clone(), after, through: entry.cursor };
+            let after = if self.spared_on.contains(channel) {
+                entry.cursor.just_before()
+            } else {
+                Cursor::START
+            };
+            let new = || Span {
+                channel: channel.clone(),
+                after,
+                through: entry.cursor,
+            };
             open.entry(channel.clone()).or_insert_with(new).through = entry.cursor;
             old.entries.push(entry);
         }
@@ -101,15 +145,24 @@ impl Sweep {
     }
 
     fn time_of(&self, entry: &Entry) -> Timestamp {
-        let bound = self.stored_by.filter(|(through, _)| entry.cursor <= *through);
+        let bound = self
+            .stored_by
+            .filter(|(through, _)| entry.cursor <= *through);
         bound.map_or(entry.event.time, |(_, time)| time.min(entry.event.time))
     }
 
     /// Events that a wrong clock has stamped are at least as old as the next that a right one has.
-    async fn next_sound_time(&self, store: &dyn Store, shown: Timestamp) -> Result<(Cursor, Timestamp), StoreError> {
+    async fn next_sound_time(
+        &self,
+        store: &dyn Store,
+        shown: Timestamp,
+    ) -> Result<(Cursor, Timestamp), StoreError> {
         let mut scan = self.scan(store);
         while let Some(entries) = scan.next_page().await? {
-            if let Some(sound) = entries.iter().find(|entry| !is_misdated(entry.event.time, shown)) {
+            if let Some(sound) = entries
+                .iter()
+                .find(|entry| !is_misdated(entry.event.time, shown))
+            {
                 return Ok((sound.cursor, sound.event.time));
             }
         }
@@ -117,7 +170,12 @@ impl Sweep {
     }
 
     fn scan<'a>(&self, store: &'a dyn Store) -> Scan<'a> {
-        Scan::new(store, [Scope::tree(self.top.clone())], self.swept, Cursor::END)
+        Scan::new(
+            store,
+            [Scope::tree(self.top.clone())],
+            self.swept,
+            Cursor::END,
+        )
     }
 }
 
@@ -126,5 +184,8 @@ fn is_misdated(time: Timestamp, shown: Timestamp) -> bool {
 }
 
 fn is_still_queued(event: &Event, now: Timestamp) -> bool {
-    event.origin.program.is_some() && event.expires.is_some_and(|end| now.duration_since(end) < LONGEST_CLAIM)
+    event.origin.program.is_some()
+        && event
+            .expires
+            .is_some_and(|end| now.duration_since(end) < LONGEST_CLAIM)
 }

@@ -1,4 +1,5 @@
-//! Reading stored JSON whole or not at all. A field that is passed over may be the one that keeps a reader out.
+//! Reading stored JSON whole or not at all. A field that is passed over may be the one that keeps a
+//! reader out.
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -29,8 +30,14 @@ impl DecodeError {
     /// Classifies bytes that could not be decoded. Serde tells its errors apart only by their text.
     fn of(bytes: &[u8], error: &serde_json::Error) -> Self {
         let message = error.to_string();
-        let is_unknown = ["unknown field", "unknown variant", "invalid type"].iter().any(|it| message.starts_with(it));
-        if is_unknown && is_json(bytes) { Self::Newer } else { Self::Damaged }
+        let is_unknown = ["unknown field", "unknown variant", "invalid type"]
+            .iter()
+            .any(|it| message.starts_with(it));
+        if is_unknown && is_json(bytes) {
+            Self::Newer
+        } else {
+            Self::Damaged
+        }
     }
 }
 

@@ -28,7 +28,8 @@ pub type StoreFuture<T> = BoxFuture<'static, Result<T, StoreError>>;
 
 /// One ordered log of events, with small records beside it.
 ///
-/// Reads pass over a damaged event, and count it in [`Usage`]. An answer is empty only if no other event follows.
+/// Reads pass over a damaged event, and count it in [`Usage`]. An answer is empty only if no other
+/// event follows.
 pub trait Store: Send + Sync {
     /// Appends all of the batch or none, and answers once it is durable.
     ///
@@ -48,21 +49,29 @@ pub trait Store: Send + Sync {
     /// Up to `limit` of the newest events in a scope, up to and including a cursor, oldest first.
     fn newest(&self, scope: Scope, through: Cursor, limit: usize) -> StoreFuture<Vec<Entry>>;
 
-    /// The newest event of each channel that has any, at or below `top`, in the order of their keys.
-    /// It starts after the channel `after`, and is empty only when there are no more.
-    fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> StoreFuture<Vec<Entry>>;
+    /// The newest event of each channel that has any, at or below `top`, in the order of their
+    /// keys. It starts after the channel `after`, and is empty only when there are no more.
+    fn newest_by_channel(
+        &self,
+        top: Channel,
+        after: Option<Channel>,
+        limit: usize,
+    ) -> StoreFuture<Vec<Entry>>;
 
     fn find(&self, wanted: Lookup) -> StoreFuture<Option<Entry>>;
 
-    /// Erases the events of each span. Some may stay until those that were stored together with them go too.
+    /// Erases the events of each span. Some may stay until those that were stored together with
+    /// them go too.
     fn trim(&self, spans: Vec<Span>) -> StoreFuture<()>;
 
-    /// Erases exactly one event, if it is there. Every other keeps its cursor. After a failure, call it again.
+    /// Erases exactly one event, if it is there. Every other keeps its cursor. After a failure,
+    /// call it again.
     ///
     /// Of gateways that share a store, only one at a time may erase or trim.
     fn erase(&self, channel: Channel, cursor: Cursor) -> StoreFuture<()>;
 
-    /// Forgets some thousands of the dedupe keys from before a time, if they count in [`Self::usage`].
+    /// Forgets some thousands of the dedupe keys from before a time, if they count in
+    /// [`Self::usage`].
     fn forget_keys(&self, _before: Timestamp) -> StoreFuture<()> {
         Box::pin(async { Ok(()) })
     }
@@ -71,8 +80,14 @@ pub trait Store: Send + Sync {
 
     fn record(&self, key: String) -> StoreFuture<Option<Record>>;
 
-    /// Up to `limit` records whose keys start with `prefix` and sort after `after`, in the order of their keys.
-    fn records_after(&self, prefix: String, after: String, limit: usize) -> StoreFuture<Vec<Record>>;
+    /// Up to `limit` records whose keys start with `prefix` and sort after `after`, in the order of
+    /// their keys.
+    fn records_after(
+        &self,
+        prefix: String,
+        after: String,
+        limit: usize,
+    ) -> StoreFuture<Vec<Record>>;
 
     /// All records whose keys start with `prefix`, in the order of their keys.
     fn records(&self, prefix: String) -> StoreFuture<Vec<Record>> {
@@ -98,12 +113,14 @@ pub enum Extent {
 
 /// What more a store must do for gateways that share it. Its reads fail while it is not current.
 ///
-/// An event is read only after [`Self::watch`] has been told of all changes that were made before it was appended.
+/// An event is read only after [`Self::watch`] has been told of all changes that were made before
+/// it was appended.
 pub trait Shared: Send + Sync {
-    /// Tells `observer` of each change that another gateway makes to a record from now on, in their order.
+    /// Tells `observer` of each change that another gateway makes to a record from now on, in their
+    /// order.
     ///
-    /// If it cannot read the new value, the store is not current until that record changes again. `observer` is then
-    /// told of a change from the last value that it did read.
+    /// If it cannot read the new value, the store is not current until that record changes again.
+    /// `observer` is then told of a change from the last value that it did read.
     fn watch(&self, observer: Observer);
 
     /// Waits until all that any gateway had written at the call can be read here.
@@ -145,7 +162,11 @@ pub struct Span {
 
 impl Span {
     pub fn through(channel: Channel, through: Cursor) -> Self {
-        Self { channel, after: Cursor::START, through }
+        Self {
+            channel,
+            after: Cursor::START,
+            through,
+        }
     }
 }
 
@@ -160,7 +181,11 @@ pub struct Appended {
 
 impl Appended {
     pub fn new(receipts: Vec<Receipt>) -> Self {
-        Self { receipts, repeat: false, first_fingerprint: None }
+        Self {
+            receipts,
+            repeat: false,
+            first_fingerprint: None,
+        }
     }
 }
 
@@ -172,11 +197,20 @@ pub struct Page {
 }
 
 impl Page {
-    /// Takes entries until the page is full. `selected` has all that are wanted after one cursor, up to the other.
-    pub fn fill(selected: impl IntoIterator<Item = Entry>, after: Cursor, through: Cursor, limit: usize) -> Self {
+    /// Takes entries until the page is full. `selected` has all that are wanted after one cursor,
+    /// up to the other.
+    pub fn fill(
+        selected: impl IntoIterator<Item = Entry>,
+        after: Cursor,
+        through: Cursor,
+        limit: usize,
+    ) -> Self {
         let mut entries = Vec::new();
         let mut bytes = 0;
-        for entry in selected.into_iter().take_while(|entry| entry.cursor <= through) {
+        for entry in selected
+            .into_iter()
+            .take_while(|entry| entry.cursor <= through)
+        {
             let next = entry.cursor;
             bytes += entry.event.content.size();
             entries.push(entry);
@@ -184,7 +218,10 @@ impl Page {
                 return Self { entries, next };
             }
         }
-        Self { entries, next: through.max(after) }
+        Self {
+            entries,
+            next: through.max(after),
+        }
     }
 }
 
@@ -260,7 +297,10 @@ impl StoreError {
     }
 
     pub fn undecodable_record(key: &str, cause: DecodeError) -> Self {
-        Self::Undecodable { what: format!("the record {key:?}"), cause }
+        Self::Undecodable {
+            what: format!("the record {key:?}"),
+            cause,
+        }
     }
 }
 

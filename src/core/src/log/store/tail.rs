@@ -11,9 +11,11 @@ use crate::model::{Cursor, Entry, EventId, Scope};
 /// There is room for the largest relayed document, so that its subscribers share one copy.
 const MAX_BYTES: usize = 12 * 1024 * 1024;
 
-/// The newest entries of a store. Readers that keep up share them, and never go to the disk or the network.
+/// The newest entries of a store. Readers that keep up share them, and never go to the disk or the
+/// network.
 ///
-/// - It holds every entry in one range of cursors, so a read either finds all that it asks for or is not answered.
+/// - It holds every entry in one range of cursors, so a read either finds all that it asks for or
+///   is not answered.
 /// - Its store adds entries only once they are durable, and makes it forget those that are removed.
 pub struct TailCache {
     max_entries: usize,
@@ -32,7 +34,10 @@ struct CachedRange {
 
 impl TailCache {
     pub fn new(head: Cursor, max_entries: usize) -> Self {
-        Self { max_entries, range: RwLock::new(CachedRange::empty_at(head)) }
+        Self {
+            max_entries,
+            range: RwLock::new(CachedRange::empty_at(head)),
+        }
     }
 
     /// Forgets all, for a store that cannot tell what came before `head`.
@@ -60,40 +65,68 @@ impl TailCache {
 
     pub fn forget_through(&self, cursor: Cursor) {
         let mut range = self.range.write();
-        while range.entries.front().is_some_and(|(_, oldest)| oldest.cursor <= cursor) {
+        while range
+            .entries
+            .front()
+            .is_some_and(|(_, oldest)| oldest.cursor <= cursor)
+        {
             range.drop_oldest();
         }
     }
 
     /// Reads as [`super::Store::read`] does, and no further than `through`.
-    pub fn read(&self, scopes: &[Scope], after: Cursor, through: Cursor, limit: usize) -> Option<Page> {
+    pub fn read(
+        &self,
+        scopes: &[Scope],
+        after: Cursor,
+        through: Cursor,
+        limit: usize,
+    ) -> Option<Page> {
         let range = self.range.read();
         if after < range.start {
             return None;
         }
         let through = through.min(range.end);
-        let selected = range.after(after).map(|(_, entry)| entry).filter(|entry| entry.is_in_any(scopes));
+        let selected = range
+            .after(after)
+            .map(|(_, entry)| entry)
+            .filter(|entry| entry.is_in_any(scopes));
         Some(Page::fill(selected.cloned(), after, through, limit))
     }
 
     /// Whether all that it holds after a cursor was added within `age`.
     pub fn is_fresh_after(&self, cursor: Cursor, age: Duration) -> bool {
-        self.range.read().after(cursor).next().is_none_or(|(added, _)| added.elapsed() <= age)
+        self.range
+            .read()
+            .after(cursor)
+            .next()
+            .is_none_or(|(added, _)| added.elapsed() <= age)
     }
 
     pub fn find(&self, id: EventId) -> Option<Entry> {
         let range = self.range.read();
-        range.entries.iter().map(|(_, entry)| entry).rfind(|entry| entry.event.id == id).cloned()
+        range
+            .entries
+            .iter()
+            .map(|(_, entry)| entry)
+            .rfind(|entry| entry.event.id == id)
+            .cloned()
     }
 }
 
 impl CachedRange {
     fn empty_at(head: Cursor) -> Self {
-        Self { start: head, end: head, ..Self::default() }
+        Self {
+            start: head,
+            end: head,
+            ..Self::default()
+        }
     }
 
     fn after(&self, cursor: Cursor) -> impl Iterator<Item = &(Instant, Entry)> {
-        let first = self.entries.partition_point(|(_, entry)| entry.cursor <= cursor);
+        let first = self
+            .entries
+            .partition_point(|(_, entry)| entry.cursor <= cursor);
         self.entries.range(first..)
     }
 
@@ -112,14 +145,28 @@ mod tests {
 
     fn read(cache: &TailCache, after: u64, through: u64) -> Option<(Vec<u64>, u64)> {
         let scopes = [Scope::tree("a".parse().unwrap())];
-        let page = cache.read(&scopes, Cursor::from_position(after), Cursor::from_position(through), 9)?;
-        Some((page.entries.iter().map(|entry| entry.cursor.position()).collect(), page.next.position()))
+        let page = cache.read(
+            &scopes,
+            Cursor::from_position(after),
+            Cursor::from_position(through),
+            9,
+        )?;
+        Some((
+            page.entries
+                .iter()
+                .map(|entry| entry.cursor.position())
+                .collect(),
+            page.next.position(),
+        ))
     }
 
     #[test]
     fn a_read_is_answered_whole_or_not_at_all() {
         let cache = TailCache::new(Cursor::from_position(1), 3);
-        cache.extend(vec![entry(2, "a"), entry(3, "b"), entry(4, "a/x")], Cursor::from_position(5));
+        cache.extend(
+            vec![entry(2, "a"), entry(3, "b"), entry(4, "a/x")],
+            Cursor::from_position(5),
+        );
         assert_eq!(read(&cache, 0, 9), None);
         assert_eq!(read(&cache, 1, 9), Some((vec![2, 4], 5)));
         assert_eq!(read(&cache, 1, 3), Some((vec![2], 3)));

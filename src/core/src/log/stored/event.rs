@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::log::store::{DecodeError, StoreError, decode};
 use crate::model::{
-    Address, Amendment, AuditAction, AuditRecord, Channel, Content, Digest, Event, EventId, EventKind, Metadata, Name,
-    NoticeKind, Origin, Party, Payload, PrincipalName, Sender, Trail,
+    Address, Amendment, AuditAction, AuditRecord, Channel, Content, Digest, Event, EventId,
+    EventKind, Metadata, Name, NoticeKind, Origin, Party, Payload, PrincipalName, Sender, Trail,
 };
 
 pub fn encode_event(event: &Event) -> Result<String, StoreError> {
@@ -77,7 +77,8 @@ struct StoredOrigin<'a> {
     trail: Cow<'a, Trail>,
 }
 
-/// An event's metadata, and its kind. A message has none of the fields that name a kind, and no entry has two.
+/// An event's metadata, and its kind. A message has none of the fields that name a kind, and no
+/// entry has two.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Handling<'a> {
@@ -233,7 +234,9 @@ impl<'a> Handling<'a> {
                 handling.notice_to = Some(to.clone());
                 handling.notice_kind.clone_from(about);
             }
-            EventKind::Audit(record) => handling.audit = Some(StoredAudit(AuditRecord::clone(record))),
+            EventKind::Audit(record) => {
+                handling.audit = Some(StoredAudit(AuditRecord::clone(record)))
+            }
             EventKind::Relayed => handling.is_relayed = true,
         }
         handling
@@ -241,11 +244,19 @@ impl<'a> Handling<'a> {
 
     /// An entry of two kinds is damaged. Taking it for either could give it to the wrong readers.
     fn into_parts(self) -> Result<(EventKind, Metadata), DecodeError> {
-        let kind = match (self.amendment, self.notice_to, self.notice_kind, self.audit, self.is_relayed) {
+        let kind = match (
+            self.amendment,
+            self.notice_to,
+            self.notice_kind,
+            self.audit,
+            self.is_relayed,
+        ) {
             (None, None, None, None, false) => EventKind::Message,
             (Some(amendment), None, None, None, false) => EventKind::Amendment(amendment),
             (None, Some(to), about, None, false) => EventKind::Notice { to, about },
-            (None, None, None, Some(StoredAudit(record)), false) => EventKind::Audit(Box::new(record)),
+            (None, None, None, Some(StoredAudit(record)), false) => {
+                EventKind::Audit(Box::new(record))
+            }
             (None, None, None, None, true) => EventKind::Relayed,
             _ => return Err(DecodeError::Damaged),
         };

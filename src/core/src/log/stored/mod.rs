@@ -1,8 +1,10 @@
-//! The stored form of entries and records. Changing a name or a shape here changes the store's format.
+//! The stored form of entries and records. Changing a name or a shape here changes the store's
+//! format.
 //!
-//! These types stand apart from those of the settings and the API, which are thus free to change. The store as a whole
-//! has the format's version. Within one version a new field has a default, and an older gateway that meets it stops
-//! rather than guess: see [`super::store::decode`]. The files in `golden` hold one of each kind, as it is stored.
+//! These types stand apart from those of the settings and the API, which are thus free to change.
+//! The store as a whole has the format's version. Within one version a new field has a default, and
+//! an older gateway that meets it stops rather than guess: see [`super::store::decode`]. The files
+//! in `golden` hold one of each kind, as it is stored.
 
 mod event;
 mod policy;

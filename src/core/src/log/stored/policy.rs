@@ -1,7 +1,7 @@
 //! The stored form of the policy's records.
 //!
-//! Each type here repeats the fields of one in `policy`, and the compiler holds the two together: a field that is added
-//! there must be added here, with a default.
+//! Each type here repeats the fields of one in `policy`, and the compiler holds the two together: a
+//! field that is added there must be added here, with a default.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -11,11 +11,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Address, Audience, Channel, Cursor, Digest, Filter, Name, Party, PrincipalName, Scope, SubscriptionId, Target,
+    Address, Audience, Channel, Cursor, Digest, Filter, Name, Party, PrincipalName, Scope,
+    SubscriptionId, Target,
 };
 use crate::policy::{
-    Availability, BacklogControl, ChannelSettings, Deletion, DeliveryOptions, Endpoint, Form, Grant, Issued, ItemRules,
-    PolicyRecord, SendLast, Subscription, SubscriptionState, Terms, Tombstone, Withdrawal,
+    Availability, BacklogControl, ChannelSettings, Deletion, DeliveryOptions, Endpoint, Form,
+    Grant, Issued, ItemRules, PolicyRecord, SendLast, Subscription, SubscriptionState, Terms,
+    Tombstone, Withdrawal,
 };
 
 /// A [`PolicyRecord`] as it is stored.
@@ -64,7 +66,11 @@ struct ChannelFields {
     title: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     description: Option<String>,
-    #[serde(default, with = "ItemRulesFields", skip_serializing_if = "super::is_default")]
+    #[serde(
+        default,
+        with = "ItemRulesFields",
+        skip_serializing_if = "super::is_default"
+    )]
     items: ItemRules,
 }
 
@@ -136,7 +142,9 @@ impl SharedSubscription {
         SubscriptionFields::serialize(subscription, serializer)
     }
 
-    pub(crate) fn deserialize<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Arc<Subscription>, D::Error> {
+    pub(crate) fn deserialize<'de, D: serde::Deserializer<'de>>(
+        input: D,
+    ) -> Result<Arc<Subscription>, D::Error> {
         SubscriptionFields::deserialize(input).map(Arc::new)
     }
 }
@@ -147,7 +155,12 @@ struct SubscriptionFields {
     id: SubscriptionId,
     #[serde(with = "TermsFields")]
     terms: Terms,
-    #[serde(rename = "manner", default, with = "DeliveryOptionsFields", skip_serializing_if = "super::is_default")]
+    #[serde(
+        rename = "manner",
+        default,
+        with = "DeliveryOptionsFields",
+        skip_serializing_if = "super::is_default"
+    )]
     delivery_options: DeliveryOptions,
     network_address: Option<IpAddr>,
     #[serde(default)]

@@ -22,8 +22,14 @@ fn assert_unchanged<T: Serialize + DeserializeOwned>(golden: &str) {
 
 #[test]
 fn each_kind_of_entry_is_read_as_what_it_is_and_written_back_the_same() {
-    let events: Vec<_> = EVENTS.lines().map(|line| decode_event(line.as_bytes()).unwrap()).collect();
-    let written: Vec<_> = events.iter().map(|event| encode_event(event).unwrap()).collect();
+    let events: Vec<_> = EVENTS
+        .lines()
+        .map(|line| decode_event(line.as_bytes()).unwrap())
+        .collect();
+    let written: Vec<_> = events
+        .iter()
+        .map(|event| encode_event(event).unwrap())
+        .collect();
     assert_eq!(written, Vec::from_iter(EVENTS.lines()));
     let kinds: Vec<_> = events.into_iter().map(|event| event.kind).collect();
     assert!(matches!(
@@ -51,7 +57,9 @@ fn each_kind_of_record_is_written_back_the_same() {
 
 #[test]
 fn a_subscription_has_the_id_that_format_1_gave_it() {
-    let records = POLICY.lines().map(|line| decode::<StoredPolicy>(line.as_bytes()).unwrap().0);
+    let records = POLICY
+        .lines()
+        .map(|line| decode::<StoredPolicy>(line.as_bytes()).unwrap().0);
     let mut ids = Vec::new();
     for record in records {
         if let PolicyRecord::Subscription(subscription) = record {
@@ -69,11 +77,32 @@ fn an_entry_is_read_only_if_all_of_it_is_understood() {
         event[key] = value;
         decode_event(event.to_string().as_bytes()).map(drop)
     };
-    assert_eq!(decode_event(&stored.as_bytes()[..stored.len() - 1]), Err(DecodeError::Damaged));
-    assert_eq!(decode_event(format!("{stored}x").as_bytes()), Err(DecodeError::Damaged));
-    assert_eq!(with("time", json!("x026-01-01T00:00:00Z")), Err(DecodeError::Damaged));
-    assert_eq!(with("handling", json!({"notice_to": "alice", "is_relayed": true})), Err(DecodeError::Damaged));
+    assert_eq!(
+        decode_event(&stored.as_bytes()[..stored.len() - 1]),
+        Err(DecodeError::Damaged)
+    );
+    assert_eq!(
+        decode_event(format!("{stored}x").as_bytes()),
+        Err(DecodeError::Damaged)
+    );
+    assert_eq!(
+        with("time", json!("x026-01-01T00:00:00Z")),
+        Err(DecodeError::Damaged)
+    );
+    assert_eq!(
+        with(
+            "handling",
+            json!({"notice_to": "alice", "is_relayed": true})
+        ),
+        Err(DecodeError::Damaged)
+    );
     assert_eq!(decode_event(br#"{"sealed":"x"}"#), Err(DecodeError::Newer));
-    assert_eq!(with("handling", json!({"only_for": "staff"})), Err(DecodeError::Newer));
-    assert_eq!(with("handling", json!({"amendment": "translation"})), Err(DecodeError::Newer));
+    assert_eq!(
+        with("handling", json!({"only_for": "staff"})),
+        Err(DecodeError::Newer)
+    );
+    assert_eq!(
+        with("handling", json!({"amendment": "translation"})),
+        Err(DecodeError::Newer)
+    );
 }

@@ -2,7 +2,9 @@
 
 use std::net::IpAddr;
 
-use crate::model::{ANONYMOUS_SCHEME, Address, Digest, LINK_SCHEME, Name, Party, PrincipalName, Sender};
+use crate::model::{
+    ANONYMOUS_SCHEME, Address, Digest, LINK_SCHEME, Name, Party, PrincipalName, Sender,
+};
 
 /// What a protocol says about the author of a message.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,7 +26,8 @@ pub enum Proof {
     Trusted,
     /// A service at this domain says so. It is believed if it is the site's own.
     VouchedBy(String),
-    /// The same, but the service has told only the gateway. The name serves the rules, and readers get `pseudonym`.
+    /// The same, but the service has told only the gateway. The name serves the rules, and readers
+    /// get `pseudonym`.
     Confided {
         by: String,
         pseudonym: Address,
@@ -57,7 +60,13 @@ impl Caller {
     /// Someone who has proved nothing.
     pub(crate) fn unverified(address: Address) -> Self {
         Self {
-            sender: Sender { address, principal: None, name: None, handle: None, verified: false },
+            sender: Sender {
+                address,
+                principal: None,
+                name: None,
+                handle: None,
+                verified: false,
+            },
             pseudonym: None,
             addresses: Vec::new(),
             groups: Vec::new(),
@@ -81,17 +90,26 @@ impl Caller {
 
     /// Only for recording in a sender's name. It brings none of their rights.
     pub(crate) fn of_sender(sender: Sender) -> Self {
-        Self { sender, ..Self::anonymous() }
+        Self {
+            sender,
+            ..Self::anonymous()
+        }
     }
 
     /// The sender of what comes in by a link and has no author.
     pub(crate) fn link(link: &Name) -> Self {
-        Self { link: Some(link.clone()), ..Self::unverified(Address::new(LINK_SCHEME, link.as_str())) }
+        Self {
+            link: Some(link.clone()),
+            ..Self::unverified(Address::new(LINK_SCHEME, link.as_str()))
+        }
     }
 
     #[must_use]
     pub fn calling_from(self, address: IpAddr) -> Self {
-        Self { network_address: Some(address.to_canonical()), ..self }
+        Self {
+            network_address: Some(address.to_canonical()),
+            ..self
+        }
     }
 
     /// Adds the free text that they sign with.
@@ -130,6 +148,9 @@ impl Caller {
 
     /// Their principal's name, and their name in each protocol.
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.principal().map(PrincipalName::as_str).into_iter().chain(self.addresses.iter().map(Address::name))
+        self.principal()
+            .map(PrincipalName::as_str)
+            .into_iter()
+            .chain(self.addresses.iter().map(Address::name))
     }
 }

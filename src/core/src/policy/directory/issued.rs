@@ -18,7 +18,8 @@ pub(crate) struct Issued {
     pub(crate) expires: Option<Timestamp>,
     /// The tokens that it was got with. It ends with any of them.
     pub(crate) parent_tokens: Vec<Digest>,
-    /// Where the link that it came by was sent. It ends when the address is no longer its principal's.
+    /// Where the link that it came by was sent. It ends when the address is no longer its
+    /// principal's.
     pub(crate) sent_to: Option<Address>,
 }
 
@@ -33,11 +34,24 @@ pub(crate) enum Form {
 
 impl Issued {
     /// Also gives the secret.
-    pub(crate) fn new(form: Form, principal: PrincipalName, expires: Option<Timestamp>) -> (Self, String) {
+    pub(crate) fn new(
+        form: Form,
+        principal: PrincipalName,
+        expires: Option<Timestamp>,
+    ) -> (Self, String) {
         let secret = format!("wr_{}", hex::encode(rand::random::<[u8; 24]>()));
         let (digest, created) = (Digest::of(&[secret.as_bytes()]), Timestamp::now());
         (
-            Self { digest, form, principal, label: None, created, expires, parent_tokens: Vec::new(), sent_to: None },
+            Self {
+                digest,
+                form,
+                principal,
+                label: None,
+                created,
+                expires,
+                parent_tokens: Vec::new(),
+                sent_to: None,
+            },
             secret,
         )
     }
@@ -59,60 +73,103 @@ impl Issued {
 impl Directory {
     pub(crate) fn bearer_of(&self, token: &str, now: Timestamp) -> Option<Caller> {
         let digest = Digest::of(&[token.as_bytes()]);
-        let name = self.tokens.get(&digest).or_else(|| Some(&self.shown(token, Form::Bearer, now)?.principal))?;
-        Some(Caller { token: Some(digest), ..self.member(name) })
+        let name = self
+            .tokens
+            .get(&digest)
+            .or_else(|| Some(&self.shown(token, Form::Bearer, now)?.principal))?;
+        Some(Caller {
+            token: Some(digest),
+            ..self.member(name)
+        })
     }
 
     /// A principal in a browser.
     pub(crate) fn signed_in(&self, name: &PrincipalName, session: Option<Digest>) -> Caller {
-        let mut caller = Caller { token: session, ..self.member(name) };
+        let mut caller = Caller {
+            token: session,
+            ..self.member(name)
+        };
         caller.sender.address = Address::new(SESSION_SCHEME, name.as_str());
         caller
     }
 
     pub(crate) fn shown(&self, secret: &str, form: Form, now: Timestamp) -> Option<&Issued> {
-        self.issued.get(&Digest::of(&[secret.as_bytes()])).filter(|it| it.form == form && self.is_live(it, now))
+        self.issued
+            .get(&Digest::of(&[secret.as_bytes()]))
+            .filter(|it| it.form == form && self.is_live(it, now))
     }
 
     pub(crate) fn is_live(&self, issued: &Issued, now: Timestamp) -> bool {
         let holds = |digest: &Digest| {
             self.tokens.get(digest) == Some(&issued.principal)
-                || self.issued.get(digest).is_some_and(|parent| !parent.has_expired(now))
+                || self
+                    .issued
+                    .get(digest)
+                    .is_some_and(|parent| !parent.has_expired(now))
         };
-        let is_theirs = |address: &Address| self.principal_at(address).as_ref() == Some(&issued.principal);
-        !issued.has_expired(now) && issued.sent_to.iter().all(is_theirs) && issued.parent_tokens.iter().all(holds)
+        let is_theirs =
+            |address: &Address| self.principal_at(address).as_ref() == Some(&issued.principal);
+        !issued.has_expired(now)
+            && issued.sent_to.iter().all(is_theirs)
+            && issued.parent_tokens.iter().all(holds)
     }
 
     /// Whether what a caller showed still holds.
     fn still_admits(&self, caller: &Caller, now: Timestamp) -> bool {
         caller.token.is_none_or(|digest| {
-            self.tokens.get(&digest).is_some_and(|holder| caller.principal() == Some(holder))
-                || self.issued.get(&digest).is_some_and(|issued| self.is_live(issued, now))
+            self.tokens
+                .get(&digest)
+                .is_some_and(|holder| caller.principal() == Some(holder))
+                || self
+                    .issued
+                    .get(&digest)
+                    .is_some_and(|issued| self.is_live(issued, now))
         })
     }
 
     /// The same caller as the settings now describe them, unless what they showed has ended.
     pub(crate) fn renewed(&self, caller: &Caller, now: Timestamp) -> Option<Caller> {
         let mut caller = caller.clone();
-        if let Some(Caller { addresses, groups, admin, .. }) = caller.principal().map(|name| self.member(name)) {
-            (caller.addresses, caller.groups, caller.admin) = (addresses, groups, admin && caller.admin);
+        if let Some(Caller {
+            addresses,
+            groups,
+            admin,
+            ..
+        }) = caller.principal().map(|name| self.member(name))
+        {
+            (caller.addresses, caller.groups, caller.admin) =
+                (addresses, groups, admin && caller.admin);
         }
         self.still_admits(&caller, now).then_some(caller)
     }
 
-    pub(crate) fn issued_to<'a>(&'a self, name: &'a PrincipalName, form: Form) -> impl Iterator<Item = &'a Issued> {
-        self.issued.values().filter(move |issued| issued.form == form && issued.principal == *name)
+    pub(crate) fn issued_to<'a>(
+        &'a self,
+        name: &'a PrincipalName,
+        form: Form,
+    ) -> impl Iterator<Item = &'a Issued> {
+        self.issued
+            .values()
+            .filter(move |issued| issued.form == form && issued.principal == *name)
     }
 
     /// The digests of the bearer tokens that hold, the one in the settings first.
     pub(crate) fn tokens_of(&self, name: &PrincipalName, now: Timestamp) -> Vec<Digest> {
-        let listed = self.tokens.iter().filter(|(_, holder)| *holder == name).map(|(digest, _)| *digest);
-        let issued = self.issued_to(name, Form::Bearer).filter(|issued| self.is_live(issued, now));
+        let listed = self
+            .tokens
+            .iter()
+            .filter(|(_, holder)| *holder == name)
+            .map(|(digest, _)| *digest);
+        let issued = self
+            .issued_to(name, Form::Bearer)
+            .filter(|issued| self.is_live(issued, now));
         listed.chain(issued.map(|issued| issued.digest)).collect()
     }
 
     pub(crate) fn has_token(&self, name: &PrincipalName) -> bool {
-        self.profiles.get(name).is_some_and(|profile| profile.token.is_some())
+        self.profiles
+            .get(name)
+            .is_some_and(|profile| profile.token.is_some())
             || self.issued_to(name, Form::Bearer).next().is_some()
     }
 }

@@ -15,7 +15,9 @@ pub use self::caller::{Caller, Claim, Proof};
 pub(crate) use self::issued::{Form, Issued};
 pub use self::scheme::Scheme;
 use super::error::PolicyError;
-use crate::model::{Address, Digest, MAX_NAME_BYTES, Name, Party, PrincipalName, Sender, SettingError, TOKEN_SCHEME};
+use crate::model::{
+    Address, Digest, MAX_NAME_BYTES, Name, Party, PrincipalName, Sender, SettingError, TOKEN_SCHEME,
+};
 use crate::runtime::{Secret, SecretSource, StartError};
 
 const SESSION_SCHEME: &str = "web";
@@ -65,33 +67,74 @@ impl Directory {
         for scheme in &mut schemes {
             scheme.home = scheme.home.as_deref().map(|home| scheme.spell(home));
         }
-        Self { schemes, ..Self::default() }
+        Self {
+            schemes,
+            ..Self::default()
+        }
     }
 
     /// Keeps the tokens that were issued and the addresses that were proved.
-    pub(crate) fn take_settings(&mut self, Self { schemes, profiles, holders, tokens, .. }: Self) {
-        (self.schemes, self.profiles, self.holders, self.tokens) = (schemes, profiles, holders, tokens);
+    pub(crate) fn take_settings(
+        &mut self,
+        Self {
+            schemes,
+            profiles,
+            holders,
+            tokens,
+            ..
+        }: Self,
+    ) {
+        (self.schemes, self.profiles, self.holders, self.tokens) =
+            (schemes, profiles, holders, tokens);
     }
 
-    pub fn add(&mut self, name: PrincipalName, settings: PrincipalSettings) -> Result<(), SettingError> {
-        let PrincipalSettings { token, token_file, groups, addresses, public_key, admin } = settings;
+    pub fn add(
+        &mut self,
+        name: PrincipalName,
+        settings: PrincipalSettings,
+    ) -> Result<(), SettingError> {
+        let PrincipalSettings {
+            token,
+            token_file,
+            groups,
+            addresses,
+            public_key,
+            admin,
+        } = settings;
         let token = SecretSource::choose("token", token, token_file)?;
         if let Some(SecretSource::Inline(token)) = &token {
-            self.add_token(&name, token).map_err(|why| SettingError::new("token", why))?;
+            self.add_token(&name, token)
+                .map_err(|why| SettingError::new("token", why))?;
         }
         let public_key = public_key.as_deref().map(read_public_key).transpose()?;
         let addresses = (addresses.iter())
             .map(|address| self.add_address(&name, address))
             .collect::<Result<_, _>>()
             .map_err(|why| SettingError::new("addresses", why))?;
-        self.profiles.insert(name, Profile { token, groups, addresses, public_key, admin });
+        self.profiles.insert(
+            name,
+            Profile {
+                token,
+                groups,
+                addresses,
+                public_key,
+                admin,
+            },
+        );
         Ok(())
     }
 
-    fn add_address(&mut self, holder: &PrincipalName, written: &Address) -> Result<Address, PolicyError> {
+    fn add_address(
+        &mut self,
+        holder: &PrincipalName,
+        written: &Address,
+    ) -> Result<Address, PolicyError> {
         let address = self.spell_address(written)?;
         match self.holders.insert(address.clone(), holder.clone()) {
-            Some(other) if other != *holder => Err(PolicyError::AddressTaken { address, holder: other }),
+            Some(other) if other != *holder => Err(PolicyError::AddressTaken {
+                address,
+                holder: other,
+            }),
             _ => Ok(address),
         }
     }
@@ -99,9 +142,14 @@ impl Directory {
     fn add_token(&mut self, holder: &PrincipalName, token: &Secret) -> Result<(), PolicyError> {
         let token = token.expose();
         if token.len() < MIN_TOKEN_BYTES || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(PolicyError::WeakToken { least: MIN_TOKEN_BYTES });
+            return Err(PolicyError::WeakToken {
+                least: MIN_TOKEN_BYTES,
+            });
         }
-        match self.tokens.insert(Digest::of(&[token.as_bytes()]), holder.clone()) {
+        match self
+            .tokens
+            .insert(Digest::of(&[token.as_bytes()]), holder.clone())
+        {
             Some(other) => Err(PolicyError::SharedToken(other)),
             None => Ok(()),
         }
@@ -109,13 +157,20 @@ impl Directory {
 
     /// The tokens that must be read from files.
     pub(crate) fn token_files(&self) -> impl Iterator<Item = (&PrincipalName, &SecretSource)> {
-        let tokens = self.profiles.iter().filter_map(|(name, profile)| Some((name, profile.token.as_ref()?)));
+        let tokens = self
+            .profiles
+            .iter()
+            .filter_map(|(name, profile)| Some((name, profile.token.as_ref()?)));
         tokens.filter(|(_, source)| matches!(source, SecretSource::File(_)))
     }
 
-    pub(crate) fn add_token_files(&mut self, TokenFiles(tokens): &TokenFiles) -> Result<(), StartError> {
+    pub(crate) fn add_token_files(
+        &mut self,
+        TokenFiles(tokens): &TokenFiles,
+    ) -> Result<(), StartError> {
         tokens.iter().try_for_each(|(name, token)| {
-            self.add_token(name, token).map_err(|why| StartError::new(format!("principal.{name}.token_file: {why}")))
+            self.add_token(name, token)
+                .map_err(|why| StartError::new(format!("principal.{name}.token_file: {why}")))
         })
     }
 
@@ -124,7 +179,9 @@ impl Directory {
         let address = self.spell_pattern(written)?;
         self.check_case(&address)?;
         if !address.name().contains('@') || address.name().contains('*') {
-            return Err(PolicyError::NotOneAddress { written: written.to_string() });
+            return Err(PolicyError::NotOneAddress {
+                written: written.to_string(),
+            });
         }
         Ok(address)
     }
@@ -133,16 +190,23 @@ impl Directory {
     pub(crate) fn spell_pattern(&self, written: &Address) -> Result<Address, PolicyError> {
         let Some(scheme) = self.scheme_of(written) else {
             let known: Vec<_> = self.schemes.iter().map(|scheme| scheme.name).collect();
-            return Err(PolicyError::SchemelessAddress { written: written.to_string(), known });
+            return Err(PolicyError::SchemelessAddress {
+                written: written.to_string(),
+                known,
+            });
         };
         Ok(Address::new(scheme.name, &scheme.spell(written.name())))
     }
 
     /// Refuses an address whose domain differs from the site's own only in case.
     pub(crate) fn check_case(&self, address: &Address) -> Result<(), PolicyError> {
-        let home = self.scheme_of(address).and_then(|scheme| scheme.home.as_deref());
+        let home = self
+            .scheme_of(address)
+            .and_then(|scheme| scheme.home.as_deref());
         match (address.name().rsplit_once('@'), home) {
-            (Some((_, domain)), Some(home)) if domain != home && domain.eq_ignore_ascii_case(home) => {
+            (Some((_, domain)), Some(home))
+                if domain != home && domain.eq_ignore_ascii_case(home) =>
+            {
                 Err(PolicyError::DomainCase {
                     scheme: address.scheme().into(),
                     home: home.into(),
@@ -154,11 +218,19 @@ impl Directory {
     }
 
     pub(crate) fn has_group(&self, group: &Name) -> bool {
-        self.profiles.values().any(|profile| profile.groups.contains(group))
+        self.profiles
+            .values()
+            .any(|profile| profile.groups.contains(group))
     }
 
-    pub(crate) fn members_of<'a>(&'a self, group: &'a Name) -> impl Iterator<Item = &'a PrincipalName> {
-        self.profiles.iter().filter(|(_, profile)| profile.groups.contains(group)).map(|(name, _)| name)
+    pub(crate) fn members_of<'a>(
+        &'a self,
+        group: &'a Name,
+    ) -> impl Iterator<Item = &'a PrincipalName> {
+        self.profiles
+            .iter()
+            .filter(|(_, profile)| profile.groups.contains(group))
+            .map(|(name, _)| name)
     }
 
     /// Principals whom no entry can name. What holds for both holds for the site's people as such.
@@ -173,11 +245,18 @@ impl Directory {
 
     /// Joins an address to the principal that proved it, or to nobody.
     pub(crate) fn set_prover(&mut self, address: &Address, prover: Option<PrincipalName>) {
-        if let Some(addresses) = self.provers.remove(address).and_then(|earlier| self.proved.get_mut(&earlier)) {
+        if let Some(addresses) = self
+            .provers
+            .remove(address)
+            .and_then(|earlier| self.proved.get_mut(&earlier))
+        {
             addresses.retain(|proved| proved != address);
         }
         if let Some(prover) = prover {
-            self.proved.entry(prover.clone()).or_default().push(address.clone());
+            self.proved
+                .entry(prover.clone())
+                .or_default()
+                .push(address.clone());
             self.provers.insert(address.clone(), prover);
         }
     }
@@ -194,7 +273,11 @@ impl Directory {
     /// The principal that an address stands for. The settings come before any proof.
     pub(crate) fn principal_at(&self, address: &Address) -> Option<PrincipalName> {
         let joined = || self.scheme_of(address)?.local_part(address)?.parse().ok();
-        self.holders.get(address).cloned().or_else(joined).or_else(|| self.provers.get(address).cloned())
+        self.holders
+            .get(address)
+            .cloned()
+            .or_else(joined)
+            .or_else(|| self.provers.get(address).cloned())
     }
 
     /// A party as the rules see it today.
@@ -211,11 +294,17 @@ impl Directory {
         let verified = match &claim.proof {
             Proof::None => false,
             Proof::Checked | Proof::Trusted => true,
-            Proof::VouchedBy(by) | Proof::Confided { by, .. } => scheme.is_some_and(|scheme| scheme.is_under_home(by)),
+            Proof::VouchedBy(by) | Proof::Confided { by, .. } => {
+                scheme.is_some_and(|scheme| scheme.is_under_home(by))
+            }
         };
         let pseudonym = match &claim.proof {
             Proof::Confided { pseudonym, .. } => {
-                let unproved = Claim { address: pseudonym.clone(), proof: Proof::None, ..claim.clone() };
+                let unproved = Claim {
+                    address: pseudonym.clone(),
+                    proof: Proof::None,
+                    ..claim.clone()
+                };
                 Some(Box::new(self.identify(unproved).sender))
             }
             _ => None,
@@ -239,7 +328,9 @@ impl Directory {
 
     pub(crate) fn holder_of(&self, address: Address) -> Caller {
         let scheme = self.scheme_of(&address);
-        let address = scheme.map_or(address.clone(), |scheme| Address::new(scheme.name, &scheme.spell(address.name())));
+        let address = scheme.map_or(address.clone(), |scheme| {
+            Address::new(scheme.name, &scheme.spell(address.name()))
+        });
         let Some(mut member) = self.principal_at(&address).map(|name| self.member(&name)) else {
             return outsider(address);
         };
@@ -255,16 +346,25 @@ impl Directory {
             .map(|(scheme, home)| Address::new(scheme, &[name.as_str(), "@", home].concat()))
             .filter(|address| !self.holders.contains_key(address));
         let proved = self.proved_by(name).iter().filter(|address| {
-            !profile.addresses.contains(address) && self.principal_at(address).as_ref() == Some(name)
+            !profile.addresses.contains(address)
+                && self.principal_at(address).as_ref() == Some(name)
         });
         let address = Address::new(TOKEN_SCHEME, name.as_str());
         Caller {
-            addresses: joined.chain(profile.addresses.iter().chain(proved).cloned()).collect(),
+            addresses: joined
+                .chain(profile.addresses.iter().chain(proved).cloned())
+                .collect(),
             pseudonym: None,
             groups: profile.groups.clone(),
             admin: profile.admin,
             is_on_trust: false,
-            sender: Sender { address, principal: Some(name.clone()), name: None, handle: None, verified: true },
+            sender: Sender {
+                address,
+                principal: Some(name.clone()),
+                name: None,
+                handle: None,
+                verified: true,
+            },
             network_address: None,
             via: None,
             link: None,
@@ -280,31 +380,45 @@ impl Directory {
 
     /// The principal that another system means by a bare name, or by `NAME@DOMAIN` in any protocol.
     pub(crate) fn principal_called(&self, name: &str) -> Option<PrincipalName> {
-        let in_scheme = |scheme: &Scheme| self.principal_at(&Address::new(scheme.name, &scheme.spell(name)));
-        name.parse().ok().or_else(|| self.schemes.iter().find_map(in_scheme))
+        let in_scheme =
+            |scheme: &Scheme| self.principal_at(&Address::new(scheme.name, &scheme.spell(name)));
+        name.parse()
+            .ok()
+            .or_else(|| self.schemes.iter().find_map(in_scheme))
     }
 
     /// The name of one of the schemes that people's addresses have.
     pub(crate) fn scheme_named(&self, name: &str) -> Result<&'static str, PolicyError> {
         let names = || self.schemes.iter().map(|scheme| scheme.name);
         let found = names().find(|known| known.eq_ignore_ascii_case(name));
-        found.ok_or_else(|| PolicyError::UnknownScheme { written: name.into(), known: names().collect() })
+        found.ok_or_else(|| PolicyError::UnknownScheme {
+            written: name.into(),
+            known: names().collect(),
+        })
     }
 
     pub(crate) fn scheme_of(&self, address: &Address) -> Option<&Scheme> {
-        self.schemes.iter().find(|scheme| scheme.name == address.scheme())
+        self.schemes
+            .iter()
+            .find(|scheme| scheme.name == address.scheme())
     }
 }
 
 fn outsider(address: Address) -> Caller {
     let mut outsider = Caller::unverified(address.clone());
     outsider.sender.verified = true;
-    Caller { addresses: vec![address], ..outsider }
+    Caller {
+        addresses: vec![address],
+        ..outsider
+    }
 }
 
 fn read_public_key(written: &str) -> Result<[u8; 32], SettingError> {
     let why = "expected an Ed25519 key: 32 bytes in base64url, without padding";
-    let key = BASE64_URL_SAFE_NO_PAD.decode(written).ok().and_then(|key| key.try_into().ok());
+    let key = BASE64_URL_SAFE_NO_PAD
+        .decode(written)
+        .ok()
+        .and_then(|key| key.try_into().ok());
     key.ok_or_else(|| SettingError::new("public_key", why))
 }
 
@@ -339,12 +453,19 @@ pub(crate) mod tests {
         let frank = r#"token = "0123456789abcdef"
                        groups = ["ops"]
                        addresses = ["chat:Frank@elsewhere.example"]"#;
-        directory.add("frank".parse().unwrap(), toml::from_str(frank).unwrap()).unwrap();
+        directory
+            .add("frank".parse().unwrap(), toml::from_str(frank).unwrap())
+            .unwrap();
         directory
     }
 
     pub(crate) fn identify(address: &str, proof: Proof) -> Caller {
-        directory().identify(Claim { address: address.parse().unwrap(), proof, name: None, handle: None })
+        directory().identify(Claim {
+            address: address.parse().unwrap(),
+            proof,
+            name: None,
+            handle: None,
+        })
     }
 
     fn label(address: &str, proof: Proof) -> String {
@@ -355,7 +476,10 @@ pub(crate) mod tests {
     fn equal_lower_case_local_names_are_one_principal() {
         assert_eq!(label("realm:alice@EXAMPLE.ORG", Proof::Checked), "alice");
         assert_eq!(label("chat:ALICE@example.org", Proof::Checked), "alice");
-        assert_eq!(label("chat:frank@elsewhere.example", Proof::Checked), "frank");
+        assert_eq!(
+            label("chat:frank@elsewhere.example", Proof::Checked),
+            "frank"
+        );
         for other in [
             "realm:Alice@EXAMPLE.ORG",
             "realm:alice/root@EXAMPLE.ORG",
@@ -363,7 +487,10 @@ pub(crate) mod tests {
             "realm:anyone@EXAMPLE.ORG",
         ] {
             let caller = identify(other, Proof::Checked);
-            assert!(caller.sender.verified && caller.principal().is_none(), "{other}");
+            assert!(
+                caller.sender.verified && caller.principal().is_none(),
+                "{other}"
+            );
         }
     }
 
@@ -371,7 +498,9 @@ pub(crate) mod tests {
     fn an_unproved_name_brings_nothing_with_it() {
         let caller = identify("realm:frank@EXAMPLE.ORG", Proof::None);
         assert_eq!(caller.sender.label(), "frank (unverified)");
-        assert!(caller.principal().is_none() && caller.groups.is_empty() && caller.addresses.is_empty());
+        assert!(
+            caller.principal().is_none() && caller.groups.is_empty() && caller.addresses.is_empty()
+        );
     }
 
     #[test]
@@ -384,9 +513,22 @@ pub(crate) mod tests {
 
     #[test]
     fn a_token_stands_for_all_of_its_holders_addresses() {
-        let frank = directory().bearer_of("0123456789abcdef", Timestamp::now()).unwrap();
+        let frank = directory()
+            .bearer_of("0123456789abcdef", Timestamp::now())
+            .unwrap();
         let addresses: Vec<_> = frank.addresses.iter().map(Address::as_str).collect();
-        assert_eq!(addresses, ["realm:frank@EXAMPLE.ORG", "chat:frank@example.org", "chat:frank@elsewhere.example"]);
-        assert!(directory().bearer_of("0123456789abcdeF", Timestamp::now()).is_none());
+        assert_eq!(
+            addresses,
+            [
+                "realm:frank@EXAMPLE.ORG",
+                "chat:frank@example.org",
+                "chat:frank@elsewhere.example"
+            ]
+        );
+        assert!(
+            directory()
+                .bearer_of("0123456789abcdeF", Timestamp::now())
+                .is_none()
+        );
     }
 }

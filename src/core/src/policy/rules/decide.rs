@@ -15,7 +15,8 @@ type Step<T = Decision> = Result<T, Decision>;
 /// Whether a channel is `NAME/CHILD`, with the name of the caller's principal.
 pub(crate) fn is_named_after(caller: &Caller, channel: &Channel) -> bool {
     let top = channel.segments().next().filter(|_| channel.depth() == 2);
-    top.zip(caller.principal()).is_some_and(|(top, name)| fold(top) == fold(name.as_str()))
+    top.zip(caller.principal())
+        .is_some_and(|(top, name)| fold(top) == fold(name.as_str()))
 }
 
 impl Rules {
@@ -24,9 +25,9 @@ impl Rules {
             return Decision::deny(Reason::Reserved);
         }
         let decided = match action {
-            Action::Publish => {
-                self.may_publish(caller, channel).and_then(|allowed| self.unless_closed(channel, allowed))
-            }
+            Action::Publish => self
+                .may_publish(caller, channel)
+                .and_then(|allowed| self.unless_closed(channel, allowed)),
             Action::Subscribe(depth) => self.may_read(caller, depth, channel),
             Action::Create => self.may_create(caller, channel),
             Action::Own => self.may_own(caller, channel),
@@ -35,21 +36,44 @@ impl Rules {
     }
 
     /// Whether an event reaches one who reads or subscribes to `scope`, which must cover it.
-    pub(crate) fn lets_through(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> Result<(), Withheld> {
+    pub(crate) fn lets_through(
+        &self,
+        caller: &Caller,
+        scope: &Scope,
+        entry: &Entry,
+    ) -> Result<(), Withheld> {
         self.rises(entry, &scope.channel)?;
         self.admits_reader(caller, scope.depth, entry)
     }
 
     /// The same, for an event that is known to rise that far.
-    pub(crate) fn admits_reader(&self, caller: &Caller, depth: Depth, entry: &Entry) -> Result<(), Withheld> {
+    pub(crate) fn admits_reader(
+        &self,
+        caller: &Caller,
+        depth: Depth,
+        entry: &Entry,
+    ) -> Result<(), Withheld> {
         let channel = &entry.event.channel;
-        self.decide(caller, Action::Subscribe(depth), channel).required().map_err(Withheld::Refused)?;
-        if self.opens(caller, channel, &entry.event.metadata.secure_depths) { Ok(()) } else { Err(Withheld::WasSecure) }
+        self.decide(caller, Action::Subscribe(depth), channel)
+            .required()
+            .map_err(Withheld::Refused)?;
+        if self.opens(caller, channel, &entry.event.metadata.secure_depths) {
+            Ok(())
+        } else {
+            Err(Withheld::WasSecure)
+        }
     }
 
     /// Whether a caller has the key to each gate that stood when an event was written.
-    pub(crate) fn opens(&self, caller: &Caller, channel: &Channel, secure_depths: &[usize]) -> bool {
-        secure_depths.iter().all(|depth| self.has_key_to(caller, &channel.truncated(*depth)))
+    pub(crate) fn opens(
+        &self,
+        caller: &Caller,
+        channel: &Channel,
+        secure_depths: &[usize],
+    ) -> bool {
+        secure_depths
+            .iter()
+            .all(|depth| self.has_key_to(caller, &channel.truncated(*depth)))
     }
 
     pub(crate) fn access(&self, caller: &Caller, depth: Depth, channel: &Channel) -> Access {
@@ -57,7 +81,9 @@ impl Rules {
         match (ruling, reason) {
             (Ruling::Allow, _) => Access::Open,
             (Ruling::Pending, _) => Access::OnApproval,
-            (_, Reason::List(rule)) if rule.list.deciding(caller).is_none() && !rule.set_on.channel.is_root() => {
+            (_, Reason::List(rule))
+                if rule.list.deciding(caller).is_none() && !rule.set_on.channel.is_root() =>
+            {
                 Access::Restricted
             }
             (_, Reason::NeedsGrant(_)) => Access::Restricted,
@@ -70,8 +96,16 @@ impl Rules {
             return Ok(maker);
         }
         let listed = self.passes(caller, Key::Publish, channel)?;
-        for rule in self.chain(Key::PublishAnywhere, channel).filter(|rule| !rule.admits(caller)) {
-            let child = fold(&channel.below(&rule.set_on.channel).unwrap_or_default().to_foreign());
+        for rule in self
+            .chain(Key::PublishAnywhere, channel)
+            .filter(|rule| !rule.admits(caller))
+        {
+            let child = fold(
+                &channel
+                    .below(&rule.set_on.channel)
+                    .unwrap_or_default()
+                    .to_foreign(),
+            );
             if !caller.names().any(|name| fold(name) == child) {
                 return Err(Decision::deny(Reason::OwnChild(Arc::clone(rule))));
             }
@@ -81,7 +115,9 @@ impl Rules {
 
     fn may_read(&self, caller: &Caller, depth: Depth, channel: &Channel) -> Step {
         let Some(closed) = self.first_closed_gate(caller, channel) else {
-            return self.owns(caller, channel).or_else(|_| self.is_listed_reader(caller, depth, channel));
+            return self
+                .owns(caller, channel)
+                .or_else(|_| self.is_listed_reader(caller, depth, channel));
         };
         let mut refusal = self.turned_away(caller, closed);
         if closed.channel == *channel && matches!(refusal.reason, Reason::NeedsGrant(_)) {
@@ -97,14 +133,22 @@ impl Rules {
         if let Some(reopening) = self.may_reopen(caller, channel) {
             return Ok(reopening);
         }
-        let allowed =
-            self.as_maker(caller, Key::Create, &parent).map_or_else(|| self.may_create_below(caller, &parent), Ok)?;
-        if caller.is_proved() { self.unless_closed(channel, allowed) } else { Err(Decision::deny(Reason::Unverified)) }
+        let allowed = self
+            .as_maker(caller, Key::Create, &parent)
+            .map_or_else(|| self.may_create_below(caller, &parent), Ok)?;
+        if caller.is_proved() {
+            self.unless_closed(channel, allowed)
+        } else {
+            Err(Decision::deny(Reason::Unverified))
+        }
     }
 
-    /// The name of a deleted private channel is for its former owners, the owners above it and administrators.
+    /// The name of a deleted private channel is for its former owners, the owners above it and
+    /// administrators.
     pub(crate) fn may_reopen(&self, caller: &Caller, channel: &Channel) -> Option<Decision> {
-        let former = self.closed_name(channel).filter(|owners| owners.set_on.channel == *channel)?;
+        let former = self
+            .closed_name(channel)
+            .filter(|owners| owners.set_on.channel == *channel)?;
         let was_owner = former.admits(caller) && self.could_have_had(caller, channel);
         let is_entitled = was_owner || caller.admin || self.owns(caller, channel).is_ok();
         (is_entitled && caller.is_proved()).then(|| Decision::allow(Reason::Reopening))
@@ -113,7 +157,9 @@ impl Rules {
     /// Only those who could otherwise have done it learn that a channel was there.
     fn unless_closed(&self, channel: &Channel, allowed: Decision) -> Step {
         match self.closed_name(channel) {
-            Some(owners) => Err(Decision::deny(Reason::Deleted(owners.set_on.channel.clone()))),
+            Some(owners) => Err(Decision::deny(Reason::Deleted(
+                owners.set_on.channel.clone(),
+            ))),
             None => Ok(allowed),
         }
     }
@@ -122,14 +168,27 @@ impl Rules {
     /// A `!`, or a list that is set further down, still keeps them out.
     fn may_create_below(&self, caller: &Caller, parent: &Channel) -> Step {
         let allowed = self.passes(caller, Key::Create, parent)?;
-        let given_at = self.chain(Key::Create, parent).next().map_or(0, |rule| rule.set_on.channel.depth());
+        let given_at = self
+            .chain(Key::Create, parent)
+            .next()
+            .map_or(0, |rule| rule.set_on.channel.depth());
         let keeps_out = |rule: &&Arc<Rule>| match rule.list.deciding(caller) {
             Some(entry) => entry.denies,
             None => rule.set_on.channel.depth() > given_at,
         };
-        let keys = [Key::Publish, Key::PublishAnywhere, Key::Subscribe, Key::SubscribeTree];
-        let barrier = keys.into_iter().flat_map(|key| self.chain(key, parent)).find(keeps_out);
-        barrier.map_or(Ok(allowed), |rule| Err(Decision::deny(Reason::KeptOut(Arc::clone(rule)))))
+        let keys = [
+            Key::Publish,
+            Key::PublishAnywhere,
+            Key::Subscribe,
+            Key::SubscribeTree,
+        ];
+        let barrier = keys
+            .into_iter()
+            .flat_map(|key| self.chain(key, parent))
+            .find(keeps_out);
+        barrier.map_or(Ok(allowed), |rule| {
+            Err(Decision::deny(Reason::KeptOut(Arc::clone(rule))))
+        })
     }
 
     fn may_own(&self, caller: &Caller, channel: &Channel) -> Step {
@@ -143,7 +202,9 @@ impl Rules {
             return Err(Decision::deny(Reason::List(Arc::clone(rule))));
         }
         let in_file = self.chain(key, channel).find(|rule| rule.is_in_file());
-        in_file.map(|rule| Decision::allow(Reason::List(Arc::clone(rule)))).ok_or(Decision::deny(Reason::NoRule(key)))
+        in_file
+            .map(|rule| Decision::allow(Reason::List(Arc::clone(rule))))
+            .ok_or(Decision::deny(Reason::NoRule(key)))
     }
 
     fn is_listed_reader(&self, caller: &Caller, depth: Depth, channel: &Channel) -> Step {
@@ -152,7 +213,10 @@ impl Rules {
             return Ok(listed);
         }
         match self.passes(caller, Key::SubscribeTree, channel) {
-            Err(Decision { reason: Reason::NoRule(_), .. }) => Ok(listed),
+            Err(Decision {
+                reason: Reason::NoRule(_),
+                ..
+            }) => Ok(listed),
             decided => decided,
         }
     }
@@ -161,14 +225,24 @@ impl Rules {
     /// could not have had: they must be able to read above the channel, or to create it.
     fn owns(&self, caller: &Caller, channel: &Channel) -> Step {
         let is_owner = |rule: &&Arc<Rule>| {
-            rule.admits(caller) && (rule.is_in_file() || self.could_have_had(caller, &rule.set_on.channel))
+            rule.admits(caller)
+                && (rule.is_in_file() || self.could_have_had(caller, &rule.set_on.channel))
         };
-        match (self.chain(Key::Owners, channel).find(is_owner), caller.is_proved()) {
+        match (
+            self.chain(Key::Owners, channel).find(is_owner),
+            caller.is_proved(),
+        ) {
             (Some(rule), true) => Ok(Decision::allow(Reason::List(Arc::clone(rule)))),
             (Some(_), false) => Err(Decision::deny(Reason::Unverified)),
             (None, _) => {
-                let refusing = self.chain(Key::Owners, channel).find(|rule| !rule.admits(caller));
-                Err(Decision::deny(refusing.map_or(Reason::NoRule(Key::Owners), |rule| Reason::List(Arc::clone(rule)))))
+                let refusing = self
+                    .chain(Key::Owners, channel)
+                    .find(|rule| !rule.admits(caller));
+                Err(Decision::deny(
+                    refusing.map_or(Reason::NoRule(Key::Owners), |rule| {
+                        Reason::List(Arc::clone(rule))
+                    }),
+                ))
             }
         }
     }
@@ -180,35 +254,53 @@ impl Rules {
             || (is_named_after(caller, made) && self.may_have_own_below(caller, &parent))
     }
 
-    /// Whoever may publish under their own name may have a channel there, unless a `!` keeps them from reading.
+    /// Whoever may publish under their own name may have a channel there, unless a `!` keeps them
+    /// from reading.
     fn may_have_own_below(&self, caller: &Caller, parent: &Channel) -> bool {
-        let denies = |rule: &Arc<Rule>| rule.list.deciding(caller).is_some_and(|entry| entry.denies);
-        self.passes(caller, Key::Publish, parent).is_ok() && !self.chain(Key::Subscribe, parent).any(denies)
+        let denies =
+            |rule: &Arc<Rule>| rule.list.deciding(caller).is_some_and(|entry| entry.denies);
+        self.passes(caller, Key::Publish, parent).is_ok()
+            && !self.chain(Key::Subscribe, parent).any(denies)
     }
 
     /// Those who own a channel made at run time, and may create it, are free in it, down to where
     /// the file sets `key`.
     fn as_maker(&self, caller: &Caller, key: Key, channel: &Channel) -> Option<Decision> {
-        let tables = self.above(channel).take_while(|table| !(table.is_in_file && table.rule(key).is_some()));
-        let mut owners = tables.filter(|table| !table.is_in_file).filter_map(|table| table.rule(Key::Owners));
-        let may_create = |made: &Channel| self.may_create_below(caller, &made.parent().unwrap_or_default()).is_ok();
-        let rule = owners.find(|rule| caller.is_proved() && rule.admits(caller) && may_create(&rule.set_on.channel))?;
+        let tables = self
+            .above(channel)
+            .take_while(|table| !(table.is_in_file && table.rule(key).is_some()));
+        let mut owners = tables
+            .filter(|table| !table.is_in_file)
+            .filter_map(|table| table.rule(Key::Owners));
+        let may_create = |made: &Channel| {
+            self.may_create_below(caller, &made.parent().unwrap_or_default())
+                .is_ok()
+        };
+        let rule = owners.find(|rule| {
+            caller.is_proved() && rule.admits(caller) && may_create(&rule.set_on.channel)
+        })?;
         Some(Decision::allow(Reason::Maker(Arc::clone(rule))))
     }
 
     /// The outermost comes first, so that a refusal says nothing of what lies behind it.
     fn first_closed_gate(&self, caller: &Caller, channel: &Channel) -> Option<&Setting> {
-        self.gates(channel).filter(|gate| !self.has_key_to(caller, &gate.channel)).last()
+        self.gates(channel)
+            .filter(|gate| !self.has_key_to(caller, &gate.channel))
+            .last()
     }
 
     fn is_past_gates(&self, caller: &Caller, channel: &Channel) -> Step<()> {
-        self.first_closed_gate(caller, channel).map_or(Ok(()), |closed| Err(self.turned_away(caller, closed)))
+        self.first_closed_gate(caller, channel)
+            .map_or(Ok(()), |closed| Err(self.turned_away(caller, closed)))
     }
 
     fn has_key_to(&self, caller: &Caller, gate: &Channel) -> bool {
-        let is_granted =
-            caller.is_proved() && caller.party().is_some_and(|party| self.grants.get(gate, &party).is_some());
-        (is_granted && self.passes(caller, Key::Subscribe, gate).is_ok()) || self.owns(caller, gate).is_ok()
+        let is_granted = caller.is_proved()
+            && caller
+                .party()
+                .is_some_and(|party| self.grants.get(gate, &party).is_some());
+        (is_granted && self.passes(caller, Key::Subscribe, gate).is_ok())
+            || self.owns(caller, gate).is_ok()
     }
 
     /// Only those who may apply learn that a channel is secure.

@@ -100,11 +100,17 @@ pub(crate) struct Decision {
 
 impl Decision {
     pub(super) fn allow(reason: Reason) -> Self {
-        Self { ruling: Ruling::Allow, reason }
+        Self {
+            ruling: Ruling::Allow,
+            reason,
+        }
     }
 
     pub(super) fn deny(reason: Reason) -> Self {
-        Self { ruling: Ruling::Deny, reason }
+        Self {
+            ruling: Ruling::Deny,
+            reason,
+        }
     }
 
     pub(crate) fn no_rule_to_create() -> Self {
@@ -120,30 +126,41 @@ impl Decision {
         if self.allows() { Ok(self) } else { Err(self) }
     }
 
-    /// What the caller is told. It names no channel that is hidden from them, and no list's entries.
+    /// What the caller is told. It names no channel that is hidden from them, and no list's
+    /// entries.
     pub(crate) fn for_caller(&self) -> String {
         let key = match &self.reason {
             Reason::NoRule(key) => key,
             Reason::List(rule) | Reason::Maker(rule) => &rule.key,
             Reason::KeptOut(_) => &Key::Create,
             Reason::OwnChild(_) => {
-                return "`publish_anywhere` lets you publish only to the child named after you".into();
+                return "`publish_anywhere` lets you publish only to the child named after you"
+                    .into();
             }
             Reason::Unverified | Reason::Reserved | Reason::Deleted(_) | Reason::Reopening => {
                 return self.in_full(&Caller::anonymous()).to_string();
             }
             Reason::NeedsGrant(Setting { channel, .. }) => {
-                return format!("{channel:?} is secure; subscribe to it, and wait for an owner's approval");
+                return format!(
+                    "{channel:?} is secure; subscribe to it, and wait for an owner's approval"
+                );
             }
         };
-        format!("no `{}` rule here lets you; ask the operator or an owner", key.name())
+        format!(
+            "no `{}` rule here lets you; ask the operator or an owner",
+            key.name()
+        )
     }
 
     /// What the operator is told: the rule, with its file and line.
     pub(crate) fn in_full<'a>(&'a self, caller: &'a Caller) -> impl fmt::Display + 'a {
         let listing = |rule: &Rule| {
             let Rule { key, set_on, list } = rule;
-            let entry = list.deciding(caller).map_or("does not list them".into(), |entry| format!("lists `{entry}`"));
+            let entry = list
+                .deciding(caller)
+                .map_or("does not list them".into(), |entry| {
+                    format!("lists `{entry}`")
+                });
             format!("`{}` of {set_on} {entry}", key.name())
         };
         fmt::from_fn(move |f| match &self.reason {
@@ -151,9 +168,17 @@ impl Decision {
             Reason::List(rule) => f.write_str(&listing(rule)),
             Reason::Maker(rule) => write!(f, "{}, and they may create that channel", listing(rule)),
             Reason::OwnChild(rule) => {
-                write!(f, "{}, so they may publish only to the child named after them", listing(rule))
+                write!(
+                    f,
+                    "{}, so they may publish only to the child named after them",
+                    listing(rule)
+                )
             }
-            Reason::KeptOut(rule) => write!(f, "{}, and creating a channel may not override that", listing(rule)),
+            Reason::KeptOut(rule) => write!(
+                f,
+                "{}, and creating a channel may not override that",
+                listing(rule)
+            ),
             Reason::Unverified => f.write_str("this needs a verified name"),
             Reason::Reserved => f.write_str("this name is the gateway's own; choose another"),
             Reason::Deleted(channel) => write!(
@@ -161,10 +186,12 @@ impl Decision {
                 "the private channel {channel:?} was deleted; its name is closed until a former owner, an owner above \
                  it or an administrator creates it again"
             ),
-            Reason::Reopening => {
-                f.write_str("they owned the deleted channel, own one above it, or are an administrator")
+            Reason::Reopening => f.write_str(
+                "they owned the deleted channel, own one above it, or are an administrator",
+            ),
+            Reason::NeedsGrant(set_on) => {
+                write!(f, "`secure` of {set_on} asks for an owner's grant")
             }
-            Reason::NeedsGrant(set_on) => write!(f, "`secure` of {set_on} asks for an owner's grant"),
         })
     }
 }

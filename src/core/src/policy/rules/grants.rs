@@ -32,15 +32,23 @@ impl Grants {
     }
 
     pub(crate) fn under(&self, top: &Channel) -> impl Iterator<Item = &Grant> {
-        top.subtree_in(&self.0).flat_map(|(_, grants)| grants.values())
+        top.subtree_in(&self.0)
+            .flat_map(|(_, grants)| grants.values())
     }
 
     pub(crate) fn add(&mut self, grant: Grant) {
-        self.0.entry(grant.channel.clone()).or_default().insert(grant.principal.clone(), grant);
+        self.0
+            .entry(grant.channel.clone())
+            .or_default()
+            .insert(grant.principal.clone(), grant);
     }
 
     pub(crate) fn remove(&mut self, channel: &Channel, party: &Party) {
-        if self.0.get_mut(channel).is_some_and(|grants| grants.remove(party).is_some() && grants.is_empty()) {
+        if self
+            .0
+            .get_mut(channel)
+            .is_some_and(|grants| grants.remove(party).is_some() && grants.is_empty())
+        {
             self.0.remove(channel);
         }
     }

@@ -36,7 +36,8 @@ enum Who {
 }
 
 impl Who {
-    /// The result does not depend on which groups and links there are, so a stored entry reads the same for good.
+    /// The result does not depend on which groups and links there are, so a stored entry reads the
+    /// same for good.
     fn parse(written: &str, directory: &Directory) -> Result<Self, PolicyError> {
         let Some((kind, value)) = written.split_once(':') else {
             return match written.to_ascii_lowercase().as_str() {
@@ -52,16 +53,23 @@ impl Who {
             "link" => Ok(Self::Link(value.parse()?)),
             "net" => Ok(Self::Network(value.parse()?)),
             "via" => match value.split_once(':') {
-                Some((scheme, network)) => Ok(Self::Via(directory.scheme_named(scheme)?, Some(network.parse()?))),
+                Some((scheme, network)) => Ok(Self::Via(
+                    directory.scheme_named(scheme)?,
+                    Some(network.parse()?),
+                )),
                 None => Ok(Self::Via(directory.scheme_named(value)?, None)),
             },
-            _ if value.contains(['[', ']']) => Err(PolicyError::BadWildcard { written: written.into() }),
+            _ if value.contains(['[', ']']) => Err(PolicyError::BadWildcard {
+                written: written.into(),
+            }),
             _ if value.contains(char::is_whitespace)
                 || !value.contains(['@', '*'])
                 || value.starts_with('@')
                 || value.ends_with('@') =>
             {
-                Err(PolicyError::MatchesNothing { written: written.into() })
+                Err(PolicyError::MatchesNothing {
+                    written: written.into(),
+                })
             }
             _ => {
                 let pattern = directory.spell_pattern(&written.parse()?)?;
@@ -73,21 +81,32 @@ impl Who {
     /// Finds what is probably a slip of the pen in a new entry.
     fn check(&self, known: &Known<'_>) -> Result<(), PolicyError> {
         match self {
-            Self::Group(group) if !known.directory.has_group(group) => Err(PolicyError::EmptyGroup(group.clone())),
-            Self::Link(link) if !known.links.contains(link) => Err(PolicyError::UnknownLinkInList(link.clone())),
+            Self::Group(group) if !known.directory.has_group(group) => {
+                Err(PolicyError::EmptyGroup(group.clone()))
+            }
+            Self::Link(link) if !known.links.contains(link) => {
+                Err(PolicyError::UnknownLinkInList(link.clone()))
+            }
             Self::Addresses(pattern) => known.directory.check_case(&pattern.to_string().parse()?),
             _ => Ok(()),
         }
     }
 
     fn includes(&self, caller: &Caller) -> bool {
-        let is_in = |network: &Network| caller.network_address.is_some_and(|at| network.contains(at));
+        let is_in = |network: &Network| {
+            caller
+                .network_address
+                .is_some_and(|at| network.contains(at))
+        };
         match self {
             Self::Anyone => true,
             Self::Authenticated => caller.principal().is_some(),
             Self::Principal(name) => caller.principal() == Some(name),
             Self::Group(group) => caller.groups.contains(group),
-            Self::Addresses(pattern) => caller.addresses.iter().any(|address| pattern.matches(address.as_str())),
+            Self::Addresses(pattern) => caller
+                .addresses
+                .iter()
+                .any(|address| pattern.matches(address.as_str())),
             Self::Network(network) => is_in(network),
             Self::Via(scheme, network) => caller.via == Some(scheme) && network.iter().all(is_in),
             Self::AnyLink => caller.link.is_some(),
@@ -108,23 +127,39 @@ impl ListEntry {
     fn parse(written: &str, directory: &Directory) -> Result<Self, PolicyError> {
         let written = written.trim();
         if written.len() > MAX_ENTRY_BYTES {
-            return Err(PolicyError::EntryTooLong { most: MAX_ENTRY_BYTES });
+            return Err(PolicyError::EntryTooLong {
+                most: MAX_ENTRY_BYTES,
+            });
         }
         let denied = written.strip_prefix('!');
         let who = Who::parse(denied.unwrap_or(written).trim_start(), directory)?;
         if denied.is_some() && matches!(who, Who::Subscriber) {
             return Err(PolicyError::CannotDeny { entry: SUBSCRIBER });
         }
-        Ok(Self { written: written.to_owned(), who, denies: denied.is_some() })
+        Ok(Self {
+            written: written.to_owned(),
+            who,
+            denies: denied.is_some(),
+        })
     }
 
     /// The people whom it stands for, if they can be listed.
     pub(super) fn parties(&self, directory: &Directory) -> Option<Vec<Party>> {
         match &self.who {
             Who::Principal(name) => Some(vec![Party::Member(name.clone())]),
-            Who::Group(group) => Some(directory.members_of(group).cloned().map(Party::Member).collect()),
+            Who::Group(group) => Some(
+                directory
+                    .members_of(group)
+                    .cloned()
+                    .map(Party::Member)
+                    .collect(),
+            ),
             Who::Addresses(pattern) => {
-                let address = pattern.to_string().parse().ok().filter(|_| !self.written.contains(['*', '?']))?;
+                let address = pattern
+                    .to_string()
+                    .parse()
+                    .ok()
+                    .filter(|_| !self.written.contains(['*', '?']))?;
                 Some(Vec::from_iter(directory.holder_of(address).party()))
             }
             // These match what comes in, and no reader.
@@ -135,14 +170,22 @@ impl ListEntry {
 
     /// For `SCHEME:*@DOMAIN`, the address `SCHEME:DOMAIN`.
     pub(super) fn whole_domain(&self) -> Option<Address> {
-        let Who::Addresses(pattern) = &self.who else { return None };
+        let Who::Addresses(pattern) = &self.who else {
+            return None;
+        };
         let pattern: Address = pattern.to_string().parse().ok()?;
-        let domain = pattern.name().strip_prefix("*@").filter(|domain| !domain.contains(['*', '?']))?;
+        let domain = pattern
+            .name()
+            .strip_prefix("*@")
+            .filter(|domain| !domain.contains(['*', '?']))?;
         Some(Address::new(pattern.scheme(), domain))
     }
 
     pub(super) fn is_site_wide(&self, directory: &Directory) -> bool {
-        directory.unnamed_members().iter().all(|member| self.who.includes(member))
+        directory
+            .unnamed_members()
+            .iter()
+            .all(|member| self.who.includes(member))
     }
 }
 
@@ -160,17 +203,25 @@ impl List {
         if written.len() > MAX_ENTRIES {
             return Err(PolicyError::ListTooLong { most: MAX_ENTRIES });
         }
-        written.iter().try_for_each(|written| ListEntry::parse(written, known.directory)?.who.check(known))
+        written
+            .iter()
+            .try_for_each(|written| ListEntry::parse(written, known.directory)?.who.check(known))
     }
 
     pub(super) fn is_understood(written: &[String], directory: &Directory) -> bool {
-        written.iter().all(|written| ListEntry::parse(written, directory).is_ok())
+        written
+            .iter()
+            .all(|written| ListEntry::parse(written, directory).is_ok())
     }
 
     /// An entry that cannot be read may be a denial, so it denies everybody.
     pub(super) fn of(written: &[String], directory: &Directory) -> Self {
         let read = |written: &String| {
-            let denying_all = |_| ListEntry { written: written.clone(), who: Who::Anyone, denies: true };
+            let denying_all = |_| ListEntry {
+                written: written.clone(),
+                who: Who::Anyone,
+                denies: true,
+            };
             ListEntry::parse(written, directory).unwrap_or_else(denying_all)
         };
         Self(written.iter().map(read).collect())
@@ -184,6 +235,10 @@ impl List {
     pub(super) fn deciding(&self, caller: &Caller) -> Option<&ListEntry> {
         let mut matching = self.0.iter().filter(|entry| entry.who.includes(caller));
         let first = matching.next()?;
-        Some(if first.denies { first } else { matching.find(|entry| entry.denies).unwrap_or(first) })
+        Some(if first.denies {
+            first
+        } else {
+            matching.find(|entry| entry.denies).unwrap_or(first)
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! Unlisted channels, which only their names reach.
 //!
-//! Such a channel's readers are whoever the rules admit and knows its name. It is therefore absent from all that is
-//! listed or read from above it.
+//! Such a channel's readers are whoever the rules admit and knows its name. It is therefore absent
+//! from all that is listed or read from above it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,8 +18,15 @@ pub(crate) struct Listing {
 
 impl Listing {
     pub(crate) fn new(hides_undeclared: bool, legs: &[Arc<Leg>]) -> Self {
-        let linked = legs.iter().flat_map(|leg| leg.channels()).cloned().collect();
-        Self { hides_undeclared, linked }
+        let linked = legs
+            .iter()
+            .flat_map(|leg| leg.channels())
+            .cloned()
+            .collect();
+        Self {
+            hides_undeclared,
+            linked,
+        }
     }
 }
 
@@ -38,16 +45,26 @@ impl Rules {
         self.name_to_know(channel, top, self.listing.hides_undeclared)
     }
 
-    /// The same for an event. Taking an adapter out of the settings does not list what came while it was there.
+    /// The same for an event. Taking an adapter out of the settings does not list what came while
+    /// it was there.
     pub(crate) fn unlisted_name_of(&self, event: &Event, top: &Channel) -> Option<Channel> {
-        self.name_to_know(&event.channel, top, self.listing.hides_undeclared || event.metadata.was_undeclared)
+        self.name_to_know(
+            &event.channel,
+            top,
+            self.listing.hides_undeclared || event.metadata.was_undeclared,
+        )
     }
 
     pub(super) fn is_hidden_as_undeclared(&self, channel: &Channel) -> bool {
         self.listing.hides_undeclared && self.visibility(channel) == Visibility::Undeclared
     }
 
-    fn name_to_know(&self, channel: &Channel, top: &Channel, hides_undeclared: bool) -> Option<Channel> {
+    fn name_to_know(
+        &self,
+        channel: &Channel,
+        top: &Channel,
+        hides_undeclared: bool,
+    ) -> Option<Channel> {
         if channel == top {
             return None;
         }
@@ -70,7 +87,15 @@ impl Rules {
                 _ => is_declared |= table.depth > 0,
             }
         }
-        let is_linked = || channel.lineage().any(|key| !key.is_empty() && self.listing.linked.contains(key));
-        if is_declared || is_linked() { Visibility::Listed } else { Visibility::Undeclared }
+        let is_linked = || {
+            channel
+                .lineage()
+                .any(|key| !key.is_empty() && self.listing.linked.contains(key))
+        };
+        if is_declared || is_linked() {
+            Visibility::Listed
+        } else {
+            Visibility::Undeclared
+        }
     }
 }

@@ -59,9 +59,10 @@ impl Withheld {
             Self::OwnReaders => "its channel has its own `subscribe` or `subscribe_tree`".into(),
             Self::Unlisted => "its channel is unlisted, so only its own name reaches it".into(),
             Self::Deleted => "its channel was deleted".into(),
-            Self::Refused(decision) => refused.map_or("the rules do not let its subscriber read it".into(), |caller| {
-                decision.in_full(caller).to_string()
-            }),
+            Self::Refused(decision) => refused.map_or(
+                "the rules do not let its subscriber read it".into(),
+                |caller| decision.in_full(caller).to_string(),
+            ),
         }
     }
 }
@@ -89,24 +90,40 @@ impl Rules {
         place_of: impl Fn(&str) -> String,
     ) -> Result<(), SettingError> {
         settings.check(&Known { directory, links })?;
-        self.in_file.insert(channel.clone(), Table::new(&channel, settings, directory, Some(&place_of)));
+        self.in_file.insert(
+            channel.clone(),
+            Table::new(&channel, settings, directory, Some(&place_of)),
+        );
         Ok(())
     }
 
     /// Keeps what was decided at run time.
-    pub(crate) fn take_settings(&mut self, Self { in_file, listing, .. }: Self) {
+    pub(crate) fn take_settings(
+        &mut self,
+        Self {
+            in_file, listing, ..
+        }: Self,
+    ) {
         self.in_file = in_file;
         self.listing = listing;
     }
 
-    pub(crate) fn set_made(&mut self, channel: &Channel, settings: ChannelSettings, directory: &Directory) {
+    pub(crate) fn set_made(
+        &mut self,
+        channel: &Channel,
+        settings: ChannelSettings,
+        directory: &Directory,
+    ) {
         // Format 1 let users create it, and so choose how long the audit river is kept.
         if is_in_audit_channel(channel) {
             return;
         }
         // The map would keep the spelling of a key that it already has.
         self.made.remove(channel);
-        self.made.insert(channel.clone(), Table::new(channel, settings, directory, None));
+        self.made.insert(
+            channel.clone(),
+            Table::new(channel, settings, directory, None),
+        );
     }
 
     pub(crate) fn remove_made(&mut self, channel: &Channel) {
@@ -123,26 +140,41 @@ impl Rules {
 
     /// The keys that a channel sets itself.
     pub(crate) fn settings(&self, channel: &Channel) -> Option<&ChannelSettings> {
-        self.file_settings(channel).or_else(|| self.made_settings(channel))
+        self.file_settings(channel)
+            .or_else(|| self.made_settings(channel))
     }
 
     /// As it takes effect. A channel that sets nothing shows who may read and publish above it.
     pub(crate) fn policy(&self, channel: &Channel) -> Policy {
         if let Some(own) = self.settings(channel).map(ChannelSettings::policy) {
-            return Policy { retain: own.retain.map(|_| self.retain(channel)), ..own };
+            return Policy {
+                retain: own.retain.map(|_| self.retain(channel)),
+                ..own
+            };
         }
         let mut policy = ChannelSettings::default().policy();
-        let narrowing = self.above(channel).filter(|table| !table.is_in_file || table.secure.is_some());
+        let narrowing = self
+            .above(channel)
+            .filter(|table| !table.is_in_file || table.secure.is_some());
         for above in narrowing.map(|table| table.settings.policy()) {
-            policy.readers = if policy.readers == Readers::Open { above.readers } else { policy.readers };
-            policy.publishers =
-                if policy.publishers == Publishers::Open { above.publishers } else { policy.publishers };
+            policy.readers = if policy.readers == Readers::Open {
+                above.readers
+            } else {
+                policy.readers
+            };
+            policy.publishers = if policy.publishers == Publishers::Open {
+                above.publishers
+            } else {
+                policy.publishers
+            };
         }
         policy
     }
 
     pub(crate) fn item_rules(&self, channel: &Channel) -> ItemRules {
-        self.settings(channel).map(|settings| settings.items.clone()).unwrap_or_default()
+        self.settings(channel)
+            .map(|settings| settings.items.clone())
+            .unwrap_or_default()
     }
 
     pub(crate) fn item_limit(&self, channel: &Channel) -> Option<usize> {
@@ -153,8 +185,12 @@ impl Rules {
         top.subtree_in(&self.in_file).map(|(channel, _)| channel)
     }
 
-    pub(crate) fn made_under(&self, top: &Channel) -> impl Iterator<Item = (&Channel, &ChannelSettings)> {
-        top.subtree_in(&self.made).map(|(channel, table)| (channel, &table.settings))
+    pub(crate) fn made_under(
+        &self,
+        top: &Channel,
+    ) -> impl Iterator<Item = (&Channel, &ChannelSettings)> {
+        top.subtree_in(&self.made)
+            .map(|(channel, table)| (channel, &table.settings))
     }
 
     /// A closed name counts, so that deleting a channel never meets a limit.
@@ -163,26 +199,45 @@ impl Rules {
     }
 
     pub(crate) fn is_secure(&self, channel: &Channel) -> bool {
-        self.gates(channel).next().is_some_and(|gate| gate.channel == *channel)
+        self.gates(channel)
+            .next()
+            .is_some_and(|gate| gate.channel == *channel)
     }
 
     pub(crate) fn secure_in_file(&self) -> impl Iterator<Item = &Channel> {
-        self.in_file.iter().filter(|(_, table)| table.secure.is_some()).map(|(channel, _)| channel)
+        self.in_file
+            .iter()
+            .filter(|(_, table)| table.secure.is_some())
+            .map(|(channel, _)| channel)
     }
 
     /// What an event that is written now must remember of these rules.
     pub(crate) fn metadata_on(&self, channel: &Channel) -> Metadata {
         Metadata {
-            secure_depths: self.gates(channel).map(|gate| gate.channel.depth()).collect(),
+            secure_depths: self
+                .gates(channel)
+                .map(|gate| gate.channel.depth())
+                .collect(),
             was_undeclared: self.is_hidden_as_undeclared(channel),
             ..Metadata::default()
         }
     }
 
     /// The tops of the subtrees in which a caller may own something.
-    pub(crate) fn listing_as_owner<'a>(&'a self, caller: &'a Caller) -> impl Iterator<Item = &'a Channel> {
-        let lists_caller = |table: &Table| table.rule(Key::Owners).is_some_and(|rule| rule.admits(caller));
-        self.in_file.iter().chain(&self.made).filter(move |(_, table)| lists_caller(table)).map(|(channel, _)| channel)
+    pub(crate) fn listing_as_owner<'a>(
+        &'a self,
+        caller: &'a Caller,
+    ) -> impl Iterator<Item = &'a Channel> {
+        let lists_caller = |table: &Table| {
+            table
+                .rule(Key::Owners)
+                .is_some_and(|rule| rule.admits(caller))
+        };
+        self.in_file
+            .iter()
+            .chain(&self.made)
+            .filter(move |(_, table)| lists_caller(table))
+            .map(|(channel, _)| channel)
     }
 
     /// Whether a channel's own `owners` makes the caller one.
@@ -192,18 +247,30 @@ impl Rules {
 
     /// Whether a channel's own `owners` lists the caller, whatever that gains them.
     pub(crate) fn names_owner(&self, caller: &Caller, channel: &Channel) -> bool {
-        self.chain(Key::Owners, channel).any(|rule| rule.set_on.channel == *channel && rule.admits(caller))
+        self.chain(Key::Owners, channel)
+            .any(|rule| rule.set_on.channel == *channel && rule.admits(caller))
     }
 
     /// The channels that have a grant for the caller, or a list that says something of them.
-    pub(crate) fn mentioning<'a>(&'a self, caller: &'a Caller) -> impl Iterator<Item = &'a Channel> {
+    pub(crate) fn mentioning<'a>(
+        &'a self,
+        caller: &'a Caller,
+    ) -> impl Iterator<Item = &'a Channel> {
         let party = caller.party();
         let mentions = move |(channel, table): &(&Channel, &Table)| {
-            let mut rules = [Key::Owners, Key::Publish, Key::Subscribe].into_iter().filter_map(|key| table.rule(key));
+            let mut rules = [Key::Owners, Key::Publish, Key::Subscribe]
+                .into_iter()
+                .filter_map(|key| table.rule(key));
             rules.any(|rule| rule.list.deciding(caller).is_some())
-                || party.as_ref().is_some_and(|party| self.grants.get(channel, party).is_some())
+                || party
+                    .as_ref()
+                    .is_some_and(|party| self.grants.get(channel, party).is_some())
         };
-        self.in_file.iter().chain(&self.made).filter(mentions).map(|(channel, _)| channel)
+        self.in_file
+            .iter()
+            .chain(&self.made)
+            .filter(mentions)
+            .map(|(channel, _)| channel)
     }
 
     pub(crate) fn has_owners(&self, channel: &Channel) -> bool {
@@ -212,35 +279,71 @@ impl Rules {
 
     /// The owners that can be named: those listed one by one, and those that the settings know.
     pub(crate) fn owners_of(&self, channel: &Channel, directory: &Directory) -> BTreeSet<Party> {
-        let entries = self.chain(Key::Owners, channel).flat_map(|rule| rule.list.entries());
-        let named = entries.filter_map(|entry| entry.parties(directory)).flatten();
-        let owns = |party: &Party| self.decide(&directory.caller_for(party), Action::Own, channel).allows();
-        named.chain(directory.listed().cloned().map(Party::Member)).filter(owns).collect()
+        let entries = self
+            .chain(Key::Owners, channel)
+            .flat_map(|rule| rule.list.entries());
+        let named = entries
+            .filter_map(|entry| entry.parties(directory))
+            .flatten();
+        let owns = |party: &Party| {
+            self.decide(&directory.caller_for(party), Action::Own, channel)
+                .allows()
+        };
+        named
+            .chain(directory.listed().cloned().map(Party::Member))
+            .filter(owns)
+            .collect()
     }
 
     /// Whether a link to `linked` takes what is said on `channel` below it today.
-    pub(crate) fn rises_to_link(&self, channel: &Channel, linked: &Channel) -> Result<(), Withheld> {
-        if self.gates(channel).any(|gate| !gate.channel.contains(linked)) {
+    pub(crate) fn rises_to_link(
+        &self,
+        channel: &Channel,
+        linked: &Channel,
+    ) -> Result<(), Withheld> {
+        if self
+            .gates(channel)
+            .any(|gate| !gate.channel.contains(linked))
+        {
             return Err(Withheld::Secure);
         }
         let chooses_readers = |table: &Table| {
-            let has_subscribe =
-                table.rule(Key::Subscribe).is_some() && (table.is_in_file || table.settings.narrows_readers());
+            let has_subscribe = table.rule(Key::Subscribe).is_some()
+                && (table.is_in_file || table.settings.narrows_readers());
             has_subscribe || table.rule(Key::SubscribeTree).is_some()
         };
-        if self.above(channel).take_while(|table| table.depth > linked.depth()).any(chooses_readers) {
+        if self
+            .above(channel)
+            .take_while(|table| table.depth > linked.depth())
+            .any(chooses_readers)
+        {
             return Err(Withheld::OwnReaders);
         }
-        if self.unlisted_name(channel, linked).is_some() { Err(Withheld::Unlisted) } else { Ok(()) }
+        if self.unlisted_name(channel, linked).is_some() {
+            Err(Withheld::Unlisted)
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether an event gets up to the ancestor `top`, past all that is secure or was.
     pub(crate) fn rises(&self, entry: &Entry, top: &Channel) -> Result<(), Withheld> {
         let Entry { cursor, event } = entry;
-        let was_secure_below = event.metadata.secure_depths.iter().any(|depth| *depth > top.depth());
-        if was_secure_below || self.gates(&event.channel).any(|gate| !gate.channel.contains(top)) {
+        let was_secure_below = event
+            .metadata
+            .secure_depths
+            .iter()
+            .any(|depth| *depth > top.depth());
+        if was_secure_below
+            || self
+                .gates(&event.channel)
+                .any(|gate| !gate.channel.contains(top))
+        {
             Err(Withheld::Secure)
-        } else if self.deletions_above(&event.channel).any(|deletion| *cursor <= deletion.private_through) {
+        } else if self
+            .deletions_above(&event.channel)
+            .any(|deletion| *cursor <= deletion.private_through)
+        {
             Err(Withheld::Deleted)
         } else {
             Ok(())
@@ -256,7 +359,10 @@ impl Rules {
     /// A channel made at run time can only shorten it.
     pub(crate) fn retain(&self, channel: &Channel) -> Duration {
         let mut shortest = Duration::MAX;
-        for (retain, is_in_file) in self.above(channel).filter_map(|table| Some((table.retain?, table.is_in_file))) {
+        for (retain, is_in_file) in self
+            .above(channel)
+            .filter_map(|table| Some((table.retain?, table.is_in_file)))
+        {
             shortest = shortest.min(retain);
             if is_in_file {
                 return shortest;
@@ -266,25 +372,42 @@ impl Rules {
     }
 
     pub(crate) fn chosen_retain(&self, channel: &Channel) -> Option<Duration> {
-        self.above(channel).any(|table| table.retain.is_some()).then(|| self.retain(channel))
+        self.above(channel)
+            .any(|table| table.retain.is_some())
+            .then(|| self.retain(channel))
     }
 
-    /// Whether the owner of a channel made at run time has chosen to keep its events for less than the operator would.
+    /// Whether the owner of a channel made at run time has chosen to keep its events for less than
+    /// the operator would.
     pub(crate) fn has_shortened_retain(&self, channel: &Channel) -> bool {
-        let in_file = self.above(channel).filter(|table| table.is_in_file).find_map(|table| table.retain);
+        let in_file = self
+            .above(channel)
+            .filter(|table| table.is_in_file)
+            .find_map(|table| table.retain);
         self.retain(channel) < in_file.unwrap_or(DEFAULT_RETAIN)
     }
 
     /// The root and each channel that sets `retain`, with the time that holds there.
     pub(crate) fn retain_times(&self) -> BTreeMap<Channel, Duration> {
-        let set = self.in_file.iter().chain(&self.made).filter(|(_, table)| table.retain.is_some());
-        let channels = set.map(|(channel, _)| channel.clone()).chain([Channel::root()]);
-        channels.map(|channel| (channel.clone(), self.retain(&channel))).collect()
+        let set = self
+            .in_file
+            .iter()
+            .chain(&self.made)
+            .filter(|(_, table)| table.retain.is_some());
+        let channels = set
+            .map(|(channel, _)| channel.clone())
+            .chain([Channel::root()]);
+        channels
+            .map(|channel| (channel.clone(), self.retain(&channel)))
+            .collect()
     }
 
     /// The tables of a channel and its ancestors, nearest first.
     fn above<'a>(&'a self, channel: &Channel) -> impl Iterator<Item = &'a Table> {
-        channel.lineage().flat_map(|key| [self.made.get(key), self.in_file.get(key)]).flatten()
+        channel
+            .lineage()
+            .flat_map(|key| [self.made.get(key), self.in_file.get(key)])
+            .flatten()
     }
 
     /// The lists that count for a key: those set at run time, up to the nearest in the file.
@@ -296,6 +419,7 @@ impl Rules {
 
     /// The secure channels on a path, innermost first.
     fn gates<'a>(&'a self, channel: &Channel) -> impl Iterator<Item = &'a Setting> {
-        self.above(channel).filter_map(|table| table.secure.as_ref())
+        self.above(channel)
+            .filter_map(|table| table.secure.as_ref())
     }
 }

@@ -64,21 +64,42 @@ impl ChannelSettings {
             false if holds(&self.publish, SUBSCRIBER) => Publishers::Subscribers,
             false => Publishers::Listed,
         };
-        let (title, description, items) = (self.title.clone(), self.description.clone(), self.items.clone());
-        Policy { title, description, readers, publishers, retain: self.retain().unwrap_or_default(), items }
+        let (title, description, items) = (
+            self.title.clone(),
+            self.description.clone(),
+            self.items.clone(),
+        );
+        Policy {
+            title,
+            description,
+            readers,
+            publishers,
+            retain: self.retain().unwrap_or_default(),
+            items,
+        }
     }
 
     /// Set each role again afterwards: where it is written depends on the policy.
     pub(crate) fn set_policy(&mut self, policy: Policy) {
         let earlier = self.policy();
-        let Policy { title, description, readers, publishers, retain, items } = policy;
+        let Policy {
+            title,
+            description,
+            readers,
+            publishers,
+            retain,
+            items,
+        } = policy;
         (self.title, self.description, self.items) = (title, description, items);
         if retain != earlier.retain {
             self.retain = retain.map(|time| humantime::format_duration(time).to_string());
         }
         if readers != earlier.readers {
             self.secure = readers == Readers::Approved;
-            set_crowd(&mut self.subscribe, (readers != Readers::Listed).then_some(ANYONE));
+            set_crowd(
+                &mut self.subscribe,
+                (readers != Readers::Listed).then_some(ANYONE),
+            );
         }
         match publishers {
             _ if publishers == earlier.publishers => {}
@@ -89,18 +110,37 @@ impl ChannelSettings {
     }
 
     /// `granted` are those who hold a grant for the channel.
-    pub(crate) fn roles(&self, granted: BTreeSet<Party>, directory: &Directory) -> BTreeMap<Party, Role> {
+    pub(crate) fn roles(
+        &self,
+        granted: BTreeSet<Party>,
+        directory: &Directory,
+    ) -> BTreeMap<Party, Role> {
         let named = |list: &Written, denies: bool| -> BTreeSet<Party> {
-            let entries = list.iter().flatten().filter(|entry| entry.trim().starts_with('!') == denies);
-            entries.filter_map(|entry| party_in(entry, directory)).collect()
+            let entries = list
+                .iter()
+                .flatten()
+                .filter(|entry| entry.trim().starts_with('!') == denies);
+            entries
+                .filter_map(|entry| party_in(entry, directory))
+                .collect()
         };
         let by_role = [
-            (Role::Member, if self.secure { granted } else { named(&self.subscribe, false) }),
+            (
+                Role::Member,
+                if self.secure {
+                    granted
+                } else {
+                    named(&self.subscribe, false)
+                },
+            ),
             (Role::Publisher, named(&self.publish, false)),
             (Role::Owner, named(&self.owners, false)),
             (Role::Outcast, named(&self.subscribe, true)),
         ];
-        by_role.into_iter().flat_map(|(role, parties)| parties.into_iter().map(move |party| (party, role))).collect()
+        by_role
+            .into_iter()
+            .flat_map(|(role, parties)| parties.into_iter().map(move |party| (party, role)))
+            .collect()
     }
 
     /// On a secure channel a member or publisher needs a grant besides.
@@ -111,10 +151,17 @@ impl ChannelSettings {
             None => (None, None, None),
             Some(Role::Member) => (reader, None, None),
             Some(Role::Publisher) => (reader, Some(&allowed), None),
-            Some(Role::Owner) => (reader.filter(|_| !is_open(&self.subscribe)), Some(&allowed), Some(&allowed)),
+            Some(Role::Owner) => (
+                reader.filter(|_| !is_open(&self.subscribe)),
+                Some(&allowed),
+                Some(&allowed),
+            ),
             Some(Role::Outcast) => (Some(&denied), Some(&denied), None),
         };
-        for (list, entry) in [(&mut self.subscribe, subscribe), (&mut self.publish, publish)] {
+        for (list, entry) in [
+            (&mut self.subscribe, subscribe),
+            (&mut self.publish, publish),
+        ] {
             let entries = list.get_or_insert_with(|| vec![ANYONE.into()]);
             entries.retain(|entry| party_in(entry, directory).as_ref() != Some(party));
             entries.extend(entry.cloned());
@@ -133,12 +180,19 @@ impl ChannelSettings {
 
     /// Whether its `subscribe` keeps anybody out.
     pub(super) fn narrows_readers(&self) -> bool {
-        !is_open(&self.subscribe) || self.subscribe.iter().flatten().any(|entry| entry.trim().starts_with('!'))
+        !is_open(&self.subscribe)
+            || self
+                .subscribe
+                .iter()
+                .flatten()
+                .any(|entry| entry.trim().starts_with('!'))
     }
 }
 
 fn holds(list: &Written, word: &str) -> bool {
-    list.iter().flatten().any(|entry| entry.trim().eq_ignore_ascii_case(word))
+    list.iter()
+        .flatten()
+        .any(|entry| entry.trim().eq_ignore_ascii_case(word))
 }
 
 fn is_open(list: &Written) -> bool {
@@ -148,15 +202,27 @@ fn is_open(list: &Written) -> bool {
 /// Sets whom a list admits beyond those that it names.
 fn set_crowd(list: &mut Written, crowd: Option<&str>) {
     let entries = list.get_or_insert_default();
-    entries.retain(|entry| ![ANYONE, SUBSCRIBER].iter().any(|word| entry.trim().eq_ignore_ascii_case(word)));
+    entries.retain(|entry| {
+        ![ANYONE, SUBSCRIBER]
+            .iter()
+            .any(|word| entry.trim().eq_ignore_ascii_case(word))
+    });
     entries.splice(..0, crowd.map(str::to_owned));
     list.take_if(|entries| *entries == [ANYONE]);
 }
 
 /// The one person whom an entry allows or denies, if it is about one.
 fn party_in(entry: &str, directory: &Directory) -> Option<Party> {
-    match entry.trim().trim_start_matches('!').trim_start().parse().ok()? {
-        Party::Outsider(written) => directory.holder_of(directory.spell_address(&written).ok()?).party(),
+    match entry
+        .trim()
+        .trim_start_matches('!')
+        .trim_start()
+        .parse()
+        .ok()?
+    {
+        Party::Outsider(written) => directory
+            .holder_of(directory.spell_address(&written).ok()?)
+            .party(),
         member => Some(member),
     }
 }
@@ -173,15 +239,38 @@ mod tests {
     fn every_policy_and_role_reads_back_as_it_was_set() {
         let (directory, bob) = (Directory::default(), Party::Member("bob".parse().unwrap()));
         let mut table = settings("owners = ['alice']");
-        for readers in [Readers::Listed, Readers::Open, Readers::Approved, Readers::Listed, Readers::Open] {
-            for publishers in [Publishers::Listed, Publishers::Subscribers, Publishers::Open] {
-                let policy = Policy { readers, publishers, ..Policy::default() };
+        for readers in [
+            Readers::Listed,
+            Readers::Open,
+            Readers::Approved,
+            Readers::Listed,
+            Readers::Open,
+        ] {
+            for publishers in [
+                Publishers::Listed,
+                Publishers::Subscribers,
+                Publishers::Open,
+            ] {
+                let policy = Policy {
+                    readers,
+                    publishers,
+                    ..Policy::default()
+                };
                 table.set_policy(policy.clone());
-                for role in [Some(Role::Owner), Some(Role::Outcast), Some(Role::Member), Some(Role::Publisher), None] {
+                for role in [
+                    Some(Role::Owner),
+                    Some(Role::Outcast),
+                    Some(Role::Member),
+                    Some(Role::Publisher),
+                    None,
+                ] {
                     table.set_role(&bob, role, &directory);
                     let granted = role.iter().map(|_| bob.clone()).collect();
                     assert_eq!(
-                        (table.policy(), table.roles(granted, &directory).get(&bob).copied()),
+                        (
+                            table.policy(),
+                            table.roles(granted, &directory).get(&bob).copied()
+                        ),
                         (policy.clone(), role)
                     );
                 }
@@ -192,12 +281,18 @@ mod tests {
 
     #[test]
     fn what_a_form_cannot_show_is_kept() {
-        let mut table = settings("owners = ['alice']\nsubscribe = ['group:staff', 'bob']\nretain = '90 min'");
-        table.set_policy(Policy { title: Some("News".into()), ..table.policy() });
+        let mut table =
+            settings("owners = ['alice']\nsubscribe = ['group:staff', 'bob']\nretain = '90 min'");
+        table.set_policy(Policy {
+            title: Some("News".into()),
+            ..table.policy()
+        });
         table.set_role(&"bob".parse().unwrap(), None, &Directory::default());
         assert_eq!(
             table,
-            settings("owners = ['alice']\nsubscribe = ['group:staff']\nretain = '90 min'\ntitle = 'News'")
+            settings(
+                "owners = ['alice']\nsubscribe = ['group:staff']\nretain = '90 min'\ntitle = 'News'"
+            )
         );
     }
 }

@@ -38,11 +38,14 @@ impl FromStr for Privacy {
 
     fn from_str(written: &str) -> Result<Self, Self::Err> {
         let all = [Self::Open, Self::Restricted, Self::Secure, Self::Deleted];
-        all.into_iter().find(|privacy| privacy.as_str() == written).ok_or(ParseError::Privacy)
+        all.into_iter()
+            .find(|privacy| privacy.as_str() == written)
+            .ok_or(ParseError::Privacy)
     }
 }
 
-/// Whom a linked place, such as a room, must admit and keep out, by their addresses in its protocol.
+/// Whom a linked place, such as a room, must admit and keep out, by their addresses in its
+/// protocol.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Readership {
     /// Only `members` may be let in, since a linked channel is not [`Privacy::Open`].
@@ -70,8 +73,16 @@ pub enum Discovery {
 }
 
 impl Rules {
-    pub(crate) fn privacy(&self, channel: &Channel, depth: Depth, directory: &Directory) -> Privacy {
-        let may_read = |caller: &Caller| self.decide(caller, Action::Subscribe(depth), channel).allows();
+    pub(crate) fn privacy(
+        &self,
+        channel: &Channel,
+        depth: Depth,
+        directory: &Directory,
+    ) -> Privacy {
+        let may_read = |caller: &Caller| {
+            self.decide(caller, Action::Subscribe(depth), channel)
+                .allows()
+        };
         if self.closed_name(channel).is_some() {
             Privacy::Deleted
         } else if self.gates(channel).next().is_some() {
@@ -83,7 +94,8 @@ impl Rules {
         }
     }
 
-    /// For the legs that go to one place. A link carries whole trees, so its readers are those who may read them.
+    /// For the legs that go to one place. A link carries whole trees, so its readers are those who
+    /// may read them.
     pub(crate) fn readership(
         &self,
         legs: &[Arc<Leg>],
@@ -93,12 +105,21 @@ impl Rules {
     ) -> Readership {
         let is_narrow = |channel: &Channel| {
             self.privacy(channel, Depth::Tree, directory) != Privacy::Open
-                || (discovery == Discovery::Listed && self.unlisted_name(channel, &Channel::root()).is_some())
+                || (discovery == Discovery::Listed
+                    && self.unlisted_name(channel, &Channel::root()).is_some())
         };
-        let channels = legs.iter().filter(|leg| leg.direction.sends_out()).flat_map(|leg| &leg.channels);
-        let gates = channels.flat_map(|channel| self.gates(channel)).map(|gate| gate.channel.clone()).collect();
-        let closing =
-            Vec::from_iter(legs.iter().filter(|leg| !leg.wider_audience && leg.channels.iter().any(is_narrow)));
+        let channels = legs
+            .iter()
+            .filter(|leg| leg.direction.sends_out())
+            .flat_map(|leg| &leg.channels);
+        let gates = channels
+            .flat_map(|channel| self.gates(channel))
+            .map(|gate| gate.channel.clone())
+            .collect();
+        let closing = Vec::from_iter(
+            legs.iter()
+                .filter(|leg| !leg.wider_audience && leg.channels.iter().any(is_narrow)),
+        );
         let mut readership = Readership {
             is_narrow: !closing.is_empty(),
             holds_while_open: closing.iter().any(|leg| leg.direction.sends_out()),
@@ -107,14 +128,25 @@ impl Rules {
             ..Readership::default()
         };
 
-        // A link that accepts a wider audience has no say in who is let into a place that another link closes.
-        let deciding = if closing.is_empty() { legs.iter().collect() } else { closing };
+        // A link that accepts a wider audience has no say in who is let into a place that another
+        // link closes.
+        let deciding = if closing.is_empty() {
+            legs.iter().collect()
+        } else {
+            closing
+        };
         let deciding: Vec<&Channel> = deciding.into_iter().flat_map(|leg| &leg.channels).collect();
         for channel in &deciding {
             let candidates = self.possible_readers(channel, directory, &mut readership.unlistable);
             let callers = candidates.iter().map(|party| directory.caller_for(party));
-            let readers = callers.filter(|caller| deciding.iter().all(|channel| self.reads_tree(caller, channel)));
-            readership.members.extend(readers.flat_map(|caller| addresses_in(scheme, caller)));
+            let readers = callers.filter(|caller| {
+                deciding
+                    .iter()
+                    .all(|channel| self.reads_tree(caller, channel))
+            });
+            readership
+                .members
+                .extend(readers.flat_map(|caller| addresses_in(scheme, caller)));
         }
         if !readership.is_narrow {
             readership.unlistable.clear();
@@ -122,23 +154,34 @@ impl Rules {
         for channel in legs.iter().flat_map(|leg| &leg.channels) {
             self.add_outcasts(channel, scheme, directory, &mut readership);
         }
-        readership.members.retain(|member| !readership.outcasts.contains(member));
+        readership
+            .members
+            .retain(|member| !readership.outcasts.contains(member));
         readership
     }
 
-    /// Those whom a channel's lists and grants name. The entries that admit others go into `unlistable`.
+    /// Those whom a channel's lists and grants name. The entries that admit others go into
+    /// `unlistable`.
     fn possible_readers(
         &self,
         channel: &Channel,
         directory: &Directory,
         unlistable: &mut BTreeSet<String>,
     ) -> BTreeSet<Party> {
-        let mut parties: BTreeSet<Party> =
-            self.gates(channel).flat_map(|gate| self.grants.on(&gate.channel)).cloned().collect();
+        let mut parties: BTreeSet<Party> = self
+            .gates(channel)
+            .flat_map(|gate| self.grants.on(&gate.channel))
+            .cloned()
+            .collect();
         let is_secure = self.gates(channel).next().is_some();
-        for (rule, entry) in self.reader_entries(channel).filter(|(_, entry)| !entry.denies) {
-            // On a secure channel `subscribe` only says who may apply. Elsewhere a site-wide entry narrows nothing.
-            let admits_by_itself = rule.key == Key::Owners || !(is_secure || entry.is_site_wide(directory));
+        for (rule, entry) in self
+            .reader_entries(channel)
+            .filter(|(_, entry)| !entry.denies)
+        {
+            // On a secure channel `subscribe` only says who may apply. Elsewhere a site-wide entry
+            // narrows nothing.
+            let admits_by_itself =
+                rule.key == Key::Owners || !(is_secure || entry.is_site_wide(directory));
             match entry.parties(directory) {
                 Some(named) => parties.extend(named),
                 None if admits_by_itself => {
@@ -150,43 +193,72 @@ impl Rules {
         parties
     }
 
-    fn add_outcasts(&self, channel: &Channel, scheme: &str, directory: &Directory, readership: &mut Readership) {
-        let denials = self.reader_entries(channel).filter(|(rule, entry)| entry.denies && rule.key != Key::Owners);
+    fn add_outcasts(
+        &self,
+        channel: &Channel,
+        scheme: &str,
+        directory: &Directory,
+        readership: &mut Readership,
+    ) {
+        let denials = self
+            .reader_entries(channel)
+            .filter(|(rule, entry)| entry.denies && rule.key != Key::Owners);
         for (_, entry) in denials {
             if let Some(parties) = entry.parties(directory) {
                 let callers = parties.iter().map(|party| directory.caller_for(party));
                 // An owner reads in spite of it.
                 let denied = callers.filter(|caller| !self.reads_tree(caller, channel));
-                readership.outcasts.extend(denied.flat_map(|caller| addresses_in(scheme, caller)));
-            } else if let Some(domain) = entry.whole_domain().filter(|domain| domain.scheme() == scheme) {
+                readership
+                    .outcasts
+                    .extend(denied.flat_map(|caller| addresses_in(scheme, caller)));
+            } else if let Some(domain) = entry
+                .whole_domain()
+                .filter(|domain| domain.scheme() == scheme)
+            {
                 readership.outcasts.insert(domain);
             } else if !readership.is_narrow {
-                let known = directory.listed().map(|name| directory.caller_for(&Party::Member(name.clone())));
+                let known = directory
+                    .listed()
+                    .map(|name| directory.caller_for(&Party::Member(name.clone())));
                 let denied = known.filter(|caller| !self.reads_tree(caller, channel));
-                readership.outcasts.extend(denied.flat_map(|caller| addresses_in(scheme, caller)));
+                readership
+                    .outcasts
+                    .extend(denied.flat_map(|caller| addresses_in(scheme, caller)));
                 readership.unlistable.insert(entry.to_string());
             }
         }
     }
 
     fn reads_tree(&self, caller: &Caller, channel: &Channel) -> bool {
-        self.decide(caller, Action::Subscribe(Depth::Tree), channel).allows()
+        self.decide(caller, Action::Subscribe(Depth::Tree), channel)
+            .allows()
     }
 
     /// Whether an event was written behind a gate that has been opened since.
     pub(crate) fn has_lost_a_gate(&self, event: &Event) -> bool {
-        event.metadata.secure_depths.iter().any(|depth| !self.is_secure(&event.channel.truncated(*depth)))
+        event
+            .metadata
+            .secure_depths
+            .iter()
+            .any(|depth| !self.is_secure(&event.channel.truncated(*depth)))
     }
 
     /// Those whom a channel's own lists name one by one, and those who hold a grant for it.
     pub(crate) fn named_on(&self, channel: &Channel, directory: &Directory) -> BTreeSet<Party> {
-        let own = self.reader_entries(channel).filter(|(rule, entry)| rule.set_on.channel == *channel && !entry.denies);
-        let named = own.filter_map(|(_, entry)| entry.parties(directory)).flatten();
+        let own = self
+            .reader_entries(channel)
+            .filter(|(rule, entry)| rule.set_on.channel == *channel && !entry.denies);
+        let named = own
+            .filter_map(|(_, entry)| entry.parties(directory))
+            .flatten();
         named.chain(self.grants.on(channel).cloned()).collect()
     }
 
     /// Those of every list that has a say in who reads a channel.
-    fn reader_entries<'a>(&'a self, channel: &'a Channel) -> impl Iterator<Item = (&'a Rule, &'a ListEntry)> {
+    fn reader_entries<'a>(
+        &'a self,
+        channel: &'a Channel,
+    ) -> impl Iterator<Item = (&'a Rule, &'a ListEntry)> {
         let keys = [Key::Subscribe, Key::SubscribeTree, Key::Owners];
         let rules = keys.into_iter().flat_map(|key| self.chain(key, channel));
         rules.flat_map(|rule| rule.list.entries().map(move |entry| (&**rule, entry)))
@@ -194,5 +266,8 @@ impl Rules {
 }
 
 fn addresses_in(scheme: &str, caller: Caller) -> impl Iterator<Item = Address> {
-    caller.addresses.into_iter().filter(move |address| address.scheme() == scheme)
+    caller
+        .addresses
+        .into_iter()
+        .filter(move |address| address.scheme() == scheme)
 }

@@ -43,18 +43,35 @@ pub struct ChannelSettings {
 
 impl ChannelSettings {
     pub(super) fn owned_by(owners: Vec<String>) -> Self {
-        Self { owners: Some(owners), ..Self::default() }
+        Self {
+            owners: Some(owners),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn check(&self, known: &Known<'_>) -> Result<(), SettingError> {
         for (key, written) in self.lists() {
             List::check(written, known).map_err(|why| SettingError::new(key.name(), why))?;
-            if key != Key::Publish && written.iter().any(|entry| entry.to_ascii_lowercase().contains(SUBSCRIBER)) {
-                return Err(SettingError::new(key.name(), format!("`{SUBSCRIBER}` belongs in `publish` alone")));
+            if key != Key::Publish
+                && written
+                    .iter()
+                    .any(|entry| entry.to_ascii_lowercase().contains(SUBSCRIBER))
+            {
+                return Err(SettingError::new(
+                    key.name(),
+                    format!("`{SUBSCRIBER}` belongs in `publish` alone"),
+                ));
             }
         }
-        if self.items.max.is_some_and(|max| !(1..=ItemRules::MOST).contains(&max)) {
-            let why = format!("`max` must be from 1 to {}; to keep none, set `persist = false`", ItemRules::MOST);
+        if self
+            .items
+            .max
+            .is_some_and(|max| !(1..=ItemRules::MOST).contains(&max))
+        {
+            let why = format!(
+                "`max` must be from 1 to {}; to keep none, set `persist = false`",
+                ItemRules::MOST
+            );
             return Err(SettingError::new("items", why));
         }
         self.retain().map(drop)
@@ -62,17 +79,27 @@ impl ChannelSettings {
 
     pub(crate) fn private_to(owner: &Party) -> Self {
         let list = Some(vec![owner.to_string()]);
-        Self { publish: list.clone(), subscribe: list.clone(), owners: list, ..Self::default() }
+        Self {
+            publish: list.clone(),
+            subscribe: list.clone(),
+            owners: list,
+            ..Self::default()
+        }
     }
 
     /// Whether every stored value means something to this version.
     pub(crate) fn is_understood(&self, directory: &Directory) -> bool {
-        self.lists().all(|(_, written)| List::is_understood(written, directory)) && self.retain().is_ok()
+        self.lists()
+            .all(|(_, written)| List::is_understood(written, directory))
+            && self.retain().is_ok()
     }
 
     /// Whether it keeps out some who could read the channel above.
     pub(crate) fn is_private(&self) -> bool {
-        self.secure || self.narrows_readers() || self.subscribe_tree.is_some() || self.listed == Some(false)
+        self.secure
+            || self.narrows_readers()
+            || self.subscribe_tree.is_some()
+            || self.listed == Some(false)
     }
 
     pub(crate) fn sets_retain(&self) -> bool {
@@ -92,13 +119,21 @@ impl ChannelSettings {
             (Key::Create, &self.create),
             (Key::Owners, &self.owners),
         ];
-        lists.into_iter().filter_map(|(key, list)| Some((key, list.as_ref()?)))
+        lists
+            .into_iter()
+            .filter_map(|(key, list)| Some((key, list.as_ref()?)))
     }
 
     pub(super) fn retain(&self) -> Result<Option<Duration>, SettingError> {
         let parse = |written: &String| {
-            let why = || format!("{written:?} is not a time of a second or more; write it as \"7d\" or \"12h\"");
-            let time = humantime::parse_duration(written).ok().filter(|time| *time >= Duration::from_secs(1));
+            let why = || {
+                format!(
+                    "{written:?} is not a time of a second or more; write it as \"7d\" or \"12h\""
+                )
+            };
+            let time = humantime::parse_duration(written)
+                .ok()
+                .filter(|time| *time >= Duration::from_secs(1));
             time.ok_or_else(|| SettingError::new("retain", why()))
         };
         self.retain.as_ref().map(parse).transpose()
@@ -138,7 +173,12 @@ pub(super) struct Setting {
 
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} ({})", self.channel, self.place.as_deref().unwrap_or("set at run time"))
+        write!(
+            f,
+            "{:?} ({})",
+            self.channel,
+            self.place.as_deref().unwrap_or("set at run time")
+        )
     }
 }
 
@@ -152,7 +192,9 @@ pub(super) struct Rule {
 
 impl Rule {
     pub(super) fn admits(&self, caller: &Caller) -> bool {
-        self.list.deciding(caller).is_some_and(|entry: &ListEntry| !entry.denies)
+        self.list
+            .deciding(caller)
+            .is_some_and(|entry: &ListEntry| !entry.denies)
     }
 
     pub(super) fn is_in_file(&self) -> bool {
@@ -179,7 +221,10 @@ impl Table {
         directory: &Directory,
         place_of: Option<&dyn Fn(&str) -> String>,
     ) -> Self {
-        let set_on = |key: &str| Setting { channel: channel.clone(), place: place_of.map(|place_of| place_of(key)) };
+        let set_on = |key: &str| Setting {
+            channel: channel.clone(),
+            place: place_of.map(|place_of| place_of(key)),
+        };
         let rule = |(key, written): (Key, &Vec<String>)| Rule {
             key,
             set_on: set_on(key.name()),

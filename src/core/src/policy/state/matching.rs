@@ -5,7 +5,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::PolicyState;
-use crate::model::{Address, Audience, Channel, Entry, Event, EventKind, Leg, Party, Scope, Target, notice_channel};
+use crate::model::{
+    Address, Audience, Channel, Entry, Event, EventKind, Leg, Party, Scope, Target, notice_channel,
+};
 use crate::policy::rules::Withheld;
 use crate::policy::selection::{Filtered, link_selects, require_that};
 use crate::policy::subscription::{Interest, Subscription, SubscriptionState, Terms};
@@ -62,8 +64,13 @@ impl PolicyState {
     }
 
     fn route_to_recipient(&self, event: &Event, each: &mut impl FnMut(&Target)) {
-        let Some(recipient) = &event.recipient else { return };
-        let subscribed = self.subscriptions.held_by(recipient).filter(|held| held.is_for(event));
+        let Some(recipient) = &event.recipient else {
+            return;
+        };
+        let subscribed = self
+            .subscriptions
+            .held_by(recipient)
+            .filter(|held| held.is_for(event));
         for endpoint in subscribed.filter_map(|held| held.terms.endpoint.clone()) {
             each(&Target::Endpoint(endpoint));
         }
@@ -73,14 +80,23 @@ impl PolicyState {
     pub(crate) fn scopes_of(&self, target: &Target) -> Arc<[Scope]> {
         match target {
             Target::Leg(leg) => {
-                let channels = self.legs.get(leg).into_iter().flat_map(|route| &route.leg.channels);
+                let channels = self
+                    .legs
+                    .get(leg)
+                    .into_iter()
+                    .flat_map(|route| &route.leg.channels);
                 channels.cloned().map(Scope::tree).collect()
             }
             Target::Endpoint(address) => {
-                let active =
-                    self.subscriptions.delivered_to(address).filter(|held| held.state == SubscriptionState::Active);
+                let active = self
+                    .subscriptions
+                    .delivered_to(address)
+                    .filter(|held| held.state == SubscriptionState::Active);
                 let notices = Scope::exact(notice_channel());
-                active.map(|subscription| subscription.terms.scope.clone()).chain([notices]).collect()
+                active
+                    .map(|subscription| subscription.terms.scope.clone())
+                    .chain([notices])
+                    .collect()
             }
         }
     }
@@ -93,11 +109,20 @@ impl PolicyState {
         let (is_due, interest) = match target {
             Target::Leg(leg) => {
                 let route = self.legs.get(leg)?;
-                (self.fits_leg(&route.leg, entry).is_ok() && route.was_linked_for(entry), None)
+                (
+                    self.fits_leg(&route.leg, entry).is_ok() && route.was_linked_for(entry),
+                    None,
+                )
             }
-            Target::Endpoint(address) => (self.is_notice_for(address, &entry.event), self.interest_in(entry, address)),
+            Target::Endpoint(address) => (
+                self.is_notice_for(address, &entry.event),
+                self.interest_in(entry, address),
+            ),
         };
-        (is_due || interest.is_some()).then(|| Due { entry: entry.clone(), interest })
+        (is_due || interest.is_some()).then(|| Due {
+            entry: entry.clone(),
+            interest,
+        })
     }
 
     /// Whether a destination's protocol has a form for an event.
@@ -110,7 +135,9 @@ impl PolicyState {
     }
 
     pub(crate) fn has_skipped(&self, target: &Target, entry: &Entry) -> bool {
-        self.backlog_control.get(target).is_some_and(|backlog_control| backlog_control.skips(entry.cursor))
+        self.backlog_control
+            .get(target)
+            .is_some_and(|backlog_control| backlog_control.skips(entry.cursor))
     }
 
     pub(crate) fn is_wanted(&self, target: &Target, entry: &Entry) -> bool {
@@ -118,19 +145,33 @@ impl PolicyState {
     }
 
     /// Whether a destination would want an event without its subscriptions at and below `top`.
-    pub(crate) fn is_wanted_from_above(&self, target: &Target, entry: &Entry, top: &Channel) -> bool {
-        let Target::Endpoint(address) = target else { return self.is_wanted(target, entry) };
-        let mut above =
-            self.subscriptions.delivered_to(address).filter(|held| !top.contains(&held.terms.scope.channel));
+    pub(crate) fn is_wanted_from_above(
+        &self,
+        target: &Target,
+        entry: &Entry,
+        top: &Channel,
+    ) -> bool {
+        let Target::Endpoint(address) = target else {
+            return self.is_wanted(target, entry);
+        };
+        let mut above = self
+            .subscriptions
+            .delivered_to(address)
+            .filter(|held| !top.contains(&held.terms.scope.channel));
         above.any(|held| held.is_for(&entry.event) && self.fits_subscription(held, entry).is_ok())
     }
 
     pub(crate) fn is_paused(&self, target: &Target) -> bool {
-        self.backlog_control.get(target).is_some_and(|backlog_control| backlog_control.is_paused)
+        self.backlog_control
+            .get(target)
+            .is_some_and(|backlog_control| backlog_control.is_paused)
     }
 
     fn interest_in(&self, entry: &Entry, endpoint: &Address) -> Option<Interest> {
-        let asking = self.subscriptions.delivered_to(endpoint).filter(|held| held.is_for(&entry.event));
+        let asking = self
+            .subscriptions
+            .delivered_to(endpoint)
+            .filter(|held| held.is_for(&entry.event));
         let fitting = asking.filter(|held| self.fits_subscription(held, entry).is_ok());
         let nearest = fitting.max_by_key(|held| held.terms.scope.channel.depth())?;
         Some(Interest {
@@ -147,32 +188,54 @@ impl PolicyState {
         channel: &'a Channel,
     ) -> impl Iterator<Item = &'a Arc<Subscription>> + use<'a> {
         self.subscriptions.held_by(party).filter(|held| {
-            let Terms { audience, scope, .. } = &held.terms;
-            held.state == SubscriptionState::Active && *audience == Audience::Personal && scope.covers(channel)
+            let Terms {
+                audience, scope, ..
+            } = &held.terms;
+            held.state == SubscriptionState::Active
+                && *audience == Audience::Personal
+                && scope.covers(channel)
         })
     }
 
     /// The subscriptions that would get an event, those that poll included.
-    pub(crate) fn consumers_of<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Arc<Subscription>> {
+    pub(crate) fn consumers_of<'a>(
+        &'a self,
+        entry: &'a Entry,
+    ) -> impl Iterator<Item = &'a Arc<Subscription>> {
         let event = &entry.event;
-        let personal = event.recipient.iter().flat_map(|party| self.subscriptions.held_by(party));
-        let broadcast = event.is_broadcast().then(|| self.subscriptions.covering(&event.channel));
+        let personal = event
+            .recipient
+            .iter()
+            .flat_map(|party| self.subscriptions.held_by(party));
+        let broadcast = event
+            .is_broadcast()
+            .then(|| self.subscriptions.covering(&event.channel));
         (personal.chain(broadcast.into_iter().flatten()))
             .filter(|held| held.is_for(event) && self.fits_subscription(held, entry).is_ok())
     }
 
     /// Whether any subscription or link would get an event.
     pub(crate) fn is_awaited(&self, entry: &Entry) -> bool {
-        let mut legs = self.legs.above(&entry.event.channel).map(|route| &route.leg);
-        self.consumers_of(entry).next().is_some() || legs.any(|leg| self.fits_leg(leg, entry).is_ok())
+        let mut legs = self
+            .legs
+            .above(&entry.event.channel)
+            .map(|route| &route.leg);
+        self.consumers_of(entry).next().is_some()
+            || legs.any(|leg| self.fits_leg(leg, entry).is_ok())
     }
 
     pub(crate) fn fits_leg(&self, leg: &Leg, entry: &Entry) -> Result<(), Mismatch> {
         let event = &entry.event;
-        let linked = leg.nearest_above(&event.channel).ok_or(Mismatch::Filtered("it is on another channel"))?;
+        let linked = leg
+            .nearest_above(&event.channel)
+            .ok_or(Mismatch::Filtered("it is on another channel"))?;
         link_selects(&leg.link, &leg.filter, event)?;
-        self.rules.rises(entry, linked).map_err(Mismatch::Withheld)?;
-        self.rules.rises_to_link(&event.channel, linked).map_err(Mismatch::Withheld)?;
+        self.rules
+            .rises(entry, linked)
+            .map_err(Mismatch::Withheld)?;
+        self.rules
+            .rises_to_link(&event.channel, linked)
+            .map_err(Mismatch::Withheld)?;
         if self.rules.unlisted_name_of(event, linked).is_some() {
             return Err(Mismatch::Withheld(Withheld::Unlisted));
         }
@@ -184,24 +247,48 @@ impl PolicyState {
 
     /// Whether a leg's place need be no more closed than its channels are today.
     fn follows_readers(&self, leg: &Leg) -> bool {
-        !leg.wider_audience && self.setup.adapters.get(&leg.adapter).is_some_and(|adapter| adapter.checks_audience)
+        !leg.wider_audience
+            && self
+                .setup
+                .adapters
+                .get(&leg.adapter)
+                .is_some_and(|adapter| adapter.checks_audience)
     }
 
     /// For a subscription that [`Subscription::is_for`] the event.
-    pub(crate) fn fits_subscription(&self, subscription: &Subscription, entry: &Entry) -> Result<(), Mismatch> {
-        let Subscription { terms, state, since, .. } = subscription;
+    pub(crate) fn fits_subscription(
+        &self,
+        subscription: &Subscription,
+        entry: &Entry,
+    ) -> Result<(), Mismatch> {
+        let Subscription {
+            terms,
+            state,
+            since,
+            ..
+        } = subscription;
         let caller = self.caller_of(subscription);
-        self.rules.rises(entry, &terms.scope.channel).map_err(Mismatch::Withheld)?;
+        self.rules
+            .rises(entry, &terms.scope.channel)
+            .map_err(Mismatch::Withheld)?;
         if *state != SubscriptionState::Active {
             return Err(Mismatch::Inactive(*state));
         }
         if self.awaits_confirmation(subscription, &caller) {
             return Err(Mismatch::Inactive(SubscriptionState::Pending));
         }
-        require_that(entry.cursor > *since, "the subscription became active after it")?;
-        require_that(subscription.ends.is_none() || !subscription.has_ended(Timestamp::now()), "the lease has ended")?;
+        require_that(
+            entry.cursor > *since,
+            "the subscription became active after it",
+        )?;
+        require_that(
+            subscription.ends.is_none() || !subscription.has_ended(Timestamp::now()),
+            "the lease has ended",
+        )?;
         if !entry.event.is_notice() {
-            self.rules.admits_reader(&caller, terms.scope.depth, entry).map_err(Mismatch::Withheld)?;
+            self.rules
+                .admits_reader(&caller, terms.scope.depth, entry)
+                .map_err(Mismatch::Withheld)?;
         }
         if !self.lists_event(&caller, &terms.scope.channel, &entry.event) {
             return Err(Mismatch::Withheld(Withheld::Unlisted));
@@ -210,7 +297,9 @@ impl PolicyState {
     }
 
     pub(crate) fn is_notice_for(&self, endpoint: &Address, event: &Event) -> bool {
-        let EventKind::Notice { to, .. } = &event.kind else { return false };
+        let EventKind::Notice { to, .. } = &event.kind else {
+            return false;
+        };
         match to {
             Party::Member(name) => self.directory.principal_at(endpoint).as_ref() == Some(name),
             Party::Outsider(address) => address == endpoint,

@@ -25,8 +25,9 @@ use super::subscription::{Subscription, SubscriptionState, Subscriptions};
 use super::withdrawal::Withdrawals;
 use crate::model::{Address, Channel, Cursor, Leg, Name, SubscriptionId, Target};
 
-/// It changes only by [`Self::take_settings`], [`Self::add`], [`Self::replace`] and [`Self::remove`]. The caller must
-/// act on the effects that those return before anybody else sees the new state.
+/// It changes only by [`Self::take_settings`], [`Self::add`], [`Self::replace`] and
+/// [`Self::remove`]. The caller must act on the effects that those return before anybody else sees
+/// the new state.
 #[derive(Default)]
 pub(crate) struct PolicyState {
     pub(crate) directory: Directory,
@@ -65,9 +66,13 @@ impl PolicyState {
     pub(crate) fn add(&mut self, policy_record: PolicyRecord) -> Vec<Effect> {
         let mut effects = effects_on_rules(&policy_record);
         match policy_record {
-            PolicyRecord::Channel(channel, settings) => self.rules.set_made(&channel, settings, &self.directory),
+            PolicyRecord::Channel(channel, settings) => {
+                self.rules.set_made(&channel, settings, &self.directory)
+            }
             PolicyRecord::Deletion(deletion) => {
-                self.rules.deletions.insert(deletion.channel.clone(), deletion);
+                self.rules
+                    .deletions
+                    .insert(deletion.channel.clone(), deletion);
             }
             PolicyRecord::Endpoint(endpoint) => {
                 let address = endpoint.address.clone();
@@ -76,16 +81,23 @@ impl PolicyState {
                 }
             }
             PolicyRecord::Grant(grant) => self.rules.grants.add(grant),
-            PolicyRecord::Proof(address, principal) => self.directory.set_prover(&address, Some(principal)),
+            PolicyRecord::Proof(address, principal) => {
+                self.directory.set_prover(&address, Some(principal))
+            }
             PolicyRecord::BacklogControl(backlog_control) => {
                 effects.push(Effect::BacklogChanged(backlog_control.target.clone()));
-                self.backlog_control.insert(backlog_control.target.clone(), backlog_control);
+                self.backlog_control
+                    .insert(backlog_control.target.clone(), backlog_control);
             }
-            PolicyRecord::Subscription(subscription) => effects = self.replace(subscription.id, &subscription),
+            PolicyRecord::Subscription(subscription) => {
+                effects = self.replace(subscription.id, &subscription)
+            }
             PolicyRecord::Token(issued) => {
                 self.directory.issued.insert(issued.digest, issued);
             }
-            PolicyRecord::Tombstone(tombstone) => self.rules.add_tombstone(tombstone, &self.directory),
+            PolicyRecord::Tombstone(tombstone) => {
+                self.rules.add_tombstone(tombstone, &self.directory)
+            }
             PolicyRecord::Trimmed(top, through) => {
                 self.trimmed.insert(top, through);
             }
@@ -114,7 +126,9 @@ impl PolicyState {
                 self.endpoints.remove(&endpoint.address);
                 effects.push(Effect::EndpointRemoved(endpoint.address.clone()));
             }
-            PolicyRecord::Grant(grant) => self.rules.grants.remove(&grant.channel, &grant.principal),
+            PolicyRecord::Grant(grant) => {
+                self.rules.grants.remove(&grant.channel, &grant.principal)
+            }
             PolicyRecord::Proof(address, _) => self.directory.set_prover(address, None),
             PolicyRecord::BacklogControl(backlog_control) => {
                 self.backlog_control.remove(&backlog_control.target);
@@ -137,24 +151,45 @@ impl PolicyState {
     }
 
     fn end_of_terms(&self, id: SubscriptionId, new: Option<&Subscription>) -> Option<Effect> {
-        let old = self.subscriptions.get(id).filter(|old| old.state == SubscriptionState::Active)?;
+        let old = self
+            .subscriptions
+            .get(id)
+            .filter(|old| old.state == SubscriptionState::Active)?;
         let endpoint = old.terms.endpoint.clone()?;
         let ending = match new.map(|new| (new, new.state)) {
-            Some((new, SubscriptionState::Active)) if new.since == old.since && new.selects_as(old) => return None,
-            Some((new, SubscriptionState::Active)) if new.since == old.since => Ending::Replaced(new.id),
+            Some((new, SubscriptionState::Active))
+                if new.since == old.since && new.selects_as(old) =>
+            {
+                return None;
+            }
+            Some((new, SubscriptionState::Active)) if new.since == old.since => {
+                Ending::Replaced(new.id)
+            }
             Some((_, SubscriptionState::Paused)) => Ending::Paused,
             Some((_, SubscriptionState::Pending | SubscriptionState::Denied)) => Ending::Revoked,
             Some((_, SubscriptionState::Active)) | None => Ending::Removed,
         };
-        Some(Effect::TermsEnded { endpoint, subscription: Arc::clone(old), ending })
+        Some(Effect::TermsEnded {
+            endpoint,
+            subscription: Arc::clone(old),
+            ending,
+        })
     }
 
     /// What was said about legs that have left the settings.
     pub(crate) fn orphaned_backlog_controls(&self) -> Vec<PolicyRecord> {
         let is_gone = |backlog_control: &&BacklogControl| {
-            backlog_control.target.leg().is_some_and(|leg| self.legs.get(leg).is_none())
+            backlog_control
+                .target
+                .leg()
+                .is_some_and(|leg| self.legs.get(leg).is_none())
         };
-        self.backlog_control.values().filter(is_gone).cloned().map(PolicyRecord::BacklogControl).collect()
+        self.backlog_control
+            .values()
+            .filter(is_gone)
+            .cloned()
+            .map(PolicyRecord::BacklogControl)
+            .collect()
     }
 
     pub(crate) fn endpoint(&self, address: &Address) -> Option<&Endpoint> {
@@ -165,14 +200,18 @@ impl PolicyState {
         self.endpoints.values()
     }
 
-    /// The adapter that delivers to an address. An outlet is left without one when its host leaves the settings.
+    /// The adapter that delivers to an address. An outlet is left without one when its host leaves
+    /// the settings.
     pub(crate) fn carrier_of(&self, address: &Address) -> Option<&Arc<AdapterInfo>> {
         let is_spelled = (self.reach_of(address)?.spell)(address.name()).is_ok();
         self.carriers.get(address.scheme()).filter(|_| is_spelled)
     }
 
     pub(crate) fn known(&self) -> Known<'_> {
-        Known { directory: &self.directory, links: &self.links }
+        Known {
+            directory: &self.directory,
+            links: &self.links,
+        }
     }
 
     pub(crate) fn reach_of(&self, address: &Address) -> Option<Reach> {
@@ -182,25 +221,53 @@ impl PolicyState {
     /// A subscription's holder, as the rules see them today.
     pub(crate) fn caller_of(&self, subscription: &Subscription) -> Caller {
         let holder = subscription.terms.holder.as_ref();
-        let caller = holder.map_or_else(Caller::anonymous, |party| self.directory.caller_for(party));
+        let caller =
+            holder.map_or_else(Caller::anonymous, |party| self.directory.caller_for(party));
         let endpoint = subscription.terms.endpoint.as_ref();
-        let via = endpoint.and_then(|endpoint| self.directory.scheme_of(endpoint)).map(|scheme| scheme.name);
-        Caller { network_address: subscription.network_address, via, is_on_trust: subscription.is_on_trust, ..caller }
+        let via = endpoint
+            .and_then(|endpoint| self.directory.scheme_of(endpoint))
+            .map(|scheme| scheme.name);
+        Caller {
+            network_address: subscription.network_address,
+            via,
+            is_on_trust: subscription.is_on_trust,
+            ..caller
+        }
     }
 
-    /// Events that came while a subscription was being synced were not routed to it, so it starts after them.
-    pub(crate) fn starting_now(&self, policy_record: &PolicyRecord, head: Cursor) -> Option<PolicyRecord> {
-        let PolicyRecord::Subscription(new) = policy_record else { return None };
-        let is_active = |subscription: &Arc<Subscription>| subscription.state == SubscriptionState::Active;
-        (is_active(new) && !self.subscriptions.get(new.id).is_some_and(is_active) && new.since < head)
-            .then(|| PolicyRecord::Subscription(Subscription { since: head, ..(**new).clone() }.into()))
+    /// Events that came while a subscription was being synced were not routed to it, so it starts
+    /// after them.
+    pub(crate) fn starting_now(
+        &self,
+        policy_record: &PolicyRecord,
+        head: Cursor,
+    ) -> Option<PolicyRecord> {
+        let PolicyRecord::Subscription(new) = policy_record else {
+            return None;
+        };
+        let is_active =
+            |subscription: &Arc<Subscription>| subscription.state == SubscriptionState::Active;
+        (is_active(new)
+            && !self.subscriptions.get(new.id).is_some_and(is_active)
+            && new.since < head)
+            .then(|| {
+                PolicyRecord::Subscription(
+                    Subscription {
+                        since: head,
+                        ..(**new).clone()
+                    }
+                    .into(),
+                )
+            })
     }
 }
 
 fn effects_on_rules(policy_record: &PolicyRecord) -> Vec<Effect> {
     match policy_record {
         PolicyRecord::Channel(..) => vec![Effect::ReadersChanged, Effect::RetentionChanged],
-        PolicyRecord::Grant(_) | PolicyRecord::Proof(..) | PolicyRecord::Tombstone(_) => vec![Effect::ReadersChanged],
+        PolicyRecord::Grant(_) | PolicyRecord::Proof(..) | PolicyRecord::Tombstone(_) => {
+            vec![Effect::ReadersChanged]
+        }
         _ => Vec::new(),
     }
 }

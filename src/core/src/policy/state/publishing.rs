@@ -11,10 +11,21 @@ use crate::policy::rules::{Action, Decision};
 use crate::policy::subscription::{Subscription, SubscriptionState};
 
 impl PolicyState {
-    pub(crate) fn authorize(&self, caller: &Caller, channel: &Channel) -> Result<Metadata, Decision> {
-        let decide = |caller: &Caller| self.rules.decide(caller, Action::Publish, channel).required();
+    pub(crate) fn authorize(
+        &self,
+        caller: &Caller,
+        channel: &Channel,
+    ) -> Result<Metadata, Decision> {
+        let decide = |caller: &Caller| {
+            self.rules
+                .decide(caller, Action::Publish, channel)
+                .required()
+        };
         let as_subscriber = |refusal: Decision| match self.is_subscriber(caller, channel) {
-            true => decide(&Caller { is_subscriber: true, ..caller.clone() }),
+            true => decide(&Caller {
+                is_subscriber: true,
+                ..caller.clone()
+            }),
             false => Err(refusal),
         };
         decide(caller).or_else(as_subscriber)?;
@@ -24,12 +35,17 @@ impl PolicyState {
     fn is_subscriber(&self, caller: &Caller, channel: &Channel) -> bool {
         let (party, now) = (caller.party(), Timestamp::now());
         let is_live = |held: &Arc<Subscription>| {
-            matches!(held.state, SubscriptionState::Active | SubscriptionState::Paused)
-                && held.terms.audience == Audience::Broadcast
+            matches!(
+                held.state,
+                SubscriptionState::Active | SubscriptionState::Paused
+            ) && held.terms.audience == Audience::Broadcast
                 && held.terms.scope.covers(channel)
                 && !held.has_ended(now)
         };
         party.is_some_and(|party| self.subscriptions.held_by(&party).any(is_live))
-            && self.rules.decide(caller, Action::Subscribe(Depth::Exact), channel).allows()
+            && self
+                .rules
+                .decide(caller, Action::Subscribe(Depth::Exact), channel)
+                .allows()
     }
 }

@@ -12,40 +12,65 @@ use crate::policy::subscription::{Awaited, Subscription, SubscriptionState};
 impl PolicyState {
     pub(crate) fn ruling_on(&self, subscription: &Subscription) -> Ruling {
         let Scope { channel, depth } = &subscription.terms.scope;
-        self.rules.decide(&self.caller_of(subscription), Action::Subscribe(*depth), channel).ruling
+        self.rules
+            .decide(
+                &self.caller_of(subscription),
+                Action::Subscribe(*depth),
+                channel,
+            )
+            .ruling
     }
 
     pub(crate) fn awaited_by(&self, subscription: &Subscription) -> Vec<Awaited> {
         let approval = (self.ruling_on(subscription) != Ruling::Allow).then_some(Awaited::Approval);
-        let confirmation =
-            self.awaits_confirmation(subscription, &self.caller_of(subscription)).then_some(Awaited::Confirmation);
+        let confirmation = self
+            .awaits_confirmation(subscription, &self.caller_of(subscription))
+            .then_some(Awaited::Confirmation);
         approval.into_iter().chain(confirmation).collect()
     }
 
     /// The subscription as it should now be, if that differs: active once it awaits nothing, and
     /// pending again when it does.
-    pub(crate) fn settled(&self, subscription: &Subscription, head: Cursor) -> Option<Subscription> {
+    pub(crate) fn settled(
+        &self,
+        subscription: &Subscription,
+        head: Cursor,
+    ) -> Option<Subscription> {
         match (subscription.state, self.awaited_by(subscription).is_empty()) {
-            (SubscriptionState::Pending, true) => Some(subscription.moved(SubscriptionState::Active, head)),
-            (SubscriptionState::Active, false) => Some(subscription.moved(SubscriptionState::Pending, head)),
+            (SubscriptionState::Pending, true) => {
+                Some(subscription.moved(SubscriptionState::Active, head))
+            }
+            (SubscriptionState::Active, false) => {
+                Some(subscription.moved(SubscriptionState::Pending, head))
+            }
             _ => None,
         }
     }
 
     pub(crate) fn is_shut_out(&self, subscription: &Subscription) -> bool {
         match subscription.state {
-            SubscriptionState::Pending | SubscriptionState::Paused => self.ruling_on(subscription) == Ruling::Deny,
+            SubscriptionState::Pending | SubscriptionState::Paused => {
+                self.ruling_on(subscription) == Ruling::Deny
+            }
             state => state == SubscriptionState::Denied,
         }
     }
 
-    pub(crate) fn reaching<'a>(&'a self, person: &'a Address) -> impl Iterator<Item = &'a Arc<Subscription>> {
+    pub(crate) fn reaching<'a>(
+        &'a self,
+        person: &'a Address,
+    ) -> impl Iterator<Item = &'a Arc<Subscription>> {
         let is_theirs = |endpoint: &Address| self.person_at(endpoint) == *person;
-        self.subscriptions.delivered_under(person).filter(move |held| held.terms.endpoint.iter().any(is_theirs))
+        self.subscriptions
+            .delivered_under(person)
+            .filter(move |held| held.terms.endpoint.iter().any(is_theirs))
     }
 
     pub(crate) fn roles_on(&self, channel: &Channel) -> BTreeMap<Party, Role> {
         let granted: BTreeSet<Party> = self.rules.grants.on(channel).cloned().collect();
-        self.rules.settings(channel).map(|settings| settings.roles(granted, &self.directory)).unwrap_or_default()
+        self.rules
+            .settings(channel)
+            .map(|settings| settings.roles(granted, &self.directory))
+            .unwrap_or_default()
     }
 }

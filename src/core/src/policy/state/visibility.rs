@@ -11,12 +11,15 @@ use crate::policy::rules::Action;
 impl PolicyState {
     /// Whether one who reads `scope` is shown an event in it.
     pub(crate) fn shows(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> bool {
-        self.stands(entry) && !entry.event.has_expired(Timestamp::now()) && self.clears(caller, scope, entry)
+        self.stands(entry)
+            && !entry.event.has_expired(Timestamp::now())
+            && self.clears(caller, scope, entry)
     }
 
     /// Whether it says something that has not been taken back.
     pub(crate) fn stands(&self, entry: &Entry) -> bool {
-        entry.event.amendment().is_none() && !(entry.event.is_broadcast() && self.withdrawals.hide(entry))
+        entry.event.amendment().is_none()
+            && !(entry.event.is_broadcast() && self.withdrawals.hide(entry))
     }
 
     /// Whether an entry shows one who looks down from `top` that its channel exists.
@@ -32,7 +35,10 @@ impl PolicyState {
             EventKind::Audit(_) | EventKind::Relayed => false,
             EventKind::Notice { to, .. } => caller.party().as_ref() == Some(to),
             EventKind::Message | EventKind::Amendment(_) => {
-                event.recipient.as_ref().is_none_or(|recipient| caller.party().as_ref() == Some(recipient))
+                event
+                    .recipient
+                    .as_ref()
+                    .is_none_or(|recipient| caller.party().as_ref() == Some(recipient))
                     && entry.cursor > self.rules.hidden_through(&event.channel)
                     && self.rules.lets_through(caller, scope, entry).is_ok()
                     && self.lists_event(caller, &scope.channel, event)
@@ -42,29 +48,46 @@ impl PolicyState {
 
     /// Whether one who looks down from `top` may be shown a channel's name.
     pub(crate) fn lists_channel(&self, caller: &Caller, top: &Channel, channel: &Channel) -> bool {
-        self.rules.unlisted_name(channel, top).is_none_or(|name| self.knows_name(caller, &name))
+        self.rules
+            .unlisted_name(channel, top)
+            .is_none_or(|name| self.knows_name(caller, &name))
     }
 
     /// The same for an event. A personal one is for its recipient, whatever its channel.
     pub(crate) fn lists_event(&self, caller: &Caller, top: &Channel, event: &Event) -> bool {
         !event.is_broadcast()
-            || self.rules.unlisted_name_of(event, top).is_none_or(|name| self.knows_name(caller, &name))
+            || self
+                .rules
+                .unlisted_name_of(event, top)
+                .is_none_or(|name| self.knows_name(caller, &name))
     }
 
     /// Subscribing at or below an unlisted channel takes its name.
     fn knows_name(&self, caller: &Caller, name: &Channel) -> bool {
-        let Some(party) = caller.party() else { return false };
+        let Some(party) = caller.party() else {
+            return false;
+        };
         let mut own = self.subscriptions.held_by(&party);
-        own.any(|held| name.contains(&held.terms.scope.channel) && !held.has_ended(Timestamp::now()))
+        own.any(|held| {
+            name.contains(&held.terms.scope.channel) && !held.has_ended(Timestamp::now())
+        })
     }
 
     /// Whether a sweep that concerns a reader has passed a cursor.
     pub(crate) fn has_trimmed_since(&self, caller: &Caller, scope: &Scope, cursor: Cursor) -> bool {
         let concerns = |top: &Channel| match top.contains(&scope.channel) {
             true => self.rules.retain(top) == self.rules.retain(&scope.channel),
-            false => scope.covers(top) && self.rules.decide(caller, Action::Subscribe(scope.depth), top).allows(),
+            false => {
+                scope.covers(top)
+                    && self
+                        .rules
+                        .decide(caller, Action::Subscribe(scope.depth), top)
+                        .allows()
+            }
         };
-        self.trimmed.iter().any(|(top, through)| *through > cursor && concerns(top))
+        self.trimmed
+            .iter()
+            .any(|(top, through)| *through > cursor && concerns(top))
     }
 
     /// Whether a caller could read an event on its own channel.
@@ -77,22 +100,39 @@ impl PolicyState {
         event.is_broadcast()
             && self.stands(entry)
             && *cursor > self.rules.hidden_through(&event.channel)
-            && event.metadata.secure_depths.iter().all(|depth| self.rules.is_secure(&event.channel.truncated(*depth)))
+            && event
+                .metadata
+                .secure_depths
+                .iter()
+                .all(|depth| self.rules.is_secure(&event.channel.truncated(*depth)))
     }
 
-    pub(crate) fn linked_under<'a>(&'a self, top: &'a Channel) -> impl Iterator<Item = &'a Channel> {
-        self.setup.legs.iter().flat_map(|leg| &leg.channels).filter(|linked| top.contains(linked))
+    pub(crate) fn linked_under<'a>(
+        &'a self,
+        top: &'a Channel,
+    ) -> impl Iterator<Item = &'a Channel> {
+        self.setup
+            .legs
+            .iter()
+            .flat_map(|leg| &leg.channels)
+            .filter(|linked| top.contains(linked))
     }
 
-    /// What tells the readers of `top` of the gap that removing `old` leaves, unless they know of it.
+    /// What tells the readers of `top` of the gap that removing `old` leaves, unless they know of
+    /// it.
     pub(crate) fn mark_of_trimming(&self, top: &Channel, old: &[Entry]) -> Option<PolicyRecord> {
-        let newest = old.iter().rfind(|entry| top.contains(&entry.event.channel))?.cursor;
+        let newest = old
+            .iter()
+            .rfind(|entry| top.contains(&entry.event.channel))?
+            .cursor;
         (self.trimmed.get(top) < Some(&newest)).then(|| PolicyRecord::Trimmed(top.clone(), newest))
     }
 
     /// Those that have rules or a link.
     pub(crate) fn named_under<'a>(&'a self, top: &'a Channel) -> impl Iterator<Item = &'a Channel> {
         let made = self.rules.made_under(top).map(|(channel, _)| channel);
-        self.linked_under(top).chain(made).chain(self.rules.in_file_under(top))
+        self.linked_under(top)
+            .chain(made)
+            .chain(self.rules.in_file_under(top))
     }
 }

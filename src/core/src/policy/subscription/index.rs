@@ -36,7 +36,8 @@ pub(crate) struct Subscriptions {
     by_holder: BTreeMap<Party, Group>,
     by_endpoint: BTreeMap<Address, Group>,
     pending: BTreeSet<SubscriptionId>,
-    /// Only those that are active, broadcast and have an endpoint. Hashed, since each event looks here.
+    /// Only those that are active, broadcast and have an endpoint. Hashed, since each event looks
+    /// here.
     on_trees: HashMap<Channel, Group>,
     on_exact: HashMap<Channel, Group>,
 }
@@ -59,21 +60,40 @@ impl Subscriptions {
     }
 
     pub(crate) fn under(&self, top: &Channel) -> impl Iterator<Item = &Arc<Subscription>> {
-        top.subtree_in(&self.by_channel).flat_map(|(_, group)| group.values())
+        top.subtree_in(&self.by_channel)
+            .flat_map(|(_, group)| group.values())
     }
 
-    pub(crate) fn to(&self, channel: &Channel) -> impl Iterator<Item = &Arc<Subscription>> + use<'_> {
-        self.by_channel.get(channel).into_iter().flat_map(Group::values)
+    pub(crate) fn to(
+        &self,
+        channel: &Channel,
+    ) -> impl Iterator<Item = &Arc<Subscription>> + use<'_> {
+        self.by_channel
+            .get(channel)
+            .into_iter()
+            .flat_map(Group::values)
     }
 
     /// Those that cover a channel, whatever their state.
-    pub(crate) fn covering<'a>(&'a self, channel: &'a Channel) -> impl Iterator<Item = &'a Arc<Subscription>> {
-        let above = channel.lineage().filter_map(|key| self.by_channel.get(key)).flat_map(Group::values);
+    pub(crate) fn covering<'a>(
+        &'a self,
+        channel: &'a Channel,
+    ) -> impl Iterator<Item = &'a Arc<Subscription>> {
+        let above = channel
+            .lineage()
+            .filter_map(|key| self.by_channel.get(key))
+            .flat_map(Group::values);
         above.filter(|subscription| subscription.terms.scope.covers(channel))
     }
 
-    pub(crate) fn held_by(&self, holder: &Party) -> impl Iterator<Item = &Arc<Subscription>> + use<'_> {
-        self.by_holder.get(holder).into_iter().flat_map(Group::values)
+    pub(crate) fn held_by(
+        &self,
+        holder: &Party,
+    ) -> impl Iterator<Item = &Arc<Subscription>> + use<'_> {
+        self.by_holder
+            .get(holder)
+            .into_iter()
+            .flat_map(Group::values)
     }
 
     pub(crate) fn count_held_by(&self, holder: &Party) -> usize {
@@ -81,46 +101,81 @@ impl Subscriptions {
     }
 
     pub(crate) fn count_delivered_to(&self, endpoint: &Address) -> usize {
-        self.by_endpoint.get(endpoint).map_or(0, |group| group.0.len())
+        self.by_endpoint
+            .get(endpoint)
+            .map_or(0, |group| group.0.len())
     }
 
-    pub(crate) fn delivered_to(&self, endpoint: &Address) -> impl Iterator<Item = &Arc<Subscription>> + use<'_> {
-        self.by_endpoint.get(endpoint).into_iter().flat_map(Group::values)
+    pub(crate) fn delivered_to(
+        &self,
+        endpoint: &Address,
+    ) -> impl Iterator<Item = &Arc<Subscription>> + use<'_> {
+        self.by_endpoint
+            .get(endpoint)
+            .into_iter()
+            .flat_map(Group::values)
     }
 
     /// Those whose endpoints start as `start` does.
-    pub(crate) fn delivered_under<'a>(&'a self, start: &'a Address) -> impl Iterator<Item = &'a Arc<Subscription>> {
+    pub(crate) fn delivered_under<'a>(
+        &'a self,
+        start: &'a Address,
+    ) -> impl Iterator<Item = &'a Arc<Subscription>> {
         let groups = self.by_endpoint.range(start..);
         groups
             .take_while(|(endpoint, _)| endpoint.as_str().starts_with(start.as_str()))
             .flat_map(|(_, group)| group.values())
     }
 
-    /// Those that may want a broadcast on a channel. The cost depends on its depth and on them alone.
-    pub(crate) fn routes<'a>(&'a self, channel: &'a Channel) -> impl Iterator<Item = &'a Arc<Subscription>> {
+    /// Those that may want a broadcast on a channel. The cost depends on its depth and on them
+    /// alone.
+    pub(crate) fn routes<'a>(
+        &'a self,
+        channel: &'a Channel,
+    ) -> impl Iterator<Item = &'a Arc<Subscription>> {
         let trees = channel.lineage().filter_map(|key| self.on_trees.get(key));
-        trees.chain(self.on_exact.get(channel)).flat_map(Group::values)
+        trees
+            .chain(self.on_exact.get(channel))
+            .flat_map(Group::values)
     }
 
     pub(crate) fn insert(&mut self, subscription: &Arc<Subscription>) {
         self.remove(subscription.id);
         let terms = &subscription.terms;
         let channel = &terms.scope.channel;
-        let is_routed = subscription.state == SubscriptionState::Active && terms.audience == Audience::Broadcast;
-        let routes = if terms.scope.depth == Depth::Tree { &mut self.on_trees } else { &mut self.on_exact };
+        let is_routed = subscription.state == SubscriptionState::Active
+            && terms.audience == Audience::Broadcast;
+        let routes = if terms.scope.depth == Depth::Tree {
+            &mut self.on_trees
+        } else {
+            &mut self.on_exact
+        };
         let groups = [
             Some(self.by_channel.entry(channel.clone()).or_default()),
-            terms.holder.clone().map(|holder| self.by_holder.entry(holder).or_default()),
-            terms.endpoint.clone().map(|endpoint| self.by_endpoint.entry(endpoint).or_default()),
-            (is_routed && terms.endpoint.is_some()).then(|| routes.entry(channel.clone()).or_default()),
+            terms
+                .holder
+                .clone()
+                .map(|holder| self.by_holder.entry(holder).or_default()),
+            terms
+                .endpoint
+                .clone()
+                .map(|endpoint| self.by_endpoint.entry(endpoint).or_default()),
+            (is_routed && terms.endpoint.is_some())
+                .then(|| routes.entry(channel.clone()).or_default()),
         ];
-        groups.into_iter().flatten().for_each(|group| group.add(subscription));
-        self.pending.extend((subscription.state == SubscriptionState::Pending).then_some(subscription.id));
+        groups
+            .into_iter()
+            .flatten()
+            .for_each(|group| group.add(subscription));
+        self.pending
+            .extend((subscription.state == SubscriptionState::Pending).then_some(subscription.id));
         self.by_id.insert(subscription.id, Arc::clone(subscription));
     }
 
     pub(crate) fn remove(&mut self, id: SubscriptionId) {
-        let Some(subscription) = self.by_id.remove(&id) else { return };
+        let Some(subscription) = self.by_id.remove(&id) else {
+            return;
+        };
         let terms = &subscription.terms;
         let channel = &terms.scope.channel;
         self.pending.remove(&id);
@@ -128,7 +183,10 @@ impl Subscriptions {
         leave(&mut self.by_holder, terms.holder.as_ref(), id);
         leave(&mut self.by_endpoint, terms.endpoint.as_ref(), id);
         for routes in [&mut self.on_trees, &mut self.on_exact] {
-            if routes.get_mut(channel).is_some_and(|group| group.remove(id)) {
+            if routes
+                .get_mut(channel)
+                .is_some_and(|group| group.remove(id))
+            {
                 routes.remove(channel);
             }
         }
@@ -136,7 +194,8 @@ impl Subscriptions {
 }
 
 fn leave<K: Ord>(groups: &mut BTreeMap<K, Group>, key: Option<&K>, id: SubscriptionId) {
-    if let Some(key) = key.filter(|key| groups.get_mut(*key).is_some_and(|group| group.remove(id))) {
+    if let Some(key) = key.filter(|key| groups.get_mut(*key).is_some_and(|group| group.remove(id)))
+    {
         groups.remove(key);
     }
 }

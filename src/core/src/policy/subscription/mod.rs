@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::index::Subscriptions;
 use super::selection::{Filtered, require_that};
 use crate::model::{
-    Address, Audience, Channel, Cursor, Depth, Digest, Entry, Event, EventKind, Filter, Party, Scope, SubscriptionId,
-    Version,
+    Address, Audience, Channel, Cursor, Depth, Digest, Entry, Event, EventKind, Filter, Party,
+    Scope, SubscriptionId, Version,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -54,12 +54,20 @@ pub(crate) struct Terms {
 
 impl Terms {
     pub(crate) fn holder_in_words(&self) -> String {
-        self.holder.as_ref().map_or("Somebody".into(), Party::to_string)
+        self.holder
+            .as_ref()
+            .map_or("Somebody".into(), Party::to_string)
     }
 
     /// People keep these ids, so what goes into one never changes.
     pub(crate) fn id(&self) -> SubscriptionId {
-        let Self { holder, scope, audience, filter, endpoint } = self;
+        let Self {
+            holder,
+            scope,
+            audience,
+            filter,
+            endpoint,
+        } = self;
         let depth = match scope.depth {
             Depth::Tree => "tree",
             Depth::Exact => "exact",
@@ -70,7 +78,14 @@ impl Terms {
         };
         let holder = holder.as_ref().map(Party::to_string);
         let endpoint = endpoint.as_ref().map(Address::as_str);
-        let terms = serde_json::json!([holder, scope.channel.key(), depth, audience, filter.identity(), endpoint]);
+        let terms = serde_json::json!([
+            holder,
+            scope.channel.key(),
+            depth,
+            audience,
+            filter.identity(),
+            endpoint
+        ]);
         SubscriptionId(Digest::of(&[terms.to_string().as_bytes()]))
     }
 }
@@ -91,7 +106,8 @@ pub(crate) struct Subscription {
     pub(crate) changed: Timestamp,
     /// It takes the events after this.
     pub(crate) since: Cursor,
-    /// Format 1 noted here what its endpoint had got through when it last stopped: after one, up to the other.
+    /// Format 1 noted here what its endpoint had got through when it last stopped: after one, up to
+    /// the other.
     pub(crate) last_run: (Cursor, Cursor),
     /// The end of its lease.
     pub(crate) ends: Option<Timestamp>,
@@ -129,8 +145,18 @@ impl Subscription {
         if self.state == to {
             return self.clone();
         }
-        let since = if to == SubscriptionState::Active { head } else { self.since };
-        Self { state: to, since, changed: Timestamp::now(), reason: None, ..self.clone() }
+        let since = if to == SubscriptionState::Active {
+            head
+        } else {
+            self.since
+        };
+        Self {
+            state: to,
+            since,
+            changed: Timestamp::now(),
+            reason: None,
+            ..self.clone()
+        }
     }
 
     /// Whether the event is on its channels and for its audience.
@@ -139,10 +165,14 @@ impl Subscription {
         let is_for_audience = match (&event.kind, self.terms.audience) {
             (EventKind::Audit(_), _) => false,
             (EventKind::Relayed, _) => takes_relayed,
-            (EventKind::Message | EventKind::Amendment(_) | EventKind::Notice { .. }, Audience::Broadcast) => {
-                !takes_relayed && event.is_broadcast()
-            }
-            (EventKind::Message | EventKind::Amendment(_) | EventKind::Notice { .. }, Audience::Personal) => {
+            (
+                EventKind::Message | EventKind::Amendment(_) | EventKind::Notice { .. },
+                Audience::Broadcast,
+            ) => !takes_relayed && event.is_broadcast(),
+            (
+                EventKind::Message | EventKind::Amendment(_) | EventKind::Notice { .. },
+                Audience::Personal,
+            ) => {
                 !takes_relayed && event.recipient.is_some() && event.recipient == self.terms.holder
             }
         };
@@ -151,12 +181,20 @@ impl Subscription {
 
     /// Whether its holder's own choices let the event through.
     pub(crate) fn selects(&self, event: &Event) -> Result<(), Filtered> {
-        let below = event.channel.depth().saturating_sub(self.terms.scope.channel.depth());
+        let below = event
+            .channel
+            .depth()
+            .saturating_sub(self.terms.scope.channel.depth());
         require_that(
-            self.delivery_options.levels.is_none_or(|levels| below <= levels),
+            self.delivery_options
+                .levels
+                .is_none_or(|levels| below <= levels),
             "it lies deeper than was asked for",
         )?;
-        require_that(self.terms.filter.passes(event), "the subscription's filter leaves it out")
+        require_that(
+            self.terms.filter.passes(event),
+            "the subscription's filter leaves it out",
+        )
     }
 
     pub(crate) fn selects_as(&self, other: &Self) -> bool {

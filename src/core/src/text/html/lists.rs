@@ -1,4 +1,5 @@
-//! The labels of list items that are not numbered 1, 2, 3, which `html2text` would number so all the same.
+//! The labels of list items that are not numbered 1, 2, 3, which `html2text` would number so all
+//! the same.
 
 use std::collections::HashMap;
 
@@ -27,7 +28,8 @@ pub(super) fn labels_in(html: &str) -> HashMap<usize, String> {
             }
             Token::Start(tag) if tag.name == "li" => {
                 if let Some(Some(list)) = open.last_mut() {
-                    list.items.push((items, tag.attribute("value").parse().ok()));
+                    list.items
+                        .push((items, tag.attribute("value").parse().ok()));
                 }
                 items += 1;
             }
@@ -43,7 +45,11 @@ pub(super) fn labels_in(html: &str) -> HashMap<usize, String> {
 impl List {
     fn of(tag: &Tag) -> Option<Self> {
         (tag.name == "ol").then(|| Self {
-            kind: tag.attribute("type").chars().next().filter(|kind| "aAiI".contains(*kind)),
+            kind: tag
+                .attribute("type")
+                .chars()
+                .next()
+                .filter(|kind| "aAiI".contains(*kind)),
             start: tag.attribute("start").parse().ok(),
             is_reversed: tag.has_attribute("reversed"),
             items: Vec::new(),
@@ -52,10 +58,17 @@ impl List {
 
     /// There are none for a list that is numbered as usual.
     fn labels(self) -> Vec<(usize, String)> {
-        if self.kind.is_none() && !self.is_reversed && self.items.iter().all(|(_, value)| value.is_none()) {
+        if self.kind.is_none()
+            && !self.is_reversed
+            && self.items.iter().all(|(_, value)| value.is_none())
+        {
             return Vec::new();
         }
-        let (first, step) = if self.is_reversed { (self.items.len() as i64, -1) } else { (1, 1) };
+        let (first, step) = if self.is_reversed {
+            (self.items.len() as i64, -1)
+        } else {
+            (1, 1)
+        };
         let mut next = self.start.unwrap_or(first);
         let mut labels = Vec::new();
         for (item, value) in self.items {
@@ -71,8 +84,14 @@ fn spell(number: i64, kind: char) -> String {
     const UNITS: [&str; 10] = ["", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix"];
     let spelled = match (kind.to_ascii_lowercase(), u8::try_from(number)) {
         ('a', Ok(number @ 1..=26)) => char::from(b'a' + number - 1).to_string(),
-        ('i', Ok(number @ 1..40)) => "x".repeat(usize::from(number / 10)) + UNITS[usize::from(number % 10)],
+        ('i', Ok(number @ 1..40)) => {
+            "x".repeat(usize::from(number / 10)) + UNITS[usize::from(number % 10)]
+        }
         _ => number.to_string(),
     };
-    if kind.is_ascii_uppercase() { spelled.to_ascii_uppercase() } else { spelled }
+    if kind.is_ascii_uppercase() {
+        spelled.to_ascii_uppercase()
+    } else {
+        spelled
+    }
 }

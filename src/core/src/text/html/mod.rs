@@ -9,7 +9,9 @@ use html2text::render::{TaggedLine, TextDecorator};
 pub use self::tokens::Tag;
 use self::tokens::{Token, tokens_in};
 
-const IN_HEAD: [&str; 9] = ["html", "head", "title", "meta", "link", "base", "style", "script", "noscript"];
+const IN_HEAD: [&str; 9] = [
+    "html", "head", "title", "meta", "link", "base", "style", "script", "noscript",
+];
 /// Readers wrap lines for themselves, so this only bounds a table's padding.
 const WIDTH: usize = 2000;
 /// A wider row is not aligned on any screen, so it loses its padding.
@@ -18,7 +20,13 @@ const CELL_BORDER: char = '│';
 
 /// The tags before the first that belongs in a body.
 pub fn head(html: &str) -> impl Iterator<Item = Tag> {
-    let tags = tokens_in(html).filter_map(|token| if let Token::Start(tag) = token { Some(tag) } else { None });
+    let tags = tokens_in(html).filter_map(|token| {
+        if let Token::Start(tag) = token {
+            Some(tag)
+        } else {
+            None
+        }
+    });
     tags.take_while(|tag| IN_HEAD.contains(&&*tag.name))
 }
 
@@ -26,39 +34,69 @@ pub fn head(html: &str) -> impl Iterator<Item = Tag> {
 pub fn declared_charset(page: &[u8]) -> Option<String> {
     // HTML looks no further than 1,024 bytes, but mail programs put their styles first.
     let start = String::from_utf8_lossy(&page[..page.len().min(8192)]).to_ascii_lowercase();
-    head(&start).filter(|tag| tag.name == "meta").find_map(|meta| {
-        let in_content = meta.attribute("content").split_once("charset=").map(|(_, charset)| charset);
-        let charset = in_content.unwrap_or(meta.attribute("charset")).trim_matches(['"', '\'', ';', ' ']);
-        (!charset.is_empty()).then(|| charset.to_owned())
-    })
+    head(&start)
+        .filter(|tag| tag.name == "meta")
+        .find_map(|meta| {
+            let in_content = meta
+                .attribute("content")
+                .split_once("charset=")
+                .map(|(_, charset)| charset);
+            let charset = in_content
+                .unwrap_or(meta.attribute("charset"))
+                .trim_matches(['"', '\'', ';', ' ']);
+            (!charset.is_empty()).then(|| charset.to_owned())
+        })
 }
 
 /// As plain text, with the target of each absolute link.
 pub fn render(html: &str) -> String {
-    let text =
-        render_with(html, &|href| (href.contains(':') && !href.contains(char::is_whitespace)).then(|| href.to_owned()));
-    let has_picture = || tokens_in(html).any(|token| matches!(token, Token::Start(tag) if tag.name == "img"));
-    if text.is_empty() && has_picture() { "[Picture]".into() } else { text }
+    let text = render_with(html, &|href| {
+        (href.contains(':') && !href.contains(char::is_whitespace)).then(|| href.to_owned())
+    });
+    let has_picture =
+        || tokens_in(html).any(|token| matches!(token, Token::Start(tag) if tag.name == "img"));
+    if text.is_empty() && has_picture() {
+        "[Picture]".into()
+    } else {
+        text
+    }
 }
 
 /// `resolve` gives a link's target as a reader needs it, if it has one.
 pub fn render_with(html: &str, resolve: &dyn Fn(&str) -> Option<String>) -> String {
     let subset = subset::reduce(html, resolve);
-    let renderer = html2text::config::with_decorator(PlainMarks).unicode_strikeout(false).allow_width_overflow();
-    let text = renderer.string_from_read(subset.as_bytes(), WIDTH).unwrap_or_else(|_| subset::TOO_LONG.into());
-    let mut lines: Vec<String> = text.lines().filter(|line| !is_rule(line)).map(tidy).collect();
+    let renderer = html2text::config::with_decorator(PlainMarks)
+        .unicode_strikeout(false)
+        .allow_width_overflow();
+    let text = renderer
+        .string_from_read(subset.as_bytes(), WIDTH)
+        .unwrap_or_else(|_| subset::TOO_LONG.into());
+    let mut lines: Vec<String> = text
+        .lines()
+        .filter(|line| !is_rule(line))
+        .map(tidy)
+        .collect();
     lines.dedup_by(|line, before| line.is_empty() && before.is_empty());
-    lines.join("\n").trim_start_matches('\n').trim_end().to_owned()
+    lines
+        .join("\n")
+        .trim_start_matches('\n')
+        .trim_end()
+        .to_owned()
 }
 
 /// The line between two rows of a table.
 fn is_rule(line: &str) -> bool {
-    line.contains('─') && line.chars().all(|character| "─┬┴┼├┤│> ".contains(character))
+    line.contains('─')
+        && line
+            .chars()
+            .all(|character| "─┬┴┼├┤│> ".contains(character))
 }
 
 fn tidy(line: &str) -> String {
     let is_aligned = line.chars().count() <= MAX_ALIGNED_CHARS || !line.contains(CELL_BORDER);
-    let cells = line.split(CELL_BORDER).map(|cell| if is_aligned { cell } else { cell.trim() });
+    let cells = line
+        .split(CELL_BORDER)
+        .map(|cell| if is_aligned { cell } else { cell.trim() });
     Vec::from_iter(cells).join(" | ").trim_end().to_owned()
 }
 
@@ -150,10 +188,16 @@ mod tests {
     #[test]
     fn styles_and_labels_keep_their_meaning() {
         for (html, text) in [
-            ("<span style='text-decoration: line-through'>1<span>0</span>0</span>11", "~~100~~11"),
+            (
+                "<span style='text-decoration: line-through'>1<span>0</span>0</span>11",
+                "~~100~~11",
+            ),
             ("10<span style='vertical-align:super'>3</span>", "10³"),
             ("<ol type=a><li>x<li>y</ol>", "a. x\nb. y"),
-            ("<ol type=I start=4><li>x<li value=9>y<li>z</ol>", "IV. x\nIX. y\nX. z"),
+            (
+                "<ol type=I start=4><li>x<li value=9>y<li>z</ol>",
+                "IV. x\nIX. y\nX. z",
+            ),
             ("<ol reversed><li>x<li>y</ol>", "2. x\n1. y"),
             ("<img src=x>", "[Picture]"),
         ] {
@@ -173,13 +217,31 @@ mod tests {
     #[test]
     fn markup_that_has_a_meaning_keeps_it() {
         for (html, text) in [
-            ("10<sup>3</sup>, x<sup>n</sup>, H<sub>2</sub>O", "10³, x^{n}, H_{2}O"),
+            (
+                "10<sup>3</sup>, x<sup>n</sup>, H<sub>2</sub>O",
+                "10³, x^{n}, H_{2}O",
+            ),
             ("<s>10</s>11 <strike>a</strike>", "~~10~~11 ~~a~~"),
-            ("<ol start=3>first<li>a</li><ol><li>b</ol><li>c</ol>", "first\n3. a\n   1. b\n4. c"),
-            ("<dl><div><dt>k<dd>v</div></dl><section>a</section><article>b</article>", "k\nv\na\nb"),
-            ("<table><tr><th>job<th>ok<th>lost<tr><td><p>a</p><td><td>3</table>", "job | ok | lost\na   |    | 3"),
-            ("<table><caption>c</caption><tr><td rowspan=2>a<td>b<tfoot><tr><td>f</table>", "c\n\na | b\n  | f"),
-            ("<table><tr><td><table><tr><td><p>a<p>b</table><td>c</table>", "a\n\nb\nc"),
+            (
+                "<ol start=3>first<li>a</li><ol><li>b</ol><li>c</ol>",
+                "first\n3. a\n   1. b\n4. c",
+            ),
+            (
+                "<dl><div><dt>k<dd>v</div></dl><section>a</section><article>b</article>",
+                "k\nv\na\nb",
+            ),
+            (
+                "<table><tr><th>job<th>ok<th>lost<tr><td><p>a</p><td><td>3</table>",
+                "job | ok | lost\na   |    | 3",
+            ),
+            (
+                "<table><caption>c</caption><tr><td rowspan=2>a<td>b<tfoot><tr><td>f</table>",
+                "c\n\na | b\n  | f",
+            ),
+            (
+                "<table><tr><td><table><tr><td><p>a<p>b</table><td>c</table>",
+                "a\n\nb\nc",
+            ),
         ] {
             assert_eq!(render(html), text, "{html}");
         }
@@ -188,29 +250,60 @@ mod tests {
     #[test]
     fn no_nesting_loses_words_and_no_html_makes_much_more_text() {
         let attributes: String = (0..20_000).map(|number| format!(" a{number}")).collect();
-        let open_formats: String = (0..3000).map(|number| format!("<p><b a={number}><s>y")).collect();
-        let long_link = format!("<a href='https://a.example/{}'>{}", "x".repeat(2000), "<p>y".repeat(5000));
+        let open_formats: String = (0..3000)
+            .map(|number| format!("<p><b a={number}><s>y"))
+            .collect();
+        let long_link = format!(
+            "<a href='https://a.example/{}'>{}",
+            "x".repeat(2000),
+            "<p>y".repeat(5000)
+        );
         let quoted = "<blockquote><ul><li>".repeat(5000) + "<pre>" + &"x\n".repeat(2000);
-        let padded = format!("<table><tr><td>{}<td>z{}", "x ".repeat(20_000), "<tr><td>a<td>b".repeat(300));
-        let wide = format!("<table><tr>{}{}", "<td colspan=255>a".repeat(2000), "<tr><td>b".repeat(300));
-        for html in [format!("<p{attributes}>"), open_formats, long_link, quoted, padded, wide, "<div>".repeat(50_000)]
-        {
+        let padded = format!(
+            "<table><tr><td>{}<td>z{}",
+            "x ".repeat(20_000),
+            "<tr><td>a<td>b".repeat(300)
+        );
+        let wide = format!(
+            "<table><tr>{}{}",
+            "<td colspan=255>a".repeat(2000),
+            "<tr><td>b".repeat(300)
+        );
+        for html in [
+            format!("<p{attributes}>"),
+            open_formats,
+            long_link,
+            quoted,
+            padded,
+            wide,
+            "<div>".repeat(50_000),
+        ] {
             let text = render(&format!("{html} end"));
-            assert!(text.len() <= 5 * html.len() && text.contains("end"), "{html:.50}: {}", text.len());
+            assert!(
+                text.len() <= 5 * html.len() && text.contains("end"),
+                "{html:.50}: {}",
+                text.len()
+            );
         }
         assert!(render(&"word ".repeat(300_000)).ends_with(subset::TOO_LONG));
     }
 
     #[test]
     fn a_head_ends_where_visitors_may_write() {
-        let links =
-            head("<link href=a><script>'<link href=b>'</script><p><link href=c>").filter(|it| it.name == "link");
-        assert_eq!(Vec::from_iter(links.map(|link| link.attribute("href").to_owned())), ["a"]);
+        let links = head("<link href=a><script>'<link href=b>'</script><p><link href=c>")
+            .filter(|it| it.name == "link");
+        assert_eq!(
+            Vec::from_iter(links.map(|link| link.attribute("href").to_owned())),
+            ["a"]
+        );
     }
 
     #[test]
     fn a_page_names_its_charset_in_either_way() {
-        for page in ["<META CHARSET=koi8-r>", "<meta http-equiv=Content-Type content='text/html; charset=KOI8-R'>"] {
+        for page in [
+            "<META CHARSET=koi8-r>",
+            "<meta http-equiv=Content-Type content='text/html; charset=KOI8-R'>",
+        ] {
             assert_eq!(declared_charset(page.as_bytes()).as_deref(), Some("koi8-r"));
         }
     }

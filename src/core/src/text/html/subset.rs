@@ -1,7 +1,7 @@
 //! Reducing strangers' HTML to what `html2text` renders whole, and in time.
 //!
-//! It takes quadratic time over deep nesting and over open formatting tags, and it passes over captions, table footers
-//! and whatever else it does not expect in a list or a table.
+//! It takes quadratic time over deep nesting and over open formatting tags, and it passes over
+//! captions, table footers and whatever else it does not expect in a list or a table.
 
 use std::collections::HashMap;
 use std::collections::HashSet;
@@ -24,9 +24,13 @@ const HIDDEN: [&str; 4] = ["script", "style", "title", "iframe"];
 pub(super) type Resolve<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 pub(super) fn reduce(html: &str, resolve: Resolve<'_>) -> String {
-    let mut subset =
-        Subset { layout_tables: layout_tables_in(html), item_labels: labels_in(html), ..Subset::default() };
-    let mut tokens = tokens_in(html).filter(|token| !matches!(token, Token::Text(text) if text.is_empty()));
+    let mut subset = Subset {
+        layout_tables: layout_tables_in(html),
+        item_labels: labels_in(html),
+        ..Subset::default()
+    };
+    let mut tokens =
+        tokens_in(html).filter(|token| !matches!(token, Token::Text(text) if text.is_empty()));
     let mut is_hidden = false;
     while subset.html.len() < MAX_BYTES {
         match tokens.next() {
@@ -105,8 +109,12 @@ impl Subset {
         match tag.name.as_str() {
             "a" => {
                 self.end_link();
-                let target = resolve(tag.attribute("href")).filter(|target| target.len() <= MAX_URL_BYTES);
-                self.link = target.map(|target| Link { target, text: String::new() });
+                let target =
+                    resolve(tag.attribute("href")).filter(|target| target.len() <= MAX_URL_BYTES);
+                self.link = target.map(|target| Link {
+                    target,
+                    text: String::new(),
+                });
             }
             "img" => self.write(tag.attribute("alt")),
             "sub" => self.write("_{"),
@@ -116,13 +124,27 @@ impl Subset {
             "li" => self.start_item(),
             "span" | "font" => self.start_span(tag),
             "table" => {
-                self.is_in_data_table = !self.layout_tables.contains(&self.tables_seen) && self.open.len() < MAX_DEPTH;
+                self.is_in_data_table =
+                    !self.layout_tables.contains(&self.tables_seen) && self.open.len() < MAX_DEPTH;
                 self.tables_seen += 1;
-                self.nest("table", if self.is_in_data_table { "table" } else { "div" }, "");
+                self.nest(
+                    "table",
+                    if self.is_in_data_table {
+                        "table"
+                    } else {
+                        "div"
+                    },
+                    "",
+                );
             }
             "tr" if self.is_in_data_table => self.html.push_str("<tr>"),
             "td" | "th" if self.is_in_data_table => {
-                let _ = write!(self.html, "<td colspan={} rowspan={}>", span(tag, "colspan"), span(tag, "rowspan"));
+                let _ = write!(
+                    self.html,
+                    "<td colspan={} rowspan={}>",
+                    span(tag, "colspan"),
+                    span(tag, "rowspan")
+                );
             }
             "tr" => self.html.push_str("<p>"),
             "td" | "th" => self.html.push(' '),
@@ -149,7 +171,8 @@ impl Subset {
         }
     }
 
-    /// Editors write these two as styles. A plain span matters only where its end could be taken for such a one's.
+    /// Editors write these two as styles. A plain span matters only where its end could be taken
+    /// for such a one's.
     fn start_span(&mut self, tag: &Tag) {
         let style = tag.attribute("style").to_ascii_lowercase().replace(' ', "");
         let passed_on = if style.contains("line-through") {
@@ -182,7 +205,11 @@ impl Subset {
             "ol" if self.pending_list.take().is_some() => {}
             _ => {
                 self.is_in_data_table &= name != "table";
-                let place = self.open.iter().rposition(|(written, _)| written == name).unwrap_or(self.open.len());
+                let place = self
+                    .open
+                    .iter()
+                    .rposition(|(written, _)| written == name)
+                    .unwrap_or(self.open.len());
                 for (_, passed_on) in self.open.drain(place..).rev() {
                     let _ = write!(self.html, "</{passed_on}>");
                 }
@@ -192,7 +219,9 @@ impl Subset {
 
     fn end_link(&mut self) {
         if let Some(Link { target, text }) = self.link.take()
-            && !text.trim_end().ends_with(target.trim_start_matches("mailto:"))
+            && !text
+                .trim_end()
+                .ends_with(target.trim_start_matches("mailto:"))
         {
             self.write(&format!(" <{target}>"));
         }
@@ -202,7 +231,8 @@ impl Subset {
         if let Some(link) = &mut self.link {
             link.text.push_str(text);
         }
-        self.html.push_str(&text.replace('&', "&amp;").replace('<', "&lt;"));
+        self.html
+            .push_str(&text.replace('&', "&amp;").replace('<', "&lt;"));
     }
 }
 
@@ -213,8 +243,9 @@ fn nesting_tag_for(name: &str) -> Option<&'static str> {
         "ul" => Some("ul"),
         "sup" => Some("sup"),
         "s" | "strike" | "del" => Some("del"),
-        "div" | "dl" | "dt" | "dd" | "caption" | "figure" | "figcaption" | "section" | "article" | "header"
-        | "footer" | "main" | "aside" | "nav" | "address" | "center" | "details" | "summary" => Some("div"),
+        "div" | "dl" | "dt" | "dd" | "caption" | "figure" | "figcaption" | "section"
+        | "article" | "header" | "footer" | "main" | "aside" | "nav" | "address" | "center"
+        | "details" | "summary" => Some("div"),
         _ => None,
     }
 }

@@ -30,13 +30,22 @@ pub(super) fn tokens_in(html: &str) -> impl Iterator<Item = Token> {
     let mut emitter = DefaultEmitter::default();
     emitter.naively_switch_states(true);
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Tokenizer::new_with_emitter(html, emitter).flatten().filter_map(move |token| match token {
-        html5gum::Token::StartTag(tag) => {
-            let attributes = tag.attributes.iter().map(|(name, value)| (text(name), text(value))).collect();
-            Some(Token::Start(Tag { name: text(&tag.name), attributes }))
-        }
-        html5gum::Token::EndTag(tag) => Some(Token::End(text(&tag.name))),
-        html5gum::Token::String(words) => Some(Token::Text(text(&words))),
-        _ => None,
-    })
+    Tokenizer::new_with_emitter(html, emitter)
+        .flatten()
+        .filter_map(move |token| match token {
+            html5gum::Token::StartTag(tag) => {
+                let attributes = tag
+                    .attributes
+                    .iter()
+                    .map(|(name, value)| (text(name), text(value)))
+                    .collect();
+                Some(Token::Start(Tag {
+                    name: text(&tag.name),
+                    attributes,
+                }))
+            }
+            html5gum::Token::EndTag(tag) => Some(Token::End(text(&tag.name))),
+            html5gum::Token::String(words) => Some(Token::Text(text(&words))),
+            _ => None,
+        })
 }
