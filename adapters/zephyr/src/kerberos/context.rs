@@ -298,9 +298,9 @@ pub(super) fn name_of_keytab(path: &Path) -> Result<CString, KerberosError> {
 /// # Safety
 /// The library must have filled it in.
 pub(super) unsafe fn copy_key(key: &Typed) -> SessionKey {
-    // SAFETY: the caller's promise.
     SessionKey {
         enctype: key.kind,
+        // SAFETY: the caller's promise.
         bytes: unsafe { copy(key.bytes, key.length) },
     }
 }
@@ -325,10 +325,10 @@ fn typed(kind: i32, bytes: &[u8]) -> Typed {
 /// # Safety
 /// Unless it is null, `bytes` must point to `length` bytes.
 unsafe fn copy(bytes: *const u8, length: c_uint) -> Vec<u8> {
-    // SAFETY: the caller's promise.
     if bytes.is_null() {
         Vec::new()
     } else {
+        // SAFETY: the caller's promise.
         unsafe { slice::from_raw_parts(bytes, length as usize) }.to_vec()
     }
 }
