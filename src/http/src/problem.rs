@@ -103,8 +103,8 @@ impl From<Refusal> for Problem {
 }
 
 impl From<ControlError> for Problem {
-    fn from(control_error: ControlError) -> Self {
-        let status = match control_error {
+    fn from(error: ControlError) -> Self {
+        let status = match error {
             ControlError::Denied(_) => StatusCode::FORBIDDEN,
             ControlError::NotFound(_) => StatusCode::NOT_FOUND,
             ControlError::Invalid(_) => StatusCode::BAD_REQUEST,
@@ -113,7 +113,7 @@ impl From<ControlError> for Problem {
             ControlError::TooMany(_) => StatusCode::TOO_MANY_REQUESTS,
             ControlError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Self::new(status, control_error)
+        Self::new(status, error)
     }
 }
 

@@ -41,6 +41,8 @@ for_each_store!(
     trimming_a_span_spares_what_lies_before_it,
     an_erased_event_is_gone_and_its_neighbours_keep_their_cursors,
     what_is_left_of_a_batch_is_trimmed_like_any_other,
+    a_read_passes_an_erased_event_at_the_end_of_a_batch,
+    trimming_a_channels_newest_event_leaves_the_older_ones_to_be_found,
     a_repeat_is_told_the_first_fingerprint,
     a_record_changes_only_if_it_is_as_expected,
     every_read_agrees_with_a_plain_list,
@@ -255,6 +257,60 @@ async fn trimming_a_span_spares_what_lies_before_it(backend: TestStore) {
     assert_eq!(
         Vec::from_iter(left.iter().map(|entry| entry.cursor)),
         [cursors[0], cursors[3]]
+    );
+}
+
+async fn trimming_a_channels_newest_event_leaves_the_older_ones_to_be_found(backend: TestStore) {
+    let store = backend.open().await;
+    let mut newest = Cursor::START;
+    for text in ["1", "2", "3"] {
+        newest = store
+            .append(batch([event("a", text)], None))
+            .unwrap()
+            .await
+            .unwrap()
+            .receipts[0]
+            .cursor;
+    }
+    let span = Span {
+        channel: tree("a").channel,
+        after: newest.just_before(),
+        through: newest,
+    };
+    store.trim(vec![span]).await.unwrap();
+    assert_eq!(
+        texts(&store.newest(tree("a"), newest, 9).await.unwrap()),
+        ["1", "2"]
+    );
+    assert_eq!(
+        texts(
+            &store
+                .newest_by_channel(tree("/").channel, None, 9)
+                .await
+                .unwrap()
+        ),
+        ["2"]
+    );
+}
+
+async fn a_read_passes_an_erased_event_at_the_end_of_a_batch(backend: TestStore) {
+    let store = backend.open().await;
+    let events = ["kept", "erased"].map(|text| event("a", text));
+    let receipts = store
+        .append(batch(events, None))
+        .unwrap()
+        .await
+        .unwrap()
+        .receipts;
+    store
+        .erase(tree("a").channel, receipts[1].cursor)
+        .await
+        .unwrap();
+    append(&store, &["later"]).await;
+    drop(store);
+    assert_eq!(
+        texts(&read_all(&backend.open().await, &[tree("/")], 1).await),
+        ["kept", "later"]
     );
 }
 
@@ -482,7 +538,7 @@ async fn what_is_left_of_a_batch_is_trimmed_like_any_other(backend: TestStore) {
 
     let store = backend.open().await;
     store
-        .trim(vec![Span::through(tree("a").channel, receipts[3].cursor)])
+        .trim(vec![Span::through(tree("a").channel, receipts[2].cursor)])
         .await
         .unwrap();
     assert_eq!(read_all(&store, &[tree("/")], 9).await, []);

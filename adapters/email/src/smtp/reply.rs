@@ -84,8 +84,8 @@ impl From<Refusal> for Reply {
 }
 
 impl From<ControlError> for Reply {
-    fn from(control_error: ControlError) -> Self {
-        match control_error {
+    fn from(error: ControlError) -> Self {
+        match error {
             ControlError::Unavailable(error) => error.into(),
             other => Self::new(550, "5.7.1", other),
         }

@@ -55,8 +55,8 @@ impl From<Problem> for ZaqarError {
 }
 
 impl From<ControlError> for ZaqarError {
-    fn from(control_error: ControlError) -> Self {
-        Problem::from(control_error).into()
+    fn from(error: ControlError) -> Self {
+        Problem::from(error).into()
     }
 }
 

@@ -172,7 +172,7 @@ pub(super) async fn delete(request: QueueRequest) -> Reply {
     {
         Ok(()) => store(&request, queue, &request.id, None).await?,
         Err(ControlError::NotFound(_)) => {}
-        Err(control_error) => return Err(control_error.into()),
+        Err(error) => return Err(error.into()),
     }
     no_content()
 }

@@ -157,7 +157,7 @@ impl Intent {
             Mode::Unsubscribe => None,
             Mode::Subscribe => match self.store_subscription().await {
                 Ok(()) => return Ok(()),
-                Err(control_error) => Some(Problem::from(control_error)),
+                Err(error) => Some(Problem::from(error)),
             },
         };
         if let Some(problem) = refusal

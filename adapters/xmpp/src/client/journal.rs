@@ -250,8 +250,8 @@ async fn take_back(
 ) -> Result<(), StoreError> {
     match port.take_back(&leg, &path, item.as_deref()).await {
         Err(ControlError::Unavailable(error)) => return Err(error),
-        Err(control_error) => {
-            tracing::warn!(link = %leg, %control_error, "a retraction was refused")
+        Err(error) => {
+            tracing::warn!(link = %leg, %error, "a retraction was refused")
         }
         Ok(()) => {}
     }

@@ -107,8 +107,8 @@ impl ErrorReply {
 }
 
 impl From<ControlError> for ErrorReply {
-    fn from(control_error: ControlError) -> Self {
-        let kind = match control_error {
+    fn from(error: ControlError) -> Self {
+        let kind = match error {
             ControlError::Denied(_) => ErrorKind::FORBIDDEN,
             ControlError::NotFound(_) => ErrorKind::NOT_FOUND,
             ControlError::Invalid(_) => ErrorKind::NOT_ACCEPTABLE,
@@ -117,7 +117,7 @@ impl From<ControlError> for ErrorReply {
             ControlError::TooMany(_) => ErrorKind::TOO_MANY,
             ControlError::Unavailable(_) => ErrorKind::BUSY,
         };
-        kind.because(control_error)
+        kind.because(error)
     }
 }
 

@@ -236,11 +236,10 @@ impl Driver {
         &mut self,
         (Requester { key, acks, port }, reply): (Requester, Result<Reply, ControlError>),
     ) {
-        let Reply { ack_kind, listing } =
-            reply.unwrap_or_else(|control_error| match control_error {
-                ControlError::Unavailable(_) => Reply::default(),
-                _ => AckKind::Refused.into(),
-            });
+        let Reply { ack_kind, listing } = reply.unwrap_or_else(|error| match error {
+            ControlError::Unavailable(_) => Reply::default(),
+            _ => AckKind::Refused.into(),
+        });
         if let Some(key) = key {
             self.answers.remove(&key);
             // A request for a list changes nothing, and its repeat gets the list again.

@@ -67,7 +67,7 @@ impl Visitor {
     }
 
     fn allowed<T>(&self, answer: Result<T, ControlError>) -> Result<T, Problem> {
-        answer.map_err(|control_error| self.bearer.refused(control_error))
+        answer.map_err(|error| self.bearer.refused(error))
     }
 
     fn show(&self, answer: Result<impl Serialize, ControlError>) -> Reply {

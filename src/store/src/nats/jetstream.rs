@@ -268,7 +268,7 @@ impl Stream {
                 .iter()
                 .map(|message| json!({"seq": message.seq}))
                 .collect();
-            // Another gateway may have been quicker. A purge removes whatever is left.
+            // Another gateway may have been quicker, so what counts is whether any is left.
             join_all(
                 questions
                     .iter()
@@ -278,9 +278,11 @@ impl Stream {
             from = through + 1;
         }
         if seqs.start <= 1 {
-            self.purge(subject, seqs.end).await
-        } else {
-            Ok(())
+            return self.purge(subject, seqs.end).await;
+        }
+        match self.next(subject, seqs.start).await? {
+            Some(left) if left.seq < seqs.end => Err(JetStreamError::Silence),
+            _ => Ok(()),
         }
     }
 

@@ -1,6 +1,8 @@
 //! Reading the stream of events. The server filters by subject, and reads only forwards.
 
 use std::collections::BTreeMap;
+use std::ops::{Range, RangeInclusive};
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -98,48 +100,68 @@ impl Log {
         {
             return Ok(page);
         }
-        let (entries, looked_through) = self.fetch(scopes, after, head, limit).await?;
-        Ok(Page::fill(entries, after, looked_through, limit))
+        let seqs = self.seq_after(after).await?..=self.seq_after(head).await? - 1;
+        loop {
+            let known = self.messages.replacements_known(seqs.clone());
+            let page = self.fetch(scopes, seqs.clone(), after, head, limit).await?;
+            self.messages.catch_up().await?;
+            if self.messages.replacements_known(seqs.clone()) == known {
+                return Ok(page);
+            }
+        }
     }
 
-    /// Also tells up to where it has found all.
+    /// `seqs` are the messages that may hold events after one cursor, up to the other.
     async fn fetch(
         &self,
         scopes: &[Scope],
+        seqs: RangeInclusive<u64>,
         after: Cursor,
         head: Cursor,
         limit: usize,
-    ) -> Result<(Vec<Entry>, Cursor), StoreError> {
-        let (first, last) = (
-            self.seq_after(after).await?,
-            self.seq_after(head).await? - 1,
-        );
-        let (mut found, mut complete) = (BTreeMap::new(), head);
-        // One after the other, since a destination can have thousands.
+    ) -> Result<Page, StoreError> {
+        let (first, last) = seqs.into_inner();
+        let mut found = BTreeMap::new();
+        let mut complete_through = last;
+        // They go one after the other, since a destination can have thousands.
         for scope in scopes {
+            let filter = filter_of(&self.stream.prefix, scope);
             let (messages, through) = self
                 .messages
-                .scan(&filter_of(&self.stream.prefix, scope), first, last, limit)
+                .scan_as_known(&filter, first, last, limit)
                 .await?;
-            let entries = self.entries_in(&messages)?;
-            if through < last {
-                complete = complete.min(
-                    entries
-                        .last()
-                        .map_or(self.numbering.cursor_of(through), |entry| entry.cursor),
-                );
+            complete_through = complete_through.min(through);
+            for entry in self.entries_in(&messages)? {
+                if entry.cursor > after {
+                    found.insert(entry.cursor, entry);
+                }
             }
-            found.extend(
-                entries
-                    .into_iter()
-                    .filter(|entry| entry.cursor > after)
-                    .map(|entry| (entry.cursor, entry)),
-            );
             while found.len() > limit {
                 found.pop_last();
             }
         }
-        Ok((found.into_values().collect(), complete))
+        let through = if complete_through < last {
+            self.cursor_after(complete_through).await?
+        } else {
+            head
+        };
+        Ok(Page::fill(found.into_values(), after, through, limit))
+    }
+
+    /// The cursor that parts the events up to a message from those of later ones.
+    async fn cursor_after(&self, seq: u64) -> Result<Cursor, StoreError> {
+        let everything = self.stream.everything();
+        let mut passed = seq;
+        while passed < self.numbering.imported
+            && let Some(next) = self.messages.next(&everything, passed + 1).await?
+            && next.seq <= self.numbering.imported
+        {
+            if let Some(first) = self.entries_in(slice::from_ref(&next))?.first() {
+                return Ok(first.cursor.just_before());
+            }
+            passed = next.seq;
+        }
+        Ok(self.numbering.cursor_of(seq))
     }
 
     /// Looks at ever longer stretches, further and further back. One that holds too much is halved.
@@ -227,25 +249,51 @@ impl Log {
     pub(super) async fn trim(&self, spans: Vec<Span>) -> Result<(), StoreError> {
         let _turn = self.removing.lock().await;
         self.prepare_removal().await?;
-        for Span {
-            channel,
-            after,
-            through,
-        } in spans
-        {
-            // The message that holds the event at `after` stays.
-            let first = if after == Cursor::START {
-                1
-            } else {
-                self.seq_after(after.just_before()).await? + 1
-            };
-            let end = self.seq_after(through).await?;
-            self.messages
-                .erase(&subject_of(&self.stream.prefix, &channel), first..end)
-                .await?;
-            self.tail.forget_through(through);
+        for span in spans {
+            let subject = subject_of(&self.stream.prefix, &span.channel);
+            let seqs = self.wholly_within(&subject, &span).await?;
+            self.messages.erase(&subject, seqs).await?;
+            self.tail.forget_through(span.through);
         }
         Ok(())
+    }
+
+    /// The messages that hold no event outside a span.
+    async fn wholly_within(&self, subject: &str, span: &Span) -> Result<Range<u64>, StoreError> {
+        let mut first = 1;
+        if span.after > Cursor::START {
+            first = self.seq_after(span.after).await?;
+            if self
+                .cursors_in(subject, first)
+                .await?
+                .iter()
+                .any(|cursor| *cursor <= span.after)
+            {
+                first += 1;
+            }
+        }
+        let mut end = self.seq_after(span.through).await?;
+        // Its last events may have been erased, so that no span would ever reach to its end.
+        if !self.messages.replacements_known(end..=end).is_empty()
+            && self
+                .cursors_in(subject, end)
+                .await?
+                .iter()
+                .all(|cursor| *cursor <= span.through)
+        {
+            end += 1;
+        }
+        Ok(first..end)
+    }
+
+    async fn cursors_in(&self, subject: &str, seq: u64) -> Result<Vec<Cursor>, StoreError> {
+        let message = self
+            .messages
+            .next(subject, seq)
+            .await?
+            .filter(|message| message.seq == seq);
+        let entries = self.entries_in(message.as_slice())?;
+        Ok(entries.iter().map(|entry| entry.cursor).collect())
     }
 
     pub(super) async fn erase(&self, channel: &Channel, cursor: Cursor) -> Result<(), StoreError> {
@@ -361,6 +409,7 @@ impl Log {
 
 impl Reader for Log {
     async fn take(&self, mut messages: Vec<Message>, through: u64) -> Result<(), StoreError> {
+        let has_replacement = messages.iter().any(is_replacement);
         messages.retain(|message| !is_replacement(message));
         let entries = self.entries_in(&messages)?;
         // A subscription or a revocation that came first must be known first.
@@ -370,9 +419,8 @@ impl Reader for Log {
             .seq_after(self.tail.end())
             .unwrap_or_default();
         let end = self.numbering.cursor_of(through);
-        if self.messages.has_replaced(first..=through) {
-            // The feed has either missed such a message, or brought the events that were erased
-            // from it.
+        if has_replacement || !self.messages.replacements_known(first..=through).is_empty() {
+            // The cache may hold an erased event, or the feed may have missed the message that it was in.
             self.tail.restart_at(end);
         } else {
             self.tail.extend(entries, end);

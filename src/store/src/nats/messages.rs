@@ -52,15 +52,49 @@ impl Messages {
         if (found.len() as u64) < (through + 1).saturating_sub(first) {
             self.catch_up().await?;
         }
+        Ok((
+            self.with_replacements(found, filter, first..=through)
+                .await?,
+            through,
+        ))
+    }
+
+    /// Like [`Self::scan`], for a caller who makes many scans and then catches up once. If [`Self::replacements_known`]
+    /// has changed by then, they may have missed a message.
+    pub(super) async fn scan_as_known(
+        &self,
+        filter: &str,
+        first: u64,
+        last: u64,
+        enough: usize,
+    ) -> Result<(Vec<Message>, u64), StoreError> {
+        let (found, through) = self.stream.scan(filter, first, last, enough).await?;
+        Ok((
+            self.with_replacements(found, filter, first..=through)
+                .await?,
+            through,
+        ))
+    }
+
+    pub(super) fn replacements_known(&self, seqs: RangeInclusive<u64>) -> Vec<u64> {
+        self.replaced(">", seqs).into_keys().collect()
+    }
+
+    async fn with_replacements(
+        &self,
+        found: Vec<Message>,
+        filter: &str,
+        seqs: RangeInclusive<u64>,
+    ) -> Result<Vec<Message>, StoreError> {
         let originals = found.into_iter().filter(|message| !is_replacement(message));
         let mut by_seq: BTreeMap<u64, Message> =
             originals.map(|message| (message.seq, message)).collect();
-        for seq in self.replaced(filter, first..=through).into_keys() {
+        for seq in self.replaced(filter, seqs).into_keys() {
             if let Some(replacement) = self.replacement_of(seq).await? {
                 by_seq.insert(seq, replacement);
             }
         }
-        Ok((by_seq.into_values().collect(), through))
+        Ok(by_seq.into_values().collect())
     }
 
     /// The first from `seq` on that `filter` matches.
@@ -79,7 +113,7 @@ impl Messages {
 
     /// The newest on one channel's subject.
     pub(super) async fn last(&self, subject: &str) -> Result<Option<Message>, StoreError> {
-        let found = self.stream.last(subject).await?;
+        let found = self.last_stored(subject).await?;
         self.catch_up().await?;
         let from = found.as_ref().map_or(0, |message| message.seq);
         let replaced = self.replaced(subject, from..=u64::MAX).into_keys().rev();
@@ -89,8 +123,7 @@ impl Messages {
     /// No message that `filter` matches has a higher number.
     pub(super) async fn highest_seq(&self, filter: &str) -> Result<u64, StoreError> {
         let found = self
-            .stream
-            .last(filter)
+            .last_stored(filter)
             .await?
             .map_or(0, |message| message.seq);
         self.catch_up().await?;
@@ -109,11 +142,6 @@ impl Messages {
         self.catch_up().await?;
         subjects.extend(self.replaced(filter, 0..=u64::MAX).into_values());
         Ok(subjects)
-    }
-
-    /// Whether any of these has been replaced, as far as this gateway has heard.
-    pub(super) fn has_replaced(&self, seqs: RangeInclusive<u64>) -> bool {
-        !self.replaced(">", seqs).is_empty()
     }
 
     /// Publishes `body` in the place of a message, and overwrites what stood there.
@@ -209,4 +237,31 @@ impl Messages {
     fn replacement_subject(&self, seq: u64) -> String {
         replacement_subject(&self.stream.prefix, seq)
     }
+
+    /// A server of 2.9 finds no last message once the newest on a subject has been deleted, although older ones remain.
+    async fn last_stored(&self, filter: &str) -> Result<Option<Message>, StoreError> {
+        if let Some(last) = self.stream.last(filter).await? {
+            return Ok(Some(last));
+        }
+        let Some(mut found) = self.stream.next(filter, 1).await? else {
+            return Ok(None);
+        };
+        let mut bound = self.stream.info().await?.state.last_seq;
+        while found.seq < bound {
+            let middle = (found.seq + 1).midpoint(bound);
+            match self.stream.next(filter, middle).await? {
+                Some(later) => found = later,
+                None => bound = middle - 1,
+            }
+        }
+        Ok(Some(found))
+    }
+}
+
+/// For a store whose log has been deleted. The numbers of a new log mean other messages.
+pub(super) async fn forget_replacements(bucket: &Bucket) -> Result<(), StoreError> {
+    for record in bucket.range(key_of(0)..=key_of(u64::MAX)) {
+        bucket.swap(&record.key, Expect::Anything, None).await?;
+    }
+    Ok(())
 }

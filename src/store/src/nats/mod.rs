@@ -100,6 +100,7 @@ impl Nats {
             .bucket
             .swap(&numbering_key(), Expect::Anything, Some(HALF_COPIED))
             .await?;
+        messages::forget_replacements(&store.bucket).await?;
         drop(store);
         connect::delete(&settings.connect().await?.log).await?;
         Ok(Self::open_as_it_is(settings, Mode::ReadWrite).await?.0)

@@ -195,8 +195,8 @@ pub(super) fn require_persistence(
 }
 
 /// The node exists, but only by being used.
-pub(super) fn unchangeable(control_error: ControlError) -> ErrorReply {
-    match control_error {
+pub(super) fn unchangeable(error: ControlError) -> ErrorReply {
+    match error {
         ControlError::NotFound(_) => ErrorKind::NOT_ALLOWED
             .because("this node was never created, and has the rules of those above it"),
         other => other.into(),

@@ -234,7 +234,7 @@ async fn save(
         }
         None => control::subscriptions::subscribe(&context.session, subscribe_request).await,
     };
-    let subscription = saved.map_err(|control_error| match control_error {
+    let subscription = saved.map_err(|error| match error {
         ControlError::Invalid(why) => options::invalid(why),
         ControlError::TooMany(why) => ErrorKind::TOO_MANY
             .because(why)

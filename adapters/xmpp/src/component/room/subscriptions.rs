@@ -38,7 +38,7 @@ pub(super) async fn unsubscribe(
     ) {
         match control::subscriptions::unsubscribe(&service.session(peer), subscription.id).await {
             Ok(()) | Err(ControlError::NotFound(_)) => {}
-            Err(control_error) => return Err(control_error),
+            Err(error) => return Err(error),
         }
     }
     Ok(())

@@ -52,8 +52,8 @@ fn for_channels(prefix: &str, served: &MethodRouter) -> Router {
 
 /// A form has no header that could be its precondition, so one that is out of date is a plain
 /// conflict.
-fn conflict(control_error: ControlError) -> Problem {
-    match control_error {
+fn conflict(error: ControlError) -> Problem {
+    match error {
         ControlError::Outdated(why) => {
             Problem::new(StatusCode::CONFLICT, format!("{why}. Reload this page"))
         }

@@ -2,9 +2,9 @@
 //! format.
 //!
 //! These types stand apart from those of the settings and the API, which are thus free to change.
-//! The store as a whole has the format's version. Within one version a new field has a default, and
-//! an older gateway that meets it stops rather than guess: see [`super::store::decode`]. The files
-//! in `golden` hold one of each kind, as it is stored.
+//! The store as a whole has the format's version, and a release that adds a field raises it. A new
+//! field has a default, and is not written while it has that. The files in `golden` hold one of
+//! each kind, as it is stored.
 
 mod event;
 mod policy;

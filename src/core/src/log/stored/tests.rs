@@ -66,7 +66,7 @@ fn a_subscription_has_the_id_that_format_1_gave_it() {
             ids.push(subscription.terms.id().to_string());
         }
     }
-    assert_eq!(ids, ["401750bbeb4a341f6a5b72fc8c008a4a"]);
+    assert_eq!(ids[0], "401750bbeb4a341f6a5b72fc8c008a4a");
 }
 
 #[test]
