@@ -213,7 +213,7 @@ def test_an_administrator_finds_what_is_wrong_and_replays_a_dead_letter(gateway,
     site.wait_metric("windrose_dead_letters", 1)
 
     frank = browse(site, admin).open("/admin").sees("that are not up: 2").sees("1 event,").sees("Last error")
-    frank.press("Dead letters: 1").sees("400").press("Replay", near="400")
+    frank.press("Dead letters: 1").sees("400").press("Replay", near="400").sees("being sent again")
     receiver.wait_for(1)
     frank.open("/admin/trace").fill("The event's id", event["id"]).press("Trace", near="id").sees("Link rooms").sees(
         "waiting"

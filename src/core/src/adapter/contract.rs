@@ -27,7 +27,7 @@ pub trait Adapter: Sized + Send + 'static {
 
     /// As people call it.
     const PROTOCOL: &'static str = Self::TYPE;
-    /// Whether it is handed [`crate::Amendment`]s.
+    /// Whether it is handed [`crate::model::Amendment`]s.
     const AMENDS: bool = false;
 
     /// The most parcels in one window. More keep a distant peer busy, and are more to repeat after

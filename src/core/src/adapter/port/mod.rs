@@ -92,7 +92,7 @@ impl Port {
         self.intake.listeners(caller, channel, draft)
     }
 
-    /// Stores somebody else's document for the subscriptions whose [`crate::DeliveryOptions`] takes
+    /// Stores somebody else's document for the subscriptions whose [`crate::policy::DeliveryOptions`] takes
     /// such. Nobody else sees it. A repeated `native_id` is stored once.
     pub fn relay(&self, channel: &Channel, document: Payload, native_id: Digest) -> Verdict {
         self.intake.relay(channel, document, native_id)
