@@ -61,6 +61,9 @@ impl<'a> Scan<'a> {
     }
 }
 
+/// Callers bound their search by a number of these pages, so this sets how far back they look.
+const SCAN_BACK_PAGE: usize = 500;
+
 /// Goes through the events of a scope, the newest first.
 pub(crate) struct ScanBack<'a> {
     store: &'a dyn Store,
@@ -75,7 +78,7 @@ impl<'a> ScanBack<'a> {
             store,
             scope,
             position: through,
-            page_size: SCAN_PAGE,
+            page_size: SCAN_BACK_PAGE,
         }
     }
 
@@ -99,7 +102,7 @@ impl<'a> ScanBack<'a> {
             return Ok(None);
         };
         self.position = oldest.cursor.just_before();
-        self.page_size = SCAN_PAGE;
+        self.page_size = SCAN_BACK_PAGE;
         entries.reverse();
         Ok(Some(entries))
     }
