@@ -4,6 +4,7 @@
 
 use windrose_core::model::Digest;
 use windrose_core::policy::{Claim, Proof};
+use windrose_core::text::{quote, quote_optional};
 
 /// The author is part of the id, so that a forged copy that arrives first cannot suppress the real
 /// mail.
@@ -12,37 +13,18 @@ pub(super) fn native_id(fingerprint: Digest, author: &Claim) -> Digest {
 }
 
 fn author_text(author: &Claim) -> String {
-    let address = quoted(author.address.as_str());
+    let address = quote(author.address.as_str());
     // A mail's author has no other kind of proof.
     let proof = if author.proof == Proof::Checked {
         "Checked"
     } else {
         "None"
     };
-    let name = optional(author.name.as_deref());
-    let handle = optional(author.handle.as_deref());
+    let name = quote_optional(author.name.as_deref());
+    let handle = quote_optional(author.handle.as_deref());
     format!(
         "Claim {{ address: Address({address}), proof: {proof}, name: {name}, handle: {handle} }}"
     )
-}
-
-fn optional(text: Option<&str>) -> String {
-    match text {
-        Some(text) => format!("Some({})", quoted(text)),
-        None => "None".into(),
-    }
-}
-
-fn quoted(text: &str) -> String {
-    let mut quoted = String::from('"');
-    for character in text.chars() {
-        match character {
-            '\'' => quoted.push(character),
-            _ => quoted.extend(character.escape_debug()),
-        }
-    }
-    quoted.push('"');
-    quoted
 }
 
 #[cfg(test)]

@@ -2,22 +2,13 @@
 
 use std::fmt::Display;
 
+use windrose_core::text::quote_optional;
+
 /// Writes `TRAIL Some("ID")` or `TRAIL None`.
 ///
 /// The core stores a digest of the key, so the format must never change.
 pub(super) fn dedupe_key(trail: impl Display, stanza_id: Option<&str>) -> String {
-    let Some(id) = stanza_id else {
-        return format!("{trail} None");
-    };
-    let mut key = format!("{trail} Some(\"");
-    for character in id.chars() {
-        match character {
-            '\'' => key.push(character),
-            _ => key.extend(character.escape_debug()),
-        }
-    }
-    key.push_str("\")");
-    key
+    format!("{trail} {}", quote_optional(stanza_id))
 }
 
 #[cfg(test)]

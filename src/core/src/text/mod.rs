@@ -3,5 +3,7 @@
 pub mod charset;
 pub mod html;
 mod plain;
+mod quoting;
 
 pub use self::plain::{fold, indented, one_line, printable, reorders, shorten};
+pub use self::quoting::{quote, quote_optional};

@@ -316,12 +316,7 @@ impl Sender {
 
 /// `ours` stand in for receipts whose events have been trimmed.
 async fn as_first_stored(log: &Log, seq: u64, ours: Vec<Receipt>) -> Result<Appended, StoreError> {
-    let Some(first) = log
-        .messages
-        .next(&log.stream.everything(), seq)
-        .await?
-        .filter(|message| message.seq == seq)
-    else {
+    let Some(first) = log.messages.at(&log.stream.everything(), seq).await? else {
         return Ok(Appended {
             receipts: ours,
             repeat: true,

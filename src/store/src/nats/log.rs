@@ -287,11 +287,7 @@ impl Log {
     }
 
     async fn cursors_in(&self, subject: &str, seq: u64) -> Result<Vec<Cursor>, StoreError> {
-        let message = self
-            .messages
-            .next(subject, seq)
-            .await?
-            .filter(|message| message.seq == seq);
+        let message = self.messages.at(subject, seq).await?;
         let entries = self.entries_in(message.as_slice())?;
         Ok(entries.iter().map(|entry| entry.cursor).collect())
     }

@@ -111,6 +111,12 @@ impl Messages {
         Ok(self.first_replacement(replaced).await?.or(found))
     }
 
+    /// The one with exactly this number, if `filter` matches it.
+    pub(super) async fn at(&self, filter: &str, seq: u64) -> Result<Option<Message>, StoreError> {
+        let next = self.next(filter, seq).await?;
+        Ok(next.filter(|message| message.seq == seq))
+    }
+
     /// The newest on one channel's subject.
     pub(super) async fn last(&self, subject: &str) -> Result<Option<Message>, StoreError> {
         let found = self.last_stored(subject).await?;
