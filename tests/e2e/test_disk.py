@@ -103,7 +103,9 @@ def test_a_full_jetstream_refuses_retryably_keeps_delivering_and_recovers(nats, 
     # A start tries whether there is room again, and that can cost several nodes their leaders for a while.
     if options["size"] == 1:
         site.stop()
-        assert site.start().call("help", b"refused").status == 503
+        site.start()
+        # The reserve may fit again with a little to spare. Its own space would take many more posts than these.
+        assert 503 in [post(f"restarted {number}").status for number in range(2)]
     frank("backlog", "resume", "far")
     far.channel("in").wait_for(1)
     site.configure(table, onward(far, "help"), rules=OPEN_RULES + '[channel.bulk]\nretain = "1s"')
