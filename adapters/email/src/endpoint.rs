@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use windrose_core::model::Address;
-use windrose_core::policy::{Claim, Proof};
+use windrose_core::policy::{Claim, EndpointError, ParsedEndpoint, Proof};
 
 use crate::SCHEME;
 
@@ -14,24 +14,38 @@ const PERIODS: [(&str, Duration); 2] = [
     ("daily", Duration::from_secs(86_400)),
 ];
 
-pub(crate) fn spell(name: &str) -> Result<String, String> {
-    let mailbox =
-        spell_mailbox(mailbox_in(name)).ok_or("write a mail address as mailto:NAME@DOMAIN")?;
+#[derive(Debug, thiserror::Error)]
+#[error("mail to {0} would come straight back here; give a mailbox elsewhere")]
+struct OwnDomain(String);
+
+pub(crate) fn parse(name: &str) -> Result<ParsedEndpoint, EndpointError> {
+    let Some(mailbox) = spell_mailbox(mailbox_in(name)) else {
+        return Err(EndpointError::malformed(
+            "write a mail address as mailto:NAME@DOMAIN",
+        ));
+    };
     if !name.contains('?') {
-        return Ok(mailbox);
+        return Ok(ParsedEndpoint::plain(mailbox));
     }
-    let period = period_in(name).ok_or(
-        "end it in ?digest=hourly, ?digest=daily, or a time up to a day such as ?digest=15m",
-    )?;
-    Ok(match PERIODS.iter().find(|(_, named)| *named == period) {
-        Some((word, _)) => format!("{mailbox}?digest={word}"),
-        None => format!(
-            "{mailbox}?digest={}",
-            humantime::format_duration(period)
-                .to_string()
-                .replace(' ', "")
-        ),
+    let Some(period) = period_in(name) else {
+        return Err(EndpointError::malformed(
+            "end it in ?digest=hourly, ?digest=daily, or a time up to a day such as ?digest=15m",
+        ));
+    };
+    Ok(ParsedEndpoint {
+        name: format!("{mailbox}?digest={}", spell_period(period)),
+        person: Some(mailbox),
+        digest_period: Some(period),
     })
+}
+
+fn spell_period(period: Duration) -> String {
+    match PERIODS.iter().find(|(_, named)| *named == period) {
+        Some((word, _)) => (*word).to_owned(),
+        None => humantime::format_duration(period)
+            .to_string()
+            .replace(' ', ""),
+    }
 }
 
 /// Accepts only a plain address, which is safe in a header and in an envelope as it stands.
@@ -66,23 +80,21 @@ pub(crate) fn period_in(name: &str) -> Option<Duration> {
     named.or_else(|| humantime::parse_duration(written).ok().filter(is_sane))
 }
 
-pub(crate) fn of_remote(remote: &str, our_domain: &str) -> Result<String, String> {
+pub(crate) fn of_remote(remote: &str, our_domain: &str) -> Result<String, EndpointError> {
     let address = remote
         .parse::<Address>()
         .ok()
         .filter(|address| address.scheme() == SCHEME);
-    let name = spell(address.as_ref().map_or("", Address::name))?;
-    vet(&name, our_domain).map(|()| name)
+    let parsed = parse(address.as_ref().map_or("", Address::name))?;
+    vet(&parsed.name, our_domain)?;
+    Ok(parsed.name)
 }
 
-pub(crate) fn vet(name: &str, our_domain: &str) -> Result<(), String> {
+pub(crate) fn vet(name: &str, our_domain: &str) -> Result<(), EndpointError> {
     if domain_of(mailbox_in(name)) == our_domain {
-        Err(format!(
-            "mail to {our_domain} would come straight back here; give a mailbox elsewhere"
-        ))
-    } else {
-        Ok(())
+        return Err(EndpointError::refused(OwnDomain(our_domain.into())));
     }
+    Ok(())
 }
 
 pub(crate) fn domain_of(mailbox: &str) -> &str {
@@ -110,15 +122,15 @@ mod tests {
     #[test]
     fn an_endpoint_has_one_spelling() {
         assert_eq!(
-            spell("Alice+x@Bücher.Example").unwrap(),
+            parse("Alice+x@Bücher.Example").unwrap().name,
             "alice+x@xn--bcher-kva.example"
         );
         assert_eq!(
-            spell("a@b.example?Digest=60m").unwrap(),
+            parse("a@b.example?Digest=60m").unwrap().name,
             "a@b.example?digest=hourly"
         );
         assert_eq!(
-            spell("a@b.example?digest=90s").unwrap(),
+            parse("a@b.example?digest=90s").unwrap().name,
             "a@b.example?digest=1m30s"
         );
     }
@@ -142,7 +154,7 @@ mod tests {
             .into_iter()
             .chain(["a@b?bcc=c@d", "a@b?digest=2d", "a@[127.0.0.1]"])
         {
-            assert!(spell(wrong).is_err(), "{wrong:?}");
+            assert!(parse(wrong).is_err(), "{wrong:?}");
         }
     }
 }

@@ -128,9 +128,9 @@ impl Adapter for Email {
     }
 
     fn reach(&self) -> Option<Reach> {
-        let reach = Reach::new(SCHEME, endpoint::spell)
-            .hosted(endpoint::mailbox_in)
-            .with_digests(endpoint::period_in, &["?digest=hourly", "?digest=daily"]);
+        let reach = Reach::new(SCHEME, endpoint::parse)
+            .hosted()
+            .offering_digests(&["?digest=hourly", "?digest=daily"]);
         self.settings.relay.is_some().then_some(reach)
     }
 

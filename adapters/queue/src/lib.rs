@@ -67,7 +67,7 @@ impl Adapter for Queue {
     }
 
     fn reach(&self) -> Option<Reach> {
-        Some(Reach::new("https", webhook::spell).and("http"))
+        Some(Reach::new("https", webhook::parse).and("http"))
     }
 
     fn locations(&self) -> Locations {

@@ -11,6 +11,7 @@ use windrose_core::control;
 use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::model::{Address, Challenge, Entry, Event};
 use windrose_core::policy::Caller;
+use windrose_core::policy::{EndpointError, ParsedEndpoint};
 use windrose_http::{EventView, HttpResponse, Outbound, RequestError, outcome_of};
 
 use crate::cloudevents::{self, CONFIRMATION, Mode};
@@ -23,33 +24,33 @@ const REQUEST_ORIGIN: HeaderName = HeaderName::from_static("webhook-request-orig
 const MAX_ANSWER_BYTES: usize = 16 * 1024;
 
 /// The fragment, which is never sent, chooses the form of the posts.
-pub(crate) fn spell(name: &str) -> Result<String, String> {
+pub(crate) fn parse(name: &str) -> Result<ParsedEndpoint, EndpointError> {
     // This scheme has no default port to leave out.
-    let url = Url::parse(&format!("web:{name}"))
-        .ok()
-        .zip(Url::parse(&format!("http:{name}")).ok());
-    match url.filter(|(url, _)| url.has_host()) {
-        None => Err("write a webhook as https://HOST/PATH".into()),
-        Some((url, _)) if !url.username().is_empty() || url.password().is_some() => {
-            Err("a webhook's URL may hold no password; check each post's signature".into())
+    let url = match Url::parse(&format!("web:{name}")) {
+        Ok(url) if url.has_host() && Url::parse(&format!("http:{name}")).is_ok() => url,
+        _ => {
+            return Err(EndpointError::malformed(
+                "write a webhook as https://HOST/PATH",
+            ));
         }
-        Some((url, _))
-            if url
-                .fragment()
-                .is_some_and(|form| ![ZAQAR, STRUCTURED, BINARY].contains(&form)) =>
-        {
-            Err(format!(
-                "end the URL in #{STRUCTURED}, #{BINARY} or #{ZAQAR}, or with no #"
-            ))
-        }
-        Some((url, _)) => Ok(url[url::Position::AfterScheme..][1..].to_owned()),
+    };
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err(EndpointError::malformed(
+            "a webhook's URL may hold no password; check each post's signature",
+        ));
     }
+    if !matches!(url.fragment(), None | Some(ZAQAR | STRUCTURED | BINARY)) {
+        return Err(EndpointError::malformed(
+            "end the URL in #cloudevents, #cloudevents-binary or #zaqar, or with no #",
+        ));
+    }
+    let after_scheme = &url[url::Position::AfterScheme..][1..];
+    Ok(ParsedEndpoint::plain(after_scheme))
 }
 
-pub(crate) fn vet(guarded: &Outbound, address: &Address) -> Result<(), String> {
-    guarded
-        .check(&Url::parse(address.as_str()).map_err(|error| error.to_string())?)
-        .map_err(|refusal| refusal.to_string())
+pub(crate) fn vet(guarded: &Outbound, address: &Address) -> Result<(), EndpointError> {
+    let url = Url::parse(address.as_str()).map_err(EndpointError::refused)?;
+    guarded.check(&url).map_err(EndpointError::refused)
 }
 
 pub(crate) async fn deliver(

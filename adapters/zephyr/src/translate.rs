@@ -4,6 +4,7 @@ use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use windrose_core::ingest::Inbound;
 use windrose_core::model::{Address, Channel, ChannelError, Content, Digest, Event, Payload};
 use windrose_core::policy::{Claim, Proof};
+use windrose_core::policy::{EndpointError, ParsedEndpoint};
 use windrose_core::text::{charset, one_line, printable};
 
 use crate::class_mapping::ClassMapping;
@@ -125,11 +126,19 @@ pub(crate) fn personal(event: &Event, recipient: &str) -> Notice {
 }
 
 /// An empty name would mean everyone in the realm.
-pub(crate) fn spell_recipient(written: &str) -> Result<String, String> {
-    match written.split_once('@') {
-        Some((name, realm)) if is_plain(name) && is_plain(realm) => Ok(written.to_owned()),
-        _ => Err("write a Zephyr address as zephyr:NAME@REALM".into()),
+pub(crate) fn is_recipient(written: &str) -> bool {
+    written
+        .split_once('@')
+        .is_some_and(|(name, realm)| is_plain(name) && is_plain(realm))
+}
+
+pub(crate) fn parse_endpoint(written: &str) -> Result<ParsedEndpoint, EndpointError> {
+    if !is_recipient(written) {
+        return Err(EndpointError::malformed(
+            "write a Zephyr address as zephyr:NAME@REALM",
+        ));
     }
+    Ok(ParsedEndpoint::plain(written))
 }
 
 /// Returns a notice that was sent to our own server, with every field as it came. Only its trail

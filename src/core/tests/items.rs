@@ -19,10 +19,8 @@ const LIMIT: usize = 4;
 const TABLES: &str = "news = {publish = ['ann'], owners = ['ann'], items.max = 4}";
 
 async fn shown(session: &Session, channel: &Channel) -> Vec<(String, String)> {
-    let (items, mut shown) = (
-        control::items::list(session, channel).await.unwrap(),
-        Vec::new(),
-    );
+    let items = control::items::list(session, channel).await.unwrap();
+    let mut shown = Vec::new();
     for position in 0..items.count() {
         let event = items.get(position).await.unwrap().unwrap();
         shown.push((event.item_id().into(), event.content.text.clone()));
@@ -32,11 +30,10 @@ async fn shown(session: &Session, channel: &Channel) -> Vec<(String, String)> {
 
 #[tokio::test]
 async fn what_was_replaced_retracted_or_pushed_off_never_comes_back() {
-    let (store, channel) = (
-        Arc::new(MemoryStore::default()),
-        "news".parse::<Channel>().unwrap(),
-    );
-    let (mut random, mut model) = (StdRng::seed_from_u64(1), Vec::<(String, String)>::new());
+    let store = Arc::new(MemoryStore::default());
+    let channel = "news".parse::<Channel>().unwrap();
+    let mut random = StdRng::seed_from_u64(1);
+    let mut model = Vec::<(String, String)>::new();
     for run in 0..40 {
         let (gateway, port, _outbox) =
             common::start(store.clone(), common::site(TABLES, Vec::new())).await;
@@ -47,10 +44,8 @@ async fn what_was_replaced_retracted_or_pushed_off_never_comes_back() {
             "after restart {run}"
         );
         for step in 0..20 {
-            let (id, text) = (
-                random.random_range(0..7).to_string(),
-                format!("{run}.{step}"),
-            );
+            let id = random.random_range(0..7).to_string();
+            let text = format!("{run}.{step}");
             let stood = model.extract_if(.., |(held, _)| *held == id).count() > 0;
             match random.random_range(0..30) {
                 0 => {

@@ -14,6 +14,7 @@ use windrose_core::control::ControlError;
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{Address, Cursor, Digest};
 use windrose_core::policy::Reach;
+use windrose_core::policy::{EndpointError, ParsedEndpoint};
 
 use super::topics::key_of;
 
@@ -43,8 +44,15 @@ pub(super) struct Callbacks {
 }
 
 pub(crate) fn reach() -> Reach {
-    Reach::new(SCHEME, |name| Ok(name.into()))
-        .hosted(|name| name.rsplit_once('/').map_or(name, |(host, _)| host))
+    Reach::new(SCHEME, parse_outlet).hosted()
+}
+
+/// All callbacks on one host count as the outlets of one person.
+fn parse_outlet(name: &str) -> Result<ParsedEndpoint, EndpointError> {
+    Ok(ParsedEndpoint {
+        person: name.rsplit_once('/').map(|(host, _)| host.to_owned()),
+        ..ParsedEndpoint::plain(name)
+    })
 }
 
 pub(super) fn outlet_for(topic: &Url, callback: &Url) -> Address {

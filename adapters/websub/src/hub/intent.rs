@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::sync::OwnedSemaphorePermit;
 use windrose_core::control;
 use windrose_core::control::ControlError;
-use windrose_core::control::subscriptions::SubscribeRequest;
+use windrose_core::control::subscriptions::{Consent, SubscribeRequest};
 use windrose_core::model::{Channel, Depth, Digest, PrincipalName};
 use windrose_core::policy::{Caller, DeliveryOptions};
 use windrose_http::{Form, Problem};
@@ -215,8 +215,12 @@ impl Intent {
     }
 
     async fn store_subscription(&self) -> Result<(), ControlError> {
-        let subscribe_request = |channel: &Channel| {
-            SubscribeRequest::new(channel.clone(), Some(self.callback.outlet.clone()))
+        let subscribe_request = |channel: &Channel| SubscribeRequest {
+            consent: Consent::Given {
+                since: self.callback.asked,
+                until: self.callback.ends,
+            },
+            ..SubscribeRequest::new(channel.clone(), Some(self.callback.outlet.clone()))
         };
         let subscribe_request = match &self.topic {
             Topic::Ours(channel) => subscribe_request(channel),
@@ -231,14 +235,14 @@ impl Intent {
             Topic::Unserved => return Err(ControlError::Denied(super::relay::UNSERVED.into())),
         };
         let port = &self.service.port;
-        let Callback { asked, ends, .. } = &self.callback;
+
         self.service
             .hub
             .callbacks
             .keep(port, self.callback.clone())
             .await?;
         let session = port.control().session(self.caller.clone());
-        control::outlets::subscribe_agreed(&session, subscribe_request, *asked, *ends).await?;
+        control::subscriptions::subscribe(&session, subscribe_request).await?;
         Ok(())
     }
 }

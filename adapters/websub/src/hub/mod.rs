@@ -15,6 +15,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use windrose_core::log::store::StoreError;
+use windrose_core::policy::EndpointError;
 use windrose_http::{Bearer, Body, Form, Problem};
 
 use self::budget::Budget;
@@ -45,15 +46,19 @@ impl Hub {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("subscribe a callback at {}", HUB)]
+struct UnknownCallback;
+
 pub(crate) async fn restore(service: &Service) -> Result<(), StoreError> {
     service.hub.callbacks.restore(&service.port).await?;
     let known = service.hub.callbacks.clone();
-    service.port.vet_endpoints(move |outlet| {
-        known
-            .get(outlet)
-            .map(drop)
-            .ok_or_else(|| format!("subscribe a callback at {HUB}"))
-    });
+    service
+        .port
+        .vet_endpoints(move |outlet| match known.get(outlet) {
+            Some(_) => Ok(()),
+            None => Err(EndpointError::refused(UnknownCallback)),
+        });
     if service.port.is_holder() {
         relay::resume(service).await
     } else {

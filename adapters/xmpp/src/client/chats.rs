@@ -5,6 +5,7 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::model::{Address, Channel, Digest, Target};
 use windrose_core::monitoring::LegHealth;
+use windrose_core::policy::{EndpointError, ParsedEndpoint};
 
 use super::exchange::{Exchange, Incoming, StateMachine};
 use crate::stanza::{has_type, iq, sender};
@@ -16,13 +17,13 @@ pub(super) struct Chats {
     pub(super) server: BareJid,
 }
 
-pub(super) fn spell_recipient(written: &str) -> Result<String, String> {
-    let jid = written
-        .parse::<BareJid>()
-        .ok()
-        .filter(|jid| jid.node().is_some());
-    jid.map(|jid| jid.to_string())
-        .ok_or_else(|| "write an XMPP address as xmpp:NAME@DOMAIN, with no resource".into())
+pub(super) fn parse_endpoint(written: &str) -> Result<ParsedEndpoint, EndpointError> {
+    match written.parse::<BareJid>() {
+        Ok(jid) if jid.node().is_some() => Ok(ParsedEndpoint::plain(jid.into_inner())),
+        _ => Err(EndpointError::malformed(
+            "write an XMPP address as xmpp:NAME@DOMAIN, with no resource",
+        )),
+    }
 }
 
 impl StateMachine for Chats {

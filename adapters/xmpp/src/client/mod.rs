@@ -75,7 +75,7 @@ impl Adapter for Client {
     }
 
     fn reach(&self) -> Option<Reach> {
-        Some(Reach::new(crate::SCHEME, chats::spell_recipient))
+        Some(Reach::new(crate::SCHEME, chats::parse_endpoint))
     }
 
     fn locations(&self) -> Locations {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use windrose_core::model::{Address, Channel, PrincipalName};
+use windrose_core::policy::{EndpointError, ParsedEndpoint};
 
 pub(super) use crate::peer::Peer;
 use crate::{SCHEME, localpart};
@@ -91,16 +92,20 @@ impl Outlet {
         Address::new(SCHEME, &self.to_string())
     }
 
-    pub(super) fn spell(written: &str) -> Result<String, String> {
-        let forms = "write xmpp:NAME@DOMAIN for chat, with no resource, or xmpp:JID?pubsub for notifications";
-        Self::parse(written)
-            .map(|outlet| outlet.to_string())
-            .ok_or_else(|| forms.into())
-    }
-
-    pub(super) fn person_in(name: &str) -> &str {
-        let (jid, _) = split_query(name);
-        jid.split_once('/').map_or(jid, |(bare, _)| bare)
+    pub(super) fn parse_endpoint(written: &str) -> Result<ParsedEndpoint, EndpointError> {
+        let Some(outlet) = Self::parse(written) else {
+            return Err(EndpointError::malformed(
+                "write xmpp:NAME@DOMAIN for chat, with no resource, or xmpp:JID?pubsub for notifications",
+            ));
+        };
+        let person = match outlet.form {
+            Form::Chat => None,
+            Form::Notification | Form::Room(_) => Some(outlet.peer.bare.to_string()),
+        };
+        Ok(ParsedEndpoint {
+            person,
+            ..ParsedEndpoint::plain(outlet.to_string())
+        })
     }
 
     fn parse(name: &str) -> Option<Self> {
@@ -165,8 +170,9 @@ mod tests {
                 form,
             };
             assert_eq!(Outlet::of(&outlet.address()).as_ref(), Some(&outlet));
+            let parsed = Outlet::parse_endpoint(&outlet.to_string()).unwrap();
             assert_eq!(
-                Outlet::person_in(&outlet.to_string()),
+                parsed.person.unwrap_or(parsed.name),
                 outlet.peer.bare.as_str()
             );
         }

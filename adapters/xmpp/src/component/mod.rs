@@ -69,8 +69,8 @@ impl Adapter for Component {
 
     fn reach(&self) -> Option<Reach> {
         Some(
-            Reach::new(crate::SCHEME, Outlet::spell)
-                .hosted(Outlet::person_in)
+            Reach::new(crate::SCHEME, Outlet::parse_endpoint)
+                .hosted()
                 .heeding_presence(),
         )
     }

@@ -61,7 +61,7 @@ impl Adapter for Client {
     }
 
     fn reach(&self) -> Option<Reach> {
-        Some(Reach::new(SCHEME, translate::spell_recipient))
+        Some(Reach::new(SCHEME, translate::parse_endpoint))
     }
 
     fn locations(&self) -> Locations {

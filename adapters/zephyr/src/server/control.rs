@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use futures::FutureExt;
 use futures::future::try_join;
 use windrose_core::control;
-use windrose_core::control::subscriptions::SubscribeRequest;
+use windrose_core::control::subscriptions::{Consent, SubscribeRequest};
 use windrose_core::control::{ControlError, SubscriptionView};
 use windrose_core::model::{Audience, Channel, Depth};
 
@@ -54,10 +54,9 @@ pub(super) fn handle_control(service: &mut Service, request: Request) -> Work {
         (b"SUBSCRIBE_NODEFS", Some(sender)) => subscribe(service, &request, sender, Vec::new()),
         (b"UNSUBSCRIBE", Some(sender)) if owner.is_some() => {
             let session = service.session(&request);
-            let outlet = outlet::of(sender, at);
-            let subscriptions = requests_in(service, notice);
+            let requests = for_port(requests_in(service, notice), sender, at);
             Box::pin(async move {
-                control::outlets::unsubscribe(&session, outlet, subscriptions).await?;
+                control::subscriptions::unsubscribe_all(&session, requests).await?;
                 Ok(AckKind::Sent.into())
             })
         }
@@ -96,17 +95,30 @@ fn subscribe(
         CREDIT_FOR_EACH_BYTE * (request.notice.header_len() + request.notice.body.len()),
     );
     subscriptions.extend(requests_in(service, &request.notice));
+    let requests = for_port(subscriptions, owner, at);
     let port = service.port.clone();
     let session = service.session(request);
     Box::pin(async move {
         let remembered = port
             .remember(&client.record(), &client)
             .map(|put| put.map_err(ControlError::from));
-        let subscribed =
-            control::outlets::subscribe(&session, outlet::of(&client.owner, at), subscriptions);
+        let subscribed = control::subscriptions::subscribe_all(&session, requests);
         try_join(remembered, subscribed).await?;
         Ok(AckKind::Sent.into())
     })
+}
+
+fn for_port(
+    mut requests: Vec<SubscribeRequest>,
+    owner: &str,
+    at: SocketAddr,
+) -> Vec<SubscribeRequest> {
+    let outlet = outlet::of(owner, at);
+    for request in &mut requests {
+        request.endpoint = Some(outlet.clone());
+        request.consent = Consent::OwnProgram;
+    }
+    requests
 }
 
 /// Triples for somebody else's personals, or for another realm, are passed over as zephyrd does.

@@ -55,7 +55,7 @@ impl Adapter for Server {
     }
 
     fn reach(&self) -> Option<Reach> {
-        Some(Reach::new(SCHEME, outlet::spell).hosted(outlet::person_in))
+        Some(Reach::new(SCHEME, outlet::parse).hosted())
     }
 
     fn locations(&self) -> Locations {

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use windrose_core::model::Address;
+use windrose_core::policy::{EndpointError, ParsedEndpoint};
 
 use crate::{SCHEME, translate};
 
@@ -20,13 +21,14 @@ pub(super) fn split(name: &str) -> (&str, Option<SocketAddr>) {
     outlet.unwrap_or((name, None))
 }
 
-pub(super) fn person_in(name: &str) -> &str {
-    // No name holds a `?`.
-    name.split_once('?').map_or(name, |(owner, _)| owner)
-}
-
-pub(super) fn spell(written: &str) -> Result<String, String> {
+pub(super) fn parse(written: &str) -> Result<ParsedEndpoint, EndpointError> {
     let (owner, at) = split(written);
-    let owner = translate::spell_recipient(owner)?;
-    Ok(at.map_or_else(|| owner.clone(), |at| of(&owner, at).name().into()))
+    let person = translate::parse_endpoint(owner)?;
+    let Some(at) = at else {
+        return Ok(person);
+    };
+    Ok(ParsedEndpoint {
+        person: Some(person.name),
+        ..ParsedEndpoint::plain(of(owner, at).name())
+    })
 }

@@ -152,7 +152,9 @@ pub(super) fn send_unstored(
 
 /// zephyrd ignores case here. So do we, unless a port belongs to just that spelling.
 fn party_named(service: &Service, recipient: &[u8]) -> Option<Party> {
-    let typed = translate::spell_recipient(str::from_utf8(recipient).ok()?).ok()?;
+    let typed = translate::parse_endpoint(str::from_utf8(recipient).ok()?)
+        .ok()?
+        .name;
     let name = match typed.split_once('@') {
         Some((local, _))
             if service.realm.holds(&typed) && service.clients.of_owner(&typed).next().is_none() =>

@@ -131,8 +131,7 @@ impl Service {
         checksum: Option<Checksum>,
         from: IpAddr,
     ) -> Authenticity {
-        let is_name = str::from_utf8(&notice.sender)
-            .is_ok_and(|name| translate::spell_recipient(name).is_ok());
+        let is_name = str::from_utf8(&notice.sender).is_ok_and(translate::is_recipient);
         match (&mut self.authenticator, checksum) {
             _ if !notice.claims_authentic || !is_name => Authenticity::Unauthentic,
             (None, _) => Authenticity::Trusted,

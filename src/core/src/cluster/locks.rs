@@ -109,7 +109,8 @@ async fn hold(
 }
 
 async fn acquire(locks: &Locks, lease: &Lease) -> Result<(), StoreError> {
-    let (began, mut vacated) = (Instant::now(), locks.vacated.subscribe());
+    let began = Instant::now();
+    let mut vacated = locks.vacated.subscribe();
     while lease.take(&locks.log).await?.is_none() {
         if began.elapsed() > WAIT_AT_MOST {
             return Err(StoreError::Busy);

@@ -32,7 +32,8 @@ pub struct DeliveryAddress {
 
 /// The caller's addresses that an adapter delivers to, each followed by its usual digests.
 pub fn deliveries(session: &Session) -> Vec<DeliveryAddress> {
-    let (state, mut ways) = (session.services.policy.read(), Vec::new());
+    let state = session.services.policy.read();
+    let mut ways = Vec::new();
     for address in &session.caller.addresses {
         let Some(reach) = state.reach_of(address) else {
             continue;
@@ -54,10 +55,8 @@ pub fn deliveries(session: &Session) -> Vec<DeliveryAddress> {
 }
 
 pub fn list(session: &Session) -> ControlResult<ListPage<AddressView>> {
-    let (principal, directory) = (
-        session.principal()?,
-        &session.services.policy.read().directory,
-    );
+    let principal = session.principal()?;
+    let directory = &session.services.policy.read().directory;
     let view = |address: Address| AddressView {
         proved: directory.proved_by(principal).contains(&address),
         address,
@@ -91,7 +90,8 @@ pub async fn claim(session: &Session, address: Address) -> ControlResult<()> {
 pub async fn join(session: &Session, address: Address, code: String) -> ControlResult<()> {
     session
         .change_alone(async move |session| {
-            let (address, principal) = (free_address(&session, &address)?, session.principal()?);
+            let address = free_address(&session, &address)?;
+            let principal = session.principal()?;
             if !session
                 .services
                 .codes
@@ -118,7 +118,8 @@ pub async fn join(session: &Session, address: Address, code: String) -> ControlR
 pub async fn leave(session: &Session, address: Address) -> ControlResult<()> {
     session
         .change_alone(async move |session| {
-            let (party, principal) = (session.party()?, session.principal()?);
+            let party = session.party()?;
+            let principal = session.principal()?;
             let policy_records = {
                 let state = session.services.policy.read();
                 let address = state.spell_endpoint(&address).unwrap_or(address);
@@ -146,7 +147,8 @@ pub async fn leave(session: &Session, address: Address) -> ControlResult<()> {
 }
 
 fn free_address(session: &Session, written: &Address) -> ControlResult<Address> {
-    let (principal, state) = (session.principal()?, session.services.policy.read());
+    let principal = session.principal()?;
+    let state = session.services.policy.read();
     let address = state.spell_endpoint(written)?;
     let address = state.person_at(&address);
     state

@@ -157,7 +157,8 @@ pub async fn enrol(
 
 /// The caller's own grants, and those on channels that they own.
 pub fn grants(session: &Session, under: &Channel) -> ControlResult<ListPage<Grant>> {
-    let (party, state) = (session.party()?, session.services.policy.read());
+    let party = session.party()?;
+    let state = session.services.policy.read();
     let may_see = |grant: &&Grant| {
         grant.principal == party
             || listing::may_list_as_owner(session, &state, under, &grant.channel)

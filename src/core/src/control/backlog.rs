@@ -81,7 +81,8 @@ pub async fn change(
 ) -> ControlResult<ListPage<BacklogView>> {
     session.require_admin()?;
     session.change_alone(async move |session| {
-        let (chosen, head) = (destinations_called(&session, &wanted)?, session.services.log.head());
+        let chosen = destinations_called(&session, &wanted)?;
+let head = session.services.log.head();
         let mut listed = backlog_views(&session, &chosen).await?;
         for (destination, view) in chosen.iter().zip(&mut listed.items) {
             let earlier = session.services.policy.read().backlog_control.get(&destination.target).map(|it| it.skipped);
@@ -90,7 +91,8 @@ pub async fn change(
                 let cursor = destination.progress.lock().cursor;
                 skipped = (if cursor <= skipped.1 { skipped.0 } else { cursor }, head);
             } else {
-                (view.paused, view.reason) = (action == BacklogAction::Pause, None);
+                view.paused = action == BacklogAction::Pause;
+view.reason = None;
             }
             let backlog_control = BacklogControl { target: destination.target.clone(), is_paused: view.paused, skipped };
             session.services.policy.record(vec![PolicyRecord::BacklogControl(backlog_control)]).await?;

@@ -22,10 +22,8 @@ pub async fn create(
     session
         .change_alone(async move |session| {
             session.require(Action::Create, &channel)?;
-            let (creator, owners) = (
-                session.party()?.to_string(),
-                settings.owners.get_or_insert_default(),
-            );
+            let creator = session.party()?.to_string();
+            let owners = settings.owners.get_or_insert_default();
             if !owners.contains(&creator) {
                 owners.insert(0, creator);
             }

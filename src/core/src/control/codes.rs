@@ -122,11 +122,9 @@ mod tests {
     #[test]
     fn a_code_holds_for_its_own_purpose_and_an_hour_or_two() {
         let codes = Codes::new(SigningKey::new(&[7; 32]));
-        let (address, alice, bob) = (
-            "chat:a@b".parse().unwrap(),
-            "alice".parse().unwrap(),
-            "bob".parse().unwrap(),
-        );
+        let address = "chat:a@b".parse().unwrap();
+        let alice = "alice".parse().unwrap();
+        let bob = "bob".parse().unwrap();
         let sent: Timestamp = "2030-01-01T12:59:59Z".parse().unwrap();
         let typed = format!(
             " {}\n",

@@ -15,7 +15,8 @@ pub(crate) async fn send_code(
     to: &Address,
     purpose: &Purpose<'_>,
 ) -> ControlResult<()> {
-    let (codes, hour) = (&session.services.codes, hour_of(Timestamp::now()));
+    let codes = &session.services.codes;
+    let hour = hour_of(Timestamp::now());
     codes.count_code(&session.asker(), to)?;
     let code = codes.code(purpose, hour);
     let (subject, command, details) = match purpose {

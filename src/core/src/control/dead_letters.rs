@@ -40,7 +40,8 @@ pub async fn list(
     session: &Session,
     after: Option<String>,
 ) -> ControlResult<ListPage<DeadLetterView>> {
-    let (mut pages, mut views) = (stored_letters(session)?.pages(after), Vec::new());
+    let mut pages = stored_letters(session)?.pages(after);
+    let mut views = Vec::new();
     while views.len() < PAGE
         && let Some(page) = pages.next().await?
     {
@@ -101,7 +102,8 @@ pub async fn purge(session: &Session, id: Option<String>) -> ControlResult<usize
 }
 
 pub(crate) async fn count_dead(session: &Session) -> ControlResult<usize> {
-    let (mut pages, mut count) = (stored_letters(session)?.pages(None), 0);
+    let mut pages = stored_letters(session)?.pages(None);
+    let mut count = 0;
     while let Some(page) = pages.next().await? {
         count += page.iter().filter(|letter| letter.is_open()).count();
     }
@@ -110,11 +112,9 @@ pub(crate) async fn count_dead(session: &Session) -> ControlResult<usize> {
 
 async fn apply_to_all(session: &Session, action: DeadLetterAction) -> ControlResult<usize> {
     // Or a busy destination that refuses everything would never let this end.
-    let (mut pages, mut count, newest) = (
-        stored_letters(session)?.pages(None),
-        0,
-        session.services.log.head(),
-    );
+    let mut pages = stored_letters(session)?.pages(None);
+    let mut count = 0;
+    let newest = session.services.log.head();
     while let Some(page) = pages
         .next()
         .await?

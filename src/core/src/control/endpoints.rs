@@ -114,7 +114,9 @@ fn personal_default_for(services: &Services, address: &Address) -> Option<Subscr
     [Channel::root(), chat_channel()]
         .into_iter()
         .find_map(|channel| {
-            let (depth, audience, filter) = (Depth::Tree, Audience::Personal, Filter::default());
+            let depth = Depth::Tree;
+            let audience = Audience::Personal;
+            let filter = Filter::default();
             default_for(
                 services,
                 address,

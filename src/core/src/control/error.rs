@@ -2,7 +2,7 @@
 
 use crate::ingest::Refusal;
 use crate::log::store::StoreError;
-use crate::policy::{Decision, InvalidEndpoint};
+use crate::policy::{Decision, EndpointError};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ControlError {
@@ -39,9 +39,9 @@ impl From<Refusal> for ControlError {
     }
 }
 
-impl From<InvalidEndpoint> for ControlError {
-    fn from(InvalidEndpoint(why): InvalidEndpoint) -> Self {
-        Self::Invalid(why)
+impl From<EndpointError> for ControlError {
+    fn from(error: EndpointError) -> Self {
+        Self::Invalid(error.to_string())
     }
 }
 

@@ -16,7 +16,8 @@ pub(crate) async fn grant(
     channel: &Channel,
     holders: impl IntoIterator<Item = Party>,
 ) -> ControlResult<()> {
-    let (by, time) = (session.party()?, Timestamp::now());
+    let by = session.party()?;
+    let time = Timestamp::now();
     let is_new = |holder: &Party| {
         session
             .services

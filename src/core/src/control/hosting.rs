@@ -47,7 +47,8 @@ impl ReplyRecipient {
         let Self { services, to } = self;
         let _lock = services.locks.lock_shared().await?;
         services.notifier.open_endpoint(&to).await?;
-        let (notice_kind, ttl) = (Some(notice_kind), Some(ANSWER_LIFE));
+        let notice_kind = Some(notice_kind);
+        let ttl = Some(ANSWER_LIFE);
         Ok(services
             .notifier
             .notify(
@@ -74,7 +75,8 @@ pub(crate) async fn suspend(
     let services = Arc::clone(services);
     run_to_end(services.locks.lock_alone().await?, async move {
         let paused = {
-            let (state, head) = (services.policy.read(), services.log.head());
+            let state = services.policy.read();
+            let head = services.log.head();
             let pause = |held: &Arc<Subscription>| Subscription {
                 reason: Some(reason.clone()),
                 ..held.moved(SubscriptionState::Paused, head)

@@ -52,7 +52,8 @@ impl Items {
 pub async fn list(session: &Session, channel: &Channel) -> ControlResult<Items> {
     session.require(Action::Subscribe(Depth::Exact), channel)?;
     let item_list = session.services.items.item_list(channel).await?;
-    let (state, now) = (session.services.policy.read(), Timestamp::now());
+    let state = session.services.policy.read();
+    let now = Timestamp::now();
     let is_shown = |ItemRef {
                         expires,
                         secure_depths,
@@ -98,10 +99,8 @@ pub async fn retract(
                     )
                 })?;
             }
-            let (party, item_list) = (
-                session.party()?,
-                session.services.items.item_list(&channel).await?,
-            );
+            let party = session.party()?;
+            let item_list = session.services.items.item_list(&channel).await?;
             let mut events = Vec::new();
             for item in items {
                 let state = fetch(

@@ -197,10 +197,8 @@ pub(crate) fn channel_view(
     let owner = rules
         .decide(&session.caller, Action::Own, &channel)
         .allows();
-    let (secure, access) = (
-        rules.is_secure(&channel),
-        session.access_to(state, &channel),
-    );
+    let secure = rules.is_secure(&channel);
+    let access = session.access_to(state, &channel);
     let title = settings.and_then(|settings| settings.policy().title);
     let rules = settings.filter(|_| owner).cloned();
     let version = rules.as_ref().map(ChannelSettings::version);

@@ -6,7 +6,8 @@ use crate::policy::{Action, Location, LocationQuery};
 
 /// None for a caller who may not read the channel.
 pub fn list(session: &Session, channel: &Channel, base_url: &str) -> Vec<Location> {
-    let (setup, mut locations) = (session.services.policy.setup(), Vec::new());
+    let setup = session.services.policy.setup();
+    let mut locations = Vec::new();
     for adapter in setup
         .adapters
         .values()

@@ -23,7 +23,6 @@ pub mod listing;
 pub mod locations;
 mod members;
 mod notices;
-pub mod outlets;
 pub mod own_channels;
 mod paging;
 pub mod policies;

@@ -41,7 +41,8 @@ pub(crate) async fn notify_owners(
         return Ok(());
     }
     let Subscription { id, terms, .. } = application;
-    let (channel, holder) = (&terms.scope.channel, terms.holder_in_words());
+    let channel = &terms.scope.channel;
+    let holder = terms.holder_in_words();
     let version = application.version();
     let notice = Notice {
         tag: "subscription-requested",

@@ -47,13 +47,13 @@ pub async fn change_policy<F>(
     change: F,
 ) -> ControlResult<()>
 where
-    F: FnOnce(Policy) -> Result<Policy, String> + Send + 'static,
+    F: FnOnce(Policy) -> ControlResult<Policy> + Send + 'static,
 {
     session
         .change_alone(async move |session| {
             let mut settings = channels::made_by_caller(&session, &channel, &expected)?;
             let roles = session.services.policy.read().roles_on(&channel);
-            settings.set_policy(change(settings.policy()).map_err(ControlError::Invalid)?);
+            settings.set_policy(change(settings.policy())?);
             assign_roles(
                 &session,
                 channel,
@@ -76,7 +76,8 @@ pub fn roles(session: &Session, channel: &Channel) -> ControlResult<BTreeMap<Par
 
 /// On each channel whose own rules or grants name the caller.
 pub fn own_roles(session: &Session) -> ControlResult<BTreeMap<Channel, Role>> {
-    let (party, state) = (session.party()?, session.services.policy.read());
+    let party = session.party()?;
+    let state = session.services.policy.read();
     let role = |channel: &Channel| match state.rules.listing_as_owner_on(&session.caller, channel) {
         true => Some((channel.clone(), Role::Owner)),
         false => Some((channel.clone(), *state.roles_on(channel).get(&party)?)),

@@ -85,12 +85,11 @@ pub async fn send(
         mark.as_bytes(),
     )
     .await?;
-    let (id, accepted_ms) = (
-        accepted.first_id().ok_or(ControlError::NotFound("event"))?,
-        elapsed_ms(),
-    );
+    let id = accepted.first_id().ok_or(ControlError::NotFound("event"))?;
+    let accepted_ms = elapsed_ms();
 
-    let (mut waiting, mut took) = (legs_awaiting(session, id).await?, HashMap::new());
+    let mut waiting = legs_awaiting(session, id).await?;
+    let mut took = HashMap::new();
     while !waiting.is_empty() && began.elapsed() < wait.min(LONGEST_WAIT) {
         sleep(LOOK_EVERY).await;
         for (to, _) in

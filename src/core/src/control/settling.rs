@@ -14,7 +14,8 @@ pub(crate) async fn settle_under(
     top: &Channel,
 ) -> Result<Vec<Arc<Subscription>>, StoreError> {
     let changed: Vec<Arc<Subscription>> = {
-        let (state, head) = (services.policy.read(), services.log.head());
+        let state = services.policy.read();
+        let head = services.log.head();
         state
             .subscriptions
             .under(top)

@@ -39,8 +39,10 @@ struct Count {
 impl Count {
     /// Newest first.
     fn add(&mut self, age: i64, is_waiting: bool) {
-        (self.count, self.backlog) = (self.count + 1, self.backlog + usize::from(is_waiting));
-        (self.oldest_seconds, self.newest_seconds) = (Some(age), self.newest_seconds.or(Some(age)));
+        self.count = self.count + 1;
+        self.backlog = self.backlog + usize::from(is_waiting);
+        self.oldest_seconds = Some(age);
+        self.newest_seconds = self.newest_seconds.or(Some(age));
     }
 }
 
@@ -89,7 +91,8 @@ pub async fn count(
             .items
             .drop_pushed_off(&mut page, Cursor::END)
             .await?;
-        let (state, now) = (session.services.policy.read(), Timestamp::now());
+        let state = session.services.policy.read();
+        let now = Timestamp::now();
         let is_counted = |entry: &&Entry| {
             state.may_read(&session.caller, entry)
                 && state.lists_event(&session.caller, &top, &entry.event)

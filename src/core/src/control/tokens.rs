@@ -152,7 +152,8 @@ fn allow_own_token(
 
 fn live_tokens(session: &Session) -> ControlResult<Vec<Issued>> {
     session.party()?;
-    let (state, now) = (session.services.policy.read(), Timestamp::now());
+    let state = session.services.policy.read();
+    let now = Timestamp::now();
     let may_see = |issued: &&Issued| {
         session.caller.admin || session.caller.principal() == Some(&issued.principal)
     };

@@ -278,8 +278,8 @@ impl Tracer<'_> {
             }
             Consumer::Subscription(held) => {
                 (session.caller.admin || subscriptions::may_see(session, state, held)).then(|| {
-                    let (principal, endpoint) =
-                        (held.terms.holder.clone(), held.terms.endpoint.clone());
+                    let principal = held.terms.holder.clone();
+                    let endpoint = held.terms.endpoint.clone();
                     TraceDestination::Subscription {
                         subscription: held.id,
                         principal,

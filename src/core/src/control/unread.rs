@@ -135,10 +135,8 @@ pub async fn mark_channel_read(
     through: Cursor,
 ) -> ControlResult<()> {
     require_holder_of(session, endpoint)?;
-    let (key, through) = (
-        UnreadSpans::key(&Target::Endpoint(endpoint.clone())),
-        through.min(session.services.log.head()),
-    );
+    let key = UnreadSpans::key(&Target::Endpoint(endpoint.clone()));
+    let through = through.min(session.services.log.head());
     session
         .services
         .log
@@ -207,7 +205,8 @@ fn is_news(
     periods: &[(Arc<Subscription>, Cursor)],
     entry: &Entry,
 ) -> bool {
-    let (state, event) = (session.services.policy.read(), &entry.event);
+    let state = session.services.policy.read();
+    let event = &entry.event;
     let was_due = |(held, through): &(Arc<Subscription>, Cursor)| {
         entry.cursor <= *through
             && held.is_for(event)

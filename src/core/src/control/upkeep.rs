@@ -26,7 +26,8 @@ const BACKUPS_LAST: SignedDuration = SignedDuration::from_hours(400 * 24);
 
 /// The settings may have changed since the last run, or a crash may have cut a change short.
 pub(crate) async fn follow_settings(services: &Arc<Services>) -> Result<(), StoreError> {
-    let (setup, _lock) = (services.policy.setup(), services.locks.lock_alone().await?);
+    let setup = services.policy.setup();
+    let _lock = services.locks.lock_alone().await?;
     deletion::close_deletions(services).await?;
     members::notify_of_openings_in_file(services).await?;
     settling::settle_under(services, &Channel::root()).await?;

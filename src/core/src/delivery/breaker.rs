@@ -76,7 +76,8 @@ impl Breaker {
             .continued_by(event)
             .and_then(|index| self.chains.get_mut(index))
         {
-            (chain.probes, chain.last_probed) = (chain.probes + 1, Some(event.id));
+            chain.probes = chain.probes + 1;
+            chain.last_probed = Some(event.id);
         }
     }
 

@@ -94,7 +94,8 @@ impl<'a> DeadLetters<'a> {
         state: DeadLetterState,
         reason: String,
     ) -> Result<(), StoreError> {
-        let (target, adapter) = (to.target.clone(), to.adapter.id.clone());
+        let target = to.target.clone();
+        let adapter = to.adapter.id.clone();
         let time = Timestamp::now();
         self.put(&DeadLetter {
             event: entry.event.id,

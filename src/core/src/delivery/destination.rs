@@ -125,13 +125,11 @@ impl Destination {
     }
 
     fn new(target: Target, adapter: Arc<AdapterState>, start: Cursor) -> Self {
-        let (progress, tasks) = (
-            Mutex::new(Progress {
-                cursor: start,
-                ..Progress::default()
-            }),
-            adapter.workers.clone(),
-        );
+        let progress = Mutex::new(Progress {
+            cursor: start,
+            ..Progress::default()
+        });
+        let tasks = adapter.workers.clone();
         let (leg, omissions, wake, backlog_changed) = Default::default();
         Self {
             target,
@@ -206,10 +204,8 @@ impl Destination {
     }
 
     pub(crate) fn show_pause(&self, is_paused: bool) {
-        let (paused, failure) = (
-            DeliveryFailure::Passing("an administrator has paused it".into()),
-            &mut self.progress.lock().failure,
-        );
+        let paused = DeliveryFailure::Passing("an administrator has paused it".into());
+        let failure = &mut self.progress.lock().failure;
         if is_paused {
             *failure = Some(paused);
         } else {

@@ -23,13 +23,18 @@ pub(crate) struct Period {
 
 impl Period {
     pub(crate) fn of(destination: &Destination) -> Option<Self> {
-        let period_in = destination.adapter.info.reach?.period_in;
-        let length = match (&destination.target, &destination.leg) {
-            (Target::Endpoint(address), _) => period_in(address.name()),
-            (_, leg) => period_in(leg.as_ref()?.remote.parse::<Address>().ok()?.name()),
+        let reach = destination.adapter.info.reach?;
+        let address: Address = match &destination.target {
+            Target::Endpoint(address) => address.clone(),
+            Target::Leg(_) => {
+                // Only the adapter can spell the channel, and the period does not depend on it.
+                let remote = destination.leg.as_ref()?.remote(|_| "channel".into());
+                remote.parse().ok()?
+            }
         };
+        let length = (reach.parse)(address.name()).ok()?.digest_period?;
         Some(Self {
-            seconds: length?.as_secs().cast_signed().max(1),
+            seconds: length.as_secs().cast_signed().max(1),
         })
     }
 

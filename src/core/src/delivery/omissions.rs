@@ -81,7 +81,8 @@ impl Omissions {
             }
             PassReason::Omitted(cause, top) => {
                 self.end_before(channel, event);
-                let (top, cause) = (top.clone(), *cause);
+                let top = top.clone();
+                let cause = *cause;
                 self.stretches.push(Stretch {
                     top,
                     after: event.just_before(),
@@ -179,10 +180,8 @@ mod tests {
 
     #[test]
     fn a_lasting_omission_is_written_once() {
-        let (mut omissions, [open, closed]) = (
-            Omissions::default(),
-            ["a", "a/b"].map(|it| it.parse().unwrap()),
-        );
+        let mut omissions = Omissions::default();
+        let [open, closed] = ["a", "a/b"].map(|it| it.parse().unwrap());
         let omitted = PassReason::Omitted(Cause::Rules, Channel::clone(&closed));
         let events = [(&closed, &omitted), (&open, &PassReason::Handled)]
             .into_iter()
@@ -195,23 +194,24 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+            #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
-        #[test]
-        fn each_verdict_is_told_again_or_is_known_to_be_forgotten(
-            events in prop::collection::vec((0..4_usize, 0..4_usize, 0..4_usize), 0..1500),
-        ) {
-            let (mut omissions, mut told) = (Omissions::default(), Vec::new());
-            for ((channel, depth, cause), at) in events.into_iter().zip(1..) {
-                let (channel, at): (Channel, _) = (CHANNELS[channel].parse().unwrap(), Cursor::from_position(at));
-                let cause = [Cause::Rules, Cause::Skipped].get(cause).copied();
-                let verdict = cause.map_or(PassReason::Handled, |cause| PassReason::Omitted(cause, channel.truncated(depth)));
-                omissions.note(&channel, at, &verdict);
-                told.push((channel, at, cause));
-            }
-            for (channel, at, cause) in told.into_iter().filter(|(_, at, _)| !omissions.has_forgotten(*at)) {
-                prop_assert_eq!(omissions.cause_for(&channel, at), cause);
+            #[test]
+            fn each_verdict_is_told_again_or_is_known_to_be_forgotten(
+                events in prop::collection::vec((0..4_usize, 0..4_usize, 0..4_usize), 0..1500),
+            ) {
+                let mut omissions = Omissions::default();
+    let mut told = Vec::new();
+                for ((channel, depth, cause), at) in events.into_iter().zip(1..) {
+                    let (channel, at): (Channel, _) = (CHANNELS[channel].parse().unwrap(), Cursor::from_position(at));
+                    let cause = [Cause::Rules, Cause::Skipped].get(cause).copied();
+                    let verdict = cause.map_or(PassReason::Handled, |cause| PassReason::Omitted(cause, channel.truncated(depth)));
+                    omissions.note(&channel, at, &verdict);
+                    told.push((channel, at, cause));
+                }
+                for (channel, at, cause) in told.into_iter().filter(|(_, at, _)| !omissions.has_forgotten(*at)) {
+                    prop_assert_eq!(omissions.cause_for(&channel, at), cause);
+                }
             }
         }
-    }
 }

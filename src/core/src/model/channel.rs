@@ -55,7 +55,8 @@ impl Channel {
     pub fn from_segments<S: AsRef<str>>(
         segments: impl IntoIterator<Item = S>,
     ) -> Result<Self, ChannelError> {
-        let (mut spelled, mut folded) = (String::new(), String::new());
+        let mut spelled = String::new();
+        let mut folded = String::new();
         for (depth, segment) in segments.into_iter().enumerate() {
             let segment = segment.as_ref().replace(END, "");
             if depth == MAX_DEPTH {

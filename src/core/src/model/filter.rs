@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::event::Event;
+use super::parse_error::ParseError;
 use crate::text::fold;
 
 const MAX_BYTES: usize = 1024;
@@ -27,15 +28,16 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub(crate) fn check(&self) -> Result<(), String> {
+    pub(crate) fn check(&self) -> Result<(), ParseError> {
         let parts = [&self.subject, &self.text, &self.sender]
             .into_iter()
             .flatten()
             .chain(&self.tags);
-        match parts.map(|part| part.len() + 1).sum::<usize>() <= MAX_BYTES {
-            true => Ok(()),
-            false => Err(format!("a filter may hold {MAX_BYTES} bytes; shorten it")),
+        let bytes: usize = parts.map(|part| part.len() + 1).sum();
+        if bytes > MAX_BYTES {
+            return Err(ParseError::FilterTooLong { most: MAX_BYTES });
         }
+        Ok(())
     }
 
     pub fn passes(&self, event: &Event) -> bool {

@@ -12,6 +12,8 @@ pub enum ParseError {
     Cursor,
     #[error("this is not an event's id; use the `id` that publishing or reading gave")]
     EventId,
+    #[error("a filter may hold {most} bytes; shorten it")]
+    FilterTooLong { most: usize },
     #[error("{0:?} is not a server; write it as HOST or HOST:PORT")]
     Host(String),
     #[error("{0:?} is not a name; use up to 64 letters, digits, `-`, `_` and `.`")]

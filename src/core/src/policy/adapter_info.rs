@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::OnceLock;
 
 use super::locations::Locations;
-use super::reach::Reach;
+use super::reach::{EndpointError, Reach};
 use crate::model::{Address, Name};
 
 /// What the core knows of an adapter before it runs.
@@ -36,7 +36,7 @@ pub struct Credential {
     pub noun: &'static str,
 }
 
-type Check = dyn Fn(&Address) -> Result<(), String> + Send + Sync;
+type Check = dyn Fn(&Address) -> Result<(), EndpointError> + Send + Sync;
 
 /// An adapter's own test of each endpoint that somebody wants to subscribe.
 #[derive(Clone, Default)]
@@ -48,7 +48,7 @@ impl EndpointCheck {
         self.0.get_or_init(|| check);
     }
 
-    pub(crate) fn run(&self, endpoint: &Address) -> Result<(), String> {
+    pub(crate) fn run(&self, endpoint: &Address) -> Result<(), EndpointError> {
         self.0.get().map_or(Ok(()), |check| check(endpoint))
     }
 }

@@ -32,7 +32,7 @@ pub(crate) use self::endpoint::Endpoint;
 pub use self::error::PolicyError;
 pub use self::explain::{Explanation, LinkAnswer, Question};
 pub use self::locations::{Location, LocationQuery, Locations};
-pub use self::reach::Reach;
+pub use self::reach::{EndpointError, ParsedEndpoint, Reach};
 pub(crate) use self::record::{POLICY_RECORDS, PolicyRecord};
 pub(crate) use self::routes::{LinkRoute, LinkRoutes, Starts};
 pub use self::rules::{
@@ -43,7 +43,7 @@ pub(crate) use self::rules::{Decision, Deletion, Tombstone, is_named_after};
 pub(crate) use self::selection::{Filtered, link_selects};
 pub(crate) use self::site::SiteSettings;
 pub use self::site::{DefaultSubscription, Site};
-pub(crate) use self::state::{Due, InvalidEndpoint, Mismatch, PolicyState};
+pub(crate) use self::state::{Due, Mismatch, PolicyState};
 pub use self::subscription::{Awaited, DeliveryOptions, Interest, SubscriptionState};
 pub(crate) use self::subscription::{Subscription, Subscriptions, Terms};
 pub(crate) use self::withdrawal::Withdrawal;

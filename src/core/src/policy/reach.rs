@@ -1,34 +1,92 @@
 //! The kinds of address that adapters deliver to.
 
+use std::error::Error;
 use std::time::Duration;
+
+/// What an adapter reads in the name of an endpoint. The core never looks into the name itself.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ParsedEndpoint {
+    /// The name in its one proper spelling.
+    pub name: String,
+    /// Whose outlet this is, if it is one. A seat in a room is an outlet of its occupant.
+    pub person: Option<String>,
+    /// Events are held until such a period ends, and then come as one window.
+    pub digest_period: Option<Duration>,
+}
+
+impl ParsedEndpoint {
+    /// Somebody's own address, which gets each event as it comes.
+    pub fn plain(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            person: None,
+            digest_period: None,
+        }
+    }
+}
+
+/// Why an address cannot be an endpoint.
+#[derive(Debug, thiserror::Error)]
+pub enum EndpointError {
+    #[error(
+        "no adapter here delivers to that kind of address (kinds: {}); use another, or poll",
+        list_schemes(known)
+    )]
+    UnknownScheme { known: Vec<&'static str> },
+    #[error("an address may hold {most} bytes; use another")]
+    TooLong { most: usize },
+    #[error("{advice}")]
+    Malformed { advice: &'static str },
+    /// Its adapter can read it, and will not deliver there.
+    #[error(transparent)]
+    Refused(Box<dyn Error + Send + Sync>),
+}
+
+impl EndpointError {
+    pub fn malformed(advice: &'static str) -> Self {
+        Self::Malformed { advice }
+    }
+
+    pub fn refused(cause: impl Error + Send + Sync + 'static) -> Self {
+        Self::Refused(Box::new(cause))
+    }
+}
+
+fn list_schemes(schemes: &[&str]) -> String {
+    if schemes.is_empty() {
+        return "none".into();
+    }
+    let prefixes: Vec<String> = schemes.iter().map(|scheme| format!("{scheme}:")).collect();
+    prefixes.join(", ")
+}
+
+type Parser = fn(&str) -> Result<ParsedEndpoint, EndpointError>;
 
 /// A kind of address that can be a subscription's endpoint.
 #[derive(Debug, Clone, Copy)]
 pub struct Reach {
     pub(crate) scheme: &'static str,
     second_scheme: Option<&'static str>,
-    pub(crate) spell: fn(&str) -> Result<String, String>,
-    person_in: Option<fn(&str) -> &str>,
-    pub(crate) period_in: fn(&str) -> Option<Duration>,
+    pub(crate) parse: Parser,
+    is_hosted: bool,
     pub(crate) digests: &'static [&'static str],
     pub(crate) heeds_presence: bool,
 }
 
 impl Reach {
-    /// `spell` gives a name in its one proper spelling, or says what is wrong with it.
-    pub fn new(scheme: &'static str, spell: fn(&str) -> Result<String, String>) -> Self {
+    /// `parse` is given an address without its scheme.
+    pub fn new(scheme: &'static str, parse: Parser) -> Self {
         Self {
             scheme,
             second_scheme: None,
-            spell,
-            person_in: None,
-            period_in: |_| None,
+            parse,
+            is_hosted: false,
             digests: &[],
             heeds_presence: false,
         }
     }
 
-    /// For names that are spelled alike under two schemes.
+    /// Adds a scheme under which names are spelled alike.
     #[must_use]
     pub fn and(self, scheme: &'static str) -> Self {
         Self {
@@ -41,35 +99,23 @@ impl Reach {
         [self.scheme].into_iter().chain(self.second_scheme)
     }
 
-    /// For a service that people come to. It delivers to its scheme in place of any other adapter.
-    ///
-    /// Beside their own address, a person may have outlets there, such as a seat in a room. Each
-    /// is an endpoint, and `person_in` finds their address in its name.
+    /// Marks a service that people come to. It delivers to its scheme in place of any other
+    /// adapter, and people may have outlets there beside their own address.
     #[must_use]
-    pub fn hosted(self, person_in: fn(&str) -> &str) -> Self {
+    pub fn hosted(self) -> Self {
         Self {
-            person_in: Some(person_in),
+            is_hosted: true,
             ..self
         }
     }
 
-    /// For endpoints and links that take digests. Their events are held until the end of the period
-    /// that `period_in` finds in their name, and then come as one window. `usual` are endings of
-    /// names to offer people.
+    /// Names the digests to offer people, each as the ending that it adds to their address.
     #[must_use]
-    pub fn with_digests(
-        self,
-        period_in: fn(&str) -> Option<Duration>,
-        usual: &'static [&'static str],
-    ) -> Self {
-        Self {
-            period_in,
-            digests: usual,
-            ..self
-        }
+    pub fn offering_digests(self, digests: &'static [&'static str]) -> Self {
+        Self { digests, ..self }
     }
 
-    /// For a protocol that asks whether news is welcome before it sends any.
+    /// Marks a protocol that asks whether news is welcome before it sends any.
     #[must_use]
     pub fn heeding_presence(self) -> Self {
         Self {
@@ -80,10 +126,6 @@ impl Reach {
 
     /// The scheme that it hosts, if it does.
     pub fn hosts(&self) -> Option<&'static str> {
-        self.person_in.map(|_| self.scheme)
-    }
-
-    pub(crate) fn person_in<'a>(&self, name: &'a str) -> &'a str {
-        self.person_in.map_or(name, |person_in| person_in(name))
+        self.is_hosted.then_some(self.scheme)
     }
 }

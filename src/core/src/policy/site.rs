@@ -58,7 +58,8 @@ impl Site {
                     .decide(&Caller::link(&leg.link), Action::Publish, channel)
                     .allows()
             };
-            let (link, channel) = (&leg.link, leg.channels.iter().find(refuses)?);
+            let link = &leg.link;
+            let channel = leg.channels.iter().find(refuses)?;
             let advice = format!(
                 "what it brings to {channel} with no verified author is refused; to take that, add \"link:{link}\" to `publish`"
             );

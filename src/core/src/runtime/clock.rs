@@ -84,9 +84,8 @@ mod tests {
 
     #[test]
     fn a_jump_counts_only_once_it_has_lasted_an_hour() {
-        let (start, at) = (Instant::now(), |minute: u64| {
-            Timestamp::from_second(60 * minute.cast_signed()).unwrap()
-        });
+        let start = Instant::now();
+        let at = |minute: u64| Timestamp::from_second(60 * minute.cast_signed()).unwrap();
         let mut clock = SteadyClock::new(at(100), start);
         let mut read = |minute: u64, shown: u64| {
             clock.read(at(shown), start + Duration::from_secs(60 * minute))

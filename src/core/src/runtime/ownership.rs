@@ -96,7 +96,8 @@ mod tests {
     fn work_takes_no_step_once_its_time_is_over_even_if_a_renewal_comes_late() {
         let later = Instant::now() + Duration::from_secs(3600);
         let steps_until = |until: Instant| {
-            let (lease, mut steps) = (HeldLease::new(until), 0);
+            let lease = HeldLease::new(until);
+            let mut steps = 0;
             lease.extend(later);
             Ownership::Held(lease)
                 .fence(async { steps += 1 }.boxed())

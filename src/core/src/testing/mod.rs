@@ -25,7 +25,8 @@ pub fn event(channel: &str, text: &str) -> Event {
     let trail = Trail::of_original(Digest::of(&[id.as_bytes()]))
         .pass(GatewayId::generate())
         .unwrap();
-    let (address, principal) = (Address::new("token", "alice"), "alice".parse().ok());
+    let address = Address::new("token", "alice");
+    let principal = "alice".parse().ok();
     Event {
         id,
         kind: EventKind::Message,

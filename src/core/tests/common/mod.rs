@@ -9,6 +9,7 @@ use windrose_core::delivery::Outbox;
 use windrose_core::gateway::Gateway;
 use windrose_core::log::store::Store;
 use windrose_core::model::{Leg, Name, NoKeys, SettingError};
+use windrose_core::policy::ParsedEndpoint;
 use windrose_core::policy::{Directory, Reach, Scheme, Site};
 use windrose_core::runtime::StartError;
 
@@ -30,10 +31,13 @@ impl Adapter for TestAdapter {
     }
 
     fn reach(&self) -> Option<Reach> {
-        Some(
-            Reach::new("chat", |name| Ok(name.into()))
-                .hosted(|name| name.split('?').next().unwrap()),
-        )
+        let parse = |name: &str| {
+            Ok(ParsedEndpoint {
+                person: name.split_once('?').map(|(person, _)| person.into()),
+                ..ParsedEndpoint::plain(name)
+            })
+        };
+        Some(Reach::new("chat", parse).hosted())
     }
 
     async fn start(self, _: Port, outbox: Outbox) -> Result<Task, StartError> {

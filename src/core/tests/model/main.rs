@@ -154,10 +154,8 @@ impl World {
     }
 
     async fn step(&mut self) {
-        let (who, path) = (
-            *PEOPLE.choose(&mut self.random).unwrap(),
-            random_path(&mut self.random),
-        );
+        let who = *PEOPLE.choose(&mut self.random).unwrap();
+        let path = random_path(&mut self.random);
         let [tree, personal, tagged] =
             [0.7, 0.2, 0.25].map(|chance| self.random.random_bool(chance));
         let known = self.model.events.len();
@@ -278,7 +276,8 @@ impl World {
         else {
             return;
         };
-        let (path, session) = (path.clone(), self.session(owner));
+        let path = path.clone();
+        let session = self.session(owner);
         let answer = if state == SubscriptionState::Pending {
             control::approvals::approve(&session, id, Precondition::None).await
         } else {
@@ -310,7 +309,9 @@ impl World {
             channel: spell(path, &mut self.random),
             depth: depth(tree),
         };
-        let (after, filter, wait) = (Some(Cursor::START), Filter::default(), Duration::ZERO);
+        let after = Some(Cursor::START);
+        let filter = Filter::default();
+        let wait = Duration::ZERO;
         let query = Query {
             scope,
             audience: audience(personal),
@@ -474,7 +475,8 @@ impl World {
             self.owed.difference(&delivered)
         );
         self.count("delivered", delivered.len());
-        (self.flushed, self.owed) = (self.model.events.len(), BTreeSet::new());
+        self.flushed = self.model.events.len();
+        self.owed = BTreeSet::new();
     }
 }
 

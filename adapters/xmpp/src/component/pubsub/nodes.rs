@@ -86,7 +86,7 @@ pub(super) async fn configure(context: &StanzaContext, request: Request<'_>) -> 
         let change = move |policy: Policy| {
             submitted
                 .apply(configuration::FIELDS, &policy)
-                .map_err(|error| error.to_string())
+                .map_err(|error| ControlError::Invalid(error.to_string()))
         };
         control::policies::change_policy(&context.session, channel, expected, change)
             .await

@@ -22,7 +22,7 @@ use crate::model::{
     AdapterId, Address, Channel, Digest, EventId, GatewayId, Leg, Name, Payload, Target,
 };
 use crate::monitoring::LegHealth;
-use crate::policy::{Caller, Claim, Discovery, Readership};
+use crate::policy::{Caller, Claim, Discovery, EndpointError, Readership};
 
 /// Fewer than the store's queue holds.
 const TAKEN_AT_ONCE: usize = 100;
@@ -115,7 +115,8 @@ impl Port {
         leg: &Leg,
         all: Vec<Inbound>,
     ) -> Result<Vec<Result<Accepted, Refusal>>, StoreError> {
-        let (mut all, mut verdicts) = (all.into_iter(), Vec::new());
+        let mut all = all.into_iter();
+        let mut verdicts = Vec::new();
         while all.len() > 0 {
             let group = Vec::from_iter(
                 all.by_ref()
@@ -168,7 +169,7 @@ impl Port {
     /// Has `vet` asked about each endpoint that somebody wants to subscribe.
     pub fn vet_endpoints(
         &self,
-        vet: impl Fn(&Address) -> Result<(), String> + Send + Sync + 'static,
+        vet: impl Fn(&Address) -> Result<(), EndpointError> + Send + Sync + 'static,
     ) {
         self.adapter.info.endpoint_check.set(Box::new(vet));
     }

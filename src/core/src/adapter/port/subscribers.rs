@@ -23,7 +23,8 @@ impl Port {
 
     /// Whether [`Self::relay`] would reach anybody.
     pub fn is_relaying(&self, channel: &Channel) -> bool {
-        let (state, now) = (self.control.services.policy.read(), Timestamp::now());
+        let state = self.control.services.policy.read();
+        let now = Timestamp::now();
         let mut all = state.subscriptions.to(channel);
         all.any(|held| {
             held.delivery_options.takes_relayed

@@ -25,10 +25,8 @@ impl Port {
         channel: &Channel,
         before: Option<Cursor>,
     ) -> Result<Vec<Arc<Event>>, StoreError> {
-        let (services, through) = (
-            &self.control.services,
-            before.map_or(Cursor::END, Cursor::just_before),
-        );
+        let services = &self.control.services;
+        let through = before.map_or(Cursor::END, Cursor::just_before);
         let entries = services
             .log
             .store

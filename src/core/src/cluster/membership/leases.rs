@@ -30,7 +30,8 @@ pub(super) async fn keep(cluster: Arc<Cluster>) {
         open_since: HashMap::new(),
         tidied_for: None,
     };
-    let (mut rounds, mut was_failing) = (interval(ROUND), false);
+    let mut rounds = interval(ROUND);
+    let mut was_failing = false;
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
     while manager
         .cluster
@@ -81,7 +82,8 @@ impl LeaseManager {
     }
 
     async fn renew(&mut self) {
-        let (cluster, adapters) = (&self.cluster, self.cluster.delivery.adapters());
+        let cluster = &self.cluster;
+        let adapters = self.cluster.delivery.adapters();
         let held_leases = cluster.held_leases.lock().clone();
         let renewals = held_leases
             .iter()
@@ -112,7 +114,8 @@ impl LeaseManager {
     }
 
     async fn take_open(&mut self) -> Result<(), StoreError> {
-        let (cluster, adapters) = (Arc::clone(&self.cluster), self.cluster.delivery.adapters());
+        let cluster = Arc::clone(&self.cluster);
+        let adapters = self.cluster.delivery.adapters();
         for adapter in adapters
             .all()
             .filter(|it| !cluster.held_leases.lock().contains_key(&it.id))

@@ -147,11 +147,9 @@ impl Cluster {
                     .map(|held| adapters.name_of(&held.adapter)),
             );
             holds.sort();
-            let (name, version, answering) = (
-                member.name.clone(),
-                member.version.clone(),
-                member.id == self.id,
-            );
+            let name = member.name.clone();
+            let version = member.version.clone();
+            let answering = member.id == self.id;
             MemberStatus {
                 name,
                 version,

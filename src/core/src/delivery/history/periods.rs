@@ -194,8 +194,10 @@ async fn report_abandoned(
 }
 
 async fn end_link_terms(records: &Records, terms: LinkTerms) -> Result<(), StoreError> {
-    let (target, head) = (Target::Leg(terms.leg.clone()), *records.0.head().borrow());
-    let (consumer, omissions) = (Consumer::Link(terms.into()), Omissions::default());
+    let target = Target::Leg(terms.leg.clone());
+    let head = *records.0.head().borrow();
+    let consumer = Consumer::Link(terms.into());
+    let omissions = Omissions::default();
     EndedTerms {
         target,
         consumer,

@@ -87,7 +87,8 @@ impl Retention {
         sweeps: &mut [(Instant, Sweep)],
         is_leader: bool,
     ) -> Result<(), StoreError> {
-        let (now, mut trimmed_any) = (Instant::now(), false);
+        let now = Instant::now();
+        let mut trimmed_any = false;
         for (due, sweep) in sweeps.iter_mut().filter(|(due, _)| *due <= now) {
             *due = now + LONGEST_PAUSE.min(sweep.retain);
             trimmed_any |= is_leader && self.sweep(sweep).await?;

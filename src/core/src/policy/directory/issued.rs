@@ -40,7 +40,8 @@ impl Issued {
         expires: Option<Timestamp>,
     ) -> (Self, String) {
         let secret = format!("wr_{}", hex::encode(rand::random::<[u8; 24]>()));
-        let (digest, created) = (Digest::of(&[secret.as_bytes()]), Timestamp::now());
+        let digest = Digest::of(&[secret.as_bytes()]);
+        let created = Timestamp::now();
         (
             Self {
                 digest,
@@ -137,8 +138,9 @@ impl Directory {
             ..
         }) = caller.principal().map(|name| self.member(name))
         {
-            (caller.addresses, caller.groups, caller.admin) =
-                (addresses, groups, admin && caller.admin);
+            caller.addresses = addresses;
+            caller.groups = groups;
+            caller.admin = admin && caller.admin;
         }
         self.still_admits(&caller, now).then_some(caller)
     }

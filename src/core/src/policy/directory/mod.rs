@@ -84,8 +84,10 @@ impl Directory {
             ..
         }: Self,
     ) {
-        (self.schemes, self.profiles, self.holders, self.tokens) =
-            (schemes, profiles, holders, tokens);
+        self.schemes = schemes;
+        self.profiles = profiles;
+        self.holders = holders;
+        self.tokens = tokens;
     }
 
     pub fn add(

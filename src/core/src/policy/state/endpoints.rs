@@ -6,60 +6,42 @@ use super::PolicyState;
 use crate::model::Address;
 use crate::policy::directory::Caller;
 use crate::policy::endpoint::Availability;
+use crate::policy::reach::EndpointError;
 use crate::policy::subscription::Subscription;
 
 const MAX_ADDRESS_BYTES: usize = 4096;
 
-/// Says why an address cannot be an endpoint.
-#[derive(Debug)]
-pub(crate) struct InvalidEndpoint(pub(crate) String);
-
 impl PolicyState {
     /// An address as its adapter spells it, so that one endpoint has one name.
-    pub(crate) fn spell_endpoint(&self, written: &Address) -> Result<Address, InvalidEndpoint> {
+    pub(crate) fn spell_endpoint(&self, written: &Address) -> Result<Address, EndpointError> {
         let Some(reach) = self.reach_of(written) else {
-            let mut schemes: Vec<String> = self
-                .carriers
-                .keys()
-                .map(|scheme| format!("{scheme}:"))
-                .collect();
-            schemes.sort();
-            let known = if schemes.is_empty() {
-                "none".into()
-            } else {
-                schemes.join(", ")
-            };
-            let why = format!(
-                "no adapter here delivers to that kind of address (kinds: {known}); use another, or poll"
-            );
-            return Err(InvalidEndpoint(why));
+            let mut known: Vec<&'static str> = self.carriers.keys().copied().collect();
+            known.sort_unstable();
+            return Err(EndpointError::UnknownScheme { known });
         };
         if written.as_str().len() > MAX_ADDRESS_BYTES {
-            return Err(InvalidEndpoint(format!(
-                "an address may hold {MAX_ADDRESS_BYTES} bytes; use another"
-            )));
+            return Err(EndpointError::TooLong {
+                most: MAX_ADDRESS_BYTES,
+            });
         }
-        let address = Address::new(
-            written.scheme(),
-            &(reach.spell)(written.name()).map_err(InvalidEndpoint)?,
-        );
+        let parsed = (reach.parse)(written.name())?;
+        let address = Address::new(written.scheme(), &parsed.name);
         if let Some(carrier) = self.carriers.get(address.scheme()) {
-            carrier
-                .endpoint_check
-                .run(&address)
-                .map_err(InvalidEndpoint)?;
+            carrier.endpoint_check.run(&address)?;
         }
         Ok(address)
     }
 
     /// The address of the person at an endpoint: the endpoint itself, unless it is an outlet.
     pub(crate) fn person_at(&self, endpoint: &Address) -> Address {
-        match self
+        let person = self
             .reach_of(endpoint)
-            .map(|reach| reach.person_in(endpoint.name()))
-        {
-            Some(person) if person != endpoint.name() => Address::new(endpoint.scheme(), person),
-            _ => endpoint.clone(),
+            .filter(|reach| reach.hosts().is_some())
+            .and_then(|reach| (reach.parse)(endpoint.name()).ok())
+            .and_then(|parsed| parsed.person);
+        match person {
+            Some(person) => Address::new(endpoint.scheme(), &person),
+            None => endpoint.clone(),
         }
     }
 

@@ -9,7 +9,6 @@ mod visibility;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub(crate) use self::endpoints::InvalidEndpoint;
 pub(crate) use self::matching::{Due, Mismatch};
 use super::adapter_info::AdapterInfo;
 use super::backlog_control::BacklogControl;
@@ -203,7 +202,7 @@ impl PolicyState {
     /// The adapter that delivers to an address. An outlet is left without one when its host leaves
     /// the settings.
     pub(crate) fn carrier_of(&self, address: &Address) -> Option<&Arc<AdapterInfo>> {
-        let is_spelled = (self.reach_of(address)?.spell)(address.name()).is_ok();
+        let is_spelled = (self.reach_of(address)?.parse)(address.name()).is_ok();
         self.carriers.get(address.scheme()).filter(|_| is_spelled)
     }
 

@@ -33,7 +33,8 @@ impl PolicyState {
     }
 
     fn is_subscriber(&self, caller: &Caller, channel: &Channel) -> bool {
-        let (party, now) = (caller.party(), Timestamp::now());
+        let party = caller.party();
+        let now = Timestamp::now();
         let is_live = |held: &Arc<Subscription>| {
             matches!(
                 held.state,
