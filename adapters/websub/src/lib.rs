@@ -195,12 +195,13 @@ impl Mount for WebSub {
         http: &windrose_http::Settings,
     ) -> Routes {
         let service = Service(Arc::new(Shared {
+            hub: Hub::new(port.clone()),
             port,
             signing_key,
             client: http.guarded_client(),
             public_url: http.public_url().map(str::to_owned),
             settings: self.settings.clone(),
-            hub: Hub::new(),
+
             other_hubs: Links::new(Vec::new()),
             followers: Links::new(Vec::new()),
         }));

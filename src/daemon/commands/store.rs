@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use tokio::runtime::Runtime;
 use windrose_core::gateway::erase_ended_events;
 use windrose_core::gateway::restore::{Plan, Replaced};
-use windrose_core::log::GATEWAY_ID;
 use windrose_core::log::store::{Record, Store as _};
+use windrose_core::log::stored::tables::GATEWAY_ID;
 use windrose_core::model::Cursor;
 use windrose_core::policy::Site;
 use windrose_core::text::one_line;
@@ -231,7 +231,7 @@ async fn restore_to_cluster(
     values.extend(plan.changes);
     // Until it has the site's id, a second try does not take a half-filled store for the one that
     // it replaces.
-    let id = values.remove_entry(GATEWAY_ID);
+    let id = values.remove_entry(GATEWAY_ID.only().as_str());
 
     let cluster = if existing == Existing::Replace && !old_keys.is_empty() {
         Nats::open_without_events(nats).await?

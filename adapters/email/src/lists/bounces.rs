@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use windrose_core::control::ControlError;
 use windrose_core::log::SigningKey;
 use windrose_core::log::store::StoreError;
+use windrose_core::log::stored::{Format, Table};
 use windrose_core::model::{Digest, Leg, SubscriptionId, Target};
 
 use crate::local::{LocalPart, Purpose};
@@ -14,7 +15,9 @@ use crate::mail::Status;
 use crate::threads::MessageIds;
 use crate::{Service, endpoint};
 
-const PREFIX: &str = "bounces/";
+const BOUNCES: Table<str, BounceDays> = Table::new("bounces/", Format::V1, |mailbox| {
+    Digest::of(&[mailbox.as_bytes()]).to_string()
+});
 const BOUNCE_EXPIRY_DAYS: i64 = 30;
 
 /// What a mail was sent for.
@@ -132,11 +135,15 @@ pub(crate) async fn note_failure(
     if !status.blames_mailbox() {
         return Ok(());
     }
-    let key = key_of(mailbox);
-    let mut bounces = port.recall(&key).await?.unwrap_or_else(|| BounceDays {
-        mailbox: mailbox.into(),
-        days: Vec::new(),
-    });
+    let key = BOUNCES.key(mailbox);
+    let mut bounces = port
+        .records()
+        .get(&key)
+        .await?
+        .unwrap_or_else(|| BounceDays {
+            mailbox: mailbox.into(),
+            days: Vec::new(),
+        });
     let is_new = bounces.add(today());
     let days = bounces.days.len();
     if days >= service.settings.bounce_days.get().into() {
@@ -145,28 +152,28 @@ pub(crate) async fn note_failure(
             format!("mail bounced on {days} separate days, last with {status}"),
         )
         .await?;
-        port.forget(&key).await?;
+        port.records().delete(&key).await?;
     } else if is_new {
-        port.remember(&key, &bounces).await?;
+        port.records().put(&key, &bounces).await?;
     }
     Ok(())
 }
 
 pub(super) async fn forget_old(service: &Service) -> Result<(), StoreError> {
-    for bounces in service.port.recall_all::<BounceDays>(PREFIX).await? {
+    for bounces in service.port.records().list(&BOUNCES.all()).await? {
         if bounces
             .days
             .iter()
             .all(|day| today() - day >= BOUNCE_EXPIRY_DAYS)
         {
-            service.port.forget(&key_of(&bounces.mailbox)).await?;
+            service
+                .port
+                .records()
+                .delete(&BOUNCES.key(&bounces.mailbox))
+                .await?;
         }
     }
     Ok(())
-}
-
-fn key_of(mailbox: &str) -> String {
-    format!("{PREFIX}{}", Digest::of(&[mailbox.as_bytes()]))
 }
 
 fn today() -> i64 {

@@ -18,11 +18,11 @@ use crate::Service;
 
 pub(crate) const CREDENTIALS: &[Credential] = &[
     Credential {
-        prefix: posting_addresses::PREFIX,
+        prefix: posting_addresses::ADDRESSES.prefix(),
         noun: "posting address",
     },
     Credential {
-        prefix: pending_actions::PREFIX,
+        prefix: pending_actions::ACTIONS.prefix(),
         noun: "confirmation link",
     },
 ];

@@ -7,13 +7,16 @@ use windrose_core::control;
 use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::control::{ControlError, Session, SubscriptionView};
 use windrose_core::log::store::StoreError;
+use windrose_core::log::stored::{Format, Table};
 use windrose_core::model::{Channel, Precondition, SubscriptionId};
 use windrose_core::policy::{Caller, SubscriptionState};
 
 use crate::local::Purpose;
 use crate::{Service, endpoint};
 
-pub(super) const PREFIX: &str = "errand/";
+/// Each is under its token.
+pub(super) const ACTIONS: Table<str, StoredAction> =
+    Table::new("errand/", Format::V1, str::to_owned);
 const LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// The serde form is the stored format.
@@ -44,7 +47,7 @@ pub(crate) enum PendingAction {
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredAction {
+pub(super) struct StoredAction {
     token: String,
     #[serde(rename = "errand")]
     action: PendingAction,
@@ -69,7 +72,8 @@ impl PendingAction {
         };
         service
             .port
-            .remember(&format!("{PREFIX}{token}"), &stored)
+            .records()
+            .put(&ACTIONS.key(&token), &stored)
             .await?;
         Ok(token)
     }
@@ -225,7 +229,7 @@ impl PendingAction {
                 format!("{} is kept out of {}", holder_of(&view), view.scope.channel)
             }
         };
-        service.port.forget(&format!("{PREFIX}{token}")).await?;
+        service.port.records().delete(&ACTIONS.key(token)).await?;
         Ok(done)
     }
 }
@@ -234,21 +238,19 @@ pub(crate) async fn action_at(
     service: &Service,
     token: &str,
 ) -> Result<Option<PendingAction>, StoreError> {
-    let stored = service
-        .port
-        .recall::<StoredAction>(&format!("{PREFIX}{token}"))
-        .await?;
+    let stored = service.port.records().get(&ACTIONS.key(token)).await?;
     Ok(stored
         .filter(|stored| stored.expires > Timestamp::now())
         .map(|stored| stored.action))
 }
 
 pub(super) async fn forget_expired(service: &Service) -> Result<(), StoreError> {
-    for stored in service.port.recall_all::<StoredAction>(PREFIX).await? {
+    for stored in service.port.records().list(&ACTIONS.all()).await? {
         if stored.expires <= Timestamp::now() {
             service
                 .port
-                .forget(&format!("{PREFIX}{}", stored.token))
+                .records()
+                .delete(&ACTIONS.key(&stored.token))
                 .await?;
         }
     }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use windrose_core::control::ControlError;
 use windrose_core::log::store::StoreError;
+use windrose_core::log::stored::{Format, Table};
 use windrose_core::model::{Channel, Digest, PrincipalName};
 use windrose_core::policy::{Action, Caller};
 use windrose_http::{Bearer, Body, Operation, Problem, Routes};
@@ -19,7 +20,8 @@ use crate::Service;
 use crate::local::{LocalPart, Purpose};
 
 const PATH: &str = "/api/v1/mail/addresses";
-pub(super) const PREFIX: &str = "posting/";
+pub(super) const ADDRESSES: Table<Digest, PostingAddress> =
+    Table::new("posting/", Format::V1, Digest::to_string);
 const MAX_FOR_ONE_PRINCIPAL: usize = 1000;
 const MAX_LABEL_BYTES: usize = 1024;
 
@@ -33,7 +35,7 @@ struct AddressRequest {
 
 /// The serde form is the stored format. The secret itself is not kept.
 #[derive(Serialize, Deserialize)]
-struct PostingAddress {
+pub(super) struct PostingAddress {
     /// The digest of the secret.
     id: Digest,
     channel: Channel,
@@ -127,7 +129,8 @@ pub(crate) async fn poster_at(
 ) -> Result<Option<(Channel, Caller)>, StoreError> {
     let issued = service
         .port
-        .recall::<PostingAddress>(&format!("{PREFIX}{}", Digest::of(&[secret.as_bytes()])))
+        .records()
+        .get(&ADDRESSES.key(&Digest::of(&[secret.as_bytes()])))
         .await?;
     Ok(issued.and_then(|issued| Some((issued.channel.clone(), issued.caller(service)?))))
 }
@@ -174,7 +177,8 @@ async fn issue(
     };
     service
         .port
-        .remember(&format!("{PREFIX}{}", issued.id), &issued)
+        .records()
+        .put(&ADDRESSES.key(&issued.id), &issued)
         .await
         .map_err(ControlError::from)?;
     control
@@ -231,7 +235,8 @@ async fn revoke(
     let id = issued.ok_or(ControlError::NotFound("posting address"))?.id;
     service
         .port
-        .forget(&format!("{PREFIX}{id}"))
+        .records()
+        .delete(&ADDRESSES.key(&id))
         .await
         .map_err(ControlError::from)?;
     Ok(StatusCode::NO_CONTENT)
@@ -243,7 +248,8 @@ async fn visible_to(service: &Service, bearer: &Bearer) -> Result<Vec<PostingAdd
     let principal = principal_of(bearer)?;
     let mut all = service
         .port
-        .recall_all::<PostingAddress>(PREFIX)
+        .records()
+        .list(&ADDRESSES.all())
         .await
         .map_err(ControlError::from)?;
     all.retain(|issued| {

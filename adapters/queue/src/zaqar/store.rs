@@ -9,16 +9,19 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::sync::OwnedMutexGuard;
+use windrose_core::adapter::Mirror;
 use windrose_core::adapter::Port;
 use windrose_core::cluster::Exclusive;
 use windrose_core::control::{self, ControlError, Session};
 use windrose_core::log::store::StoreError;
+use windrose_core::log::stored::{Format, Prefix, Table};
 use windrose_core::model::{Channel, Cursor, Digest, Entry, EventId, Party, SubscriptionId};
 
-use super::states::MessageStates;
+use super::states::{MessageStates, StateRecord};
 
-const PROFILES: &str = "queue/";
-const STATE_RECORDS: &str = "holding/";
+const PROFILES: Table<Channel, (Channel, Arc<Profile>)> = Table::new("queue/", Format::V2, name_of);
+/// Each is under the name of its queue, a slash and its own key.
+const STATES: Table<str, StateRecord> = Table::new("holding/", Format::V1, str::to_owned);
 const MAX_QUEUES: usize = 100_000;
 const SCAN_PAGE_SIZE: usize = 256;
 
@@ -47,16 +50,13 @@ pub(super) struct Subscriber {
     pub(super) options: Map<String, Value>,
 }
 
-#[derive(Default)]
-struct Queue {
-    profile: Arc<Profile>,
-    /// The states are absent after a write has failed, until they have been read back.
-    states: Arc<tokio::sync::Mutex<Option<MessageStates>>>,
-}
+/// A queue's message states are absent after a write has failed, until they have been read back.
+type StateCache = Arc<tokio::sync::Mutex<Option<MessageStates>>>;
 
 pub(crate) struct Queues {
     port: Port,
-    known: Arc<Mutex<HashMap<Channel, Queue>>>,
+    profiles: Mirror<Channel, (Channel, Arc<Profile>)>,
+    caches: Mutex<HashMap<Channel, StateCache>>,
 }
 
 /// A queue that one request has locked, against this gateway's other requests and against other
@@ -78,66 +78,46 @@ pub(super) struct LockedQueue {
 impl Queues {
     pub(crate) fn new(port: Port) -> Self {
         Self {
+            profiles: Mirror::new(port.clone(), &PROFILES, |(channel, _)| channel),
             port,
-            known: Arc::default(),
+            caches: Mutex::default(),
         }
     }
 
     pub(crate) async fn restore(&self) -> Result<(), StoreError> {
-        let known = Arc::clone(&self.known);
-        self.port.observe(
-            PROFILES,
-            move |[_, new]: [Option<(Channel, Arc<Profile>)>; 2]| {
-                if let Some((channel, profile)) = new {
-                    known.lock().entry(channel).or_default().profile = profile;
-                }
-            },
-        );
-        let profiles = self
-            .port
-            .recall_all::<(Channel, Arc<Profile>)>(PROFILES)
-            .await?;
-        let mut known = self.known.lock();
-        for (channel, profile) in profiles {
-            known.insert(
-                channel,
-                Queue {
-                    profile,
-                    ..Queue::default()
-                },
-            );
-        }
-        Ok(())
+        self.profiles.load().await
     }
 
     pub(super) fn profile(&self, channel: &Channel) -> Arc<Profile> {
-        self.known
-            .lock()
-            .get(channel)
-            .map(|queue| Arc::clone(&queue.profile))
-            .unwrap_or_default()
+        match self.profiles.get(channel).as_deref() {
+            Some((_, profile)) => Arc::clone(profile),
+            None => Arc::default(),
+        }
     }
 
     pub(super) fn created_in(&self, project: &Channel) -> Vec<Channel> {
-        let known = self.known.lock();
-        let created = known
-            .iter()
-            .filter(|(channel, queue)| queue.profile.is_created && project.contains(channel));
-        created.map(|(channel, _)| channel.clone()).collect()
+        self.profiles
+            .keys_where(|(channel, profile)| profile.is_created && project.contains(channel))
     }
 
     pub(super) async fn lock_queue(&self, channel: &Channel) -> Result<LockedQueue, ControlError> {
-        let mut cache = self.cache_of(channel)?.lock_owned().await;
-        let cluster_lock = self.port.exclude_others(&prefix_of(channel)).await?;
+        if self.profiles.count() >= MAX_QUEUES && self.profiles.get(channel).is_none() {
+            return Err(ControlError::Invalid(format!(
+                "a gateway knows {MAX_QUEUES} queues at most; use one that exists"
+            )));
+        }
+        let mut cache = self.cache_of(channel).lock_owned().await;
+        let cluster_lock = self.port.exclude_others(&states_of(channel)).await?;
         let is_clustered = self.port.control().is_clustered();
-        let states = match cache.take().filter(|_| !is_clustered) {
-            Some(states) => states,
-            None => {
+        let states = match cache.take() {
+            Some(states) if !is_clustered => states,
+            _ => {
+                let records = self.port.records();
                 // Writes are in order, so after this one all of an earlier request's are there.
                 if !is_clustered {
-                    self.port.forget(STATE_RECORDS).await?;
+                    records.delete(&STATES.key("")).await?;
                 }
-                MessageStates::of(self.port.recall_all(&prefix_of(channel)).await?)
+                MessageStates::of(records.list(&states_of(channel)).await?)
             }
         };
         Ok(LockedQueue {
@@ -154,45 +134,18 @@ impl Queues {
         queue: &LockedQueue,
         profile: Profile,
     ) -> Result<(), StoreError> {
-        self.port
-            .remember(
-                &format!("{PROFILES}{}", name_of(&queue.channel)),
-                &(&queue.channel, &profile),
-            )
-            .await?;
-        self.known
-            .lock()
-            .entry(queue.channel.clone())
-            .or_default()
-            .profile = Arc::new(profile);
-        Ok(())
+        self.profiles
+            .put((queue.channel.clone(), Arc::new(profile)))
+            .await
     }
 
-    fn cache_of(
-        &self,
-        channel: &Channel,
-    ) -> Result<Arc<tokio::sync::Mutex<Option<MessageStates>>>, ControlError> {
-        let mut known = self.known.lock();
-        if known.len() >= MAX_QUEUES && !known.contains_key(channel) {
-            // The message states of the others can be read back.
-            let has_profile =
-                |Profile {
-                     is_created,
-                     deleted_through,
-                     ..
-                 }: &Profile| *is_created || *deleted_through > Cursor::START;
-            known.retain(|_, queue| {
-                has_profile(&queue.profile) || Arc::strong_count(&queue.states) > 1
-            });
-            if known.len() >= MAX_QUEUES {
-                return Err(ControlError::Invalid(format!(
-                    "a gateway knows {MAX_QUEUES} queues at most; use one that exists"
-                )));
-            }
+    fn cache_of(&self, channel: &Channel) -> StateCache {
+        let mut caches = self.caches.lock();
+        if caches.len() >= MAX_QUEUES && !caches.contains_key(channel) {
+            // The message states of a queue that nobody uses just now can be read back.
+            caches.retain(|_, cache| Arc::strong_count(cache) > 1);
         }
-        Ok(Arc::clone(
-            &known.entry(channel.clone()).or_default().states,
-        ))
+        Arc::clone(caches.entry(channel.clone()).or_default())
     }
 }
 
@@ -272,28 +225,28 @@ impl LockedQueue {
     /// Nothing is answered before this has ended.
     pub(super) async fn save(mut self) -> Result<(), StoreError> {
         let changes = std::mem::take(&mut self.states.changes);
-        let prefix = prefix_of(&self.channel);
-        let kept: Vec<_> = changes
-            .kept
-            .iter()
-            .map(|(key, record)| self.port.remember(&format!("{prefix}{key}"), record))
-            .collect();
-        try_join_all(kept).await?;
-        let dropped: Vec<_> = changes
-            .dropped
-            .iter()
-            .map(|key| self.port.forget(&format!("{prefix}{key}")))
-            .collect();
-        try_join_all(dropped).await?;
+        let records = self.port.records();
+        let queue = name_of(&self.channel);
+        let key_of = |name: &str| STATES.key(&format!("{queue}/{name}"));
+        let mut writes = Vec::new();
+        for (name, record) in &changes.kept {
+            writes.push(records.put(&key_of(name), record));
+        }
+        try_join_all(writes).await?;
+        let mut deletions = Vec::new();
+        for name in &changes.dropped {
+            deletions.push(records.delete(&key_of(name)));
+        }
+        try_join_all(deletions).await?;
         *self.cache = Some(self.states);
         Ok(())
     }
 }
 
-fn name_of(channel: &Channel) -> Digest {
-    Digest::of(&[channel.key().as_bytes()])
+fn name_of(channel: &Channel) -> String {
+    Digest::of(&[channel.key().as_bytes()]).to_string()
 }
 
-fn prefix_of(channel: &Channel) -> String {
-    format!("{STATE_RECORDS}{}/", name_of(channel))
+fn states_of(channel: &Channel) -> Prefix<StateRecord> {
+    STATES.starting_with(&format!("{}/", name_of(channel)))
 }

@@ -1,17 +1,16 @@
 //! What WebSub knows of a subscription and the core does not. Its URLs and secret stay out of the
 //! outlet's name.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard};
 use url::Url;
-use windrose_core::adapter::Port;
+use windrose_core::adapter::{Mirror, Port};
 use windrose_core::control::ControlError;
 use windrose_core::log::store::StoreError;
+use windrose_core::log::stored::{Format, Table};
 use windrose_core::model::{Address, Cursor, Digest};
 use windrose_core::policy::Reach;
 use windrose_core::policy::{EndpointError, ParsedEndpoint};
@@ -19,7 +18,9 @@ use windrose_core::policy::{EndpointError, ParsedEndpoint};
 use super::topics::key_of;
 
 const SCHEME: &str = "websub";
-const RECORDS: &str = "callback/";
+const CALLBACKS: Table<Address, Callback> = Table::new("callback/", Format::V1, |outlet| {
+    digest_of(outlet).to_string()
+});
 
 /// The serde form is the stored format.
 #[derive(Clone, Serialize, Deserialize)]
@@ -35,10 +36,10 @@ pub(super) struct Callback {
     pub(super) ends: Timestamp,
 }
 
-/// The stored callbacks, cached. The cache changes only after the store has.
 #[derive(Clone)]
 pub(super) struct Callbacks {
-    known: Arc<RwLock<HashMap<Address, Arc<Callback>>>>,
+    port: Port,
+    stored: Mirror<Address, Callback>,
     /// Changes to one outlet take turns.
     locks: Arc<[Mutex<()>; 256]>,
 }
@@ -64,35 +65,20 @@ pub(super) fn outlet_for(topic: &Url, callback: &Url) -> Address {
 }
 
 impl Callbacks {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(port: Port) -> Self {
         Self {
-            known: Arc::default(),
+            stored: Mirror::new(port.clone(), &CALLBACKS, |callback| &callback.outlet),
+            port,
             locks: Arc::new(std::array::from_fn(|_| Mutex::new(()))),
         }
     }
 
-    pub(super) async fn restore(&self, port: &Port) -> Result<(), StoreError> {
-        let known = Arc::clone(&self.known);
-        port.observe(RECORDS, move |[old, new]: [Option<Arc<Callback>>; 2]| {
-            let mut known = known.write();
-            if let Some(old) = old {
-                known.remove(&old.outlet);
-            }
-            if let Some(new) = new {
-                known.insert(new.outlet.clone(), new);
-            }
-        });
-        let stored = port.recall_all::<Arc<Callback>>(RECORDS).await?;
-        self.known.write().extend(
-            stored
-                .into_iter()
-                .map(|callback| (callback.outlet.clone(), callback)),
-        );
-        Ok(())
+    pub(super) async fn restore(&self) -> Result<(), StoreError> {
+        self.stored.load().await
     }
 
     pub(super) fn get(&self, outlet: &Address) -> Option<Arc<Callback>> {
-        self.known.read().get(outlet).cloned()
+        self.stored.get(outlet)
     }
 
     /// Hold this to call [`Self::keep`] or [`Self::end`].
@@ -102,51 +88,28 @@ impl Callbacks {
             .await
     }
 
-    pub(super) async fn keep(&self, port: &Port, callback: Callback) -> Result<(), StoreError> {
-        port.remember(&record_of(&callback.outlet), &callback)
-            .await?;
-        self.known
-            .write()
-            .insert(callback.outlet.clone(), Arc::new(callback));
-        Ok(())
+    pub(super) async fn keep(&self, callback: Callback) -> Result<(), StoreError> {
+        self.stored.put(callback).await
     }
 
-    pub(super) async fn end(&self, port: &Port, outlet: &Address) -> Result<(), ControlError> {
-        port.close_outlet(outlet).await?;
-        Ok(self.forget(port, outlet).await?)
+    pub(super) async fn end(&self, outlet: &Address) -> Result<(), ControlError> {
+        self.port.close_outlet(outlet).await?;
+        Ok(self.stored.delete(outlet).await?)
     }
 
-    pub(super) async fn forget_ended(&self, port: &Port, now: Timestamp) -> Result<(), StoreError> {
-        let ended: Vec<Address> = self
-            .known
-            .read()
-            .values()
-            .filter(|it| it.ends <= now)
-            .map(|it| it.outlet.clone())
-            .collect();
-        for outlet in ended {
+    pub(super) async fn forget_ended(&self, now: Timestamp) -> Result<(), StoreError> {
+        let has_ended = |callback: &Callback| callback.ends <= now;
+        for outlet in self.stored.keys_where(has_ended) {
             let _guard = self.lock(&outlet).await;
-            if self
-                .get(&outlet)
-                .is_some_and(|callback| callback.ends <= now)
-            {
-                self.forget(port, &outlet).await?;
+            // It may have been renewed meanwhile.
+            if self.get(&outlet).as_deref().is_some_and(has_ended) {
+                self.stored.delete(&outlet).await?;
             }
         }
-        Ok(())
-    }
-
-    async fn forget(&self, port: &Port, outlet: &Address) -> Result<(), StoreError> {
-        port.forget(&record_of(outlet)).await?;
-        self.known.write().remove(outlet);
         Ok(())
     }
 }
 
 fn digest_of(outlet: &Address) -> Digest {
     Digest::of(&[outlet.as_str().as_bytes()])
-}
-
-fn record_of(outlet: &Address) -> String {
-    format!("{RECORDS}{}", digest_of(outlet))
 }

@@ -168,7 +168,7 @@ impl Intent {
         }
         // The subscriber is told that it has none, so an earlier one must not stay.
         let ended = match shared.hub.callbacks.get(outlet) {
-            Some(_) => shared.hub.callbacks.end(&shared.port, outlet).await,
+            Some(_) => shared.hub.callbacks.end(outlet).await,
             None => Ok(()),
         };
         drop(guard);
@@ -234,13 +234,9 @@ impl Intent {
             },
             Topic::Unserved => return Err(ControlError::Denied(super::relay::UNSERVED.into())),
         };
+        let callbacks = &self.service.hub.callbacks;
+        callbacks.keep(self.callback.clone()).await?;
         let port = &self.service.port;
-
-        self.service
-            .hub
-            .callbacks
-            .keep(port, self.callback.clone())
-            .await?;
         let session = port.control().session(self.caller.clone());
         control::subscriptions::subscribe(&session, subscribe_request).await?;
         Ok(())

@@ -14,6 +14,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
+use windrose_core::adapter::Port;
 use windrose_core::log::store::StoreError;
 use windrose_core::policy::EndpointError;
 use windrose_http::{Bearer, Body, Form, Problem};
@@ -37,9 +38,9 @@ pub(crate) struct Hub {
 }
 
 impl Hub {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(port: Port) -> Self {
         Self {
-            callbacks: Callbacks::new(),
+            callbacks: Callbacks::new(port),
             budget: Budget::new(),
             fetches: Fetches::default(),
         }
@@ -51,7 +52,7 @@ impl Hub {
 struct UnknownCallback;
 
 pub(crate) async fn restore(service: &Service) -> Result<(), StoreError> {
-    service.hub.callbacks.restore(&service.port).await?;
+    service.hub.callbacks.restore().await?;
     let known = service.hub.callbacks.clone();
     service
         .port
@@ -70,11 +71,7 @@ pub(crate) async fn run_cleanup(service: &Service) {
     while service.port.is_holder() {
         tokio::time::sleep(CLEANUP_EVERY).await;
         let cleanup = async {
-            service
-                .hub
-                .callbacks
-                .forget_ended(&service.port, Timestamp::now())
-                .await?;
+            service.hub.callbacks.forget_ended(Timestamp::now()).await?;
             relay::forget_unsubscribed(service).await?;
             relay::resume(service).await
         };

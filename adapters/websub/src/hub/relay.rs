@@ -14,6 +14,7 @@ use windrose_core::control::ControlError;
 use windrose_core::delivery::Outcome;
 use windrose_core::ingest::Refusal;
 use windrose_core::log::store::StoreError;
+use windrose_core::log::stored::{Format, Table};
 use windrose_core::model::{Channel, Digest, Payload};
 use windrose_core::policy::Action;
 use windrose_core::runtime::Backoff;
@@ -26,8 +27,12 @@ use crate::urls::web_url;
 
 pub(super) const UNSERVED: &str =
     "this hub does not serve that topic; its operator can list the host in `foreign_hosts`";
-const PINGS: &str = "ping/";
-const ENTRIES: &str = "entries/";
+/// The pings that were answered and not yet acted on, each with its topic's URL.
+const PINGS: Table<Channel, (Channel, String, PingId)> =
+    Table::new("ping/", Format::V1, record_name);
+/// The entries that each topic had when it was last passed on.
+const ENTRIES: Table<Channel, (Channel, HashSet<Digest>)> =
+    Table::new("entries/", Format::V1, record_name);
 const MAX_TOPICS_IN_A_PING: usize = 100;
 const TRIES: usize = 5;
 const RETRY: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
@@ -131,32 +136,25 @@ pub(super) async fn take_ping(
 /// Resumes the pings that were answered and not yet acted on, here or by a gateway that has
 /// stopped.
 pub(super) async fn resume(service: &Service) -> Result<(), StoreError> {
-    for (channel, url, id) in service
-        .port
-        .recall_all::<(Channel, String, PingId)>(PINGS)
-        .await?
-    {
+    for (channel, url, id) in service.port.records().list(&PINGS.all()).await? {
         if service.hub.fetches.pending.lock().contains_key(&channel) {
             continue;
         }
         match url.parse() {
             Ok(url) if is_subscribed(service, &channel) => ping(service, channel, url, id).await?,
-            _ => service.port.forget(&record(PINGS, &channel)).await?,
+            _ => service.port.records().delete(&PINGS.key(&channel)).await?,
         }
     }
     Ok(())
 }
 
 pub(super) async fn forget_unsubscribed(service: &Service) -> Result<(), StoreError> {
-    let stored = service
-        .port
-        .recall_all::<(Channel, HashSet<Digest>)>(ENTRIES)
-        .await?;
+    let stored = service.port.records().list(&ENTRIES.all()).await?;
     for (channel, _) in stored
         .iter()
         .filter(|(channel, _)| !is_subscribed(service, channel))
     {
-        service.port.forget(&record(ENTRIES, channel)).await?;
+        service.port.records().delete(&ENTRIES.key(channel)).await?;
     }
     Ok(())
 }
@@ -202,7 +200,11 @@ async fn ping(service: &Service, channel: Channel, url: Url, id: PingId) -> Resu
     if due.is_none() {
         service
             .port
-            .remember(&record(PINGS, &channel), &(&channel, url.as_str(), id))
+            .records()
+            .put(
+                &PINGS.key(&channel),
+                &(channel.clone(), url.to_string(), id),
+            )
             .await?;
         *due = Some(id);
     }
@@ -221,7 +223,7 @@ async fn keep_fetching(service: Service, channel: Channel, url: Url, pending: Ar
             let due = pending.due.lock().await;
             if due.is_none() {
                 // If this fails, it is fetched once more.
-                let _ = service.port.forget(&record(PINGS, &channel)).await;
+                let _ = service.port.records().delete(&PINGS.key(&channel)).await;
             }
             drop(due);
             if fetched == last {
@@ -356,10 +358,10 @@ async fn store(
     id: Digest,
 ) -> Result<(), FetchError> {
     let port = &service.port;
-    let name = record(ENTRIES, channel);
+    let key = ENTRIES.key(channel);
     let mut entries = None;
     if service.settings.only_new_entries {
-        let known = port.recall::<(Channel, HashSet<Digest>)>(&name).await?;
+        let known = port.records().get(&key).await?;
         let whole = document.bytes.clone();
         let known = known.map(|(_, known)| known).unwrap_or_default();
         if let Ok(Some(news)) =
@@ -374,14 +376,17 @@ async fn store(
     }
     port.relay(channel, document, id).await?;
     if let Some(entries) = entries {
-        port.remember(&name, &(channel, entries)).await?;
+        port.records()
+            .put(&key, &(channel.clone(), entries))
+            .await?;
     }
     Ok(())
 }
 
-fn record(kind: &str, channel: &Channel) -> String {
-    format!(
-        "{kind}{}",
-        channel.segments().next_back().unwrap_or_default()
-    )
+fn record_name(channel: &Channel) -> String {
+    channel
+        .segments()
+        .next_back()
+        .unwrap_or_default()
+        .to_owned()
 }

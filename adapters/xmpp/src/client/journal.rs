@@ -10,6 +10,7 @@ use windrose_core::adapter::Port;
 use windrose_core::control::ControlError;
 use windrose_core::ingest::{Refusal, Verdict};
 use windrose_core::log::store::StoreError;
+use windrose_core::log::stored::{Format, Table};
 use windrose_core::model::{Channel, Digest, Direction, Leg, Target};
 use windrose_core::monitoring::LegHealth;
 
@@ -20,8 +21,10 @@ use super::remote::Remote;
 
 /// Beyond this, stanzas wait in the socket.
 const MAX_STEPS: usize = 1024;
-/// The key of each access record starts with this. It is stored, so it must not change.
-const RECORDS: &str = "place/";
+/// What is known of the access to each room or node, with the id of that place.
+const ACCESS: Table<str, (String, Record)> = Table::new("place/", Format::V2, |id| {
+    Digest::of(&[id.as_bytes()]).to_string()
+});
 
 enum Kind {
     Bookmarks,
@@ -87,11 +90,11 @@ impl Journal {
             .map(|remote| remote.kind.id().to_string())
             .collect();
         let mut records = HashMap::new();
-        for (id, record) in port.recall_all::<(String, Record)>(RECORDS).await? {
+        for (id, record) in port.records().list(&ACCESS.all()).await? {
             if linked.contains(&id) {
                 records.insert(id, record);
             } else {
-                port.forget(&record_name(&id)).await?;
+                port.records().delete(&ACCESS.key(&id)).await?;
             }
         }
         Ok(records)
@@ -100,7 +103,11 @@ impl Journal {
     pub(super) fn save_record(&mut self, remote: &Remote, record: Record) {
         let port = self.port.clone();
         let id = remote.kind.id().to_string();
-        let save = async move { port.remember(&record_name(&id), &(&id, record)).await };
+        let save = async move {
+            port.records()
+                .put(&ACCESS.key(&id), &(id.clone(), record))
+                .await
+        };
         self.steps.push_back((Kind::Other, save.boxed()));
     }
 
@@ -218,10 +225,6 @@ impl Journal {
         while self.advance().await.transpose()?.is_some() {}
         Ok(())
     }
-}
-
-fn record_name(id: &str) -> String {
-    format!("{RECORDS}{}", Digest::of(&[id.as_bytes()]))
 }
 
 /// A refusal may wait long behind a slow write. If the store recovers meanwhile, later messages

@@ -7,6 +7,7 @@ use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 use windrose_core::adapter::Port;
 use windrose_core::log::store::StoreError;
+use windrose_core::log::stored::{Format, Table};
 use windrose_core::model::Digest;
 use windrose_core::policy::Availability;
 
@@ -14,7 +15,10 @@ use super::address::Peer;
 use super::wire::stanza;
 use crate::xml::{Build, Element};
 
-const RECORDS: &str = "contact/";
+/// The JIDs of those who let us subscribe to their presence.
+pub(super) const FOLLOWED: Table<BareJid, String> = Table::new("contact/", Format::V1, |jid| {
+    Digest::of(&[jid.as_str().as_bytes()]).to_string()
+});
 const MAX_CONTACTS: usize = 100_000;
 const MAX_DEVICES: usize = 32;
 /// ejabberd does not answer for one who is offline.
@@ -35,23 +39,13 @@ pub(super) struct Contacts(HashMap<BareJid, Contact>);
 
 impl Contacts {
     pub(super) async fn recall(port: &Port) -> Result<Self, StoreError> {
-        let jids = port
-            .recall_all::<String>(RECORDS)
-            .await?
-            .into_iter()
-            .filter_map(|jid| jid.parse().ok());
-        Ok(Self(
-            jids.map(|jid| {
-                (
-                    jid,
-                    Contact {
-                        is_followed: true,
-                        ..Contact::default()
-                    },
-                )
-            })
-            .collect(),
-        ))
+        let mut contacts = Self::default();
+        for stored in port.records().list(&FOLLOWED.all()).await? {
+            if let Ok(jid) = stored.parse() {
+                contacts.0.entry(jid).or_default().is_followed = true;
+            }
+        }
+        Ok(contacts)
     }
 
     pub(super) fn probe_all(&mut self, domain: &str, now: Instant) -> Vec<Element> {
@@ -177,10 +171,6 @@ fn availability_shown(show: &str) -> Availability {
         "dnd" => Availability::Busy,
         _ => Availability::Online,
     }
-}
-
-pub(super) fn record_key(jid: &BareJid) -> String {
-    format!("{RECORDS}{}", Digest::of(&[jid.as_str().as_bytes()]))
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::time::Instant;
 use windrose_core::control;
 
 use super::address::Peer;
-use super::contacts::{probe, record_key};
+use super::contacts::{FOLLOWED, probe};
 use super::context::StanzaContext;
 use super::error_reply::ErrorReply;
 use super::pubsub;
@@ -28,7 +28,7 @@ pub(super) async fn handle_presence(
     let service = context.service.clone();
     let from = context.from.clone();
     let now = Instant::now();
-    let record = record_key(&from.bare);
+    let key = FOLLOWED.key(&from.bare);
     match presence.attr("type") {
         None if service
             .contacts
@@ -47,10 +47,14 @@ pub(super) async fn handle_presence(
         Some("subscribed") if service.contacts.lock().follow(&from.bare, now) => {
             // A server that had agreed before answers for them, and sends no presence.
             context.send([probe(&service.domain, &from.bare)]);
-            service.port.remember(&record, &from.bare.as_str()).await?;
+            service
+                .port
+                .records()
+                .put(&key, &from.bare.to_string())
+                .await?;
         }
         Some("unsubscribed") if service.contacts.lock().remove(&from.bare) => {
-            service.port.forget(&record).await?
+            service.port.records().delete(&key).await?
         }
         _ => {}
     }

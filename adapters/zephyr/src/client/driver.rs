@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 use windrose_core::adapter::{Port, Successors};
 use windrose_core::delivery::{Outbox, Parcel, Window};
+use windrose_core::log::stored::{Format, Table};
 use windrose_core::model::Target;
 use windrose_core::monitoring::LegHealth;
 use windrose_core::runtime::{StartError, sleep_until};
@@ -38,8 +39,10 @@ use crate::wire::{
 const MISSING: &str = "windrose_zephyr_missing_subscriptions";
 const TICKET_EXPIRY: &str = "windrose_zephyr_ticket_expiry_timestamp_seconds";
 /// The record under this key names the gateway that last subscribed, so that a takeover is noticed.
-const HOLDER: &str = "holder";
-const PORT: &str = "port";
+/// The gateway that last ran this adapter.
+const HOLDER: Table<(), String> = Table::single("holder", Format::V1);
+/// The UDP port of each principal. A port belongs to the principal that first subscribed it.
+const PORTS: Table<str, u16> = Table::new("port/", Format::V1, str::to_owned);
 /// zephyrd sends as fast as it is sent to. The kernel caps this at `net.core.rmem_max`.
 const RECEIVE_BUFFER: usize = 8 << 20;
 
@@ -380,9 +383,8 @@ async fn bind(port: &Port, principal: &str) -> Result<(UdpSocket, Identity), Sta
         let number = socket.local_addr()?.port();
         Ok((socket, number))
     };
-    // A port belongs to the principal that first subscribed it.
-    let name = format!("{PORT}/{principal}");
-    let opened = match open(port.recall(&name).await?.unwrap_or(0)).await {
+    let key = PORTS.key(&principal);
+    let opened = match open(port.records().get(&key).await?.unwrap_or(0)).await {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
             port.report_gap(
                 None,
@@ -394,10 +396,11 @@ async fn bind(port: &Port, principal: &str) -> Result<(UdpSocket, Identity), Sta
     };
     let (socket, number) =
         opened.map_err(|error| StartError::new(format!("cannot open a UDP port: {error}")))?;
-    port.remember(&name, &number).await?;
+    port.records().put(&key, &number).await?;
     let member = port.member_name().to_owned();
     if port
-        .recall::<String>(HOLDER)
+        .records()
+        .get(&HOLDER.only())
         .await?
         .is_some_and(|earlier| earlier != member)
     {
@@ -406,7 +409,7 @@ async fn bind(port: &Port, principal: &str) -> Result<(UdpSocket, Identity), Sta
             "zephyrd sent to another gateway until this one took over",
         );
     }
-    port.remember(HOLDER, &member).await?;
+    port.records().put(&HOLDER.only(), &member).await?;
     Ok((
         socket,
         Identity {

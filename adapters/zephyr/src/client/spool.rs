@@ -14,11 +14,15 @@ use hashlink::LinkedHashMap;
 use serde::{Deserialize, Serialize};
 use windrose_core::adapter::Port;
 use windrose_core::log::store::StoreError;
+use windrose_core::log::stored::{Format, Table};
 use windrose_core::model::Digest;
 
 use crate::wire::{MAX_HELD, Notice, PendingAck, RESEND_PERIOD, Reassembly, ReceivedNotice, Uid};
 
-const RECORDS: &str = "fragment/";
+const FRAGMENTS: Table<(Digest, Uid), StoredFragment> =
+    Table::new("fragment/", Format::V2, |(set, uid)| {
+        format!("{set}/{}", hex::encode(uid.0))
+    });
 /// Beyond this many fragments, the sets that have waited longest are dropped.
 const MAX_STORED: usize = MAX_HELD;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -116,7 +120,7 @@ impl Spool {
     pub(super) async fn recall(port: Port) -> Result<Self, StoreError> {
         let mut sets = Sets::default();
         let now = Instant::now();
-        for stored in port.recall_all::<StoredFragment>(RECORDS).await? {
+        for stored in port.records().list(&FRAGMENTS.all()).await? {
             if let Some(ReceivedNotice { notice, .. }) = stored.arrival() {
                 sets.insert(now, Reassembly::key(&notice), notice.uid, stored);
             }
@@ -210,13 +214,15 @@ impl Spool {
     fn begin_writing(&mut self) -> (Changes, BoxFuture<'static, Result<(), StoreError>>) {
         let changes = take(&mut self.due);
         let pause = self.pause.take();
-        let writes = Vec::from_iter(changes.keys().map(|&(key, uid)| {
-            let name = format!("{RECORDS}{key}/{}", hex::encode(uid.0));
-            self.sets.get(key, uid).map_or_else(
-                || self.port.forget(&name),
-                |stored| self.port.remember(&name, stored),
-            )
-        }));
+        let records = self.port.records();
+        let mut writes = Vec::new();
+        for &(set, uid) in changes.keys() {
+            let key = FRAGMENTS.key(&(set, uid));
+            writes.push(match self.sets.get(set, uid) {
+                Some(stored) => records.put(&key, stored),
+                None => records.delete(&key),
+            });
+        }
         let write = async move {
             if let Some(pause) = pause {
                 tokio::time::sleep(pause).await;

@@ -10,11 +10,12 @@ use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use windrose_core::adapter::Port;
 use windrose_core::log::store::StoreError;
+use windrose_core::log::stored::{Format, Table};
 use windrose_core::runtime::Backoff;
 
 use crate::kerberos::{KerberosError, Login, SessionKey, Ticket};
 
-const KEYS: &str = "session-keys";
+const KEYS: Table<(), Vec<SessionKey>> = Table::single("session-keys", Format::V1);
 /// zephyrd resends under the key that it first used, for 17 minutes. Each start brings a new key.
 const KEYS_KEPT: usize = 16;
 /// The time of day can jump while a timer runs, as after a suspend.
@@ -45,7 +46,7 @@ pub(super) struct Renewal {
 }
 
 pub(super) async fn recall_keys(port: &Port) -> Result<Vec<SessionKey>, StoreError> {
-    Ok(port.recall(KEYS).await?.unwrap_or_default())
+    Ok(port.records().get(&KEYS.only()).await?.unwrap_or_default())
 }
 
 /// Yields each new ticket and, while there is none that is live, the reason.
@@ -136,7 +137,7 @@ impl Renewer {
         let mut keys = recall_keys(&self.port).await?;
         keys.insert(0, ticket.key());
         keys.truncate(KEYS_KEPT);
-        self.port.remember(KEYS, &keys).await?;
+        self.port.records().put(&KEYS.only(), &keys).await?;
         Ok(Renewal { ticket, keys })
     }
 }

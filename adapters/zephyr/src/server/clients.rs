@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
+use windrose_core::log::stored::{Format, Table};
 
 use crate::kerberos::{Key, SessionKey};
 
-pub(super) const RECORDS: &str = "port/";
+pub(super) const CLIENTS: Table<SocketAddr, Client> =
+    Table::new("port/", Format::V1, SocketAddr::to_string);
 const MAX_PORTS: usize = 20_000;
 const MAX_PORTS_ON_A_HOST: usize = 2000;
 
@@ -17,12 +19,6 @@ pub(super) struct Client {
     pub(super) at: SocketAddr,
     pub(super) owner: String,
     pub(super) key: Option<SessionKey>,
-}
-
-impl Client {
-    pub(super) fn record(&self) -> String {
-        format!("{RECORDS}{}", self.at)
-    }
 }
 
 #[derive(Default)]

@@ -9,6 +9,7 @@ use windrose_core::control::subscriptions::{Consent, SubscribeRequest};
 use windrose_core::control::{ControlError, SubscriptionView};
 use windrose_core::model::{Audience, Channel, Depth};
 
+use super::clients::CLIENTS;
 use super::clients::Client;
 use super::outlet;
 use super::request::{Authenticity, Request, Work, immediate, listing};
@@ -100,7 +101,8 @@ fn subscribe(
     let session = service.session(request);
     Box::pin(async move {
         let remembered = port
-            .remember(&client.record(), &client)
+            .records()
+            .put(&CLIENTS.key(&client.at), &client)
             .map(|put| put.map_err(ControlError::from));
         let subscribed = control::subscriptions::subscribe_all(&session, requests);
         try_join(remembered, subscribed).await?;

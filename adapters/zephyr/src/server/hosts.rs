@@ -1,16 +1,19 @@
 //! Host managers coming and going, and zstat.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
 use windrose_core::control::ControlError;
+use windrose_core::log::stored::{Format, Table};
 
 use super::request::{Reply, Request, Work, immediate};
 use super::service::Service;
 use crate::wire::{AckKind, Kind, Notice, Uid};
 
 pub(super) const HOST_MANAGER_PORT: u16 = 2104;
-const RECORD: &str = "hosts";
+/// The host managers that we served when we last stopped.
+const HOSTS: Table<(), BTreeSet<IpAddr>> = Table::single("hosts", Format::V1);
 /// Further ones are served, but are not told when we stop.
 const MAX_HOSTS: usize = 20_000;
 
@@ -58,7 +61,7 @@ pub(super) fn handle_admin(service: &mut Service, request: &Request) -> Work {
 /// A host manager that hears from us sends what it has held, where it might have waited 40 seconds
 /// more.
 pub(super) async fn recall_hosts(service: &mut Service) -> Result<(), ControlError> {
-    let recalled: Option<Vec<IpAddr>> = service.port.recall(RECORD).await?;
+    let recalled = service.port.records().get(&HOSTS.only()).await?;
     service.hosts = service
         .clients
         .hosts()
@@ -72,7 +75,11 @@ pub(super) async fn recall_hosts(service: &mut Service) -> Result<(), ControlErr
 pub(super) async fn announce_shutdown(service: &mut Service) {
     notify_hosts(service, "SHUTDOWN");
     // A failure is ignored: without the record, the hosts only take longer to find us again.
-    let _ = service.port.remember(RECORD, &service.hosts).await;
+    let _ = service
+        .port
+        .records()
+        .put(&HOSTS.only(), &service.hosts)
+        .await;
 }
 
 fn notify_hosts(service: &mut Service, opcode: &str) {

@@ -5,9 +5,14 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
+use windrose_core::log::stored::{Format, Table};
 use windrose_core::model::Digest;
 
-pub(super) const RECORDS: &str = "location/";
+pub(super) const LOCATIONS: Table<Location, Location> =
+    Table::new("location/", Format::V1, |location| {
+        let user = Digest::of(&[location.user.as_bytes()]);
+        format!("{}/{user}", location.at)
+    });
 const MAX_LOCATIONS: usize = 20_000;
 const MAX_FOR_ONE_USER: usize = 200;
 
@@ -48,16 +53,6 @@ pub(super) struct Location {
     /// The fields are host, time and terminal, each with its NUL.
     #[serde(with = "hex")]
     pub(super) fields: Vec<u8>,
-}
-
-impl Location {
-    pub(super) fn record(&self) -> String {
-        format!(
-            "{RECORDS}{}/{}",
-            self.at,
-            Digest::of(&[self.user.as_bytes()])
-        )
-    }
 }
 
 #[derive(Default)]

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use windrose_core::policy::Proof;
 
+use super::locations::LOCATIONS;
 use super::locations::{Exposure, Location};
 use super::posting::send_unstored;
 use super::request::{Request, Work, claim, immediate, listing};
@@ -97,7 +98,9 @@ fn log_in(service: &mut Service, now: Instant, location: Location, notice: Notic
     );
     let port = service.port.clone();
     Box::pin(async move {
-        port.remember(&location.record(), &location).await?;
+        port.records()
+            .put(&LOCATIONS.key(&location), &location)
+            .await?;
         Ok(ack_kind.into())
     })
 }

@@ -15,8 +15,10 @@ use windrose_core::policy::{Action, Caller, Claim, Proof};
 use windrose_core::runtime::StartError;
 
 use super::authenticator::Authenticator;
-use super::clients::{self, Client, Clients};
-use super::locations::{self, Location, Locations};
+use super::clients::CLIENTS;
+use super::clients::{Client, Clients};
+use super::locations::LOCATIONS;
+use super::locations::{Location, Locations};
 use super::outlet;
 use super::request::{Authenticity, Reply, Request, Work, claim};
 use super::retransmitter::Retransmitter;
@@ -27,8 +29,8 @@ use crate::translate;
 use crate::wire::{Checksum, MAX_DATAGRAM, Notice, PreparedDatagram};
 
 const MAX_CACHED_NOTICES: usize = 256;
-const PORTS: &str = "windrose_zephyr_ports";
-const LOCATIONS: &str = "windrose_zephyr_locations";
+const PORTS_GAUGE: &str = "windrose_zephyr_ports";
+const LOCATIONS_GAUGE: &str = "windrose_zephyr_locations";
 
 pub(super) struct Service {
     pub(super) port: Port,
@@ -56,10 +58,13 @@ impl Service {
             Some(keytab) => Some(Authenticator::open(keytab, realm.name.clone()).await?),
             None => None,
         };
-        describe_gauge!(PORTS, "Ports that are subscribed at our Zephyr server.");
-        describe_gauge!(LOCATIONS, "Logins that our Zephyr server knows of.");
-        let ports_gauge = gauge!(PORTS, "adapter" => port.adapter_name().to_string());
-        let locations_gauge = gauge!(LOCATIONS, "adapter" => port.adapter_name().to_string());
+        describe_gauge!(
+            PORTS_GAUGE,
+            "Ports that are subscribed at our Zephyr server."
+        );
+        describe_gauge!(LOCATIONS_GAUGE, "Logins that our Zephyr server knows of.");
+        let ports_gauge = gauge!(PORTS_GAUGE, "adapter" => port.adapter_name().to_string());
+        let locations_gauge = gauge!(LOCATIONS_GAUGE, "adapter" => port.adapter_name().to_string());
         let mut service = Self {
             port,
             realm,
@@ -81,7 +86,7 @@ impl Service {
     }
 
     async fn restore(&mut self) -> Result<(), ControlError> {
-        for client in self.port.recall_all::<Client>(clients::RECORDS).await? {
+        for client in self.port.records().list(&CLIENTS.all()).await? {
             // It was subscribed before the realm took up Kerberos, or gave it up.
             let at = client.at;
             let is_stale = client.key.is_some() != self.authenticator.is_some();
@@ -90,7 +95,7 @@ impl Service {
                 self.forget(vec![at], Vec::new(), Reply::default()).await?;
             }
         }
-        for location in self.port.recall_all::<Location>(locations::RECORDS).await? {
+        for location in self.port.records().list(&LOCATIONS.all()).await? {
             self.locations.set(location);
         }
         Ok(())
@@ -163,16 +168,15 @@ impl Service {
                 port.close_outlet(&outlet::of(&client.owner, client.at))
                     .await?;
             }
-            let records = gone
-                .iter()
-                .map(Client::record)
-                .chain(locations.iter().map(Location::record));
-            try_join_all(
-                records
-                    .map(|record| port.forget(&record))
-                    .collect::<Vec<_>>(),
-            )
-            .await?;
+            let records = port.records();
+            let mut deletions = Vec::new();
+            for client in &gone {
+                deletions.push(records.delete(&CLIENTS.key(&client.at)));
+            }
+            for location in &locations {
+                deletions.push(records.delete(&LOCATIONS.key(location)));
+            }
+            try_join_all(deletions).await?;
             Ok(reply)
         })
     }

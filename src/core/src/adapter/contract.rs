@@ -44,7 +44,7 @@ pub trait Adapter: Sized + Send + 'static {
     /// any other adapter, naming a channel in a link is the operator's consent to whoever reads the
     /// far side.
     const CHECKS_AUDIENCE: bool = false;
-    /// The secrets that it keeps by [`Port::remember`], and that a restore must not bring back once
+    /// The secrets that it keeps in [`Port::records`], and that a restore must not bring back once
     /// they have ended.
     const CREDENTIALS: &'static [Credential] = &[];
     /// Of a link that names none.

@@ -2,10 +2,12 @@
 
 mod contract;
 mod links;
+mod mirror;
 mod port;
 mod successors;
 
 pub use self::contract::{Adapter, Listening, Task, describe};
 pub use self::links::Links;
+pub use self::mirror::Mirror;
 pub use self::port::Port;
 pub use self::successors::Successors;

@@ -2,33 +2,24 @@
 
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
 use crate::log::Log;
 use crate::log::store::{Expect, Record, StoreError};
-
-const PREFIX: &str = "lease/";
+use crate::log::stored::tables::LEASES;
+use crate::log::stored::{Holder, Key};
 
 pub(crate) struct Lease {
-    key: String,
+    key: Key<Holder>,
     holder: Holder,
     term: Duration,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-struct Holder(u64);
-
 impl Lease {
     pub(crate) fn new(name: &str, term: Duration) -> Self {
         Self {
-            key: format!("{PREFIX}{name}"),
+            key: LEASES.key(name),
             holder: Holder(rand::random()),
             term,
         }
-    }
-
-    pub(crate) fn is_named_by(key: &str) -> bool {
-        key.starts_with(PREFIX)
     }
 
     /// Whether nobody else holds it.
@@ -43,27 +34,28 @@ impl Lease {
             return Ok(None);
         };
         // Others count from later. The rest allows for clocks that run at different rates.
-        Ok(log
+        let until = began + self.term.mul_f32(0.95);
+        let is_taken = log
             .records
-            .put(&self.key, expected, &self.holder)
-            .await?
-            .then(|| began + self.term.mul_f32(0.95)))
+            .put_if(&self.key, expected, &self.holder)
+            .await?;
+        Ok(is_taken.then_some(until))
     }
 
     /// If this fails, it runs out.
     pub(crate) async fn give_up(&self, log: &Log) {
         if let Ok(Some(expected @ Expect::Revision(_))) = self.opening(log).await {
-            let _ = log.store.swap(self.key.clone(), expected, None).await;
+            let _ = log.records.delete_if(&self.key, expected).await;
         }
     }
 
     /// How its record must stand for us to write it. There is no answer while another holds it.
     async fn opening(&self, log: &Log) -> Result<Option<Expect>, StoreError> {
-        let record = log.store.record(self.key.clone()).await?;
+        let record = log.store.record(self.key.as_str().to_owned()).await?;
         let age = log
             .store
             .shared()
-            .and_then(|shared| shared.age_of(&self.key));
+            .and_then(|shared| shared.age_of(self.key.as_str()));
         Ok(self.opening_in(record.as_ref(), age))
     }
 
@@ -110,7 +102,11 @@ mod tests {
         let (log, first, second) = two_leases().await;
         let until = first.take(&log).await.unwrap().unwrap();
         let held_for = until - Instant::now();
-        let record = log.store.record(first.key.clone()).await.unwrap();
+        let record = log
+            .store
+            .record(first.key.as_str().to_owned())
+            .await
+            .unwrap();
         assert!(held_for < TERM);
         assert_eq!(second.opening_in(record.as_ref(), Some(TERM)), None);
         assert!(
@@ -124,11 +120,17 @@ mod tests {
     async fn a_late_renewal_beats_a_takeover_that_was_decided_before_it() {
         let (log, first, second) = two_leases().await;
         first.take(&log).await.unwrap();
-        let record = log.store.record(first.key.clone()).await.unwrap();
+        let record = log
+            .store
+            .record(first.key.as_str().to_owned())
+            .await
+            .unwrap();
         let expected = second.opening_in(record.as_ref(), Some(2 * TERM)).unwrap();
         first.take(&log).await.unwrap();
         assert_eq!(
-            log.records.put(&second.key, expected, &second.holder).await,
+            log.records
+                .put_if(&second.key, expected, &second.holder)
+                .await,
             Ok(false)
         );
     }

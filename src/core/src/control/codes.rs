@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::error::{ControlError, ControlResult};
 use crate::log::store::StoreError;
+use crate::log::stored::tables::CODE_KEY;
 use crate::log::{Records, SigningKey};
 use crate::model::{Address, Digest, PrincipalName};
 use crate::policy::Subscription;
@@ -34,7 +35,7 @@ pub(crate) struct Codes {
 
 impl Codes {
     pub(crate) async fn open(records: &Records) -> Result<Self, StoreError> {
-        Ok(Self::new(SigningKey::open(records, "code-key").await?))
+        Ok(Self::new(SigningKey::open(records, CODE_KEY).await?))
     }
 
     fn new(signing_key: SigningKey) -> Self {

@@ -8,7 +8,8 @@ use serde::Serialize;
 use super::error::{ControlError, ControlResult};
 use super::paging::{ListPage, PAGE};
 use super::session::Session;
-use crate::delivery::{DeadLetter, DeadLetterState, DeadLetters};
+use crate::delivery::DeadLetters;
+use crate::log::stored::{DeadLetter, DeadLetterState};
 use crate::model::{Channel, Entry, EventId, Name, Sender, Target};
 
 /// Of an event that the caller may not read, it tells only that there is one.

@@ -8,12 +8,10 @@ use serde_json::json;
 use super::paging::PAGE;
 use super::services::Services;
 use crate::ingest::Notice;
-use crate::log::store::{Expect, StoreError};
+use crate::log::store::StoreError;
+use crate::log::stored::tables::SECURE_IN_FILE;
 use crate::model::{Audience, Channel, Depth, Party};
 use crate::policy::{Action, PolicyState, Ruling};
-
-/// The record that lists the channels which the settings made secure when they were last read.
-const SECURE_IN_FILE: &str = "secure-channels";
 
 /// The people who count on one channel's being private.
 pub(crate) struct Members {
@@ -54,7 +52,7 @@ pub(crate) async fn notify_of_openings_in_file(services: &Services) -> Result<()
     let earlier: BTreeSet<Channel> = services
         .log
         .records
-        .get(SECURE_IN_FILE)
+        .get(&SECURE_IN_FILE.only())
         .await?
         .unwrap_or_default();
     let secure: BTreeSet<Channel> = services
@@ -81,9 +79,8 @@ pub(crate) async fn notify_of_openings_in_file(services: &Services) -> Result<()
     services
         .log
         .records
-        .put(SECURE_IN_FILE, Expect::Anything, &secure)
+        .put(&SECURE_IN_FILE.only(), &secure)
         .await
-        .map(drop)
 }
 
 async fn notify_members(

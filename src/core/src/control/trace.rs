@@ -12,11 +12,14 @@ use super::error::{ControlError, ControlResult};
 use super::services::Services;
 use super::session::Session;
 use super::subscriptions;
-use crate::delivery::{
-    Cause, Consumer, ConsumerId, DeadLetter, DeadLetterState, DeadLetters, EndedTerms, LinkTerms,
-    Omissions, UnreadSpans,
-};
+use crate::delivery::DeadLetters;
+use crate::delivery::ended_terms_above;
 use crate::log::store::{Lookup, StoreError};
+use crate::log::stored::tables::{OMISSIONS, UNREAD};
+use crate::log::stored::{
+    Cause, Consumer, ConsumerId, DeadLetter, DeadLetterState, EndedTerms, LinkTerms, Omissions,
+    UnreadSpans,
+};
 use crate::model::{
     Address, Channel, Digest, Entry, EventId, EventKind, Name, Party, Sender, SubscriptionId,
     Target,
@@ -136,7 +139,7 @@ pub async fn get(session: &Session, id: EventId) -> ControlResult<Trace> {
             .services
             .log
             .records
-            .get(&Omissions::key(&target))
+            .get(&OMISSIONS.key(&target))
             .await?;
         omissions.insert(target, stored.unwrap_or_default());
     }
@@ -147,11 +150,11 @@ pub async fn get(session: &Session, id: EventId) -> ControlResult<Trace> {
         .services
         .log
         .records
-        .list_with_keys(UnreadSpans::PREFIX)
+        .list_with_keys(&UNREAD.all())
         .await?
         .into_iter()
         .collect();
-    let ended = EndedTerms::above(&session.services.log.records, &event.channel).await?;
+    let ended = ended_terms_above(&session.services.log.records, &event.channel).await?;
 
     let state = session.services.policy.read();
     let tracer = Tracer {
@@ -416,7 +419,7 @@ impl Tracer<'_> {
         }
         let spans = self
             .unread
-            .get(&UnreadSpans::key(target))
+            .get(UNREAD.key(target).as_str())
             .filter(|_| event.is_broadcast());
         let trace_state = if spans.is_some_and(|spans| spans.is_unread(self.entry)) {
             TraceState::Unread

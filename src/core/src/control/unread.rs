@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use super::error::{ControlError, ControlResult};
 use super::session::Session;
-use crate::delivery::{Consumer, Destination, EndedTerms, UnreadSpans};
+use crate::delivery::Destination;
+use crate::delivery::ended_terms_of;
+use crate::log::stored::tables::UNREAD;
+use crate::log::stored::{Consumer, EndedTerms, UnreadSpans};
 use crate::model::{Address, Channel, Cursor, Entry, Event, Scope, Target};
 use crate::policy::{Availability, Endpoint, PolicyRecord, Subscription, SubscriptionState};
 
@@ -76,7 +79,7 @@ pub async fn list(
         .services
         .log
         .records
-        .get(&UnreadSpans::key(&destination.target))
+        .get(&UNREAD.key(&destination.target))
         .await?
         .unwrap_or_default();
     spans.mark_read(shown);
@@ -119,7 +122,7 @@ pub async fn mark_read(
     through: Cursor,
 ) -> ControlResult<()> {
     require_holder_of(session, endpoint)?;
-    let key = UnreadSpans::key(&Target::Endpoint(endpoint.clone()));
+    let key = UNREAD.key(&Target::Endpoint(endpoint.clone()));
     Ok(session
         .services
         .log
@@ -135,7 +138,7 @@ pub async fn mark_channel_read(
     through: Cursor,
 ) -> ControlResult<()> {
     require_holder_of(session, endpoint)?;
-    let key = UnreadSpans::key(&Target::Endpoint(endpoint.clone()));
+    let key = UNREAD.key(&Target::Endpoint(endpoint.clone()));
     let through = through.min(session.services.log.head());
     session
         .services
@@ -176,7 +179,7 @@ async fn periods_of(
             SubscriptionState::Active | SubscriptionState::Paused
         )
     }) {
-        let ended = EndedTerms::of(
+        let ended = ended_terms_of(
             &session.services.log.records,
             &target,
             &held.terms.scope.channel,

@@ -11,8 +11,9 @@ use super::codes::LONGEST_LIFE;
 use super::paging::PAGE;
 use super::services::Services;
 use super::{deletion, endpoints, members, settling};
-use crate::delivery::{Omissions, SavedCursor, UnreadSpans, drop_outlived};
+use crate::delivery::drop_outlived;
 use crate::log::store::StoreError;
+use crate::log::stored::tables::{CURSORS, OMISSIONS, UNREAD};
 use crate::model::{Address, Channel, Cursor, Scope, Target};
 use crate::policy::{Endpoint, PolicyRecord, Subscription, SubscriptionState};
 
@@ -84,18 +85,14 @@ pub(crate) async fn tidy(services: &Arc<Services>, now: Timestamp) -> Result<(),
             .iter()
             .map(|it| Target::Endpoint(it.address.clone()))
             .collect();
-        let keys = targets.iter().flat_map(|target| {
-            [
-                SavedCursor::key(target),
-                UnreadSpans::key(target),
-                Omissions::key(target),
-            ]
-        });
-        try_join_all(
-            keys.map(|key| services.log.records.delete(&key))
-                .collect::<Vec<_>>(),
-        )
-        .await?;
+        let records = &services.log.records;
+        let mut deletions = Vec::new();
+        for target in &targets {
+            deletions.push(records.delete(&CURSORS.key(target)));
+            deletions.push(records.delete(&UNREAD.key(target)));
+            deletions.push(records.delete(&OMISSIONS.key(target)));
+        }
+        try_join_all(deletions).await?;
         services
             .policy
             .erase(unused.iter().cloned().map(PolicyRecord::Endpoint).collect())

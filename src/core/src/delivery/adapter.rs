@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use super::parcel::{Outbox, Window};
 use crate::log::store::Observer;
-use crate::model::{AdapterId, Name, Target};
+use crate::log::stored::Backlog;
+use crate::model::{AdapterId, Name};
 use crate::monitoring::{AdapterMetrics, AdapterMonitor};
 use crate::policy::AdapterInfo;
 use crate::runtime::{Ownership, TaskGroup};
@@ -19,16 +19,6 @@ use crate::runtime::{Ownership, TaskGroup};
 pub(crate) const STOP_WITHIN: Duration = Duration::from_secs(3);
 /// Windows waiting for an adapter to take them. Further workers wait their turn.
 const OUTBOX_WINDOWS: usize = 64;
-
-/// What waits for one adapter.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Backlog {
-    /// Those that have waited longest.
-    pub(crate) waiting: Vec<Target>,
-    pub(crate) oldest: Duration,
-    pub(crate) endpoints: usize,
-    pub(crate) broken: u32,
-}
 
 /// An adapter's interest in the records whose keys have some prefix.
 pub(crate) type PrefixObserver = (String, Observer);

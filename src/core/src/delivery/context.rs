@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::dead_letters::{DeadLetterState, DeadLetters};
+use super::dead_letters::DeadLetters;
 use super::destination::Destination;
-use super::history::{LinkTerms, open_link_terms};
-use super::omissions::{Omissions, PassReason};
+use super::history::open_link_terms;
 use crate::ingest::Notifier;
-use crate::log::store::{Expect, StoreError};
+use crate::log::store::StoreError;
+use crate::log::stored::tables::OMISSIONS;
+use crate::log::stored::{DeadLetterState, LinkTerms, Omissions, PassReason};
 use crate::log::{Log, PolicyStore};
 use crate::model::{Entry, EventKind, Party, Target};
 
@@ -84,7 +85,7 @@ impl WorkerContext {
         if let Some(route) = route {
             open_link_terms(&self.log.records, LinkTerms::of(&route, &to.adapter.id)).await?;
         }
-        let stored: Option<Omissions> = self.log.records.get(&Omissions::key(&to.target)).await?;
+        let stored: Option<Omissions> = self.log.records.get(&OMISSIONS.key(&to.target)).await?;
         *to.omissions.lock() = Some(stored.unwrap_or_default());
         Ok(())
     }
@@ -105,7 +106,7 @@ impl WorkerContext {
         if has_changed {
             self.log
                 .records
-                .put(&Omissions::key(&to.target), Expect::Anything, &omissions)
+                .put(&OMISSIONS.key(&to.target), &omissions)
                 .await?;
         }
         *to.omissions.lock() = Some(omissions);

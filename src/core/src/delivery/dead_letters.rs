@@ -5,88 +5,41 @@
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::destination::Destination;
 use crate::log::Records;
-use crate::log::store::{Expect, StoreError};
-use crate::model::{AdapterId, Cursor, Digest, Entry, EventId, Target};
+use crate::log::store::StoreError;
+use crate::log::stored::tables::DEAD_LETTERS;
+use crate::log::stored::{DeadLetter, DeadLetterState, Key};
+use crate::model::{Cursor, Entry, Target};
 use crate::monitoring::metrics;
 
-const PREFIX: &str = DeadLetters::PREFIX;
 /// Those of one page are changed together, and share a sync.
 const PAGE: usize = 256;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum DeadLetterState {
-    Dead,
-    Replaying,
-    /// These two are kept only so that a trace does not call the event delivered.
-    Purged,
-    Expired,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct DeadLetter {
-    pub(crate) event: EventId,
-    pub(crate) cursor: Cursor,
-    pub(crate) target: Target,
-    pub(crate) adapter: AdapterId,
-    #[serde(rename = "fate")]
-    pub(crate) state: DeadLetterState,
-    pub(crate) reason: String,
-    pub(crate) time: Timestamp,
-}
-
-impl DeadLetter {
-    pub(crate) fn id(&self) -> String {
-        id_of(&self.target, self.cursor)
-    }
-
-    pub(crate) fn is_open(&self) -> bool {
-        matches!(
-            self.state,
-            DeadLetterState::Dead | DeadLetterState::Replaying
-        )
-    }
-}
-
-/// Ids sort in the order of the log.
-fn id_of(target: &Target, cursor: Cursor) -> String {
-    format!(
-        "{cursor}-{:016x}",
-        Digest::of(&[target.key().as_bytes()]).short()
-    )
-}
 
 pub(crate) struct DeadLetters<'a>(pub(crate) &'a Records);
 
 /// There may be one for each event and destination, so they are never all in memory.
 pub(crate) struct Pages<'a> {
     records: &'a Records,
-    after: String,
+    after: Option<Key<DeadLetter>>,
 }
 
 impl Pages<'_> {
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<DeadLetter>>, StoreError> {
         let page: Vec<DeadLetter> = self
             .records
-            .page(PREFIX, format!("{PREFIX}{}", self.after), PAGE)
+            .page(&DEAD_LETTERS.all(), self.after.as_ref(), PAGE)
             .await?;
         let Some(last) = page.last() else {
             return Ok(None);
         };
-        self.after = last.id();
+        self.after = Some(DEAD_LETTERS.key(&last.id()));
         Ok(Some(page))
     }
 }
 
 impl<'a> DeadLetters<'a> {
-    pub(crate) const PREFIX: &'static str = "dead/";
-
     pub(crate) async fn add(
         &self,
         to: &Destination,
@@ -115,28 +68,28 @@ impl<'a> DeadLetters<'a> {
             .get(&id)
             .await?
             .is_some_and(|earlier| earlier.state == DeadLetterState::Dead);
-        self.0
-            .put(&format!("{PREFIX}{id}"), Expect::Anything, letter)
-            .await?;
+        self.0.put(&DEAD_LETTERS.key(&id), letter).await?;
         metrics::dead_letters()
             .increment(i8::from(letter.state == DeadLetterState::Dead) - i8::from(was_dead));
         Ok(())
     }
 
     pub(crate) async fn get(&self, id: &str) -> Result<Option<DeadLetter>, StoreError> {
-        self.0.get(&format!("{PREFIX}{id}")).await
+        self.0.get(&DEAD_LETTERS.key(id)).await
     }
 
-    /// From the first, or from the one after an id.
+    /// Lists from the first letter, or from the one after an id.
     pub(crate) fn pages(&self, after: Option<String>) -> Pages<'a> {
         Pages {
             records: self.0,
-            after: after.unwrap_or_default(),
+            after: after.map(|id| DEAD_LETTERS.key(&id)),
         }
     }
 
     pub(crate) async fn of_event(&self, cursor: Cursor) -> Result<Vec<DeadLetter>, StoreError> {
-        self.0.list(&format!("{PREFIX}{cursor}-")).await
+        self.0
+            .list(&DEAD_LETTERS.starting_with(&format!("{cursor}-")))
+            .await
     }
 
     /// Removes a letter that was replayed, unless it has died again.
@@ -145,13 +98,13 @@ impl<'a> DeadLetters<'a> {
         target: &Target,
         cursor: Cursor,
     ) -> Result<(), StoreError> {
-        let id = id_of(target, cursor);
+        let id = DeadLetter::id_of(target, cursor);
         if self
             .get(&id)
             .await?
             .is_some_and(|letter| letter.state == DeadLetterState::Replaying)
         {
-            self.0.delete(&format!("{PREFIX}{id}")).await?;
+            self.0.delete(&DEAD_LETTERS.key(&id)).await?;
         }
         Ok(())
     }
@@ -159,7 +112,7 @@ impl<'a> DeadLetters<'a> {
     pub(crate) async fn drop_trimmed(&self) -> Result<(), StoreError> {
         let drop_if_trimmed = async |letter: &DeadLetter| {
             if self.0.event_at(letter.cursor).await?.is_none() {
-                self.0.delete(&format!("{PREFIX}{}", letter.id())).await?;
+                self.0.delete(&DEAD_LETTERS.key(&letter.id())).await?;
                 metrics::dead_letters().decrement(u8::from(letter.state == DeadLetterState::Dead));
             }
             Ok::<(), StoreError>(())

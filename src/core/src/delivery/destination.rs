@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::adapter::AdapterState;
-use super::omissions::Omissions;
+use crate::log::stored::Omissions;
 use crate::model::{Address, Cursor, Event, EventId, Leg, Target};
 use crate::policy::LinkRoute;
 use crate::runtime::TaskGroup;

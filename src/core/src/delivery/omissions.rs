@@ -1,217 +1,54 @@
-//! The stretches of the log in which a destination was not sent events that it had asked for.
+//! Why a destination is not sent an event.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use crate::model::{Channel, Cursor, Entry, Target};
+use crate::log::stored::{Cause, PassReason};
+use crate::model::{Channel, Entry, Target};
 use crate::policy::{LinkRoute, PolicyState, link_selects};
 use crate::runtime::DeletionClock;
 
-/// Beyond this the oldest is forgotten, and a trace of what came before its end says that it is
-/// unsure.
-const MAX_STRETCHES: usize = 256;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Cause {
-    Rules,
-    Skipped,
-    LeaseEnded,
-}
-
-/// Why a destination's cursor may pass an event.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum PassReason {
-    /// It was sent, or it has a dead letter or an unread mark.
-    Handled,
-    NotAskedFor,
-    /// The channel is the event's or one above it. Later events there are likely to fare the same.
-    Omitted(Cause, Channel),
-}
-
-/// The serde form is the stored format.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Omissions {
-    stretches: Vec<Stretch>,
-    forgotten_through: Cursor,
-}
-
-/// Nothing at or below `top` was sent after one cursor, up to the other. An open one runs to the
-/// end of the log.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-struct Stretch {
-    top: Channel,
-    after: Cursor,
-    through: Cursor,
-    cause: Cause,
-}
-
-impl Stretch {
-    fn holds(&self, channel: &Channel, event: Cursor) -> bool {
-        self.after < event && event <= self.through && self.top.contains(channel)
-    }
-}
-
-impl Omissions {
-    pub(crate) fn key(target: &Target) -> String {
-        format!("history/omissions/{}", target.key())
-    }
-
-    pub(crate) fn cause_for(&self, channel: &Channel, event: Cursor) -> Option<Cause> {
-        self.stretches
-            .iter()
-            .find(|stretch| stretch.holds(channel, event))
-            .map(|stretch| stretch.cause)
-    }
-
-    pub(crate) fn has_forgotten(&self, event: Cursor) -> bool {
-        event <= self.forgotten_through
-    }
-
-    /// Takes events in the order of the log, which may start over after a crash. Tells whether
-    /// anything changed.
-    pub(crate) fn note(&mut self, channel: &Channel, event: Cursor, verdict: &PassReason) -> bool {
-        match verdict {
-            PassReason::NotAskedFor => false,
-            PassReason::Handled => self.end_before(channel, event),
-            PassReason::Omitted(cause, _) if self.cause_for(channel, event) == Some(*cause) => {
-                false
-            }
-            PassReason::Omitted(cause, top) => {
-                self.end_before(channel, event);
-                let top = top.clone();
-                let cause = *cause;
-                self.stretches.push(Stretch {
-                    top,
-                    after: event.just_before(),
-                    through: Cursor::END,
-                    cause,
-                });
-                if self.stretches.len() > MAX_STRETCHES {
-                    self.forget_one(event);
-                }
-                true
+/// Says why an event is not due at a destination. There is no reason while a lease has ended only by
+/// a clock that has jumped.
+pub(super) fn reason_to_pass(
+    state: &PolicyState,
+    target: &Target,
+    entry: &Entry,
+    clock: &DeletionClock,
+) -> Option<PassReason> {
+    let event = &entry.event;
+    let cause = match target {
+        _ if !state.can_carry(target, event) => None,
+        Target::Leg(leg) => {
+            let selects = |route: &&Arc<LinkRoute>| {
+                link_selects(&route.leg.link, &route.leg.filter, event).is_ok()
+            };
+            let asking = state
+                .legs
+                .get(leg)
+                .filter(selects)
+                .filter(|route| route.was_linked_for(entry));
+            asking.map(|_| Cause::Rules)
+        }
+        Target::Endpoint(address) if state.is_notice_for(address, event) => Some(Cause::Rules),
+        Target::Endpoint(address) => {
+            let asking = state
+                .subscriptions
+                .delivered_to(address)
+                .find(|held| held.asks_for(entry));
+            match asking {
+                Some(held) if held.has_ended(clock.earliest()) => Some(Cause::LeaseEnded),
+                Some(held) if held.has_ended(Timestamp::now()) => return None,
+                asking => asking.map(|_| Cause::Rules),
             }
         }
-    }
-
-    fn end_before(&mut self, channel: &Channel, event: Cursor) -> bool {
-        let mut has_changed = false;
-        for stretch in self
-            .stretches
-            .iter_mut()
-            .filter(|stretch| stretch.holds(channel, event))
-        {
-            stretch.through = event.just_before();
-            has_changed = true;
+    };
+    Some(match cause {
+        None => PassReason::NotAskedFor,
+        Some(_) if state.has_skipped(target, entry) => {
+            PassReason::Omitted(Cause::Skipped, Channel::root())
         }
-        has_changed
-    }
-
-    fn forget_one(&mut self, now: Cursor) {
-        let first_to_end = self
-            .stretches
-            .iter()
-            .enumerate()
-            .min_by_key(|(_, stretch)| stretch.through);
-        if let Some((place, _)) = first_to_end {
-            let forgotten = self.stretches.remove(place);
-            self.forgotten_through = self.forgotten_through.max(forgotten.through.min(now));
-        }
-    }
-}
-
-impl PassReason {
-    /// For an event that is not due at a destination. There is none while a lease has ended only by
-    /// a clock that has jumped.
-    pub(super) fn of_undue(
-        state: &PolicyState,
-        target: &Target,
-        entry: &Entry,
-        clock: &DeletionClock,
-    ) -> Option<Self> {
-        let event = &entry.event;
-        let cause = match target {
-            _ if !state.can_carry(target, event) => None,
-            Target::Leg(leg) => {
-                let selects = |route: &&Arc<LinkRoute>| {
-                    link_selects(&route.leg.link, &route.leg.filter, event).is_ok()
-                };
-                let asking = state
-                    .legs
-                    .get(leg)
-                    .filter(selects)
-                    .filter(|route| route.was_linked_for(entry));
-                asking.map(|_| Cause::Rules)
-            }
-            Target::Endpoint(address) if state.is_notice_for(address, event) => Some(Cause::Rules),
-            Target::Endpoint(address) => {
-                let asking = state
-                    .subscriptions
-                    .delivered_to(address)
-                    .find(|held| held.asks_for(entry));
-                match asking {
-                    Some(held) if held.has_ended(clock.earliest()) => Some(Cause::LeaseEnded),
-                    Some(held) if held.has_ended(Timestamp::now()) => return None,
-                    asking => asking.map(|_| Cause::Rules),
-                }
-            }
-        };
-        Some(match cause {
-            None => Self::NotAskedFor,
-            Some(_) if state.has_skipped(target, entry) => {
-                Self::Omitted(Cause::Skipped, Channel::root())
-            }
-            Some(cause) => Self::Omitted(cause, state.rules.nearest_with_rules(&event.channel)),
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    const CHANNELS: [&str; 4] = ["a", "a/b", "a/b/c", "d"];
-
-    #[test]
-    fn a_lasting_omission_is_written_once() {
-        let mut omissions = Omissions::default();
-        let [open, closed] = ["a", "a/b"].map(|it| it.parse().unwrap());
-        let omitted = PassReason::Omitted(Cause::Rules, Channel::clone(&closed));
-        let events = [(&closed, &omitted), (&open, &PassReason::Handled)]
-            .into_iter()
-            .cycle()
-            .zip(1..1000);
-        let writes = events.filter(|((channel, verdict), at)| {
-            omissions.note(channel, Cursor::from_position(*at), verdict)
-        });
-        assert_eq!(writes.count(), 1);
-    }
-
-    proptest! {
-            #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
-            #[test]
-            fn each_verdict_is_told_again_or_is_known_to_be_forgotten(
-                events in prop::collection::vec((0..4_usize, 0..4_usize, 0..4_usize), 0..1500),
-            ) {
-                let mut omissions = Omissions::default();
-    let mut told = Vec::new();
-                for ((channel, depth, cause), at) in events.into_iter().zip(1..) {
-                    let (channel, at): (Channel, _) = (CHANNELS[channel].parse().unwrap(), Cursor::from_position(at));
-                    let cause = [Cause::Rules, Cause::Skipped].get(cause).copied();
-                    let verdict = cause.map_or(PassReason::Handled, |cause| PassReason::Omitted(cause, channel.truncated(depth)));
-                    omissions.note(&channel, at, &verdict);
-                    told.push((channel, at, cause));
-                }
-                for (channel, at, cause) in told.into_iter().filter(|(_, at, _)| !omissions.has_forgotten(*at)) {
-                    prop_assert_eq!(omissions.cause_for(&channel, at), cause);
-                }
-            }
-        }
+        Some(cause) => PassReason::Omitted(cause, state.rules.nearest_with_rules(&event.channel)),
+    })
 }

@@ -7,9 +7,10 @@ use parking_lot::RwLock;
 
 use super::adapter::Adapters;
 use super::destination::Destination;
-use super::history::{Consumer, EndedTerms, count_selected};
-use super::omissions::Omissions;
+use super::history::count_selected;
+use super::history::save_ended_terms;
 use crate::log::store::StoreError;
+use crate::log::stored::{Consumer, EndedTerms, Omissions};
 use crate::log::{EffectHandler, FollowUp, Log};
 use crate::model::{Address, Event, Target};
 use crate::policy::{Effect, Ending, PolicyState, Subscription};
@@ -187,5 +188,5 @@ async fn note_ending(
             .increment(backlog as u64);
         tracing::warn!(%to, backlog, "a subscription was paused or shut out, and what waited for it is given up");
     }
-    ended.save(&log.records).await
+    save_ended_terms(&log.records, ended).await
 }

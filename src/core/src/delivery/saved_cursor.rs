@@ -1,55 +1,49 @@
-//! How far each destination has got, as it is stored.
+//! Storing how far each destination has got.
 
 use std::collections::HashMap;
 
-use serde::{Deserialize, Serialize};
-
-use crate::log::store::{Expect, StoreError};
+use crate::log::store::StoreError;
+use crate::log::stored::SavedCursor;
+use crate::log::stored::tables::{CURSORS, ENDPOINT_RECORDS};
 use crate::log::{Log, Records};
 use crate::model::{Cursor, Target};
 
-const SUFFIX: &str = "/cursor";
+pub(crate) async fn saved_cursor_of(
+    records: &Records,
+    target: &Target,
+) -> Result<Option<Cursor>, StoreError> {
+    let saved = records.get(&CURSORS.key(target)).await?;
+    Ok(saved.map(|SavedCursor(_, cursor)| cursor))
+}
 
-/// The serde form is the stored format.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct SavedCursor(pub(crate) Target, pub(crate) Cursor);
+pub(crate) async fn saved_cursors_of_endpoints(
+    records: &Records,
+) -> Result<HashMap<Target, Cursor>, StoreError> {
+    let saved = records
+        .list(&CURSORS.starting_with(ENDPOINT_RECORDS))
+        .await?;
+    Ok(saved
+        .into_iter()
+        .map(|SavedCursor(target, cursor)| (target, cursor))
+        .collect())
+}
 
-impl SavedCursor {
-    pub(crate) fn key(target: &Target) -> String {
-        format!("{}{SUFFIX}", target.key())
+pub(crate) async fn save_cursor(
+    log: &Log,
+    target: Target,
+    cursor: Cursor,
+) -> Result<(), StoreError> {
+    let key = CURSORS.key(&target);
+    let new = SavedCursor(target, cursor);
+    if log.is_alone() {
+        return log.records.put(&key, &new).await;
     }
-
-    pub(crate) fn is_named_by(key: &str) -> bool {
-        key.ends_with(SUFFIX) && (key.starts_with("leg/") || key.starts_with("endpoint/"))
-    }
-
-    pub(crate) async fn of_endpoints(
-        records: &Records,
-    ) -> Result<HashMap<Target, Cursor>, StoreError> {
-        Ok(records
-            .list("endpoint/")
-            .await?
-            .into_iter()
-            .map(|Self(target, cursor)| (target, cursor))
-            .collect())
-    }
-
-    pub(crate) async fn save(self, log: &Log) -> Result<(), StoreError> {
-        let key = Self::key(&self.0);
-        if log.is_alone() {
-            return log
-                .records
-                .put(&key, Expect::Anything, &self)
-                .await
-                .map(drop);
+    // A write that was on its way when the lease ended must not undo the next holder's.
+    loop {
+        let (saved, expected) = log.records.get_for_update(&key).await?;
+        let is_passed = saved.is_some_and(|SavedCursor(_, saved)| saved > cursor);
+        if is_passed || log.records.put_if(&key, expected, &new).await? {
+            return Ok(());
         }
-        // A write that was on its way when the lease ended must not undo the next holder's.
-        let advance = |saved: &mut Option<Self>| {
-            *saved = Some(Self(
-                self.0.clone(),
-                saved.as_ref().map_or(self.1, |saved| saved.1.max(self.1)),
-            ));
-        };
-        log.records.update(&key, advance).await
     }
 }

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 
 use crate::delivery::{DeadLetters, Destinations};
 use crate::log::store::{Store, StoreError};
+use crate::log::stored::tables::POLICY;
 use crate::log::{Log, PolicyStore, decode_policy_record, erase_ended};
-use crate::policy::{LinkRoutes, POLICY_RECORDS, PolicyRecord, Site, SiteSettings, TokenFiles};
+use crate::policy::{LinkRoutes, PolicyRecord, Site, SiteSettings, TokenFiles};
 use crate::runtime::StartError;
 
 /// Reads each principal's `token_file`, and finds what would keep a gateway from taking the tokens.
@@ -23,7 +24,7 @@ pub async fn read_token_files(site: &mut Site) -> Result<TokenFiles, StartError>
 
 /// Adds the channels that were made at run time, so that a site can be examined without a gateway.
 pub async fn add_made_channels(site: &mut Site, store: &dyn Store) -> Result<(), StoreError> {
-    for record in store.records(POLICY_RECORDS.into()).await? {
+    for record in store.records(POLICY.prefix().into()).await? {
         if let PolicyRecord::Channel(channel, settings) =
             decode_policy_record(&record, &site.directory)?
         {

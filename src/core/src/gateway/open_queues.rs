@@ -9,11 +9,11 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use crate::log::store::{Store, StoreError};
-use crate::log::{ADAPTER_RECORDS, Records, Scan, decode_policy_record, split_adapter_key};
+use crate::log::stored::tables::{ADAPTER_RECORDS, OPEN_QUEUES, POLICY, split_adapter_key};
+use crate::log::{Records, Scan, decode_policy_record};
 use crate::model::{Channel, Cursor, Entry, Finding, PrincipalName, Scope};
-use crate::policy::{Caller, POLICY_RECORDS, PolicyRecord, Site, is_named_after};
+use crate::policy::{Caller, PolicyRecord, Site, is_named_after};
 
-const RECORD: &str = "open-queues";
 /// Where format 1 kept what a queue has beside its events.
 const PROFILES: &str = "queue/";
 const PAGE: usize = 1024;
@@ -28,7 +28,9 @@ pub(crate) async fn load_open_queues(
     records: &Records,
     site: &Site,
 ) -> Result<BTreeSet<Channel>, StoreError> {
-    records.get_or_put(RECORD, find(records, site).await?).await
+    records
+        .get_or_put(&OPEN_QUEUES.only(), find(records, site).await?)
+        .await
 }
 
 /// A warning for each that the settings give no table. It writes nothing.
@@ -36,7 +38,7 @@ pub async fn examine_queues(
     store: Arc<dyn Store>,
     site: &Site,
 ) -> Result<Vec<Finding>, StoreError> {
-    let queues = find(&Records(store), site).await?;
+    let queues = find(&Records::new(store), site).await?;
     let undecided = queues
         .iter()
         .filter(|queue| site.rules.file_settings(queue).is_none());
@@ -47,17 +49,17 @@ pub async fn examine_queues(
 }
 
 async fn find(records: &Records, site: &Site) -> Result<BTreeSet<Channel>, StoreError> {
-    if let Some(recorded) = records.get(RECORD).await? {
+    if let Some(recorded) = records.get(&OPEN_QUEUES.only()).await? {
         return Ok(recorded);
     }
-    let created = created_queues(&*records.0).await?;
-    let mut queues = last_posted_to(&*records.0).await?;
-    for name in token_holders(&*records.0, site).await? {
+    let created = created_queues(&*records.store).await?;
+    let mut queues = last_posted_to(&*records.store).await?;
+    for name in token_holders(&*records.store, site).await? {
         let Ok(top) = Channel::from_segments([name.as_str()]) else {
             continue;
         };
         queues.extend(created.iter().filter(|queue| top.contains(queue)).cloned());
-        queues.extend(posted_to(&*records.0, top).await?);
+        queues.extend(posted_to(&*records.store, top).await?);
     }
     Ok(queues)
 }
@@ -68,7 +70,7 @@ async fn token_holders(
     site: &Site,
 ) -> Result<BTreeSet<PrincipalName>, StoreError> {
     let mut holders: BTreeSet<PrincipalName> = site.directory.listed().cloned().collect();
-    for record in store.records(POLICY_RECORDS.into()).await? {
+    for record in store.records(POLICY.prefix().into()).await? {
         if let PolicyRecord::Token(issued) = decode_policy_record(&record, &site.directory)? {
             holders.insert(issued.principal.clone());
         }

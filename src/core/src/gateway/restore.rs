@@ -6,15 +6,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jiff::Timestamp;
+use serde::Serialize;
 
+use crate::log::decode_policy_record;
 use crate::log::store::{Record, StoreError};
+use crate::log::stored::Key;
 use crate::log::stored::StoredPolicy;
-use crate::log::{GATEWAY_ID, decode_policy_record, split_adapter_key};
+use crate::log::stored::tables::{GATEWAY_ID, POLICY, RESTORE_GAP, split_adapter_key};
 use crate::model::{Channel, Cursor};
-use crate::policy::{Deletion, POLICY_RECORDS, PolicyRecord, Site};
-
-/// The record that says which stretch of time the last restore left out.
-const GAP: &str = "restore-gap";
+use crate::policy::{Deletion, PolicyRecord, Site};
 
 /// The records of one store, by their keys.
 type Values = BTreeMap<String, Vec<u8>>;
@@ -52,20 +52,20 @@ impl Replaced {
         backup: &[Record],
         site: &Site,
     ) -> Result<Self, ReplacedError> {
-        let policy_records = facts_in(&records, site)?;
+        let policy_records = policy_records_in(&records, site)?;
         let values: Values = records
             .into_iter()
             .map(|record| (record.key, record.value))
             .collect();
         let id_in_backup = backup
             .iter()
-            .find(|record| record.key == GATEWAY_ID)
+            .find(|record| record.key == GATEWAY_ID.only().as_str())
             .map(|record| &record.value);
-        if values.get(GATEWAY_ID) != id_in_backup {
+        if values.get(GATEWAY_ID.only().as_str()) != id_in_backup {
             return Err(ReplacedError::Unrelated);
         }
         let gap = values
-            .get(GAP)
+            .get(RESTORE_GAP.only().as_str())
             .and_then(|gap| serde_json::from_slice(gap).ok());
         Ok(Self {
             values,
@@ -92,7 +92,7 @@ impl Plan {
         site: &Site,
         now: Timestamp,
     ) -> Result<Self, StoreError> {
-        let policy_records = facts_in(backup, site)?;
+        let policy_records = policy_records_in(backup, site)?;
         let mut plan = Self::default();
         for (key, policy_record) in &policy_records {
             let Some(right) = right_given_by(policy_record) else {
@@ -125,7 +125,7 @@ impl Plan {
             .filter_map(made_at)
             .max()
             .unwrap_or_default();
-        plan.put(GAP.into(), &(newest..now))?;
+        plan.put(&RESTORE_GAP.only(), &(newest..now))?;
         Ok(plan)
     }
 
@@ -167,11 +167,12 @@ impl Plan {
         }
         // The replaced store forgets a deletion once the events are gone, but the backup still has
         // them.
-        for deletion in deleted
-            .iter()
-            .filter(|deletion| !replaced.policy_records.contains_key(&deletion.key()))
-        {
-            self.put(deletion.key(), &StoredPolicy(deletion.clone()))?;
+        for deletion in deleted.iter().filter(|deletion| {
+            !replaced
+                .policy_records
+                .contains_key(POLICY.key(deletion).as_str())
+        }) {
+            self.put(&POLICY.key(deletion), &StoredPolicy(deletion.clone()))?;
         }
         Ok(())
     }
@@ -186,11 +187,9 @@ impl Plan {
         self.ended.push(right);
     }
 
-    fn put(&mut self, key: String, value: &impl serde::Serialize) -> Result<(), StoreError> {
-        self.changes.insert(
-            key,
-            Some(serde_json::to_vec(value).map_err(StoreError::failed)?),
-        );
+    fn put<V: Serialize>(&mut self, key: &Key<V>, value: &V) -> Result<(), StoreError> {
+        let value = serde_json::to_vec(value).map_err(StoreError::failed)?;
+        self.changes.insert(key.as_str().to_owned(), Some(value));
         Ok(())
     }
 }
@@ -210,10 +209,13 @@ fn deletion_of(
     })
 }
 
-fn facts_in(records: &[Record], site: &Site) -> Result<BTreeMap<String, PolicyRecord>, StoreError> {
+fn policy_records_in(
+    records: &[Record],
+    site: &Site,
+) -> Result<BTreeMap<String, PolicyRecord>, StoreError> {
     let policy_records = records
         .iter()
-        .filter(|record| record.key.starts_with(POLICY_RECORDS));
+        .filter(|record| record.key.starts_with(POLICY.prefix()));
     policy_records
         .map(|record| {
             Ok((

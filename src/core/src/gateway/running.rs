@@ -16,7 +16,8 @@ use crate::cluster::{Cluster, Locks};
 use crate::control::{Codes, Control, Services, upkeep};
 use crate::delivery::{AdapterState, Delivery, Destination, Destinations, STOP_WITHIN};
 use crate::ingest::{Ingest, Intake, IntakeSource, Notifier};
-use crate::log::store::{Expect, Store, StoreError};
+use crate::log::store::{Store, StoreError};
+use crate::log::stored::tables::PROBE;
 use crate::log::{AuditLog, ItemIndex, Log, PolicyStore, Reader, Records, Retention};
 use crate::model::{AdapterId, Name};
 use crate::monitoring::{AdapterMetrics, AdapterMonitor, TimedError, metrics};
@@ -36,7 +37,7 @@ impl Gateway {
     pub async fn open(mut site: Site, store: Arc<dyn Store>) -> Result<Self, StartError> {
         metrics::describe();
         read_token_files(&mut site).await?;
-        let ids = assign_adapter_ids(&Records(Arc::clone(&store)), &site.adapters).await?;
+        let ids = assign_adapter_ids(&Records::new(Arc::clone(&store)), &site.adapters).await?;
         let gateway = Self::assemble(&site, store).await?;
         let services = &gateway.services;
         services
@@ -274,7 +275,7 @@ impl Gateway {
         self.services
             .log
             .records
-            .put("probe", Expect::Anything, &Timestamp::now())
+            .put(&PROBE.only(), &Timestamp::now())
             .await?;
         if self.services.log.store.usage().await?.is_full {
             Err(StoreError::Full)

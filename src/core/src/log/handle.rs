@@ -8,15 +8,13 @@ use parking_lot::Mutex;
 use super::records::Records;
 use super::scan::{SCAN_PAGE, Scan, ScanBack};
 use super::store::{Batch, Page, Store, StoreError};
+use super::stored::tables::GATEWAY_ID;
 use super::watchers::Watchers;
 use crate::model::{
     Channel, Content, Cursor, Digest, Entry, Event, EventId, EventKind, GatewayId, Metadata,
     Origin, Scope, Sender, Trail,
 };
 use crate::runtime::{Backoff, DeletionClock};
-
-/// The record that holds the id of the site, which all of its gateways share.
-pub const GATEWAY_ID: &str = "gateway";
 
 pub(crate) struct Log {
     /// The id that all gateways on this store put in the trail of an event.
@@ -31,9 +29,9 @@ pub(crate) struct Log {
 
 impl Log {
     pub(crate) async fn open(store: Arc<dyn Store>) -> Result<Self, StoreError> {
-        let records = Records(Arc::clone(&store));
+        let records = Records::new(Arc::clone(&store));
         let gateway = records
-            .get_or_put(GATEWAY_ID, GatewayId::generate())
+            .get_or_put(&GATEWAY_ID.only(), GatewayId::generate())
             .await?;
         let head = *store.head().borrow();
         let clock = DeletionClock::new();

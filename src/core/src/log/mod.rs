@@ -3,7 +3,7 @@
 mod audit;
 mod handle;
 mod items;
-mod keys;
+
 mod policy_store;
 mod reader;
 mod records;
@@ -16,14 +16,14 @@ mod watchers;
 
 pub use self::audit::AuditEntry;
 pub(crate) use self::audit::AuditLog;
-pub use self::handle::GATEWAY_ID;
+
 pub(crate) use self::handle::Log;
 pub(crate) use self::items::{ItemIndex, ItemRef};
-pub(crate) use self::keys::{ADAPTER_RECORDS, bookmark_key, split_adapter_key};
+
 pub(crate) use self::policy_store::{EffectHandler, FollowUp, PolicyStore, decode_policy_record};
 pub(crate) use self::reader::{LONGEST_WAIT, Reader};
 pub use self::reader::{Query, ReadError, Reading};
-pub(crate) use self::records::{Records, decode_record};
+pub use self::records::Records;
 pub(crate) use self::retention::{Retention, TrimObserver, erase_ended};
 pub(crate) use self::scan::Scan;
 pub use self::signing_key::SigningKey;

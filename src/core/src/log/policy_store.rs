@@ -12,11 +12,10 @@ use tokio::sync::Notify;
 use tokio::sync::watch;
 
 use super::handle::Log;
-use super::store::{DecodeError, Expect, Record, StoreError, StoreFuture, decode};
+use super::store::{DecodeError, Record, StoreError, StoreFuture, decode};
 use super::stored::StoredPolicy;
-use crate::policy::{
-    Directory, Effect, POLICY_RECORDS, PolicyRecord, PolicyState, SiteSettings, Subscription,
-};
+use super::stored::tables::POLICY;
+use crate::policy::{Directory, Effect, PolicyRecord, PolicyState, SiteSettings, Subscription};
 
 const AT_ONCE: usize = 256;
 const LOADED_AT_ONCE: usize = 4096;
@@ -91,7 +90,7 @@ impl PolicyStore {
             let records = self
                 .log
                 .store
-                .records_after(POLICY_RECORDS.into(), after, LOADED_AT_ONCE)
+                .records_after(POLICY.prefix().into(), after, LOADED_AT_ONCE)
                 .await?;
             let Some(last) = records.last() else {
                 return Ok(());
@@ -157,7 +156,7 @@ impl PolicyStore {
         for group in policy_records.chunks(AT_ONCE) {
             let deletions = group
                 .iter()
-                .map(|policy_record| self.log.records.delete(&policy_record.key()));
+                .map(|policy_record| self.log.records.delete(&POLICY.key(policy_record)));
             let (erased, outcome) = sort_by_outcome(group, join_all(deletions).await);
             let follow_ups = self.apply(|state| {
                 erased
@@ -171,25 +170,23 @@ impl PolicyStore {
         Ok(())
     }
 
-    fn put(&self, record: &PolicyRecord) -> StoreFuture<bool> {
-        self.log.records.put(
-            &record.key(),
-            Expect::Anything,
-            &StoredPolicy(record.clone()),
-        )
+    fn put(&self, record: &PolicyRecord) -> StoreFuture<()> {
+        self.log
+            .records
+            .put(&POLICY.key(record), &StoredPolicy(record.clone()))
     }
 }
 
 /// Gives the records whose writes succeeded, and the first failure.
 fn sort_by_outcome(
     policy_records: &[PolicyRecord],
-    outcomes: Vec<Result<bool, StoreError>>,
+    outcomes: Vec<Result<(), StoreError>>,
 ) -> (Vec<&PolicyRecord>, Result<(), StoreError>) {
     let mut succeeded = Vec::new();
     let mut first_failure = Ok(());
     for (policy_record, outcome) in policy_records.iter().zip(outcomes) {
         match outcome {
-            Ok(_) => succeeded.push(policy_record),
+            Ok(()) => succeeded.push(policy_record),
             Err(error) => first_failure = first_failure.and(Err(error)),
         }
     }

@@ -2,116 +2,159 @@
 
 use std::sync::Arc;
 
+use futures::TryFutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::store::{Expect, Record, Store, StoreError, StoreFuture, decode};
-use crate::model::{Channel, Cursor, Entry, Scope};
+use super::stored::tables::ADAPTER_RECORDS;
+use super::stored::{Key, Prefix};
+use crate::model::{AdapterId, Channel, Cursor, Entry, Scope};
 
+/// The records of the core, or those of one adapter.
+///
+/// A write is queued by the call itself, and is synced when its future completes. Writes that are
+/// queued together thus share a sync.
 #[derive(Clone)]
-pub(crate) struct Records(pub(crate) Arc<dyn Store>);
+pub struct Records {
+    pub(crate) store: Arc<dyn Store>,
+    /// It comes before each key, and is empty for the core.
+    namespace: Arc<str>,
+}
 
 impl Records {
-    pub(crate) async fn get<T: DeserializeOwned>(
-        &self,
-        key: &str,
-    ) -> Result<Option<T>, StoreError> {
-        self.0
-            .record(key.to_owned())
-            .await?
-            .as_ref()
-            .map(decode_record)
-            .transpose()
+    pub(crate) fn new(store: Arc<dyn Store>) -> Self {
+        Self {
+            store,
+            namespace: Arc::default(),
+        }
     }
 
-    pub(crate) async fn list<T: DeserializeOwned>(
-        &self,
-        prefix: &str,
-    ) -> Result<Vec<T>, StoreError> {
-        self.0
-            .records(prefix.to_owned())
-            .await?
-            .iter()
-            .map(decode_record)
-            .collect()
+    pub(crate) fn of_adapter(&self, adapter: &AdapterId) -> Self {
+        Self {
+            store: Arc::clone(&self.store),
+            namespace: format!("{ADAPTER_RECORDS}{adapter}/").into(),
+        }
     }
 
-    pub(crate) async fn page<T: DeserializeOwned>(
-        &self,
-        prefix: &str,
-        after: String,
-        limit: usize,
-    ) -> Result<Vec<T>, StoreError> {
-        self.0
-            .records_after(prefix.to_owned(), after, limit)
-            .await?
-            .iter()
-            .map(decode_record)
-            .collect()
+    /// Gives a key or a prefix as the store has it.
+    pub(crate) fn qualify(&self, key: &str) -> String {
+        [&self.namespace, key].concat()
     }
 
-    pub(crate) async fn list_with_keys<T: DeserializeOwned>(
+    pub async fn get<V: DeserializeOwned>(&self, key: &Key<V>) -> Result<Option<V>, StoreError> {
+        let (value, _) = self.get_for_update(key).await?;
+        Ok(value)
+    }
+
+    /// Also gives what a write must expect, so that it fails if the record changes meanwhile.
+    pub(crate) async fn get_for_update<V: DeserializeOwned>(
         &self,
-        prefix: &str,
-    ) -> Result<Vec<(String, T)>, StoreError> {
-        let records = self.0.records(prefix.to_owned()).await?;
+        key: &Key<V>,
+    ) -> Result<(Option<V>, Expect), StoreError> {
+        match self.store.record(self.qualify(key.as_str())).await? {
+            Some(record) => Ok((
+                Some(decode_record(&record)?),
+                Expect::Revision(record.revision),
+            )),
+            None => Ok((None, Expect::Absent)),
+        }
+    }
+
+    pub async fn list<V: DeserializeOwned>(
+        &self,
+        prefix: &Prefix<V>,
+    ) -> Result<Vec<V>, StoreError> {
+        let records = self.store.records(self.qualify(prefix.as_str())).await?;
+        records.iter().map(decode_record).collect()
+    }
+
+    pub(crate) async fn list_with_keys<V: DeserializeOwned>(
+        &self,
+        prefix: &Prefix<V>,
+    ) -> Result<Vec<(String, V)>, StoreError> {
+        let records = self.store.records(self.qualify(prefix.as_str())).await?;
         records
             .into_iter()
             .map(|record| decode_record(&record).map(|value| (record.key, value)))
             .collect()
     }
 
-    pub(crate) fn put<T: Serialize>(
+    /// Lists in the order of the keys, from the first or from the one behind `after`.
+    pub(crate) async fn page<V: DeserializeOwned>(
         &self,
-        key: &str,
+        prefix: &Prefix<V>,
+        after: Option<&Key<V>>,
+        limit: usize,
+    ) -> Result<Vec<V>, StoreError> {
+        let prefix = self.qualify(prefix.as_str());
+        let after = after
+            .map(|key| self.qualify(key.as_str()))
+            .unwrap_or_default();
+        let records = self.store.records_after(prefix, after, limit).await?;
+        records.iter().map(decode_record).collect()
+    }
+
+    pub fn put<V: Serialize>(&self, key: &Key<V>, value: &V) -> StoreFuture<()> {
+        Box::pin(self.put_if(key, Expect::Anything, value).map_ok(drop))
+    }
+
+    /// Tells whether the record was as expected, and so was written.
+    pub(crate) fn put_if<V: Serialize>(
+        &self,
+        key: &Key<V>,
         expected: Expect,
-        value: &T,
+        value: &V,
     ) -> StoreFuture<bool> {
         match serde_json::to_vec(value) {
-            Ok(value) => self.0.swap(key.to_owned(), expected, Some(value)),
+            Ok(value) => self
+                .store
+                .swap(self.qualify(key.as_str()), expected, Some(value)),
             Err(error) => Box::pin(std::future::ready(Err(StoreError::failed(error)))),
         }
     }
 
+    pub fn delete<V>(&self, key: &Key<V>) -> StoreFuture<()> {
+        Box::pin(self.delete_if(key, Expect::Anything).map_ok(drop))
+    }
+
+    /// Tells whether the record was as expected, and so was deleted.
+    pub(crate) fn delete_if<V>(&self, key: &Key<V>, expected: Expect) -> StoreFuture<bool> {
+        self.store.swap(self.qualify(key.as_str()), expected, None)
+    }
+
     /// The record's value, which becomes `first` if it has none yet.
-    pub(crate) async fn get_or_put<T>(&self, key: &str, first: T) -> Result<T, StoreError>
+    pub(crate) async fn get_or_put<V>(&self, key: &Key<V>, first: V) -> Result<V, StoreError>
     where
-        T: Serialize + DeserializeOwned,
+        V: Serialize + DeserializeOwned,
     {
         loop {
             if let Some(value) = self.get(key).await? {
                 return Ok(value);
             }
-            if self.put(key, Expect::Absent, &first).await? {
+            if self.put_if(key, Expect::Absent, &first).await? {
                 return Ok(first);
             }
         }
     }
 
     /// Changes a record that others may be changing too. One that holds the default is absent.
-    pub(crate) async fn update<T>(
+    pub(crate) async fn update<V>(
         &self,
-        key: &str,
-        change: impl Fn(&mut T),
+        key: &Key<V>,
+        change: impl Fn(&mut V),
     ) -> Result<(), StoreError>
     where
-        T: Default + PartialEq + Serialize + DeserializeOwned,
+        V: Default + PartialEq + Serialize + DeserializeOwned,
     {
         loop {
-            let record = self.0.record(key.to_owned()).await?;
-            let mut value: T = record
-                .as_ref()
-                .map(decode_record)
-                .transpose()?
-                .unwrap_or_default();
+            let (value, expected) = self.get_for_update(key).await?;
+            let mut value = value.unwrap_or_default();
             change(&mut value);
-            let expected =
-                record.map_or(Expect::Absent, |record| Expect::Revision(record.revision));
-            let is_default = value == T::default();
-            let written = if is_default {
-                self.0.swap(key.to_owned(), expected, None)
+            let written = if value == V::default() {
+                self.delete_if(key, expected)
             } else {
-                self.put(key, expected, &value)
+                self.put_if(key, expected, &value)
             };
             if written.await? {
                 return Ok(());
@@ -119,10 +162,10 @@ impl Records {
         }
     }
 
-    /// Cheaper for some stores than looking for its id.
+    /// For some stores this is cheaper than looking for the event by its id.
     pub(crate) async fn event_at(&self, cursor: Cursor) -> Result<Option<Entry>, StoreError> {
         let page = self
-            .0
+            .store
             .read(
                 [Scope::tree(Channel::root())].into(),
                 cursor.just_before(),
@@ -135,17 +178,13 @@ impl Records {
             .find(|entry| entry.cursor == cursor))
     }
 
-    /// The end of the log, if there is none.
+    /// Gives the end of the log if there is no event.
     pub(crate) async fn oldest_event_in(&self, scope: Scope) -> Result<Cursor, StoreError> {
-        let page = self.0.read([scope].into(), Cursor::START, 1).await?;
+        let page = self.store.read([scope].into(), Cursor::START, 1).await?;
         Ok(page
             .entries
             .first()
             .map_or(Cursor::END, |oldest| oldest.cursor))
-    }
-
-    pub(crate) fn delete(&self, key: &str) -> StoreFuture<bool> {
-        self.0.swap(key.to_owned(), Expect::Anything, None)
     }
 }
 

@@ -6,6 +6,7 @@ use aws_lc_rs::{constant_time, hmac};
 
 use super::records::Records;
 use super::store::StoreError;
+use super::stored::tables::{FORMAT_1_SIGNING_KEYS, SIGNING_KEYS};
 use crate::model::Digest;
 
 /// Each adapter has its own, from [`crate::Port::signing_key`].
@@ -25,13 +26,13 @@ impl SigningKey {
         Self(Key::Hmac(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, key))))
     }
 
-    /// Makes the key on the first call. `format_1_record` is where an older store has its own.
-    pub(crate) async fn open(records: &Records, format_1_record: &str) -> Result<Self, StoreError> {
-        if let Some(key) = records.get::<[u8; 32]>(format_1_record).await? {
+    /// Makes the key on the first call.
+    pub(crate) async fn open(records: &Records, name: &str) -> Result<Self, StoreError> {
+        if let Some(key) = records.get(&FORMAT_1_SIGNING_KEYS.key(name)).await? {
             return Ok(Self(Key::Format1(key.into())));
         }
-        let key: [u8; 32] = records
-            .get_or_put(&format!("{format_1_record}-hmac"), rand::random())
+        let key = records
+            .get_or_put(&SIGNING_KEYS.key(name), rand::random())
             .await?;
         Ok(Self::new(&key))
     }

@@ -30,7 +30,7 @@ pub struct AdapterInfo {
 /// A kind of record that gives a right for as long as it is stored.
 #[derive(Debug, Clone, Copy)]
 pub struct Credential {
-    /// Starts the names that they are remembered under.
+    /// The prefix of their table.
     pub prefix: &'static str,
     /// What people call one.
     pub noun: &'static str,

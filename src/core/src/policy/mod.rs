@@ -33,7 +33,7 @@ pub use self::error::PolicyError;
 pub use self::explain::{Explanation, LinkAnswer, Question};
 pub use self::locations::{Location, LocationQuery, Locations};
 pub use self::reach::{EndpointError, ParsedEndpoint, Reach};
-pub(crate) use self::record::{POLICY_RECORDS, PolicyRecord};
+pub(crate) use self::record::PolicyRecord;
 pub(crate) use self::routes::{LinkRoute, LinkRoutes, Starts};
 pub use self::rules::{
     Access, Action, ChannelSettings, Discovery, Grant, ItemRules, Policy, Privacy, Publishers,

@@ -1,4 +1,4 @@
-//! What is decided at run time, one record each. The serde form is the stored format.
+//! What is decided at run time, one record each.
 
 use std::sync::Arc;
 
@@ -9,8 +9,6 @@ use super::rules::{ChannelSettings, Deletion, Grant, Tombstone};
 use super::subscription::Subscription;
 use super::withdrawal::Withdrawal;
 use crate::model::{Address, Channel, Cursor, Digest, PrincipalName};
-
-pub(crate) const POLICY_RECORDS: &str = "state/";
 
 #[derive(Debug, Clone)]
 pub(crate) enum PolicyRecord {
@@ -30,9 +28,9 @@ pub(crate) enum PolicyRecord {
 }
 
 impl PolicyRecord {
-    /// A later record with the same key replaces this one. Records are loaded in the order of their
-    /// keys, so each kind may rely on the kinds that sort before it.
-    pub(crate) fn key(&self) -> String {
+    /// A later record with the same name replaces this one. Records are loaded in the order of their
+    /// names, so each kind may rely on the kinds that sort before it.
+    pub(crate) fn name(&self) -> String {
         let (kind, name) = match self {
             Self::Channel(channel, _) => ("channel", channel.key().to_owned()),
             Self::Deletion(deletion) => ("deletion", deletion.channel.key().to_owned()),
@@ -52,7 +50,7 @@ impl PolicyRecord {
                 serde_json::json!([channel.key(), of]).to_string(),
             ),
         };
-        format!("{POLICY_RECORDS}{kind}/{}", Digest::of(&[name.as_bytes()]))
+        format!("{kind}/{}", Digest::of(&[name.as_bytes()]))
     }
 
     /// A rule list holds text, so decoding alone does not show that its entries are understood.

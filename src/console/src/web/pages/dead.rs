@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use windrose_core::control;
 use windrose_core::control::ListPage;
 use windrose_core::control::dead_letters::DeadLetterView;
-use windrose_core::delivery::DeadLetterState;
+use windrose_core::log::stored::DeadLetterState;
 use windrose_http::Form;
 
 use crate::web::flash::Flash;

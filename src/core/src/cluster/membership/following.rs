@@ -1,17 +1,17 @@
 //! Taking in what other gateways have written.
 
 use super::Cluster;
-use crate::cluster::lease::Lease;
-use crate::delivery::{DeadLetter, DeadLetterState, DeadLetters, SavedCursor};
 use crate::log::store::{Change, DecodeError};
 use crate::log::stored::StoredPolicy;
+use crate::log::stored::tables::{DEAD_LETTERS, LEASES, POLICY, is_cursor_key};
+use crate::log::stored::{DeadLetter, DeadLetterState, SavedCursor};
 use crate::model::Target;
 use crate::monitoring::metrics;
-use crate::policy::{POLICY_RECORDS, PolicyRecord};
+use crate::policy::PolicyRecord;
 
 pub(super) fn take_change(cluster: &Cluster, change: Change<'_>) -> Result<(), DecodeError> {
     match change.key {
-        key if key.starts_with(POLICY_RECORDS) => {
+        key if key.starts_with(POLICY.prefix()) => {
             let [old, new] = change
                 .decoded::<StoredPolicy>()?
                 .map(|stored| stored.map(|StoredPolicy(record)| record));
@@ -23,13 +23,15 @@ pub(super) fn take_change(cluster: &Cluster, change: Change<'_>) -> Result<(), D
             }
             take_policy_record(cluster, [old, new]);
         }
-        key if key.starts_with(DeadLetters::PREFIX) => take_dead_letter(cluster, change.decoded()?),
-        key if Lease::is_named_by(key) => {
+        key if key.starts_with(DEAD_LETTERS.prefix()) => {
+            take_dead_letter(cluster, change.decoded()?)
+        }
+        key if key.starts_with(LEASES.prefix()) => {
             if change.new.is_none() {
                 cluster.locks.vacated.send_replace(());
             }
         }
-        key if SavedCursor::is_named_by(key) => take_cursor(cluster, change.decoded()?),
+        key if is_cursor_key(key) => take_cursor(cluster, change.decoded()?),
         key => {
             for adapter in cluster.delivery.adapters().all() {
                 for (prefix, observe) in adapter.observers.lock().iter() {
@@ -71,12 +73,9 @@ fn take_dead_letter(cluster: &Cluster, [old, new]: [Option<DeadLetter>; 2]) {
         )
     };
     metrics::dead_letters().increment(count(&new) - count(&old));
-    if let Some((letter, destination)) = new.and_then(|letter| {
-        cluster
-            .delivery
-            .destination(&letter.target)
-            .map(|to| (letter, to))
-    }) {
+    if let Some(letter) = new
+        && let Some(destination) = cluster.delivery.destination(&letter.target)
+    {
         match letter.state {
             DeadLetterState::Replaying => cluster.delivery.replay(&destination, letter.event),
             _ => destination.cancel_replay(letter.event),

@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub use self::roster::MemberStatus;
-use self::roster::{Member, MemberId};
 use super::locks::Locks;
 use crate::delivery::Delivery;
+use crate::log::stored::{Member, MemberId};
 use crate::log::{Log, PolicyStore};
 use crate::model::AdapterId;
 use crate::runtime::{HeldLease, Ownership, TaskGroup};

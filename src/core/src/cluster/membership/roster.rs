@@ -5,51 +5,16 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::Cluster;
-use crate::delivery::Backlog;
-use crate::log::store::{Expect, StoreError};
-use crate::model::{AdapterId, Digest, Leg, Name};
-use crate::monitoring::Snapshot;
+use crate::log::store::StoreError;
+use crate::log::stored::tables::MEMBERS;
+use crate::log::stored::{Held, Member};
+use crate::model::{Leg, Name};
 
-const PREFIX: &str = "member/";
 /// Less than a lease lasts, so that its work is not left for one who is gone.
 const GONE_AFTER: Duration = Duration::from_secs(8);
-
-/// New for each run of the process.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct MemberId(u64);
-
-impl MemberId {
-    pub(crate) fn generate() -> Self {
-        Self(rand::random())
-    }
-
-    fn key(self) -> String {
-        format!("{PREFIX}{:016x}", self.0)
-    }
-}
-
-/// Gateways of different versions read this during an upgrade, so new fields need defaults.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Member {
-    pub(crate) id: MemberId,
-    name: String,
-    version: String,
-    started: Timestamp,
-    /// Those that it could hold. None, once it is stopping.
-    pub(crate) adapters: Vec<AdapterId>,
-    pub(crate) links: Digest,
-    pub(crate) held: Vec<Held>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Held {
-    adapter: AdapterId,
-    health: Snapshot,
-    backlog: Backlog,
-}
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct MemberStatus {
@@ -68,23 +33,17 @@ impl Cluster {
     pub(crate) async fn exchange_reports(&self, started: Timestamp) -> Result<(), StoreError> {
         self.log
             .records
-            .put(&self.id.key(), Expect::Anything, &self.own_report(started))
+            .put(&MEMBERS.key(&self.id), &Arc::new(self.own_report(started)))
             .await?;
         let mut alive = Vec::new();
-        for (key, member) in self
-            .log
-            .records
-            .list_with_keys::<Arc<Member>>(PREFIX)
-            .await?
-        {
-            match self
-                .log
-                .store
-                .shared()
-                .and_then(|shared| shared.age_of(&key))
-            {
-                Some(age) if age > GONE_AFTER => drop(self.log.records.delete(&key).await?),
-                _ => alive.push(member),
+        for member in self.log.records.list(&MEMBERS.all()).await? {
+            let key = MEMBERS.key(&member.id);
+            let shared = self.log.store.shared();
+            let age = shared.and_then(|shared| shared.age_of(key.as_str()));
+            if age > Some(GONE_AFTER) {
+                self.log.records.delete(&key).await?;
+            } else {
+                alive.push(member);
             }
         }
         for adapter in self
@@ -106,7 +65,7 @@ impl Cluster {
     }
 
     pub(crate) async fn remove_own_report(&self) -> Result<(), StoreError> {
-        self.log.records.delete(&self.id.key()).await.map(drop)
+        self.log.records.delete(&MEMBERS.key(&self.id)).await
     }
 
     fn own_report(&self, started: Timestamp) -> Member {

@@ -5,18 +5,18 @@
 //! down when they end. An omission is written down when it begins and when it ends.
 
 mod periods;
-mod terms;
 
 pub(crate) use self::periods::{
-    EndedTerms, close_link_terms, count_selected, drop_outlived, open_link_terms,
+    close_link_terms, count_selected, drop_outlived, ended_terms_above, ended_terms_of,
+    open_link_terms, save_ended_terms,
 };
-pub(crate) use self::terms::{Consumer, ConsumerId, LinkTerms};
 use crate::log::Records;
 use crate::log::store::StoreError;
+use crate::log::stored::tables::HISTORY_START;
 use crate::model::Cursor;
 
 /// The history covers the events after this cursor. Format 1 kept none.
 pub(crate) async fn history_start(records: &Records) -> Result<Cursor, StoreError> {
-    let head = *records.0.head().borrow();
-    records.get_or_put("history/start", head).await
+    let head = *records.store.head().borrow();
+    records.get_or_put(&HISTORY_START.only(), head).await
 }

@@ -1,144 +1,89 @@
-//! Terms that no longer hold, with the stretch of the log for which they did. They are kept as long
-//! as its events.
+//! Writing down terms that no longer hold. They are kept as long as the events that they covered.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use futures::future::try_join_all;
-use serde::{Deserialize, Serialize};
 
-use super::terms::{Consumer, LinkTerms};
 use crate::delivery::adapter::Adapters;
-use crate::delivery::omissions::Omissions;
-use crate::delivery::saved_cursor::SavedCursor;
+use crate::delivery::saved_cursor::saved_cursor_of;
 use crate::log::store::{Expect, StoreError};
-use crate::log::{Log, PolicyStore, Records, decode_record};
-use crate::model::{Channel, Cursor, Digest, LegId, Scope, Target};
-use crate::policy::{Ending, Subscription};
+use crate::log::stored::tables::{ENDED_TERMS, LINK_TERMS, OMISSIONS};
+use crate::log::stored::{Consumer, EndedTerms, LinkTerms, Omissions};
+use crate::log::{Log, PolicyStore, Records};
+use crate::model::{Channel, Cursor, Scope, Target};
+use crate::policy::Ending;
 
-const ENDED: &str = "history/ended/";
-/// The terms under which each leg's cursor moves now. The settings that gave them may be gone when
-/// they end.
-const LINKS: &str = "history/link/";
 const PAGE: usize = 256;
 /// A backlog is counted by reading it, so the count stops here.
 const COUNT_UP_TO: usize = 10_000;
 
-/// The serde form is the stored format.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct EndedTerms {
-    pub(crate) target: Target,
-    pub(crate) consumer: Consumer,
-    /// The destination's cursor when they ended.
-    pub(crate) reached: Cursor,
-    /// The head of the log then. What lay between the two was cancelled, unless other terms took
-    /// over.
-    pub(crate) head: Cursor,
-    pub(crate) ending: Ending,
-    pub(crate) omissions: Omissions,
+/// Finds the ended terms that may have covered an event on this channel, oldest first.
+pub(crate) async fn ended_terms_above(
+    records: &Records,
+    channel: &Channel,
+) -> Result<Vec<EndedTerms>, StoreError> {
+    let mut found: Vec<EndedTerms> = Vec::new();
+    for top in channel.lineage() {
+        let start = EndedTerms::name_start(top, None);
+        found.extend(records.list(&ENDED_TERMS.starting_with(&start)).await?);
+    }
+    found.sort_by_key(|ended| (ended.reached, ended.head));
+    Ok(found)
 }
 
-impl EndedTerms {
-    /// Those that may have covered an event on this channel, oldest first.
-    pub(crate) async fn above(
-        records: &Records,
-        channel: &Channel,
-    ) -> Result<Vec<Self>, StoreError> {
-        let mut found: Vec<Self> = Vec::new();
-        for top in channel.lineage() {
-            found.extend(records.list::<Self>(&prefix_of(top)).await?);
-        }
-        found.sort_by_key(|ended| (ended.reached, ended.head));
-        Ok(found)
-    }
+/// Finds the ended terms of one destination, on exactly this channel.
+pub(crate) async fn ended_terms_of(
+    records: &Records,
+    target: &Target,
+    top: &Channel,
+) -> Result<Vec<EndedTerms>, StoreError> {
+    let start = EndedTerms::name_start(top.key(), Some(target));
+    records.list(&ENDED_TERMS.starting_with(&start)).await
+}
 
-    /// Those of one destination, on exactly this channel.
-    pub(crate) async fn of(
-        records: &Records,
-        target: &Target,
-        top: &Channel,
-    ) -> Result<Vec<Self>, StoreError> {
-        records
-            .list(&format!("{}{}/", prefix_of(top.key()), target.key()))
-            .await
-    }
-
-    /// The one earlier period that format 1 noted in a subscription.
-    pub(crate) fn of_format_1(subscription: &Subscription) -> Option<Self> {
-        let (since, reached) = subscription.last_run;
-        let target = Target::Endpoint(
-            subscription
-                .terms
-                .endpoint
-                .clone()
-                .filter(|_| since < reached)?,
-        );
-        let consumer = Consumer::Subscription(Arc::new(Subscription {
-            since,
-            ..subscription.clone()
-        }));
-        Some(Self {
-            target,
-            consumer,
-            reached,
-            head: reached,
-            ending: Ending::Removed,
-            omissions: Omissions::default(),
-        })
-    }
-
-    /// Stores it, with what the store knows of its destination, unless nothing came while it held.
-    pub(crate) async fn save(mut self, records: &Records) -> Result<(), StoreError> {
-        let (scope, since) = match &self.consumer {
-            Consumer::Link(_) => (Scope::tree(self.consumer.top().clone()), Cursor::START),
-            Consumer::Subscription(subscription) => {
-                (subscription.terms.scope.clone(), subscription.since)
-            }
-        };
-        let first = records.0.read([scope].into(), since, 1).await?;
-        if first
-            .entries
-            .first()
-            .is_none_or(|first| first.cursor > self.head)
-        {
-            return Ok(());
+/// Stores terms with what the store knows of their destination, unless nothing came while they held.
+pub(crate) async fn save_ended_terms(
+    records: &Records,
+    mut ended: EndedTerms,
+) -> Result<(), StoreError> {
+    let (scope, since) = match &ended.consumer {
+        Consumer::Link(_) => (Scope::tree(ended.consumer.top().clone()), Cursor::START),
+        Consumer::Subscription(subscription) => {
+            (subscription.terms.scope.clone(), subscription.since)
         }
-        if self.reached == Cursor::START {
-            let saved: Option<SavedCursor> = records.get(&SavedCursor::key(&self.target)).await?;
-            self.reached = saved
-                .map(|SavedCursor(_, cursor)| cursor)
-                .unwrap_or_default();
-        }
-        self.omissions = records
-            .get(&Omissions::key(&self.target))
+    };
+    let page = records.store.read([scope].into(), since, 1).await?;
+    if page
+        .entries
+        .first()
+        .is_none_or(|first| first.cursor > ended.head)
+    {
+        return Ok(());
+    }
+    if ended.reached == Cursor::START {
+        ended.reached = saved_cursor_of(records, &ended.target)
             .await?
             .unwrap_or_default();
-        let name = self.consumer.digest();
-        let key = format!(
-            "{}{}/{}-{name}",
-            prefix_of(self.consumer.top().key()),
-            self.target.key(),
-            self.reached
-        );
-        records.put(&key, Expect::Absent, &self).await?;
-        Ok(())
     }
-}
-
-fn prefix_of(channel_key: &str) -> String {
-    format!("{ENDED}{}/", Digest::of(&[channel_key.as_bytes()]))
+    ended.omissions = records
+        .get(&OMISSIONS.key(&ended.target))
+        .await?
+        .unwrap_or_default();
+    records
+        .put_if(&ENDED_TERMS.key(&ended), Expect::Absent, &ended)
+        .await?;
+    Ok(())
 }
 
 /// Notes a leg's terms before its cursor moves under them, and ends those that it had before.
 pub(crate) async fn open_link_terms(records: &Records, terms: LinkTerms) -> Result<(), StoreError> {
-    let key = link_key(&terms.leg);
-    match records.get::<LinkTerms>(&key).await? {
+    let key = LINK_TERMS.key(&terms.leg);
+    match records.get(&key).await? {
         Some(earlier) if earlier == terms => return Ok(()),
         Some(earlier) => end_link_terms(records, earlier).await?,
         None => {}
     }
-    records.put(&key, Expect::Anything, &terms).await?;
-    Ok(())
+    records.put(&key, &terms).await
 }
 
 /// Ends the terms of the legs that have left the settings. Their cursors must still be stored.
@@ -148,13 +93,13 @@ pub(crate) async fn close_link_terms(
     adapters: &Adapters,
 ) -> Result<(), StoreError> {
     let records = &log.records;
-    for terms in records.list::<LinkTerms>(LINKS).await? {
+    for terms in records.list(&LINK_TERMS.all()).await? {
         let leg = terms.leg.clone();
         if policy.read().legs.get(&leg).is_none() {
             report_abandoned(log, adapters, &terms).await?;
             end_link_terms(records, terms).await?;
-            records.delete(&link_key(&leg)).await?;
-            records.delete(&Omissions::key(&Target::Leg(leg))).await?;
+            records.delete(&LINK_TERMS.key(&leg)).await?;
+            records.delete(&OMISSIONS.key(&Target::Leg(leg))).await?;
         }
     }
     Ok(())
@@ -165,28 +110,16 @@ async fn report_abandoned(
     adapters: &Adapters,
     terms: &LinkTerms,
 ) -> Result<(), StoreError> {
-    let saved: Option<SavedCursor> = log
-        .records
-        .get(&SavedCursor::key(&Target::Leg(terms.leg.clone())))
-        .await?;
-    let reached = saved
-        .map(|SavedCursor(_, cursor)| cursor)
+    let target = Target::Leg(terms.leg.clone());
+    let reached = saved_cursor_of(&log.records, &target)
+        .await?
         .unwrap_or_default();
-    let backlog = count_selected(
-        log,
-        &Consumer::Link(terms.clone().into()),
-        reached,
-        log.head(),
-    )
-    .await?;
+    let consumer = Consumer::Link(terms.clone().into());
+    let backlog = count_selected(log, &consumer, reached, log.head()).await?;
     if backlog > 0 {
         if let Some(adapter) = adapters.with_id(&terms.adapter) {
-            adapter
-                .monitor
-                .metrics
-                .deliveries
-                .skipped
-                .increment(backlog as u64);
+            let skipped = &adapter.monitor.metrics.deliveries.skipped;
+            skipped.increment(backlog as u64);
         }
         tracing::warn!(link = %terms.link, backlog, "a link was removed, and what waited for it is given up");
     }
@@ -194,51 +127,41 @@ async fn report_abandoned(
 }
 
 async fn end_link_terms(records: &Records, terms: LinkTerms) -> Result<(), StoreError> {
-    let target = Target::Leg(terms.leg.clone());
-    let head = *records.0.head().borrow();
-    let consumer = Consumer::Link(terms.into());
-    let omissions = Omissions::default();
-    EndedTerms {
-        target,
-        consumer,
+    let ended = EndedTerms {
+        target: Target::Leg(terms.leg.clone()),
+        consumer: Consumer::Link(terms.into()),
         reached: Cursor::START,
-        head,
+        head: *records.store.head().borrow(),
         ending: Ending::Removed,
-        omissions,
-    }
-    .save(records)
-    .await
-}
-
-fn link_key(leg: &LegId) -> String {
-    format!("{LINKS}{leg}")
+        omissions: Omissions::default(),
+    };
+    save_ended_terms(records, ended).await
 }
 
 /// Removes the ended terms whose events have all left the log.
 pub(crate) async fn drop_outlived(records: &Records) -> Result<(), StoreError> {
-    let mut after = String::new();
+    let mut after = None;
     loop {
-        let page = records.0.records_after(ENDED.into(), after, PAGE).await?;
+        let page = records
+            .page(&ENDED_TERMS.all(), after.as_ref(), PAGE)
+            .await?;
         let Some(last) = page.last() else {
             return Ok(());
         };
-        after = last.key.clone();
-        let mut oldest: HashMap<Channel, Cursor> = HashMap::new();
-        let mut outlived: Vec<&str> = Vec::new();
-        for record in &page {
-            let ended: EndedTerms = decode_record(record)?;
+        after = Some(ENDED_TERMS.key(last));
+        let mut oldest: HashMap<&Channel, Cursor> = HashMap::new();
+        let mut outlived = Vec::new();
+        for ended in &page {
             let top = ended.consumer.top();
             if !oldest.contains_key(top) {
-                oldest.insert(
-                    top.clone(),
-                    records.oldest_event_in(Scope::tree(top.clone())).await?,
-                );
+                let cursor = records.oldest_event_in(Scope::tree(top.clone())).await?;
+                oldest.insert(top, cursor);
             }
             if oldest.get(top).is_some_and(|oldest| *oldest > ended.head) {
-                outlived.push(&record.key);
+                outlived.push(ENDED_TERMS.key(ended));
             }
         }
-        try_join_all(outlived.into_iter().map(|key| records.delete(key))).await?;
+        try_join_all(outlived.iter().map(|key| records.delete(key))).await?;
     }
 }
 

@@ -9,11 +9,12 @@ use jiff::Timestamp;
 use tokio::time::sleep;
 
 use super::Delivery;
-use crate::delivery::adapter::{AdapterState, Backlog};
+use crate::delivery::adapter::AdapterState;
 use crate::delivery::dead_letters::DeadLetters;
 use crate::delivery::destination::Destination;
 use crate::log::TrimObserver;
 use crate::log::store::StoreError;
+use crate::log::stored::Backlog;
 use crate::model::{Entry, EventId, Target};
 use crate::monitoring::TrimLimit;
 use crate::policy::PolicyState;

@@ -15,10 +15,11 @@ use super::context::WorkerContext;
 use super::destination::Destination;
 use super::history::history_start;
 use super::registry::Destinations;
-use super::saved_cursor::SavedCursor;
 use super::worker::DeliveryWorker;
 use crate::ingest::Notifier;
 use crate::log::store::{Lookup, StoreError};
+use crate::log::stored::SavedCursor;
+use crate::log::stored::tables::CURSORS;
 use crate::log::{Log, PolicyStore};
 use crate::model::{Cursor, Entry, EventId, Target};
 use crate::runtime::TaskGroup;
@@ -67,7 +68,7 @@ impl Delivery {
         if let Some(destination) = self.destination(target) {
             return Ok(destination.progress.lock().cursor);
         }
-        let saved: Option<SavedCursor> = self.log.records.get(&SavedCursor::key(target)).await?;
+        let saved: Option<SavedCursor> = self.log.records.get(&CURSORS.key(target)).await?;
         Ok(saved
             .map(|SavedCursor(_, cursor)| cursor)
             .unwrap_or_default())

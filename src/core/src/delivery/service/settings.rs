@@ -9,12 +9,14 @@ use futures::future::try_join_all;
 
 use super::Delivery;
 use crate::delivery::adapter::{AdapterState, Adapters, STOP_WITHIN};
-use crate::delivery::dead_letters::{DeadLetterState, DeadLetters};
+use crate::delivery::dead_letters::DeadLetters;
 use crate::delivery::destination::Destination;
 use crate::delivery::history::close_link_terms;
-use crate::delivery::saved_cursor::SavedCursor;
-use crate::log::bookmark_key;
+use crate::delivery::saved_cursor::{saved_cursor_of, saved_cursors_of_endpoints};
+use crate::log::store::Expect;
 use crate::log::store::StoreError;
+use crate::log::stored::DeadLetterState;
+use crate::log::stored::tables::{CURSORS, LEG_RECORDS, LINK_STARTS, bookmarks};
 use crate::model::{AdapterId, Channel, Leg, Name, Target};
 use crate::monitoring::metrics;
 use crate::policy::{LinkRoute, LinkRoutes, Site, SiteSettings, Starts};
@@ -87,7 +89,7 @@ impl Delivery {
             );
         }
 
-        let cursors = SavedCursor::of_endpoints(&self.log.records).await?;
+        let cursors = saved_cursors_of_endpoints(&self.log.records).await?;
         self.policy.apply(|state| {
             let effects = state.take_settings(directory, rules, setup, routes);
             for endpoint in self.destinations.replace(state, adapters, outward) {
@@ -151,7 +153,7 @@ impl Delivery {
     ) -> Result<OpenLeg, StoreError> {
         let records = &self.log.records;
         let head = self.log.head();
-        let [start_key, cursor_key] = progress_keys(leg);
+        let start_key = LINK_STARTS.key(&leg.id);
         let follow_settings = |starts: &mut Starts| {
             let earlier = |channel: &Channel| {
                 starts
@@ -171,19 +173,15 @@ impl Delivery {
             Arc::clone(leg),
             records.get(&start_key).await?.unwrap_or_default(),
         );
-        let saved: Option<SavedCursor> = records.get(&cursor_key).await?;
-        let destination = Destination::of_leg(
-            &route,
-            Arc::clone(adapter),
-            saved.map(|SavedCursor(_, cursor)| cursor),
-        );
+        let saved = saved_cursor_of(records, &Target::Leg(leg.id.clone())).await?;
+        let destination = Destination::of_leg(&route, Arc::clone(adapter), saved);
         Ok((route, destination))
     }
 
     /// Gives all destinations, once the stored policy has been loaded and they have their saved
     /// cursors.
     pub(crate) async fn load_cursors(&self) -> Result<Vec<Arc<Destination>>, StoreError> {
-        let cursors = SavedCursor::of_endpoints(&self.log.records).await?;
+        let cursors = saved_cursors_of_endpoints(&self.log.records).await?;
         for endpoint in self.destinations.select(|to| to.leg.is_none()) {
             endpoint.start_from(&cursors);
         }
@@ -244,27 +242,23 @@ impl Delivery {
     pub(crate) async fn forget_removed_legs(&self) -> Result<(), StoreError> {
         let legs = &self.policy.setup().legs;
         let backlog_control = self.policy.read().orphaned_backlog_controls();
-        let cursors = legs
-            .iter()
-            .filter(|leg| leg.direction.sends_out())
-            .flat_map(|leg| progress_keys(leg));
-        let in_use: HashSet<String> = cursors
-            .chain(legs.iter().map(|leg| bookmark_key(leg)))
-            .collect();
+        let mut in_use: HashSet<String> = HashSet::new();
+        for leg in legs {
+            in_use.insert(bookmarks::<()>().key(leg).as_str().to_owned());
+            if leg.direction.sends_out() {
+                let target = Target::Leg(leg.id.clone());
+                in_use.insert(CURSORS.key(&target).as_str().to_owned());
+                in_use.insert(LINK_STARTS.key(&leg.id).as_str().to_owned());
+            }
+        }
         close_link_terms(&self.log, &self.policy, &self.adapters()).await?;
-        let mut stale = self.log.store.records("leg/".into()).await?;
+        let store = &self.log.store;
+        let mut stale = store.records(LEG_RECORDS.into()).await?;
         stale.retain(|record| !in_use.contains(&record.key));
-        try_join_all(
-            stale
-                .into_iter()
-                .map(|record| self.log.records.delete(&record.key)),
-        )
-        .await?;
+        let deletions = stale
+            .into_iter()
+            .map(|record| store.swap(record.key, Expect::Anything, None));
+        try_join_all(deletions).await?;
         self.policy.erase(backlog_control).await
     }
-}
-
-fn progress_keys(leg: &Leg) -> [String; 2] {
-    let target = Target::Leg(leg.id.clone());
-    [format!("{}/start", target.key()), SavedCursor::key(&target)]
 }

@@ -12,14 +12,14 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use self::state::{DeliveryState, DestinationKind, Idle, WindowEnd};
 use super::breaker::{Breaker, Suspicion};
 use super::context::WorkerContext;
-use super::dead_letters::{DeadLetterState, DeadLetters};
+use super::dead_letters::DeadLetters;
 use super::destination::{DeliveryFailure, Destination};
 use super::digest_period::Period;
-use super::omissions::PassReason;
 use super::parcel::{Outcome, Parcel, Window};
-use super::saved_cursor::SavedCursor;
-use super::unread::UnreadSpans;
+use super::saved_cursor::save_cursor;
 use crate::log::store::{Lookup, Page, StoreError};
+use crate::log::stored::tables::UNREAD;
+use crate::log::stored::{DeadLetterState, PassReason, UnreadSpans};
 use crate::model::{Content, Cursor, Entry, Event, EventId, Scope, Target};
 use crate::monitoring::LegHealth;
 use crate::policy::Due;
@@ -230,9 +230,12 @@ impl DeliveryWorker {
             }
             if let Some(wanted) = policy.due_at(target, entry) {
                 due.push(wanted);
-            } else if let Some(reason) =
-                PassReason::of_undue(&policy, target, entry, &self.context.log.clock)
-            {
+            } else if let Some(reason) = crate::delivery::omissions::reason_to_pass(
+                &policy,
+                target,
+                entry,
+                &self.context.log.clock,
+            ) {
                 self.state.settle(entry.cursor, reason);
             } else {
                 break;
@@ -535,7 +538,7 @@ impl DeliveryWorker {
         self.context
             .log
             .records
-            .update(&UnreadSpans::key(&self.destination.target), add)
+            .update(&UNREAD.key(&self.destination.target), add)
             .await?;
         for (cursor, _) in self.unread.drain(..) {
             self.state.settle(cursor, PassReason::Handled);
@@ -545,9 +548,7 @@ impl DeliveryWorker {
 
     async fn save_cursor(&mut self) -> Result<(), StoreError> {
         if let Some(cursor) = self.state.unsaved_cursor() {
-            SavedCursor(self.destination.target.clone(), cursor)
-                .save(&self.context.log)
-                .await?;
+            save_cursor(&self.context.log, self.destination.target.clone(), cursor).await?;
         }
         self.state.handle_saved(Instant::now());
         Ok(())

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::delivery::omissions::PassReason;
 use crate::log::store::Page;
+use crate::log::stored::PassReason;
 use crate::model::{Cursor, Entry};
 use crate::runtime::Backoff;
 

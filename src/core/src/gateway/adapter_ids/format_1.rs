@@ -3,14 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Known, Register};
-use crate::log::{ADAPTER_RECORDS, Records, split_adapter_key};
+use crate::log::Records;
+use crate::log::stored::tables::{ADAPTER_KEY, ADAPTER_RECORDS, split_adapter_key};
+use crate::log::stored::{Known, Register};
 use crate::model::{AdapterId, Name};
 use crate::runtime::StartError;
 
 /// Each adapter of these types had a key for signing, and some had no other record.
 const SIGNING_TYPES: [&str; 3] = ["queue", "websub", "email"];
-const SIGNING_KEY: &str = "secret-key";
 
 /// The names of each adapter's records.
 type Stored = BTreeMap<Name, BTreeSet<String>>;
@@ -21,7 +21,7 @@ pub(crate) async fn register_of(
     adapters: &[Known],
 ) -> Result<Register, StartError> {
     let mut stored = Stored::new();
-    for record in records.0.records(ADAPTER_RECORDS.to_owned()).await? {
+    for record in records.store.records(ADAPTER_RECORDS.to_owned()).await? {
         if let Some((adapter, name)) = split_adapter_key(&record.key) {
             stored.entry(adapter).or_default().insert(name.to_owned());
         }
@@ -55,10 +55,12 @@ fn recognise(mut stored: Stored, adapters: &[Known]) -> Result<Register, StartEr
             (_, false) => {}
         }
     }
-    let earlier = names_where(&stored, |records| records.iter().eq([SIGNING_KEY]));
+    let earlier = names_where(&stored, |records| records.iter().eq([ADAPTER_KEY]));
     match (&earlier[..], &signers[..]) {
         ([], _) | (_, []) => {}
-        ([name], [adapter]) => drop(enter(name, adapter)),
+        ([name], [adapter]) => {
+            enter(name, adapter);
+        }
         _ => return Err(unclear(&earlier)),
     }
     Ok(register)

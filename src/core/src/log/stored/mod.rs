@@ -2,15 +2,30 @@
 //! format.
 //!
 //! These types stand apart from those of the settings and the API, which are thus free to change.
-//! The store as a whole has the format's version, and a release that adds a field raises it. A new
-//! field has a default, and is not written while it has that. The files in `golden` hold one of
-//! each kind, as it is stored.
+//! [`tables`] gives each kind of record its key and its version. A new field has a default, and is
+//! not written while it has that. The crate's folder `golden` holds each kind as it is stored.
 
+mod adapters;
+mod cluster;
+mod delivery;
 mod event;
+mod omissions;
 mod policy;
+mod table;
+pub mod tables;
+mod terms;
+mod unread;
 
+pub(crate) use self::adapters::{AdapterIds, Known, Register};
+pub(crate) use self::cluster::{Backlog, Held, Holder, Member, MemberId};
+pub use self::delivery::DeadLetterState;
+pub(crate) use self::delivery::{DeadLetter, SavedCursor};
 pub use self::event::{StoredEvent, decode_event, encode_event};
-pub(crate) use self::policy::{FilterFields, SharedSubscription, StoredPolicy};
+pub(crate) use self::omissions::{Cause, Omissions, PassReason};
+pub(crate) use self::policy::StoredPolicy;
+pub use self::table::{Format, Key, Prefix, Table};
+pub(crate) use self::terms::{Consumer, ConsumerId, EndedTerms, LinkTerms};
+pub(crate) use self::unread::UnreadSpans;
 
 #[cfg(test)]
 mod tests;

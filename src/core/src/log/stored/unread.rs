@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Channel, Cursor, Entry, Target};
+use crate::model::{Channel, Cursor, Entry};
 
 /// Beyond this the oldest run together, so some that were read may count as unread.
 const MAX_SPANS: usize = 1024;
 
-/// The serde form is the stored format.
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct UnreadSpans {
     /// Each runs from after one cursor through the other. They are in order, and do not overlap.
@@ -19,12 +18,6 @@ pub(crate) struct UnreadSpans {
 }
 
 impl UnreadSpans {
-    pub(crate) const PREFIX: &str = "unread/";
-
-    pub(crate) fn key(target: &Target) -> String {
-        format!("{}{}", Self::PREFIX, target.key())
-    }
-
     /// `joins` says that nothing was delivered since the last one that was added.
     pub(crate) fn add(&mut self, event: Cursor, joins: bool) {
         if self.holds(event) {
@@ -41,10 +34,9 @@ impl UnreadSpans {
         }
         if self.stretches.len() > MAX_SPANS {
             let (after, _) = self.stretches.remove(0);
-            self.stretches
-                .iter_mut()
-                .take(1)
-                .for_each(|oldest| oldest.0 = after);
+            if let Some((oldest_after, _)) = self.stretches.first_mut() {
+                *oldest_after = after;
+            }
         }
     }
 
@@ -70,9 +62,9 @@ impl UnreadSpans {
 
     pub(crate) fn mark_read(&mut self, read: Cursor) {
         self.stretches.retain(|(_, through)| *through > read);
-        self.stretches
-            .iter_mut()
-            .for_each(|(after, _)| *after = read.max(*after));
+        for (after, _) in &mut self.stretches {
+            *after = read.max(*after);
+        }
         let first = self
             .stretches
             .first()

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::log::stored::{FilterFields, SharedSubscription};
-use crate::model::{AdapterId, Channel, Digest, Entry, Filter, LegId, Name, SubscriptionId};
-use crate::policy::{Filtered, LinkRoute, Starts, Subscription, link_selects};
+use super::omissions::Omissions;
+use super::policy::{FilterFields, SharedSubscription};
+use crate::model::{
+    AdapterId, Channel, Cursor, Digest, Entry, Filter, LegId, Name, SubscriptionId, Target,
+};
+use crate::policy::{Ending, Filtered, LinkRoute, Starts, Subscription, link_selects};
 
-/// The serde form is the stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Consumer {
@@ -23,7 +25,6 @@ pub(crate) enum ConsumerId {
     Subscription(SubscriptionId),
 }
 
-/// The serde form is the stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct LinkTerms {
     pub(crate) leg: LegId,
@@ -91,7 +92,7 @@ impl Consumer {
     }
 
     /// It differs between any two periods of one destination.
-    pub(super) fn digest(&self) -> Digest {
+    fn digest(&self) -> Digest {
         let parts: Vec<String> = match self {
             Self::Link(terms) => {
                 let starts = terms
@@ -121,5 +122,57 @@ impl Consumer {
             ],
         };
         Digest::of(&Vec::from_iter(parts.iter().map(String::as_bytes)))
+    }
+}
+
+/// Terms that no longer hold, with the stretch of the log for which they did.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct EndedTerms {
+    pub(crate) target: Target,
+    pub(crate) consumer: Consumer,
+    /// The destination's cursor when they ended.
+    pub(crate) reached: Cursor,
+    /// The head of the log then. What lay between the two was cancelled, unless other terms took
+    /// over.
+    pub(crate) head: Cursor,
+    pub(crate) ending: Ending,
+    pub(crate) omissions: Omissions,
+}
+
+impl EndedTerms {
+    /// The one earlier period that format 1 noted in a subscription.
+    pub(crate) fn of_format_1(subscription: &Subscription) -> Option<Self> {
+        let (since, reached) = subscription.last_run;
+        if since >= reached {
+            return None;
+        }
+        let target = Target::Endpoint(subscription.terms.endpoint.clone()?);
+        let consumer = Consumer::Subscription(Arc::new(Subscription {
+            since,
+            ..subscription.clone()
+        }));
+        Some(Self {
+            target,
+            consumer,
+            reached,
+            head: reached,
+            ending: Ending::Removed,
+            omissions: Omissions::default(),
+        })
+    }
+
+    /// Names sort by channel and then by destination, so that either can be listed.
+    pub(super) fn name(&self) -> String {
+        let start = Self::name_start(self.consumer.top().key(), Some(&self.target));
+        format!("{start}{}-{}", self.reached, self.consumer.digest())
+    }
+
+    /// How the names of a channel's terms start, or those of one destination on it.
+    pub(crate) fn name_start(channel_key: &str, target: Option<&Target>) -> String {
+        let channel = Digest::of(&[channel_key.as_bytes()]);
+        match target {
+            Some(target) => format!("{channel}/{}/", target.key()),
+            None => format!("{channel}/"),
+        }
     }
 }
