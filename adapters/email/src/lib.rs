@@ -204,12 +204,8 @@ impl Adapter for Email {
                     }
                 }
             };
-            let background = async {
-                tokio::select! {
-                    () = port.stopping() => {}
-                    _ = join3(sending, lists::run_cleanup(&service), relinking) => {}
-                }
-            };
+            let background =
+                port.until_stopped(join3(sending, lists::run_cleanup(&service), relinking));
             join(
                 background,
                 join_all(

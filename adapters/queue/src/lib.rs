@@ -102,10 +102,8 @@ impl Adapter for Queue {
         port.connected();
         let work = async move {
             let watching = link::watch_all(&dispatcher.links, &port, &self.successors);
-            tokio::select! {
-                () = port.stopping() => {}
-                _ = join(send_one_by_one(outbox, &dispatcher), watching) => {}
-            }
+            port.until_stopped(join(send_one_by_one(outbox, &dispatcher), watching))
+                .await;
         };
         Ok(work.boxed())
     }

@@ -2,12 +2,12 @@
 //! that follow feeds.
 
 mod announce;
-mod atom;
 mod document;
 mod follow;
 mod hub;
 mod links;
 mod opml;
+mod own_feed;
 mod signature;
 mod topic;
 mod urls;
@@ -169,10 +169,12 @@ impl Adapter for WebSub {
         port.connected();
         let work = async move {
             let following = links::follow_all(&service, &self.successors);
-            tokio::select! {
-                () = port.stopping() => {}
-                _ = join3(send_one_by_one(outbox, &service), hub::run_cleanup(&service), following) => {}
-            }
+            port.until_stopped(join3(
+                send_one_by_one(outbox, &service),
+                hub::run_cleanup(&service),
+                following,
+            ))
+            .await;
         };
         Ok(work.boxed())
     }

@@ -9,11 +9,12 @@ use axum::http::header::{
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use windrose_core::control;
+use windrose_core::format::atom;
 use windrose_core::model::{Digest, Scope};
 use windrose_http::{Bearer, Problem, channel_in};
 
 use crate::Service;
-use crate::atom::{self, FeedUrls};
+use crate::own_feed::{self, FeedUrls};
 use crate::urls;
 
 const MAX_ENTRIES: usize = 50;
@@ -38,7 +39,7 @@ pub(crate) async fn serve(
         if bytes >= MAX_TEXT_BYTES {
             break;
         }
-        if shown.insert(atom::id_of(&event)) {
+        if shown.insert(atom::item_id(&event)) {
             bytes += event.content.body().len();
             events.push(event);
         }
@@ -57,7 +58,7 @@ pub(crate) async fn serve(
         topic: &topic,
         hubs: [own_hub.as_str()].into_iter().chain(others).collect(),
     };
-    let feed = atom::feed(&feed_urls, channel, &events);
+    let feed = own_feed::write(&feed_urls, channel, &events);
 
     let tag = format!("\"{}\"", Digest::of(&[feed.as_bytes()]));
     let mut known = headers
@@ -72,7 +73,7 @@ pub(crate) async fn serve(
     ];
     let body = (
         [
-            (CONTENT_TYPE, atom::MEDIA_TYPE),
+            (CONTENT_TYPE, own_feed::MEDIA_TYPE),
             (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         ],
         feed,

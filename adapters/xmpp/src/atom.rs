@@ -1,6 +1,7 @@
-//! Events as Atom entries (RFC 4287), and entries as text.
+//! Atom entries (RFC 4287) in stanzas, and what an event can be made of them.
 
 use jiff::Timestamp;
+use windrose_core::format::atom::{self, EntryOf, Node};
 use windrose_core::model::urn::{PATH_SCHEME, TAG_SCHEME};
 use windrose_core::model::{Channel, Content, Event};
 use windrose_core::text::html;
@@ -8,7 +9,7 @@ use windrose_core::text::html;
 use crate::trail::{WINDROSE, trail_element};
 use crate::xml::{Build, Element, element, serialize};
 
-pub(crate) const ATOM: &str = "http://www.w3.org/2005/Atom";
+pub(crate) const ATOM: &str = atom::NAMESPACE;
 
 /// An entry is read into these parts, from which an event can be made.
 pub(crate) struct Entry {
@@ -19,18 +20,18 @@ pub(crate) struct Entry {
 }
 
 pub(crate) fn write(event: &Event, path: &Channel) -> Element {
-    let Content { text, tags, .. } = &event.content;
-    let field = |name: &str, text: &str| element(name, ATOM).with_text(text);
-    let sent = format!("{:.3}", event.sent());
-    let entry = element("entry", ATOM)
-        .with_child(field("id", &format!("urn:uuid:{}", event.id)))
-        .with_child(field("title", event.content.title()))
-        .with_child(field("published", &sent))
-        .with_child(field("updated", &sent))
-        .with_child(author_of(event))
-        .with_children(tags.iter().map(|tag| category(TAG_SCHEME, tag)))
-        .with_child(field("content", text).with("type", "text"));
-    mark(entry, event, path)
+    element_of(&atom::entry(event, path, EntryOf::Event))
+}
+
+fn element_of(node: &Node<'_>) -> Element {
+    let mut built = element(node.name, node.namespace);
+    for (name, value) in &node.attributes {
+        built = built.with(name, value);
+    }
+    if !node.text.is_empty() {
+        built = built.with_text(&node.text);
+    }
+    built.with_children(node.children.iter().map(element_of))
 }
 
 /// Makes the event's sender the author of an entry. Those whom it named become contributors.
@@ -45,11 +46,7 @@ pub(crate) fn attribute(mut entry: Element, event: &Event) -> Element {
             None => entry.append_node(node),
         }
     }
-    entry.with_child(author_of(event))
-}
-
-fn author_of(event: &Event) -> Element {
-    element("author", ATOM).with_child(element("name", ATOM).with_text(&event.sender.label()))
+    entry.with_child(element_of(&atom::author(event)))
 }
 
 /// Gives an entry the event's path and trail, in place of any that it had.
@@ -64,7 +61,7 @@ pub(crate) fn mark(mut entry: Element, event: &Event, path: &Channel) -> Element
         entry.append_node(node);
     }
     entry
-        .with_children((!path.is_root()).then(|| category(PATH_SCHEME, &path.to_foreign())))
+        .with_children(atom::path_category(path).as_ref().map(element_of))
         .with_child(trail_element(&event.origin.trail))
 }
 
@@ -129,12 +126,6 @@ pub(crate) fn read(entry: &Element) -> Entry {
             .or_else(|| field("published"))
             .and_then(|time| time.trim().parse().ok()),
     }
-}
-
-fn category(scheme: &str, term: &str) -> Element {
-    element("category", ATOM)
-        .with("scheme", scheme)
-        .with("term", term)
 }
 
 fn text_of(construct: &Element) -> String {

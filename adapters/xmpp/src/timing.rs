@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use windrose_core::runtime::Backoff;
+use windrose_core::runtime::{Backoff, Reconnector};
 
 use crate::connect_error::ConnectError;
 
@@ -22,32 +22,23 @@ pub(crate) async fn with_connect_timeout<T>(
         .map_err(|_| ConnectError::Timeout)?
 }
 
-/// This spaces the attempts to connect, so that a failing server is not flooded.
+/// The attempts to connect. The first is made at once, and each later one follows a failure.
 #[derive(Default)]
-pub(crate) struct Reconnector {
-    /// There is no backoff before the first attempt, which is made at once.
-    backoff: Option<Backoff>,
-    connected: Option<Instant>,
-}
+pub(crate) struct Attempts(Option<Reconnector>);
 
-impl Reconnector {
-    pub(crate) async fn attempt<T>(
+impl Attempts {
+    pub(crate) async fn make<T>(
         &mut self,
         connecting: impl Future<Output = Result<T, ConnectError>>,
     ) -> Result<T, ConnectError> {
-        if self
-            .connected
-            .take()
-            .is_some_and(|since| since.elapsed() >= STABLE_AFTER)
-        {
-            self.backoff = Some(Backoff::reconnecting());
+        if let Some(reconnector) = &mut self.0 {
+            tokio::time::sleep(reconnector.handle_failure(Instant::now())).await;
         }
-        match &mut self.backoff {
-            Some(backoff) => tokio::time::sleep(backoff.next_wait()).await,
-            None => self.backoff = Some(Backoff::reconnecting()),
-        }
+        let reconnector = self
+            .0
+            .get_or_insert(Reconnector::new(Backoff::reconnecting(), STABLE_AFTER));
         let connection = with_connect_timeout(connecting).await?;
-        self.connected = Some(Instant::now());
+        reconnector.handle_connected(Instant::now());
         Ok(connection)
     }
 }

@@ -1,6 +1,7 @@
 //! Notices to events, and events to notices.
 
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use windrose_core::format::chat;
 use windrose_core::ingest::Inbound;
 use windrose_core::model::{Address, Channel, ChannelError, Content, Digest, Event, Payload};
 use windrose_core::policy::{Claim, Proof};
@@ -114,7 +115,7 @@ pub(crate) fn personal(event: &Event, recipient: &str) -> Notice {
     let prefix = if event.recipient.is_some() {
         String::new()
     } else {
-        format!("[{}] ", event.channel)
+        chat::in_brackets(&event.channel)
     };
     compose(
         event,

@@ -3,13 +3,15 @@
 //! This crate names no protocol and no database. Protocols plug in through [`Adapter`], databases
 //! through [`log::store::Store`], and [`gateway::Gateway`] runs the two together.
 //!
-//! Its modules are layers, and each uses only those before it: `text`, `model`, `runtime`,
-//! `monitoring`, `policy`, `log`, `ingest`, `delivery`, `cluster`, `control`, `adapter`, `gateway`.
+//! Its modules are layers, and each uses only those before it: `text`, `model`, `format`,
+//! `runtime`, `monitoring`, `policy`, `log`, `ingest`, `delivery`, `cluster`, `control`, `adapter`,
+//! `gateway`.
 
 pub mod adapter;
 pub mod cluster;
 pub mod control;
 pub mod delivery;
+pub mod format;
 pub mod gateway;
 pub mod ingest;
 pub mod log;

@@ -11,6 +11,7 @@ mod send_error;
 
 use std::sync::Arc;
 use std::time::Duration;
+use std::time::Instant;
 
 use futures::future::join;
 use hashlink::LruCache;
@@ -21,6 +22,7 @@ use windrose_core::delivery::{Outbox, Outcome, Parcel, SendOne, Window, send_one
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{EventId, Finding, NoticeKind, Target};
 use windrose_core::monitoring::LegHealth;
+use windrose_core::runtime::Reconnector;
 use windrose_core::runtime::{Backoff, StartError};
 
 use self::list::ListMember;
@@ -86,17 +88,18 @@ impl MailSender {
     /// While the adapter is down, the core holds all events.
     async fn watch_relay(&self) {
         // A refused login that is tried every few seconds gets the gateway banned.
-        let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+        let backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+        let mut reconnector = Reconnector::new(backoff, Duration::ZERO);
         loop {
             match self.relay.probe().await {
                 Ok(()) => {
                     report_up(&self.service);
-                    backoff.reset();
+                    reconnector.handle_connected(Instant::now());
                     let _ = timeout(PROBE_EVERY, self.probe_requested.notified()).await;
                 }
                 Err(why) => {
                     self.service.port.disconnected(why);
-                    tokio::time::sleep(backoff.next_wait()).await;
+                    tokio::time::sleep(reconnector.handle_failure(Instant::now())).await;
                 }
             }
         }

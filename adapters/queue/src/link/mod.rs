@@ -20,6 +20,7 @@ use windrose_core::ingest::{Accepted, Inbound, Refusal};
 use windrose_core::model::{Address, Channel, Finding, Leg};
 use windrose_core::monitoring::LegHealth;
 use windrose_core::policy::{Claim, Proof};
+use windrose_core::runtime::Reconnector;
 use windrose_core::runtime::{Backoff, StartError};
 use windrose_http::{HttpResponse, Outbound, RequestError, outcome_of};
 
@@ -112,18 +113,20 @@ impl Link {
         if !self.leg().direction().takes_in() {
             return self.port.set_health(self.leg(), &LegHealth::Up);
         }
-        let mut backoff = RETRY;
+        let mut reconnector = Reconnector::new(RETRY, Duration::ZERO);
         loop {
             let Err(error) = match self.remote.kind {
-                Kind::Windrose => native::follow(self, &mut backoff).await,
-                Kind::ZaqarListing => zaqar::follow(self, &mut backoff).await,
-                Kind::ZaqarClaims => zaqar::consume(self, &mut backoff).await,
+                Kind::Windrose => native::follow(self, &mut reconnector).await,
+                Kind::ZaqarListing => zaqar::follow(self, &mut reconnector).await,
+                Kind::ZaqarClaims => zaqar::consume(self, &mut reconnector).await,
             };
             // Posting may work although reading does not, and finds that out for itself.
             self.port
                 .set_health(self.leg(), &LegHealth::SendOnly(error.to_string()));
             let not_before = *self.not_before.lock();
-            sleep_until(not_before.max(Instant::now() + backoff.next_wait())).await;
+            let now = Instant::now();
+            let wait = reconnector.handle_failure(now.into_std());
+            sleep_until(not_before.max(now + wait)).await;
         }
     }
 
@@ -152,8 +155,8 @@ impl Link {
         }
     }
 
-    fn mark_up(&self, backoff: &mut Backoff) {
-        backoff.reset();
+    fn mark_up(&self, reconnector: &mut Reconnector) {
+        reconnector.handle_connected(Instant::now().into_std());
         self.port.set_health(self.leg(), &LegHealth::Up);
     }
 

@@ -9,7 +9,7 @@ use serde_json::json;
 use windrose_core::delivery::Parcel;
 use windrose_core::ingest::Inbound;
 use windrose_core::model::{Channel, Content, Cursor, Digest, EventId, Sender, Trail};
-use windrose_core::runtime::Backoff;
+use windrose_core::runtime::Reconnector;
 use windrose_http::{PROBLEM_TYPE, path_of};
 
 use super::error::LinkError;
@@ -45,7 +45,10 @@ struct RemoteEvent {
     content: Content,
 }
 
-pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, LinkError> {
+pub(super) async fn follow(
+    link: &Link,
+    reconnector: &mut Reconnector,
+) -> Result<Infallible, LinkError> {
     let top = link
         .remote
         .url
@@ -106,7 +109,7 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
         if has_moved && !is_past {
             save(&Bookmark::After(next.into())).await?;
         }
-        link.mark_up(backoff);
+        link.mark_up(reconnector);
         wait = LONG_POLL_SECONDS;
     }
 }

@@ -17,6 +17,7 @@ use windrose_core::ingest::Inbound;
 use windrose_core::log::store::DEDUPE_WINDOW;
 use windrose_core::model::Digest;
 use windrose_core::runtime::Backoff;
+use windrose_core::runtime::Reconnector;
 
 use super::error::LinkError;
 use super::{Link, parse_body};
@@ -76,7 +77,10 @@ enum ScanPhase {
     },
 }
 
-pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, LinkError> {
+pub(super) async fn follow(
+    link: &Link,
+    reconnector: &mut Reconnector,
+) -> Result<Infallible, LinkError> {
     let save = async |bookmark: &Bookmark| link.port.set_bookmark(link.leg(), bookmark).await;
     let recalled = link.port.bookmark(link.leg()).await?;
     let mut bookmark = recalled.unwrap_or_else(|| Bookmark {
@@ -125,7 +129,7 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
                 .collect(),
         )
         .await?;
-        link.mark_up(backoff);
+        link.mark_up(reconnector);
 
         let next = links
             .first()
@@ -165,7 +169,10 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
 
 /// A message is deleted only once it is synced here. One that is refused is left for other
 /// consumers.
-pub(super) async fn consume(link: &Link, backoff: &mut Backoff) -> Result<Infallible, LinkError> {
+pub(super) async fn consume(
+    link: &Link,
+    reconnector: &mut Reconnector,
+) -> Result<Infallible, LinkError> {
     loop {
         let options = json!({"ttl": SHORTEST_TTL, "grace": SHORTEST_TTL});
         let answer = link
@@ -195,7 +202,7 @@ pub(super) async fn consume(link: &Link, backoff: &mut Backoff) -> Result<Infall
             let answer = link.ask(Method::DELETE, url, None).await?;
             parse_body::<Value>(&answer)?;
         }
-        link.mark_up(backoff);
+        link.mark_up(reconnector);
         if messages.is_empty() {
             sleep(POLL_EVERY).await;
         }

@@ -11,7 +11,7 @@ use windrose_core::model::{Address, Event, NoticeKind, SubscriptionChange};
 use windrose_http::{HttpResponse, Redirects, RequestError, outcome_of};
 
 use super::callbacks::Callback;
-use crate::atom::{self, FeedUrls};
+use crate::own_feed::{self, FeedUrls};
 use crate::{SHORT_ANSWER_BYTES, Shared, signature};
 
 /// Lets all subscribers share one copy of a document.
@@ -81,8 +81,8 @@ pub(crate) async fn deliver(
             Bytes::from_owner(Relayed(Arc::clone(event))),
         ),
         None => (
-            atom::MEDIA_TYPE.into(),
-            atom::feed(&feed_urls, &interest.channel, std::slice::from_ref(event)).into(),
+            own_feed::MEDIA_TYPE.into(),
+            own_feed::write(&feed_urls, &interest.channel, std::slice::from_ref(event)).into(),
         ),
     };
     let mut headers = vec![(CONTENT_TYPE, media_type), (LINK, feed_urls.link_header())];

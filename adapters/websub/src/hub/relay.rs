@@ -179,11 +179,7 @@ async fn ping(service: &Service, channel: Channel, url: Url, id: PingId) -> Resu
         // The adapter's successor fetches anew. A slow answer to this one would come after that,
         // and be older.
         tokio::spawn(async move {
-            tokio::select! {
-                biased;
-                () = port.stopping() => {}
-                () = fetching => {}
-            }
+            port.until_stopped(fetching).await;
         });
         pending
     };

@@ -28,7 +28,7 @@ use crate::connection::Connection;
 use crate::disconnect::Disconnect;
 use crate::stanza::{SAFE_STANZA_BYTES, iq};
 use crate::stream_failures::{Evidence, StreamFailures};
-use crate::timing::{CLOSE_TIMEOUT, DEAD_AFTER, PING_AFTER, Reconnector, TICK};
+use crate::timing::{Attempts, CLOSE_TIMEOUT, DEAD_AFTER, PING_AFTER, TICK};
 use crate::xml::{Build, Frame, element, serialize};
 
 /// A server is given this long more for each byte that it may not have read: 1 kB a second.
@@ -85,9 +85,9 @@ impl Driver {
 
     pub(super) async fn run(mut self) {
         let mut suspended = None;
-        let mut reconnector = Reconnector::default();
+        let mut attempts = Attempts::default();
         loop {
-            let end = match self.connect(&mut reconnector, &mut suspended).await {
+            let end = match self.connect(&mut attempts, &mut suspended).await {
                 Ok((connection, active)) => self.serve(connection, active, &mut suspended).await,
                 Err(end) => end,
             };
@@ -100,13 +100,13 @@ impl Driver {
 
     async fn connect(
         &mut self,
-        reconnector: &mut Reconnector,
+        attempts: &mut Attempts,
         suspended: &mut Option<ActiveSession>,
     ) -> Result<(Connection, ActiveSession), Disconnect> {
         let resumption = suspended
             .as_ref()
             .and_then(|active| active.pacer.resumption());
-        let attempt = reconnector.attempt(self.connector.connect(resumption));
+        let attempt = attempts.make(self.connector.connect(resumption));
         // Windows that were on their way when the last connection ended are given back.
         let give_back = async { while self.outbox.recv().await.is_some() {} };
         let (connection, start) = tokio::select! {

@@ -27,7 +27,7 @@ use crate::disconnect::Disconnect;
 use crate::stanza::has_type;
 use crate::stanza_error::StanzaError;
 use crate::stream_failures::StreamFailures;
-use crate::timing::{CLOSE_TIMEOUT, DEAD_AFTER, PING_AFTER, Reconnector, TICK};
+use crate::timing::{Attempts, CLOSE_TIMEOUT, DEAD_AFTER, PING_AFTER, TICK};
 use crate::xml::{Build, Element, Frame, element};
 use crate::{SCHEME, line};
 
@@ -67,9 +67,9 @@ impl Driver {
     }
 
     pub(super) async fn run(mut self) {
-        let mut reconnector = Reconnector::default();
+        let mut attempts = Attempts::default();
         loop {
-            let end = match self.connect(&mut reconnector).await {
+            let end = match self.connect(&mut attempts).await {
                 Ok(connection) => self.serve(connection).await,
                 Err(end) => end,
             };
@@ -81,8 +81,8 @@ impl Driver {
     }
 
     /// Meanwhile the requests that came are carried out, and windows are given back.
-    async fn connect(&mut self, reconnector: &mut Reconnector) -> Result<Connection, Disconnect> {
-        let mut attempt = std::pin::pin!(reconnector.attempt(self.handshake.connect()));
+    async fn connect(&mut self, attempts: &mut Attempts) -> Result<Connection, Disconnect> {
+        let mut attempt = std::pin::pin!(attempts.make(self.handshake.connect()));
         loop {
             self.queues.start();
             tokio::select! {

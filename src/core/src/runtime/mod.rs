@@ -7,6 +7,7 @@ mod error;
 mod ownership;
 mod panics;
 mod rate_limit;
+mod reconnect;
 mod secret;
 mod tasks;
 
@@ -17,5 +18,6 @@ pub use self::error::StartError;
 pub(crate) use self::ownership::{HeldLease, Ownership};
 pub use self::panics::{abort_on_panic, contain_panic};
 pub use self::rate_limit::RateLimit;
+pub use self::reconnect::Reconnector;
 pub use self::secret::{Secret, SecretSource};
 pub(crate) use self::tasks::TaskGroup;

@@ -3,16 +3,17 @@
 use jiff::Timestamp;
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
+use windrose_core::format::chat;
 use windrose_core::ingest::Inbound;
 use windrose_core::model::{Address, Content, Digest, Trail};
 use windrose_core::policy::{Claim, Proof};
 
+use crate::SCHEME;
 use crate::client::bookmark::Seen;
 use crate::peer::Peer;
 use crate::stanza::{has_type, only_one, sender};
 use crate::trail::trail_in;
 use crate::xml::Element;
-use crate::{SCHEME, line};
 
 const ADDRESSES: &str = "http://jabber.org/protocol/address";
 
@@ -94,7 +95,7 @@ impl RoomMessage {
     }
 
     pub(super) fn into_inbound(self, native_id: Digest) -> Inbound {
-        let (path, text) = line::read(&self.body);
+        let (path, text) = chat::read(&self.body);
         let by = self.occupant.bare.domain().to_string();
         let occupant = self.occupant.to_string();
         let (address, proof) = match &self.real_jid {

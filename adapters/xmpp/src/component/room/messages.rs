@@ -1,11 +1,13 @@
 //! Messages that are sent to a room.
 
 use tokio_xmpp::parsers::ns;
+use windrose_core::format::chat;
 use windrose_core::ingest::{Accepted, Draft, Refusal, Submission};
 use windrose_core::model::{Content, Event, Payload};
 use windrose_core::policy::{Action, Claim};
 
 use super::subscriptions::endpoint_of;
+use crate::SCHEME;
 use crate::component::address::{Peer, RoomName};
 use crate::component::chat::content_in;
 use crate::component::context::StanzaContext;
@@ -16,7 +18,6 @@ use crate::item::STANZA_TYPE;
 use crate::stanza::has_type;
 use crate::trail::{WINDROSE, trail_in};
 use crate::xml::{Build, Element, element, is_shallow, parse_document, serialize};
-use crate::{SCHEME, line};
 
 const MAX_ID_BYTES: usize = 256;
 /// A message's extensions may take a twentieth of a stanza, since they go beside the longest line.
@@ -93,7 +94,7 @@ pub(in crate::component) async fn handle_message(
         return Ok(());
     };
 
-    let (path, text) = line::read(&content.text);
+    let (path, text) = chat::read(&content.text);
     let payload = Some(Payload {
         media_type: STANZA_TYPE.into(),
         bytes: serialize(&stored),

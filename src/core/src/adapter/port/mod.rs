@@ -67,6 +67,16 @@ impl Port {
         self.adapter.own_tasks.stop.cancelled().await;
     }
 
+    /// Does `work` until it ends or the adapter is to stop. Work with anything to tidy up awaits
+    /// [`Self::stopping`] itself.
+    pub async fn until_stopped(&self, work: impl Future) {
+        tokio::select! {
+            biased;
+            () = self.stopping() => {}
+            _ = work => {}
+        }
+    }
+
     /// Publishes what a person or a program gives. Answer them only after the verdict.
     pub fn publish(&self, caller: &Caller, channel: &Channel, submission: Submission) -> Verdict {
         self.intake.publish(caller, channel, submission)

@@ -33,6 +33,7 @@ pub(crate) async fn assign_adapter_ids(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::log::stored::Register;
 
     /// Each is `NAME:TYPE` or `NAME:TYPE:ACCOUNT`.
     pub(crate) fn adapters(written: &str) -> Vec<Known> {

@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::{DeadLetter, EndedTerms, SavedCursor, UnreadSpans};
 use super::{StoredPolicy, decode_event, encode_event};
-use crate::delivery::{DeadLetter, EndedTerms, SavedCursor, UnreadSpans};
 use crate::log::store::{DecodeError, decode};
 use crate::model::{Amendment, EventKind};
 use crate::policy::PolicyRecord;

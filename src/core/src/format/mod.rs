@@ -1,0 +1,4 @@
+//! The forms of an event that more than one protocol uses.
+
+pub mod atom;
+pub mod chat;
