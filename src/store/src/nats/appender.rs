@@ -18,15 +18,18 @@ use super::log::Log;
 use super::reserve;
 use crate::store_metrics;
 
-/// Bounds the queue. Each batch holds its share until it is answered.
+/// The size of the queue. Each batch holds its share until it is answered.
 const QUEUE_BYTES: usize = 64 << 20;
 /// What a batch takes beside its own bytes, here and in its message.
 const OVERHEAD_BYTES: usize = 1024;
+/// The most batches that join the first one in a round.
 const GROUP: usize = 1024;
+/// The largest message that is made by joining batches.
 const JOINED_BYTES: usize = 64 << 10;
-/// Must be stored well within the time that an answer is waited for.
+/// The most that one round sends. The cluster must store it well within [`ANSWER_WITHIN`].
 const ROUND_BYTES: usize = 4 << 20;
 
+/// One caller's batch, which waits for its answer.
 struct Job {
     ids: Vec<EventId>,
     queued: Instant,
@@ -40,11 +43,16 @@ struct Outgoing {
     events: String,
     dedupe: Option<Digest>,
     fingerprint: Option<Digest>,
-    /// Set for an event that is imported.
+    /// The cursor of the last event, if the events are imported.
     cursor: Option<Cursor>,
     jobs: Vec<Job>,
 }
 
+/// The queue of batches on their way to the stream.
+///
+/// - Batches are first sent in the order of the calls.
+/// - A batch that may have been stored is sent again only if it has a dedupe key.
+/// - A full queue refuses a batch at once, and never makes the caller wait.
 pub(super) struct Appender {
     log: Arc<Log>,
     queue: mpsc::UnboundedSender<Outgoing>,
@@ -52,11 +60,12 @@ pub(super) struct Appender {
 }
 
 impl Appender {
-    /// Also returns the work of sending.
+    /// Returns the appender and the future that sends its queue, which the caller must spawn.
     pub(super) async fn open(
         log: Arc<Log>,
     ) -> Result<(Self, impl Future<Output = ()> + Send), StoreError> {
-        let ((queue, messages), inbox) = (mpsc::unbounded_channel(), log.stream.client.new_inbox());
+        let (queue, messages) = mpsc::unbounded_channel();
+        let inbox = log.stream.client.new_inbox();
         let acks = log
             .stream
             .client
@@ -69,25 +78,24 @@ impl Appender {
             acks,
             sent: 0,
         };
-        Ok((
-            Self {
-                log,
-                queue,
-                room: Arc::new(Semaphore::new(QUEUE_BYTES)),
-            },
-            sender.run(messages),
-        ))
+        let appender = Self {
+            log,
+            queue,
+            room: Arc::new(Semaphore::new(QUEUE_BYTES)),
+        };
+        Ok((appender, sender.run(messages)))
     }
 
     pub(super) fn append(
         &self,
-        Batch {
+        batch: Batch,
+        cursor: Option<Cursor>,
+    ) -> Result<StoreFuture<Appended>, StoreError> {
+        let Batch {
             events,
             dedupe,
             fingerprint,
-        }: Batch,
-        cursor: Option<Cursor>,
-    ) -> Result<StoreFuture<Appended>, StoreError> {
+        } = batch;
         let channel = events
             .first()
             .map(|event| event.channel.clone())
@@ -97,15 +105,17 @@ impl Appender {
                 "a batch holds up to {MAX_EVENTS} events of one channel"
             )));
         }
-        let written: Vec<String> = events
+        let encoded: Vec<String> = events
             .iter()
             .map(|event| encode_event(event))
             .collect::<Result<_, _>>()?;
-        let (written, most) = (written.join(","), self.log.stream.client.max_payload());
-        if written.len() + OVERHEAD_BYTES > most {
-            return Err(StoreError::TooLarge(most));
+        let joined = encoded.join(",");
+        let size = joined.len() + OVERHEAD_BYTES;
+        let max_payload = self.log.stream.client.max_payload();
+        if size > max_payload {
+            return Err(StoreError::TooLarge(max_payload));
         }
-        let share = u32::try_from(written.len() + OVERHEAD_BYTES).unwrap_or(u32::MAX);
+        let share = u32::try_from(size).unwrap_or(u32::MAX);
         let share = Arc::clone(&self.room)
             .try_acquire_many_owned(share)
             .map_err(|_| StoreError::Busy)?;
@@ -117,14 +127,14 @@ impl Appender {
             _share: share,
         };
         let subject = subject_of(&self.log.stream.prefix, &channel);
-        drop(self.queue.send(Outgoing {
+        let _ = self.queue.send(Outgoing {
             subject,
-            events: written,
+            events: joined,
             dedupe,
             fingerprint,
             cursor,
             jobs: vec![job],
-        }));
+        });
         Ok(Box::pin(async {
             answered
                 .await
@@ -138,25 +148,29 @@ impl Outgoing {
         self.jobs.iter().map(|job| job.ids.len()).sum()
     }
 
-    fn can_take(&self, next: &Self) -> bool {
-        let is_plain =
-            |it: &Self| it.dedupe.is_none() && it.cursor.is_none() && !it.events.is_empty();
-        (is_plain(self) && is_plain(next) && self.subject == next.subject)
+    fn is_joinable(&self) -> bool {
+        self.dedupe.is_none() && self.cursor.is_none() && !self.events.is_empty()
+    }
+
+    fn can_join(&self, next: &Self) -> bool {
+        self.is_joinable()
+            && next.is_joinable()
+            && self.subject == next.subject
             && self.events.len() + next.events.len() <= JOINED_BYTES
             && (self.count() + next.count()) as u64 <= MAX_EVENTS
     }
 
-    /// Without a key, one that may have been stored cannot be sent again.
-    fn may_go_again_after(&self, error: &JetStreamError) -> bool {
+    /// A message that may have been stored can be sent again only if it has a dedupe key.
+    fn may_retry_after(&self, error: &JetStreamError) -> bool {
         let is_safe = matches!(error, JetStreamError::NoLeader)
             || (error.may_pass() && self.dedupe.is_some());
         is_safe && self.jobs.iter().all(|job| job.queued.elapsed() < PATIENCE)
     }
 
     fn fail(self, error: &StoreError) {
-        self.jobs
-            .into_iter()
-            .for_each(|job| drop(job.answer.send(Err(error.clone()))));
+        for job in self.jobs {
+            let _ = job.answer.send(Err(error.clone()));
+        }
     }
 }
 
@@ -164,18 +178,20 @@ struct Sender {
     log: Arc<Log>,
     inbox: String,
     acks: Subscriber,
-    /// Numbers each message, so that a late answer is not taken for another's.
+    /// The number of messages sent. Each is numbered, so that a late answer is not taken for
+    /// another's.
     sent: u64,
 }
 
 impl Sender {
     async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Outgoing>) {
         while let Some(first) = queue.recv().await {
-            let (mut bytes, mut round) = (first.events.len(), vec![first]);
+            let mut bytes = first.events.len();
+            let mut round = vec![first];
             for next in std::iter::from_fn(|| queue.try_recv().ok()).take(GROUP) {
                 bytes += next.events.len();
                 match round.last_mut() {
-                    Some(last) if last.can_take(&next) => {
+                    Some(last) if last.can_join(&next) => {
                         last.events.extend([",", &next.events]);
                         last.jobs.extend(next.jobs);
                     }
@@ -191,7 +207,7 @@ impl Sender {
                 .partition(|message| message.events.is_empty());
             self.store(messages).await;
             for job in waiting.into_iter().flat_map(|message| message.jobs) {
-                drop(job.answer.send(Ok(Appended::new(Vec::new()))));
+                let _ = job.answer.send(Ok(Appended::new(Vec::new())));
             }
         }
     }
@@ -201,14 +217,13 @@ impl Sender {
         while !messages.is_empty() {
             // What was queued before must not take the space that the reserve has left.
             if reserve::is_full(&self.log.bucket) {
-                return messages
-                    .into_iter()
-                    .for_each(|message| message.fail(&StoreError::Full));
+                for message in messages {
+                    message.fail(&StoreError::Full);
+                }
+                return;
             }
-            let (began, rest) = (
-                Instant::now(),
-                messages.split_off(width.min(messages.len())),
-            );
+            let began = Instant::now();
+            let rest = messages.split_off(width.min(messages.len()));
             let outcomes = self.publish(&messages).await;
             let has_succeeded = outcomes.iter().all(Result::is_ok);
             store_metrics::note_commit(began.elapsed(), has_succeeded);
@@ -216,7 +231,7 @@ impl Sender {
             for (message, outcome) in messages.into_iter().zip(outcomes) {
                 match outcome {
                     Ok(ack) => self.answer(message, ack),
-                    Err(error) if message.may_go_again_after(&error) => again.push(message),
+                    Err(error) if message.may_retry_after(&error) => again.push(message),
                     Err(error) => {
                         self.log.bucket.note_error(&error);
                         message.fail(&error.into());
@@ -224,72 +239,71 @@ impl Sender {
                 }
             }
             messages = again.into_iter().chain(rest).collect();
-            // One at a time until there is a leader, or later ones would reach it before earlier
-            // ones.
+            // Messages go one at a time until there is a leader, or later ones would reach it
+            // before earlier ones.
             width = if has_succeeded { messages.len() } else { 1 };
             if !has_succeeded {
                 let overdue = messages.extract_if(.., |message| {
-                    !message.may_go_again_after(&JetStreamError::NoLeader)
+                    !message.may_retry_after(&JetStreamError::NoLeader)
                 });
-                overdue.for_each(|message| message.fail(&JetStreamError::Silence.into()));
+                for message in overdue {
+                    message.fail(&JetStreamError::Silence.into());
+                }
                 sleep(PAUSE).await;
             }
         }
     }
 
+    /// Returns an outcome for each message. One that is not answered in time counts as silence.
     async fn publish(&mut self, messages: &[Outgoing]) -> Vec<Result<Ack, JetStreamError>> {
-        let (first, mut outcomes) = (
-            self.sent,
-            Vec::from_iter(messages.iter().map(|_| Err(JetStreamError::Silence))),
-        );
+        let first = self.sent;
         self.sent += messages.len() as u64;
-        let exchange = async {
-            for (
-                number,
-                Outgoing {
-                    subject,
-                    events,
-                    dedupe,
-                    fingerprint,
-                    cursor,
-                    ..
-                },
-            ) in (first..).zip(messages)
-            {
-                let (client, reply) = (&self.log.stream.client, format!("{}.{number}", self.inbox));
-                let (mut headers, body) = (
-                    HeaderMap::new(),
-                    Bytes::from(body_of(events, *cursor, *fingerprint)),
-                );
-                dedupe
-                    .iter()
-                    .for_each(|key| headers.insert("Nats-Msg-Id", key.to_string()));
-                client
-                    .publish_with_reply_and_headers(subject.clone(), reply, headers, body)
-                    .await
-                    .ok()?;
-            }
-            let mut awaited = messages.len();
-            while awaited > 0 {
-                let ack = self.acks.next().await?;
-                let place = ack
-                    .subject
-                    .rsplit('.')
-                    .next()
-                    .and_then(|number| number.parse::<u64>().ok()?.checked_sub(first));
-                if let Some(outcome) = place.and_then(|place| outcomes.get_mut(place as usize)) {
-                    *outcome = if ack.status == Some(StatusCode::NO_RESPONDERS) {
-                        Err(JetStreamError::NoLeader)
-                    } else {
-                        decode(&ack.payload)
-                    };
-                    awaited -= 1;
-                }
-            }
-            Some(())
-        };
-        drop(timeout(ANSWER_WITHIN, exchange).await);
+        let mut outcomes: Vec<_> = messages
+            .iter()
+            .map(|_| Err(JetStreamError::Silence))
+            .collect();
+        let _ = timeout(ANSWER_WITHIN, self.exchange(first, messages, &mut outcomes)).await;
         outcomes
+    }
+
+    /// Sends the messages, numbered from `first`, and fills in each outcome as its answer arrives.
+    async fn exchange(
+        &mut self,
+        first: u64,
+        messages: &[Outgoing],
+        outcomes: &mut [Result<Ack, JetStreamError>],
+    ) {
+        let client = &self.log.stream.client;
+        for (number, message) in (first..).zip(messages) {
+            let subject = message.subject.clone();
+            let reply = format!("{}.{number}", self.inbox);
+            let body = body_of(&message.events, message.cursor, message.fingerprint);
+            let mut headers = HeaderMap::new();
+            if let Some(key) = message.dedupe {
+                headers.insert("Nats-Msg-Id", key.to_string());
+            }
+            let sent = client
+                .publish_with_reply_and_headers(subject, reply, headers, Bytes::from(body))
+                .await;
+            if sent.is_err() {
+                return;
+            }
+        }
+        let mut awaited = messages.len();
+        while awaited > 0
+            && let Some(ack) = self.acks.next().await
+        {
+            if let Some(index) = index_of_reply(&ack.subject, first)
+                && let Some(outcome) = outcomes.get_mut(index)
+            {
+                *outcome = if ack.status == Some(StatusCode::NO_RESPONDERS) {
+                    Err(JetStreamError::NoLeader)
+                } else {
+                    decode(&ack.payload)
+                };
+                awaited -= 1;
+            }
+        }
     }
 
     fn answer(&self, message: Outgoing, Ack { seq, duplicate }: Ack) {
@@ -305,16 +319,23 @@ impl Sender {
             if duplicate {
                 let log = Arc::clone(&self.log);
                 tokio::spawn(async move {
-                    drop(answer.send(as_first_stored(&log, seq, receipts).await))
+                    let _ = answer.send(as_first_stored(&log, seq, receipts).await);
                 });
             } else {
-                drop(answer.send(Ok(Appended::new(receipts))));
+                let _ = answer.send(Ok(Appended::new(receipts)));
             }
         }
     }
 }
 
-/// `ours` stand in for receipts whose events have been trimmed.
+/// Returns which message of a round a reply answers, or `None` if it is from an earlier round.
+fn index_of_reply(subject: &str, first: u64) -> Option<usize> {
+    let number: u64 = subject.rsplit('.').next()?.parse().ok()?;
+    let index = number.checked_sub(first)?;
+    Some(index as usize)
+}
+
+/// Answers a duplicate with the first message's receipts, or with `ours` if that was trimmed.
 async fn as_first_stored(log: &Log, seq: u64, ours: Vec<Receipt>) -> Result<Appended, StoreError> {
     let Some(first) = log.messages.at(&log.stream.everything(), seq).await? else {
         return Ok(Appended {
@@ -324,11 +345,15 @@ async fn as_first_stored(log: &Log, seq: u64, ours: Vec<Receipt>) -> Result<Appe
         });
     };
     let first_fingerprint = fingerprint_in(&first);
-    let receipts = Vec::from_iter(log.entries_in(&[first])?.iter().map(|it| Receipt {
-        id: it.event.id,
-        cursor: it.cursor,
-    }));
-    // If they are the same, it was our own first try whose answer was lost.
+    let entries = log.entries_in(&[first])?;
+    let receipts: Vec<Receipt> = entries
+        .iter()
+        .map(|entry| Receipt {
+            id: entry.event.id,
+            cursor: entry.cursor,
+        })
+        .collect();
+    // Equal receipts mean that this gateway's first try was stored, and only its answer was lost.
     Ok(Appended {
         repeat: receipts != ours,
         receipts,

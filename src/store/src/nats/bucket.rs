@@ -21,8 +21,9 @@ use super::jetstream::{Ack, JetStreamError, Message, PATIENCE, PAUSE, Stream};
 use super::liveness::{Liveness, STALE_AFTER};
 use super::undecodable::Undecodable;
 
-/// Starts the keys that are the store's own.
+/// The prefix of the keys that are the store's own. It sorts after every other key.
 pub(super) const OWN: &str = "\u{10ffff}nats/";
+/// How many ranges of the bucket are fetched at once when it is loaded.
 const LANES: u64 = 32;
 
 /// The first line of each message. The value follows it.
@@ -38,7 +39,7 @@ struct Heading {
 struct Version {
     seq: u64,
     by: u64,
-    /// Absent once it is deleted.
+    /// The value, or `None` once the record is deleted.
     value: Option<Bytes>,
     seen: Instant,
 }
@@ -57,10 +58,15 @@ impl Refusal {
     }
 }
 
+/// The bucket, and this gateway's copy of it.
+///
+/// - Reads are answered from the copy, and only the feed brings new versions into it.
+/// - A swap returns once the copy holds its outcome, so a gateway reads its own writes.
+/// - Observers hear only of other gateways' changes, and never of the store's own records.
 pub(super) struct Bucket {
     pub(super) stream: Stream,
     pub(super) feed: Arc<Feed>,
-    /// Tells this gateway's writes from others'.
+    /// A random id that tells this gateway's writes from others'.
     writer: u64,
     copy: RwLock<BTreeMap<String, Version>>,
     observers: RwLock<Vec<Observer>>,
@@ -119,7 +125,8 @@ impl Bucket {
     }
 
     pub(super) fn list(&self, prefix: &str, after: &str, limit: usize) -> Vec<Record> {
-        let (copy, first) = (self.copy.read(), prefix.max(after));
+        let copy = self.copy.read();
+        let first = prefix.max(after);
         let onward =
             copy.range::<str, _>((Bound::Included(first), Bound::Excluded(OWN.max(first))));
         let wanted = onward
@@ -128,7 +135,8 @@ impl Bucket {
         wanted.filter_map(record_of).take(limit).collect()
     }
 
-    /// Whatever it answers, the copy then holds the version that decided it.
+    /// Writes if the record is as expected. Either way, the copy then holds the version that
+    /// decided the answer.
     pub(super) async fn swap(
         &self,
         key: &str,
@@ -139,14 +147,11 @@ impl Bucket {
         let last_seqs = match expected {
             Expect::Anything => vec![None],
             Expect::Revision(Revision(seq)) => vec![Some(seq)],
-            // The mark of its deletion may have been cleared away by now.
-            Expect::Absent => known
-                .filter(|it| it.value.is_none())
-                .map(|it| it.seq)
-                .into_iter()
-                .chain([0])
-                .map(Some)
-                .collect(),
+            Expect::Absent => match known {
+                // The deletion marker may have been purged by now, so 0 is tried as well.
+                Some(marker) if marker.value.is_none() => vec![Some(marker.seq), Some(0)],
+                _ => vec![Some(0)],
+            },
         };
         for last_seq in last_seqs {
             // A cluster of 2.9 compares before it replicates, and so lets two writers replace one
@@ -160,10 +165,15 @@ impl Bucket {
                     duplicate: true, ..
                 }) => {}
                 Err(error) if error.is_conflict() => {}
-                stored => return self.feed.reach(stored?.seq).await.map(|()| true),
+                Err(error) => return Err(error.into()),
+                Ok(ack) => {
+                    self.feed.reach(ack.seq).await?;
+                    return Ok(true);
+                }
             }
         }
-        self.feed.catch_up(STALE_AFTER).await.map(|()| false)
+        self.feed.catch_up(STALE_AFTER).await?;
+        Ok(false)
     }
 
     pub(super) async fn publish(
@@ -185,11 +195,12 @@ impl Bucket {
     ) -> Result<Ack, JetStreamError> {
         let began = Instant::now();
         loop {
-            match self
+            let answer = self
                 .publish_once(headers.clone(), key, last_seq, value)
-                .await
-            {
-                // After silence it may have been stored, and a later write with it.
+                .await;
+            match answer {
+                // Silence is not retried, since the write may have been stored, and a later one
+                // too.
                 Err(JetStreamError::NoLeader | JetStreamError::Full)
                     if began.elapsed() < PATIENCE =>
                 {
@@ -200,7 +211,7 @@ impl Bucket {
         }
     }
 
-    /// It does not wait for room, so it suits the task that makes room.
+    /// Writes without waiting for room, which suits the task that makes room.
     pub(super) async fn put_once(
         &self,
         key: &str,
@@ -220,9 +231,9 @@ impl Bucket {
         last_seq: Option<u64>,
         value: Option<&[u8]>,
     ) -> Result<Ack, JetStreamError> {
-        last_seq
-            .iter()
-            .for_each(|seq| headers.insert("Nats-Expected-Last-Subject-Sequence", seq.to_string()));
+        if let Some(seq) = last_seq {
+            headers.insert("Nats-Expected-Last-Subject-Sequence", seq.to_string());
+        }
         if value.is_none() {
             headers.insert("KV-Operation", "DEL");
         }
@@ -231,8 +242,8 @@ impl Bucket {
             by: self.writer,
             deleted: value.is_none()
         });
-        let body =
-            Bytes::from([format!("{heading}\n").as_bytes(), value.unwrap_or_default()].concat());
+        let first_line = format!("{heading}\n");
+        let body = Bytes::from([first_line.as_bytes(), value.unwrap_or_default()].concat());
         self.stream
             .request(self.subject_of(key), headers, body)
             .await
@@ -245,15 +256,11 @@ impl Bucket {
         }
     }
 
-    /// Clears away the marks of deletions that no reader can still be waiting for.
+    /// Purges the deletion markers that no reader can still be waiting for.
     pub(super) async fn purge_old_deletions(&self) {
         for (key, seq) in self.old_deletions() {
-            if self
-                .stream
-                .purge(&self.subject_of(&key), seq + 1)
-                .await
-                .is_ok()
-            {
+            let subject = self.subject_of(&key);
+            if self.stream.purge(&subject, seq + 1).await.is_ok() {
                 let mut copy = self.copy.write();
                 if copy.get(&key).is_some_and(|version| version.seq == seq) {
                     copy.remove(&key);
@@ -286,27 +293,23 @@ impl Bucket {
         if version.by == self.writer || key.starts_with(OWN) {
             return;
         }
-        let old = self
-            .undecodable
-            .value_in_effect(&key, old.and_then(|old| old.value));
+        let stored = old.and_then(|old| old.value);
+        let old = self.undecodable.value_in_effect(&key, stored);
         let change = Change {
             key: &key,
             old: old.as_deref(),
             new: version.value.as_deref(),
         };
-        match self
-            .observers
-            .read()
-            .iter()
-            .try_for_each(|observe| observe(change))
-        {
+        let observers = self.observers.read();
+        match observers.iter().try_for_each(|observe| observe(change)) {
             Ok(()) => self.undecodable.remove_record(&key),
             Err(cause) => self.undecodable.add_record(&key, cause, old),
         }
     }
 
     async fn fetch(&self, first: u64, last: u64) -> Result<Vec<Message>, JetStreamError> {
-        let (mut all, mut from) = (Vec::new(), first);
+        let mut all = Vec::new();
+        let mut from = first;
         while from <= last {
             let (messages, through) = self
                 .stream
@@ -331,11 +334,9 @@ impl Reader for Bucket {
 
     async fn start_afresh(&self) -> Result<u64, StoreError> {
         let last = self.stream.info().await?.state.last_seq;
-        let lane = last / LANES + 1;
-        let mut messages =
-            try_join_all((0..LANES).map(|it| self.fetch(it * lane + 1, (it + 1) * lane)))
-                .await?
-                .concat();
+        let width = last / LANES + 1;
+        let fetches = (0..LANES).map(|lane| self.fetch(lane * width + 1, (lane + 1) * width));
+        let mut messages = try_join_all(fetches).await?.concat();
         messages.retain(|message| message.seq <= last);
         // What was rewritten meanwhile has moved to the end.
         messages.extend(self.fetch(last + 1, u64::MAX - 1).await?);
@@ -345,29 +346,27 @@ impl Reader for Bucket {
 
         let found: HashMap<String, Version> = messages.into_iter().filter_map(version_in).collect();
         let copy = self.copy.read().clone();
-        let gone = copy
-            .iter()
-            .filter(|(key, it)| it.value.is_some() && !found.contains_key(*key));
-        let gone = gone.map(|(key, it)| {
-            (
-                key.clone(),
-                Version {
+        let mut changes = Vec::new();
+        for (key, known) in &copy {
+            if known.value.is_some() && !found.contains_key(key) {
+                // The deleter is unknown. Any id but this gateway's makes the observers hear of it.
+                let deletion = Version {
                     by: !self.writer,
                     value: None,
-                    ..it.clone()
-                },
-            )
-        });
-        let mut changes = Vec::from_iter(gone);
-        changes.extend(
-            found
-                .into_iter()
-                .filter(|(key, it)| copy.get(key).is_none_or(|known| known.seq != it.seq)),
-        );
+                    ..known.clone()
+                };
+                changes.push((key.clone(), deletion));
+            }
+        }
+        for (key, version) in found {
+            if copy.get(&key).is_none_or(|known| known.seq != version.seq) {
+                changes.push((key, version));
+            }
+        }
         changes.sort_by_key(|(_, version)| version.seq);
-        changes
-            .into_iter()
-            .for_each(|(key, version)| self.apply(key, version));
+        for (key, version) in changes {
+            self.apply(key, version);
+        }
         Ok(position)
     }
 }
@@ -380,21 +379,22 @@ fn version_in(Message { seq, body }: Message) -> Option<(String, Version)> {
         );
         return None;
     };
-    // A copy, or it would keep the whole buffer that it arrived in.
-    Some((
-        key,
-        Version {
-            seq,
-            by,
-            value: (!deleted).then(|| Bytes::copy_from_slice(value)),
-            seen: Instant::now(),
-        },
-    ))
+    // The value is copied, or it would keep alive the whole buffer that it arrived in.
+    let value = (!deleted).then(|| Bytes::copy_from_slice(value));
+    let version = Version {
+        seq,
+        by,
+        value,
+        seen: Instant::now(),
+    };
+    Some((key, version))
 }
 
 fn split_heading(body: &[u8]) -> Option<(Heading, &[u8])> {
-    let (heading, value) = body.split_at(body.iter().position(|byte| *byte == b'\n')? + 1);
-    Some((serde_json::from_slice(heading).ok()?, value))
+    let newline = body.iter().position(|byte| *byte == b'\n')?;
+    let (first_line, value) = body.split_at(newline + 1);
+    let heading = serde_json::from_slice(first_line).ok()?;
+    Some((heading, value))
 }
 
 fn record_of((key, Version { seq, value, .. }): (&String, &Version)) -> Option<Record> {

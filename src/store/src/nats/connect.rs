@@ -20,9 +20,9 @@ const UNREAD_MESSAGES: usize = 8192;
 #[derive(Debug, Clone, Default)]
 pub struct NatsSettings {
     pub servers: Vec<String>,
-    /// Starts the names of the streams and their subjects.
+    /// The prefix of the streams' names and subjects.
     pub name: String,
-    /// By default three, or one on a server that is in no cluster.
+    /// The number of replicas. The default is three, or one on a server that is in no cluster.
     pub replicas: Option<u8>,
     pub login: Option<(String, SecretSource)>,
     pub token: Option<SecretSource>,
@@ -67,7 +67,7 @@ pub enum NatsError {
     Store(#[from] StoreError),
 }
 
-/// The log's, the records' and the reserve's.
+/// The three streams of one store.
 pub(super) struct Streams {
     pub(super) log: Stream,
     pub(super) bucket: Stream,
@@ -87,7 +87,8 @@ impl NatsSettings {
     }
 
     pub(super) async fn connect(&self) -> Result<Streams, NatsError> {
-        let (client, name) = (self.client().await?, &self.name);
+        let client = self.client().await?;
+        let name = &self.name;
         let stream = |name: String, prefix: String, echo: String| Stream {
             client: client.clone(),
             name,
@@ -115,23 +116,24 @@ impl NatsSettings {
 
     async fn client(&self) -> Result<Client, NatsError> {
         let unreachable = |error: &dyn std::error::Error| NatsError::Unreachable(error.to_string());
-        let mut options = (ConnectOptions::new()
+        let mut options = ConnectOptions::new()
             .name("windrose")
-            .subscription_capacity(UNREAD_MESSAGES))
-        .ping_interval(Duration::from_secs(1))
-        .connection_timeout(Duration::from_secs(2))
-        .reconnect_delay_callback(|tries| PAUSE * tries.min(10) as u32)
-        .event_callback(async |event| {
-            if matches!(event, Event::Disconnected | Event::ServerError(_)) {
-                tracing::warn!(%event, "trouble with a NATS server");
-            }
-        });
+            .subscription_capacity(UNREAD_MESSAGES)
+            .ping_interval(Duration::from_secs(1))
+            .connection_timeout(Duration::from_secs(2))
+            .reconnect_delay_callback(|tries| PAUSE * tries.min(10) as u32)
+            .event_callback(async |event| {
+                if matches!(event, Event::Disconnected | Event::ServerError(_)) {
+                    tracing::warn!(%event, "trouble with a NATS server");
+                }
+            });
         if let Some((user, password)) = &self.login {
-            options =
-                options.user_and_password(user.clone(), password.read().await?.expose().into());
+            let password = password.read().await?;
+            options = options.user_and_password(user.clone(), password.expose().into());
         }
         if let Some(token) = &self.token {
-            options = options.token(token.read().await?.expose().into());
+            let token = token.read().await?;
+            options = options.token(token.expose().into());
         }
         if let Some(file) = &self.credentials_file {
             options = options
@@ -155,7 +157,7 @@ impl NatsSettings {
             .map_err(|error| unreachable(&error))
     }
 
-    /// For `windrose doctor`. It creates nothing.
+    /// Checks the cluster for `windrose doctor`, and creates nothing.
     pub async fn examine(&self) -> Vec<Finding> {
         const SUBJECT: &str = "store.nats";
         let Streams { log, bucket, .. } = match self.connect().await {
@@ -167,47 +169,38 @@ impl NatsSettings {
             SUBJECT,
             format!("nats-server {} answers", server.version),
         )];
-        let syncing = match log.client.is_server_compatible(2, 10, 0) {
-            true => {
-                "a client cannot see `sync_interval`; unless it is `always` on each node, a power cut can lose accepted events"
-            }
-            false => {
-                "it syncs only every two minutes, so a power cut can lose accepted events; run 2.10 or later, with `sync_interval: always`"
-            }
-        };
-        let is_exposed = !server.tls_required
-            && self
-                .servers
-                .iter()
-                .any(|url| !url.contains("//127.") && !url.contains("//localhost"));
-        let warnings = [
-            Some(syncing),
-            (server.max_payload < AMPLE_PAYLOAD)
-                .then_some("large events would be refused; set `max_payload: 16MB` on each node"),
-            is_exposed.then_some("messages and keys cross the network unencrypted; turn TLS on"),
-            (!server.auth_required).then_some(
-                "anybody who reaches it can read and change everything; require a login",
-            ),
-            (self.servers.len() == 1)
-                .then_some("the gateway cannot start while this one is down; list every node"),
-        ];
-        findings.extend(
-            warnings
-                .into_iter()
-                .flatten()
-                .map(|warning| Finding::warning(SUBJECT, warning)),
-        );
+        let mut warn = |warning: &str| findings.push(Finding::warning(SUBJECT, warning));
+        if log.client.is_server_compatible(2, 10, 0) {
+            warn(
+                "a client cannot see `sync_interval`; unless it is `always` on each node, a power cut can lose accepted events",
+            );
+        } else {
+            warn(
+                "it syncs only every two minutes, so a power cut can lose accepted events; run 2.10 or later, with `sync_interval: always`",
+            );
+        }
+        if server.max_payload < AMPLE_PAYLOAD {
+            warn("large events would be refused; set `max_payload: 16MB` on each node");
+        }
+        let is_remote = |url: &String| !url.contains("//127.") && !url.contains("//localhost");
+        if !server.tls_required && self.servers.iter().any(is_remote) {
+            warn("messages and keys cross the network unencrypted; turn TLS on");
+        }
+        if !server.auth_required {
+            warn("anybody who reaches it can read and change everything; require a login");
+        }
+        if self.servers.len() == 1 {
+            warn("the gateway cannot start while this one is down; list every node");
+        }
         for stream in [log, bucket] {
-            findings.push(judge(
-                &stream.name,
-                stream.ask_once("INFO", &json!({})).await,
-            ));
+            let info = stream.ask_once("INFO", &json!({})).await;
+            findings.push(examine_stream(&stream.name, info));
         }
         findings
     }
 }
 
-fn judge(name: &str, info: Result<Info, JetStreamError>) -> Finding {
+fn examine_stream(name: &str, info: Result<Info, JetStreamError>) -> Finding {
     let subject = format!("stream {name}");
     let Info {
         config, cluster, ..
@@ -223,29 +216,27 @@ fn judge(name: &str, info: Result<Info, JetStreamError>) -> Finding {
             );
         }
     };
-    let behind = cluster["replicas"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .find(|replica| replica["current"] != true);
-    match (config["num_replicas"].as_u64().unwrap_or(1), behind) {
-        (_, Some(replica)) => Finding::warning(
+    if let Some(replicas) = cluster["replicas"].as_array()
+        && let Some(behind) = replicas.iter().find(|replica| replica["current"] != true)
+    {
+        let node = &behind["name"];
+        return Finding::warning(
             subject,
-            format!(
-                "the replica on {} is behind; start that node",
-                replica["name"]
-            ),
-        ),
-        (..3, _) => Finding::warning(
+            format!("the replica on {node} is behind; start that node"),
+        );
+    }
+    let replicas = config["num_replicas"].as_u64().unwrap_or(1);
+    if replicas < 3 {
+        return Finding::warning(
             subject,
             "it does not outlast the loss of a node; run three, and give it three replicas",
-        ),
-        (replicas, _) => Finding::ok(subject, format!("its {replicas} replicas are current")),
+        );
     }
+    Finding::ok(subject, format!("its {replicas} replicas are current"))
 }
 
 impl Streams {
-    /// Makes those that are missing, and gives the oldest format among them.
+    /// Creates the streams that are missing, and returns the oldest format among all of them.
     pub(super) async fn create(&self, replicas: Option<u8>) -> Result<u32, NatsError> {
         let is_clustered = self.log.client.server_info().cluster.is_some();
         let replicas = replicas.unwrap_or(if is_clustered { 3 } else { 1 });
@@ -272,20 +263,25 @@ pub(super) async fn delete(stream: &Stream) -> Result<(), NatsError> {
     }
 }
 
-/// Another gateway may be doing the same, so what counts is what is there afterwards.
+/// Creates a stream if it is missing, and returns its format. Another gateway may be doing the
+/// same, so only what is there afterwards counts.
 async fn create(stream: &Stream, replicas: u8, mut config: Value) -> Result<u32, NatsError> {
     let description = format!("{DESCRIPTION}{VERSION}");
     let common = json!({
-        "name": stream.name, "description": description, "subjects": [stream.everything()], "num_replicas": replicas,
+        "name": stream.name,
+        "description": description,
+        "subjects": [stream.everything()],
+        "num_replicas": replicas,
+        "storage": "file",
         // A follower that answers may be behind.
-        "storage": "file", "allow_direct": false,
+        "allow_direct": false,
         "republish": {"src": stream.everything(), "dest": format!("{}.>", stream.echo)},
     });
-    common
-        .as_object()
-        .into_iter()
-        .flatten()
-        .for_each(|(key, value)| config[key] = value.clone());
+    if let Value::Object(fields) = common {
+        for (key, value) in fields {
+            config[key] = value;
+        }
+    }
     let began = Instant::now();
     loop {
         let failure = match stream.ask_once::<Info>("INFO", &json!({})).await {
@@ -295,7 +291,9 @@ async fn create(stream: &Stream, replicas: u8, mut config: Value) -> Result<u32,
             }
             Err(error) => Some(error),
         };
-        if let Some(error) = failure.filter(|_| began.elapsed() > 2 * PATIENCE) {
+        if let Some(error) = failure
+            && began.elapsed() > 2 * PATIENCE
+        {
             return Err(NatsError::Stream(stream.name.clone(), error.to_string()));
         }
         tokio::time::sleep(PAUSE).await;
@@ -304,13 +302,11 @@ async fn create(stream: &Stream, replicas: u8, mut config: Value) -> Result<u32,
 
 /// A format that this version cannot open is an error.
 fn format_of(stream: &Stream, info: &Info) -> Result<u32, NatsError> {
-    let number = info.config["description"]
-        .as_str()
-        .and_then(|description| description.strip_prefix(DESCRIPTION));
-    let format = number
-        .and_then(|number| number.parse().ok())
-        .filter(|format| *format <= VERSION);
-    format.ok_or_else(|| NatsError::Foreign(stream.name.clone()))
+    let description = info.config["description"].as_str().unwrap_or_default();
+    match description.strip_prefix(DESCRIPTION).map(str::parse) {
+        Some(Ok(format)) if format <= VERSION => Ok(format),
+        _ => Err(NatsError::Foreign(stream.name.clone())),
+    }
 }
 
 /// Sets the stream's description, which a gateway checks before it starts.

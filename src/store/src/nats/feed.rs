@@ -16,33 +16,38 @@ use super::jetstream::{Info, JetStreamError, Message, PATIENCE, PAUSE, Stream};
 /// A reader that is further behind starts afresh.
 pub(super) const LONGEST_GAP: u64 = 4096;
 const AT_ONCE: usize = 512;
-/// Only then is it noticed that the last messages were missed.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// How often the server is asked for its last number. Nothing else reveals that the newest messages
+/// were missed.
+const POLL_EVERY: Duration = Duration::from_secs(1);
 /// A message that the server is known to have is repeated sooner than this, if at all.
 const ECHO_WITHIN: Duration = Duration::from_millis(50);
 
 pub(super) trait Reader: Send + Sync + 'static {
-    /// Whether its newest message usually is.
+    /// Whether the stream's newest message is usually small.
     const IS_SMALL: bool = false;
 
-    /// All that the stream has up to `through`, since the last call.
+    /// Receives every message after those of the last call, up to `through`.
     fn take(
         &self,
         messages: Vec<Message>,
         through: u64,
     ) -> impl Future<Output = Result<(), StoreError>> + Send;
 
-    /// Tells how far that has got it.
+    /// Discards the reader's position, and returns the number from which it now follows the stream.
     fn start_afresh(&self) -> impl Future<Output = Result<u64, StoreError>> + Send;
 }
 
 #[derive(Clone, Copy)]
 struct Progress {
     position: u64,
-    /// The reader has all that was stored before this.
+    /// The reader has every message that was stored before this moment.
     as_of: Instant,
 }
 
+/// How far a [`Reader`] has followed its stream.
+///
+/// - The reader gets each message once and in order, unless it is told to start afresh.
+/// - Progress is published only after the reader has taken the messages.
 pub(super) struct Feed {
     progress: watch::Sender<Progress>,
     asked: Notify,
@@ -80,13 +85,14 @@ impl Feed {
         within: Duration,
         is_done: impl FnMut(&Progress) -> bool,
     ) -> Result<(), StoreError> {
-        timeout(within, self.progress.subscribe().wait_for(is_done))
-            .await
-            .map(drop)
-            .map_err(|_| JetStreamError::Silence.into())
+        let mut progress = self.progress.subscribe();
+        match timeout(within, progress.wait_for(is_done)).await {
+            Ok(_) => Ok(()),
+            Err(_) => Err(JetStreamError::Silence.into()),
+        }
     }
 
-    /// Gives the reader its start, and returns the work of following from there.
+    /// Starts the reader, and returns the future that follows the stream from there.
     pub(super) async fn open<R: Reader>(
         self: &Arc<Self>,
         stream: Stream,
@@ -100,18 +106,18 @@ impl Feed {
         let position = reader.start_afresh().await?;
         self.progress
             .send_modify(|progress| progress.position = position);
-        Ok(Following {
+        let follower = Follower {
             feed: Arc::clone(self),
             stream,
             echoes,
             reader,
             position,
-        }
-        .run())
+        };
+        Ok(follower.run())
     }
 }
 
-struct Following<R> {
+struct Follower<R> {
     feed: Arc<Feed>,
     stream: Stream,
     echoes: Subscriber,
@@ -119,15 +125,15 @@ struct Following<R> {
     position: u64,
 }
 
-impl<R: Reader> Following<R> {
+impl<R: Reader> Follower<R> {
     async fn run(mut self) {
-        let mut looks = tokio::time::interval(LOOK_EVERY);
-        looks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut polls = tokio::time::interval(POLL_EVERY);
+        polls.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             let outcome = tokio::select! {
                 Some(echo) = self.echoes.next() => self.take_echoes(echo).await,
-                () = self.feed.asked.notified() => self.look().await,
-                _ = looks.tick() => self.look().await,
+                () = self.feed.asked.notified() => self.poll().await,
+                _ = polls.tick() => self.poll().await,
             };
             if let Err(error) = outcome {
                 tracing::debug!(stream = self.stream.name, %error, "cannot follow the stream");
@@ -137,7 +143,7 @@ impl<R: Reader> Following<R> {
         }
     }
 
-    async fn look(&mut self) -> Result<(), StoreError> {
+    async fn poll(&mut self) -> Result<(), StoreError> {
         let as_of = Instant::now();
         // The server spends far less on a small message than on a report.
         let newest = if R::IS_SMALL {
@@ -148,11 +154,8 @@ impl<R: Reader> Following<R> {
         let last = match newest {
             Some(message) => message.seq,
             None => {
-                self.stream
-                    .ask_once::<Info>("INFO", &json!({}))
-                    .await?
-                    .state
-                    .last_seq
+                let info: Info = self.stream.ask_once("INFO", &json!({})).await?;
+                info.state.last_seq
             }
         };
         while self.position < last {
@@ -169,31 +172,23 @@ impl<R: Reader> Following<R> {
 
     async fn take_echoes(&mut self, first: async_nats::Message) -> Result<(), StoreError> {
         let more = std::iter::from_fn(|| self.echoes.next().now_or_never().flatten());
-        let numbered = |echo: async_nats::Message| {
-            Some(Message {
-                seq: echo.headers?.get("Nats-Sequence")?.as_str().parse().ok()?,
-                body: echo.payload,
-            })
-        };
         let echoes: Vec<Message> = [first]
             .into_iter()
             .chain(more)
             .take(AT_ONCE)
-            .filter_map(numbered)
+            .filter_map(message_in)
             .collect();
         for run in echoes.chunk_by(|one, next| next.seq == one.seq + 1) {
             let (Some(first), Some(last)) = (run.first(), run.last()) else {
                 continue;
             };
             self.fetch_through(first.seq.saturating_sub(1)).await?;
-            self.hand_over(
-                run.iter()
-                    .filter(|message| message.seq > self.position)
-                    .cloned()
-                    .collect(),
-                last.seq,
-            )
-            .await?;
+            let unseen: Vec<Message> = run
+                .iter()
+                .filter(|message| message.seq > self.position)
+                .cloned()
+                .collect();
+            self.hand_over(unseen, last.seq).await?;
         }
         Ok(())
     }
@@ -225,4 +220,13 @@ impl<R: Reader> Following<R> {
         }
         Ok(())
     }
+}
+
+fn message_in(echo: async_nats::Message) -> Option<Message> {
+    let headers = echo.headers?;
+    let seq = headers.get("Nats-Sequence")?.as_str().parse().ok()?;
+    Some(Message {
+        seq,
+        body: echo.payload,
+    })
 }

@@ -13,30 +13,33 @@ use windrose_core::model::{Channel, Cursor, Depth, Digest, Entry, Scope};
 use super::jetstream::Message;
 
 pub(super) const VERSION: u32 = 2;
-/// A message holds up to so many events of one channel, and takes so many cursors.
+/// The most events in one message. Every message takes this many cursors, however few it holds.
 pub(super) const MAX_EVENTS: u64 = 1024;
 /// A subject must fit a line of the protocol, so a longer segment is replaced by its digest.
 const MAX_SEGMENT_BYTES: usize = 64;
-/// Ends each subject, so that one filter takes a channel with all below it.
+/// The last token of each subject. With it, one filter matches a channel and all below it.
 const END: &str = "_";
 
+/// How the numbers of messages map to cursors.
+///
 /// Events that were copied from another store keep their cursors. The serde form is the stored
 /// format.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Numbering {
-    /// The messages up to this number name their own.
+    /// The number of the last imported message. Imported messages state their own cursors.
     pub(super) imported: u64,
-    /// The others count from here.
+    /// The cursor from which later messages count.
     pub(super) base: Cursor,
 }
 
 /// What a message holds.
 #[derive(Serialize, Deserialize)]
 struct Body<E> {
-    /// It is set in a replacement, and comes first so that one is known without decoding it.
+    /// The number of the message that this one replaces. The field comes first, so that a
+    /// replacement is recognized without decoding it.
     #[serde(skip_serializing_if = "Option::is_none")]
     replaces: Option<u64>,
-    /// That of the last event, if the message was imported.
+    /// The cursor of the last event, if the message was imported.
     #[serde(skip_serializing_if = "Option::is_none")]
     cursor: Option<Cursor>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -48,7 +51,7 @@ struct Body<E> {
 /// The events of one message.
 pub(super) struct Contents {
     pub(super) entries: Vec<Entry>,
-    /// The last cursor that it takes, also if that event has been erased.
+    /// The last cursor that the message takes, even if that event has been erased.
     pub(super) last: Cursor,
 }
 
@@ -61,14 +64,16 @@ pub(super) enum Remainder {
 }
 
 impl Numbering {
-    /// That of the last event in a message that was not imported.
+    /// Returns the cursor of the last event in a message that was not imported.
     pub(super) fn cursor_of(self, seq: u64) -> Cursor {
-        Cursor::from_position(self.base.position() + seq.saturating_sub(self.imported) * MAX_EVENTS)
+        let messages = seq.saturating_sub(self.imported);
+        Cursor::from_position(self.base.position() + messages * MAX_EVENTS)
     }
 
     /// The first message that may hold an event after `cursor`, unless that was imported.
     pub(super) fn seq_after(self, cursor: Cursor) -> Option<u64> {
-        Some(self.imported + cursor.position().checked_sub(self.base.position())? / MAX_EVENTS + 1)
+        let offset = cursor.position().checked_sub(self.base.position())?;
+        Some(self.imported + offset / MAX_EVENTS + 1)
     }
 
     pub(super) fn contents_of(self, message: &Message) -> Result<Contents, DecodeError> {
@@ -86,7 +91,7 @@ impl Numbering {
         Ok(Contents { entries, last })
     }
 
-    /// The other events stay as they were written, byte for byte.
+    /// Removes one event from a message. The others stay as they were written, byte for byte.
     pub(super) fn without(
         self,
         message: &Message,
@@ -96,17 +101,15 @@ impl Numbering {
             serde_json::from_slice(&message.body).map_err(StoreError::failed)?;
         let last = body.cursor.unwrap_or(self.cursor_of(message.seq));
         let index = cursors_up_to(last, body.events.len()).position(|cursor| cursor == erased);
-        if index
-            .and_then(|index| body.events.get_mut(index)?.take())
-            .is_none()
-        {
+        let removed = index.and_then(|index| body.events.get_mut(index)?.take());
+        if removed.is_none() {
             return Ok(Remainder::Unchanged);
         }
         if body.events.iter().all(Option::is_none) {
             return Ok(Remainder::Empty);
         }
         body.replaces = Some(message.seq);
-        // It was made of the erased words too.
+        // The fingerprint was computed from the erased text too.
         body.fingerprint = None;
         serde_json::to_vec(&body)
             .map(Remainder::Replacement)
@@ -129,9 +132,10 @@ pub(super) fn is_channel_subject(subject: &str) -> bool {
 
 /// Whether a filter from [`filter_of`] takes a subject.
 pub(super) fn matches(filter: &str, subject: &str) -> bool {
-    filter
-        .strip_suffix('>')
-        .map_or(filter == subject, |path| subject.starts_with(path))
+    match filter.strip_suffix('>') {
+        Some(path) => subject.starts_with(path),
+        None => filter == subject,
+    }
 }
 
 pub(super) fn cursors_up_to(last: Cursor, count: usize) -> impl Iterator<Item = Cursor> {
@@ -140,21 +144,20 @@ pub(super) fn cursors_up_to(last: Cursor, count: usize) -> impl Iterator<Item = 
         .map(move |back| Cursor::from_position(last.position().saturating_sub(back)))
 }
 
-/// `events` is their JSON, with commas between.
+/// Writes a message's body. `events` holds the JSON of each event, with commas between.
 pub(super) fn body_of(events: &str, last: Option<Cursor>, fingerprint: Option<Digest>) -> String {
     let cursor = last
         .map(|last| format!(r#""cursor":"{last}","#))
         .unwrap_or_default();
     let fingerprint = fingerprint
-        .map(|it| format!(r#""fingerprint":"{it}","#))
+        .map(|digest| format!(r#""fingerprint":"{digest}","#))
         .unwrap_or_default();
     format!(r#"{{{cursor}{fingerprint}"events":[{events}]}}"#)
 }
 
 pub(super) fn fingerprint_in(message: &Message) -> Option<Digest> {
-    serde_json::from_slice::<Body<IgnoredAny>>(&message.body)
-        .ok()?
-        .fingerprint
+    let body: Body<IgnoredAny> = serde_json::from_slice(&message.body).ok()?;
+    body.fingerprint
 }
 
 pub(super) fn subject_of(prefix: &str, channel: &Channel) -> String {
@@ -162,41 +165,36 @@ pub(super) fn subject_of(prefix: &str, channel: &Channel) -> String {
 }
 
 pub(super) fn filter_of(prefix: &str, Scope { channel, depth }: &Scope) -> String {
-    path_of(prefix, channel) + if *depth == Depth::Tree { ">" } else { END }
+    let last_token = if *depth == Depth::Tree { ">" } else { END };
+    path_of(prefix, channel) + last_token
 }
 
-/// The channel's key, unless a digest stands in it.
+/// Returns the key of a subject's channel, unless a segment was replaced by its digest.
 pub(super) fn key_in(prefix: &str, subject: &str) -> Option<String> {
     let tokens = subject
         .strip_prefix(prefix)?
         .strip_prefix('.')?
         .strip_suffix(END)?
         .split_terminator('.');
-    tokens
-        .map(|token| {
-            Some(
-                String::from_utf8(
-                    BASE64_URL_SAFE_NO_PAD
-                        .decode(token.strip_prefix('=')?)
-                        .ok()?,
-                )
-                .ok()?
-                    + "\0",
-            )
-        })
-        .collect()
+    let mut key = String::new();
+    for token in tokens {
+        let encoded = token.strip_prefix('=')?;
+        let segment = BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?;
+        key.push_str(str::from_utf8(&segment).ok()?);
+        key.push('\0');
+    }
+    Some(key)
 }
 
 fn path_of(prefix: &str, channel: &Channel) -> String {
-    let token = |segment: &str| {
-        if segment.len() <= MAX_SEGMENT_BYTES {
+    let mut path = format!("{prefix}.");
+    for segment in channel.key().split_terminator('\0') {
+        let token = if segment.len() <= MAX_SEGMENT_BYTES {
             format!("={}.", BASE64_URL_SAFE_NO_PAD.encode(segment))
         } else {
             format!("~{}.", Digest::of(&[segment.as_bytes()]))
-        }
-    };
-    [format!("{prefix}.")]
-        .into_iter()
-        .chain(channel.key().split_terminator('\0').map(token))
-        .collect()
+        };
+        path.push_str(&token);
+    }
+    path
 }

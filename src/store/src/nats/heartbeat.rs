@@ -1,6 +1,6 @@
 //! Proving, by writing, that the cluster is there and still has all that this gateway has seen.
 //!
-//! A question would not do: a leader that has lost its followers still answers those for a while.
+//! A read would not do: a leader that has lost its followers still answers reads for a while.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,13 +17,17 @@ const BEAT_EVERY: Duration = Duration::from_millis(500);
 /// A gateway that comes back later finds its record gone, and restarts.
 const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 const PREFIX: &str = "pulse/";
-/// A running gateway beats several times within this.
+/// How long to listen for other gateways. A running one beats several times within it.
 const LISTEN_FOR: Duration = Duration::from_millis(1500);
 
+/// This gateway's own record, which it keeps rewriting.
+///
+/// Each write expects the one before it. If the cluster holds an older one or none, it has lost
+/// writes that it had acknowledged.
 pub(super) struct Heartbeat {
     bucket: Arc<Bucket>,
     key: String,
-    /// The number of its last beat.
+    /// The sequence number of the last beat.
     seq: u64,
 }
 
@@ -39,15 +43,12 @@ impl Heartbeat {
     pub(super) async fn beat(&mut self) -> Result<(), StoreError> {
         let begun = Instant::now();
         // The value is the format that this gateway writes. Format 1 left it empty.
-        match self
+        let format = VERSION.to_string();
+        let answer = self
             .bucket
-            .publish(
-                &self.key,
-                Some(self.seq),
-                Some(VERSION.to_string().as_bytes()),
-            )
-            .await
-        {
+            .publish(&self.key, Some(self.seq), Some(format.as_bytes()))
+            .await;
+        match answer {
             Ok(ack) => {
                 self.seq = ack.seq;
                 self.bucket.feed.reach(ack.seq).await?;
@@ -55,12 +56,11 @@ impl Heartbeat {
                 Ok(())
             }
             Err(error) if error.is(WRONG_LAST_SEQUENCE) => {
-                let stored = self
-                    .bucket
-                    .stream
-                    .last(&self.bucket.subject_of(&self.key))
-                    .await?;
-                if let Some(stored) = stored.filter(|stored| stored.seq >= self.seq) {
+                let subject = self.bucket.subject_of(&self.key);
+                let stored = self.bucket.stream.last(&subject).await?;
+                if let Some(stored) = stored
+                    && stored.seq >= self.seq
+                {
                     // Only the answer to a beat was lost.
                     self.seq = stored.seq;
                 } else {

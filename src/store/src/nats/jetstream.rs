@@ -16,7 +16,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use windrose_core::log::store::StoreError;
 
-/// Longer than the nodes usually take to choose a new leader.
+/// How long a request is retried. The nodes usually choose a new leader sooner.
 pub(super) const PATIENCE: Duration = Duration::from_secs(12);
 pub(super) const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 pub(super) const PAUSE: Duration = Duration::from_millis(100);
@@ -26,20 +26,20 @@ const BYTES_AT_ONCE: usize = 2 << 20;
 const NO_MESSAGE: u32 = 10037;
 pub(super) const NO_STREAM: u32 = 10059;
 pub(super) const WRONG_LAST_SEQUENCE: u32 = 10071;
-/// Newer servers say these of a write that another, not yet stored, has forestalled.
-const FORESTALLED: [u32; 2] = [10158, 10164];
+/// The codes with which newer servers refuse a write that conflicts with one not yet stored.
+const PENDING_CONFLICT: [u32; 2] = [10158, 10164];
 const NOT_AVAILABLE: u32 = 10008;
-/// The account's, and the server's.
+/// The codes for a full account and a full server.
 const OUT_OF_SPACE: [u32; 2] = [10002, 10023];
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum JetStreamError {
-    /// So it did nothing.
+    /// The request had no effect.
     #[error("no node leads the stream")]
     NoLeader,
     #[error("the cluster does not answer, or has no such stream")]
     Silence,
-    /// So it stored nothing.
+    /// The write was not stored.
     #[error("JetStream is full; raise its `max_file_store`")]
     Full,
     #[error("{description}")]
@@ -61,7 +61,7 @@ impl JetStreamError {
     }
 
     pub(super) fn is_conflict(&self) -> bool {
-        self.is(WRONG_LAST_SEQUENCE) || FORESTALLED.iter().any(|code| self.is(*code))
+        self.is(WRONG_LAST_SEQUENCE) || PENDING_CONFLICT.iter().any(|code| self.is(*code))
     }
 
     pub(super) fn may_pass(&self) -> bool {
@@ -109,7 +109,7 @@ pub(super) struct State {
 pub(super) struct Stream {
     pub(super) client: Client,
     pub(super) name: String,
-    /// Its subjects start with this.
+    /// The prefix of the stream's subjects.
     pub(super) prefix: String,
     /// Where the server repeats each message that it has stored.
     pub(super) echo: String,
@@ -127,25 +127,18 @@ pub(super) fn decode<T: DeserializeOwned>(answer: &[u8]) -> Result<T, JetStreamE
         #[serde(default)]
         description: String,
     }
-    match serde_json::from_slice::<Outcome>(answer)
-        .map_err(|_| JetStreamError::unreadable())?
-        .error
-    {
-        Some(Error {
-            err_code: NOT_AVAILABLE,
-            ..
-        }) => Err(JetStreamError::NoLeader),
-        Some(Error { err_code, .. }) if OUT_OF_SPACE.contains(&err_code) => {
-            Err(JetStreamError::Full)
-        }
-        Some(Error {
-            err_code,
-            description,
-        }) => Err(JetStreamError::Refused {
-            code: err_code,
-            description,
+    let outcome: Outcome =
+        serde_json::from_slice(answer).map_err(|_| JetStreamError::unreadable())?;
+    let Some(error) = outcome.error else {
+        return serde_json::from_slice(answer).map_err(|_| JetStreamError::unreadable());
+    };
+    match error.err_code {
+        NOT_AVAILABLE => Err(JetStreamError::NoLeader),
+        code if OUT_OF_SPACE.contains(&code) => Err(JetStreamError::Full),
+        code => Err(JetStreamError::Refused {
+            code,
+            description: error.description,
         }),
-        None => serde_json::from_slice(answer).map_err(|_| JetStreamError::unreadable()),
     }
 }
 
@@ -160,15 +153,13 @@ impl Stream {
         headers: HeaderMap,
         body: Bytes,
     ) -> Result<T, JetStreamError> {
-        let request = Request::new().payload(body).timeout(Some(ANSWER_WITHIN));
-        let request = if headers.is_empty() {
-            request
-        } else {
-            request.headers(headers)
-        };
-        // The client waits for as long as it is not connected, before its own time begins.
-        match tokio::time::timeout(ANSWER_WITHIN, self.client.send_request(subject, request)).await
-        {
+        let mut request = Request::new().payload(body).timeout(Some(ANSWER_WITHIN));
+        if !headers.is_empty() {
+            request = request.headers(headers);
+        }
+        // The client's own timeout starts only once it is connected, so a second one is needed.
+        let sending = self.client.send_request(subject, request);
+        match tokio::time::timeout(ANSWER_WITHIN, sending).await {
             Ok(Ok(answer)) => decode(&answer.payload),
             Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => {
                 Err(JetStreamError::NoLeader)
@@ -182,19 +173,16 @@ impl Stream {
         action: &str,
         question: &Value,
     ) -> Result<T, JetStreamError> {
-        self.request(
-            format!("$JS.API.STREAM.{action}.{}", self.name),
-            HeaderMap::new(),
-            if question.is_null() {
-                Bytes::new()
-            } else {
-                question.to_string().into()
-            },
-        )
-        .await
+        let subject = format!("$JS.API.STREAM.{action}.{}", self.name);
+        let body = if question.is_null() {
+            Bytes::new()
+        } else {
+            question.to_string().into()
+        };
+        self.request(subject, HeaderMap::new(), body).await
     }
 
-    /// For what does no harm if it is done twice.
+    /// Asks with retries, so the action must be safe to repeat.
     pub(super) async fn ask<T: DeserializeOwned>(
         &self,
         action: &str,
@@ -215,18 +203,14 @@ impl Stream {
         self.ask("INFO", json!({})).await
     }
 
-    /// All that have messages, among those that `filter` matches.
+    /// Lists the subjects that match `filter` and have messages.
     pub(super) async fn subjects(&self, filter: &str) -> Result<Vec<String>, JetStreamError> {
         /// The most that the server lists at once.
         const PAGE: usize = 100_000;
         let mut subjects = Vec::new();
         loop {
-            let page: Info = self
-                .ask(
-                    "INFO",
-                    json!({"subjects_filter": filter, "offset": subjects.len()}),
-                )
-                .await?;
+            let question = json!({"subjects_filter": filter, "offset": subjects.len()});
+            let page: Info = self.ask("INFO", question).await?;
             let is_last = page.state.subjects.len() < PAGE;
             subjects.extend(page.state.subjects.into_keys());
             if is_last {
@@ -241,9 +225,9 @@ impl Stream {
         if seq <= 1 {
             return Ok(());
         }
-        self.ask::<IgnoredAny>("PURGE", json!({"filter": subject, "seq": seq}))
-            .await
-            .map(drop)
+        let question = json!({"filter": subject, "seq": seq});
+        self.ask::<IgnoredAny>("PURGE", question).await?;
+        Ok(())
     }
 
     pub(super) async fn newest(&self) -> Result<Option<Message>, JetStreamError> {
@@ -254,8 +238,8 @@ impl Stream {
         self.get(json!({"last_by_subj": filter})).await
     }
 
-    /// Like [`Self::purge`], which leaves the bytes in the nodes' files. This has them overwritten
-    /// first.
+    /// Removes messages and has their bytes overwritten, which [`Self::purge`] leaves in the nodes'
+    /// files.
     pub(super) async fn erase(
         &self,
         subject: &str,
@@ -269,12 +253,10 @@ impl Stream {
                 .map(|message| json!({"seq": message.seq}))
                 .collect();
             // Another gateway may have been quicker, so what counts is whether any is left.
-            join_all(
-                questions
-                    .iter()
-                    .map(|question| self.ask_once::<IgnoredAny>("MSG.DELETE", question)),
-            )
-            .await;
+            let deletions = questions
+                .iter()
+                .map(|question| self.ask_once::<IgnoredAny>("MSG.DELETE", question));
+            join_all(deletions).await;
             from = through + 1;
         }
         if seqs.start <= 1 {
@@ -286,7 +268,7 @@ impl Stream {
         }
     }
 
-    /// The first from `seq` on that `filter` matches.
+    /// Returns the first message from `seq` on that matches `filter`.
     pub(super) async fn next(
         &self,
         filter: &str,
@@ -296,8 +278,8 @@ impl Stream {
             .await
     }
 
-    /// Matching messages from `first` through `last`, in order: all, or at least `enough` of them
-    /// or some megabytes. Also tells through which number it has looked.
+    /// Returns the matching messages from `first` through `last` in order, and the number through
+    /// which it has looked. It stops early once it has `enough` of them, or some megabytes.
     pub(super) async fn scan(
         &self,
         filter: &str,
@@ -305,28 +287,33 @@ impl Stream {
         last: u64,
         enough: usize,
     ) -> Result<(Vec<Message>, u64), JetStreamError> {
-        let (mut found, mut from, mut width, mut bytes) =
-            (Vec::<Message>::new(), first.max(1), 1, 0);
+        let mut found: Vec<Message> = Vec::new();
+        let mut from = first.max(1);
+        let mut width = 1;
+        let mut bytes = 0;
         while from <= last {
             if found.len() >= enough || bytes >= BYTES_AT_ONCE {
                 return Ok((found, from - 1));
             }
             // Where matches lie close together, asking for several numbers at once finds several.
-            let (asked, before) = ((from..=last).take(width), found.len());
-            for answer in try_join_all(asked.map(|seq| self.next(filter, seq))).await? {
-                match answer.filter(|message| message.seq <= last) {
-                    None => return Ok((found, last)),
-                    Some(message) if message.seq >= from => {
-                        (from, bytes) = (message.seq + 1, bytes + message.body.len());
-                        found.push(message);
-                    }
-                    Some(_) => {}
+            let found_before = found.len();
+            let requests = (from..=last).take(width).map(|seq| self.next(filter, seq));
+            for answer in try_join_all(requests).await? {
+                let Some(message) = answer.filter(|message| message.seq <= last) else {
+                    return Ok((found, last));
+                };
+                if message.seq >= from {
+                    from = message.seq + 1;
+                    bytes += message.body.len();
+                    found.push(message);
                 }
             }
-            let room = (BYTES_AT_ONCE * found.len() / bytes.max(1))
-                .min(enough.saturating_sub(found.len()));
-            width = ((found.len() - before) * 2)
-                .min(room)
+            let newly_found = found.len() - found_before;
+            let fitting = BYTES_AT_ONCE * found.len() / bytes.max(1);
+            let missing = enough.saturating_sub(found.len());
+            width = (newly_found * 2)
+                .min(fitting)
+                .min(missing)
                 .clamp(1, MOST_AT_ONCE);
         }
         Ok((found, last))
@@ -343,18 +330,17 @@ impl Stream {
             #[serde(default)]
             data: String,
         }
-        match self.ask("MSG.GET", question).await {
-            Ok(Answer {
-                message: Stored { seq, data },
-            }) => Ok(Some(Message {
-                seq,
-                body: BASE64_STANDARD
-                    .decode(data)
-                    .map_err(|_| JetStreamError::unreadable())?
-                    .into(),
-            })),
-            Err(error) if error.is(NO_MESSAGE) => Ok(None),
-            Err(error) => Err(error),
-        }
+        let stored = match self.ask::<Answer>("MSG.GET", question).await {
+            Ok(answer) => answer.message,
+            Err(error) if error.is(NO_MESSAGE) => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        let body = BASE64_STANDARD
+            .decode(stored.data)
+            .map_err(|_| JetStreamError::unreadable())?;
+        Ok(Some(Message {
+            seq: stored.seq,
+            body: body.into(),
+        }))
     }
 }

@@ -14,7 +14,7 @@ pub(super) const STALE_AFTER: Duration = Duration::from_secs(3);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
     ReadWrite,
-    /// It has no heartbeat, and nothing is decided by what it reads.
+    /// The store has no heartbeat, and nothing is decided by what it reads.
     ReadOnly,
 }
 
@@ -27,7 +27,7 @@ pub(super) struct Liveness {
 
 struct LastBeat {
     begun: Instant,
-    /// Why there has been none since.
+    /// Why no beat has succeeded since.
     failure: StoreError,
 }
 

@@ -25,6 +25,11 @@ const TAIL_ENTRIES: usize = 8192;
 /// Another gateway may trim an event as soon as a second after it came.
 const TAIL_AGE: Duration = Duration::from_secs(1);
 
+/// The events, read from the stream or from the cache of its newest entries.
+///
+/// - The head never goes back. An append may move it ahead of the feed, so a read first waits for
+///   the feed.
+/// - The feed announces an event only once the records that were written before it are known.
 pub(super) struct Log {
     pub(super) stream: Stream,
     pub(super) messages: Messages,
@@ -58,18 +63,22 @@ impl Log {
     }
 
     pub(super) fn announce(&self, cursor: Cursor) {
-        self.head
-            .send_if_modified(|head| std::mem::replace(head, cursor.max(*head)) < cursor);
+        self.head.send_if_modified(|head| {
+            let is_newer = cursor > *head;
+            if is_newer {
+                *head = cursor;
+            }
+            is_newer
+        });
     }
 
-    /// Waits for the feed to reach the head, and gives that.
+    /// Waits for the feed to reach the head, and returns the head.
     pub(super) async fn readable(&self) -> Result<Cursor, StoreError> {
         self.bucket.require_current()?;
         let head = *self.head.borrow();
-        self.feed
-            .reach(self.seq_after(head).await? - 1)
-            .await
-            .map(|()| head)
+        let last = self.seq_after(head).await? - 1;
+        self.feed.reach(last).await?;
+        Ok(head)
     }
 
     pub(super) async fn read(
@@ -80,7 +89,7 @@ impl Log {
     ) -> Result<Page, StoreError> {
         let head = self.readable().await?;
         let mut page = self.read_page(scopes, after, head, limit).await?;
-        // All that was looked at may have been damaged.
+        // A page is empty if all of its messages were damaged.
         while page.entries.is_empty() && page.next < head {
             page = self.read_page(scopes, page.next, head, limit).await?;
         }
@@ -100,7 +109,9 @@ impl Log {
         {
             return Ok(page);
         }
-        let seqs = self.seq_after(after).await?..=self.seq_after(head).await? - 1;
+        let first = self.seq_after(after).await?;
+        let last = self.seq_after(head).await? - 1;
+        let seqs = first..=last;
         loop {
             let known = self.messages.replacements_known(seqs.clone());
             let page = self.fetch(scopes, seqs.clone(), after, head, limit).await?;
@@ -111,7 +122,8 @@ impl Log {
         }
     }
 
-    /// `seqs` are the messages that may hold events after one cursor, up to the other.
+    /// Reads a page from the server. `seqs` are the messages that may hold events after `after` and
+    /// up to `head`.
     async fn fetch(
         &self,
         scopes: &[Scope],
@@ -123,7 +135,7 @@ impl Log {
         let (first, last) = seqs.into_inner();
         let mut found = BTreeMap::new();
         let mut complete_through = last;
-        // They go one after the other, since a destination can have thousands.
+        // The scopes are scanned one at a time, since a destination can have thousands.
         for scope in scopes {
             let filter = filter_of(&self.stream.prefix, scope);
             let (messages, through) = self
@@ -164,23 +176,24 @@ impl Log {
         Ok(self.numbering.cursor_of(seq))
     }
 
-    /// Looks at ever longer stretches, further and further back. One that holds too much is halved.
+    /// Scans backwards in ever longer ranges, since the server reads only forwards. A range that
+    /// holds too much is halved.
     pub(super) async fn newest(
         &self,
         scope: &Scope,
         through: Cursor,
         limit: usize,
     ) -> Result<Vec<Entry>, StoreError> {
-        let (through, filter) = (
-            through.min(self.readable().await?),
-            filter_of(&self.stream.prefix, scope),
-        );
+        let through = through.min(self.readable().await?);
+        let filter = filter_of(&self.stream.prefix, scope);
         let Some(oldest) = self.messages.next(&filter, 1).await? else {
             return Ok(Vec::new());
         };
         let newest = self.messages.highest_seq(&filter).await?;
-        let (mut last, mut length) = (newest.min(self.seq_after(through.just_before()).await?), 2);
-        let (mut newest_first, mut bytes) = (Vec::new(), 0);
+        let mut last = newest.min(self.seq_after(through.just_before()).await?);
+        let mut length = 2;
+        let mut newest_first = Vec::new();
+        let mut bytes = 0;
         while last >= oldest.seq && newest_first.len() < limit && bytes < PAGE_BYTES {
             let first = last.saturating_sub(length - 1).max(oldest.seq);
             let (messages, looked_through) = self
@@ -191,21 +204,15 @@ impl Log {
                 length = (last - looked_through).div_ceil(2);
                 continue;
             }
-            for entry in self
-                .entries_in(&messages)?
-                .into_iter()
-                .rev()
-                .filter(|entry| entry.cursor <= through)
-            {
-                if newest_first.len() < limit && bytes < PAGE_BYTES {
+            for entry in self.entries_in(&messages)?.into_iter().rev() {
+                if entry.cursor <= through && newest_first.len() < limit && bytes < PAGE_BYTES {
                     bytes += entry.event.content.size();
                     newest_first.push(entry);
                 }
             }
-            (last, length) = (
-                first - 1,
-                length.saturating_mul(if messages.is_empty() { 8 } else { 2 }),
-            );
+            last = first - 1;
+            let growth = if messages.is_empty() { 8 } else { 2 };
+            length = length.saturating_mul(growth);
         }
         newest_first.reverse();
         Ok(newest_first)
@@ -218,32 +225,34 @@ impl Log {
         limit: usize,
     ) -> Result<Vec<Entry>, StoreError> {
         self.readable().await?;
-        let (prefix, mut by_key) = (&self.stream.prefix, BTreeMap::new());
-        for subject in self
-            .messages
-            .subjects(&filter_of(prefix, &Scope::tree(top)))
-            .await?
-        {
-            let key = match key_in(prefix, &subject) {
-                Some(key) => Some(key),
-                None => self
-                    .last_on(&subject)
-                    .await?
-                    .map(|entry| entry.event.channel.key().to_owned()),
+        let filter = filter_of(&self.stream.prefix, &Scope::tree(top));
+        let mut by_key = BTreeMap::new();
+        for subject in self.messages.subjects(&filter).await? {
+            let Some(key) = self.channel_key_of(&subject).await? else {
+                continue;
             };
-            by_key.extend(
-                key.filter(|key| after.as_ref().is_none_or(|after| **key > *after.key()))
-                    .zip(Some(subject)),
-            );
+            if after
+                .as_ref()
+                .is_none_or(|after| key.as_str() > after.key())
+            {
+                by_key.insert(key, subject);
+            }
         }
-        let newest = try_join_all(
-            by_key
-                .values()
-                .take(limit)
-                .map(|subject| self.last_on(subject)),
-        )
-        .await?;
+        let lookups = by_key
+            .values()
+            .take(limit)
+            .map(|subject| self.last_on(subject));
+        let newest = try_join_all(lookups).await?;
         Ok(newest.into_iter().flatten().collect())
+    }
+
+    /// A subject that holds a digest does not spell out its channel, so an event is read for it.
+    async fn channel_key_of(&self, subject: &str) -> Result<Option<String>, StoreError> {
+        if let Some(key) = key_in(&self.stream.prefix, subject) {
+            return Ok(Some(key));
+        }
+        let newest = self.last_on(subject).await?;
+        Ok(newest.map(|entry| entry.event.channel.key().to_owned()))
     }
 
     pub(super) async fn trim(&self, spans: Vec<Span>) -> Result<(), StoreError> {
@@ -263,25 +272,18 @@ impl Log {
         let mut first = 1;
         if span.after > Cursor::START {
             first = self.seq_after(span.after).await?;
-            if self
-                .cursors_in(subject, first)
-                .await?
-                .iter()
-                .any(|cursor| *cursor <= span.after)
-            {
+            let cursors = self.cursors_in(subject, first).await?;
+            if cursors.iter().any(|cursor| *cursor <= span.after) {
                 first += 1;
             }
         }
         let mut end = self.seq_after(span.through).await?;
-        // Its last events may have been erased, so that no span would ever reach to its end.
-        if !self.messages.replacements_known(end..=end).is_empty()
-            && self
-                .cursors_in(subject, end)
-                .await?
-                .iter()
-                .all(|cursor| *cursor <= span.through)
-        {
-            end += 1;
+        // A message's last events may have been erased, so that no span would ever reach its end.
+        if !self.messages.replacements_known(end..=end).is_empty() {
+            let cursors = self.cursors_in(subject, end).await?;
+            if cursors.iter().all(|cursor| *cursor <= span.through) {
+                end += 1;
+            }
         }
         Ok(first..end)
     }
@@ -310,7 +312,7 @@ impl Log {
     }
 
     async fn prepare_removal(&self) -> Result<(), StoreError> {
-        // Otherwise the feed could bring the events into the cache afterwards.
+        // The feed must catch up first, or it could bring removed events into the cache afterwards.
         self.readable().await?;
         self.messages.catch_up().await
     }
@@ -325,7 +327,7 @@ impl Log {
         Ok(entries)
     }
 
-    /// A damaged message has none.
+    /// Decodes a message, or returns `None` if it is damaged.
     fn contents_of(&self, message: &Message) -> Result<Option<Contents>, StoreError> {
         match self.numbering.contents_of(message) {
             Ok(contents) => Ok(Some(contents)),
@@ -340,8 +342,8 @@ impl Log {
         }
     }
 
-    /// The first number up to `last` from which on `has_passed` holds of each message, or the one
-    /// after.
+    /// Returns the first number from which every message satisfies `has_passed`, or `last + 1` if
+    /// there is none.
     pub(super) async fn bisect(
         &self,
         last: u64,
@@ -352,21 +354,16 @@ impl Log {
         let mut high = last + 1;
         while low < high {
             let middle = low.midpoint(high);
-            match self
-                .messages
-                .next(&everything, middle)
-                .await?
-                .filter(|message| message.seq < high)
-            {
-                Some(message)
-                    if !self
-                        .contents_of(&message)?
-                        .as_ref()
-                        .is_some_and(&has_passed) =>
-                {
-                    low = message.seq + 1;
-                }
-                _ => high = middle,
+            let next = self.messages.next(&everything, middle).await?;
+            let Some(message) = next.filter(|message| message.seq < high) else {
+                high = middle;
+                continue;
+            };
+            let contents = self.contents_of(&message)?;
+            if contents.as_ref().is_some_and(&has_passed) {
+                high = middle;
+            } else {
+                low = message.seq + 1;
             }
         }
         Ok(low)
@@ -383,23 +380,23 @@ impl Log {
             .await?;
         // That number may be one of a message that has been removed.
         let message = self.messages.next(&self.stream.everything(), first).await?;
-        Ok(message
-            .map_or(u64::MAX, |message| message.seq)
-            .min(imported + 1))
+        let seq = message.map_or(u64::MAX, |message| message.seq);
+        Ok(seq.min(imported + 1))
     }
 
     async fn last_on(&self, subject: &str) -> Result<Option<Entry>, StoreError> {
-        Ok(self
-            .entries_in(self.messages.last(subject).await?.as_slice())?
-            .pop())
+        let message = self.messages.last(subject).await?;
+        let mut entries = self.entries_in(message.as_slice())?;
+        Ok(entries.pop())
     }
 
-    /// An event that is too new for another gateway to have trimmed it.
+    /// Finds an event in the cache, if it is too new for another gateway to have trimmed it.
     pub(super) fn recent(&self, id: EventId) -> Option<Entry> {
-        self.tail.find(id).filter(|entry| {
-            self.tail
-                .is_fresh_after(entry.cursor.just_before(), TAIL_AGE)
-        })
+        let entry = self.tail.find(id)?;
+        let is_fresh = self
+            .tail
+            .is_fresh_after(entry.cursor.just_before(), TAIL_AGE);
+        is_fresh.then_some(entry)
     }
 }
 
@@ -416,7 +413,8 @@ impl Reader for Log {
             .unwrap_or_default();
         let end = self.numbering.cursor_of(through);
         if has_replacement || !self.messages.replacements_known(first..=through).is_empty() {
-            // The cache may hold an erased event, or the feed may have missed the message that it was in.
+            // The cache may hold an erased event, or the feed may have missed the message that it
+            // was in.
             self.tail.restart_at(end);
         } else {
             self.tail.extend(entries, end);

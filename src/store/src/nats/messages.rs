@@ -26,13 +26,15 @@ pub(super) struct Messages {
     bucket: Arc<Bucket>,
 }
 
-/// The record holds the original's subject. Keys sort as the numbers do.
+/// Returns the key of the record that marks a message as replaced, and holds its subject. The keys
+/// sort as the numbers do.
 fn key_of(seq: u64) -> String {
     format!("{OWN}replaced/{seq:020}")
 }
 
 fn seq_in(key: &str) -> Option<u64> {
-    key.rsplit_once('/')?.1.parse().ok()
+    let (_, number) = key.rsplit_once('/')?;
+    number.parse().ok()
 }
 
 impl Messages {
@@ -49,18 +51,18 @@ impl Messages {
         enough: usize,
     ) -> Result<(Vec<Message>, u64), StoreError> {
         let (found, through) = self.stream.scan(filter, first, last, enough).await?;
-        if (found.len() as u64) < (through + 1).saturating_sub(first) {
+        let scanned = (through + 1).saturating_sub(first);
+        if (found.len() as u64) < scanned {
             self.catch_up().await?;
         }
-        Ok((
-            self.with_replacements(found, filter, first..=through)
-                .await?,
-            through,
-        ))
+        let messages = self
+            .with_replacements(found, filter, first..=through)
+            .await?;
+        Ok((messages, through))
     }
 
-    /// Like [`Self::scan`], for a caller who makes many scans and then catches up once. If [`Self::replacements_known`]
-    /// has changed by then, they may have missed a message.
+    /// Scans without catching up, for a caller who makes many scans and then catches up once. If
+    /// [`Self::replacements_known`] has changed by then, the scans may have missed a message.
     pub(super) async fn scan_as_known(
         &self,
         filter: &str,
@@ -69,11 +71,10 @@ impl Messages {
         enough: usize,
     ) -> Result<(Vec<Message>, u64), StoreError> {
         let (found, through) = self.stream.scan(filter, first, last, enough).await?;
-        Ok((
-            self.with_replacements(found, filter, first..=through)
-                .await?,
-            through,
-        ))
+        let messages = self
+            .with_replacements(found, filter, first..=through)
+            .await?;
+        Ok((messages, through))
     }
 
     pub(super) fn replacements_known(&self, seqs: RangeInclusive<u64>) -> Vec<u64> {
@@ -97,7 +98,7 @@ impl Messages {
         Ok(by_seq.into_values().collect())
     }
 
-    /// The first from `seq` on that `filter` matches.
+    /// Returns the first message from `seq` on that matches `filter`.
     pub(super) async fn next(&self, filter: &str, seq: u64) -> Result<Option<Message>, StoreError> {
         let mut found = self.stream.next(filter, seq).await?;
         while let Some(replacement) = found.take_if(|message| is_replacement(message)) {
@@ -111,13 +112,13 @@ impl Messages {
         Ok(self.first_replacement(replaced).await?.or(found))
     }
 
-    /// The one with exactly this number, if `filter` matches it.
+    /// Returns the message with exactly this number, if it matches `filter`.
     pub(super) async fn at(&self, filter: &str, seq: u64) -> Result<Option<Message>, StoreError> {
         let next = self.next(filter, seq).await?;
         Ok(next.filter(|message| message.seq == seq))
     }
 
-    /// The newest on one channel's subject.
+    /// Returns the newest message on one channel's subject.
     pub(super) async fn last(&self, subject: &str) -> Result<Option<Message>, StoreError> {
         let found = self.last_stored(subject).await?;
         self.catch_up().await?;
@@ -126,21 +127,16 @@ impl Messages {
         Ok(self.first_replacement(replaced).await?.or(found))
     }
 
-    /// No message that `filter` matches has a higher number.
+    /// Returns a number that no message which matches `filter` exceeds.
     pub(super) async fn highest_seq(&self, filter: &str) -> Result<u64, StoreError> {
-        let found = self
-            .last_stored(filter)
-            .await?
-            .map_or(0, |message| message.seq);
+        let last = self.last_stored(filter).await?;
+        let stored = last.map_or(0, |message| message.seq);
         self.catch_up().await?;
-        Ok(self
-            .replaced(filter, found..=u64::MAX)
-            .into_keys()
-            .next_back()
-            .unwrap_or(found))
+        let replaced = self.replaced(filter, stored..=u64::MAX);
+        Ok(replaced.into_keys().next_back().unwrap_or(stored))
     }
 
-    /// The channels' subjects that have messages, among those that `filter` matches. One may come
+    /// Lists the channels' subjects that match `filter` and have messages. A subject may be listed
     /// twice.
     pub(super) async fn subjects(&self, filter: &str) -> Result<Vec<String>, StoreError> {
         let mut subjects = self.stream.subjects(filter).await?;
@@ -182,10 +178,8 @@ impl Messages {
         // The originals go first, or a crash would bring back events that had been erased from
         // them.
         self.stream.erase(subject, seqs.clone()).await?;
-        for seq in self
-            .replaced(subject, seqs.start..=seqs.end.saturating_sub(1))
-            .into_keys()
-        {
+        let replaced = self.replaced(subject, seqs.start..=seqs.end.saturating_sub(1));
+        for seq in replaced.into_keys() {
             let replacements = self.replacement_subject(seq);
             if let Some(newest) = self.stream.last(&replacements).await? {
                 self.stream.erase(&replacements, seq..newest.seq).await?;
@@ -212,12 +206,16 @@ impl Messages {
         let records = self
             .bucket
             .range(key_of(*seqs.start())..=key_of(*seqs.end()));
-        let named = records
-            .into_iter()
-            .filter_map(|it| Some((seq_in(&it.key)?, String::from_utf8(it.value).ok()?)));
-        named
-            .filter(|(_, subject)| matches(filter, subject))
-            .collect()
+        let mut replaced = BTreeMap::new();
+        for record in records {
+            if let Some(seq) = seq_in(&record.key)
+                && let Ok(subject) = String::from_utf8(record.value)
+                && matches(filter, &subject)
+            {
+                replaced.insert(seq, subject);
+            }
+        }
+        replaced
     }
 
     async fn first_replacement(
@@ -244,7 +242,8 @@ impl Messages {
         replacement_subject(&self.stream.prefix, seq)
     }
 
-    /// A server of 2.9 finds no last message once the newest on a subject has been deleted, although older ones remain.
+    /// A server of 2.9 finds no last message once the newest on a subject has been deleted,
+    /// although older ones remain. This then bisects for it.
     async fn last_stored(&self, filter: &str) -> Result<Option<Message>, StoreError> {
         if let Some(last) = self.stream.last(filter).await? {
             return Ok(Some(last));
@@ -264,7 +263,8 @@ impl Messages {
     }
 }
 
-/// For a store whose log has been deleted. The numbers of a new log mean other messages.
+/// Deletes the records of replacements once the log has been deleted, since a new log gives their
+/// numbers to other messages.
 pub(super) async fn forget_replacements(bucket: &Bucket) -> Result<(), StoreError> {
     for record in bucket.range(key_of(0)..=key_of(u64::MAX)) {
         bucket.swap(&record.key, Expect::Anything, None).await?;

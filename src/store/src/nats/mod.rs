@@ -10,7 +10,6 @@ mod jetstream;
 mod liveness;
 mod log;
 mod messages;
-
 mod reserve;
 mod search;
 mod undecodable;
@@ -57,13 +56,13 @@ impl Nats {
         Self::open_whole(settings, Mode::ReadWrite).await
     }
 
-    /// For copying from. It leaves the streams in the format that they have.
+    /// Opens a store to copy from. The streams stay in the format that they have.
     pub async fn open_read_only(settings: &NatsSettings) -> Result<Self, NatsError> {
         Self::open_whole(settings, Mode::ReadOnly).await
     }
 
-    /// For [`crate::copy`]. No gateway can use it until that has finished, and this one not even
-    /// then.
+    /// Opens an empty store for [`crate::copy`] to fill. No gateway can use the cluster until the
+    /// copy has finished, and the returned value is fit only for the copy.
     pub async fn open_empty(
         settings: &NatsSettings,
         existing: Existing,
@@ -78,14 +77,11 @@ impl Nats {
             settings.connect().await?.delete().await?;
             store = Self::open_as_it_is(settings, Mode::ReadWrite).await?.0;
         }
-        store
-            .bucket
-            .swap(&numbering_key(), Expect::Anything, Some(HALF_COPIED))
-            .await?;
+        store.mark_half_copied().await?;
         Ok(store)
     }
 
-    /// All records, also if a copy or a restore was cut short.
+    /// Returns all records, even if a copy or a restore was cut short.
     pub async fn records_in(settings: &NatsSettings) -> Result<Vec<Record>, NatsError> {
         let (store, _) = Self::open_as_it_is(settings, Mode::ReadOnly).await?;
         Ok(store.bucket.list("", "", usize::MAX))
@@ -96,26 +92,19 @@ impl Nats {
     pub async fn open_without_events(settings: &NatsSettings) -> Result<Self, NatsError> {
         let (store, _) = Self::open_as_it_is(settings, Mode::ReadWrite).await?;
         store.require_unused().await?;
-        store
-            .bucket
-            .swap(&numbering_key(), Expect::Anything, Some(HALF_COPIED))
-            .await?;
+        store.mark_half_copied().await?;
         messages::forget_replacements(&store.bucket).await?;
         drop(store);
         connect::delete(&settings.connect().await?.log).await?;
-        Ok(Self::open_as_it_is(settings, Mode::ReadWrite).await?.0)
+        let (store, _) = Self::open_as_it_is(settings, Mode::ReadWrite).await?;
+        Ok(store)
     }
 
     /// Waits until the cluster has forgotten what it had acknowledged. Only a fresh start agrees
     /// with it again.
     pub async fn lost(&self) -> NatsError {
-        let _ = self
-            .bucket
-            .liveness
-            .is_lost
-            .subscribe()
-            .wait_for(|is_lost| *is_lost)
-            .await;
+        let mut is_lost = self.bucket.liveness.is_lost.subscribe();
+        let _ = is_lost.wait_for(|is_lost| *is_lost).await;
         NatsError::WentBack
     }
 
@@ -131,6 +120,13 @@ impl Nats {
         }
     }
 
+    async fn mark_half_copied(&self) -> Result<(), StoreError> {
+        self.bucket
+            .swap(&numbering_key(), Expect::Anything, Some(HALF_COPIED))
+            .await?;
+        Ok(())
+    }
+
     async fn open_whole(settings: &NatsSettings, mode: Mode) -> Result<Self, NatsError> {
         let (store, is_whole) = Self::open_as_it_is(settings, mode).await?;
         if is_whole {
@@ -140,52 +136,49 @@ impl Nats {
         }
     }
 
+    /// Returns the store, and whether it is whole: it is not if a copy into it was cut short.
     async fn open_as_it_is(settings: &NatsSettings, mode: Mode) -> Result<(Self, bool), NatsError> {
         let streams = settings.connect().await?;
         let format = streams.create(settings.replicas).await?;
         let bucket = Bucket::new(streams.bucket.clone(), Liveness::new(mode));
         let mut tasks = JoinSet::new();
-        tasks.spawn(
-            bucket
-                .feed
-                .open(bucket.stream.clone(), Arc::clone(&bucket))
-                .await?,
-        );
+        let follow_records = bucket
+            .feed
+            .open(bucket.stream.clone(), Arc::clone(&bucket))
+            .await?;
+        tasks.spawn(follow_records);
         if mode == Mode::ReadWrite {
             if format < VERSION {
                 upgrade::from_format_1(&streams, &bucket).await?;
             }
-            tasks.spawn(
-                Reserve::new(streams.reserve, streams.log.clone(), Arc::clone(&bucket)).keep(),
-            );
+            let reserve = Reserve::new(streams.reserve, streams.log.clone(), Arc::clone(&bucket));
+            tasks.spawn(reserve.keep());
             let mut heartbeat = Heartbeat::new(Arc::clone(&bucket));
             heartbeat.beat().await?;
             tasks.spawn(heartbeat.run());
             tasks.spawn(keep_tidy(Arc::clone(&bucket)));
         }
 
-        let numbering = bucket
-            .get(&numbering_key())
-            .map_or(Some(Numbering::default()), |it| {
-                serde_json::from_slice(&it.value).ok()
-            });
+        let numbering = match bucket.get(&numbering_key()) {
+            Some(record) => serde_json::from_slice(&record.value).ok(),
+            None => Some(Numbering::default()),
+        };
         let log = Log::new(
             streams.log,
             numbering.unwrap_or_default(),
             Arc::clone(&bucket),
         );
-        tasks.spawn(log.feed.open(log.stream.clone(), Arc::clone(&log)).await?);
+        let follow_events = log.feed.open(log.stream.clone(), Arc::clone(&log)).await?;
+        tasks.spawn(follow_events);
         let (appender, sending) = Appender::open(Arc::clone(&log)).await?;
         tasks.spawn(sending);
-        Ok((
-            Self {
-                log,
-                bucket,
-                appender,
-                _tasks: tasks,
-            },
-            numbering.is_some(),
-        ))
+        let store = Self {
+            log,
+            bucket,
+            appender,
+            _tasks: tasks,
+        };
+        Ok((store, numbering.is_some()))
     }
 
     fn with_log<T, F: Future<Output = Result<T, StoreError>> + Send + 'static>(
@@ -269,12 +262,9 @@ impl Store for Nats {
     }
 
     fn record(&self, key: String) -> StoreFuture<Option<Record>> {
-        ready(
-            self.bucket
-                .require_current()
-                .map(|()| self.bucket.get(&key)),
-        )
-        .boxed()
+        let current = self.bucket.require_current();
+        let record = current.map(|()| self.bucket.get(&key));
+        ready(record).boxed()
     }
 
     fn records_after(
@@ -283,12 +273,9 @@ impl Store for Nats {
         after: String,
         limit: usize,
     ) -> StoreFuture<Vec<Record>> {
-        ready(
-            self.bucket
-                .require_current()
-                .map(|()| self.bucket.list(&prefix, &after, limit)),
-        )
-        .boxed()
+        let current = self.bucket.require_current();
+        let records = current.map(|()| self.bucket.list(&prefix, &after, limit));
+        ready(records).boxed()
     }
 
     fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> StoreFuture<bool> {
@@ -317,9 +304,10 @@ impl Shared for Nats {
             let records = bucket.feed.catch_up(STALE_AFTER);
             match extent {
                 Extent::Records => records.await,
-                Extent::RecordsAndEvents => try_join(records, log.feed.catch_up(STALE_AFTER))
-                    .await
-                    .map(drop),
+                Extent::RecordsAndEvents => {
+                    try_join(records, log.feed.catch_up(STALE_AFTER)).await?;
+                    Ok(())
+                }
             }
         })
     }
@@ -341,40 +329,40 @@ impl Import for Nats {
         let append = |run: &[Entry]| {
             let events = run.iter().map(|entry| Arc::clone(&entry.event)).collect();
             let last = run.last().map(|entry| entry.cursor);
-            // With a key it can be sent again.
+            // A dedupe key lets the batch be sent again.
             let dedupe = last.map(|last| Digest::of(&[b"import", &last.position().to_be_bytes()]));
-            self.appender.append(
-                Batch {
-                    events,
-                    dedupe,
-                    fingerprint: None,
-                },
-                last,
-            )
+            let batch = Batch {
+                events,
+                dedupe,
+                fingerprint: None,
+            };
+            self.appender.append(batch, last)
         };
         let is_small = |entry: &Entry| entry.event.content.size() < 4096;
         let runs = entries
             .chunk_by(|one, next| is_next(one, next) && is_small(one) && is_small(next))
             .flat_map(|run| run.chunks(32));
         let answers: Result<Vec<_>, _> = runs.map(append).collect();
-        async move { try_join_all(answers?).await.map(drop) }.boxed()
+        async move {
+            try_join_all(answers?).await?;
+            Ok(())
+        }
+        .boxed()
     }
 
     fn finish(&self, head: Cursor) -> StoreFuture<()> {
         let bucket = Arc::clone(&self.bucket);
         self.with_log(async move |log| {
-            let numbering = serde_json::json!(Numbering {
-                imported: log.stream.info().await?.state.last_seq,
-                base: head
-            });
+            let imported = log.stream.info().await?.state.last_seq;
+            let numbering = Numbering {
+                imported,
+                base: head,
+            };
+            let value = serde_json::json!(numbering).to_string();
             bucket
-                .swap(
-                    &numbering_key(),
-                    Expect::Anything,
-                    Some(numbering.to_string().as_bytes()),
-                )
-                .await
-                .map(drop)
+                .swap(&numbering_key(), Expect::Anything, Some(value.as_bytes()))
+                .await?;
+            Ok(())
         })
     }
 }

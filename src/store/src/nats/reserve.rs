@@ -18,7 +18,6 @@ use bytes::Bytes;
 use futures::future::try_join;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-
 use tokio::time::timeout;
 use windrose_core::log::store::{Record, StoreError};
 
@@ -26,10 +25,10 @@ use super::bucket::{Bucket, OWN};
 use super::jetstream::{Info, JetStreamError, NO_STREAM, Stream};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
-/// Well below NATS's default `max_payload`.
+/// The size of one message of filler, which is well below NATS's default `max_payload`.
 const BLOCK_BYTES: u64 = 256 << 10;
 const LEAST_BYTES: u64 = 1 << 20;
-/// For the records that are written while events are refused.
+/// Space for the records that are written while events are refused.
 const BYTES_FOR_RECORDS: u64 = 16 << 20;
 /// A refill that fails can cost the streams their leaders, so it is tried seldom unless the store
 /// has shrunk.
@@ -39,7 +38,8 @@ pub(super) fn is_full(bucket: &Bucket) -> bool {
     bucket.refusal.is_pending.load(Ordering::Relaxed) || bucket.get(&full_key()).is_some()
 }
 
-/// Its record exists while the reserve is given up, and holds how large the store was then.
+/// The record under this key exists while the reserve is given up, and holds how large the store
+/// was then.
 fn full_key() -> String {
     format!("{OWN}full")
 }
@@ -55,7 +55,7 @@ pub(super) struct Reserve {
     stream: Stream,
     log: Stream,
     bucket: Arc<Bucket>,
-    /// What the store held at the last check. There has been none just after the start.
+    /// The store's size at the last check, or `None` before the first.
     in_use: Option<u64>,
 }
 
@@ -70,12 +70,20 @@ impl Reserve {
     }
 
     pub(super) async fn keep(mut self) {
-        let (mut was_full, mut was_refused) = (false, false);
+        let mut was_full = false;
+        let mut was_refused = false;
         loop {
             let outcome = self.check().await;
             let is_refused = matches!(outcome, Err(StoreError::Failed(_)));
-            if let Some(error) = outcome.err().filter(|_| is_refused && !was_refused) {
-                tracing::error!(stream = self.stream.name, %error, "cannot keep a reserve of space; allow this stream");
+            if is_refused
+                && !was_refused
+                && let Err(error) = outcome
+            {
+                tracing::error!(
+                    stream = self.stream.name,
+                    %error,
+                    "cannot keep a reserve of space; allow this stream"
+                );
             }
             match (was_full, is_full(&self.bucket)) {
                 (false, true) => tracing::error!(
@@ -84,7 +92,8 @@ impl Reserve {
                 (true, false) => tracing::info!("JetStream has room again"),
                 _ => {}
             }
-            (was_full, was_refused) = (is_full(&self.bucket), is_refused);
+            was_full = is_full(&self.bucket);
+            was_refused = is_refused;
             let _ = timeout(CHECK_EVERY, self.bucket.refusal.wake.notified()).await;
         }
     }
@@ -133,10 +142,8 @@ impl Reserve {
             answer => answer?,
         };
         for block in info.state.bytes / BLOCK_BYTES..wanted {
-            let (subject, filler) = (
-                format!("{}.{block}", self.stream.prefix),
-                vec![0; BLOCK_BYTES as usize],
-            );
+            let subject = format!("{}.{block}", self.stream.prefix);
+            let filler = vec![0; BLOCK_BYTES as usize];
             self.stream
                 .request::<IgnoredAny>(subject, HeaderMap::new(), Bytes::from(filler))
                 .await?;
@@ -157,19 +164,18 @@ impl Reserve {
     }
 
     async fn give_up(&self) -> Result<(), StoreError> {
-        match self
+        let deleted = self
             .stream
             .ask_once::<IgnoredAny>("DELETE", &Value::Null)
-            .await
+            .await;
+        if let Err(error) = deleted
+            && !error.is(NO_STREAM)
         {
-            Err(error) if !error.is(NO_STREAM) => return Err(error.into()),
-            _ => {}
+            return Err(error.into());
         }
         // Retention may have made room since the refusal.
-        let bytes = bytes_in_use(&self.log, &self.bucket)
-            .await?
-            .max(self.in_use.unwrap_or_default())
-            .to_string();
+        let in_use = bytes_in_use(&self.log, &self.bucket).await?;
+        let bytes = in_use.max(self.in_use.unwrap_or_default()).to_string();
         self.bucket
             .put_once(&full_key(), None, Some(bytes.as_bytes()))
             .await?;

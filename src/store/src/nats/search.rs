@@ -23,25 +23,33 @@ pub(super) async fn find(log: &Log, wanted: Lookup) -> Result<Option<Entry>, Sto
 }
 
 async fn by_id(log: &Log, id: EventId) -> Result<Option<Entry>, StoreError> {
-    let last = log.seq_after(log.readable().await?).await? - 1;
+    let head = log.readable().await?;
+    let last = log.seq_after(head).await? - 1;
     if let Some(recent) = log.recent(id) {
         return Ok(Some(recent));
     }
-    let (_turn, everything) = (SEARCHES.acquire().await, log.stream.everything());
+    let _turn = SEARCHES.acquire().await;
+    let everything = log.stream.everything();
     let is_not_older = |entry: &Entry| entry.event.id.as_bytes() >= id.as_bytes();
     let near = log
         .bisect(last, |contents| {
             contents.entries.last().is_some_and(is_not_older)
         })
         .await?;
-    let (mut before, mut after, mut length) = (near, near, 1);
+    let is_far =
+        |entry: &Entry| millis_of(entry.event.id).abs_diff(millis_of(id)) > DISORDER.as_millis();
+    // The search widens in both directions. The messages in `before..after` need no more reading.
+    let mut before = near;
+    let mut after = near;
+    let mut length = 1;
     while before > 1 || after <= last {
-        let (later, earlier) = (
-            (after, last.min(after + length - 1)),
-            (before.saturating_sub(length).max(1), before - 1),
-        );
-        (after, before, length) = (later.1 + 1, earlier.0, length * 4);
-        for (is_later, (mut from, through)) in [(true, later), (false, earlier)] {
+        let later = after..=last.min(after + length - 1);
+        let earlier = before.saturating_sub(length).max(1)..=before - 1;
+        after = later.end() + 1;
+        before = *earlier.start();
+        length *= 4;
+        for (is_later, range) in [(true, later), (false, earlier)] {
+            let (mut from, through) = range.into_inner();
             while from <= through {
                 let (messages, looked_through) =
                     log.messages.scan(&everything, from, through, PAGE).await?;
@@ -49,12 +57,10 @@ async fn by_id(log: &Log, id: EventId) -> Result<Option<Entry>, StoreError> {
                 if let Some(found) = entries.iter().find(|entry| entry.event.id == id) {
                     return Ok(Some(found.clone()));
                 }
-                let is_far = |entry: &Entry| {
-                    millis_of(entry.event.id).abs_diff(millis_of(id)) > DISORDER.as_millis()
-                };
                 from = looked_through + 1;
                 if is_later && entries.last().is_some_and(is_far) {
-                    (after, from) = (last + 1, last + 1);
+                    after = last + 1;
+                    break;
                 } else if !is_later && entries.first().is_some_and(is_far) {
                     before = 1;
                 }
@@ -65,21 +71,17 @@ async fn by_id(log: &Log, id: EventId) -> Result<Option<Entry>, StoreError> {
 }
 
 async fn by_key(log: &Log, channel: Channel, key: &str) -> Result<Option<Entry>, StoreError> {
-    let (_turn, scope, mut through) = (
-        SEARCHES.acquire().await,
-        Scope::exact(channel),
-        log.readable().await?,
-    );
+    let _turn = SEARCHES.acquire().await;
+    let scope = Scope::exact(channel);
+    let mut through = log.readable().await?;
     loop {
         let page = log.newest(&scope, through, PAGE).await?;
         let Some(oldest) = page.first() else {
             return Ok(None);
         };
         through = oldest.cursor.just_before();
-        if let Some(found) = page
-            .into_iter()
-            .rfind(|entry| entry.event.content.key.as_deref() == Some(key))
-        {
+        let has_key = |entry: &Entry| entry.event.content.key.as_deref() == Some(key);
+        if let Some(found) = page.into_iter().rfind(has_key) {
             return Ok(Some(found));
         }
     }

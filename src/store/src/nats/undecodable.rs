@@ -45,13 +45,11 @@ impl Undecodable {
 
     pub(super) fn add_record(&self, key: &str, cause: DecodeError, value_in_effect: Option<Bytes>) {
         let error = StoreError::undecodable_record(key, cause);
-        self.0.lock().records.insert(
-            key.to_owned(),
-            UndecodableRecord {
-                error,
-                value_in_effect,
-            },
-        );
+        let record = UndecodableRecord {
+            error,
+            value_in_effect,
+        };
+        self.0.lock().records.insert(key.to_owned(), record);
     }
 
     pub(super) fn remove_record(&self, key: &str) {

@@ -19,9 +19,9 @@ pub(super) async fn from_format_1(streams: &Streams, bucket: &Bucket) -> Result<
     }
     // From here on, no older gateway starts.
     mark_as_current(&streams.log).await?;
-    // One may have been starting just then.
+    // An older gateway may have been starting just then.
     require_no_older_gateway(bucket).await?;
-    // One that is frozen or cut off exits when it finds its heartbeat gone.
+    // An older gateway that is frozen or cut off exits when it finds its heartbeat gone.
     for record in heartbeat::of_others(bucket)
         .into_iter()
         .filter(is_of_format_1)
@@ -40,11 +40,8 @@ pub(super) async fn from_format_1(streams: &Streams, bucket: &Bucket) -> Result<
 }
 
 async fn require_no_older_gateway(bucket: &Bucket) -> Result<(), NatsError> {
-    if heartbeat::of_live_gateways(bucket)
-        .await?
-        .iter()
-        .any(is_of_format_1)
-    {
+    let heartbeats = heartbeat::of_live_gateways(bucket).await?;
+    if heartbeats.iter().any(is_of_format_1) {
         Err(NatsError::OlderMember)
     } else {
         Ok(())
