@@ -1,5 +1,5 @@
-//! Copying a site from one store to another. Every event keeps its cursor, so all that names one
-//! stays true.
+//! Copying a site from one store to another. Every event keeps its cursor, so whatever refers to a
+//! cursor stays true.
 
 use std::sync::Arc;
 
@@ -11,46 +11,44 @@ use windrose_core::model::{Channel, Cursor, Entry, Scope};
 const AT_ONCE: usize = 512;
 /// What an event takes beside its content, to judge progress by.
 const USUAL_OVERHEAD: u64 = 400;
-/// More than any gateway issues.
+/// More cursors than any gateway issues in a millisecond.
 const CURSORS_A_MILLISECOND: u64 = 1 << 14;
 const CURSORS_LEFT_OUT: u64 = 1 << 40;
-/// Records of the gateways that run just now.
-const PASSING: [&str; 2] = ["lease/", "member/"];
+/// The prefixes of records that describe running gateways, and so are not copied.
+const TRANSIENT_PREFIXES: [&str; 2] = ["lease/", "member/"];
 
 /// An empty store that can be filled with another's events.
 pub trait Import: Store {
-    /// They follow those of the last call.
+    /// Adds events, which must follow those of the last call.
     fn put_events(&self, entries: Vec<Entry>) -> StoreFuture<()>;
 
     /// New events get cursors after `head`.
     fn finish(&self, head: Cursor) -> StoreFuture<()>;
 }
 
-/// Returns how many events there were. `progress` is told how much of how much is done.
+/// Copies all events and records, and returns the number of events. `progress` is told the bytes
+/// done and the total.
 pub async fn copy(
     from: &dyn Store,
     to: &dyn Import,
     progress: impl FnMut(u64, u64),
 ) -> Result<usize, StoreError> {
-    // These are read before the events, so that no record names a cursor beyond them.
+    // The records are read before the events, so that no record names a cursor beyond them.
     let records = from.records(String::new()).await?;
     if let Some(shared) = from.shared() {
         shared.catch_up(Extent::RecordsAndEvents).await?;
     }
     let head = *from.head().borrow();
     let count = copy_events(from, to, head, progress).await?;
-    write_records(
-        to,
-        records
-            .into_iter()
-            .map(|record| (record.key, Some(record.value))),
-    )
-    .await?;
+    let writes = records
+        .into_iter()
+        .map(|record| (record.key, Some(record.value)));
+    write_records(to, writes).await?;
     to.finish(head).await?;
     Ok(count)
 }
 
-/// Copies those up to `head`, and returns how many there were.
+/// Copies the events up to `head`, and returns how many there were.
 pub async fn copy_events(
     from: &dyn Store,
     to: &dyn Import,
@@ -59,15 +57,15 @@ pub async fn copy_events(
 ) -> Result<usize, StoreError> {
     let everything: Arc<[Scope]> = [Scope::tree(Channel::root())].into();
     let size = from.usage().await?.bytes;
-    let (mut after, mut count, mut bytes) = (Cursor::START, 0, 0);
+    let mut after = Cursor::START;
+    let mut count = 0;
+    let mut bytes = 0;
     while after < head {
         let mut page = from.read(Arc::clone(&everything), after, AT_ONCE).await?;
         page.entries.retain(|entry| entry.cursor <= head);
-        bytes += page
-            .entries
-            .iter()
-            .map(|entry| entry.event.content.size() as u64 + USUAL_OVERHEAD)
-            .sum::<u64>();
+        for entry in &page.entries {
+            bytes += entry.event.content.size() as u64 + USUAL_OVERHEAD;
+        }
         count += page.entries.len();
         after = page.next;
         to.put_events(page.entries).await?;
@@ -82,9 +80,12 @@ pub async fn write_records(
     to: &dyn Import,
     records: impl IntoIterator<Item = (String, Option<Vec<u8>>)>,
 ) -> Result<(), StoreError> {
-    let mut lasting = records
-        .into_iter()
-        .filter(|(key, _)| !PASSING.iter().any(|prefix| key.starts_with(prefix)));
+    let is_transient = |key: &str| {
+        TRANSIENT_PREFIXES
+            .iter()
+            .any(|prefix| key.starts_with(prefix))
+    };
+    let mut lasting = records.into_iter().filter(|(key, _)| !is_transient(key));
     loop {
         let group = lasting
             .by_ref()
@@ -96,8 +97,8 @@ pub async fn write_records(
     }
 }
 
-/// Where a restored store goes on. Clients may hold cursors from after the backup, or from an
-/// earlier restore of it, and none of those may be issued again.
+/// Returns the cursor after which a restored store continues. Clients may hold cursors from after
+/// the backup, or from an earlier restore of it, and none of those may be issued again.
 pub fn head_after_restore(head: Cursor, now: Timestamp) -> Cursor {
     let by_clock = now.as_millisecond().unsigned_abs() * CURSORS_A_MILLISECOND;
     let position = if by_clock > head.position() {

@@ -5,19 +5,23 @@ use std::collections::HashSet;
 use parking_lot::Mutex;
 use windrose_core::model::Cursor;
 
-/// Beyond this many, the count and the log say enough.
+/// The most damaged events that are counted and logged. Any more would tell an operator nothing
+/// new.
 const MAX_REMEMBERED: usize = 1000;
 
-/// Reads pass over such an event, since an error would hold up every destination for good.
+/// Reads skip a damaged event, since an error would hold up every destination for good.
 #[derive(Default)]
 pub(crate) struct DamagedEvents(Mutex<HashSet<Cursor>>);
 
 impl DamagedEvents {
-    /// Logs each once, however often it is read.
+    /// Logs each damaged event once, however often it is read.
     pub(crate) fn note(&self, cursor: Cursor) {
         let mut cursors = self.0.lock();
         if cursors.len() < MAX_REMEMBERED && cursors.insert(cursor) {
-            tracing::error!(%cursor, "skipping a damaged event; check the store's disk, and what else writes to it");
+            tracing::error!(
+                %cursor,
+                "skipping a damaged event; check the store's disk, and what else writes to it"
+            );
         }
     }
 

@@ -57,16 +57,15 @@ fn batch(events: impl IntoIterator<Item = Event>, dedupe: Option<&str>) -> Batch
     }
 }
 
-/// Each event's text is its channel.
+/// Appends one event to each channel, with the channel's name as its text.
 async fn append(store: &Arc<dyn Store>, channels: &[&str]) -> Appended {
     let answers = channels.iter().map(|channel| {
         store
             .append(batch([event(channel, channel)], None))
             .unwrap()
     });
-    let receipts = try_join_all(answers)
-        .await
-        .unwrap()
+    let appended = try_join_all(answers).await.unwrap();
+    let receipts = appended
         .into_iter()
         .flat_map(|appended| appended.receipts)
         .collect();
@@ -84,8 +83,18 @@ fn texts(entries: &[Entry]) -> Vec<&str> {
         .collect()
 }
 
+async fn append_batch(store: &Arc<dyn Store>, batch: Batch) -> Appended {
+    store.append(batch).unwrap().await.unwrap()
+}
+
+async fn newest_of_each_channel(store: &Arc<dyn Store>) -> Vec<Entry> {
+    let root = tree("/").channel;
+    store.newest_by_channel(root, None, 9).await.unwrap()
+}
+
 async fn read_all(store: &Arc<dyn Store>, scopes: &[Scope], limit: usize) -> Vec<Entry> {
-    let (mut entries, mut after) = (Vec::new(), Cursor::START);
+    let mut entries = Vec::new();
+    let mut after = Cursor::START;
     while after < *store.head().borrow() {
         let page = store.read(scopes.into(), after, limit).await.unwrap();
         assert!(page.entries.len() <= limit && page.next > after);
@@ -122,12 +131,9 @@ async fn channels_are_listed_in_order_each_by_its_newest_event(backend: TestStor
     let store = backend.open().await;
     append(&store, &["b", "a/x/deep", "a/y", "/", "A/Y", "ab", "a"]).await;
     let list = async |top: &str, after: Option<&str>, limit| {
+        let after = after.map(|after| tree(after).channel);
         let listed = store
-            .newest_by_channel(
-                tree(top).channel,
-                after.map(|after| tree(after).channel),
-                limit,
-            )
+            .newest_by_channel(tree(top).channel, after, limit)
             .await
             .unwrap();
         texts(&listed).join(" ")
@@ -144,23 +150,13 @@ async fn channels_are_listed_in_order_each_by_its_newest_event(backend: TestStor
 
 async fn a_page_of_large_events_ends_early_and_skips_none(backend: TestStore) {
     let store = backend.open().await;
-    store
-        .append(batch(
-            (0..5).map(|_| event("a", &"x".repeat(600_000))),
-            None,
-        ))
-        .unwrap()
+    let events = (0..5).map(|_| event("a", &"x".repeat(600_000)));
+    append_batch(&store, batch(events, None)).await;
+    let page = store
+        .read([tree("a")].into(), Cursor::START, 50)
         .await
         .unwrap();
-    assert_eq!(
-        store
-            .read([tree("a")].into(), Cursor::START, 50)
-            .await
-            .unwrap()
-            .entries
-            .len(),
-        2
-    );
+    assert_eq!(page.entries.len(), 2);
     assert_eq!(read_all(&store, &[tree("a")], 50).await.len(), 5);
 }
 
@@ -182,7 +178,8 @@ async fn a_repeated_key_gets_the_first_receipts_and_stores_nothing(backend: Test
             .append(batch([event("a", text)], Some("key")))
             .unwrap()
     });
-    let (first, second) = (first.await.unwrap(), second.await.unwrap());
+    let first = first.await.unwrap();
+    let second = second.await.unwrap();
     assert_eq!(
         (first.repeat, second.repeat, first.receipts),
         (false, true, second.receipts)
@@ -197,13 +194,10 @@ async fn an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key(backend
         event.content.key = Some("current".into());
         event
     });
-    try_join_all(
-        events
-            .clone()
-            .map(|event| store.append(batch([event], None)).unwrap()),
-    )
-    .await
-    .unwrap();
+    let answers = events
+        .clone()
+        .map(|event| store.append(batch([event], None)).unwrap());
+    try_join_all(answers).await.unwrap();
     let find = async |wanted| {
         store
             .find(wanted)
@@ -254,23 +248,16 @@ async fn trimming_a_span_spares_what_lies_before_it(backend: TestStore) {
         .await
         .unwrap();
     let left = read_all(&store, &[tree("a")], 9).await;
-    assert_eq!(
-        Vec::from_iter(left.iter().map(|entry| entry.cursor)),
-        [cursors[0], cursors[3]]
-    );
+    let left: Vec<Cursor> = left.iter().map(|entry| entry.cursor).collect();
+    assert_eq!(left, [cursors[0], cursors[3]]);
 }
 
 async fn trimming_a_channels_newest_event_leaves_the_older_ones_to_be_found(backend: TestStore) {
     let store = backend.open().await;
     let mut newest = Cursor::START;
     for text in ["1", "2", "3"] {
-        newest = store
-            .append(batch([event("a", text)], None))
-            .unwrap()
-            .await
-            .unwrap()
-            .receipts[0]
-            .cursor;
+        let appended = append_batch(&store, batch([event("a", text)], None)).await;
+        newest = appended.receipts[0].cursor;
     }
     let span = Span {
         channel: tree("a").channel,
@@ -282,26 +269,13 @@ async fn trimming_a_channels_newest_event_leaves_the_older_ones_to_be_found(back
         texts(&store.newest(tree("a"), newest, 9).await.unwrap()),
         ["1", "2"]
     );
-    assert_eq!(
-        texts(
-            &store
-                .newest_by_channel(tree("/").channel, None, 9)
-                .await
-                .unwrap()
-        ),
-        ["2"]
-    );
+    assert_eq!(texts(&newest_of_each_channel(&store).await), ["2"]);
 }
 
 async fn a_read_passes_an_erased_event_at_the_end_of_a_batch(backend: TestStore) {
     let store = backend.open().await;
     let events = ["kept", "erased"].map(|text| event("a", text));
-    let receipts = store
-        .append(batch(events, None))
-        .unwrap()
-        .await
-        .unwrap()
-        .receipts;
+    let receipts = append_batch(&store, batch(events, None)).await.receipts;
     store
         .erase(tree("a").channel, receipts[1].cursor)
         .await
@@ -320,16 +294,9 @@ async fn a_repeat_is_told_the_first_fingerprint(backend: TestStore) {
         fingerprint: Some(Digest::of(&[words.as_bytes()])),
         ..batch([event("a", words)], Some("k"))
     };
-    store.append(keyed("first")).unwrap().await.unwrap();
-    assert_eq!(
-        store
-            .append(keyed("other"))
-            .unwrap()
-            .await
-            .unwrap()
-            .first_fingerprint,
-        keyed("first").fingerprint
-    );
+    append_batch(&store, keyed("first")).await;
+    let repeat = append_batch(&store, keyed("other")).await;
+    assert_eq!(repeat.first_fingerprint, keyed("first").fingerprint);
 }
 
 async fn a_record_changes_only_if_it_is_as_expected(backend: TestStore) {
@@ -349,13 +316,8 @@ async fn a_record_changes_only_if_it_is_as_expected(backend: TestStore) {
     assert!(!swap("a/é", first, Some("4")).await && swap("a0", Expect::Absent, Some("5")).await);
 
     let listed = store.records("a/".into()).await.unwrap();
-    assert_eq!(
-        listed
-            .into_iter()
-            .map(|record| record.value)
-            .collect::<Vec<_>>(),
-        [b"3"]
-    );
+    let values: Vec<_> = listed.into_iter().map(|record| record.value).collect();
+    assert_eq!(values, [b"3"]);
 
     for key in ["b/", "b/1", "b/2", "b/3", "c"] {
         assert!(swap(key, Expect::Absent, Some("6")).await);
@@ -372,14 +334,8 @@ async fn a_record_changes_only_if_it_is_as_expected(backend: TestStore) {
             .records_after("b/".into(), after.into(), 2)
             .await
             .unwrap();
-        assert_eq!(
-            listed
-                .into_iter()
-                .map(|record| record.key)
-                .collect::<Vec<_>>(),
-            page,
-            "after {after:?}"
-        );
+        let keys: Vec<_> = listed.into_iter().map(|record| record.key).collect();
+        assert_eq!(keys, page, "after {after:?}");
     }
 }
 
@@ -396,26 +352,20 @@ const CHANNELS: [&str; 6] = [
 ];
 
 async fn fill(store: &Arc<dyn Store>, random: &mut StdRng, all: &mut Vec<Entry>) {
-    let batches = (0..150).map(|_| {
-        let channel = CHANNELS[random
+    for _ in 0..150 {
+        // The lesser of two draws makes the later channels rare.
+        let index = random
             .random_range(0..6_usize)
-            .min(random.random_range(0..6))];
-        batch(
-            (0..random.random_range(1..4)).map(|_| event(channel, "text")),
-            None,
-        )
-    });
-    for batch in Vec::from_iter(batches) {
-        let receipts = store.append(batch.clone()).unwrap().await.unwrap().receipts;
-        all.extend(
-            receipts
-                .iter()
-                .zip(batch.events)
-                .map(|(receipt, event)| Entry {
-                    cursor: receipt.cursor,
-                    event,
-                }),
-        );
+            .min(random.random_range(0..6));
+        let count = random.random_range(1..4);
+        let batch = batch((0..count).map(|_| event(CHANNELS[index], "text")), None);
+        let appended = append_batch(store, batch.clone()).await;
+        for (receipt, event) in appended.receipts.iter().zip(batch.events) {
+            all.push(Entry {
+                cursor: receipt.cursor,
+                event,
+            });
+        }
     }
 }
 
@@ -430,15 +380,13 @@ async fn assert_holds(store: &Arc<dyn Store>, random: &mut StdRng, all: &[Entry]
             depth,
             ..tree(CHANNELS[random.random_range(0..6)])
         };
-        let (some, limit) = (
-            &all[random.random_range(0..all.len())],
-            random.random_range(1..40),
-        );
+        let some = &all[random.random_range(0..all.len())];
+        let limit = random.random_range(1..40);
         let (earlier, later): (Vec<_>, Vec<_>) = all
             .iter()
-            .filter(|it| scope.covers(&it.event.channel))
+            .filter(|entry| scope.covers(&entry.event.channel))
             .cloned()
-            .partition(|it| it.cursor <= some.cursor);
+            .partition(|entry| entry.cursor <= some.cursor);
         let read = store
             .read([scope.clone()].into(), some.cursor, limit)
             .await
@@ -466,17 +414,18 @@ async fn assert_holds(store: &Arc<dyn Store>, random: &mut StdRng, all: &[Entry]
         store.find(Lookup::Id(EventId::generate())).await.unwrap(),
         None
     );
-    let mut channels = Vec::from_iter(all.iter().map(|entry| entry.event.channel.clone()));
+    let mut channels: Vec<_> = all
+        .iter()
+        .map(|entry| entry.event.channel.clone())
+        .collect();
     channels.sort();
     channels.dedup();
-    let listed = store
-        .newest_by_channel(tree("/").channel, None, 9)
-        .await
-        .unwrap();
-    assert_eq!(
-        Vec::from_iter(listed.iter().map(|entry| entry.event.channel.clone())),
-        channels
-    );
+    let listed = newest_of_each_channel(store).await;
+    let listed: Vec<_> = listed
+        .iter()
+        .map(|entry| entry.event.channel.clone())
+        .collect();
+    assert_eq!(listed, channels);
 }
 
 async fn erase_some(store: &Arc<dyn Store>, random: &mut StdRng, all: &mut Vec<Entry>) {
@@ -488,11 +437,9 @@ async fn erase_some(store: &Arc<dyn Store>, random: &mut StdRng, all: &mut Vec<E
 }
 
 async fn an_erased_event_is_gone_and_its_neighbours_keep_their_cursors(backend: TestStore) {
-    let (store, random, mut all) = (
-        backend.open().await,
-        &mut StdRng::seed_from_u64(3),
-        Vec::new(),
-    );
+    let store = backend.open().await;
+    let random = &mut StdRng::seed_from_u64(3);
+    let mut all = Vec::new();
     fill(&store, random, &mut all).await;
     erase_some(&store, random, &mut all).await;
     assert_eq!(read_all(&store, &[tree("/")], 7).await, all);
@@ -507,12 +454,7 @@ async fn what_is_left_of_a_batch_is_trimmed_like_any_other(backend: TestStore) {
     let store = backend.open().await;
     let events =
         ["first-text", "second-text", "third-text", "fourth-text"].map(|text| event("a", text));
-    let receipts = store
-        .append(batch(events, None))
-        .unwrap()
-        .await
-        .unwrap()
-        .receipts;
+    let receipts = append_batch(&store, batch(events, None)).await.receipts;
     // An erasure may be repeated, and one that names another channel does nothing.
     for (channel, index) in [("a", 1), ("a", 3), ("a", 3), ("b", 0)] {
         store
@@ -524,15 +466,7 @@ async fn what_is_left_of_a_batch_is_trimmed_like_any_other(backend: TestStore) {
         texts(&read_all(&store, &[tree("a")], 9).await),
         ["first-text", "third-text"]
     );
-    assert_eq!(
-        texts(
-            &store
-                .newest_by_channel(tree("/").channel, None, 9)
-                .await
-                .unwrap()
-        ),
-        ["third-text"]
-    );
+    assert_eq!(texts(&newest_of_each_channel(&store).await), ["third-text"]);
     drop(store);
     assert!(!backend.files_hold("second-text") && !backend.files_hold("fourth-text"));
 
@@ -542,23 +476,15 @@ async fn what_is_left_of_a_batch_is_trimmed_like_any_other(backend: TestStore) {
         .await
         .unwrap();
     assert_eq!(read_all(&store, &[tree("/")], 9).await, []);
-    assert_eq!(
-        store
-            .newest_by_channel(tree("/").channel, None, 9)
-            .await
-            .unwrap(),
-        []
-    );
+    assert_eq!(newest_of_each_channel(&store).await, []);
     drop(store);
     assert!(!backend.files_hold("first-text") && !backend.files_hold("third-text"));
 }
 
 async fn every_read_agrees_with_a_plain_list(backend: TestStore) {
-    let (store, random, mut all) = (
-        backend.open().await,
-        &mut StdRng::seed_from_u64(1),
-        Vec::new(),
-    );
+    let store = backend.open().await;
+    let random = &mut StdRng::seed_from_u64(1);
+    let mut all = Vec::new();
     fill(&store, random, &mut all).await;
     assert_holds(&store, random, &all).await;
     let Entry { cursor, event } = all
@@ -576,11 +502,9 @@ async fn every_read_agrees_with_a_plain_list(backend: TestStore) {
 }
 
 async fn a_copy_from_either_store_keeps_every_cursor(first: TestStore) {
-    let (mut store, random, mut all) = (
-        first.open().await,
-        &mut StdRng::seed_from_u64(2),
-        Vec::new(),
-    );
+    let mut store = first.open().await;
+    let random = &mut StdRng::seed_from_u64(2);
+    let mut all = Vec::new();
     store
         .swap("kept".into(), Expect::Absent, Some(b"value".into()))
         .await
@@ -604,10 +528,10 @@ async fn gateways_that_start_at_once_see_each_others_changes_before_later_events
     let (one, other) = tokio::join!(backend.open(), backend.open());
     let seen = Arc::new(Mutex::new(Vec::new()));
     let noted = Arc::clone(&seen);
-    other.shared().unwrap().watch(Box::new(move |it| {
+    other.shared().unwrap().watch(Box::new(move |change| {
         noted
             .lock()
-            .push([it.old, it.new].map(|value| value.map(<[u8]>::to_vec)));
+            .push([change.old, change.new].map(|value| value.map(<[u8]>::to_vec)));
         Ok(())
     }));
     other
@@ -636,14 +560,9 @@ async fn gateways_that_start_at_once_see_each_others_changes_before_later_events
 
     let races =
         [&one, &other].map(|store| store.swap("key".into(), Expect::Absent, Some(Vec::new())));
-    assert_eq!(
-        join_all(races)
-            .await
-            .into_iter()
-            .filter(|won| *won == Ok(true))
-            .count(),
-        1
-    );
+    let outcomes = join_all(races).await;
+    let winners = outcomes.iter().filter(|won| **won == Ok(true)).count();
+    assert_eq!(winners, 1);
 }
 
 #[tokio::test]
@@ -651,13 +570,8 @@ async fn another_gateway_never_misses_the_neighbours_of_an_erased_event() {
     let backend = TestStore::nats();
     let one = backend.open().await;
     let events = (0..40).map(|number| event("a", &number.to_string()));
-    let receipts = one
-        .append(batch(events, None))
-        .unwrap()
-        .await
-        .unwrap()
-        .receipts;
-    // It starts later, so it has none of them in memory.
+    let receipts = append_batch(&one, batch(events, None)).await.receipts;
+    // The other gateway starts later, so it has none of the events in memory.
     let other = backend.open().await;
     let scopes = [tree("a")];
     for (count, receipt) in (1..).zip(&receipts[..39]) {

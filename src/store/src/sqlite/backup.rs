@@ -43,12 +43,16 @@ pub struct Backup(PathBuf);
 impl Backup {
     pub fn check(path: &Path) -> Result<Self, BackupError> {
         let connection = open_read_only(path)?;
-        let verdict =
-            connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
-        match verdict.unwrap_or_else(|error| error.to_string()) {
-            verdict if verdict == "ok" => Ok(Self(path.into())),
-            fault => Err(BackupError::Damaged(path.into(), fault.replace('\n', " "))),
+        let verdict: String = connection
+            .query_row("PRAGMA quick_check(1)", [], |row| row.get(0))
+            .unwrap_or_else(|error| error.to_string());
+        if verdict != "ok" {
+            return Err(BackupError::Damaged(
+                path.into(),
+                verdict.replace('\n', " "),
+            ));
         }
+        Ok(Self(path.into()))
     }
 
     pub fn path(&self) -> &Path {
@@ -64,11 +68,8 @@ impl Backup {
 impl Sqlite {
     /// Opens a database file as it is, whether or not a gateway uses it. Every write fails.
     pub fn open_read_only(database: &Path) -> Result<Self, BackupError> {
-        Ok(Self::with_connection(
-            open_read_only(database)?,
-            database,
-            None,
-        )?)
+        let connection = open_read_only(database)?;
+        Ok(Self::with_connection(connection, database, None)?)
     }
 }
 
@@ -86,16 +87,17 @@ impl PartialFile {
 
     pub fn create(target: &Path) -> Result<Self, BackupError> {
         let path = Self::path_for(target);
-        let created = files::remove(&path).and_then(|()| files::make_private(&path));
-        created.map_err(|error| BackupError::File(path.clone(), error))?;
+        let failed = |error| BackupError::File(path.clone(), error);
+        files::remove(&path).map_err(failed)?;
+        files::make_private(&path).map_err(failed)?;
         Ok(Self {
             path,
             target: target.into(),
         })
     }
 
-    /// Fills it with another database as of one moment. `progress` is told how much of how much is
-    /// done.
+    /// Fills the file with a snapshot of another database. `progress` is told the pages done and
+    /// the total.
     pub fn copy_from(
         &self,
         source: &Path,
@@ -112,26 +114,22 @@ impl PartialFile {
         loop {
             let step = backup.step(PAGES_AT_ONCE).map_err(unwritable)?;
             let pages = backup.progress();
-            progress(
-                (pages.pagecount - pages.remaining).unsigned_abs().into(),
-                pages.pagecount.unsigned_abs().into(),
-            );
+            let done = (pages.pagecount - pages.remaining).unsigned_abs();
+            let total = pages.pagecount.unsigned_abs();
+            progress(done.into(), total.into());
             if step == StepResult::Done {
                 return Ok(());
             }
         }
     }
 
-    /// Brings it to the current format. Drop the store before [`Self::finish`].
+    /// Opens the file as a store in the current format. Drop the store before [`Self::finish`].
     pub fn open(&self) -> Result<Sqlite, BackupError> {
-        Ok(Sqlite::with_connection(
-            format::open(&self.path)?,
-            &self.path,
-            None,
-        )?)
+        let connection = format::open(&self.path)?;
+        Ok(Sqlite::with_connection(connection, &self.path, None)?)
     }
 
-    /// Syncs it, and gives it its name.
+    /// Syncs the file, and gives it its final name.
     pub fn finish(self) -> Result<(), BackupError> {
         self.sync()?;
         self.rename()
@@ -139,7 +137,7 @@ impl PartialFile {
 
     fn sync(&self) -> Result<(), BackupError> {
         let connection = Connection::open(&self.path).map_err(|error| self.unwritable(error))?;
-        // This makes it one file, which can be read from a read-only medium.
+        // Without a write-ahead log the database is one file, which a read-only medium can hold.
         connection
             .pragma_update(None, "journal_mode", "DELETE")
             .map_err(|error| self.unwritable(error))?;
@@ -153,9 +151,10 @@ impl PartialFile {
         let rename = || {
             fs::rename(&self.path, &self.target)?;
             let target = std::path::absolute(&self.target)?;
-            target
-                .parent()
-                .map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+            match target.parent() {
+                Some(folder) => File::open(folder)?.sync_all(),
+                None => Ok(()),
+            }
         };
         rename().map_err(|error| BackupError::File(self.target.clone(), error))
     }
@@ -167,7 +166,7 @@ impl PartialFile {
 
 impl Drop for PartialFile {
     fn drop(&mut self) {
-        drop(files::remove(&self.path));
+        let _ = files::remove(&self.path);
     }
 }
 
@@ -193,10 +192,11 @@ impl DataFolder {
         self.path.join(DATABASE)
     }
 
-    /// Those of the store that is there now.
+    /// Returns the records of the store that is there now.
     pub fn records(&self) -> Result<Vec<Record>, BackupError> {
         let database = self.database();
-        let records = reads::records(&open_read_only(&database)?, "", "", usize::MAX);
+        let connection = open_read_only(&database)?;
+        let records = reads::records(&connection, "", "", usize::MAX);
         Ok(records.map_err(|error| OpenError::Database(database, error))?)
     }
 
@@ -204,10 +204,10 @@ impl DataFolder {
     pub fn install(self, store: PartialFile) -> Result<Option<PathBuf>, BackupError> {
         store.sync()?;
         let failed = |error| BackupError::File(self.database(), error);
-        // Run by root, it must leave files that the gateway's own user can write.
+        // A restore by root must leave files that the gateway's own user can write.
         let owner = self.path.metadata().map_err(failed)?;
         for file in [&store.path, &self.path.join(LOCK)] {
-            drop(chown(file, Some(owner.uid()), Some(owner.gid())));
+            let _ = chown(file, Some(owner.uid()), Some(owner.gid()));
         }
         let kept = self.set_aside().map_err(failed)?;
         store.rename()?;

@@ -27,9 +27,8 @@ pub(super) fn make_private(database: &Path) -> io::Result<()> {
             .open(database)?;
     }
     for file in SUFFIXES.map(|suffix| with_suffix(database, suffix)) {
-        if file
-            .metadata()
-            .is_ok_and(|found| found.permissions().mode() & 0o077 != 0)
+        if let Ok(metadata) = file.metadata()
+            && metadata.permissions().mode() & 0o077 != 0
         {
             fs::set_permissions(file, Permissions::from_mode(OWNER_ONLY))?;
         }
@@ -39,9 +38,10 @@ pub(super) fn make_private(database: &Path) -> io::Result<()> {
 
 pub(super) fn remove(database: &Path) -> io::Result<()> {
     for suffix in SUFFIXES {
-        match fs::remove_file(with_suffix(database, suffix)) {
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-            _ => {}
+        if let Err(error) = fs::remove_file(with_suffix(database, suffix))
+            && error.kind() != ErrorKind::NotFound
+        {
+            return Err(error);
         }
     }
     Ok(())
@@ -58,20 +58,21 @@ pub(super) fn old_copies(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn entries_of(folder: &Path) -> Vec<PathBuf> {
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-        .collect()
+    let Ok(entries) = fs::read_dir(folder) else {
+        return Vec::new();
+    };
+    entries.flatten().map(|entry| entry.path()).collect()
 }
 
 fn is_store(path: &Path) -> bool {
+    if !path.is_file() {
+        return false;
+    }
+    let Ok(file) = File::open(path) else {
+        return false;
+    };
     let mut id = [0; 4];
-    let is_read = path.is_file()
-        && File::open(path)
-            .and_then(|file| file.read_exact_at(&mut id, APPLICATION_ID_AT))
-            .is_ok();
+    let is_read = file.read_exact_at(&mut id, APPLICATION_ID_AT).is_ok();
     is_read && u32::from_be_bytes(id) == APPLICATION_ID
 }
 

@@ -39,14 +39,10 @@ impl Events<'_> {
     ) -> Result<Page> {
         loop {
             let mut seqs = BTreeSet::new();
+            let range = (seq(after), seq(head));
             for scope in scopes {
-                seqs.extend(select(
-                    self.connection,
-                    scope,
-                    End::Oldest,
-                    (seq(after), seq(head)),
-                    limit,
-                )?);
+                let selected = select(self.connection, scope, End::Oldest, range, limit)?;
+                seqs.extend(selected);
             }
             let (entries, last) = self.load(seqs.iter().copied().take(limit))?;
             let found_all = seqs.len() < limit && last == seqs.last().copied();
@@ -96,20 +92,22 @@ impl Events<'_> {
             prepare("SELECT max(seq) FROM placements WHERE channel = ? AND below = 0")?;
         let just_after = |key: &[u8]| [key, &[0]].concat();
         let top = top.key().as_bytes();
-        let mut from = after
-            .map(|after| just_after(after.key().as_bytes()))
-            .unwrap_or_default()
-            .max(top.to_vec());
+        let mut from = top.to_vec();
+        if let Some(after) = after {
+            from = from.max(just_after(after.key().as_bytes()));
+        }
         let mut seqs = Vec::new();
         while seqs.len() < limit {
             let key: Option<Vec<u8>> = first_from.query_row([&from], |row| row.get(0))?;
             let Some(key) = key.filter(|key| key.starts_with(top)) else {
                 break;
             };
-            seqs.extend(newest.query_row([&key], |row| row.get::<_, Option<i64>>(0))?);
+            let seq: Option<i64> = newest.query_row([&key], |row| row.get(0))?;
+            seqs.extend(seq);
             from = just_after(&key);
         }
-        Ok(self.load(seqs)?.0)
+        let (entries, _) = self.load(seqs)?;
+        Ok(entries)
     }
 
     pub(super) fn find(&self, wanted: &Lookup) -> Result<Option<Entry>> {
@@ -122,7 +120,8 @@ impl Events<'_> {
                     .query_row(params![channel.key().as_bytes(), key], |row| row.get(0))?
             }
         };
-        Ok(self.load(seq)?.0.pop())
+        let (mut entries, _) = self.load(seq)?;
+        Ok(entries.pop())
     }
 
     /// Loads events until a page is full. Also tells the last `seq` that it came to.
@@ -130,7 +129,9 @@ impl Events<'_> {
         let mut by_seq = self
             .connection
             .prepare_cached("SELECT body FROM events WHERE seq = ?")?;
-        let (mut entries, mut last, mut bytes) = (Vec::new(), None, 0);
+        let mut entries = Vec::new();
+        let mut last = None;
+        let mut bytes = 0;
         for seq in seqs {
             let event = by_seq.query_row([seq], |row| {
                 let body = row.get_ref(0)?.as_bytes()?;
@@ -175,7 +176,7 @@ fn select(
         End::Oldest => "seq > ? AND seq <= ? ORDER BY seq LIMIT ?",
         End::Newest => "seq > ? AND seq <= ? ORDER BY seq DESC LIMIT ?",
     };
-    let places: &[bool] = match scope.depth {
+    let below_values: &[bool] = match scope.depth {
         Depth::Tree if scope.channel.is_root() => {
             let mut all =
                 connection.prepare_cached(&format!("SELECT seq FROM events WHERE {order}"))?;
@@ -190,11 +191,10 @@ fn select(
         "SELECT seq FROM placements WHERE channel = ? AND below = ? AND {order}"
     ))?;
     let mut seqs = BTreeSet::new();
-    for below in places {
-        for seq in placed.query_map(
-            params![scope.channel.key().as_bytes(), below, after, through, limit],
-            |row| row.get(0),
-        )? {
+    let channel = scope.channel.key().as_bytes();
+    for below in below_values {
+        let parameters = params![channel, below, after, through, limit];
+        for seq in placed.query_map(parameters, |row| row.get(0))? {
             seqs.insert(seq?);
         }
     }

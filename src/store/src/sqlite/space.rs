@@ -11,15 +11,18 @@ use windrose_core::log::store::{StoreError, Usage};
 const USUAL_RESERVE: u64 = 256 << 20;
 /// Twice the write-ahead log's usual size.
 const LEAST_RESERVE: u64 = 8 << 20;
-/// An event is written to that log and to the database, and has its indexes.
-const BYTES_FOR_EACH: i64 = 3;
-/// With less room it counts as full, so that it does not take small events and refuse the others
-/// for long.
+/// The bytes on disk for each byte of an event, which goes to the write-ahead log, the database and
+/// the indexes.
+const WRITE_AMPLIFICATION: i64 = 3;
+/// With less room the store counts as full. Otherwise it could long take small events while it
+/// refuses the others.
 const LEAST_ROOM: i64 = 64 << 10;
 /// Free pages that stay in the file, since the next events would take them again.
 const SPARE_PAGES: i64 = 256;
 const FREED_AT_ONCE: i64 = 4096;
 
+/// An estimate of the room that is left for events. Each claim lowers it, and each measurement
+/// replaces it with what the file system says.
 pub(super) struct Space {
     database: PathBuf,
     min_free: Option<u64>,
@@ -40,20 +43,21 @@ impl Space {
     pub(super) fn claim(&self, bytes: usize) -> Result<(), StoreError> {
         let needed = i64::try_from(bytes)
             .unwrap_or(i64::MAX)
-            .saturating_mul(BYTES_FOR_EACH);
+            .saturating_mul(WRITE_AMPLIFICATION);
         let take =
             |room: i64| (bytes == 0 || room >= needed.max(LEAST_ROOM)).then_some(room - needed);
-        self.room
+        match self
+            .room
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take)
-            .map(drop)
-            .map_err(|_| StoreError::Full)
+        {
+            Ok(_) => Ok(()),
+            Err(_) => Err(StoreError::Full),
+        }
     }
 
     pub(super) fn usage(&self) -> Usage {
-        let (bytes, room) = (
-            self.bytes.load(Ordering::Relaxed),
-            self.room.load(Ordering::Relaxed),
-        );
+        let bytes = self.bytes.load(Ordering::Relaxed);
+        let room = self.room.load(Ordering::Relaxed);
         Usage {
             bytes,
             room: Some(room.max(0).cast_unsigned()),
@@ -67,38 +71,37 @@ impl Space {
         room_in(&self.database, Some(0)).is_some_and(|free| free < LEAST_ROOM)
     }
 
-    /// This blocks.
+    /// Measures the database and the free space. This blocks.
     pub(super) fn measure(&self, connection: &Connection) -> rusqlite::Result<()> {
-        let used =
-            count(connection, "PRAGMA page_count")? - count(connection, "PRAGMA freelist_count")?;
-        self.bytes.store(
-            (used * count(connection, "PRAGMA page_size")?).cast_unsigned(),
-            Ordering::Relaxed,
-        );
-        room_in(&self.database, self.min_free)
-            .into_iter()
-            .for_each(|room| self.room.store(room, Ordering::Relaxed));
+        let pages = count(connection, "PRAGMA page_count")?;
+        let free_pages = count(connection, "PRAGMA freelist_count")?;
+        let page_size = count(connection, "PRAGMA page_size")?;
+        let bytes = (pages - free_pages) * page_size;
+        self.bytes.store(bytes.cast_unsigned(), Ordering::Relaxed);
+        if let Some(room) = room_in(&self.database, self.min_free) {
+            self.room.store(room, Ordering::Relaxed);
+        }
         Ok(())
     }
 }
 
-/// On the file system that holds `path`.
+/// Returns the free bytes beyond the reserve, on the file system that holds `path`.
 pub(super) fn room_in(path: &Path, min_free: Option<u64>) -> Option<i64> {
     let disk = statvfs(path).ok()?;
-    let [size, free] =
-        [disk.blocks(), disk.blocks_available()].map(|blocks| blocks * disk.fragment_size());
+    let size = disk.blocks() * disk.fragment_size();
+    let free = disk.blocks_available() * disk.fragment_size();
     let reserve = min_free.unwrap_or((size / 20).clamp(LEAST_RESERVE, USUAL_RESERVE));
     Some(free.checked_signed_diff(reserve).unwrap_or(i64::MIN))
 }
 
 /// Shortens the file, from the next checkpoint on.
 pub(super) fn give_back(connection: &Connection) -> rusqlite::Result<()> {
-    let surplus = (count(connection, "PRAGMA freelist_count")? - SPARE_PAGES).min(FREED_AT_ONCE);
+    let free_pages = count(connection, "PRAGMA freelist_count")?;
+    let surplus = (free_pages - SPARE_PAGES).min(FREED_AT_ONCE);
     if surplus > 0 {
-        connection.pragma(None, "incremental_vacuum", surplus, |_| Ok(()))
-    } else {
-        Ok(())
+        connection.pragma(None, "incremental_vacuum", surplus, |_| Ok(()))?;
     }
+    Ok(())
 }
 
 fn count(connection: &Connection, pragma: &str) -> rusqlite::Result<i64> {

@@ -17,11 +17,11 @@ use super::space::Space;
 use super::writes::Commit;
 use crate::store_metrics;
 
-/// Bounds the queue. Each write holds its share until it is committed.
+/// The size of the queue. Each write holds its share until it is committed.
 const QUEUE_BYTES: u32 = 64 << 20;
 /// What a write takes beside its own bytes.
 const OVERHEAD_BYTES: usize = 1024;
-/// Keeps the first writer of a group from waiting for an endless stream of others.
+/// The most writes in one commit. It keeps the first from waiting for an endless stream of others.
 const GROUP: usize = 1024;
 const MEASURE_EVERY: Duration = Duration::from_millis(500);
 
@@ -38,6 +38,12 @@ enum Job {
     Stop,
 }
 
+/// The handle of the one thread that writes to the database.
+///
+/// - Writes are committed in the order in which they were queued, and answered only once they are
+///   durable.
+/// - The writes of a group share one transaction, so all fail if one does.
+/// - Dropping the handle waits for what is queued.
 pub(super) struct Writer {
     queue: mpsc::Sender<Job>,
     room: Arc<Semaphore>,
@@ -96,7 +102,8 @@ impl Writer {
         size: usize,
         write: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T> + Send + 'static,
     ) -> StoreFuture<T> {
-        let (room, queue) = (Arc::clone(&self.room), self.queue.clone());
+        let room = Arc::clone(&self.room);
+        let queue = self.queue.clone();
         Box::pin(async move {
             let share = room
                 .acquire_many_owned(share_of(size))
@@ -109,8 +116,10 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        drop(self.queue.send(Job::Stop));
-        drop(self.thread.take().map(JoinHandle::join));
+        let _ = self.queue.send(Job::Stop);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }
 
@@ -123,22 +132,26 @@ fn enqueue<T: Send + 'static>(
     share: OwnedSemaphorePermit,
     write: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T> + Send + 'static,
 ) -> StoreFuture<T> {
-    let ((success, value), (failure, error)) = (oneshot::channel(), oneshot::channel());
+    let (success, value) = oneshot::channel();
+    let (failure, error) = oneshot::channel();
     let step: Step = Box::new(move |commit| {
         let value = write(commit)?;
-        Ok(Box::new(move || drop(success.send(value))))
+        Ok(Box::new(move || {
+            let _ = success.send(value);
+        }))
     });
-    drop(queue.send(Job::Write {
+    let _ = queue.send(Job::Write {
         step,
         failure,
         share,
-    }));
+    });
     Box::pin(async move {
-        match value.await {
-            Ok(value) => Ok(value),
-            Err(_) => Err(error
-                .await
-                .unwrap_or_else(|_| StoreError::failed("it is closed"))),
+        if let Ok(value) = value.await {
+            return Ok(value);
+        }
+        match error.await {
+            Ok(error) => Err(error),
+            Err(_) => Err(StoreError::failed("it is closed")),
         }
     })
 }
@@ -155,7 +168,8 @@ struct Committer {
 
 impl Committer {
     fn run(mut self, jobs: &mpsc::Receiver<Job>) {
-        let (mut stopping, mut was_failing) = (false, false);
+        let mut stopping = false;
+        let mut was_failing = false;
         self.measure();
         while !stopping {
             self.eraser.run_if_due(&self.connection);
@@ -167,7 +181,8 @@ impl Committer {
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
             };
-            let (mut steps, mut waiting) = (Vec::new(), Vec::new());
+            let mut steps = Vec::new();
+            let mut waiting = Vec::new();
             for job in iter::once(first).chain(jobs.try_iter()).take(GROUP) {
                 match job {
                     Job::Write {
@@ -186,7 +201,10 @@ impl Committer {
             store_metrics::note_commit(began.elapsed(), outcome.is_ok());
             if let Err(error) = &outcome {
                 if !was_failing {
-                    tracing::error!(%error, "cannot write to the store; senders are asked to try again");
+                    tracing::error!(
+                        %error,
+                        "cannot write to the store; senders are asked to try again"
+                    );
                 }
                 self.measure();
                 // A disk with no space left can also show as a failure to sync, or to grow a file.
@@ -197,9 +215,9 @@ impl Committer {
                 } else {
                     StoreError::failed(error)
                 };
-                waiting
-                    .into_iter()
-                    .for_each(|(failure, _)| drop(failure.send(error.clone())));
+                for (failure, _share) in waiting {
+                    let _ = failure.send(error.clone());
+                }
             }
             was_failing = outcome.is_err();
             if self.measured.elapsed() >= MEASURE_EVERY {
@@ -209,10 +227,11 @@ impl Committer {
     }
 
     fn measure(&mut self) {
-        drop(self.space.measure(&self.connection));
+        let _ = self.space.measure(&self.connection);
         self.measured = Instant::now();
         let is_full = self.space.usage().is_full;
-        match (std::mem::replace(&mut self.was_full, is_full), is_full) {
+        let was_full = std::mem::replace(&mut self.was_full, is_full);
+        match (was_full, is_full) {
             (false, true) => tracing::error!(
                 "the disk is nearly full, so new events are refused; free some space, or set `store.max_size`"
             ),
@@ -242,16 +261,17 @@ impl Committer {
         if let Some(cursor) = trimmed_through {
             self.tail.forget_through(cursor);
             self.eraser.note_deletion();
-            drop(
-                self.connection
-                    .pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(())),
-            );
+            let _ = self
+                .connection
+                .pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(()));
             self.measure();
         }
-        // Before the answers, so that whoever is given a cursor finds it known.
+        // The head moves before the answers go out, so that no caller holds a cursor beyond it.
         self.head
             .send_if_modified(|announced| std::mem::replace(announced, head) != head);
-        successes.into_iter().for_each(|success| success());
+        for success in successes {
+            success();
+        }
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use windrose_core::model::{Channel, Cursor, Digest, Entry, Receipt};
 use super::reads::{self, cursor, seq};
 use super::space;
 
-/// A batch made ready on the sender's thread, since all senders share the writing one.
+/// A batch that is encoded on the sender's thread, since all senders share the one that writes.
 pub(super) struct Rows {
     batch: Batch,
     bodies: Vec<String>,
@@ -59,11 +59,8 @@ impl<'a> Commit<'a> {
     }
 
     pub(super) fn append(&mut self, Rows { batch, bodies }: Rows) -> Result<Appended> {
-        if let Some(first) = batch
-            .dedupe
-            .map(|key| self.seen(key))
-            .transpose()?
-            .flatten()
+        if let Some(key) = batch.dedupe
+            && let Some(first) = self.seen(key)?
         {
             return Ok(first);
         }
@@ -102,15 +99,17 @@ impl<'a> Commit<'a> {
         Ok(Appended::new(receipts))
     }
 
-    /// Each keeps its cursor.
+    /// Stores events from another store, each under the cursor that it had there.
     pub(super) fn import(&mut self, entries: Vec<Entry>) -> Result<()> {
         for Entry { cursor, event } in entries {
             self.head = cursor.just_before();
-            let rows = Rows::of(Batch {
+            let batch = Batch {
                 events: vec![event],
                 ..Batch::default()
-            });
-            self.append(rows.map_err(|error| Error::ToSqlConversionFailure(error.into()))?)?;
+            };
+            let rows =
+                Rows::of(batch).map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
+            self.append(rows)?;
         }
         Ok(())
     }
@@ -122,9 +121,8 @@ impl<'a> Commit<'a> {
         let first = by_key.query_row([key.as_bytes()], |row| {
             let receipts = serde_json::from_slice(row.get_ref(0)?.as_bytes()?)
                 .map_err(|error| Error::FromSqlConversionFailure(0, Type::Text, error.into()))?;
-            let first_fingerprint = row
-                .get::<_, Option<String>>(1)?
-                .and_then(|written| written.parse().ok());
+            let written: Option<String> = row.get(1)?;
+            let first_fingerprint = written.and_then(|written| written.parse().ok());
             Ok(Appended {
                 receipts,
                 repeat: true,
@@ -144,21 +142,16 @@ impl<'a> Commit<'a> {
         let receipts = serde_json::to_string(receipts)
             .map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
         let now = self.now.as_second();
-        let mut clear = (self.connection).prepare_cached(
+        let mut clear = self.connection.prepare_cached(
             "DELETE FROM seen WHERE age < (SELECT min(age) FROM seen) + 2 AND time < ?",
         )?;
         clear.execute([now - DEDUPE_WINDOW.as_secs().cast_signed()])?;
         let mut insert = self.connection.prepare_cached(
             "INSERT INTO seen (key, time, receipts, fingerprint) VALUES (?, ?, ?, ?)",
         )?;
-        insert
-            .execute(params![
-                key.as_bytes(),
-                now,
-                receipts,
-                fingerprint.map(|it| it.to_string())
-            ])
-            .map(drop)
+        let fingerprint = fingerprint.map(|digest| digest.to_string());
+        insert.execute(params![key.as_bytes(), now, receipts, fingerprint])?;
+        Ok(())
     }
 
     pub(super) fn trim(&mut self, spans: &[Span]) -> Result<()> {
@@ -173,7 +166,7 @@ impl<'a> Commit<'a> {
             "SELECT seq FROM placements WHERE channel = ? AND below = 0 AND seq > ? AND seq <= ?",
         )?;
         let mut delete = prepare("DELETE FROM events WHERE seq = ?")?;
-        let mut displace =
+        let mut delete_placement =
             prepare("DELETE FROM placements WHERE channel = ? AND below = ? AND seq = ?")?;
         for Span {
             channel,
@@ -188,7 +181,7 @@ impl<'a> Commit<'a> {
             for seq in old.collect::<Result<Vec<i64>>>()? {
                 delete.execute([seq])?;
                 for (channel, below) in placements(channel) {
-                    displace.execute(params![channel, below, seq])?;
+                    delete_placement.execute(params![channel, below, seq])?;
                 }
             }
         }
@@ -201,8 +194,8 @@ impl<'a> Commit<'a> {
         let sql = "DELETE FROM seen WHERE age < (SELECT min(age) FROM seen) + 4096 AND time < ?";
         self.connection
             .prepare_cached(sql)?
-            .execute([before_second])
-            .map(drop)
+            .execute([before_second])?;
+        Ok(())
     }
 
     pub(super) fn swap(
@@ -211,14 +204,14 @@ impl<'a> Commit<'a> {
         expected: Expect,
         value: Option<Vec<u8>>,
     ) -> Result<bool> {
-        let is_as_expected = expected == Expect::Anything
-            || expected
-                .is_met_by(reads::record(self.connection, &key)?.map(|record| record.revision));
-        if !is_as_expected {
-            return Ok(false);
+        if expected != Expect::Anything {
+            let current = reads::record(self.connection, &key)?;
+            if !expected.is_met_by(current.map(|record| record.revision)) {
+                return Ok(false);
+            }
         }
-        // A count would start over, and fool a stale writer, when a record is deleted and made
-        // again.
+        // A revision is random. A counter would start over when a record is deleted and made again,
+        // and so fool a stale writer.
         let set = "REPLACE INTO records VALUES (?, ?, random())";
         match value {
             Some(value) => self
