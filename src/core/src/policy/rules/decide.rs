@@ -14,9 +14,13 @@ type Step<T = Decision> = Result<T, Decision>;
 
 /// Whether a channel is `NAME/CHILD`, with the name of the caller's principal.
 pub(crate) fn is_named_after(caller: &Caller, channel: &Channel) -> bool {
-    let top = channel.segments().next().filter(|_| channel.depth() == 2);
-    top.zip(caller.principal())
-        .is_some_and(|(top, name)| fold(top) == fold(name.as_str()))
+    if channel.depth() != 2 {
+        return false;
+    }
+    match (channel.segments().next(), caller.principal()) {
+        (Some(top), Some(name)) => fold(top) == fold(name.as_str()),
+        _ => false,
+    }
 }
 
 impl Rules {
@@ -46,7 +50,8 @@ impl Rules {
         self.admits_reader(caller, scope.depth, entry)
     }
 
-    /// The same, for an event that is known to rise that far.
+    /// Like [`Self::lets_through`], for an event that is known to rise as far as the reader's
+    /// scope.
     pub(crate) fn admits_reader(
         &self,
         caller: &Caller,
@@ -64,7 +69,7 @@ impl Rules {
         }
     }
 
-    /// Whether a caller has the key to each gate that stood when an event was written.
+    /// Whether a caller is let into each channel that was secure when an event was written.
     pub(crate) fn opens(
         &self,
         caller: &Caller,
@@ -73,7 +78,7 @@ impl Rules {
     ) -> bool {
         secure_depths
             .iter()
-            .all(|depth| self.has_key_to(caller, &channel.truncated(*depth)))
+            .all(|depth| self.is_let_into(caller, &channel.truncated(*depth)))
     }
 
     pub(crate) fn access(&self, caller: &Caller, depth: Depth, channel: &Channel) -> Access {
@@ -96,16 +101,12 @@ impl Rules {
             return Ok(maker);
         }
         let listed = self.passes(caller, Key::Publish, channel)?;
-        for rule in self
-            .chain(Key::PublishAnywhere, channel)
-            .filter(|rule| !rule.admits(caller))
-        {
-            let child = fold(
-                &channel
-                    .below(&rule.set_on.channel)
-                    .unwrap_or_default()
-                    .to_foreign(),
-            );
+        for rule in self.chain(Key::PublishAnywhere, channel) {
+            if rule.admits(caller) {
+                continue;
+            }
+            let below = channel.below(&rule.set_on.channel).unwrap_or_default();
+            let child = fold(&below.to_foreign());
             if !caller.names().any(|name| fold(name) == child) {
                 return Err(Decision::deny(Reason::OwnChild(Arc::clone(rule))));
             }
@@ -119,7 +120,7 @@ impl Rules {
                 .owns(caller, channel)
                 .or_else(|_| self.is_listed_reader(caller, depth, channel));
         };
-        let mut refusal = self.turned_away(caller, closed);
+        let mut refusal = self.refusal_at_gate(caller, closed);
         if closed.channel == *channel && matches!(refusal.reason, Reason::NeedsGrant(_)) {
             self.is_listed_reader(caller, depth, channel)?;
             refusal.ruling = Ruling::Pending;
@@ -133,9 +134,10 @@ impl Rules {
         if let Some(reopening) = self.may_reopen(caller, channel) {
             return Ok(reopening);
         }
-        let allowed = self
-            .as_maker(caller, Key::Create, &parent)
-            .map_or_else(|| self.may_create_below(caller, &parent), Ok)?;
+        let allowed = match self.as_maker(caller, Key::Create, &parent) {
+            Some(maker) => maker,
+            None => self.may_create_below(caller, &parent)?,
+        };
         if caller.is_proved() {
             self.unless_closed(channel, allowed)
         } else {
@@ -146,15 +148,17 @@ impl Rules {
     /// The name of a deleted private channel is for its former owners, the owners above it and
     /// administrators.
     pub(crate) fn may_reopen(&self, caller: &Caller, channel: &Channel) -> Option<Decision> {
-        let former = self
-            .closed_name(channel)
-            .filter(|owners| owners.set_on.channel == *channel)?;
+        let former = self.closed_name(channel)?;
+        if former.set_on.channel != *channel {
+            return None;
+        }
         let was_owner = former.admits(caller) && self.could_have_had(caller, channel);
         let is_entitled = was_owner || caller.admin || self.owns(caller, channel).is_ok();
         (is_entitled && caller.is_proved()).then(|| Decision::allow(Reason::Reopening))
     }
 
-    /// Only those who could otherwise have done it learn that a channel was there.
+    /// Refuses a closed name. It is asked last, so that only a caller who would otherwise be
+    /// allowed learns that a channel was there.
     fn unless_closed(&self, channel: &Channel, allowed: Decision) -> Step {
         match self.closed_name(channel) {
             Some(owners) => Err(Decision::deny(Reason::Deleted(
@@ -182,18 +186,18 @@ impl Rules {
             Key::Subscribe,
             Key::SubscribeTree,
         ];
-        let barrier = keys
-            .into_iter()
-            .flat_map(|key| self.chain(key, parent))
-            .find(keeps_out);
-        barrier.map_or(Ok(allowed), |rule| {
-            Err(Decision::deny(Reason::KeptOut(Arc::clone(rule))))
-        })
+        for key in keys {
+            if let Some(rule) = self.chain(key, parent).find(keeps_out) {
+                return Err(Decision::deny(Reason::KeptOut(Arc::clone(rule))));
+            }
+        }
+        Ok(allowed)
     }
 
     fn may_own(&self, caller: &Caller, channel: &Channel) -> Step {
         let owner = self.owns(caller, channel)?;
-        self.is_past_gates(caller, channel).map(|()| owner)
+        self.is_past_gates(caller, channel)?;
+        Ok(owner)
     }
 
     /// Every list in the chain must admit the caller, so one set at run time can only narrow.
@@ -201,10 +205,10 @@ impl Rules {
         if let Some(rule) = self.chain(key, channel).find(|rule| !rule.admits(caller)) {
             return Err(Decision::deny(Reason::List(Arc::clone(rule))));
         }
-        let in_file = self.chain(key, channel).find(|rule| rule.is_in_file());
-        in_file
-            .map(|rule| Decision::allow(Reason::List(Arc::clone(rule))))
-            .ok_or(Decision::deny(Reason::NoRule(key)))
+        match self.chain(key, channel).find(|rule| rule.is_in_file()) {
+            Some(rule) => Ok(Decision::allow(Reason::List(Arc::clone(rule)))),
+            None => Err(Decision::deny(Reason::NoRule(key))),
+        }
     }
 
     fn is_listed_reader(&self, caller: &Caller, depth: Depth, channel: &Channel) -> Step {
@@ -228,25 +232,21 @@ impl Rules {
             rule.admits(caller)
                 && (rule.is_in_file() || self.could_have_had(caller, &rule.set_on.channel))
         };
-        match (
-            self.chain(Key::Owners, channel).find(is_owner),
-            caller.is_proved(),
-        ) {
-            (Some(rule), true) => Ok(Decision::allow(Reason::List(Arc::clone(rule)))),
-            (Some(_), false) => Err(Decision::deny(Reason::Unverified)),
-            (None, _) => {
-                let refusing = self
-                    .chain(Key::Owners, channel)
-                    .find(|rule| !rule.admits(caller));
-                Err(Decision::deny(
-                    refusing.map_or(Reason::NoRule(Key::Owners), |rule| {
-                        Reason::List(Arc::clone(rule))
-                    }),
-                ))
-            }
+        let lists = || self.chain(Key::Owners, channel);
+        let Some(rule) = lists().find(is_owner) else {
+            let reason = match lists().find(|rule| !rule.admits(caller)) {
+                Some(refusing) => Reason::List(Arc::clone(refusing)),
+                None => Reason::NoRule(Key::Owners),
+            };
+            return Err(Decision::deny(reason));
+        };
+        if !caller.is_proved() {
+            return Err(Decision::deny(Reason::Unverified));
         }
+        Ok(Decision::allow(Reason::List(Arc::clone(rule))))
     }
 
+    /// Whether a caller could have read or created a channel without being named as its owner.
     fn could_have_had(&self, caller: &Caller, made: &Channel) -> bool {
         let parent = made.parent().unwrap_or_default();
         self.may_create_below(caller, &parent).is_ok()
@@ -266,35 +266,44 @@ impl Rules {
     /// Those who own a channel made at run time, and may create it, are free in it, down to where
     /// the file sets `key`.
     fn as_maker(&self, caller: &Caller, key: Key, channel: &Channel) -> Option<Decision> {
-        let tables = self
-            .above(channel)
-            .take_while(|table| !(table.is_in_file && table.rule(key).is_some()));
-        let mut owners = tables
-            .filter(|table| !table.is_in_file)
-            .filter_map(|table| table.rule(Key::Owners));
+        if !caller.is_proved() {
+            return None;
+        }
         let may_create = |made: &Channel| {
-            self.may_create_below(caller, &made.parent().unwrap_or_default())
-                .is_ok()
+            let parent = made.parent().unwrap_or_default();
+            self.may_create_below(caller, &parent).is_ok()
         };
-        let rule = owners.find(|rule| {
-            caller.is_proved() && rule.admits(caller) && may_create(&rule.set_on.channel)
-        })?;
-        Some(Decision::allow(Reason::Maker(Arc::clone(rule))))
+        for table in self.above(channel) {
+            if table.is_in_file {
+                if table.rule(key).is_some() {
+                    break;
+                }
+            } else if let Some(owners) = table.rule(Key::Owners)
+                && owners.admits(caller)
+                && may_create(&owners.set_on.channel)
+            {
+                return Some(Decision::allow(Reason::Maker(Arc::clone(owners))));
+            }
+        }
+        None
     }
 
-    /// The outermost comes first, so that a refusal says nothing of what lies behind it.
+    /// Returns the outermost secure channel that keeps the caller out, so that a refusal says
+    /// nothing of what lies behind it.
     fn first_closed_gate(&self, caller: &Caller, channel: &Channel) -> Option<&Setting> {
         self.gates(channel)
-            .filter(|gate| !self.has_key_to(caller, &gate.channel))
+            .filter(|gate| !self.is_let_into(caller, &gate.channel))
             .last()
     }
 
     fn is_past_gates(&self, caller: &Caller, channel: &Channel) -> Step<()> {
-        self.first_closed_gate(caller, channel)
-            .map_or(Ok(()), |closed| Err(self.turned_away(caller, closed)))
+        match self.first_closed_gate(caller, channel) {
+            Some(closed) => Err(self.refusal_at_gate(caller, closed)),
+            None => Ok(()),
+        }
     }
 
-    fn has_key_to(&self, caller: &Caller, gate: &Channel) -> bool {
+    fn is_let_into(&self, caller: &Caller, gate: &Channel) -> bool {
         let is_granted = caller.is_proved()
             && caller
                 .party()
@@ -304,7 +313,7 @@ impl Rules {
     }
 
     /// Only those who may apply learn that a channel is secure.
-    fn turned_away(&self, caller: &Caller, gate: &Setting) -> Decision {
+    fn refusal_at_gate(&self, caller: &Caller, gate: &Setting) -> Decision {
         match self.passes(caller, Key::Subscribe, &gate.channel) {
             Err(refusal) => refusal,
             Ok(_) if !caller.is_proved() => Decision::deny(Reason::Unverified),

@@ -14,7 +14,7 @@ use crate::policy::directory::Caller;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
     Publish,
-    /// Also reading history.
+    /// Subscribing, or reading history.
     Subscribe(Depth),
     /// Making the channel at run time.
     Create,
@@ -66,21 +66,22 @@ pub enum Access {
     Open,
     /// An owner's grant would open it.
     OnApproval,
-    /// It is for others.
+    /// The channel is for other people.
     Restricted,
-    /// A `!` names them, or no rule lets anybody in.
+    /// A `!` names the caller, or no rule lets anybody in.
     Barred,
 }
 
 #[derive(Debug, Clone)]
 pub(super) enum Reason {
     NoRule(Key),
-    /// The list says so, one way or the other.
+    /// This list allows or denies the caller.
     List(Arc<Rule>),
-    /// An owner of a channel made at run time, who may create it.
+    /// The caller owns a channel that was made at run time, and may create it.
     Maker(Arc<Rule>),
+    /// This `publish_anywhere` list confines the caller to the child that is named after them.
     OwnChild(Arc<Rule>),
-    /// They pass `create`, but creating would take them round this list.
+    /// The caller passes `create`, but creating would take them round this list.
     KeptOut(Arc<Rule>),
     Unverified,
     NeedsGrant(Setting),
@@ -88,7 +89,7 @@ pub(super) enum Reason {
     Reserved,
     /// This private channel was deleted, and its name is closed.
     Deleted(Channel),
-    /// They are one of those who may create a channel under its closed name.
+    /// The caller is one of those who may create a channel under its closed name.
     Reopening,
 }
 
@@ -121,7 +122,7 @@ impl Decision {
         self.ruling == Ruling::Allow
     }
 
-    /// For chaining with `?`: a refusal is the error.
+    /// Turns a refusal into an error, so that it can be passed on with `?`.
     pub(crate) fn required(self) -> Result<Self, Self> {
         if self.allows() { Ok(self) } else { Err(self) }
     }
@@ -156,11 +157,10 @@ impl Decision {
     pub(crate) fn in_full<'a>(&'a self, caller: &'a Caller) -> impl fmt::Display + 'a {
         let listing = |rule: &Rule| {
             let Rule { key, set_on, list } = rule;
-            let entry = list
-                .deciding(caller)
-                .map_or("does not list them".into(), |entry| {
-                    format!("lists `{entry}`")
-                });
+            let entry = match list.deciding(caller) {
+                Some(entry) => format!("lists `{entry}`"),
+                None => "does not list them".into(),
+            };
             format!("`{}` of {set_on} {entry}", key.name())
         };
         fmt::from_fn(move |f| match &self.reason {

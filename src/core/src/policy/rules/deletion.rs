@@ -17,7 +17,7 @@ pub(crate) struct Deletion {
     pub(crate) through: Cursor,
     /// Events up to here had rules that are gone. They are not delivered either, and are erased.
     pub(crate) private_through: Cursor,
-    /// Format 1 did not note it.
+    /// When the channel was deleted. Format 1 did not record this.
     pub(crate) time: Option<Timestamp>,
 }
 
@@ -44,25 +44,23 @@ impl Rules {
         let tombstones: Vec<Tombstone> = private
             .map(|(channel, _)| self.tombstone_for(channel, top))
             .collect();
-        let loses_rules = !tombstones.is_empty()
-            || self
-                .made_under(top)
-                .any(|(_, settings)| settings.sets_retain());
+        let sets_retain = self
+            .made_under(top)
+            .any(|(_, settings)| settings.sets_retain());
+        let loses_rules = !tombstones.is_empty() || sets_retain;
         let earlier = self
             .deletions
             .get(top)
             .map(|earlier| earlier.private_through)
             .unwrap_or_default();
         let private_through = if loses_rules { Cursor::END } else { earlier };
-        (
-            Deletion {
-                channel: top.clone(),
-                through: Cursor::END,
-                private_through,
-                time: Some(now),
-            },
-            tombstones,
-        )
+        let deletion = Deletion {
+            channel: top.clone(),
+            through: Cursor::END,
+            private_through,
+            time: Some(now),
+        };
+        (deletion, tombstones)
     }
 
     pub(crate) fn add_tombstone(
@@ -71,10 +69,8 @@ impl Rules {
         directory: &Directory,
     ) {
         let settings = ChannelSettings::owned_by(owners);
-        self.tombstones.insert(
-            channel.clone(),
-            Table::new(&channel, settings, directory, None),
-        );
+        let table = Table::new(&channel, settings, directory, None);
+        self.tombstones.insert(channel, table);
     }
 
     pub(crate) fn remove_tombstone(&mut self, channel: &Channel) {
@@ -82,13 +78,8 @@ impl Rules {
     }
 
     pub(crate) fn tombstone(&self, channel: &Channel) -> Option<Tombstone> {
-        let owners = self
-            .tombstones
-            .get(channel)?
-            .settings
-            .owners
-            .clone()
-            .unwrap_or_default();
+        let table = self.tombstones.get(channel)?;
+        let owners = table.settings.owners.clone().unwrap_or_default();
         Some(Tombstone {
             channel: channel.clone(),
             owners,
@@ -107,9 +98,8 @@ impl Rules {
         }
         let has_table = |key: &str| self.in_file.contains_key(key) || self.made.contains_key(key);
         let mut without_rules = channel.lineage().take_while(|key| !has_table(key));
-        without_rules
-            .find_map(|key| self.tombstones.get(key))?
-            .rule(Key::Owners)
+        let tombstone = without_rules.find_map(|key| self.tombstones.get(key))?;
+        tombstone.rule(Key::Owners)
     }
 
     /// The events on a channel up to this cursor are hidden from readers.

@@ -26,7 +26,7 @@ impl Grants {
         self.0.get(channel)?.get(party)
     }
 
-    /// Those who hold one for exactly this channel.
+    /// The parties that hold a grant for exactly this channel.
     pub(crate) fn on(&self, channel: &Channel) -> impl Iterator<Item = &Party> {
         self.0.get(channel).into_iter().flat_map(BTreeMap::keys)
     }
@@ -44,11 +44,11 @@ impl Grants {
     }
 
     pub(crate) fn remove(&mut self, channel: &Channel, party: &Party) {
-        if self
-            .0
-            .get_mut(channel)
-            .is_some_and(|grants| grants.remove(party).is_some() && grants.is_empty())
-        {
+        let Some(grants) = self.0.get_mut(channel) else {
+            return;
+        };
+        grants.remove(party);
+        if grants.is_empty() {
             self.0.remove(channel);
         }
     }

@@ -57,7 +57,7 @@ impl Default for ItemRules {
 }
 
 impl ItemRules {
-    /// What [`Self::max`] may be at most.
+    /// The highest value that [`Self::max`] may have.
     pub const MOST: usize = MAX_ITEMS;
 
     pub(super) fn is_default(&self) -> bool {

@@ -53,24 +53,18 @@ impl Who {
             "link" => Ok(Self::Link(value.parse()?)),
             "net" => Ok(Self::Network(value.parse()?)),
             "via" => match value.split_once(':') {
-                Some((scheme, network)) => Ok(Self::Via(
-                    directory.scheme_named(scheme)?,
-                    Some(network.parse()?),
-                )),
+                Some((scheme, network)) => {
+                    let scheme = directory.scheme_named(scheme)?;
+                    Ok(Self::Via(scheme, Some(network.parse()?)))
+                }
                 None => Ok(Self::Via(directory.scheme_named(value)?, None)),
             },
             _ if value.contains(['[', ']']) => Err(PolicyError::BadWildcard {
                 written: written.into(),
             }),
-            _ if value.contains(char::is_whitespace)
-                || !value.contains(['@', '*'])
-                || value.starts_with('@')
-                || value.ends_with('@') =>
-            {
-                Err(PolicyError::MatchesNothing {
-                    written: written.into(),
-                })
-            }
+            _ if !can_match_an_address(value) => Err(PolicyError::MatchesNothing {
+                written: written.into(),
+            }),
             _ => {
                 let pattern = directory.spell_pattern(&written.parse()?)?;
                 Ok(Self::Addresses(WildMatch::new(pattern.as_str())))
@@ -78,7 +72,7 @@ impl Who {
         }
     }
 
-    /// Finds what is probably a slip of the pen in a new entry.
+    /// Refuses a new entry that is probably a typing mistake.
     fn check(&self, known: &Known<'_>) -> Result<(), PolicyError> {
         match self {
             Self::Group(group) if !known.directory.has_group(group) => {
@@ -108,12 +102,21 @@ impl Who {
                 .iter()
                 .any(|address| pattern.matches(address.as_str())),
             Self::Network(network) => is_in(network),
-            Self::Via(scheme, network) => caller.via == Some(scheme) && network.iter().all(is_in),
+            Self::Via(scheme, network) => {
+                caller.via == Some(scheme) && network.as_ref().is_none_or(is_in)
+            }
             Self::AnyLink => caller.link.is_some(),
             Self::Link(link) => caller.link.as_ref() == Some(link),
             Self::Subscriber => caller.is_subscriber,
         }
     }
+}
+
+fn can_match_an_address(pattern: &str) -> bool {
+    pattern.contains(['@', '*'])
+        && !pattern.contains(char::is_whitespace)
+        && !pattern.starts_with('@')
+        && !pattern.ends_with('@')
 }
 
 #[derive(Debug, Clone)]
@@ -147,20 +150,15 @@ impl ListEntry {
     pub(super) fn parties(&self, directory: &Directory) -> Option<Vec<Party>> {
         match &self.who {
             Who::Principal(name) => Some(vec![Party::Member(name.clone())]),
-            Who::Group(group) => Some(
-                directory
-                    .members_of(group)
-                    .cloned()
-                    .map(Party::Member)
-                    .collect(),
-            ),
+            Who::Group(group) => {
+                let members = directory.members_of(group).cloned();
+                Some(members.map(Party::Member).collect())
+            }
+            Who::Addresses(_) if self.written.contains(['*', '?']) => None,
             Who::Addresses(pattern) => {
-                let address = pattern
-                    .to_string()
-                    .parse()
-                    .ok()
-                    .filter(|_| !self.written.contains(['*', '?']))?;
-                Some(Vec::from_iter(directory.holder_of(address).party()))
+                let address = pattern.to_string().parse().ok()?;
+                let party = directory.holder_of(address).party();
+                Some(party.into_iter().collect())
             }
             // These match what comes in, and no reader.
             Who::AnyLink | Who::Link(_) | Who::Subscriber => Some(Vec::new()),
@@ -168,16 +166,16 @@ impl ListEntry {
         }
     }
 
-    /// For `SCHEME:*@DOMAIN`, the address `SCHEME:DOMAIN`.
+    /// Returns the address `SCHEME:DOMAIN` if the entry is `SCHEME:*@DOMAIN`.
     pub(super) fn whole_domain(&self) -> Option<Address> {
         let Who::Addresses(pattern) = &self.who else {
             return None;
         };
         let pattern: Address = pattern.to_string().parse().ok()?;
-        let domain = pattern
-            .name()
-            .strip_prefix("*@")
-            .filter(|domain| !domain.contains(['*', '?']))?;
+        let domain = pattern.name().strip_prefix("*@")?;
+        if domain.contains(['*', '?']) {
+            return None;
+        }
         Some(Address::new(pattern.scheme(), domain))
     }
 
@@ -203,9 +201,11 @@ impl List {
         if written.len() > MAX_ENTRIES {
             return Err(PolicyError::ListTooLong { most: MAX_ENTRIES });
         }
-        written
-            .iter()
-            .try_for_each(|written| ListEntry::parse(written, known.directory)?.who.check(known))
+        for entry in written {
+            let entry = ListEntry::parse(entry, known.directory)?;
+            entry.who.check(known)?;
+        }
+        Ok(())
     }
 
     pub(super) fn is_understood(written: &[String], directory: &Directory) -> bool {
@@ -235,10 +235,9 @@ impl List {
     pub(super) fn deciding(&self, caller: &Caller) -> Option<&ListEntry> {
         let mut matching = self.0.iter().filter(|entry| entry.who.includes(caller));
         let first = matching.next()?;
-        Some(if first.denies {
-            first
-        } else {
-            matching.find(|entry| entry.denies).unwrap_or(first)
-        })
+        if first.denies {
+            return Some(first);
+        }
+        matching.find(|entry| entry.denies).or(Some(first))
     }
 }

@@ -34,7 +34,7 @@ impl Listing {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Visibility {
     Listed,
-    /// By the key `listed`, on the ancestor of this depth.
+    /// The ancestor at this depth sets `listed = false`.
     Unlisted(usize),
     Undeclared,
 }
@@ -45,14 +45,11 @@ impl Rules {
         self.name_to_know(channel, top, self.listing.hides_undeclared)
     }
 
-    /// The same for an event. Taking an adapter out of the settings does not list what came while
-    /// it was there.
+    /// Like [`Self::unlisted_name`], for an event. Taking an adapter out of the settings does not
+    /// list what came while it was there.
     pub(crate) fn unlisted_name_of(&self, event: &Event, top: &Channel) -> Option<Channel> {
-        self.name_to_know(
-            &event.channel,
-            top,
-            self.listing.hides_undeclared || event.metadata.was_undeclared,
-        )
+        let hides_undeclared = self.listing.hides_undeclared || event.metadata.was_undeclared;
+        self.name_to_know(&event.channel, top, hides_undeclared)
     }
 
     pub(super) fn is_hidden_as_undeclared(&self, channel: &Channel) -> bool {

@@ -51,7 +51,7 @@ pub(crate) enum Withheld {
 }
 
 impl Withheld {
-    /// Names the rule itself only if it is told whom that was applied to.
+    /// Words the reason. It names the rule only if it is given the caller who was refused.
     pub(crate) fn explain(&self, refused: Option<&Caller>) -> String {
         match self {
             Self::Secure => "a secure channel passes no events to the channels above it".into(),
@@ -59,22 +59,27 @@ impl Withheld {
             Self::OwnReaders => "its channel has its own `subscribe` or `subscribe_tree`".into(),
             Self::Unlisted => "its channel is unlisted, so only its own name reaches it".into(),
             Self::Deleted => "its channel was deleted".into(),
-            Self::Refused(decision) => refused.map_or(
-                "the rules do not let its subscriber read it".into(),
-                |caller| decision.in_full(caller).to_string(),
-            ),
+            Self::Refused(decision) => match refused {
+                Some(caller) => decision.in_full(caller).to_string(),
+                None => "the rules do not let its subscriber read it".into(),
+            },
         }
     }
 }
 
-/// The rules of all channels. What none of them allows is denied.
+/// The rules of all channels.
+///
+/// - What no rule allows is denied.
+/// - For each key, the nearest list in the settings file counts, together with the lists that were
+///   set at run time on the way up to it.
+/// - A secure channel is called a gate. A reader must be let into every gate on a channel's path.
 #[derive(Debug, Default)]
 pub struct Rules {
     in_file: BTreeMap<Channel, Table>,
     made: BTreeMap<Channel, Table>,
     pub(crate) grants: Grants,
     pub(crate) deletions: BTreeMap<Channel, Deletion>,
-    /// Each table has only `owners`.
+    /// The closed names of deleted private channels. Each table sets only `owners`.
     tombstones: BTreeMap<Channel, Table>,
     pub(crate) listing: Listing,
 }
@@ -90,22 +95,15 @@ impl Rules {
         place_of: impl Fn(&str) -> String,
     ) -> Result<(), SettingError> {
         settings.check(&Known { directory, links })?;
-        self.in_file.insert(
-            channel.clone(),
-            Table::new(&channel, settings, directory, Some(&place_of)),
-        );
+        let table = Table::new(&channel, settings, directory, Some(&place_of));
+        self.in_file.insert(channel, table);
         Ok(())
     }
 
-    /// Keeps what was decided at run time.
-    pub(crate) fn take_settings(
-        &mut self,
-        Self {
-            in_file, listing, ..
-        }: Self,
-    ) {
-        self.in_file = in_file;
-        self.listing = listing;
+    /// Takes the file's rules from `loaded`, and keeps what was decided at run time.
+    pub(crate) fn take_settings(&mut self, loaded: Self) {
+        self.in_file = loaded.in_file;
+        self.listing = loaded.listing;
     }
 
     pub(crate) fn set_made(
@@ -114,16 +112,14 @@ impl Rules {
         settings: ChannelSettings,
         directory: &Directory,
     ) {
-        // Format 1 let users create it, and so choose how long the audit river is kept.
+        // Format 1 let users create the audit channel, and so choose how long its records are kept.
         if is_in_audit_channel(channel) {
             return;
         }
         // The map would keep the spelling of a key that it already has.
         self.made.remove(channel);
-        self.made.insert(
-            channel.clone(),
-            Table::new(channel, settings, directory, None),
-        );
+        let table = Table::new(channel, settings, directory, None);
+        self.made.insert(channel.clone(), table);
     }
 
     pub(crate) fn remove_made(&mut self, channel: &Channel) {
@@ -144,7 +140,8 @@ impl Rules {
             .or_else(|| self.made_settings(channel))
     }
 
-    /// As it takes effect. A channel that sets nothing shows who may read and publish above it.
+    /// Returns the policy that is in effect. A channel that sets nothing shows who may read and
+    /// publish above it.
     pub(crate) fn policy(&self, channel: &Channel) -> Policy {
         if let Some(own) = self.settings(channel).map(ChannelSettings::policy) {
             return Policy {
@@ -157,16 +154,12 @@ impl Rules {
             .above(channel)
             .filter(|table| !table.is_in_file || table.secure.is_some());
         for above in narrowing.map(|table| table.settings.policy()) {
-            policy.readers = if policy.readers == Readers::Open {
-                above.readers
-            } else {
-                policy.readers
-            };
-            policy.publishers = if policy.publishers == Publishers::Open {
-                above.publishers
-            } else {
-                policy.publishers
-            };
+            if policy.readers == Readers::Open {
+                policy.readers = above.readers;
+            }
+            if policy.publishers == Publishers::Open {
+                policy.publishers = above.publishers;
+            }
         }
         policy
     }
@@ -213,11 +206,9 @@ impl Rules {
 
     /// What an event that is written now must remember of these rules.
     pub(crate) fn metadata_on(&self, channel: &Channel) -> Metadata {
+        let gates = self.gates(channel);
         Metadata {
-            secure_depths: self
-                .gates(channel)
-                .map(|gate| gate.channel.depth())
-                .collect(),
+            secure_depths: gates.map(|gate| gate.channel.depth()).collect(),
             was_undeclared: self.is_hidden_as_undeclared(channel),
             ..Metadata::default()
         }
@@ -233,9 +224,7 @@ impl Rules {
                 .rule(Key::Owners)
                 .is_some_and(|rule| rule.admits(caller))
         };
-        self.in_file
-            .iter()
-            .chain(&self.made)
+        self.tables()
             .filter(move |(_, table)| lists_caller(table))
             .map(|(channel, _)| channel)
     }
@@ -266,11 +255,7 @@ impl Rules {
                     .as_ref()
                     .is_some_and(|party| self.grants.get(channel, party).is_some())
         };
-        self.in_file
-            .iter()
-            .chain(&self.made)
-            .filter(mentions)
-            .map(|(channel, _)| channel)
+        self.tables().filter(mentions).map(|(channel, _)| channel)
     }
 
     pub(crate) fn has_owners(&self, channel: &Channel) -> bool {
@@ -285,14 +270,12 @@ impl Rules {
         let named = entries
             .filter_map(|entry| entry.parties(directory))
             .flatten();
+        let known = directory.listed().cloned().map(Party::Member);
         let owns = |party: &Party| {
-            self.decide(&directory.caller_for(party), Action::Own, channel)
-                .allows()
+            let caller = directory.caller_for(party);
+            self.decide(&caller, Action::Own, channel).allows()
         };
-        named
-            .chain(directory.listed().cloned().map(Party::Member))
-            .filter(owns)
-            .collect()
+        named.chain(known).filter(owns).collect()
     }
 
     /// Whether a link to `linked` takes what is said on `channel` below it today.
@@ -301,10 +284,7 @@ impl Rules {
         channel: &Channel,
         linked: &Channel,
     ) -> Result<(), Withheld> {
-        if self
-            .gates(channel)
-            .any(|gate| !gate.channel.contains(linked))
-        {
+        if self.has_gate_between(channel, linked) {
             return Err(Withheld::Secure);
         }
         let chooses_readers = |table: &Table| {
@@ -312,11 +292,10 @@ impl Rules {
                 && (table.is_in_file || table.settings.narrows_readers());
             has_subscribe || table.rule(Key::SubscribeTree).is_some()
         };
-        if self
+        let mut below_link = self
             .above(channel)
-            .take_while(|table| table.depth > linked.depth())
-            .any(chooses_readers)
-        {
+            .take_while(|table| table.depth > linked.depth());
+        if below_link.any(chooses_readers) {
             return Err(Withheld::OwnReaders);
         }
         if self.unlisted_name(channel, linked).is_some() {
@@ -334,20 +313,19 @@ impl Rules {
             .secure_depths
             .iter()
             .any(|depth| *depth > top.depth());
-        if was_secure_below
-            || self
-                .gates(&event.channel)
-                .any(|gate| !gate.channel.contains(top))
-        {
-            Err(Withheld::Secure)
-        } else if self
-            .deletions_above(&event.channel)
-            .any(|deletion| *cursor <= deletion.private_through)
-        {
-            Err(Withheld::Deleted)
-        } else {
-            Ok(())
+        if was_secure_below || self.has_gate_between(&event.channel, top) {
+            return Err(Withheld::Secure);
         }
+        let mut deletions = self.deletions_above(&event.channel);
+        if deletions.any(|deletion| *cursor <= deletion.private_through) {
+            return Err(Withheld::Deleted);
+        }
+        Ok(())
+    }
+
+    /// Whether a secure channel keeps the events of `channel` from its ancestor `top`.
+    fn has_gate_between(&self, channel: &Channel, top: &Channel) -> bool {
+        self.gates(channel).any(|gate| !gate.channel.contains(top))
     }
 
     /// The channel itself or the nearest above it that has a table, and else its first segment.
@@ -356,15 +334,15 @@ impl Rules {
         channel.truncated(depth.max(1))
     }
 
-    /// A channel made at run time can only shorten it.
+    /// How long a channel's events are kept. A channel made at run time can only shorten that time.
     pub(crate) fn retain(&self, channel: &Channel) -> Duration {
         let mut shortest = Duration::MAX;
-        for (retain, is_in_file) in self
-            .above(channel)
-            .filter_map(|table| Some((table.retain?, table.is_in_file)))
-        {
+        for table in self.above(channel) {
+            let Some(retain) = table.retain else {
+                continue;
+            };
             shortest = shortest.min(retain);
-            if is_in_file {
+            if table.is_in_file {
                 return shortest;
             }
         }
@@ -372,9 +350,8 @@ impl Rules {
     }
 
     pub(crate) fn chosen_retain(&self, channel: &Channel) -> Option<Duration> {
-        self.above(channel)
-            .any(|table| table.retain.is_some())
-            .then(|| self.retain(channel))
+        let is_chosen = self.above(channel).any(|table| table.retain.is_some());
+        is_chosen.then(|| self.retain(channel))
     }
 
     /// Whether the owner of a channel made at run time has chosen to keep its events for less than
@@ -389,17 +366,19 @@ impl Rules {
 
     /// The root and each channel that sets `retain`, with the time that holds there.
     pub(crate) fn retain_times(&self) -> BTreeMap<Channel, Duration> {
-        let set = self
-            .in_file
-            .iter()
-            .chain(&self.made)
-            .filter(|(_, table)| table.retain.is_some());
-        let channels = set
-            .map(|(channel, _)| channel.clone())
-            .chain([Channel::root()]);
-        channels
-            .map(|channel| (channel.clone(), self.retain(&channel)))
-            .collect()
+        let setting_it = self.tables().filter(|(_, table)| table.retain.is_some());
+        let mut channels: Vec<Channel> = setting_it.map(|(channel, _)| channel.clone()).collect();
+        channels.push(Channel::root());
+        let with_time = |channel: Channel| {
+            let time = self.retain(&channel);
+            (channel, time)
+        };
+        channels.into_iter().map(with_time).collect()
+    }
+
+    /// Every table, with those of the file first.
+    fn tables(&self) -> impl Iterator<Item = (&Channel, &Table)> {
+        self.in_file.iter().chain(&self.made)
     }
 
     /// The tables of a channel and its ancestors, nearest first.
@@ -414,7 +393,11 @@ impl Rules {
     fn chain<'a>(&'a self, key: Key, channel: &Channel) -> impl Iterator<Item = &'a Arc<Rule>> {
         let mut is_past_file = false;
         let rules = self.above(channel).filter_map(move |table| table.rule(key));
-        rules.take_while(move |rule| !std::mem::replace(&mut is_past_file, rule.is_in_file()))
+        rules.take_while(move |rule| {
+            let counts = !is_past_file;
+            is_past_file = rule.is_in_file();
+            counts
+        })
     }
 
     /// The secure channels on a path, innermost first.

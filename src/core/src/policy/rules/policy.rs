@@ -41,7 +41,7 @@ pub enum Publishers {
     Listed,
 }
 
-/// Each overrides those before it.
+/// A person's standing in a channel. Each role overrides those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     Member,
@@ -54,32 +54,32 @@ type Written = Option<Vec<String>>;
 
 impl ChannelSettings {
     pub(crate) fn policy(&self) -> Policy {
-        let readers = match self.secure {
-            true => Readers::Approved,
-            false if is_open(&self.subscribe) => Readers::Open,
-            false => Readers::Listed,
+        let readers = if self.secure {
+            Readers::Approved
+        } else if is_open(&self.subscribe) {
+            Readers::Open
+        } else {
+            Readers::Listed
         };
-        let publishers = match is_open(&self.publish) {
-            true => Publishers::Open,
-            false if holds(&self.publish, SUBSCRIBER) => Publishers::Subscribers,
-            false => Publishers::Listed,
+        let publishers = if is_open(&self.publish) {
+            Publishers::Open
+        } else if holds(&self.publish, SUBSCRIBER) {
+            Publishers::Subscribers
+        } else {
+            Publishers::Listed
         };
-        let (title, description, items) = (
-            self.title.clone(),
-            self.description.clone(),
-            self.items.clone(),
-        );
         Policy {
-            title,
-            description,
+            title: self.title.clone(),
+            description: self.description.clone(),
             readers,
             publishers,
             retain: self.retain().unwrap_or_default(),
-            items,
+            items: self.items.clone(),
         }
     }
 
-    /// Set each role again afterwards: where it is written depends on the policy.
+    /// The caller must set each role again afterwards, since the policy decides where a role is
+    /// written.
     pub(crate) fn set_policy(&mut self, policy: Policy) {
         let earlier = self.policy();
         let Policy {
@@ -90,22 +90,24 @@ impl ChannelSettings {
             retain,
             items,
         } = policy;
-        (self.title, self.description, self.items) = (title, description, items);
+        self.title = title;
+        self.description = description;
+        self.items = items;
         if retain != earlier.retain {
             self.retain = retain.map(|time| humantime::format_duration(time).to_string());
         }
         if readers != earlier.readers {
             self.secure = readers == Readers::Approved;
-            set_crowd(
-                &mut self.subscribe,
-                (readers != Readers::Listed).then_some(ANYONE),
-            );
+            let audience = (readers != Readers::Listed).then_some(ANYONE);
+            set_audience(&mut self.subscribe, audience);
         }
-        match publishers {
-            _ if publishers == earlier.publishers => {}
-            Publishers::Open => set_crowd(&mut self.publish, Some(ANYONE)),
-            Publishers::Subscribers => set_crowd(&mut self.publish, Some(SUBSCRIBER)),
-            Publishers::Listed => set_crowd(&mut self.publish, None),
+        if publishers != earlier.publishers {
+            let audience = match publishers {
+                Publishers::Open => Some(ANYONE),
+                Publishers::Subscribers => Some(SUBSCRIBER),
+                Publishers::Listed => None,
+            };
+            set_audience(&mut self.publish, audience);
         }
     }
 
@@ -124,38 +126,37 @@ impl ChannelSettings {
                 .filter_map(|entry| party_in(entry, directory))
                 .collect()
         };
+        let members = if self.secure {
+            granted
+        } else {
+            named(&self.subscribe, false)
+        };
         let by_role = [
-            (
-                Role::Member,
-                if self.secure {
-                    granted
-                } else {
-                    named(&self.subscribe, false)
-                },
-            ),
+            (Role::Member, members),
             (Role::Publisher, named(&self.publish, false)),
             (Role::Owner, named(&self.owners, false)),
             (Role::Outcast, named(&self.subscribe, true)),
         ];
-        by_role
-            .into_iter()
-            .flat_map(|(role, parties)| parties.into_iter().map(move |party| (party, role)))
-            .collect()
+        let mut roles = BTreeMap::new();
+        for (role, parties) in by_role {
+            for party in parties {
+                roles.insert(party, role);
+            }
+        }
+        roles
     }
 
     /// On a secure channel a member or publisher needs a grant besides.
     pub(crate) fn set_role(&mut self, party: &Party, role: Option<Role>, directory: &Directory) {
-        let (allowed, denied) = (party.to_string(), format!("!{party}"));
+        let allowed = party.to_string();
+        let denied = format!("!{party}");
         let reader = (!self.secure).then_some(&allowed);
         let (subscribe, publish, owners) = match role {
             None => (None, None, None),
             Some(Role::Member) => (reader, None, None),
             Some(Role::Publisher) => (reader, Some(&allowed), None),
-            Some(Role::Owner) => (
-                reader.filter(|_| !is_open(&self.subscribe)),
-                Some(&allowed),
-                Some(&allowed),
-            ),
+            Some(Role::Owner) if is_open(&self.subscribe) => (None, Some(&allowed), Some(&allowed)),
+            Some(Role::Owner) => (reader, Some(&allowed), Some(&allowed)),
             Some(Role::Outcast) => (Some(&denied), Some(&denied), None),
         };
         for (list, entry) in [
@@ -165,7 +166,7 @@ impl ChannelSettings {
             let entries = list.get_or_insert_with(|| vec![ANYONE.into()]);
             entries.retain(|entry| party_in(entry, directory).as_ref() != Some(party));
             entries.extend(entry.cloned());
-            list.take_if(|entries| *entries == [ANYONE]);
+            unset_if_only_anyone(list);
         }
         let entries = self.owners.get_or_insert_default();
         entries.retain(|entry| party_in(entry, directory).as_ref() != Some(party));
@@ -180,12 +181,8 @@ impl ChannelSettings {
 
     /// Whether its `subscribe` keeps anybody out.
     pub(super) fn narrows_readers(&self) -> bool {
-        !is_open(&self.subscribe)
-            || self
-                .subscribe
-                .iter()
-                .flatten()
-                .any(|entry| entry.trim().starts_with('!'))
+        let mut entries = self.subscribe.iter().flatten();
+        !is_open(&self.subscribe) || entries.any(|entry| entry.trim().starts_with('!'))
     }
 }
 
@@ -200,29 +197,35 @@ fn is_open(list: &Written) -> bool {
 }
 
 /// Sets whom a list admits beyond those that it names.
-fn set_crowd(list: &mut Written, crowd: Option<&str>) {
+fn set_audience(list: &mut Written, audience: Option<&str>) {
     let entries = list.get_or_insert_default();
     entries.retain(|entry| {
-        ![ANYONE, SUBSCRIBER]
-            .iter()
-            .any(|word| entry.trim().eq_ignore_ascii_case(word))
+        let entry = entry.trim();
+        !entry.eq_ignore_ascii_case(ANYONE) && !entry.eq_ignore_ascii_case(SUBSCRIBER)
     });
-    entries.splice(..0, crowd.map(str::to_owned));
-    list.take_if(|entries| *entries == [ANYONE]);
+    if let Some(audience) = audience {
+        entries.insert(0, audience.to_owned());
+    }
+    unset_if_only_anyone(list);
+}
+
+/// A list that admits anyone and says nothing else is left out.
+fn unset_if_only_anyone(list: &mut Written) {
+    if let Some(entries) = list
+        && *entries == [ANYONE]
+    {
+        *list = None;
+    }
 }
 
 /// The one person whom an entry allows or denies, if it is about one.
 fn party_in(entry: &str, directory: &Directory) -> Option<Party> {
-    match entry
-        .trim()
-        .trim_start_matches('!')
-        .trim_start()
-        .parse()
-        .ok()?
-    {
-        Party::Outsider(written) => directory
-            .holder_of(directory.spell_address(&written).ok()?)
-            .party(),
+    let name = entry.trim().trim_start_matches('!').trim_start();
+    match name.parse().ok()? {
+        Party::Outsider(written) => {
+            let address = directory.spell_address(&written).ok()?;
+            directory.holder_of(address).party()
+        }
         member => Some(member),
     }
 }
@@ -237,7 +240,8 @@ mod tests {
 
     #[test]
     fn every_policy_and_role_reads_back_as_it_was_set() {
-        let (directory, bob) = (Directory::default(), Party::Member("bob".parse().unwrap()));
+        let directory = Directory::default();
+        let bob = Party::Member("bob".parse().unwrap());
         let mut table = settings("owners = ['alice']");
         for readers in [
             Readers::Listed,

@@ -50,9 +50,10 @@ impl FromStr for Privacy {
 pub struct Readership {
     /// Only `members` may be let in, since a linked channel is not [`Privacy::Open`].
     pub is_narrow: bool,
-    /// Such a channel's events go there, so they must be held while the place is open to others.
+    /// Whether events must be held while the place is open to others, since those of a channel that
+    /// is not open go there.
     pub holds_while_open: bool,
-    /// All of its links say `wider_audience`.
+    /// Whether all of the place's links say `wider_audience`.
     pub accepts_wider_audience: bool,
     /// The secure channels whose events go there.
     pub gates: BTreeSet<Channel>,
@@ -94,8 +95,8 @@ impl Rules {
         }
     }
 
-    /// For the legs that go to one place. A link carries whole trees, so its readers are those who
-    /// may read them.
+    /// Works out the readership of the one place that `legs` go to. A link carries whole trees, so
+    /// its readers are those who may read those trees.
     pub(crate) fn readership(
         &self,
         legs: &[Arc<Leg>],
@@ -116,10 +117,10 @@ impl Rules {
             .flat_map(|channel| self.gates(channel))
             .map(|gate| gate.channel.clone())
             .collect();
-        let closing = Vec::from_iter(
-            legs.iter()
-                .filter(|leg| !leg.wider_audience && leg.channels.iter().any(is_narrow)),
-        );
+        let closing: Vec<&Arc<Leg>> = legs
+            .iter()
+            .filter(|leg| !leg.wider_audience && leg.channels.iter().any(is_narrow))
+            .collect();
         let mut readership = Readership {
             is_narrow: !closing.is_empty(),
             holds_while_open: closing.iter().any(|leg| leg.direction.sends_out()),
@@ -138,15 +139,15 @@ impl Rules {
         let deciding: Vec<&Channel> = deciding.into_iter().flat_map(|leg| &leg.channels).collect();
         for channel in &deciding {
             let candidates = self.possible_readers(channel, directory, &mut readership.unlistable);
-            let callers = candidates.iter().map(|party| directory.caller_for(party));
-            let readers = callers.filter(|caller| {
-                deciding
+            for party in &candidates {
+                let caller = directory.caller_for(party);
+                let reads_all = deciding
                     .iter()
-                    .all(|channel| self.reads_tree(caller, channel))
-            });
-            readership
-                .members
-                .extend(readers.flat_map(|caller| addresses_in(scheme, caller)));
+                    .all(|channel| self.reads_tree(&caller, channel));
+                if reads_all {
+                    readership.members.extend(addresses_in(scheme, caller));
+                }
+            }
         }
         if !readership.is_narrow {
             readership.unlistable.clear();
@@ -174,10 +175,10 @@ impl Rules {
             .cloned()
             .collect();
         let is_secure = self.gates(channel).next().is_some();
-        for (rule, entry) in self
-            .reader_entries(channel)
-            .filter(|(_, entry)| !entry.denies)
-        {
+        for (rule, entry) in self.reader_entries(channel) {
+            if entry.denies {
+                continue;
+            }
             // On a secure channel `subscribe` only says who may apply. Elsewhere a site-wide entry
             // narrows nothing.
             let admits_by_itself =
@@ -203,27 +204,29 @@ impl Rules {
         let denials = self
             .reader_entries(channel)
             .filter(|(rule, entry)| entry.denies && rule.key != Key::Owners);
+        // An owner reads in spite of a denial, so the rules are asked about each party.
+        let addresses_if_denied = |party: &Party| {
+            let caller = directory.caller_for(party);
+            if self.reads_tree(&caller, channel) {
+                Vec::new()
+            } else {
+                addresses_in(scheme, caller).collect()
+            }
+        };
         for (_, entry) in denials {
             if let Some(parties) = entry.parties(directory) {
-                let callers = parties.iter().map(|party| directory.caller_for(party));
-                // An owner reads in spite of it.
-                let denied = callers.filter(|caller| !self.reads_tree(caller, channel));
-                readership
-                    .outcasts
-                    .extend(denied.flat_map(|caller| addresses_in(scheme, caller)));
-            } else if let Some(domain) = entry
-                .whole_domain()
-                .filter(|domain| domain.scheme() == scheme)
+                for party in &parties {
+                    readership.outcasts.extend(addresses_if_denied(party));
+                }
+            } else if let Some(domain) = entry.whole_domain()
+                && domain.scheme() == scheme
             {
                 readership.outcasts.insert(domain);
             } else if !readership.is_narrow {
-                let known = directory
-                    .listed()
-                    .map(|name| directory.caller_for(&Party::Member(name.clone())));
-                let denied = known.filter(|caller| !self.reads_tree(caller, channel));
-                readership
-                    .outcasts
-                    .extend(denied.flat_map(|caller| addresses_in(scheme, caller)));
+                for name in directory.listed() {
+                    let member = Party::Member(name.clone());
+                    readership.outcasts.extend(addresses_if_denied(&member));
+                }
                 readership.unlistable.insert(entry.to_string());
             }
         }
@@ -254,7 +257,7 @@ impl Rules {
         named.chain(self.grants.on(channel).cloned()).collect()
     }
 
-    /// Those of every list that has a say in who reads a channel.
+    /// The entries of every list that has a say in who reads a channel.
     fn reader_entries<'a>(
         &'a self,
         channel: &'a Channel,

@@ -52,21 +52,15 @@ impl ChannelSettings {
     pub(crate) fn check(&self, known: &Known<'_>) -> Result<(), SettingError> {
         for (key, written) in self.lists() {
             List::check(written, known).map_err(|why| SettingError::new(key.name(), why))?;
-            if key != Key::Publish
-                && written
-                    .iter()
-                    .any(|entry| entry.to_ascii_lowercase().contains(SUBSCRIBER))
-            {
-                return Err(SettingError::new(
-                    key.name(),
-                    format!("`{SUBSCRIBER}` belongs in `publish` alone"),
-                ));
+            let names_subscribers =
+                |entry: &String| entry.to_ascii_lowercase().contains(SUBSCRIBER);
+            if key != Key::Publish && written.iter().any(names_subscribers) {
+                let why = format!("`{SUBSCRIBER}` belongs in `publish` alone");
+                return Err(SettingError::new(key.name(), why));
             }
         }
-        if self
-            .items
-            .max
-            .is_some_and(|max| !(1..=ItemRules::MOST).contains(&max))
+        if let Some(max) = self.items.max
+            && !(1..=ItemRules::MOST).contains(&max)
         {
             let why = format!(
                 "`max` must be from 1 to {}; to keep none, set `persist = false`",
@@ -74,7 +68,8 @@ impl ChannelSettings {
             );
             return Err(SettingError::new("items", why));
         }
-        self.retain().map(drop)
+        self.retain()?;
+        Ok(())
     }
 
     pub(crate) fn private_to(owner: &Party) -> Self {
@@ -125,18 +120,17 @@ impl ChannelSettings {
     }
 
     pub(super) fn retain(&self) -> Result<Option<Duration>, SettingError> {
-        let parse = |written: &String| {
-            let why = || {
-                format!(
-                    "{written:?} is not a time of a second or more; write it as \"7d\" or \"12h\""
-                )
-            };
-            let time = humantime::parse_duration(written)
-                .ok()
-                .filter(|time| *time >= Duration::from_secs(1));
-            time.ok_or_else(|| SettingError::new("retain", why()))
+        let Some(written) = &self.retain else {
+            return Ok(None);
         };
-        self.retain.as_ref().map(parse).transpose()
+        if let Ok(time) = humantime::parse_duration(written)
+            && time >= Duration::from_secs(1)
+        {
+            return Ok(Some(time));
+        }
+        let why =
+            format!("{written:?} is not a time of a second or more; write it as \"7d\" or \"12h\"");
+        Err(SettingError::new("retain", why))
     }
 }
 
@@ -167,18 +161,14 @@ impl Key {
 #[derive(Debug, Clone)]
 pub(super) struct Setting {
     pub(super) channel: Channel,
-    /// `FILE:LINE`. Absent for a channel made at run time.
+    /// The place as `FILE:LINE`, or `None` for a channel made at run time.
     pub(super) place: Option<String>,
 }
 
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{:?} ({})",
-            self.channel,
-            self.place.as_deref().unwrap_or("set at run time")
-        )
+        let place = self.place.as_deref().unwrap_or("set at run time");
+        write!(f, "{:?} ({place})", self.channel)
     }
 }
 
@@ -202,10 +192,12 @@ impl Rule {
     }
 }
 
+/// One channel's settings, with its lists parsed. The other fields are derived from `settings`, so
+/// a change makes a new table.
 #[derive(Debug)]
 pub(super) struct Table {
     pub(super) settings: ChannelSettings,
-    /// Of its channel.
+    /// The depth of its channel.
     pub(super) depth: usize,
     pub(super) is_in_file: bool,
     pub(super) secure: Option<Setting>,

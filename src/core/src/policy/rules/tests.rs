@@ -203,9 +203,9 @@ fn each_secure_channel_on_the_path_needs_its_own_grant() {
         ],
         ["alice bob", "frank"]
     );
-    ["alice", "bob"]
-        .iter()
-        .for_each(|name| grant(&mut rules, "s", name));
+    for name in ["alice", "bob"] {
+        grant(&mut rules, "s", name);
+    }
     assert_eq!(
         [may(&rules, READ, "s/t/u"), may(&rules, Action::Own, "s/t")],
         ["alice bob", "bob"]
