@@ -7,11 +7,13 @@ use hashlink::LruCache;
 
 use crate::model::{Address, Digest};
 
-/// More than a person writes in that time.
+/// The most answers in one period that cite a message of ours. No person writes more.
 const MAX_CITING: u32 = 20;
-/// One that cites nothing may also be news from a script that happens to subscribe.
+/// The limit is higher for an answer that cites nothing, which may be news from a script that
+/// happens to subscribe.
 const MAX_ANSWERS: u32 = 100;
 const PERIOD: Duration = Duration::from_secs(600);
+/// The most answers in a row that may have the same words.
 const MAX_ALIKE: u32 = 2;
 /// A responder's text stays refused for as long as it keeps coming this often.
 const ALIKE_WITHIN: Duration = Duration::from_secs(3600);
@@ -21,9 +23,9 @@ const REMEMBERED: usize = 16 * 1024;
 #[derive(Debug, Clone, Copy)]
 pub struct PossibleAutoReply {
     pub cites_ours: bool,
-    /// Absent if it may rightly say the same again and again.
+    /// A hash of its text, or `None` if it may rightly say the same again and again.
     pub words: Option<Digest>,
-    /// The same for another try of the same message.
+    /// An id that stays the same when the message is retried.
     pub id: Option<Digest>,
 }
 
@@ -31,7 +33,8 @@ pub struct PossibleAutoReply {
 struct Correspondent {
     /// When we last wrote to them.
     prompted: Option<Instant>,
-    /// Of unproved and of proved messages, so that a forger silences nobody.
+    /// The runs of unproved and of proved messages. They are kept apart, so that a forger silences
+    /// nobody.
     runs: [Option<Run>; 2],
 }
 
@@ -44,6 +47,8 @@ struct Run {
     alike: u32,
 }
 
+/// Counts the answers of recent correspondents. Only a message that cites one of ours, or follows
+/// one within [`PERIOD`], is counted, and a retry is not counted again.
 pub(crate) struct AutoReplyDetector(LruCache<Address, Correspondent>);
 
 impl AutoReplyDetector {
@@ -51,7 +56,7 @@ impl AutoReplyDetector {
         Self(LruCache::new(REMEMBERED))
     }
 
-    fn of(&mut self, address: &Address) -> &mut Correspondent {
+    fn correspondent(&mut self, address: &Address) -> &mut Correspondent {
         self.0
             .entry(address.clone())
             .or_insert_with(Correspondent::default)
@@ -64,7 +69,7 @@ impl AutoReplyDetector {
         answer: &PossibleAutoReply,
         now: Instant,
     ) -> bool {
-        let Correspondent { prompted, runs } = self.of(from);
+        let Correspondent { prompted, runs } = self.correspondent(from);
         let follows_ours = prompted.is_some_and(|prompted| now - prompted < PERIOD);
         if !(answer.cites_ours || follows_ours) {
             return true;
@@ -81,7 +86,8 @@ impl AutoReplyDetector {
         };
         let run = runs[usize::from(is_proved)].get_or_insert(first);
         if now - run.began >= PERIOD {
-            (run.began, run.count) = (now, 0);
+            run.began = now;
+            run.count = 0;
         }
         if answer.id.is_none() || answer.id != run.last.id {
             let is_alike = answer.words.is_some()
@@ -92,19 +98,20 @@ impl AutoReplyDetector {
             } else {
                 1
             };
-            (run.latest, run.last, run.count) = (now, *answer, run.count.saturating_add(1));
+            run.latest = now;
+            run.last = *answer;
+            run.count = run.count.saturating_add(1);
         }
-        run.count
-            <= (if answer.cites_ours {
-                MAX_CITING
-            } else {
-                MAX_ANSWERS
-            })
-            && run.alike <= MAX_ALIKE
+        let max_count = if answer.cites_ours {
+            MAX_CITING
+        } else {
+            MAX_ANSWERS
+        };
+        run.count <= max_count && run.alike <= MAX_ALIKE
     }
 
     pub(super) fn note_sent(&mut self, to: &Address, now: Instant) {
-        self.of(to).prompted = Some(now);
+        self.correspondent(to).prompted = Some(now);
     }
 }
 
@@ -114,25 +121,19 @@ mod tests {
 
     /// How many of 200 messages get in, one every `pause` seconds.
     fn admitted(is_prompted: bool, cites_ours: bool, pause: u64, text: fn(u64) -> String) -> usize {
-        let (mut auto_replies, from, start) = (
-            AutoReplyDetector::new(),
-            Address::new("mail", "a@b"),
-            Instant::now(),
-        );
+        let mut auto_replies = AutoReplyDetector::new();
+        let from = Address::new("mail", "a@b");
+        let start = Instant::now();
         let admits = |lap: &u64| {
             let now = start + Duration::from_secs(lap * pause);
-            auto_replies.of(&from).prompted = is_prompted.then_some(now);
+            auto_replies.correspondent(&from).prompted = is_prompted.then_some(now);
             let words = Some(Digest::of(&[text(*lap).as_bytes()]));
-            auto_replies.admits(
-                &from,
-                false,
-                &PossibleAutoReply {
-                    cites_ours,
-                    words,
-                    id: None,
-                },
-                now,
-            )
+            let answer = PossibleAutoReply {
+                cites_ours,
+                words,
+                id: None,
+            };
+            auto_replies.admits(&from, false, &answer, now)
         };
         (0..200).filter(admits).count()
     }
@@ -147,31 +148,21 @@ mod tests {
 
     #[test]
     fn neither_a_retry_nor_a_forger_counts_against_a_person() {
-        let (mut auto_replies, from, now) = (
-            AutoReplyDetector::new(),
-            Address::new("mail", "a@b"),
-            Instant::now(),
-        );
+        let mut auto_replies = AutoReplyDetector::new();
+        let from = Address::new("mail", "a@b");
+        let now = Instant::now();
         let forged = PossibleAutoReply {
             cites_ours: true,
             words: Some(Digest::of(&[])),
             id: None,
         };
-        assert_eq!(
-            (0..30)
-                .filter(|_| auto_replies.admits(&from, false, &forged, now))
-                .count(),
-            2
-        );
-        assert!((0..30).all(|_| auto_replies.admits(
-            &from,
-            true,
-            &PossibleAutoReply {
-                id: forged.words,
-                ..forged
-            },
-            now
-        )));
+        let admitted = (0..30).filter(|_| auto_replies.admits(&from, false, &forged, now));
+        assert_eq!(admitted.count(), 2);
+        let retried = PossibleAutoReply {
+            id: forged.words,
+            ..forged
+        };
+        assert!((0..30).all(|_| auto_replies.admits(&from, true, &retried, now)));
     }
 
     #[test]

@@ -7,8 +7,14 @@ use crate::model::{Channel, Digest, Name, Trail};
 /// A copy follows its original within moments, so a few seconds of heavy traffic is enough.
 const REMEMBERED: usize = 16 * 1024;
 
-/// For each recent message on a channel, how it first came: its native id, and its link and trail.
-pub(crate) struct CopyDetector(LruCache<Digest, (Option<Digest>, Digest)>);
+/// Remembers how each recent message first arrived on its channel.
+pub(crate) struct CopyDetector(LruCache<Digest, Arrival>);
+
+struct Arrival {
+    native_id: Option<Digest>,
+    /// A hash of the link and the trail.
+    route: Digest,
+}
 
 impl CopyDetector {
     pub(crate) fn new() -> Self {
@@ -28,13 +34,15 @@ impl CopyDetector {
         native: Option<Digest>,
     ) -> bool {
         let message = Digest::of(&[channel.key().as_bytes(), &trail.original.to_be_bytes()]);
-        let way = Digest::of(&[link.as_str().as_bytes(), trail.to_string().as_bytes()]);
+        let route = Digest::of(&[link.as_str().as_bytes(), trail.to_string().as_bytes()]);
         match self.0.get(&message) {
-            Some((first, first_way)) => {
-                trail.was_relayed() && *first != native && *first_way != way
-            }
+            Some(first) => trail.was_relayed() && first.native_id != native && first.route != route,
             None => {
-                self.0.insert(message, (native, way));
+                let arrival = Arrival {
+                    native_id: native,
+                    route,
+                };
+                self.0.insert(message, arrival);
                 false
             }
         }

@@ -4,23 +4,24 @@ use super::draft::Draft;
 use crate::model::{Content, Digest, Party};
 use crate::policy::Caller;
 
-/// How a repeat is known. It is answered as the first submission was, and stores nothing.
+/// How a repeat is recognized. A repeat is answered as the first submission was, and stores
+/// nothing.
 #[derive(Debug, Clone, Default)]
 pub enum Dedupe {
     #[default]
     None,
-    /// By the id that its protocol gave the whole.
+    /// The id that the protocol gave the whole submission.
     NativeId(Vec<u8>),
-    /// By such an id for each draft, in their order. Only the drafts that are new are stored.
+    /// One such id for each draft, in their order. Only the drafts that are new are stored.
     NativeIds(Vec<Vec<u8>>),
-    /// By a key that the sender chose. One that was used for other drafts is refused.
+    /// A key that the sender chose. The submission is refused if the key was used for other drafts.
     IdempotencyKey(Vec<u8>),
 }
 
 /// Drafts that are stored together or not at all.
 pub(super) struct Group {
     pub(super) drafts: Vec<Draft>,
-    /// It is the caller's own, so that nobody can suppress another's events.
+    /// The key includes the caller's address, so that nobody can suppress another's events.
     pub(super) key: Option<Digest>,
     pub(super) fingerprint: Option<Digest>,
 }
@@ -35,9 +36,11 @@ impl Dedupe {
             }],
             Self::NativeId(id) => vec![Group::with_id(caller, drafts, &id)],
             Self::NativeIds(ids) => {
-                let each = drafts.into_iter().zip(ids);
-                each.map(|(draft, id)| Group::with_id(caller, vec![draft], &id))
-                    .collect()
+                let mut groups = Vec::with_capacity(drafts.len());
+                for (draft, id) in drafts.into_iter().zip(ids) {
+                    groups.push(Group::with_id(caller, vec![draft], &id));
+                }
+                groups
             }
             Self::IdempotencyKey(key) => vec![Group::with_idempotency_key(caller, drafts, &key)],
         }
@@ -81,12 +84,14 @@ impl Group {
 }
 
 fn is_text_alone(draft: &Draft) -> bool {
-    draft.recipient.is_none()
-        && draft.content
-            == Content {
-                text: draft.content.text.clone(),
-                ..Content::default()
-            }
+    if draft.recipient.is_some() {
+        return false;
+    }
+    let text_alone = Content {
+        text: draft.content.text.clone(),
+        ..Content::default()
+    };
+    draft.content == text_alone
 }
 
 /// The key keeps anybody who finds this in the store from trying guesses at the words.
@@ -108,25 +113,21 @@ fn digest_of(draft: &Draft) -> Digest {
         jws,
     } = &draft.content;
     let recipient = draft.recipient.as_ref().map(Party::to_string);
-    // A gateway that tries again sends what is left of the `ttl`.
-    let ttl = draft
-        .ttl
-        .filter(|_| draft.trail.is_none())
-        .map(|ttl| ttl.as_nanos().to_be_bytes());
+    // A gateway that tries again sends what is left of the `ttl`, so a gateway's `ttl` is left out.
+    let ttl = match draft.ttl {
+        Some(ttl) if draft.trail.is_none() => Some(ttl.as_nanos().to_be_bytes()),
+        _ => None,
+    };
+    let media_type = payload
+        .as_ref()
+        .map(|payload| payload.media_type.as_bytes());
+    let payload = payload.as_ref().map(|payload| &payload.bytes[..]);
     let optional: [(&str, Option<&[u8]>); 8] = [
         ("subject", subject.as_ref().map(String::as_bytes)),
         ("key", key.as_ref().map(String::as_bytes)),
         ("thread", thread.as_ref().map(String::as_bytes)),
-        (
-            "type",
-            payload
-                .as_ref()
-                .map(|payload| payload.media_type.as_bytes()),
-        ),
-        (
-            "payload",
-            payload.as_ref().map(|payload| &payload.bytes[..]),
-        ),
+        ("type", media_type),
+        ("payload", payload),
         ("jws", jws.as_ref().map(String::as_bytes)),
         ("recipient", recipient.as_ref().map(String::as_bytes)),
         ("ttl", ttl.as_ref().map(|bytes| &bytes[..])),

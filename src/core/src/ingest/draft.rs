@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::model::{Channel, Content, Digest, Party, Trail};
 use crate::policy::Claim;
@@ -18,9 +17,9 @@ pub struct Draft {
     pub ttl: Option<Duration>,
     /// The time that its protocol gave it.
     pub sent: Option<Timestamp>,
-    /// See [`Origin::program`].
+    /// See [`Origin::program`](crate::model::Origin::program).
     pub program: Option<Digest>,
-    /// Set if its sender is a gateway.
+    /// The gateways that it has passed, if its sender is a gateway.
     pub trail: Option<Trail>,
 }
 
@@ -29,7 +28,7 @@ pub struct Draft {
 pub struct Inbound {
     /// The part of the channel's path that travelled with the message.
     pub path: Channel,
-    /// Only what the link says in its own name is ever stored in this form.
+    /// The author is not stored, since only what a link says in its own name is kept in this form.
     #[serde(skip)]
     pub author: Option<Claim>,
     pub content: Content,

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::auto_replies::{AutoReplyDetector, PossibleAutoReply};
 use super::copies::CopyDetector;
-use super::dedupe::{Dedupe, Group};
+use super::dedupe::Dedupe;
 use super::draft::{Draft, Inbound};
 use super::submission::{
     Accepted, Durability, Listeners, MAX_EVENT_BYTES, Reachability, Refusal, Submission, Verdict,
@@ -63,12 +63,14 @@ impl Ingest {
 pub(crate) struct IntakeSource {
     pub(crate) id: AdapterId,
     pub(crate) protocol: &'static str,
-    /// Of its people's addresses.
+    /// The scheme of its users' addresses.
     pub(crate) scheme: Option<&'static str>,
 }
 
-/// Takes events in on behalf of one adapter. The rules cannot change between its asking them and
-/// an event's taking its place in the log.
+/// Takes events in on behalf of one adapter.
+///
+/// The policy stays locked for reading from the moment that the rules are asked until the event has
+/// its place in the log, so the rules cannot change in between.
 pub(crate) struct Intake {
     log: Arc<Log>,
     policy: Arc<PolicyStore>,
@@ -92,7 +94,7 @@ impl Intake {
             durability,
             reachability,
         } = submission;
-        let is_divided = matches!(dedupe, Dedupe::NativeIds(_));
+        let has_own_ids = matches!(dedupe, Dedupe::NativeIds(_));
         let state = self.policy.read();
         let batches = match self.direct_batches(&state, caller, channel, drafts, dedupe) {
             Ok(batches) => batches,
@@ -106,10 +108,14 @@ impl Intake {
             .into_iter()
             .map(|batch| self.store(batch, durability, None))
             .collect();
-        match verdicts.pop_if(|_| is_heard && !is_divided) {
-            Some(only) => only,
-            None => Box::pin(combine(verdicts, is_heard)),
+        // Without an id for each draft there is one batch, whose verdict may stand as it is.
+        if is_heard
+            && !has_own_ids
+            && let Some(only) = verdicts.pop()
+        {
+            return only;
         }
+        Box::pin(combine(verdicts, is_heard))
     }
 
     pub(crate) fn listeners(
@@ -120,7 +126,7 @@ impl Intake {
     ) -> Result<Listeners, Refusal> {
         let state = self.policy.read();
         let batches = self.direct_batches(&state, caller, channel, vec![draft], Dedupe::None)?;
-        let entries: Vec<Entry> = entries_to_be(&batches).collect();
+        let entries: Vec<Entry> = prospective_entries(&batches).collect();
         let consumers = entries.iter().flat_map(|entry| state.consumers_of(entry));
         let endpoints = consumers
             .filter_map(|held| held.terms.endpoint.clone())
@@ -143,25 +149,21 @@ impl Intake {
         event.content.payload = Some(document);
         event.metadata = state.rules.metadata_on(channel);
         let dedupe = Some(self.dedupe_key(channel, native_id));
-        self.store(
-            Batch {
-                events: vec![Arc::new(event)],
-                dedupe,
-                fingerprint: None,
-            },
-            Durability::Synced,
-            None,
-        )
+        let batch = Batch {
+            events: vec![Arc::new(event)],
+            dedupe,
+            fingerprint: None,
+        };
+        self.store(batch, Durability::Synced, None)
     }
 
     pub(crate) fn take_in(&self, leg: &Leg, inbound: Inbound) -> Verdict {
         let state = self.policy.read();
         match self.linked_batch(&state, leg, inbound) {
-            Ok(batch) => self.store(
-                batch,
-                Durability::Synced,
-                self.monitor.health.traffic_of(&leg.id),
-            ),
+            Ok(batch) => {
+                let traffic = self.monitor.health.traffic_of(&leg.id);
+                self.store(batch, Durability::Synced, traffic)
+            }
             Err(refusal) => {
                 // The author is not there to be told, so the operator is.
                 if matches!(
@@ -178,10 +180,11 @@ impl Intake {
     pub(crate) fn may_take_in(&self, leg: &Leg, path: &Channel) -> Result<(), Refusal> {
         let state = self.policy.read();
         let caller = self.caller_by(&state, leg, None);
-        state
-            .authorize(&caller, &leg.channel_for(path)?)
-            .map(drop)
-            .map_err(|decision| denial(&caller, &decision))
+        let channel = leg.channel_for(path)?;
+        match state.authorize(&caller, &channel) {
+            Ok(_) => Ok(()),
+            Err(decision) => Err(denial(&caller, &decision)),
+        }
     }
 
     fn caller_by(&self, state: &PolicyState, leg: &Leg, author: Option<Claim>) -> Caller {
@@ -208,21 +211,17 @@ impl Intake {
         let metadata = authorized.map_err(|decision| Refusal::Denied(decision.for_caller()))?;
         check_count(drafts.len(), &dedupe)?;
         let mut batches = Vec::new();
-        for Group {
-            drafts,
-            key,
-            fingerprint,
-        } in dedupe.into_groups(caller, drafts)
-        {
-            let mut events = Vec::with_capacity(drafts.len());
-            for draft in drafts {
-                events.push(self.original(caller.shown(), channel, draft, metadata.clone())?);
+        for group in dedupe.into_groups(caller, drafts) {
+            let mut events = Vec::with_capacity(group.drafts.len());
+            for draft in group.drafts {
+                let event = self.direct_event(caller.shown(), channel, draft, metadata.clone())?;
+                events.push(event);
             }
-            let dedupe = key.map(|key| self.dedupe_key(channel, key));
+            let dedupe = group.key.map(|key| self.dedupe_key(channel, key));
             batches.push(Batch {
                 events,
                 dedupe,
-                fingerprint,
+                fingerprint: group.fingerprint,
             });
         }
         Ok(batches)
@@ -243,8 +242,11 @@ impl Intake {
             trail,
         } = inbound;
         let id = EventId::generate();
-        let original = || Trail::of_original(native_id.unwrap_or(Digest::of(&[id.as_bytes()])));
-        let trail = trail.unwrap_or_else(original).pass(self.log.gateway)?;
+        let trail = match trail {
+            Some(trail) => trail,
+            None => Trail::of_original(native_id.unwrap_or(Digest::of(&[id.as_bytes()]))),
+        };
+        let trail = trail.pass(self.log.gateway)?;
 
         let channel = leg.channel_for(&path)?;
         let caller = self.caller_by(state, leg, author);
@@ -259,22 +261,17 @@ impl Intake {
             program: None,
             trail,
         };
-        let event = self.build(
-            id,
-            caller.shown(),
-            channel,
-            Draft {
-                content,
-                ..Draft::default()
-            },
-            origin,
-            metadata,
-        )?;
-        if self
+        let draft = Draft {
+            content,
+            ..Draft::default()
+        };
+        let event = self.build(id, caller.shown(), channel, draft, origin, metadata)?;
+        let trail = &event.origin.trail;
+        let is_copy = self
             .copies
             .lock()
-            .is_copy(&event.channel, &leg.link, &event.origin.trail, native_id)
-        {
+            .is_copy(&event.channel, &leg.link, trail, native_id);
+        if is_copy {
             return Err(Refusal::Loop);
         }
         Ok(Batch {
@@ -316,11 +313,10 @@ impl Intake {
     fn store(&self, batch: Batch, durability: Durability, leg: Option<Arc<Traffic>>) -> Verdict {
         let fingerprint = batch.fingerprint;
         let ids: Vec<EventId> = batch.events.iter().map(|event| event.id).collect();
-        let synced = match self
-            .log
-            .require_current()
-            .and_then(|()| self.log.store.append(batch))
-        {
+        if let Err(error) = self.log.require_current() {
+            return self.refuse(error.into());
+        }
+        let synced = match self.log.store.append(batch) {
             Ok(synced) => synced,
             Err(error) => return self.refuse(error.into()),
         };
@@ -334,10 +330,9 @@ impl Intake {
             let appended = synced
                 .await
                 .map_err(|error| count_refusal(&monitor, error.into()))?;
-            if appended
-                .first_fingerprint
-                .zip(fingerprint)
-                .is_some_and(|(first, ours)| first != ours)
+            if let Some(first) = appended.first_fingerprint
+                && let Some(ours) = fingerprint
+                && first != ours
             {
                 return Err(count_refusal(&monitor, Refusal::KeyReused));
             }
@@ -354,8 +349,8 @@ impl Intake {
         })
     }
 
-    /// An event that came by no link.
-    fn original(
+    /// Builds an event that came by no link.
+    fn direct_event(
         &self,
         sender: &Sender,
         channel: &Channel,
@@ -363,11 +358,11 @@ impl Intake {
         metadata: Metadata,
     ) -> Result<Arc<Event>, Refusal> {
         let id = EventId::generate();
-        let trail = draft
-            .trail
-            .take()
-            .unwrap_or_else(|| Trail::of_original(Digest::of(&[id.as_bytes()])))
-            .pass(self.log.gateway)?;
+        let trail = match draft.trail.take() {
+            Some(trail) => trail,
+            None => Trail::of_original(Digest::of(&[id.as_bytes()])),
+        };
+        let trail = trail.pass(self.log.gateway)?;
         let origin = Origin {
             time: draft.sent,
             link: None,
@@ -386,12 +381,12 @@ impl Intake {
         from: &Claim,
         answer: &PossibleAutoReply,
     ) -> Result<(), Refusal> {
-        if self.auto_replies.lock().admits(
-            &from.address,
-            from.proof != Proof::None,
-            answer,
-            Instant::now(),
-        ) {
+        let is_proved = from.proof != Proof::None;
+        let is_admitted =
+            self.auto_replies
+                .lock()
+                .admits(&from.address, is_proved, answer, Instant::now());
+        if is_admitted {
             return Ok(());
         }
         self.monitor.metrics.loop_breaks.increment(1);
@@ -427,14 +422,10 @@ impl Intake {
             )));
         }
         let time = self.log.clock.latest();
-        let expires = ttl
-            .map(|ttl| time.checked_add(ttl))
-            .transpose()
-            .map_err(|_| {
-                Refusal::Invalid(
-                    "the `ttl` reaches past the end of the calendar; leave it out".into(),
-                )
-            })?;
+        let Ok(expires) = ttl.map(|ttl| time.checked_add(ttl)).transpose() else {
+            let advice = "the `ttl` reaches past the end of the calendar; leave it out";
+            return Err(Refusal::Invalid(advice.into()));
+        };
         Ok(Arc::new(Event {
             id,
             kind: EventKind::Message,
@@ -450,7 +441,7 @@ impl Intake {
     }
 }
 
-/// In full, for the operator.
+/// Words a denial in full, since only the operator reads it.
 fn denial(caller: &Caller, decision: &Decision) -> Refusal {
     Refusal::Denied(format!("{}: {}", caller.label(), decision.in_full(caller)))
 }
@@ -493,7 +484,7 @@ fn check_reachability(
         return Ok(true);
     }
     let mut is_heard = false;
-    for entry in entries_to_be(batches) {
+    for entry in prospective_entries(batches) {
         let is_reached = match (wanted, &entry.event.recipient) {
             (Reachability::Now, _) => state.is_awaited(&entry),
             (_, Some(recipient)) => has_way_to(state, recipient, &entry.event.channel),
@@ -507,17 +498,15 @@ fn check_reachability(
     Ok(is_heard)
 }
 
-/// Somebody who has a token can come and read.
+/// A recipient is reached by a subscription, or can come and read with a token.
 fn has_way_to(state: &PolicyState, recipient: &Party, channel: &Channel) -> bool {
-    state
-        .personal_subscriptions(recipient, channel)
-        .next()
-        .is_some()
+    let mut subscriptions = state.personal_subscriptions(recipient, channel);
+    subscriptions.next().is_some()
         || matches!(recipient, Party::Member(name) if state.directory.has_token(name))
 }
 
-/// Each has a cursor later than all that is in the log.
-fn entries_to_be(batches: &[Batch]) -> impl Iterator<Item = Entry> {
+/// Returns the entries that the batches would become, with a cursor after all that is in the log.
+fn prospective_entries(batches: &[Batch]) -> impl Iterator<Item = Entry> {
     let events = batches.iter().flat_map(|batch| &batch.events);
     events.map(|event| Entry {
         cursor: Cursor::END,
@@ -539,9 +528,9 @@ async fn combine(verdicts: Vec<Verdict>, is_heard: bool) -> Result<Accepted, Ref
     if !queued.is_empty() {
         return Ok(Accepted::Queued(queued));
     }
-    Ok(if is_heard {
-        Accepted::Stored(receipts)
+    if is_heard {
+        Ok(Accepted::Stored(receipts))
     } else {
-        Accepted::Unheard(receipts)
-    })
+        Ok(Accepted::Unheard(receipts))
+    }
 }

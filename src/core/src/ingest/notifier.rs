@@ -19,9 +19,9 @@ use crate::policy::{Endpoint, PolicyRecord};
 pub(crate) struct Notice {
     pub(crate) tag: &'static str,
     pub(crate) subject: String,
-    /// Follows the subject.
+    /// The text that follows the subject.
     pub(crate) advice: String,
-    /// The same for programs.
+    /// The same facts as JSON, for programs.
     pub(crate) details: serde_json::Value,
     pub(crate) notice_kind: Option<NoticeKind>,
     pub(crate) ttl: Option<Duration>,
@@ -69,14 +69,12 @@ impl Notifier {
             .own_event(kind, &Sender::gateway(), notice_channel(), content);
         event.recipient = recipient;
         event.expires = ttl.and_then(|ttl| event.time.checked_add(ttl).ok());
-        self.log
-            .store
-            .append(Batch {
-                events: vec![Arc::new(event)],
-                dedupe,
-                fingerprint: None,
-            })?
-            .await?;
+        let batch = Batch {
+            events: vec![Arc::new(event)],
+            dedupe,
+            fingerprint: None,
+        };
+        self.log.store.append(batch)?.await?;
         Ok(())
     }
 
@@ -115,7 +113,7 @@ impl Notifier {
         };
         self.open_endpoint(sender).await?;
         match self.notify(Party::Outsider(sender.clone()), &notice).await {
-            // It must not hold up the deliveries that a full disk needs most.
+            // A notice must not hold up deliveries, which a full disk needs most.
             Err(StoreError::Full) => Ok(()),
             told => told,
         }
@@ -125,34 +123,34 @@ impl Notifier {
     pub(crate) async fn open_hosted(&self, party: &Party) -> Result<(), StoreError> {
         let mut addresses = self.policy.read().directory.caller_for(party).addresses;
         addresses.retain(|address| self.policy.read().is_hosted(address));
-        try_join_all(addresses.iter().map(|address| self.open_endpoint(address)))
-            .await
-            .map(drop)
+        let openings = addresses.iter().map(|address| self.open_endpoint(address));
+        try_join_all(openings).await?;
+        Ok(())
     }
 
     /// Makes sure that a notice sent from now on will reach an address.
     pub(crate) async fn open_endpoint(&self, address: &Address) -> Result<(), StoreError> {
+        let endpoint = Endpoint {
+            asked: Timestamp::now(),
+            ..self.endpoint_at(address)
+        };
         self.policy
-            .record(vec![PolicyRecord::Endpoint(Endpoint {
-                asked: Timestamp::now(),
-                ..self.endpoint_at(address)
-            })])
+            .record(vec![PolicyRecord::Endpoint(endpoint)])
             .await
     }
 
     pub(crate) fn endpoint_at(&self, address: &Address) -> Endpoint {
-        let new = || Endpoint {
+        let state = self.policy.read();
+        if let Some(known) = state.endpoint(address) {
+            return known.clone();
+        }
+        Endpoint {
             address: address.clone(),
             start: self.log.head(),
             asked: Timestamp::now(),
             defaults: None,
             greeted: false,
             news_while: None,
-        };
-        self.policy
-            .read()
-            .endpoint(address)
-            .cloned()
-            .unwrap_or_else(new)
+        }
     }
 }

@@ -50,7 +50,7 @@ pub enum Durability {
     Ephemeral,
 }
 
-/// What the sender's protocol promises about anybody's getting the events.
+/// What the sender's protocol promises about whether anybody gets the events.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Reachability {
     #[default]

@@ -15,7 +15,7 @@ use crate::model::{Leg, LegId, Name, Target};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum LegHealth {
-    /// Not set up yet. Events wait.
+    /// The leg is not set up yet, so events wait.
     Waiting,
     Up,
     /// Events can go out, but none come in, for this reason.
@@ -42,13 +42,13 @@ enum Connection {
 /// One adapter's state. Changes are logged here, so that a lasting fault is one line.
 pub(crate) struct Health {
     adapter: Name,
-    /// If not, it is only what another gateway reports.
+    /// Whether this gateway runs the adapter. If not, the state mirrors another gateway's report.
     is_ours: bool,
     connection: Mutex<Connection>,
     legs: RwLock<HashMap<LegId, LegState>>,
     /// Endpoints need no setting up, so they follow the connection.
     endpoints: watch::Sender<LegHealth>,
-    /// The adapter's own are under `None`.
+    /// The errors of each leg. The adapter's own are under `None`.
     recent_errors: Mutex<HashMap<Option<LegId>, RecentErrors>>,
 }
 
@@ -109,21 +109,19 @@ impl Health {
     /// A leg that is new or has changed waits until the adapter has set it up.
     pub(crate) fn set_legs<'a>(&self, wanted: impl Iterator<Item = &'a Arc<Leg>>) {
         let mut legs = self.legs.write();
-        let leg_state = |leg: &Arc<Leg>| {
-            let new = || LegState {
-                leg: Arc::clone(leg),
-                health: watch::Sender::new(LegHealth::Waiting),
-                traffic: Arc::default(),
+        let mut updated = HashMap::new();
+        for leg in wanted {
+            let state = match legs.get(&leg.id) {
+                Some(known) if known.leg == *leg => known.clone(),
+                _ => LegState {
+                    leg: Arc::clone(leg),
+                    health: watch::Sender::new(LegHealth::Waiting),
+                    traffic: Arc::default(),
+                },
             };
-            (
-                leg.id.clone(),
-                legs.get(&leg.id)
-                    .filter(|known| known.leg == *leg)
-                    .cloned()
-                    .unwrap_or_else(new),
-            )
-        };
-        *legs = wanted.map(leg_state).collect();
+            updated.insert(leg.id.clone(), state);
+        }
+        *legs = updated;
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
@@ -142,27 +140,26 @@ impl Health {
     }
 
     pub(crate) fn mirror(&self, reported: Option<&Snapshot>) {
-        let unheld = || Connection::Lost("no gateway holds its adapter just now".into());
-        self.change_to(reported.map_or_else(unheld, |it| it.connection.clone()));
-        set_if_changed(
-            &self.endpoints,
-            if self.is_connected() {
-                &LegHealth::Up
-            } else {
-                &LegHealth::Waiting
-            },
-        );
+        let connection = match reported {
+            Some(snapshot) => snapshot.connection.clone(),
+            None => Connection::Lost("no gateway holds its adapter just now".into()),
+        };
+        self.change_to(connection);
+        let endpoints = if self.is_connected() {
+            LegHealth::Up
+        } else {
+            LegHealth::Waiting
+        };
+        set_if_changed(&self.endpoints, &endpoints);
         for (id, leg) in &*self.legs.read() {
-            set_if_changed(
-                &leg.health,
-                reported
-                    .and_then(|it| it.legs.get(id))
-                    .unwrap_or(&LegHealth::Waiting),
-            );
+            let health = reported.and_then(|snapshot| snapshot.legs.get(id));
+            set_if_changed(&leg.health, health.unwrap_or(&LegHealth::Waiting));
         }
-        self.recent_errors
-            .lock()
-            .extend(reported.into_iter().flat_map(|it| it.recent_errors.clone()));
+        if let Some(snapshot) = reported {
+            self.recent_errors
+                .lock()
+                .extend(snapshot.recent_errors.clone());
+        }
     }
 
     pub(crate) fn traffic_of(&self, leg: &LegId) -> Option<Arc<Traffic>> {
@@ -173,21 +170,20 @@ impl Health {
     }
 
     pub(crate) fn is_up(&self) -> bool {
-        self.is_connected()
-            && self
-                .legs
-                .read()
-                .values()
-                .all(|leg| *leg.health.borrow() == LegHealth::Up)
+        if !self.is_connected() {
+            return false;
+        }
+        let legs = self.legs.read();
+        legs.values()
+            .all(|leg| *leg.health.borrow() == LegHealth::Up)
     }
 
     pub(crate) fn watch(&self, target: &Target) -> watch::Receiver<LegHealth> {
         let legs = self.legs.read();
-        target
-            .leg()
-            .and_then(|leg| legs.get(leg))
-            .map_or(&self.endpoints, |leg| &leg.health)
-            .subscribe()
+        match target.leg().and_then(|leg| legs.get(leg)) {
+            Some(leg) => leg.health.subscribe(),
+            None => self.endpoints.subscribe(),
+        }
     }
 
     /// Why nothing can go to a target just now.
@@ -214,24 +210,21 @@ impl Health {
     }
 
     pub(crate) fn note_error(&self, leg: Option<&LegId>, reason: String) {
-        self.recent_errors
-            .lock()
-            .entry(leg.cloned())
-            .or_default()
-            .last_error = Some(TimedError {
+        let error = TimedError {
             time: Timestamp::now(),
             reason,
-        });
+        };
+        let mut recent_errors = self.recent_errors.lock();
+        recent_errors.entry(leg.cloned()).or_default().last_error = Some(error);
     }
 
     pub(crate) fn set_warnings(&self, leg: &Leg, warnings: Vec<String>) {
         let mut recent_errors = self.recent_errors.lock();
         let recent_errors = recent_errors.entry(Some(leg.id.clone())).or_default();
-        for warning in warnings
-            .iter()
-            .filter(|warning| !recent_errors.warnings.contains(warning))
-        {
-            tracing::warn!(link = %leg, warning, "a link needs attention, and goes on");
+        for warning in &warnings {
+            if !recent_errors.warnings.contains(warning) {
+                tracing::warn!(link = %leg, warning, "a link needs attention, and goes on");
+            }
         }
         recent_errors.warnings = warnings;
     }
@@ -265,21 +258,22 @@ impl Health {
             tracing::warn!(adapter = %self.adapter, reason, "adapter is down; it keeps trying");
             self.note_error(None, reason);
         }
-        for leg in self
-            .legs
-            .read()
-            .values()
-            .map(|leg| &leg.health)
-            .chain([&self.endpoints])
-        {
-            set_if_changed(leg, &LegHealth::Waiting);
+        let legs = self.legs.read();
+        for leg in legs.values() {
+            set_if_changed(&leg.health, &LegHealth::Waiting);
         }
+        set_if_changed(&self.endpoints, &LegHealth::Waiting);
     }
 
     pub(crate) fn set_leg(&self, leg: &Leg, health: &LegHealth) {
-        let changes =
-            |known: &LegState| *known.leg == *leg && set_if_changed(&known.health, health);
-        if !self.is_ours || !self.legs.read().get(&leg.id).is_some_and(changes) {
+        if !self.is_ours {
+            return;
+        }
+        let has_changed = match self.legs.read().get(&leg.id) {
+            Some(known) if *known.leg == *leg => set_if_changed(&known.health, health),
+            _ => false,
+        };
+        if !has_changed {
             return;
         }
         match health {
@@ -292,8 +286,12 @@ impl Health {
         }
     }
 
+    /// Returns whether the state of the connection was another before.
     fn change_to(&self, connection: Connection) -> bool {
-        std::mem::replace(&mut *self.connection.lock(), connection.clone()) != connection
+        let mut current = self.connection.lock();
+        let has_changed = *current != connection;
+        *current = connection;
+        has_changed
     }
 
     fn announce_if_up(&self) {
@@ -304,5 +302,11 @@ impl Health {
 }
 
 fn set_if_changed(state: &watch::Sender<LegHealth>, health: &LegHealth) -> bool {
-    state.send_if_modified(|old| std::mem::replace(old, health.clone()) != *health)
+    state.send_if_modified(|current| {
+        let has_changed = current != health;
+        if has_changed {
+            *current = health.clone();
+        }
+        has_changed
+    })
 }

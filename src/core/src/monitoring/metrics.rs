@@ -13,7 +13,7 @@ const DELIVERIES: &str = "windrose_deliveries_total";
 const DELIVERY_SECONDS: &str = "windrose_delivery_seconds";
 const BACKLOG: &str = "windrose_backlog_oldest_seconds";
 const BROKEN: &str = "windrose_destinations_broken";
-const BREAKER: &str = "windrose_loop_breaks_total";
+const LOOP_BREAKS: &str = "windrose_loop_breaks_total";
 const GAPS: &str = "windrose_gaps_total";
 const LINK_REFUSALS: &str = "windrose_link_refusals_total";
 const DEAD_LETTERS: &str = "windrose_dead_letters";
@@ -50,9 +50,9 @@ pub(crate) fn describe() {
         TRIMMED,
         "Events removed from the log, by the limit that they had passed."
     );
-    [TrimLimit::Age, TrimLimit::Size]
-        .into_iter()
-        .for_each(|limit| trimmed(limit).increment(0));
+    for limit in [TrimLimit::Age, TrimLimit::Size] {
+        trimmed(limit).increment(0);
+    }
     describe_gauge!(
         UP,
         "1 once the adapter is connected and all its links are established."
@@ -74,7 +74,10 @@ pub(crate) fn describe() {
         BROKEN,
         "Destinations that refuse everything, and whose events are held."
     );
-    describe_counter!(BREAKER, "Events set aside because they looked like a loop.");
+    describe_counter!(
+        LOOP_BREAKS,
+        "Events set aside because they looked like a loop."
+    );
     describe_counter!(
         GAPS,
         "Times that a peer no longer had all that the gateway had missed."
@@ -144,13 +147,13 @@ pub(crate) struct DeliveryCounts {
 impl AdapterMetrics {
     pub(crate) fn new(adapter: &Name) -> Self {
         let labels = [("adapter", adapter.to_string())];
-        let count = |outcome: &'static str| counter!(DELIVERIES, "adapter" => adapter.to_string(), "outcome" => outcome);
+        let count = |outcome| outcome_counter(DELIVERIES, adapter, outcome);
         Self {
             up: gauge!(UP, &labels),
             held: gauge!(HELD, &labels),
             backlog: gauge!(BACKLOG, &labels),
             broken: gauge!(BROKEN, &labels),
-            loop_breaks: counter!(BREAKER, &labels),
+            loop_breaks: counter!(LOOP_BREAKS, &labels),
             gaps: counter!(GAPS, &labels),
             link_refusals: counter!(LINK_REFUSALS, &labels),
             delivery_seconds: histogram!(DELIVERY_SECONDS, &labels),
@@ -168,7 +171,7 @@ impl AdapterMetrics {
         }
     }
 
-    /// Exports only what comes in.
+    /// Exports only the counts of incoming events, for a source that delivers nothing.
     pub(crate) fn of_intake(name: &Name) -> Self {
         Self {
             events: EventCounts::new(name),
@@ -179,7 +182,7 @@ impl AdapterMetrics {
 
 impl EventCounts {
     fn new(adapter: &Name) -> Self {
-        let count = |outcome: &'static str| counter!(EVENTS, "adapter" => adapter.to_string(), "outcome" => outcome);
+        let count = |outcome| outcome_counter(EVENTS, adapter, outcome);
         Self {
             accepted: count("accepted"),
             repeat: count("repeat"),
@@ -191,6 +194,10 @@ impl EventCounts {
             unavailable: count("unavailable"),
         }
     }
+}
+
+fn outcome_counter(name: &'static str, adapter: &Name, outcome: &'static str) -> Counter {
+    counter!(name, "adapter" => adapter.to_string(), "outcome" => outcome)
 }
 
 /// What made retention remove an event.

@@ -11,7 +11,7 @@ const MINUTES: usize = 60;
 pub struct Minute {
     pub taken_in: u64,
     pub sent_out: u64,
-    /// At its end.
+    /// The age of the oldest waiting event at the end of the minute.
     pub backlog_oldest_seconds: u64,
 }
 
@@ -31,25 +31,20 @@ impl Traffic {
         self.sent_out.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// The oldest is first, and the last is still running.
+    /// Returns the minutes from the oldest on. The last one is still running.
     pub(crate) fn last_hour(&self, backlog_oldest_seconds: u64) -> Vec<Minute> {
-        let [taken_in, sent_out] =
-            [&self.taken_in, &self.sent_out].map(|count| count.load(Ordering::Relaxed));
-        self.past
-            .lock()
-            .iter()
-            .copied()
-            .chain([Minute {
-                taken_in,
-                sent_out,
-                backlog_oldest_seconds,
-            }])
-            .collect()
+        let running = Minute {
+            taken_in: self.taken_in.load(Ordering::Relaxed),
+            sent_out: self.sent_out.load(Ordering::Relaxed),
+            backlog_oldest_seconds,
+        };
+        let past = self.past.lock();
+        past.iter().copied().chain([running]).collect()
     }
 
     pub(crate) fn end_minute(&self, backlog_oldest_seconds: u64) {
-        let [taken_in, sent_out] =
-            [&self.taken_in, &self.sent_out].map(|count| count.swap(0, Ordering::Relaxed));
+        let taken_in = self.taken_in.swap(0, Ordering::Relaxed);
+        let sent_out = self.sent_out.swap(0, Ordering::Relaxed);
         let mut past = self.past.lock();
         past.push_back(Minute {
             taken_in,
@@ -73,9 +68,9 @@ mod tests {
             traffic.end_minute(0);
             traffic.count_in(minute);
         }
-        assert_eq!(
-            Vec::from_iter(traffic.last_hour(0).iter().map(|it| it.taken_in)),
-            Vec::from_iter(40..100)
-        );
+        let minutes = traffic.last_hour(0);
+        let taken_in: Vec<u64> = minutes.iter().map(|minute| minute.taken_in).collect();
+        let expected: Vec<u64> = (40..100).collect();
+        assert_eq!(taken_in, expected);
     }
 }

@@ -4,7 +4,7 @@ use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::Encoding;
 
 /// Labels that programs write when they know nothing of the text.
-const SAYING_NOTHING: [&str; 3] = ["us-ascii", "ascii", "ansi_x3.4-1968"];
+const UNINFORMATIVE_LABELS: [&str; 3] = ["us-ascii", "ascii", "ansi_x3.4-1968"];
 /// Microsoft's names for what the Encoding Standard has under others.
 const ALIASES: [(&str, &str); 4] = [
     ("cp932", "ms932"),
@@ -22,11 +22,14 @@ pub fn named(label: &str) -> Option<&'static Encoding> {
         .iter()
         .find(|(alias, _)| *alias == label)
         .map_or(label.as_str(), |(_, standard)| standard);
-    Encoding::for_label_no_replacement(standard.as_bytes()).filter(|_| !says_nothing(standard))
+    if says_nothing(standard) {
+        return None;
+    }
+    Encoding::for_label_no_replacement(standard.as_bytes())
 }
 
 pub fn says_nothing(label: &str) -> bool {
-    SAYING_NOTHING
+    UNINFORMATIVE_LABELS
         .iter()
         .any(|empty| label.trim().eq_ignore_ascii_case(empty))
 }
@@ -34,11 +37,9 @@ pub fn says_nothing(label: &str) -> bool {
 /// A byte order mark counts first, then the encoding that the input names. Without either, the
 /// detector decides.
 pub fn decode(bytes: &[u8], encoding: Option<&'static Encoding>) -> String {
-    encoding
-        .unwrap_or_else(|| detect(bytes))
-        .decode(bytes)
-        .0
-        .into_owned()
+    let encoding = encoding.unwrap_or_else(|| detect(bytes));
+    let (text, _, _) = encoding.decode(bytes);
+    text.into_owned()
 }
 
 pub fn detect(bytes: &[u8]) -> &'static Encoding {

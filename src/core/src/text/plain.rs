@@ -40,13 +40,11 @@ pub fn indented(text: &str) -> String {
     printable(text).replace(['\n', '\u{2028}', '\u{2029}'], "\n  ")
 }
 
-/// At most `most` bytes of it, and an ellipsis if there was more.
+/// Returns at most `most` bytes of a text, and an ellipsis if there was more.
 pub fn shorten(text: &str, most: usize) -> String {
-    [
-        &text[..text.floor_char_boundary(most)],
-        if text.len() > most { "…" } else { "" },
-    ]
-    .concat()
+    let kept = &text[..text.floor_char_boundary(most)];
+    let ellipsis = if text.len() > most { "…" } else { "" };
+    [kept, ellipsis].concat()
 }
 
 /// Whether this is one of the controls that change the order in which later text is shown.

@@ -16,7 +16,7 @@ struct List {
     items: Vec<(usize, Option<i64>)>,
 }
 
-/// By the number of each item in the document.
+/// Returns the labels, keyed by each item's number in the document.
 pub(super) fn labels_in(html: &str) -> HashMap<usize, String> {
     let mut labels = HashMap::new();
     let mut open: Vec<Option<List>> = Vec::new();
@@ -28,13 +28,15 @@ pub(super) fn labels_in(html: &str) -> HashMap<usize, String> {
             }
             Token::Start(tag) if tag.name == "li" => {
                 if let Some(Some(list)) = open.last_mut() {
-                    list.items
-                        .push((items, tag.attribute("value").parse().ok()));
+                    let value = tag.attribute("value").parse().ok();
+                    list.items.push((items, value));
                 }
                 items += 1;
             }
             Token::End(name) if name == "ol" || name == "ul" => {
-                labels.extend(open.pop().flatten().into_iter().flat_map(List::labels))
+                if let Some(Some(list)) = open.pop() {
+                    labels.extend(list.labels());
+                }
             }
             _ => {}
         }
@@ -44,19 +46,19 @@ pub(super) fn labels_in(html: &str) -> HashMap<usize, String> {
 
 impl List {
     fn of(tag: &Tag) -> Option<Self> {
-        (tag.name == "ol").then(|| Self {
-            kind: tag
-                .attribute("type")
-                .chars()
-                .next()
-                .filter(|kind| "aAiI".contains(*kind)),
+        if tag.name != "ol" {
+            return None;
+        }
+        let kind = tag.attribute("type").chars().next();
+        Some(Self {
+            kind: kind.filter(|kind| "aAiI".contains(*kind)),
             start: tag.attribute("start").parse().ok(),
             is_reversed: tag.has_attribute("reversed"),
             items: Vec::new(),
         })
     }
 
-    /// There are none for a list that is numbered as usual.
+    /// A list that is numbered as usual needs no labels.
     fn labels(self) -> Vec<(usize, String)> {
         if self.kind.is_none()
             && !self.is_reversed

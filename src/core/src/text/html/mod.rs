@@ -20,12 +20,9 @@ const CELL_BORDER: char = '│';
 
 /// The tags before the first that belongs in a body.
 pub fn head(html: &str) -> impl Iterator<Item = Tag> {
-    let tags = tokens_in(html).filter_map(|token| {
-        if let Token::Start(tag) = token {
-            Some(tag)
-        } else {
-            None
-        }
+    let tags = tokens_in(html).filter_map(|token| match token {
+        Token::Start(tag) => Some(tag),
+        _ => None,
     });
     tags.take_while(|tag| IN_HEAD.contains(&&*tag.name))
 }
@@ -34,24 +31,24 @@ pub fn head(html: &str) -> impl Iterator<Item = Tag> {
 pub fn declared_charset(page: &[u8]) -> Option<String> {
     // HTML looks no further than 1,024 bytes, but mail programs put their styles first.
     let start = String::from_utf8_lossy(&page[..page.len().min(8192)]).to_ascii_lowercase();
-    head(&start)
-        .filter(|tag| tag.name == "meta")
-        .find_map(|meta| {
-            let in_content = meta
-                .attribute("content")
-                .split_once("charset=")
-                .map(|(_, charset)| charset);
-            let charset = in_content
-                .unwrap_or(meta.attribute("charset"))
-                .trim_matches(['"', '\'', ';', ' ']);
-            (!charset.is_empty()).then(|| charset.to_owned())
-        })
+    for meta in head(&start).filter(|tag| tag.name == "meta") {
+        let written = match meta.attribute("content").split_once("charset=") {
+            Some((_, charset)) => charset,
+            None => meta.attribute("charset"),
+        };
+        let charset = written.trim_matches(['"', '\'', ';', ' ']);
+        if !charset.is_empty() {
+            return Some(charset.to_owned());
+        }
+    }
+    None
 }
 
-/// As plain text, with the target of each absolute link.
+/// Renders HTML as plain text, with the target of each absolute link.
 pub fn render(html: &str) -> String {
     let text = render_with(html, &|href| {
-        (href.contains(':') && !href.contains(char::is_whitespace)).then(|| href.to_owned())
+        let is_absolute = href.contains(':') && !href.contains(char::is_whitespace);
+        is_absolute.then(|| href.to_owned())
     });
     let has_picture =
         || tokens_in(html).any(|token| matches!(token, Token::Start(tag) if tag.name == "img"));
@@ -84,7 +81,7 @@ pub fn render_with(html: &str, resolve: &dyn Fn(&str) -> Option<String>) -> Stri
         .to_owned()
 }
 
-/// The line between two rows of a table.
+/// Whether a line is the border between two rows of a table.
 fn is_rule(line: &str) -> bool {
     line.contains('─')
         && line
@@ -94,10 +91,11 @@ fn is_rule(line: &str) -> bool {
 
 fn tidy(line: &str) -> String {
     let is_aligned = line.chars().count() <= MAX_ALIGNED_CHARS || !line.contains(CELL_BORDER);
-    let cells = line
+    let cells: Vec<&str> = line
         .split(CELL_BORDER)
-        .map(|cell| if is_aligned { cell } else { cell.trim() });
-    Vec::from_iter(cells).join(" | ").trim_end().to_owned()
+        .map(|cell| if is_aligned { cell } else { cell.trim() })
+        .collect();
+    cells.join(" | ").trim_end().to_owned()
 }
 
 /// Marks only what changes the meaning.
@@ -291,11 +289,11 @@ mod tests {
     #[test]
     fn a_head_ends_where_visitors_may_write() {
         let links = head("<link href=a><script>'<link href=b>'</script><p><link href=c>")
-            .filter(|it| it.name == "link");
-        assert_eq!(
-            Vec::from_iter(links.map(|link| link.attribute("href").to_owned())),
-            ["a"]
-        );
+            .filter(|tag| tag.name == "link");
+        let targets: Vec<String> = links
+            .map(|link| link.attribute("href").to_owned())
+            .collect();
+        assert_eq!(targets, ["a"]);
     }
 
     #[test]

@@ -3,8 +3,7 @@
 //! It takes quadratic time over deep nesting and over open formatting tags, and it passes over
 //! captions, table footers and whatever else it does not expect in a list or a table.
 
-use std::collections::HashMap;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
 use super::lists::labels_in;
@@ -59,21 +58,37 @@ fn layout_tables_in(html: &str) -> HashSet<usize> {
     for token in tokens_in(html) {
         match token {
             Token::Start(tag) if tag.name == "table" => {
-                layout.extend(open.last());
-                layout.extend((tag.attribute("role") == "presentation").then_some(tables));
+                if let Some(outer) = open.last() {
+                    layout.insert(*outer);
+                }
+                if tag.attribute("role") == "presentation" {
+                    layout.insert(tables);
+                }
                 open.push(tables);
                 tables += 1;
             }
             Token::Start(tag) if tag.name == "tr" || tag.name == "br" => {
-                rows += usize::from(!open.is_empty());
-                columns = if tag.name == "tr" { 0 } else { columns };
-                layout.extend(open.last().filter(|_| rows > MAX_ROWS));
+                if tag.name == "tr" {
+                    columns = 0;
+                }
+                if let Some(table) = open.last() {
+                    rows += 1;
+                    if rows > MAX_ROWS {
+                        layout.insert(*table);
+                    }
+                }
             }
             Token::Start(tag) if tag.name == "td" || tag.name == "th" => {
                 columns += usize::from(span(&tag, "colspan"));
-                layout.extend(open.last().filter(|_| columns > MAX_COLUMNS));
+                if columns > MAX_COLUMNS
+                    && let Some(table) = open.last()
+                {
+                    layout.insert(*table);
+                }
             }
-            Token::End(name) if name == "table" => drop(open.pop()),
+            Token::End(name) if name == "table" => {
+                open.pop();
+            }
             _ => {}
         }
     }
@@ -127,24 +142,18 @@ impl Subset {
                 self.is_in_data_table =
                     !self.layout_tables.contains(&self.tables_seen) && self.open.len() < MAX_DEPTH;
                 self.tables_seen += 1;
-                self.nest(
-                    "table",
-                    if self.is_in_data_table {
-                        "table"
-                    } else {
-                        "div"
-                    },
-                    "",
-                );
+                let passed_on = if self.is_in_data_table {
+                    "table"
+                } else {
+                    "div"
+                };
+                self.nest("table", passed_on, "");
             }
             "tr" if self.is_in_data_table => self.html.push_str("<tr>"),
             "td" | "th" if self.is_in_data_table => {
-                let _ = write!(
-                    self.html,
-                    "<td colspan={} rowspan={}>",
-                    span(tag, "colspan"),
-                    span(tag, "rowspan")
-                );
+                let columns = span(tag, "colspan");
+                let rows = span(tag, "rowspan");
+                let _ = write!(self.html, "<td colspan={columns} rowspan={rows}>");
             }
             "tr" => self.html.push_str("<p>"),
             "td" | "th" => self.html.push(' '),
@@ -171,8 +180,8 @@ impl Subset {
         }
     }
 
-    /// Editors write these two as styles. A plain span matters only where its end could be taken
-    /// for such a one's.
+    /// Editors write strikethrough and superscript as styles. A plain span is passed on only where
+    /// its end tag could be taken for that of a styled one.
     fn start_span(&mut self, tag: &Tag) {
         let style = tag.attribute("style").to_ascii_lowercase().replace(' ', "");
         let passed_on = if style.contains("line-through") {
@@ -204,7 +213,9 @@ impl Subset {
             "p" | "h1" | "h2" | "h3" | "h4" | "h5" | "h6" => self.html.push_str("</p>"),
             "ol" if self.pending_list.take().is_some() => {}
             _ => {
-                self.is_in_data_table &= name != "table";
+                if name == "table" {
+                    self.is_in_data_table = false;
+                }
                 let place = self
                     .open
                     .iter()
@@ -218,11 +229,11 @@ impl Subset {
     }
 
     fn end_link(&mut self) {
-        if let Some(Link { target, text }) = self.link.take()
-            && !text
-                .trim_end()
-                .ends_with(target.trim_start_matches("mailto:"))
-        {
+        let Some(Link { target, text }) = self.link.take() else {
+            return;
+        };
+        let shown = target.trim_start_matches("mailto:");
+        if !text.trim_end().ends_with(shown) {
             self.write(&format!(" <{target}>"));
         }
     }

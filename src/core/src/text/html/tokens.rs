@@ -10,7 +10,7 @@ pub struct Tag {
 }
 
 impl Tag {
-    /// Empty if it is absent.
+    /// Returns an attribute's trimmed value, which is empty if the attribute is absent.
     pub fn attribute(&self, name: &str) -> &str {
         self.attributes.get(name).map_or("", |value| value.trim())
     }
