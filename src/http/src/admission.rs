@@ -65,15 +65,14 @@ impl Admission {
         let lines = headers.get_all("x-forwarded-for").into_iter().rev();
         let mut hops = lines.flat_map(|line| line.to_str().unwrap_or_default().rsplit(','));
         let mut client = peer;
-        while let Some(hop) = hops.next().filter(|_| self.is_proxy(client)) {
+        while let Some(hop) = hops.next()
+            && self.is_proxy(client)
+        {
             let unreadable = |_| {
                 Problem::bad_request("X-Forwarded-For must hold bare IP addresses; check the proxy")
             };
-            client = hop
-                .trim()
-                .parse::<IpAddr>()
-                .map_err(unreadable)?
-                .to_canonical();
+            let address: IpAddr = hop.trim().parse().map_err(unreadable)?;
+            client = address.to_canonical();
         }
         Ok(client)
     }
@@ -86,15 +85,17 @@ impl Admission {
                 .map(|value| value.to_str().unwrap_or_default())
         };
         let is_ours = |origin: &str| {
+            if let Some((_, authority)) = origin.split_once("://")
+                && let Some(host) = header(HOST.as_str())
+                && authority.eq_ignore_ascii_case(host)
+            {
+                return true;
+            }
             let public = self
                 .settings
                 .public_url()
                 .and_then(|url| Url::parse(url).ok());
-            let authority = origin.split_once("://").map(|(_, authority)| authority);
-            authority
-                .zip(header(HOST.as_str()))
-                .is_some_and(|(theirs, ours)| theirs.eq_ignore_ascii_case(ours))
-                || public.is_some_and(|url| url.origin().ascii_serialization() == origin)
+            public.is_some_and(|url| url.origin().ascii_serialization() == origin)
         };
         let is_own_page = match header("sec-fetch-site") {
             Some(site) => matches!(site, "same-origin" | "none"),
@@ -112,12 +113,11 @@ impl Admission {
 
 impl RequestContext {
     pub(crate) fn count(&self, caller: &Caller) -> Result<(), Problem> {
-        let Some((rate, limit)) = self
-            .admission
-            .settings
-            .rate_limit
-            .zip(self.admission.rate_limit.as_ref())
-        else {
+        let Admission {
+            settings,
+            rate_limit,
+        } = &*self.admission;
+        let (Some(rate), Some(limit)) = (settings.rate_limit, rate_limit) else {
             return Ok(());
         };
         let key = match caller.principal() {
@@ -136,14 +136,12 @@ impl RequestContext {
 
 /// Returns the user whom a trusted proxy says that it has signed in.
 pub fn proxied_user(parts: &Parts) -> Result<Option<&str>, Problem> {
-    let context = parts
-        .extensions
-        .get::<RequestContext>()
-        .filter(|context| context.is_proxied);
-    let Some(header) =
-        context.and_then(|context| context.admission.settings.user_header.as_deref())
-    else {
+    let Some(context) = parts.extensions.get::<RequestContext>() else {
         return Ok(None);
+    };
+    let header = match &context.admission.settings.user_header {
+        Some(header) if context.is_proxied => header.as_str(),
+        _ => return Ok(None),
     };
     let mut names = parts
         .headers
@@ -152,10 +150,11 @@ pub fn proxied_user(parts: &Parts) -> Result<Option<&str>, Problem> {
         .map(|name| str::from_utf8(name.as_bytes()));
     match (names.next(), names.next()) {
         (None, _) => Ok(None),
-        // Apache writes "(null)" for a variable that is not set.
-        (Some(Ok(name)), None) => {
-            Ok(Some(name.trim()).filter(|name| !matches!(*name, "" | "(null)")))
-        }
+        (Some(Ok(name)), None) => match name.trim() {
+            // Apache writes "(null)" for a variable that is not set.
+            "" | "(null)" => Ok(None),
+            name => Ok(Some(name)),
+        },
         _ => Err(Problem::bad_request(format!(
             "{header} must name one user; have the proxy replace it, not add to it"
         ))),

@@ -8,18 +8,14 @@ use url::form_urlencoded;
 
 use crate::{Body, Problem};
 
-/// An empty field counts as absent.
+/// The fields of a form or a query. An empty field counts as absent.
 #[derive(Default)]
 pub struct Form(Vec<(String, String)>);
 
 impl Form {
     pub fn read(written: &[u8]) -> Self {
-        Self(
-            form_urlencoded::parse(written)
-                .into_owned()
-                .filter(|(_, value)| !value.is_empty())
-                .collect(),
-        )
+        let fields = form_urlencoded::parse(written).into_owned();
+        Self(fields.filter(|(_, value)| !value.is_empty()).collect())
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -38,14 +34,14 @@ impl Form {
 
     /// Parses a field, without the blanks around it.
     pub fn parse<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Problem> {
-        let written = self
-            .get(name)
-            .map(str::trim)
-            .filter(|written| !written.is_empty());
-        written
-            .map(str::parse)
-            .transpose()
-            .map_err(|why| Problem::bad_request(format!("`{name}`: {why}")))
+        let written = self.get(name).unwrap_or_default().trim();
+        if written.is_empty() {
+            return Ok(None);
+        }
+        match written.parse() {
+            Ok(value) => Ok(Some(value)),
+            Err(why) => Err(Problem::bad_request(format!("`{name}`: {why}"))),
+        }
     }
 
     pub fn require<T: FromStr<Err: Display>>(&self, name: &str) -> Result<T, Problem> {
@@ -60,11 +56,11 @@ impl<S: Sync> FromRequest<S> for Form {
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
         if request.method().is_safe() {
-            Ok(Self::read(
-                request.uri().query().unwrap_or_default().as_bytes(),
-            ))
+            let query = request.uri().query().unwrap_or_default();
+            Ok(Self::read(query.as_bytes()))
         } else {
-            Ok(Self::read(&Body::from_request(request, state).await?.bytes))
+            let body = Body::from_request(request, state).await?;
+            Ok(Self::read(&body.bytes))
         }
     }
 }

@@ -32,11 +32,8 @@ pub fn inherit() {
 }
 
 pub async fn tcp(address: SocketAddr) -> io::Result<TcpListener> {
-    let Some(given) = INHERITED
-        .tcp
-        .iter()
-        .find(|given| given.local_addr().is_ok_and(|at| at == address))
-    else {
+    let is_there = |given: &&net::TcpListener| given.local_addr().is_ok_and(|at| at == address);
+    let Some(given) = INHERITED.tcp.iter().find(is_there) else {
         return TcpListener::bind(address).await;
     };
     given.set_nonblocking(true)?;

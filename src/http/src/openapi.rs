@@ -31,11 +31,21 @@ impl Operation {
         let named = path
             .split('/')
             .filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
-        let parameters: Vec<Value> = named
-            .map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}))
-            .collect();
+        let parameter = |name: &str| {
+            json!({
+                "name": name,
+                "in": "path",
+                "required": true,
+                "schema": {"type": "string"},
+            })
+        };
+        let parameters: Vec<Value> = named.map(parameter).collect();
         let problem = json!({"$ref": "#/components/responses/Problem"});
-        let described = json!({"summary": summary, "parameters": parameters, "responses": {"4XX": problem, "503": problem}});
+        let described = json!({
+            "summary": summary,
+            "parameters": parameters,
+            "responses": {"4XX": problem, "503": problem},
+        });
         Self {
             method,
             path: path.into(),
@@ -60,7 +70,12 @@ impl Operation {
 
     #[must_use]
     pub fn header(self, name: &str, meaning: &str) -> Self {
-        self.parameter(json!({"name": name, "in": "header", "description": meaning, "schema": {"type": "string"}}))
+        self.parameter(json!({
+            "name": name,
+            "in": "header",
+            "description": meaning,
+            "schema": {"type": "string"},
+        }))
     }
 
     #[must_use]
@@ -145,10 +160,8 @@ impl<S> From<Router<S>> for Routes<S> {
 impl<S: Clone + Send + Sync + 'static> Routes<S> {
     #[must_use]
     pub fn on<T: 'static>(mut self, handler: impl Handler<T, S>, operation: Operation) -> Self {
-        let served = on(
-            MethodFilter::try_from(operation.method.clone()).unwrap_or(MethodFilter::GET),
-            handler,
-        );
+        let method = MethodFilter::try_from(operation.method.clone()).unwrap_or(MethodFilter::GET);
+        let served = on(method, handler);
         let paths = match operation.path.strip_suffix(CHANNEL) {
             Some(prefix) => vec![format!("{prefix}/"), format!("{prefix}/{{*channel}}")],
             None => vec![operation.path.clone()],
@@ -196,20 +209,23 @@ impl From<Root> for Routes {
 impl Routes {
     /// Builds the router, and adds the route that serves the OpenAPI document.
     pub fn finish(self) -> Router {
-        let problem = json!({"description": "RFC 9457", "content": {PROBLEM_TYPE: {"schema": written_schema_of::<ProblemBody>()}}});
+        let schema = written_schema_of::<ProblemBody>();
+        let problem = json!({
+            "description": "RFC 9457",
+            "content": {PROBLEM_TYPE: {"schema": schema}},
+        });
         let mut document = json!({
             "openapi": "3.1.0",
             "info": {"title": "Windrose", "version": env!("CARGO_PKG_VERSION")},
             "security": [{"token": []}, {}],
-            "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}, "responses": {"Problem": problem}},
+            "components": {
+                "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+                "responses": {"Problem": problem},
+            },
         });
-        for Operation {
-            method,
-            path,
-            described,
-        } in self.operations
-        {
-            document["paths"][path][method.as_str().to_ascii_lowercase()] = described;
+        for operation in self.operations {
+            let method = operation.method.as_str().to_ascii_lowercase();
+            document["paths"][operation.path][method] = operation.described;
         }
         let document = axum::body::Bytes::from(document.to_string());
         self.root.add_to(self.router).route(

@@ -99,10 +99,11 @@ impl Redirects {
             (self, answer.status.as_u16()),
             (Self::SameOrigin | Self::All, 307 | 308) | (Self::All, 301..=303)
         );
-        answer
-            .url
-            .join(answer.header("location").filter(|_| is_followed)?)
-            .ok()
+        if !is_followed {
+            return None;
+        }
+        let location = answer.header("location")?;
+        answer.url.join(location).ok()
     }
 }
 
@@ -314,19 +315,19 @@ async fn build(guard: AddressFilter) -> Result<Client, RequestError> {
     built.map_err(failure)
 }
 
+/// Returns the guard's own error if that caused the failure, and otherwise the innermost cause.
 fn failure(error: reqwest::Error) -> RequestError {
     let error = error.without_url();
-    let causes = || {
-        std::iter::successors(Some(&error as &(dyn Error + 'static)), |error| {
-            (*error).source()
-        })
-    };
-    let ours = causes()
-        .find_map(|cause| cause.downcast_ref::<RequestError>())
-        .cloned();
-    ours.unwrap_or_else(|| {
-        RequestError::Unreachable(causes().last().map(ToString::to_string).unwrap_or_default())
-    })
+    let mut cause: &(dyn Error + 'static) = &error;
+    loop {
+        if let Some(ours) = cause.downcast_ref::<RequestError>() {
+            return ours.clone();
+        }
+        match cause.source() {
+            Some(source) => cause = source,
+            None => return RequestError::Unreachable(cause.to_string()),
+        }
+    }
 }
 
 #[cfg(test)]

@@ -43,7 +43,7 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, detail)
     }
 
-    /// For a protocol whose errors are plain text.
+    /// Makes the response for a protocol whose errors are plain text.
     pub fn into_plain_text(self) -> Response {
         let mut response = (self.status, self.detail).into_response();
         add_advice(&mut response);

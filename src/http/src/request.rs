@@ -50,7 +50,8 @@ pub fn channel_in(uri: &Uri, prefix: &str) -> Result<Channel, ChannelError> {
 
 /// Writes a channel as the path that [`channel_in`] reads.
 pub fn path_of(channel: &Channel) -> String {
-    Vec::from_iter(channel.segments().map(path_segment)).join("/")
+    let segments: Vec<String> = channel.segments().map(path_segment).collect();
+    segments.join("/")
 }
 
 pub fn path_segment(text: &str) -> String {
@@ -78,12 +79,13 @@ impl Body {
         let encoding = Encoding::for_label(label.as_str().as_bytes()).ok_or_else(|| {
             Problem::bad_request(format!("the charset {label} is unknown; send UTF-8"))
         })?;
-        match encoding.decode(&self.bytes) {
-            (text, _, false) => Ok(text.into_owned()),
-            _ => Err(Problem::bad_request(format!(
+        let (text, _, had_errors) = encoding.decode(&self.bytes);
+        if had_errors {
+            return Err(Problem::bad_request(format!(
                 "the body is not {label}; give its `charset` in Content-Type"
-            ))),
+            )));
         }
+        Ok(text.into_owned())
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Problem> {
@@ -123,12 +125,13 @@ impl<S: Sync> FromRequest<S> for Body {
                 "the body took over a minute; send it again",
             )
         };
-        if announced <= max_bytes as u64
-            && let Some(bytes) = timeout(BODY_WITHIN, collect(&mut rest, max_bytes))
+        if announced <= max_bytes as u64 {
+            let collected = timeout(BODY_WITHIN, collect(&mut rest, max_bytes))
                 .await
-                .map_err(too_slow)??
-        {
-            return Ok(Self { media_type, bytes });
+                .map_err(too_slow)?;
+            if let Some(bytes) = collected? {
+                return Ok(Self { media_type, bytes });
+            }
         }
         // Most clients send all before they read, and would see a broken connection in place of the
         // answer.

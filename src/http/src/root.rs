@@ -65,9 +65,9 @@ fn accepted(headers: &HeaderMap) -> &str {
 
 fn is_program(headers: &HeaderMap) -> bool {
     let accepted = accepted(headers);
-    !accepted.contains("html")
-        && (accepted.contains("json")
-            || PROGRAMS_HEADERS
-                .iter()
-                .any(|name| headers.contains_key(*name)))
+    if accepted.contains("html") {
+        return false;
+    }
+    let has_header = |name: &&str| headers.contains_key(*name);
+    accepted.contains("json") || PROGRAMS_HEADERS.iter().any(has_header)
 }

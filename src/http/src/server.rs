@@ -44,13 +44,9 @@ pub struct ServerState {
 impl ServerState {
     /// Reads the certificate and key, if the settings name them.
     pub async fn new(settings: Settings, routes: Router) -> Result<Self, StartError> {
-        let tls = match settings
-            .tls_certificate
-            .as_ref()
-            .zip(settings.tls_key.as_ref())
-        {
-            Some((certificate, key)) => Some(tls_acceptor(certificate, key).await?),
-            None => None,
+        let tls = match (&settings.tls_certificate, &settings.tls_key) {
+            (Some(certificate), Some(key)) => Some(tls_acceptor(certificate, key).await?),
+            _ => None,
         };
         // A body's limit is applied where it is read, and so after it has been inflated.
         let routes = routes
@@ -88,9 +84,8 @@ impl Server {
 
     /// Serves until `stop`, and then lets the requests under way finish.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
-        let slots = Arc::new(Semaphore::new(
-            self.state().admission.settings.max_connections,
-        ));
+        let max_connections = self.state().admission.settings.max_connections;
+        let slots = Arc::new(Semaphore::new(max_connections));
         let open = GracefulShutdown::new();
         while let Some(Some((stream, peer, slot))) =
             stop.run_until_cancelled(accept(&listener, &slots)).await
@@ -113,17 +108,15 @@ impl Server {
         let _ = timeout(DRAIN_WITHIN, open.shutdown()).await;
     }
 
-    /// Tells whether the address is within its share.
+    /// Counts a connection, and tells whether its address is within its share. The connection is
+    /// counted either way, so the caller must always remove it.
     fn add_connection(&self, peer: IpAddr) -> bool {
         let mut open = self.open_from.lock();
         let count = open.entry(client_network(peer)).or_default();
         *count += 1;
         let admission = &self.state().admission;
-        admission.is_proxy(peer)
-            || admission
-                .settings
-                .max_connections_per_address
-                .is_none_or(|most| *count <= most.get())
+        let share = admission.settings.max_connections_per_address;
+        admission.is_proxy(peer) || share.is_none_or(|most| *count <= most.get())
     }
 
     fn remove_connection(&self, peer: IpAddr) {
@@ -160,10 +153,10 @@ impl Server {
                 admission, routes, ..
             } = &*self.state();
             let headers = request.headers();
-            match admission
+            let client = admission
                 .check_origin(request.method(), headers)
-                .and_then(|()| admission.client_behind(peer, headers))
-            {
+                .and_then(|()| admission.client_behind(peer, headers));
+            match client {
                 Ok(from) => {
                     request.extensions_mut().insert(RequestContext {
                         admission: Arc::clone(admission),

@@ -80,7 +80,9 @@ impl Settings {
                 "this needs its `tls_certificate`; set both, or neither",
             );
         }
-        if !self.public_url.as_deref().is_none_or(is_web) {
+        if let Some(url) = &self.public_url
+            && !is_web(url)
+        {
             return invalid(
                 "public_url",
                 "write this as https://HOST or http://HOST:PORT",
@@ -118,9 +120,10 @@ impl Settings {
 
     /// Tells whether people reach the gateway by HTTPS.
     pub fn is_encrypted(&self) -> bool {
-        self.public_url().map_or(self.tls_key.is_some(), |url| {
-            url.to_ascii_lowercase().starts_with("https:")
-        })
+        match self.public_url() {
+            Some(url) => url.to_ascii_lowercase().starts_with("https:"),
+            None => self.tls_key.is_some(),
+        }
     }
 
     /// Returns the client for addresses that users give.
@@ -131,9 +134,11 @@ impl Settings {
 
 /// Reads a time such as "30s", for `deserialize_with`.
 pub fn time_setting<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
-    let is_sane = |time: &Duration| (1..=86_400).contains(&time.as_secs());
-    let time = humantime::parse_duration(&String::deserialize(input)?)
-        .ok()
-        .filter(is_sane);
-    time.ok_or_else(|| de::Error::custom("write a time from a second to a day, such as \"30s\""))
+    let written = String::deserialize(input)?;
+    match humantime::parse_duration(&written) {
+        Ok(time) if (1..=86_400).contains(&time.as_secs()) => Ok(time),
+        _ => Err(de::Error::custom(
+            "write a time from a second to a day, such as \"30s\"",
+        )),
+    }
 }
