@@ -91,10 +91,8 @@ struct RevokeParams {
 }
 
 async fn list(visitor: Visitor, Params(params): Params<ListParams>) -> Reply {
-    visitor.list(
-        "channels",
-        control::listing::list(&visitor.session(), params.channel, params.after).await,
-    )
+    let page = control::listing::list(&visitor.session(), params.channel, params.after).await;
+    visitor.list("channels", page)
 }
 
 async fn show(visitor: Visitor, uri: Uri) -> Reply {
@@ -104,24 +102,18 @@ async fn show(visitor: Visitor, uri: Uri) -> Reply {
 }
 
 async fn create(visitor: Visitor, uri: Uri, body: Body) -> Reply {
-    let created = control::channels::create(
-        &visitor.session(),
-        channel_in(&uri, CHANNELS)?,
-        keys_in(&body)?,
-    )
-    .await;
+    let channel = channel_in(&uri, CHANNELS)?;
+    let settings = keys_in(&body)?;
+    let created = control::channels::create(&visitor.session(), channel, settings).await;
     answer(&visitor, StatusCode::CREATED, created)
 }
 
 /// An empty body would open a secure channel, so here it is not taken for `{}`.
 async fn configure(visitor: Visitor, uri: Uri, IfMatch(expected): IfMatch, body: Body) -> Reply {
-    let configured = control::channels::configure(
-        &visitor.session(),
-        channel_in(&uri, CHANNELS)?,
-        body.json()?,
-        expected,
-    )
-    .await;
+    let channel = channel_in(&uri, CHANNELS)?;
+    let settings = body.json()?;
+    let configured =
+        control::channels::configure(&visitor.session(), channel, settings, expected).await;
     answer(&visitor, StatusCode::OK, configured)
 }
 
@@ -133,16 +125,14 @@ async fn remove(visitor: Visitor, uri: Uri, IfMatch(expected): IfMatch) -> Reply
 }
 
 async fn grants(visitor: Visitor, Params(under): Params<GrantParams>) -> Reply {
-    visitor.list(
-        "grants",
-        control::approvals::grants(&visitor.session(), &under.channel),
-    )
+    let page = control::approvals::grants(&visitor.session(), &under.channel);
+    visitor.list("grants", page)
 }
 
 async fn revoke(visitor: Visitor, Params(granted): Params<RevokeParams>) -> Reply {
-    visitor.done(
-        control::approvals::revoke(&visitor.session(), granted.channel, granted.principal).await,
-    )
+    let RevokeParams { channel, principal } = granted;
+    let revoked = control::approvals::revoke(&visitor.session(), channel, principal).await;
+    visitor.done(revoked)
 }
 
 fn answer(visitor: &Visitor, status: StatusCode, view: Result<ChannelView, ControlError>) -> Reply {

@@ -75,15 +75,17 @@ impl Visitor {
     }
 
     fn list(&self, name: &str, answer: Result<ListPage<impl Serialize>, ControlError>) -> Reply {
-        self.show(answer.map(|ListPage { items, next }| match next {
+        let ListPage { items, next } = self.allowed(answer)?;
+        let body = match next {
             Some(next) => json!({name: items, "next": next}),
             None => json!({name: items}),
-        }))
+        };
+        Ok(reply(StatusCode::OK, body))
     }
 
     fn done(&self, answer: Result<(), ControlError>) -> Reply {
-        self.allowed(answer)
-            .map(|()| StatusCode::NO_CONTENT.into_response())
+        self.allowed(answer)?;
+        Ok(StatusCode::NO_CONTENT.into_response())
     }
 }
 

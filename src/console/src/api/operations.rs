@@ -129,10 +129,8 @@ async fn status(visitor: Visitor) -> Reply {
 }
 
 async fn backlogs(visitor: Visitor) -> Reply {
-    visitor.list(
-        "destinations",
-        control::backlog::list(&visitor.session()).await,
-    )
+    let page = control::backlog::list(&visitor.session()).await;
+    visitor.list("destinations", page)
 }
 
 async fn change_backlog(visitor: Visitor, body: Body) -> Reply {
@@ -140,10 +138,8 @@ async fn change_backlog(visitor: Visitor, body: Body) -> Reply {
         destination,
         action,
     } = body.json()?;
-    visitor.list(
-        "destinations",
-        control::backlog::change(&visitor.session(), destination, action).await,
-    )
+    let page = control::backlog::change(&visitor.session(), destination, action).await;
+    visitor.list("destinations", page)
 }
 
 async fn probe(visitor: Visitor, body: Body) -> Reply {
@@ -166,15 +162,13 @@ async fn trace(visitor: Visitor, Path(id): Path<String>) -> Reply {
 }
 
 async fn dead_letters(visitor: Visitor, Params(Paging { after }): Params<Paging>) -> Reply {
-    visitor.list(
-        "dead_letters",
-        control::dead_letters::list(&visitor.session(), after).await,
-    )
+    let page = control::dead_letters::list(&visitor.session(), after).await;
+    visitor.list("dead_letters", page)
 }
 
 async fn dead_letter(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    let (dead_letter, entry) =
-        visitor.allowed(control::dead_letters::get(&visitor.session(), id).await)?;
+    let found = control::dead_letters::get(&visitor.session(), id).await;
+    let (dead_letter, entry) = visitor.allowed(found)?;
     visitor.show(Ok(DeadLetterDetails {
         dead_letter,
         event: entry.as_ref().map(EventView::from),

@@ -44,8 +44,8 @@ pub(super) fn conditional(operation: Operation) -> Operation {
 }
 
 pub(super) fn with_etag(mut response: Response, version: Option<Version>) -> Response {
-    if let Some(tag) =
-        version.and_then(|version| HeaderValue::try_from(format!("\"{version}\"")).ok())
+    if let Some(version) = version
+        && let Ok(tag) = HeaderValue::try_from(format!("\"{version}\""))
     {
         response.headers_mut().insert(ETAG, tag);
     }

@@ -86,20 +86,14 @@ struct Confirmed {
 }
 
 async fn list(visitor: Visitor, Params(params): Params<ListParams>) -> Reply {
-    visitor.list(
-        "subscriptions",
-        control::subscriptions::list(
-            &visitor.session(),
-            &params.channel,
-            params.state,
-            params.after,
-        ),
-    )
+    let session = visitor.session();
+    let page = control::subscriptions::list(&session, &params.channel, params.state, params.after);
+    visitor.list("subscriptions", page)
 }
 
 async fn add(visitor: Visitor, body: Body) -> Reply {
-    let added = visitor
-        .allowed(control::subscriptions::subscribe(&visitor.session(), body.json()?).await)?;
+    let added = control::subscriptions::subscribe(&visitor.session(), body.json()?).await;
+    let added = visitor.allowed(added)?;
     let status = if added.state == SubscriptionState::Pending {
         StatusCode::ACCEPTED
     } else {
@@ -109,10 +103,8 @@ async fn add(visitor: Visitor, body: Body) -> Reply {
 }
 
 async fn show(visitor: Visitor, id: Path<String>) -> Reply {
-    answer(
-        &visitor,
-        control::subscriptions::get(&visitor.session(), parse(&id)?),
-    )
+    let view = control::subscriptions::get(&visitor.session(), parse(&id)?);
+    answer(&visitor, view)
 }
 
 async fn remove(visitor: Visitor, id: Path<String>) -> Reply {
@@ -120,10 +112,8 @@ async fn remove(visitor: Visitor, id: Path<String>) -> Reply {
 }
 
 async fn approve(visitor: Visitor, id: Path<String>, IfMatch(expected): IfMatch) -> Reply {
-    answer(
-        &visitor,
-        control::approvals::approve(&visitor.session(), parse(&id)?, expected).await,
-    )
+    let view = control::approvals::approve(&visitor.session(), parse(&id)?, expected).await;
+    answer(&visitor, view)
 }
 
 async fn deny(visitor: Visitor, id: Path<String>, IfMatch(expected): IfMatch, body: Body) -> Reply {
@@ -132,24 +122,18 @@ async fn deny(visitor: Visitor, id: Path<String>, IfMatch(expected): IfMatch, bo
     } else {
         body.json()?
     };
-    answer(
-        &visitor,
-        control::approvals::deny(&visitor.session(), parse(&id)?, reason, expected).await,
-    )
+    let view = control::approvals::deny(&visitor.session(), parse(&id)?, reason, expected).await;
+    answer(&visitor, view)
 }
 
 async fn pause(visitor: Visitor, id: Path<String>) -> Reply {
-    answer(
-        &visitor,
-        control::subscriptions::pause(&visitor.session(), parse(&id)?).await,
-    )
+    let view = control::subscriptions::pause(&visitor.session(), parse(&id)?).await;
+    answer(&visitor, view)
 }
 
 async fn resume(visitor: Visitor, id: Path<String>) -> Reply {
-    answer(
-        &visitor,
-        control::subscriptions::resume(&visitor.session(), parse(&id)?).await,
-    )
+    let view = control::subscriptions::resume(&visitor.session(), parse(&id)?).await;
+    answer(&visitor, view)
 }
 
 async fn confirm(visitor: Visitor, id: Path<String>, body: Body) -> Reply {

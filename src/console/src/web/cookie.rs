@@ -42,7 +42,11 @@ impl Cookie {
             Self::Back => LINK_LIFE,
         };
         let name = self.name(console);
-        let max_age = value.map_or(0, |_| lifetime.as_secs());
+        let max_age = if value.is_some() {
+            lifetime.as_secs()
+        } else {
+            0
+        };
         let value = value.unwrap_or_default();
         let secure = if console.is_encrypted { "; Secure" } else { "" };
         [(

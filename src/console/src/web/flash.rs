@@ -32,7 +32,9 @@ pub(super) enum Flash {
 
 impl Flash {
     pub(super) fn named_in(uri: &Uri) -> Option<Self> {
-        serde_json::from_value(Form::read(uri.query()?.as_bytes()).get("done")?.into()).ok()
+        let query = Form::read(uri.query()?.as_bytes());
+        let name = query.get("done")?;
+        serde_json::from_value(name.into()).ok()
     }
 
     pub(super) fn words(self) -> &'static str {

@@ -40,32 +40,33 @@ pub(super) async fn middleware(
         .get(ACCEPT)
         .is_some_and(|accept| accept == "application/json");
     let anonymous = Visitor::anonymous(console, &parts);
-    let (visitor, mut response) =
-        match require_origin(&parts).and_then(|()| anonymous.identified(&parts)) {
-            Ok(visitor) => {
-                parts.extensions.insert(visitor.clone());
-                (visitor, next.run(Request::from_parts(parts, body)).await)
-            }
-            Err(problem) => (anonymous, problem.into_response()),
-        };
+    let identified = require_origin(&parts).and_then(|()| anonymous.identified(&parts));
+    let (visitor, mut response) = match identified {
+        Ok(visitor) => {
+            parts.extensions.insert(visitor.clone());
+            (visitor, next.run(Request::from_parts(parts, body)).await)
+        }
+        Err(problem) => (anonymous, problem.into_response()),
+    };
     if is_by_script {
         response = for_script(response);
     } else if let Some(problem) = response.extensions_mut().remove::<Problem>() {
         response = refusal(&visitor, &problem);
     }
-    response
-        .headers_mut()
-        .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    for (name, value) in HEADERS {
+        response
+            .headers_mut()
+            .append(name, HeaderValue::from_static(value));
+    }
     response
 }
 
 /// The server has refused a post from any other origin. One that names none may not use a cookie
 /// either.
-fn require_origin(
-    Parts {
+fn require_origin(parts: &Parts) -> Result<(), Problem> {
+    let Parts {
         method, headers, ..
-    }: &Parts,
-) -> Result<(), Problem> {
+    } = parts;
     if method.is_safe() || headers.contains_key(ORIGIN) || headers.contains_key("sec-fetch-site") {
         Ok(())
     } else {
@@ -98,14 +99,13 @@ fn refusal(visitor: &Visitor, Problem { status, detail }: &Problem) -> Response 
         div.empty {
             p { (sentence(detail)) }
             p.actions {
-                @if may_be_theirs { a.button.primary href=(paths::sign_in(&visitor.here())) { "Sign in" } }
+                @if may_be_theirs {
+                    a.button.primary href=(paths::sign_in(&visitor.here())) { "Sign in" }
+                }
                 a.button href="/" { "See the channels" }
             }
         }
     };
-    (
-        *status,
-        Page::new(Section::None, title, content).render(visitor),
-    )
-        .into_response()
+    let page = Page::new(Section::None, title, content).render(visitor);
+    (*status, page).into_response()
 }

@@ -84,14 +84,15 @@ impl Page {
             live,
             refresh,
         } = self;
-        let live = live.or_else(|| visitor.principal().map(|_| live::PATH.into()));
-        // The answer to a form cannot be fetched again.
-        let live = live.filter(|_| visitor.is_reading).map(|url| {
-            paths::with(
-                &url,
-                &[("as", visitor.principal().map_or("", |name| name.as_str()))],
-            )
-        });
+        let principal = visitor.principal().map(|name| name.as_str());
+        let reader = [("as", principal.unwrap_or_default())];
+        let live = match live {
+            // The answer to a form cannot be fetched again.
+            _ if !visitor.is_reading => None,
+            Some(url) => Some(paths::with(&url, &reader)),
+            None if principal.is_some() => Some(paths::with(live::PATH, &reader)),
+            None => None,
+        };
         let refresh = match refresh {
             Refresh::Never => None,
             Refresh::OnRequests => Some("requests"),
@@ -114,10 +115,14 @@ impl Page {
                     main #main data-live=[live] data-refresh=[refresh] {
                         @if ADMINISTRATION.iter().any(|(listed, ..)| *listed == section) {
                             nav.tabs aria-label="Administration" {
-                                @for (listed, path, name) in ADMINISTRATION { (link(listed == section, path, html! { (name) })) }
+                                @for (listed, path, name) in ADMINISTRATION {
+                                    (link(listed == section, path, html! { (name) }))
+                                }
                             }
                         }
-                        @if let Some(done) = Flash::named_in(&visitor.uri) { p.notice.good role="status" { (done.words()) } }
+                        @if let Some(done) = Flash::named_in(&visitor.uri) {
+                            p.notice.good role="status" { (done.words()) }
+                        }
                         @if let Some(heading) = heading { (heading) } @else { h1 { (title) } }
                         (content)
                     }
@@ -134,24 +139,36 @@ fn link(is_current: bool, path: &str, label: Markup) -> Markup {
 
 fn banner(visitor: &Visitor, section: Section) -> Markup {
     let is_administering = ADMINISTRATION.iter().any(|(listed, ..)| *listed == section);
-    let requests = visitor.principal().map_or(0, |_| {
+    let is_signed_in = visitor.principal().is_some();
+    let requests = if is_signed_in {
         control::subscriptions::applications(&visitor.session).len()
-    });
+    } else {
+        0
+    };
     html! {
         header.banner {
-            a.brand href="/" { img src=(assets::url("icon.svg")) alt="" width="28" height="28"; "Windrose" }
+            a.brand href="/" {
+                img src=(assets::url("icon.svg")) alt="" width="28" height="28"; "Windrose"
+            }
             nav aria-label="Main" {
                 (link(section == Section::Channels, "/", html! { "Channels" }))
-                @for (listed, path, name) in OWN.into_iter().filter(|_| visitor.principal().is_some()) {
-                    (link(listed == section, path, html! {
-                        (name)
-                        @if listed == Section::Requests { " " span #request-count .count hidden[requests == 0] { (requests) } }
-                    }))
+                @if is_signed_in {
+                    @for (listed, path, name) in OWN {
+                        (link(listed == section, path, html! {
+                            (name)
+                            @if listed == Section::Requests {
+                                " " span #request-count .count hidden[requests == 0] { (requests) }
+                            }
+                        }))
+                    }
                 }
-                @if visitor.session.caller().is_admin() { (link(is_administering, "/admin", html! { "Gateway" })) }
+                @if visitor.session.caller().is_admin() {
+                    (link(is_administering, "/admin", html! { "Gateway" }))
+                }
             }
             @if let Some(name) = visitor.principal() {
-                a.who href="/account" aria-current=[(section == Section::Account).then_some("page")] {
+                @let is_current = section == Section::Account;
+                a.who href="/account" aria-current=[is_current.then_some("page")] {
                     span.unseen { "Account of " } bdi { (name) }
                 }
             } @else {

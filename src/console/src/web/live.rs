@@ -34,6 +34,19 @@ enum Update {
     Stale,
 }
 
+impl Update {
+    /// Returns `None` for an update that ends the stream.
+    fn into_event(self) -> Option<Event> {
+        match self {
+            Self::Message(article) => Some(Event::default().event("message").data(article)),
+            Self::Requests(count) => {
+                Some(Event::default().event("requests").data(count.to_string()))
+            }
+            Self::Stale => None,
+        }
+    }
+}
+
 /// What a page says of its channel.
 struct PageState {
     scope: Option<Scope>,
@@ -46,10 +59,12 @@ impl PageState {
         let Some(Scope { channel, depth }) = &self.scope else {
             return true;
         };
-        session.may(Action::Subscribe(*depth), channel) != self.is_applying
-            && self
-                .privacy
-                .is_none_or(|shown| control::policies::privacy(session, channel) == Some(shown))
+        let may_read = session.may(Action::Subscribe(*depth), channel);
+        if may_read == self.is_applying {
+            return false;
+        }
+        self.privacy
+            .is_none_or(|shown| control::policies::privacy(session, channel) == Some(shown))
     }
 }
 
@@ -62,17 +77,17 @@ pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
     let scope = form
         .parse::<Channel>("channel")?
         .map(|channel| Scope { channel, depth });
-    let query = scope
-        .clone()
-        .zip(form.parse("after")?)
-        .map(|(scope, after)| Query {
-            scope,
+    let query = match (&scope, form.parse("after")?) {
+        (Some(scope), Some(after)) => Some(Query {
+            scope: scope.clone(),
             audience,
             filter,
             after: Some(after),
             limit: PAGE_SIZE,
             wait: CHECK_EVERY,
-        });
+        }),
+        _ => None,
+    };
     let is_same_reader = form.get("as") == visitor.principal().map(|name| name.as_str());
     let page = PageState {
         scope,
@@ -83,29 +98,21 @@ pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
         messages(visitor.session.clone(), query),
         watch_permissions(visitor, page),
     );
-    let events =
-        updates
-            .take_until(sleep(MAX_STREAM_TIME))
-            .scan(is_same_reader, |goes_on, updates| {
-                *goes_on &= !matches!(updates, Update::Stale);
-                std::future::ready(match updates {
-                    Update::Message(article) if *goes_on => {
-                        Some(Event::default().event("message").data(article))
-                    }
-                    Update::Requests(count) if *goes_on => {
-                        Some(Event::default().event("requests").data(count.to_string()))
-                    }
-                    _ => None,
-                })
-            });
-    let events = events
-        .chain(stream::iter([Event::default().event("stale").data("now")]))
-        .map(Ok::<_, Infallible>);
-    Ok((
-        [("x-accel-buffering", "no")],
-        Sse::new(events).keep_alive(KeepAlive::default()),
-    )
-        .into_response())
+    // The stream ends at the first update that makes the page stale, and then says so.
+    let events = updates
+        .take_until(sleep(MAX_STREAM_TIME))
+        .scan((), move |(), update| {
+            let event = if is_same_reader {
+                update.into_event()
+            } else {
+                None
+            };
+            std::future::ready(event)
+        });
+    let stale = Event::default().event("stale").data("now");
+    let events = events.chain(stream::iter([stale])).map(Ok::<_, Infallible>);
+    let body = Sse::new(events).keep_alive(KeepAlive::default());
+    Ok(([("x-accel-buffering", "no")], body).into_response())
 }
 
 fn messages(session: Session, query: Option<Query>) -> impl Stream<Item = Update> {
@@ -161,13 +168,12 @@ fn watch_permissions(visitor: Visitor, page: PageState) -> impl Stream<Item = Up
             else {
                 return Some((Update::Stale, (changes, session, page, known)));
             };
-            let applications = || {
-                control::subscriptions::applications(&renewed)
-                    .iter()
-                    .map(|view| view.id)
-                    .collect()
+            let waiting: Option<Vec<SubscriptionId>> = if renewed.caller().principal().is_some() {
+                let applications = control::subscriptions::applications(&renewed);
+                Some(applications.iter().map(|view| view.id).collect())
+            } else {
+                None
             };
-            let waiting: Option<Vec<_>> = renewed.caller().principal().is_some().then(applications);
             if waiting != known {
                 let count = waiting.as_ref().map_or(0, Vec::len);
                 return Some((Update::Requests(count), (changes, session, page, waiting)));

@@ -12,7 +12,7 @@ const BRIEF_BYTES: usize = 3000;
 const BRIEF_LINES: usize = 30;
 const MAX_SUBJECT_CHARS: usize = 500;
 
-/// Its channel is named if it is not `within`.
+/// Shows the start of an event. Its channel is named unless it is `within`.
 pub(super) fn brief(event: &Event, within: &Channel) -> Markup {
     let text = text_of(event);
     let lines: usize = text
@@ -26,7 +26,9 @@ pub(super) fn brief(event: &Event, within: &Channel) -> Markup {
         Some(within),
         html! {
             (words(shown))
-            @if shown.len() < text.len() { p { a href=(paths::event(event.id)) { "Read all of it" } } }
+            @if shown.len() < text.len() {
+                p { a href=(paths::event(event.id)) { "Read all of it" } }
+            }
         },
     )
 }
@@ -37,9 +39,18 @@ pub(super) fn whole(event: &Event) -> Markup {
 
 pub(super) fn author(sender: &Sender) -> Markup {
     let label = sender.label();
+    // The badge says that a sender is unverified, so the label need not.
+    let shown = match label.strip_suffix(" (unverified)") {
+        Some(bare) if !sender.verified => bare,
+        _ => &label,
+    };
     html! {
-        strong title=(sender.address) { (name(label.strip_suffix(" (unverified)").filter(|_| !sender.verified).unwrap_or(&label))) } " "
-        @if sender.verified { (badge(Tone::Good, "verified")) } @else { (badge(Tone::Warning, "unverified")) }
+        strong title=(sender.address) { (name(shown)) } " "
+        @if sender.verified {
+            (badge(Tone::Good, "verified"))
+        } @else {
+            (badge(Tone::Warning, "unverified"))
+        }
     }
 }
 
@@ -49,14 +60,22 @@ fn article(event: &Event, within: Option<&Channel>, body: Markup) -> Markup {
             header {
                 (author(&event.sender))
                 @if let Some(protocol) = event.came_by() { (badge(Tone::Plain, protocol)) }
-                @if let Some(recipient) = &event.recipient { (badge(Tone::Plain, format_args!("to {recipient} alone"))) }
+                @if let Some(recipient) = &event.recipient {
+                    (badge(Tone::Plain, format_args!("to {recipient} alone")))
+                }
                 @if within != Some(&event.channel) { span { "in " (channel_link(&event.channel)) } }
                 a.when href=(paths::event(event.id)) { (time(event.sent().min(event.time))) }
             }
-            @if let Some(subject) = &event.content.subject { p.subject { (name(format_args!("{subject:.MAX_SUBJECT_CHARS$}"))) } }
+            @if let Some(subject) = &event.content.subject {
+                p.subject { (name(format_args!("{subject:.MAX_SUBJECT_CHARS$}"))) }
+            }
             (body)
             @if !event.content.tags.is_empty() {
-                p.tags { @for tag in &event.content.tags { span { "#" (name(format_args!("{tag:.80}"))) } " " } }
+                p.tags {
+                    @for tag in &event.content.tags {
+                        span { "#" (name(format_args!("{tag:.80}"))) } " "
+                    }
+                }
             }
         }
     }
@@ -64,29 +83,31 @@ fn article(event: &Event, within: Option<&Channel>, body: Markup) -> Markup {
 
 /// Returns the text without a first line that repeats the subject.
 fn text_of(Event { content, .. }: &Event) -> &str {
-    let rest = content
-        .subject
-        .as_deref()
-        .and_then(|subject| content.text.strip_prefix(subject));
-    rest.filter(|rest| rest.is_empty() || rest.starts_with('\n'))
-        .unwrap_or(&content.text)
-        .trim_matches('\n')
+    if let Some(subject) = &content.subject
+        && let Some(rest) = content.text.strip_prefix(subject)
+        && (rest.is_empty() || rest.starts_with('\n'))
+    {
+        return rest.trim_matches('\n');
+    }
+    content.text.trim_matches('\n')
 }
 
 /// Web addresses become links, which show where they lead.
 fn words(text: &str) -> Markup {
     let is_url = |word: &str| {
-        ["https://", "http://"]
-            .iter()
-            .any(|scheme| word.starts_with(scheme))
-            && word.is_ascii()
+        (word.starts_with("https://") || word.starts_with("http://")) && word.is_ascii()
     };
+    let after_url = [' ', '\n', '\t', '<', '>', '"', '.', ',', ';', ')'];
     html! {
         @if !text.is_empty() {
             p.text dir="auto" {
                 @for piece in printable(text).split_inclusive([' ', '\n', '\t', '<', '>', '"']) {
-                    @let url = piece.trim_end_matches([' ', '\n', '\t', '<', '>', '"', '.', ',', ';', ')']);
-                    @if is_url(url) { a href=(url) rel="noreferrer nofollow" { (url) } (piece[url.len()..]) } @else { (piece) }
+                    @let url = piece.trim_end_matches(after_url);
+                    @if is_url(url) {
+                        a href=(url) rel="noreferrer nofollow" { (url) } (piece[url.len()..])
+                    } @else {
+                        (piece)
+                    }
                 }
             }
         }

@@ -20,26 +20,20 @@ pub(super) fn event(id: EventId) -> String {
 }
 
 pub(super) fn sign_in(back: &str) -> String {
-    with(
-        "/sign-in",
-        &[(
-            "back",
-            if back == "/" || back.starts_with("/sign-in") {
-                ""
-            } else {
-                back
-            },
-        )],
-    )
+    let is_worth_keeping = back != "/" && !back.starts_with("/sign-in");
+    let back = if is_worth_keeping { back } else { "" };
+    with("/sign-in", &[("back", back)])
 }
 
 /// Sets fields in an address's query. An empty one is taken out.
 pub(super) fn with(address: &str, fields: &[(&str, &str)]) -> String {
     let (path, query) = address.split_once('?').unwrap_or((address, ""));
     let stays = |name: &str| name != "done" && fields.iter().all(|(set, _)| *set != name);
+    let kept = form_urlencoded::parse(query.as_bytes()).filter(|(name, _)| stays(name));
+    let added = fields.iter().filter(|(_, value)| !value.is_empty());
     let query = form_urlencoded::Serializer::new(String::new())
-        .extend_pairs(form_urlencoded::parse(query.as_bytes()).filter(|(name, _)| stays(name)))
-        .extend_pairs(fields.iter().filter(|(_, value)| !value.is_empty()))
+        .extend_pairs(kept)
+        .extend_pairs(added)
         .finish();
     if query.is_empty() {
         path.into()

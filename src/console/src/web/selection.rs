@@ -23,11 +23,17 @@ impl Selection {
                 .filter(|text| !text.is_empty())
                 .map(str::to_owned)
         };
+        let depth = match form.get("exact") {
+            Some(_) => Depth::Exact,
+            None => Depth::Tree,
+        };
+        let audience = match form.get("personal") {
+            Some(_) => Audience::Personal,
+            None => Audience::Broadcast,
+        };
         Self {
-            depth: form.get("exact").map_or(Depth::Tree, |_| Depth::Exact),
-            audience: form
-                .get("personal")
-                .map_or(Audience::Broadcast, |_| Audience::Personal),
+            depth,
+            audience,
             filter: Filter {
                 tags: list_in(form, "tags"),
                 subject: text("subject"),
@@ -52,7 +58,12 @@ impl Selection {
                 (field("Verified sender is", "sender", sender.as_deref().unwrap_or_default(), ""))
             }
             (check("Leave out the channels below", "exact", "yes", self.depth == Depth::Exact))
-            (check("Personal messages to me instead", "personal", "yes", self.audience == Audience::Personal))
+            (check(
+                "Personal messages to me instead",
+                "personal",
+                "yes",
+                self.audience == Audience::Personal,
+            ))
         }
     }
 
@@ -63,31 +74,30 @@ impl Selection {
             text,
             sender,
         } = &self.filter;
-        let parts = [
-            Some(
-                if self.audience == Audience::Personal {
-                    "Personal messages"
-                } else {
-                    "Messages"
-                }
-                .to_owned(),
-            ),
-            Some(
-                if self.depth == Depth::Tree {
-                    "here and below"
-                } else {
-                    "here only"
-                }
-                .to_owned(),
-            ),
-            text.as_ref().map(|text| format!("that contain “{text}”")),
-            subject
-                .as_ref()
-                .map(|subject| format!("with “{subject}” in the subject")),
-            (!tags.is_empty()).then(|| format!("tagged {}", tags.join(" and "))),
-            sender.as_ref().map(|sender| format!("from {sender}")),
-        ];
-        Vec::from_iter(parts.into_iter().flatten()).join(" ")
+        let what = if self.audience == Audience::Personal {
+            "Personal messages"
+        } else {
+            "Messages"
+        };
+        let reach = if self.depth == Depth::Tree {
+            "here and below"
+        } else {
+            "here only"
+        };
+        let mut parts = vec![what.to_owned(), reach.to_owned()];
+        if let Some(text) = text {
+            parts.push(format!("that contain “{text}”"));
+        }
+        if let Some(subject) = subject {
+            parts.push(format!("with “{subject}” in the subject"));
+        }
+        if !tags.is_empty() {
+            parts.push(format!("tagged {}", tags.join(" and ")));
+        }
+        if let Some(sender) = sender {
+            parts.push(format!("from {sender}"));
+        }
+        parts.join(" ")
     }
 }
 

@@ -22,7 +22,7 @@ pub(super) struct Visitor {
     pub(super) uri: Uri,
     /// The visitor reaches the gateway at this URL.
     pub(super) base_url: String,
-    /// A proxy names them, so they cannot sign out here.
+    /// A proxy names the visitor, who therefore cannot sign out here.
     pub(super) is_proxied: bool,
     pub(super) is_reading: bool,
 }
@@ -39,10 +39,8 @@ impl Visitor {
             "http"
         };
         let asked_for = || {
-            format!(
-                "{scheme}://{}",
-                host.as_ref().map_or("localhost", Authority::as_str)
-            )
+            let host = host.as_ref().map_or("localhost", Authority::as_str);
+            format!("{scheme}://{host}")
         };
         Self {
             session: console.control.session(Caller::anonymous()),
@@ -54,7 +52,7 @@ impl Visitor {
         }
     }
 
-    /// A session that has ended leaves them a stranger.
+    /// Finds out who the visitor is. One whose session has ended stays anonymous.
     pub(super) fn identified(&self, parts: &Parts) -> Result<Self, Problem> {
         let control = &self.console.control;
         let proxied = proxied_user(parts)?;
@@ -70,7 +68,8 @@ impl Visitor {
                 .read(&self.console, &parts.headers)
                 .and_then(|secret| control.session_of(secret)),
         };
-        let Bearer(caller) = Bearer::admit(parts, control, caller.or(Some(Caller::anonymous())))?;
+        let caller = caller.unwrap_or_else(Caller::anonymous);
+        let Bearer(caller) = Bearer::admit(parts, control, Some(caller))?;
         Ok(Self {
             session: control.session(caller),
             is_proxied: proxied.is_some(),
@@ -98,10 +97,10 @@ impl Visitor {
 
     /// Returns the page to come back to.
     pub(super) fn here(&self) -> String {
-        self.uri
-            .path_and_query()
-            .filter(|_| self.is_reading)
-            .map_or_else(|| "/".into(), ToString::to_string)
+        match self.uri.path_and_query() {
+            Some(path) if self.is_reading => path.to_string(),
+            _ => "/".into(),
+        }
     }
 }
 

@@ -34,33 +34,42 @@ pub(super) fn name(text: impl Display) -> Markup {
 }
 
 pub(super) fn channel_link(channel: &Channel) -> Markup {
-    html! { a href=(paths::channel(channel)) { @if channel.is_root() { "All channels" } @else { (name(channel)) } } }
+    html! {
+        a href=(paths::channel(channel)) {
+            @if channel.is_root() { "All channels" } @else { (name(channel)) }
+        }
+    }
 }
 
-/// The script turns it into the reader's own time.
+/// Shows a time in UTC, which the script turns into the reader's own time.
 pub(super) fn time(time: Timestamp) -> Markup {
     html! { time datetime=(format!("{time:.0}")) { (time.strftime("%Y-%m-%d %H:%M UTC")) } }
 }
 
 /// Returns the name that the API gives an enum's value.
 pub(super) fn serde_name(value: &impl Serialize) -> String {
-    serde_json::to_value(value)
-        .ok()
-        .and_then(|serde_name| serde_name.as_str().map(str::to_owned))
-        .unwrap_or_default()
+    match serde_json::to_value(value) {
+        Ok(serde_json::Value::String(name)) => name,
+        _ => String::new(),
+    }
 }
 
 /// Shows an error's words, with the keys that they quote shown as code.
 pub(super) fn cause(words: &str) -> Markup {
     let pieces = words.split('`').zip([false, true].into_iter().cycle());
-    html! { @for (piece, is_quoted) in pieces { @if is_quoted { code { (name(piece)) } } @else { (name(piece)) } } }
+    html! {
+        @for (piece, is_quoted) in pieces {
+            @if is_quoted { code { (name(piece)) } } @else { (name(piece)) }
+        }
+    }
 }
 
 /// Shows an error's words as a sentence.
 pub(super) fn sentence(words: &str) -> Markup {
     let mut characters = words.trim_end_matches('.').chars();
     let first = characters.next().into_iter().flat_map(char::to_uppercase);
-    cause(&first.chain(characters).chain(['.']).collect::<String>())
+    let sentence: String = first.chain(characters).chain(['.']).collect();
+    cause(&sentence)
 }
 
 pub(super) fn empty(what: &str, next: Markup) -> Markup {
@@ -78,7 +87,9 @@ pub(super) fn field(label: &str, name: &str, value: &str, hint: &str) -> Markup 
 }
 
 pub(super) fn check(label: &str, name: &str, value: &str, is_checked: bool) -> Markup {
-    html! { label.check { input type="checkbox" name=(name) value=(value) checked[is_checked]; (label) } }
+    html! {
+        label.check { input type="checkbox" name=(name) value=(value) checked[is_checked]; (label) }
+    }
 }
 
 pub(super) fn choice<V: AsRef<str>, L: Display>(
@@ -91,7 +102,9 @@ pub(super) fn choice<V: AsRef<str>, L: Display>(
         label.field {
             span { (label) }
             select name=(name) {
-                @for (value, label) in options { option value=(value.as_ref()) selected[value.as_ref() == chosen] { (label) } }
+                @for (value, label) in options {
+                    option value=(value.as_ref()) selected[value.as_ref() == chosen] { (label) }
+                }
             }
         }
     }
@@ -124,13 +137,18 @@ pub(super) fn confirm_button(
 
 pub(super) fn copyable(label: &str, text: &str) -> Markup {
     html! {
-        div.copyable { code { (name(text)) } button type="button" data-copy=(text) aria-label={ "Copy " (label) } hidden { "Copy" } }
+        div.copyable {
+            code { (name(text)) }
+            button type="button" data-copy=(text) aria-label={ "Copy " (label) } hidden { "Copy" }
+        }
     }
 }
 
 /// Shows a link to the next page, if there is one.
 pub(super) fn more(label: &str, here: &str, field: &str, next: Option<impl Display>) -> Markup {
     html! {
-        @if let Some(next) = next { p.more { a.button href=(paths::with(here, &[(field, &next.to_string())])) { (label) } } }
+        @if let Some(next) = next {
+            p.more { a.button href=(paths::with(here, &[(field, &next.to_string())])) { (label) } }
+        }
     }
 }

@@ -35,22 +35,38 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
     let addresses = control::addresses::list(&visitor.session)?.items;
     let mut tokens = control::tokens::list(&visitor.session)?.items;
     tokens.retain(|token| token.principal == *principal);
-    let heading = html! { div.heading { h1 { (name(principal)) } @if !visitor.is_proxied { (button_form("Sign out", "/sign-out", &[])) } } };
+    let in_use = control::tokens::shown_token(&visitor.session);
+    let heading = html! {
+        div.heading {
+            h1 { (name(principal)) }
+            @if !visitor.is_proxied { (button_form("Sign out", "/sign-out", &[])) }
+        }
+    };
     let content = html! {
         section {
             h2 { "Addresses" }
-            p.lead { "What you send from any of these is yours, and a grant holds for all of them." }
+            p.lead {
+                "What you send from any of these is yours, and a grant holds for all of them."
+            }
             div.card {
                 ul.rows { @for view in &addresses { (address(view)) } }
                 @if let Some(claimed) = form.parse::<Address>("address")? {
                     form.line method="post" action="/account/addresses/confirm" {
                         (hidden(&[("address", claimed.as_str())]))
-                        label.field { span { "The code sent to " (name(&claimed)) } input name="code" required autocomplete="one-time-code"; }
+                        label.field {
+                            span { "The code sent to " (name(&claimed)) }
+                            input name="code" required autocomplete="one-time-code";
+                        }
                         button.primary { "Confirm" }
                     }
                 } @else {
                     form.line method="post" action="/account/addresses" {
-                        (field("Add an address, such as me@example.com or xmpp:me@example.com", "address", "", ""))
+                        (field(
+                            "Add an address, such as me@example.com or xmpp:me@example.com",
+                            "address",
+                            "",
+                            "",
+                        ))
                         button { "Send it a code" }
                     }
                 }
@@ -60,10 +76,17 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
             h2 { "Tokens and sessions" }
             p.lead { "A token lets a program act as you." }
             div.card {
-                ul.rows { @for view in &tokens { (token(view, control::tokens::shown_token(&visitor.session).as_ref() == Some(&view.id))) } }
+                ul.rows {
+                    @for view in &tokens { (token(view, in_use.as_ref() == Some(&view.id))) }
+                }
                 form.line method="post" action="/account/tokens" data-plain {
                     (field("What is the new token for?", "label", "", ""))
-                    (choice("It lasts", "days", [("1", "a day"), ("30", "30 days"), ("90", "90 days")], "30"))
+                    (choice(
+                        "It lasts",
+                        "days",
+                        [("1", "a day"), ("30", "30 days"), ("90", "90 days")],
+                        "30",
+                    ))
                     button { "Make a token" }
                 }
             }
@@ -79,8 +102,14 @@ fn address(AddressView { address, proved }: &AddressView) -> Markup {
     html! {
         li {
             div.about { p { (name(address)) } }
-            @if *proved { (confirm_button("Remove", question, "/account/addresses/remove", &[("address", address.as_str())])) }
-            @else { span.quiet { "from the site's settings" } }
+            @if *proved {
+                (confirm_button(
+                    "Remove",
+                    question,
+                    "/account/addresses/remove",
+                    &[("address", address.as_str())],
+                ))
+            } @else { span.quiet { "from the site's settings" } }
         }
     }
 }
@@ -89,10 +118,21 @@ fn token(view: &TokenView, is_in_use: bool) -> Markup {
     html! {
         li {
             div.about {
-                p { (name(view.label.as_deref().unwrap_or("No label"))) @if is_in_use { " " (badge(Tone::Good, "this browser")) } }
-                p.quiet { "Made " (time(view.created)) @if let Some(end) = view.expires { ", ends " (time(end)) } }
+                p {
+                    (name(view.label.as_deref().unwrap_or("No label")))
+                    @if is_in_use { " " (badge(Tone::Good, "this browser")) }
+                }
+                p.quiet {
+                    "Made " (time(view.created))
+                    @if let Some(end) = view.expires { ", ends " (time(end)) }
+                }
             }
-            (confirm_button("Revoke", "End it, and all that was signed in with it?", "/account/tokens/revoke", &[("id", &view.id)]))
+            (confirm_button(
+                "Revoke",
+                "End it, and all that was signed in with it?",
+                "/account/tokens/revoke",
+                &[("id", &view.id)],
+            ))
         }
     }
 }
@@ -105,12 +145,9 @@ async fn claim(visitor: Visitor, form: Form) -> Reply {
 }
 
 async fn join(visitor: Visitor, form: Form) -> Reply {
-    control::addresses::join(
-        &visitor.session,
-        form.require("address")?,
-        form.require("code")?,
-    )
-    .await?;
+    let address = form.require("address")?;
+    let code = form.require("code")?;
+    control::addresses::join(&visitor.session, address, code).await?;
     Ok(Flash::Saved.redirect(PATH))
 }
 

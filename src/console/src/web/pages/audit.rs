@@ -28,14 +28,26 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         control::audit::read_back(&visitor.session, &under, through, ROWS).await?;
     let content = html! {
         form.search action=(PATH) {
-            input type="search" name="channel" value=[form.get("channel")] aria-label="Channel" placeholder="Only at or below this channel";
+            input type="search" name="channel" value=[form.get("channel")] aria-label="Channel"
+                placeholder="Only at or below this channel";
             button { "Show" }
         }
         div #river data-region {
-            @if entries.is_empty() { (empty("Nothing is noted here.", html! { "Posts, reads, grants and refusals appear as they happen." })) } @else {
+            @if entries.is_empty() {
+                (empty(
+                    "Nothing is noted here.",
+                    html! { "Posts, reads, grants and refusals appear as they happen." },
+                ))
+            } @else {
                 div.card.wide {
                     table {
-                        thead { tr { @for title in ["When", "Who", "Did", "Channel", "Detail"] { th scope="col" { (title) } } } }
+                        thead {
+                            tr {
+                                @for title in ["When", "Who", "Did", "Channel", "Detail"] {
+                                    th scope="col" { (title) }
+                                }
+                            }
+                        }
                         tbody { @for entry in &entries { (row(entry)) } }
                     }
                 }
@@ -43,16 +55,20 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
             (more("Older entries", &visitor.here(), "through", older))
         }
     };
-    let refresh = through.map_or(Refresh::Often, |_| Refresh::Never);
-    Ok(Page {
+    let refresh = if through.is_some() {
+        Refresh::Never
+    } else {
+        Refresh::Often
+    };
+    let page = Page {
         refresh,
         ..Page::new(Section::Audit, "Audit", content)
-    }
-    .render(&visitor))
+    };
+    Ok(page.render(&visitor))
 }
 
-fn row(
-    AuditEntry {
+fn row(entry: &AuditEntry) -> Markup {
+    let AuditEntry {
         time: noted,
         note,
         principal,
@@ -60,8 +76,7 @@ fn row(
         link,
         event,
         ..
-    }: &AuditEntry,
-) -> Markup {
+    } = entry;
     let details = [
         note.count.map(|count| format!("{count} read")),
         note.holder.as_ref().map(|holder| format!("for {holder}")),
@@ -70,6 +85,7 @@ fn row(
         note.omitted
             .map(|omitted| format!("after {omitted} refusals that are left out")),
     ];
+    let details: Vec<String> = details.into_iter().flatten().collect();
     html! {
         tr {
             td { (time(*noted)) }
@@ -77,7 +93,7 @@ fn row(
             td { (serde_name(&note.action)) " " @if note.refused { (badge(Tone::Bad, "refused")) } }
             td { (name(&note.channel)) }
             td.quiet {
-                (name(Vec::from_iter(details.into_iter().flatten()).join(", ")))
+                (name(details.join(", ")))
                 @if let Some(event) = event { " " a href=(paths::event(*event)) { "Trace" } }
             }
         }

@@ -38,36 +38,39 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
     let shows_broadcasts = Selection::of(&form).audience == Audience::Broadcast;
     let box_to_post = html! {
         @if privacy == Some(Privacy::Deleted) {
-            p.notice { "This private channel was deleted. It takes no posts until an owner creates it again." }
+            p.notice {
+                "This private channel was deleted. It takes no posts until an owner creates it again."
+            }
         }
         @if may_post && shows_broadcasts && !channel.is_root() { (composer(&channel, privacy)) }
     };
-    let (content, live) = match (session.readable_depth(&channel), &view) {
-        (Some(widest), _) => {
+    let may_apply = view
+        .as_ref()
+        .is_some_and(|view| view.access == Ruling::Pending);
+    let (content, live) = match session.readable_depth(&channel) {
+        Some(widest) => {
             let (messages, live) = messages(&visitor, &channel, widest, &form).await?;
-            (
-                html! { div.columns { div { (box_to_post) (messages) } (aside(&visitor, &channel)) } },
-                live,
-            )
+            let content = html! {
+                div.columns { div { (box_to_post) (messages) } (aside(&visitor, &channel)) }
+            };
+            (content, Some(live))
         }
-        (
-            None,
-            Some(ChannelView {
-                access: Ruling::Pending,
-                ..
-            }),
-        ) => {
-            let words = html! { p { strong { "This channel is secure." } } p { "Its owners decide who may read it." } };
-            (
-                html! { div.empty { (words) div.actions { (tree::application(&visitor, &channel)) } } (box_to_post) },
-                Some(live::watching(&channel, true)),
-            )
+        None if may_apply => {
+            let content = html! {
+                div.empty {
+                    p { strong { "This channel is secure." } }
+                    p { "Its owners decide who may read it." }
+                    div.actions { (tree::application(&visitor, &channel)) }
+                }
+                (box_to_post)
+            };
+            (content, Some(live::watching(&channel, true)))
         }
-        (None, _) if may_post => (
-            html! { p.notice { "You may post here, but not read." } (box_to_post) },
-            None,
-        ),
-        (None, _) => {
+        None if may_post => {
+            let content = html! { p.notice { "You may post here, but not read." } (box_to_post) };
+            (content, None)
+        }
+        None => {
             session.note_refusal(Action::Subscribe(Depth::Exact), &channel);
             return Err(ControlError::NotFound("channel, or it is not yours to see").into());
         }
@@ -77,14 +80,10 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
     } else {
         channel.to_string()
     };
-    let page = Page::new(Section::Channels, &title, content).headed(heading(
-        &visitor,
-        &channel,
-        view.as_ref(),
-        privacy,
-    ));
-    let live =
-        live.map(|live| paths::with(&live, &[("privacy", privacy.map_or("", Privacy::as_str))]));
+    let heading = heading(&visitor, &channel, view.as_ref(), privacy);
+    let page = Page::new(Section::Channels, &title, content).headed(heading);
+    let shown_privacy = privacy.map_or("", Privacy::as_str);
+    let live = live.map(|live| paths::with(&live, &[("privacy", shown_privacy)]));
     Ok(Page { live, ..page }.render(&visitor))
 }
 
@@ -97,34 +96,44 @@ fn heading(
     let description = control::policies::policy(&visitor.session, channel)
         .ok()
         .and_then(|policy| policy.description);
+    let title = view.and_then(|view| view.title.as_ref());
     html! {
         div.heading {
             h1.path {
                 @if channel.is_root() { "All channels" }
                 @for (depth, segment) in (1..).zip(channel.segments()) {
                     @if depth == channel.depth() { (name(segment)) } @else {
-                        a href=(paths::channel(&channel.truncated(depth))) { (name(if segment.is_empty() { "…" } else { segment })) }
+                        a href=(paths::channel(&channel.truncated(depth))) {
+                            (name(if segment.is_empty() { "…" } else { segment }))
+                        }
                         span.quiet { "/" }
                     }
                 }
-                @if let Some(privacy) = privacy.filter(|privacy| *privacy != Privacy::Open) { " " (badge(Tone::Warning, privacy.as_str())) }
+                @if let Some(privacy) = privacy.filter(|privacy| *privacy != Privacy::Open) {
+                    " " (badge(Tone::Warning, privacy.as_str()))
+                }
             }
             div.actions {
-                a.button href=(paths::with("/", &[("under", &channel.to_string())])) { "Channels below" }
-                @if view.is_some_and(|view| view.owner) { a.button href=(paths::manage(channel)) { "Manage" } }
+                a.button href=(paths::with("/", &[("under", &channel.to_string())])) {
+                    "Channels below"
+                }
+                @if view.is_some_and(|view| view.owner) {
+                    a.button href=(paths::manage(channel)) { "Manage" }
+                }
             }
         }
-        @for words in view.iter().filter_map(|view| view.title.as_ref()).chain(&description) { p.lead { (name(words)) } }
+        @if let Some(title) = title { p.lead { (name(title)) } }
+        @if let Some(description) = description { p.lead { (name(description)) } }
     }
 }
 
-/// Shows the messages, and also returns where newer ones come from, unless this is an older page.
+/// Shows the messages, and also returns the URL of the page's live stream.
 async fn messages(
     visitor: &Visitor,
     channel: &Channel,
     widest: Depth,
     form: &Form,
-) -> Result<(Markup, Option<String>), Problem> {
+) -> Result<(Markup, String), Problem> {
     let selection = Selection::of(form);
     let through = form.parse::<Cursor>("through")?;
     let here = visitor.here();
@@ -147,65 +156,69 @@ async fn messages(
         MESSAGES,
     )
     .await?;
+    let exact = if scope.depth == Depth::Exact {
+        "yes"
+    } else {
+        ""
+    };
+    let after = match through {
+        Some(_) => String::new(),
+        None => head.to_string(),
+    };
     let watched = [
         ("channel", &*channel.to_string()),
-        (
-            "exact",
-            if scope.depth == Depth::Exact {
-                "yes"
-            } else {
-                ""
-            },
-        ),
-        (
-            "after",
-            &through.map_or(head.to_string(), |_| String::new()),
-        ),
+        ("exact", exact),
+        ("after", &after),
     ];
-    let live = paths::with(
-        &format!("{}?{}", live::PATH, visitor.uri.query().unwrap_or_default()),
-        &watched,
-    );
+    let query = visitor.uri.query().unwrap_or_default();
+    let live = paths::with(&format!("{}?{query}", live::PATH), &watched);
     let shown = html! {
         div.toolbar {
             h2 { "Messages" }
-            @if through.is_some() { a href=(paths::with(&here, &[("through", "")])) { "Back to the newest" } }
-            @else { span #live-state .live hidden { "Live" } }
+            @if through.is_some() {
+                a href=(paths::with(&here, &[("through", "")])) { "Back to the newest" }
+            } @else { span #live-state .live hidden { "Live" } }
         }
         details.filters open[is_filtered] {
             summary { "Filter" }
             form action=(paths::channel(channel)) {
                 (selection.fields())
-                div.actions { button { "Show these" } @if is_filtered { a href=(paths::channel(channel)) { "Show all" } } }
+                div.actions {
+                    button { "Show these" }
+                    @if is_filtered { a href=(paths::channel(channel)) { "Show all" } }
+                }
             }
         }
         div #history data-region {
             div #messages .messages role="log" aria-label="Messages, the newest first" {
                 @for entry in &entries { (message::brief(&entry.event, channel)) }
-                @if entries.is_empty() { (nothing(is_filtered, through.is_some(), older.is_some())) }
+                @if entries.is_empty() {
+                    (nothing(is_filtered, through.is_some(), older.is_some()))
+                }
             }
             (more("Older messages", &here, "through", older))
         }
     };
-    Ok((shown, Some(live)))
+    Ok((shown, live))
 }
 
 fn nothing(is_filtered: bool, is_older_page: bool, has_more: bool) -> Markup {
-    match (is_filtered, is_older_page, has_more) {
-        (_, _, true) => empty(
-            "Nothing in this stretch.",
-            html! { "Look among the older messages." },
-        ),
-        (_, true, _) => empty("Nothing older is kept.", html! { "Go back to the newest." }),
-        (true, ..) => empty(
+    let (what, next) = if has_more {
+        ("Nothing in this stretch.", "Look among the older messages.")
+    } else if is_older_page {
+        ("Nothing older is kept.", "Go back to the newest.")
+    } else if is_filtered {
+        (
             "Nothing matches.",
-            html! { "Loosen the filter, or wait: new matches appear here." },
-        ),
-        _ => empty(
+            "Loosen the filter, or wait: new matches appear here.",
+        )
+    } else {
+        (
             "Nothing has been said here yet.",
-            html! { "New messages appear as they come." },
-        ),
-    }
+            "New messages appear as they come.",
+        )
+    };
+    empty(what, html! { (next) })
 }
 
 fn composer(channel: &Channel, privacy: Option<Privacy>) -> Markup {
@@ -217,7 +230,9 @@ fn composer(channel: &Channel, privacy: Option<Privacy>) -> Markup {
             div.toolbar {
                 details {
                     summary { "Subject and tags" }
-                    div.fields { (field("Subject", "subject", "", "")) (field("Tags", "tags", "", "")) }
+                    div.fields {
+                        (field("Subject", "subject", "", "")) (field("Tags", "tags", "", ""))
+                    }
                 }
                 button.primary { "Post" }
             }
@@ -233,7 +248,12 @@ fn aside(visitor: &Visitor, channel: &Channel) -> Markup {
             @if !locations.is_empty() {
                 section.card {
                     h2 { "Addresses" }
-                    dl.locations { @for sign in &locations { dt { (sign.label) } dd { (copyable(sign.label, &sign.address)) } } }
+                    dl.locations {
+                        @for location in &locations {
+                            dt { (location.label) }
+                            dd { (copyable(location.label, &location.address)) }
+                        }
+                    }
                 }
             }
         }
@@ -242,16 +262,17 @@ fn aside(visitor: &Visitor, channel: &Channel) -> Markup {
 
 async fn publish(visitor: Visitor, form: Form) -> Reply {
     let channel = channel_in(&visitor.uri, CHANNELS)?;
-    let text = form.get("text").filter(|text| !text.trim().is_empty());
-    let text = text
-        .ok_or_else(|| Problem::bad_request("the message is empty; write something"))?
-        .replace("\r\n", "\n");
+    let text = form.get("text").unwrap_or_default();
+    if text.trim().is_empty() {
+        return Err(Problem::bad_request(
+            "the message is empty; write something",
+        ));
+    }
+    let text = text.replace("\r\n", "\n");
     // A form that is sent twice is stored once, but one that was gone back to and rewritten is
     // news.
-    let key = Digest::of(
-        &["once", "text", "subject", "tags"]
-            .map(|name| form.get(name).unwrap_or_default().as_bytes()),
-    );
+    let fields = ["once", "text", "subject", "tags"].map(|name| form.get(name).unwrap_or_default());
+    let key = Digest::of(&fields.map(str::as_bytes));
     let content = Content {
         text,
         subject: form.parse("subject")?,
@@ -266,15 +287,10 @@ async fn publish(visitor: Visitor, form: Form) -> Reply {
         let why = "more people can now read this channel than when you opened the page, so nothing was posted; reload it";
         return Err(Problem::new(StatusCode::CONFLICT, why));
     }
-    control::history::publish(
-        &visitor.session,
-        &channel,
-        Draft {
-            content,
-            ..Draft::default()
-        },
-        key.as_bytes(),
-    )
-    .await?;
+    let draft = Draft {
+        content,
+        ..Draft::default()
+    };
+    control::history::publish(&visitor.session, &channel, draft, key.as_bytes()).await?;
     Ok(Flash::Posted.redirect(&paths::channel(&channel)))
 }

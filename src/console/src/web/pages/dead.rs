@@ -36,13 +36,22 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         div.heading {
             h1 { "Dead letters" }
             @if !items.is_empty() {
-                div.actions { (button_form("Replay all", REPLAY, &[])) (confirm_button("Purge all", "Give all of them up for good?", PURGE, &[])) }
+                div.actions {
+                    (button_form("Replay all", REPLAY, &[]))
+                    (confirm_button("Purge all", "Give all of them up for good?", PURGE, &[]))
+                }
             }
         }
     };
     let content = html! {
-        @if items.is_empty() { (empty("No delivery has been given up.", html! { "An event that a destination refuses for good waits here, to be sent again." })) }
-        @else { ul.rows.card { @for letter in &items { (row(letter)) } } }
+        @if items.is_empty() {
+            (empty(
+                "No delivery has been given up.",
+                html! {
+                    "An event that a destination refuses for good waits here, to be sent again."
+                },
+            ))
+        } @else { ul.rows.card { @for letter in &items { (row(letter)) } } }
         (more("More dead letters", PATH, "after", next))
     };
     Ok(Page::new(Section::Dead, "Dead letters", content)
@@ -54,17 +63,24 @@ fn row(letter: &DeadLetterView) -> Markup {
     html! {
         li {
             div.about {
-                p { strong { (name(letter.destination.as_deref().unwrap_or("A destination"))) } " " (badge(Tone::Plain, &letter.adapter)) }
+                p {
+                    strong { (name(letter.destination.as_deref().unwrap_or("A destination"))) }
+                    " " (badge(Tone::Plain, &letter.adapter))
+                }
                 p { (sentence(&letter.reason)) }
                 p.quiet {
-                    @if let Some((sender, channel)) = letter.sender.as_ref().zip(letter.channel.as_ref()) {
+                    @if let (Some(sender), Some(channel)) = (&letter.sender, &letter.channel) {
                         (message::author(sender)) "in " (channel_link(channel)) " · "
                     }
                     (time(letter.time)) " · " a href=(paths::event(letter.event)) { "Trace" }
                 }
             }
             div.actions {
-                @if letter.state == DeadLetterState::Replaying { (badge(Tone::Warning, "replaying")) } @else { (button_form("Replay", REPLAY, &[("id", &letter.id)])) }
+                @if letter.state == DeadLetterState::Replaying {
+                    (badge(Tone::Warning, "replaying"))
+                } @else {
+                    (button_form("Replay", REPLAY, &[("id", &letter.id)]))
+                }
                 (confirm_button("Purge", "Give it up for good?", PURGE, &[("id", &letter.id)]))
             }
         }

@@ -31,7 +31,9 @@ async fn find(visitor: Visitor, form: Form) -> Reply {
     }
     let content = html! {
         p.lead { "See where an event went, and why not. The time on any message leads there too." }
-        form.card.line action="/admin/trace" { (field("The event's id", "id", "", "")) button.primary { "Trace" } }
+        form.card.line action="/admin/trace" {
+            (field("The event's id", "id", "", "")) button.primary { "Trace" }
+        }
     };
     Ok(Page::new(Section::Trace, "Trace an event", content).render(&visitor))
 }
@@ -57,15 +59,15 @@ async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
     let live = entry
         .filter(|entry| entry.event.is_broadcast())
         .map(|entry| live::watching(&entry.event.channel, false));
-    Ok(Page {
+    let page = Page {
         live,
         ..Page::new(Section::None, "Message", content)
-    }
-    .render(&visitor))
+    };
+    Ok(page.render(&visitor))
 }
 
-fn details(
-    Event {
+fn details(event: &Event) -> Markup {
+    let Event {
         id,
         time: accepted,
         sender,
@@ -73,12 +75,11 @@ fn details(
         origin,
         expires,
         ..
-    }: &Event,
-) -> Markup {
+    } = event;
     let payload = content
         .payload
         .as_ref()
-        .map(|it| format!("{} bytes of {}", it.bytes.len(), it.media_type));
+        .map(|payload| format!("{} bytes of {}", payload.bytes.len(), payload.media_type));
     let facts = [
         ("Sender's address", Some(sender.address.to_string())),
         ("Calls themselves", sender.name.clone()),
@@ -95,26 +96,34 @@ fn details(
             dt { "Id" } dd { (copyable("the id", &id.to_string())) }
             dt { "Accepted" } dd { (time(*accepted)) }
             @if let Some(end) = expires { dt { "Expires" } dd { (time(*end)) } }
-            @for (label, value) in facts { @if let Some(value) = value { dt { (label) } dd { (name(value)) } } }
+            @for (label, value) in facts {
+                @if let Some(value) = value { dt { (label) } dd { (name(value)) } }
+            }
         }
     }
 }
 
 fn hops(Trace { destinations, .. }: &Trace) -> Markup {
     html! {
-        @if destinations.is_empty() { p.card { "No link or subscription that you can see matches it." } }
-        @else { ul.rows.card { @for reached in destinations.iter().take(MAX_DESTINATIONS) { (hop(reached)) } } }
-        @if destinations.len() > MAX_DESTINATIONS { p.quiet { "All " (destinations.len()) " are listed by " code { "windrose trace" } "." } }
+        @if destinations.is_empty() {
+            p.card { "No link or subscription that you can see matches it." }
+        } @else {
+            ul.rows.card {
+                @for reached in destinations.iter().take(MAX_DESTINATIONS) { (hop(reached)) }
+            }
+        }
+        @if destinations.len() > MAX_DESTINATIONS {
+            p.quiet { "All " (destinations.len()) " are listed by " code { "windrose trace" } "." }
+        }
     }
 }
 
-fn hop(
-    TraceHop {
+fn hop(hop: &TraceHop) -> Markup {
+    let TraceHop {
         place,
         state,
         reason,
-    }: &TraceHop,
-) -> Markup {
+    } = hop;
     let tone = match state {
         TraceState::Delivered | TraceState::Readable => Tone::Good,
         TraceState::Waiting | TraceState::Unread => Tone::Warning,
@@ -127,18 +136,21 @@ fn hop(
             principal,
             endpoint,
             ..
-        }) => (
-            principal
+        }) => {
+            let who = principal
                 .as_ref()
-                .map_or("Nameless".into(), ToString::to_string),
-            destination(endpoint.as_ref()),
-        ),
+                .map_or("Nameless".into(), ToString::to_string);
+            (who, destination(endpoint.as_ref()))
+        }
         Some(TraceDestination::Endpoint { endpoint }) => ("Notice".into(), endpoint.to_string()),
         None => ("A destination".into(), String::new()),
     };
     html! {
         li {
-            div.about { p { strong { (name(who)) } " " span.quiet { (name(target)) } } @if let Some(reason) = reason { p { (sentence(reason)) } } }
+            div.about {
+                p { strong { (name(who)) } " " span.quiet { (name(target)) } }
+                @if let Some(reason) = reason { p { (sentence(reason)) } }
+            }
             (badge(tone, serde_name(state)))
         }
     }

@@ -38,13 +38,23 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         }
         form.card action=(PATH) {
             div.fields {
-                (field("Who", "as", typed("as"), "A principal, an address or link:NAME. Empty is anyone."))
+                (field(
+                    "Who",
+                    "as",
+                    typed("as"),
+                    "A principal, an address or link:NAME. Empty is anyone.",
+                ))
                 (choice("Wants to", "action", ACTIONS, typed("action")))
                 (field("Channel", "channel", typed("channel"), ""))
                 (field("By the link", "via", typed("via"), ""))
                 (field("From the IP address", "from", typed("from"), ""))
             }
-            (check("The name is only claimed", "unverified", "yes", form.get("unverified").is_some()))
+            (check(
+                "The name is only claimed",
+                "unverified",
+                "yes",
+                form.get("unverified").is_some(),
+            ))
             button.primary { "Explain" }
         }
     };
@@ -63,13 +73,12 @@ fn ask(visitor: &Visitor, form: &Form) -> Result<Explanation, Problem> {
     Ok(control::explain::ask(&visitor.session, &question)?)
 }
 
-fn verdict(
-    Explanation {
+fn verdict(explanation: &Explanation) -> Markup {
+    let Explanation {
         ruling,
         reason,
         links,
-    }: &Explanation,
-) -> Markup {
+    } = explanation;
     let (class, ruled) = match ruling {
         Ruling::Allow => ("notice good", "Allowed"),
         Ruling::Pending => ("notice", "Needs an owner's approval"),
@@ -79,7 +88,11 @@ fn verdict(
         div class=(class) role="status" {
             p { strong { (ruled) } ": " (cause(reason)) }
             @for carrier in links.iter().flatten() {
-                p { "The link " (carrier.link) " would carry it to " (name(&carrier.remote)) @if carrier.filter.is_some() { ", if it passes the filter" } "." }
+                p {
+                    "The link " (carrier.link) " would carry it to " (name(&carrier.remote))
+                    @if carrier.filter.is_some() { ", if it passes the filter" }
+                    "."
+                }
             }
         }
     }

@@ -60,7 +60,9 @@ pub(super) fn routes() -> Router {
 async fn offer(visitor: Visitor) -> Reply {
     visitor.signed_in()?;
     let content = html! {
-        p.lead { "Anybody who may post can start a channel by posting. Create one to own it, and to give it rules." }
+        p.lead {
+            "Anybody who may post can start a channel by posting. Create one to own it, and to give it rules."
+        }
         form.card method="post" action="/new" {
             (field("Name", "channel", "", "Its whole path, such as food/fruit/bananas"))
             (fields(&Value::Null))
@@ -91,43 +93,64 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
             h2 { "Rules" }
             @match source {
                 Some(Source::Created) => form.card method="post" action=(paths::manage(&channel)) {
-                    @if let Some(version) = version { (hidden(&[("version", &version.to_string())])) }
+                    @if let Some(version) = version {
+                        (hidden(&[("version", &version.to_string())]))
+                    }
                     (fields(&rules))
                     button.primary { "Save" }
                 },
-                Some(Source::File) => div.card { p { "These are in the settings file. Ask the operator to change them." } (fixed(&rules)) },
+                Some(Source::File) => div.card {
+                    p { "These are in the settings file. Ask the operator to change them." }
+                    (fixed(&rules))
+                },
                 None => p.card { "It has no rules of its own. Change those of the channel above." },
             }
         }
         @if secure || !grants.is_empty() {
             section {
                 h2 { "Who has been let in" }
-                @if grants.is_empty() { p.card { "Nobody yet. Applications come under " a href="/requests" { "Requests" } "." } }
-                @else { ul.rows.card { @for granted in &grants { (grant(granted, &visitor.here())) } } }
+                @if grants.is_empty() {
+                    p.card {
+                        "Nobody yet. Applications come under " a href="/requests" { "Requests" } "."
+                    }
+                } @else {
+                    ul.rows.card { @for granted in &grants { (grant(granted, &visitor.here())) } }
+                }
             }
         }
         section {
             h2 { "Subscribers" }
             @if subscribers.is_empty() { p.card { "Nobody has subscribed yet." } }
-            @else { ul.rows.card { @for subscription in &subscribers { (subscriber(subscription, &visitor.here())) } } }
+            @else {
+                ul.rows.card {
+                    @for subscription in &subscribers {
+                        (subscriber(subscription, &visitor.here()))
+                    }
+                }
+            }
             (more("More subscribers", &visitor.here(), "after", next))
         }
         @if matches!(source, Some(Source::Created)) {
             section {
                 h2 { "Delete" }
                 div.card.toolbar {
-                    p { "This hides all messages here and below, and ends their subscriptions. A private channel's name takes no posts until an owner creates it again." }
-                    (confirm_button("Delete the channel", "Delete this channel and all below it?", "/delete", &[("channel", &channel.to_string()), ("version", &version.map(|it| it.to_string()).unwrap_or_default())]))
+                    p {
+                        "This hides all messages here and below, and ends their subscriptions. A private channel's name takes no posts until an owner creates it again."
+                    }
+                    @let version = version.map(|version| version.to_string()).unwrap_or_default();
+                    (confirm_button(
+                        "Delete the channel",
+                        "Delete this channel and all below it?",
+                        "/delete",
+                        &[("channel", &channel.to_string()), ("version", &version)],
+                    ))
                 }
             }
         }
     };
     let heading = html! { h1 { "Manage " (channel_link(&channel)) } };
-    Ok(
-        Page::new(Section::Channels, &format!("Manage {channel}"), content)
-            .headed(heading)
-            .render(&visitor),
-    )
+    let page = Page::new(Section::Channels, &format!("Manage {channel}"), content);
+    Ok(page.headed(heading).render(&visitor))
 }
 
 fn owned(visitor: &Visitor) -> Result<ChannelView, Problem> {
@@ -140,7 +163,8 @@ fn owned(visitor: &Visitor) -> Result<ChannelView, Problem> {
 fn written(value: &Value) -> String {
     match value {
         Value::Array(entries) => {
-            Vec::from_iter(entries.iter().filter_map(Value::as_str)).join(", ")
+            let entries: Vec<&str> = entries.iter().filter_map(Value::as_str).collect();
+            entries.join(", ")
         }
         other => other.as_str().unwrap_or_default().into(),
     }
@@ -156,8 +180,18 @@ fn fields(rules: &Value) -> Markup {
         field(label, key, &written(&rules[key]), hint)
     };
     html! {
-        (check("Secure: reading needs an owner's approval", "secure", "yes", rules["secure"] == true))
-        (check("Unlisted: only those who know its name find it", "unlisted", "yes", rules["listed"] == false))
+        (check(
+            "Secure: reading needs an owner's approval",
+            "secure",
+            "yes",
+            rules["secure"] == true,
+        ))
+        (check(
+            "Unlisted: only those who know its name find it",
+            "unlisted",
+            "yes",
+            rules["listed"] == false,
+        ))
         div.fields { @for key in TEXTS { (input(key)) } }
         p.quiet {
             "Put commas between names, such as " code { "alice, group:ops, !bob" }
@@ -171,23 +205,32 @@ fn fixed(rules: &Value) -> Markup {
     html! {
         dl.facts {
             dt { "Secure" } dd { @if rules["secure"] == true { "Yes" } @else { "No" } }
-            @if let Some(is_listed) = rules["listed"].as_bool() { dt { "Listed" } dd { @if is_listed { "Yes" } @else { "No" } } }
-            @for (key, label, _) in TEXTS.into_iter().chain(LISTS).filter(|(key, ..)| !rules[key].is_null()) {
-                dt { (label) } dd { @if rules[key] == json!([]) { "Nobody" } @else { (name(written(&rules[key]))) } }
+            @if let Some(is_listed) = rules["listed"].as_bool() {
+                dt { "Listed" } dd { @if is_listed { "Yes" } @else { "No" } }
+            }
+            @for (key, label, _) in TEXTS.into_iter().chain(LISTS) {
+                @if !rules[key].is_null() {
+                    dt { (label) }
+                    dd {
+                        @if rules[key] == json!([]) {
+                            "Nobody"
+                        } @else {
+                            (name(written(&rules[key])))
+                        }
+                    }
+                }
             }
         }
     }
 }
 
-fn grant(
-    Grant {
+fn grant(grant: &Grant, back: &str) -> Markup {
+    let Grant {
         channel,
         principal,
         by,
         time: given,
-    }: &Grant,
-    back: &str,
-) -> Markup {
+    } = grant;
     let fields = [
         ("channel", &*channel.to_string()),
         ("principal", &*principal.to_string()),
@@ -195,20 +238,35 @@ fn grant(
     ];
     html! {
         li {
-            div.about { p { strong { (name(principal)) } " may read " (name(channel)) } p.quiet { "Approved by " (name(by)) ", " (time(*given)) } }
+            div.about {
+                p { strong { (name(principal)) } " may read " (name(channel)) }
+                p.quiet { "Approved by " (name(by)) ", " (time(*given)) }
+            }
             (confirm_button("Revoke", "Shut them out of this channel?", "/revoke", &fields))
         }
     }
 }
 
 fn subscriber(subscription: &SubscriptionView, back: &str) -> Markup {
+    let who = match &subscription.principal {
+        Some(principal) => principal.to_string(),
+        None => "Nameless".into(),
+    };
     html! {
         li {
             div.about {
-                p { strong { (name(subscription.principal.as_ref().map_or("Nameless".into(), ToString::to_string))) } " " (state_badge(subscription)) }
-                p.quiet { (name(&subscription.scope.channel)) " · " (name(destination(subscription.endpoint.as_ref()))) }
+                p { strong { (name(who)) } " " (state_badge(subscription)) }
+                p.quiet {
+                    (name(&subscription.scope.channel)) " · "
+                    (name(destination(subscription.endpoint.as_ref())))
+                }
             }
-            (confirm_button("Remove", "End this subscription?", &format!("/subscriptions/{}/remove", subscription.id), &[("back", back)]))
+            (confirm_button(
+                "Remove",
+                "End this subscription?",
+                &format!("/subscriptions/{}/remove", subscription.id),
+                &[("back", back)],
+            ))
         }
     }
 }
@@ -223,34 +281,37 @@ fn settings_in(form: &Form, earlier: Option<ChannelSettings>) -> Result<ChannelS
     }
     for (key, ..) in LISTS {
         let listed_nobody = rules[key] == json!([]);
-        rules[key] =
-            json!(Some(list_in(form, key)).filter(|list| listed_nobody || !list.is_empty()));
+        let list = list_in(form, key);
+        rules[key] = if list.is_empty() && !listed_nobody {
+            Value::Null
+        } else {
+            json!(list)
+        };
     }
     serde_json::from_value(rules).map_err(Problem::bad_request)
 }
 
+/// A form that names no version matches none.
+fn expected_version(form: &Form) -> Result<Precondition, Problem> {
+    let version = form.parse("version")?;
+    Ok(Precondition::Versions(version.into_iter().collect()))
+}
+
 async fn create(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let created = control::channels::create(
-        &visitor.session,
-        form.require("channel")?,
-        settings_in(&form, None)?,
-    )
-    .await?;
+    let channel = form.require("channel")?;
+    let settings = settings_in(&form, None)?;
+    let created = control::channels::create(&visitor.session, channel, settings).await?;
     Ok(Flash::Created.redirect(&paths::channel(&created.channel)))
 }
 
 async fn configure(visitor: Visitor, form: Form) -> Reply {
     let ChannelView { channel, rules, .. } = owned(&visitor)?;
-    let expected = Precondition::Versions(Vec::from_iter(form.parse("version")?));
-    let changed = control::channels::configure(
-        &visitor.session,
-        channel,
-        settings_in(&form, rules)?,
-        expected,
-    )
-    .await
-    .map_err(conflict)?;
+    let expected = expected_version(&form)?;
+    let settings = settings_in(&form, rules)?;
+    let changed = control::channels::configure(&visitor.session, channel, settings, expected)
+        .await
+        .map_err(conflict)?;
     let next = if changed.owner {
         paths::manage(&changed.channel)
     } else {
@@ -260,15 +321,11 @@ async fn configure(visitor: Visitor, form: Form) -> Reply {
 }
 
 async fn delete(visitor: Visitor, form: Form) -> Reply {
-    let expected = Precondition::Versions(Vec::from_iter(form.parse("version")?));
-    let cancelled = control::deletion::delete(
-        &visitor.session,
-        form.require::<Channel>("channel")?,
-        None,
-        expected,
-    )
-    .await
-    .map_err(conflict)?;
+    let expected = expected_version(&form)?;
+    let channel: Channel = form.require("channel")?;
+    let cancelled = control::deletion::delete(&visitor.session, channel, None, expected)
+        .await
+        .map_err(conflict)?;
     let flash = if cancelled == 0 {
         Flash::Deleted
     } else {
@@ -278,11 +335,8 @@ async fn delete(visitor: Visitor, form: Form) -> Reply {
 }
 
 async fn revoke(visitor: Visitor, form: Form) -> Reply {
-    control::approvals::revoke(
-        &visitor.session,
-        form.require("channel")?,
-        form.require("principal")?,
-    )
-    .await?;
+    let channel = form.require("channel")?;
+    let principal = form.require("principal")?;
+    control::approvals::revoke(&visitor.session, channel, principal).await?;
     Ok(Flash::Revoked.redirect(paths::back(&form, "/")))
 }

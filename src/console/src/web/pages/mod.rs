@@ -44,10 +44,11 @@ pub(super) fn routes(invitations: Invitations) -> Router {
 
 /// Makes the routes for a path that ends in a channel's name, which may be empty.
 fn for_channels(prefix: &str, served: &MethodRouter) -> Router {
-    let paths = ["", "/", "/{*channel}"].map(|rest| format!("{prefix}{rest}"));
-    paths.iter().fold(Router::new(), |router, path| {
-        router.route(path, served.clone())
-    })
+    let mut router = Router::new();
+    for rest in ["", "/", "/{*channel}"] {
+        router = router.route(&format!("{prefix}{rest}"), served.clone());
+    }
+    router
 }
 
 /// A form has no header that could be its precondition, so one that is out of date is a plain

@@ -32,53 +32,85 @@ async fn show(visitor: Visitor) -> Reply {
         store_full,
         failed_reload,
     } = control::status::get(&visitor.session).await?;
-    let not_up = adapters
-        .iter()
-        .map(|it| it.state)
-        .chain(links.iter().map(|it| it.state))
-        .filter(|it| *it != HealthState::Up)
+    let adapter_states = adapters.iter().map(|adapter| adapter.state);
+    let link_states = links.iter().map(|link| link.state);
+    let not_up = adapter_states
+        .chain(link_states)
+        .filter(|state| *state != HealthState::Up)
         .count();
     let content = html! {
         div #overview data-region {
             p.notice.good[not_up == 0].bad[not_up > 0] {
-                @if not_up == 0 { "Every adapter and link is up. " } @else { "Adapters and links that are not up: " (not_up) ". " }
-                @if dead_letters > 0 { a href="/admin/dead" { "Dead letters: " (dead_letters) } "." }
+                @if not_up == 0 {
+                    "Every adapter and link is up. "
+                } @else {
+                    "Adapters and links that are not up: " (not_up) ". "
+                }
+                @if dead_letters > 0 {
+                    a href="/admin/dead" { "Dead letters: " (dead_letters) } "."
+                }
             }
-            @if store_full { p.notice.bad role="alert" { "The store is full, so new events are refused. Make room on its disk." } }
-            @if let Some(failure) = &failed_reload { p.notice.bad role="alert" { "The last reload failed, so earlier settings are in effect: " (name(&failure.reason)) } }
-            @if !members.is_empty() { ul.rows.card aria-label="The gateways of this cluster" { @for shown in &members { (member(shown)) } } }
+            @if store_full {
+                p.notice.bad role="alert" {
+                    "The store is full, so new events are refused. Make room on its disk."
+                }
+            }
+            @if let Some(failure) = &failed_reload {
+                p.notice.bad role="alert" {
+                    "The last reload failed, so earlier settings are in effect: "
+                    (name(&failure.reason))
+                }
+            }
+            @if !members.is_empty() {
+                ul.rows.card aria-label="The gateways of this cluster" {
+                    @for shown in &members { (member(shown)) }
+                }
+            }
             @for shown in &adapters {
                 section.card.adapter {
                     (adapter(shown))
-                    @for linked in links.iter().filter(|link| link.adapter == shown.name) { (link(linked)) }
+                    @for linked in links.iter().filter(|link| link.adapter == shown.name) {
+                        (link(linked))
+                    }
                 }
             }
-            @if adapters.is_empty() { (empty("No adapter runs.", html! { "Name one in the settings, as " code { "[adapter.NAME]" } "." })) }
+            @if adapters.is_empty() {
+                (empty(
+                    "No adapter runs.",
+                    html! { "Name one in the settings, as " code { "[adapter.NAME]" } "." },
+                ))
+            }
         }
     };
-    Ok(Page {
+    let page = Page {
         refresh: Refresh::Often,
         ..Page::new(Section::Gateway, "Gateway", content)
-    }
-    .render(&visitor))
+    };
+    Ok(page.render(&visitor))
 }
 
-fn member(
-    MemberStatus {
+fn member(status: &MemberStatus) -> Markup {
+    let MemberStatus {
         name: called,
         version,
         started,
         holds,
         answering,
-    }: &MemberStatus,
-) -> Markup {
+    } = status;
     html! {
         li {
             div.about {
-                p { strong { (name(called)) } " " @if *answering { (badge(Tone::Good, "this gateway")) } }
+                p {
+                    strong { (name(called)) }
+                    " "
+                    @if *answering { (badge(Tone::Good, "this gateway")) }
+                }
                 p.quiet { "Version " (version) ", since " (time(*started)) }
             }
-            p { @if holds.is_empty() { "Stands by" } @else { "Holds " } @for adapter in holds { (badge(Tone::Plain, adapter)) } }
+            p {
+                @if holds.is_empty() { "Stands by" } @else { "Holds " }
+                @for adapter in holds { (badge(Tone::Plain, adapter)) }
+            }
         }
     }
 }
@@ -101,7 +133,10 @@ fn link(status: &LinkStatus) -> Markup {
         Direction::Out => "to",
         Direction::Both => "to and from",
     };
-    let about = html! { h3 { "Link " (status.name) " " (health_badge(status.state)) } p.quiet { (way) " " (name(&status.remote)) } };
+    let about = html! {
+        h3 { "Link " (status.name) " " (health_badge(status.state)) }
+        p.quiet { (way) " " (name(&status.remote)) }
+    };
     health_summary(
         about,
         &status.last_hour,
@@ -118,34 +153,38 @@ fn health_summary(
 ) -> Markup {
     let recent = &hour[hour.len().saturating_sub(RECENT)..];
     let rate = |count: fn(&Minute) -> u64| {
-        format!(
-            "{:.1}/min",
-            recent.iter().map(count).sum::<u64>() as f64 / recent.len().max(1) as f64
-        )
+        let total: u64 = recent.iter().map(count).sum();
+        format!("{:.1}/min", total as f64 / recent.len().max(1) as f64)
     };
-    let backlog = match (
-        hour.last().map_or(0, |now| now.backlog_oldest_seconds),
-        waiting,
-    ) {
+    let oldest = hour.last().map_or(0, |now| now.backlog_oldest_seconds);
+    let backlog = match (oldest, waiting) {
         (0, None) => "none".into(),
         (seconds, None) => age(seconds),
         (seconds, Some(waiting)) => format!("{waiting}, {}", age(seconds)),
     };
     let measure = |label: &str, now: String, value: fn(&Minute) -> u64| {
-        html! { div { dt { (label) } dd { (now) (plot::of(&Vec::from_iter(hour.iter().map(value)))) } } }
+        let values: Vec<u64> = hour.iter().map(value).collect();
+        html! { div { dt { (label) } dd { (now) (plot::of(&values)) } } }
     };
+    let taken_in: fn(&Minute) -> u64 = |minute| minute.taken_in;
+    let sent_out: fn(&Minute) -> u64 = |minute| minute.sent_out;
     html! {
         div.vitals {
             div.about { (about) }
             dl {
-                (measure("In", rate(|it| it.taken_in), |it| it.taken_in))
-                (measure("Out", rate(|it| it.sent_out), |it| it.sent_out))
-                (measure("Backlog", backlog, |it| it.backlog_oldest_seconds))
+                (measure("In", rate(taken_in), taken_in))
+                (measure("Out", rate(sent_out), sent_out))
+                (measure("Backlog", backlog, |minute| minute.backlog_oldest_seconds))
             }
             @for warning in &recent_errors.warnings { p.trouble { (sentence(warning)) } }
-            @if let Some(error) = &recent_errors.last_error { p.trouble { "Last error, " (time(error.time)) ": " (sentence(&error.reason)) } }
+            @if let Some(error) = &recent_errors.last_error {
+                p.trouble { "Last error, " (time(error.time)) ": " (sentence(&error.reason)) }
+            }
             @if let Some(refusal) = &recent_errors.last_refusal {
-                p.trouble { "Refused " (recent_errors.refused) ", last " (time(refusal.time)) ": " (cause(&refusal.reason)) }
+                p.trouble {
+                    "Refused " (recent_errors.refused) ", last " (time(refusal.time)) ": "
+                    (cause(&refusal.reason))
+                }
             }
         }
     }

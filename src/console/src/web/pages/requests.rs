@@ -33,33 +33,42 @@ async fn show(visitor: Visitor) -> Reply {
         div #requests data-region aria-live="polite" {
             @for application in &applications { (card(application)) }
             @if applications.is_empty() {
-                (empty("Nobody is waiting.", html! { "Requests for the secure channels that you own appear here as they come." }))
+                (empty(
+                    "Nobody is waiting.",
+                    html! {
+                        "Requests for the secure channels that you own appear here as they come."
+                    },
+                ))
             }
         }
     };
-    Ok(Page {
+    let page = Page {
         refresh: Refresh::OnRequests,
         ..Page::new(Section::Requests, "Requests", content)
-    }
-    .render(&visitor))
+    };
+    Ok(page.render(&visitor))
 }
 
-fn card(
-    SubscriptionView {
+fn card(application: &SubscriptionView) -> Markup {
+    let SubscriptionView {
         id,
         principal,
         scope,
         endpoint,
         ..
-    }: &SubscriptionView,
-) -> Markup {
+    } = application;
     html! {
         article.card.request id={ "request-" (id) } {
             div.about {
-                p { strong { @for applicant in principal.iter() { (name(applicant)) } } " asks to read " (channel_link(&scope.channel)) }
+                p {
+                    strong { @if let Some(applicant) = principal { (name(applicant)) } }
+                    " asks to read " (channel_link(&scope.channel))
+                }
                 @if let Some(endpoint) = endpoint { p.quiet { "To be sent to " (name(endpoint)) } }
             }
-            form.act method="post" action={ (PATH) "/" (id) "/approve" } { button.primary { "Approve" } }
+            form.act method="post" action={ (PATH) "/" (id) "/approve" } {
+                button.primary { "Approve" }
+            }
             form.line method="post" action={ (PATH) "/" (id) "/deny" } {
                 (field("Reason, if you deny it", "reason", "", ""))
                 button.danger { "Deny" }
@@ -78,13 +87,10 @@ async fn approve(visitor: Visitor, Path(id): Path<String>) -> Reply {
 
 async fn deny(visitor: Visitor, Path(id): Path<String>, form: Form) -> Reply {
     visitor.signed_in()?;
-    control::approvals::deny(
-        &visitor.session,
-        id_in(&id)?,
-        form.parse("reason")?,
-        Precondition::Undecided,
-    )
-    .await
-    .map_err(conflict)?;
+    let id = id_in(&id)?;
+    let reason = form.parse("reason")?;
+    control::approvals::deny(&visitor.session, id, reason, Precondition::Undecided)
+        .await
+        .map_err(conflict)?;
     Ok(Flash::Denied.redirect(PATH))
 }

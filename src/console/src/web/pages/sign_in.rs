@@ -48,9 +48,15 @@ async fn offer(visitor: Visitor, form: Form) -> Response {
                     (back)
                     label.field {
                         span { "Your address" }
-                        input name="address" required autocomplete="username" autocapitalize="none" inputmode="email";
+                        input name="address" required autocomplete="username" autocapitalize="none"
+                            inputmode="email";
                     }
-                    (choice("Send it by", "scheme", ways.iter().rev().map(|way| (way.scheme, way.protocol)), ""))
+                    (choice(
+                        "Send it by",
+                        "scheme",
+                        ways.iter().rev().map(|way| (way.scheme, way.protocol)),
+                        "",
+                    ))
                     button.primary { "Send me a link" }
                 }
             }
@@ -60,7 +66,9 @@ async fn offer(visitor: Visitor, form: Form) -> Response {
                 label.field {
                     span { "Token" }
                     input type="password" name="token" required autocomplete="current-password";
-                    small { "An administrator makes one with " code { "windrose token issue NAME" } "." }
+                    small {
+                        "An administrator makes one with " code { "windrose token issue NAME" } "."
+                    }
                 }
                 button.primary[ways.is_empty()] { "Sign in" }
             }
@@ -82,10 +90,8 @@ async fn send_link(visitor: Visitor, form: Form) -> Reply {
     })?;
     let scheme: String = form.require("scheme")?;
     let typed: String = form.require("address")?;
-    let address = Address::new(
-        &scheme,
-        typed.strip_prefix(&format!("{scheme}:")).unwrap_or(&typed),
-    );
+    let name = typed.strip_prefix(&format!("{scheme}:")).unwrap_or(&typed);
+    let address = Address::new(&scheme, name);
     control::sign_in::send_link_to(&visitor.session, &address, format!("{base}{LINKS}"))?;
     let back = paths::back(&form, "/");
     let kept = Serializer::new(String::new())
@@ -120,26 +126,17 @@ async fn by_link(visitor: Visitor, Path(secret): Path<String>, headers: HeaderMa
     let kept = Cookie::Back
         .read(&visitor.console, &headers)
         .unwrap_or_default();
-    Ok(signed_in(
-        &visitor.console,
-        &session,
-        &Form::read(kept.as_bytes()),
-    ))
+    let form = Form::read(kept.as_bytes());
+    Ok(signed_in(&visitor.console, &session, &form))
 }
 
 fn signed_in(console: &Console, session: &str, form: &Form) -> Response {
-    (
-        Cookie::Session.set(console, Some(session)),
-        Redirect::to(paths::back(form, "/")),
-    )
-        .into_response()
+    let cookie = Cookie::Session.set(console, Some(session));
+    (cookie, Redirect::to(paths::back(form, "/"))).into_response()
 }
 
 async fn sign_out(visitor: Visitor) -> Reply {
     control::sign_in::sign_out(&visitor.session).await?;
-    Ok((
-        Cookie::Session.set(&visitor.console, None),
-        Flash::SignedOut.redirect("/"),
-    )
-        .into_response())
+    let cookie = Cookie::Session.set(&visitor.console, None);
+    Ok((cookie, Flash::SignedOut.redirect("/")).into_response())
 }

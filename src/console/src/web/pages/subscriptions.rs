@@ -51,7 +51,10 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         div.columns {
             div {
                 @if items.is_empty() {
-                    (empty("You have no subscriptions.", html! { a href="/" { "Find a channel" } ", or name one in the form." }))
+                    (empty(
+                        "You have no subscriptions.",
+                        html! { a href="/" { "Find a channel" } ", or name one in the form." },
+                    ))
                 } @else {
                     ul.rows.card { @for subscription in &items { li { (row(subscription)) } } }
                 }
@@ -73,10 +76,20 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
 /// Shows the visitor's subscriptions on a channel's own page.
 pub(super) fn sidebar(visitor: &Visitor, channel: &Channel) -> Markup {
     let Ok(own) = control::subscriptions::own_page(&visitor.session, Some(channel), None) else {
-        return html! { p { a href=(paths::sign_in(&visitor.here())) { "Sign in" } " to have this channel sent to you." } };
+        return html! {
+            p {
+                a href=(paths::sign_in(&visitor.here())) { "Sign in" }
+                " to have this channel sent to you."
+            }
+        };
     };
     html! {
-        @for subscription in &own.items { p { (state_badge(subscription)) a href=(PATH) { (name(destination(subscription.endpoint.as_ref()))) } } }
+        @for subscription in &own.items {
+            p {
+                (state_badge(subscription))
+                a href=(PATH) { (name(destination(subscription.endpoint.as_ref()))) }
+            }
+        }
         form method="post" action=(PATH) {
             (hidden(&[("channel", &channel.to_string()), ("back", &paths::channel(channel))]))
             (delivery_fields(&control::addresses::deliveries(&visitor.session)))
@@ -112,10 +125,14 @@ fn row(subscription: &SubscriptionView) -> Markup {
     };
     html! {
         div.about {
-            p { strong { (channel_link(&subscription.scope.channel)) } " " (state_badge(subscription)) }
+            p {
+                strong { (channel_link(&subscription.scope.channel)) }
+                " " (state_badge(subscription))
+            }
             p.quiet { (name(selection.in_words())) }
             p.quiet {
-                @if subscription.endpoint.is_some() { "Sent to " } (name(destination(subscription.endpoint.as_ref())))
+                @if subscription.endpoint.is_some() { "Sent to " }
+                (name(destination(subscription.endpoint.as_ref())))
                 @if let Some(end) = subscription.expires { ", until " (time(end)) }
             }
             @if let Some(reason) = &subscription.reason { p { "Reason: " (name(reason)) } }
@@ -129,11 +146,18 @@ fn row(subscription: &SubscriptionView) -> Markup {
             (button_form("Remove", &path("remove"), &[]))
         }
         @if subscription.awaiting.contains(&Awaited::Confirmation) {
-            form.line method="post" action=(path("confirm")) { (field("The code that was sent there", "code", "", "")) button { "Confirm" } }
+            form.line method="post" action=(path("confirm")) {
+                (field("The code that was sent there", "code", "", "")) button { "Confirm" }
+            }
         }
         // A subscription with a lease belongs to the program that renews it.
         @if subscription.expires.is_none() {
-            details { summary { "Change the filter" } form method="post" action=(path("filter")) { (selection.fields()) button { "Save" } } }
+            details {
+                summary { "Change the filter" }
+                form method="post" action=(path("filter")) {
+                    (selection.fields()) button { "Save" }
+                }
+            }
         }
     }
 }
@@ -141,28 +165,34 @@ fn row(subscription: &SubscriptionView) -> Markup {
 fn delivery_fields(deliveries: &[DeliveryAddress]) -> Markup {
     let own = deliveries
         .iter()
-        .map(|it| (it.endpoint.as_str(), it.endpoint.to_string()));
+        .map(|delivery| (delivery.endpoint.as_str(), delivery.endpoint.to_string()));
+    let options = own.chain([("", destination(None))]);
     let usual = deliveries
         .iter()
-        .find(|it| it.news_while.is_some())
+        .find(|delivery| delivery.news_while.is_some())
         .or(deliveries.first());
+    let chosen = usual.map_or("", |delivery| delivery.endpoint.as_str());
     html! {
-        (choice("Deliver to", "endpoint", own.chain([("", destination(None))]), usual.map_or("", |it| it.endpoint.as_str())))
+        (choice("Deliver to", "endpoint", options, chosen))
         details {
             summary { "Filter, or deliver elsewhere" }
-            (field("Another address", "elsewhere", "", "Such as me@example.com. It is sent a code first."))
+            (field(
+                "Another address",
+                "elsewhere",
+                "",
+                "Such as me@example.com. It is sent a code first.",
+            ))
             (Selection::default().fields())
         }
         button.primary { "Subscribe" }
     }
 }
 
-fn presence(
-    DeliveryAddress {
+fn presence(delivery: &DeliveryAddress) -> Markup {
+    let DeliveryAddress {
         endpoint,
         news_while,
-    }: &DeliveryAddress,
-) -> Markup {
+    } = delivery;
     html! {
         @if let Some(states) = news_while {
             form.card method="post" action="/subscriptions/presence" {
@@ -170,9 +200,15 @@ fn presence(
                 (hidden(&[("endpoint", endpoint.as_str())]))
                 fieldset {
                     legend { "Send news to " (name(endpoint.name())) " while I am" }
-                    @for (state, label) in STATES { (check(label, "state", &serde_name(&state), states.contains(&state))) }
+                    @for (state, label) in STATES {
+                        (check(label, "state", &serde_name(&state), states.contains(&state)))
+                    }
                 }
-                p.quiet { "At other times it waits under " a href="/unread" { "Unread" } ". The gateway sees your presence once its bot is among your contacts." }
+                p.quiet {
+                    "At other times it waits under "
+                    a href="/unread" { "Unread" }
+                    ". The gateway sees your presence once its bot is among your contacts."
+                }
                 button { "Save" }
             }
         }

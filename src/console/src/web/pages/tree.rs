@@ -27,18 +27,27 @@ pub(in crate::web) async fn show(visitor: Visitor, form: Form) -> Reply {
         div.heading {
             h1 { "Channels" @if !top.is_root() { " under " (name(&top)) } }
             div.actions {
-                @if visitor.session.readable_depth(&top).is_some() { a.button href=(paths::channel(&top)) { "Latest messages" } }
-                @if visitor.principal().is_some() { a.button.primary href="/new" { "Create a channel" } }
+                @if visitor.session.readable_depth(&top).is_some() {
+                    a.button href=(paths::channel(&top)) { "Latest messages" }
+                }
+                @if visitor.principal().is_some() {
+                    a.button.primary href="/new" { "Create a channel" }
+                }
             }
         }
     };
     let content = html! {
         form.search role="search" action="/" {
             @if !top.is_root() { (hidden(&[("under", &top.to_string())])) }
-            input type="search" name="q" value=(search) aria-label="Find a channel" placeholder="Find a channel by name";
+            input type="search" name="q" value=(search) aria-label="Find a channel"
+                placeholder="Find a channel by name";
             button { "Search" }
         }
-        @if items.is_empty() { (nothing(&visitor, search, form.get("after").is_some())) } @else { ul.tree.card { (rows(&visitor, &items)) } }
+        @if items.is_empty() {
+            (nothing(&visitor, search, form.get("after").is_some()))
+        } @else {
+            ul.tree.card { (rows(&visitor, &items)) }
+        }
         (more("More channels", &visitor.here(), "after", next))
     };
     Ok(Page::new(Section::Channels, "Channels", content)
@@ -54,8 +63,12 @@ fn rows(visitor: &Visitor, views: &[ChannelView]) -> Markup {
         .chain(views.iter().map(|view| &view.channel));
     html! {
         @for (view, previous) in views.iter().zip(previous) {
-            @for above in (1..view.channel.depth()).map(|depth| view.channel.truncated(depth)).filter(|it| !it.contains(previous)) {
-                (row(visitor, &above, control::listing::outline(&visitor.session, above.clone()).ok().as_ref()))
+            @for depth in 1..view.channel.depth() {
+                @let above = view.channel.truncated(depth);
+                @if !above.contains(previous) {
+                    @let outline = control::listing::outline(&visitor.session, above.clone()).ok();
+                    (row(visitor, &above, outline.as_ref()))
+                }
             }
             (row(visitor, &view.channel, Some(view)))
         }
@@ -63,21 +76,22 @@ fn rows(visitor: &Visitor, views: &[ChannelView]) -> Markup {
 }
 
 fn row(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>) -> Markup {
-    let last = name(
-        channel
-            .segments()
-            .next_back()
-            .filter(|last| !last.is_empty())
-            .unwrap_or("(no name)"),
-    );
+    let last = match channel.segments().next_back() {
+        Some(segment) if !segment.is_empty() => name(segment),
+        _ => name("(no name)"),
+    };
     html! {
         li class={ "depth-" (channel.depth().min(DEEPEST_INDENT)) } {
             @if let Some(view) = view {
                 a href=(paths::channel(channel)) title=(channel) { (last) }
                 @if view.secure { (badge(Tone::Warning, "secure")) }
                 @if view.owner { (badge(Tone::Plain, "owner")) }
-                @if let Some(title) = &view.title { span.quiet { (name(format_args!("{title:.200}"))) } }
-                @if view.access == Ruling::Pending { div.actions { (application(visitor, channel)) } }
+                @if let Some(title) = &view.title {
+                    span.quiet { (name(format_args!("{title:.200}"))) }
+                }
+                @if view.access == Ruling::Pending {
+                    div.actions { (application(visitor, channel)) }
+                }
             } @else {
                 span.quiet { (last) }
             }
@@ -96,23 +110,25 @@ pub(super) fn application(visitor: &Visitor, channel: &Channel) -> Markup {
             (badge(Tone::Plain, "awaiting approval"))
         } @else {
             @if is(SubscriptionState::Denied) { (badge(Tone::Bad, "denied")) }
-            (button_form("Apply for subscription", "/subscriptions", &[("channel", &channel.to_string()), ("back", &visitor.here())]))
+            (button_form(
+                "Apply for subscription",
+                "/subscriptions",
+                &[("channel", &channel.to_string()), ("back", &visitor.here())],
+            ))
         }
     }
 }
 
 fn nothing(visitor: &Visitor, search: &str, is_past_end: bool) -> Markup {
-    match (
-        search
-            .parse::<Channel>()
-            .ok()
-            .filter(|channel| !channel.is_root()),
-        visitor.principal(),
-    ) {
-        _ if is_past_end => empty(
-            "That was all.",
-            html! { a href="/" { "Back to the start" } },
-        ),
+    if is_past_end {
+        let next = html! { a href="/" { "Back to the start" } };
+        return empty("That was all.", next);
+    }
+    let searched = search
+        .parse::<Channel>()
+        .ok()
+        .filter(|channel| !channel.is_root());
+    match (searched, visitor.principal()) {
         (Some(channel), _) if !visitor.session.may(Action::Publish, &channel) => empty(
             "No channel that you may see has that in its name.",
             html! { "Try a part of the name." },
@@ -120,13 +136,16 @@ fn nothing(visitor: &Visitor, search: &str, is_past_end: bool) -> Markup {
         (Some(channel), _) => empty(
             "No channel that you may see has that in its name.",
             html! {
-                "A channel begins with its first message. Open " (channel_link(&channel)) " to write one."
+                "A channel begins with its first message. Open " (channel_link(&channel))
+                " to write one."
             },
         ),
         (None, Some(_)) => empty(
             "No channels yet.",
             html! {
-                "A channel begins with its first message. Search for a name such as " code { "help/printers" } ", open it and post."
+                "A channel begins with its first message. Search for a name such as "
+                code { "help/printers" }
+                ", open it and post."
             },
         ),
         (None, None) => empty(

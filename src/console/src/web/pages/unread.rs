@@ -26,10 +26,10 @@ pub(super) fn routes() -> Router {
 async fn show(visitor: Visitor) -> Reply {
     visitor.signed_in()?;
     let mut sections = Vec::new();
-    for delivery in control::addresses::deliveries(&visitor.session)
-        .into_iter()
-        .filter(|it| it.news_while.is_some())
-    {
+    for delivery in control::addresses::deliveries(&visitor.session) {
+        if delivery.news_while.is_none() {
+            continue;
+        }
         let unread = control::unread::list(
             &visitor.session,
             &delivery.endpoint,
@@ -53,14 +53,12 @@ async fn show(visitor: Visitor) -> Reply {
     Ok(Page::new(Section::Unread, "Unread", content).render(&visitor))
 }
 
-fn section_for(
-    endpoint: &Address,
-    Unread {
+fn section_for(endpoint: &Address, unread: &Unread) -> Markup {
+    let Unread {
         events,
         has_more,
         through,
-    }: &Unread,
-) -> Markup {
+    } = unread;
     let mut by_channel: BTreeMap<&Channel, Vec<&Event>> = BTreeMap::new();
     for event in events {
         by_channel.entry(&event.channel).or_default().push(event);
@@ -69,14 +67,22 @@ fn section_for(
     let through = through.to_string();
     html! {
         div.toolbar {
-            p.lead { @if *has_more { "The oldest " } (events.len()) " held for " (name(endpoint.name())) @if *has_more { "; more follow" } }
+            p.lead {
+                @if *has_more { "The oldest " }
+                (events.len()) " held for " (name(endpoint.name()))
+                @if *has_more { "; more follow" }
+            }
             (button_form("Mark all these as read", PATH, &[endpoint_field, ("through", &through)]))
         }
         @for (channel, events) in by_channel {
             section {
                 div.toolbar {
                     h2 { (channel_link(channel)) " " span.count { (events.len()) } }
-                    (button_form("Mark as read", PATH, &[endpoint_field, ("through", &through), ("channel", &channel.to_string())]))
+                    (button_form(
+                        "Mark as read",
+                        PATH,
+                        &[endpoint_field, ("through", &through), ("channel", &channel.to_string())],
+                    ))
                 }
                 div.messages { @for event in events { (message::brief(event, channel)) } }
             }
