@@ -92,9 +92,11 @@ impl LogSettings {
 /// A shell inherits the variable from its terminal's unit, so the stream itself must be the one
 /// named.
 fn goes_to_journal() -> bool {
-    let stream =
-        std::fs::metadata("/dev/stderr").map(|stream| format!("{}:{}", stream.dev(), stream.ino()));
-    stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
+    let Ok(stream) = std::fs::metadata("/dev/stderr") else {
+        return false;
+    };
+    let identity = format!("{}:{}", stream.dev(), stream.ino());
+    std::env::var("JOURNAL_STREAM") == Ok(identity)
 }
 
 /// The journal adds the time, and takes a syslog priority from the start of a line.

@@ -39,7 +39,8 @@ const BAD_SETTINGS: u8 = 78;
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
-    /// The settings file. Without one, `run` starts a gateway to try out, and other commands read /etc/windrose/windrose.toml
+    /// The settings file. Without one, `run` starts a gateway to try out, and other commands read
+    /// /etc/windrose/windrose.toml
     #[arg(
         long,
         short,
@@ -93,18 +94,10 @@ fn main() -> ExitCode {
     match execute(Cli::parse()) {
         Ok(status) => status,
         // Whoever read our output, such as `head`, has seen enough.
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!(
-                "windrose: {}",
-                windrose_core::text::printable(&format!("{error:#}"))
-            );
+            let causes = format!("{error:#}");
+            eprintln!("windrose: {}", windrose_core::text::printable(&causes));
             if error.is::<InvalidSetting>() {
                 BAD_SETTINGS.into()
             } else {
@@ -114,14 +107,19 @@ fn main() -> ExitCode {
     }
 }
 
-fn execute(
-    Cli {
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    let io_error = error.downcast_ref::<io::Error>();
+    io_error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
+    let Cli {
         config,
         options,
         command,
-    }: Cli,
-) -> anyhow::Result<ExitCode> {
-    let installed = Some(Path::new(INSTALLED_SETTINGS)).filter(|file| file.exists());
+    } = cli;
+    let installed = Path::new(INSTALLED_SETTINGS);
+    let installed = installed.exists().then_some(installed);
     let document = || {
         let file = config.as_deref().or(installed);
         if file.is_none() {

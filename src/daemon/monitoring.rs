@@ -80,12 +80,8 @@ async fn metrics(State(scrape): State<Arc<Scrape>>) -> impl IntoResponse {
             value == "console" || scrape.labels.iter().any(|known| known == value)
         })
     };
-    let lines: String = scrape
-        .recorder
-        .render()
-        .split_inclusive('\n')
-        .filter(is_current)
-        .collect();
+    let rendered = scrape.recorder.render();
+    let lines: String = rendered.split_inclusive('\n').filter(is_current).collect();
     (
         [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
         lines,
@@ -97,7 +93,8 @@ async fn readiness(State(gateway): State<Arc<Gateway>>) -> Result<&'static str, 
     let probe = timeout(WRITE_WITHIN, gateway.probe_store())
         .await
         .unwrap_or(Err(StoreError::Busy));
-    probe
-        .map(|()| "ready\n")
-        .map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))
+    match probe {
+        Ok(()) => Ok("ready\n"),
+        Err(error) => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, error)),
+    }
 }

@@ -19,10 +19,11 @@ const NAME: &str = "reload.sock";
 pub(crate) type Outcome = Result<Option<String>, String>;
 
 fn runtime_folder() -> Option<PathBuf> {
-    std::env::split_paths(&std::env::var_os("RUNTIME_DIRECTORY")?).next()
+    let folders = std::env::var_os("RUNTIME_DIRECTORY")?;
+    std::env::split_paths(&folders).next()
 }
 
-/// There is none without a runtime directory.
+/// Binds the socket, or returns `None` if there is no runtime directory.
 pub(crate) fn listen() -> anyhow::Result<Option<UnixListener>> {
     let Some(path) = runtime_folder().map(|folder| folder.join(NAME)) else {
         return Ok(None);
@@ -43,15 +44,13 @@ pub(crate) fn listen() -> anyhow::Result<Option<UnixListener>> {
 }
 
 pub(crate) async fn answer(mut caller: UnixStream, outcome: &Outcome) {
-    if let Err(error) = caller
-        .write_all(serde_json::json!(outcome).to_string().as_bytes())
-        .await
-    {
+    let answer = serde_json::json!(outcome).to_string();
+    if let Err(error) = caller.write_all(answer.as_bytes()).await {
         tracing::debug!(%error, "whoever asked for the reload has gone");
     }
 }
 
-/// `windrose reload`.
+/// Asks the running gateway to reload, for `windrose reload`.
 pub(crate) fn request() -> anyhow::Result<()> {
     let path = runtime_folder()
         .unwrap_or_else(|| INSTALLED_FOLDER.into())

@@ -54,8 +54,8 @@ struct Running {
     fingerprints: Fingerprints,
     routes: Option<Routes>,
     listens: Vec<Listening>,
-    /// It has none unless it was started. One without routes runs only on the gateway that holds
-    /// it.
+    /// Only an adapter that was started has this. An adapter without routes is started only on the
+    /// gateway that holds it.
     relinker: Option<Relinker>,
 }
 
@@ -75,7 +75,7 @@ pub(crate) struct Plan {
 }
 
 impl Supervisor {
-    /// It serves no routes until a plan is carried out.
+    /// The supervisor serves no routes until a plan is carried out.
     pub(crate) async fn new(
         gateway: Gateway,
         document: Document,
@@ -130,25 +130,27 @@ impl Supervisor {
         Ok(changed)
     }
 
-    async fn validate(
-        &self,
-        Settings {
+    async fn validate(&self, settings: Settings) -> anyhow::Result<TokenFiles> {
+        let Settings {
             mut site,
             http,
             adapters,
             ..
-        }: Settings,
-    ) -> anyhow::Result<TokenFiles> {
+        } = settings;
         let tokens = read_token_files(&mut site).await?;
         ServerState::new(http, axum::Router::new()).await?;
-        let ours = Vec::from_iter(self.running.values().flat_map(|running| &running.listens));
+        let ours: Vec<&Listening> = self
+            .running
+            .values()
+            .flat_map(|running| &running.listens)
+            .collect();
         for (name, adapter) in &adapters {
-            for wanted in adapter
-                .listens()
-                .iter()
-                .filter(|wanted| !ours.iter().any(|it| it.may_clash_with(wanted)))
-            {
-                let (address, outcome) = match *wanted {
+            for wanted in adapter.listens() {
+                // An address that a running adapter holds cannot be tried.
+                if ours.iter().any(|held| held.may_clash_with(&wanted)) {
+                    continue;
+                }
+                let (address, outcome) = match wanted {
                     Listening::Tcp(address) => (address, listen::tcp(address).await.map(drop)),
                     Listening::Udp(address) => (address, UdpSocket::bind(address).await.map(drop)),
                 };
@@ -160,7 +162,7 @@ impl Supervisor {
         Ok(tokens)
     }
 
-    /// It may be cancelled and called again.
+    /// Waits until there is something to catch up with. The wait may be cancelled and begun again.
     pub(crate) async fn falls_behind(&self) {
         if self.is_behind {
             sleep(RETRY_AFTER).await
@@ -207,11 +209,12 @@ impl Supervisor {
         };
         let misplaced = self.gateway.misplaced_adapters();
         let goes_on = |name: &Name| {
-            let running = self.running.get(name).filter(|_| !misplaced.contains(name));
-            let wanted = plan.adapters.get(name);
-            running.zip(wanted).is_some_and(|(it, wanted)| {
-                it.fingerprints.own == plan.fingerprints(name, &**wanted).own
-            })
+            let (Some(running), Some(wanted)) = (self.running.get(name), plan.adapters.get(name))
+            else {
+                return false;
+            };
+            !misplaced.contains(name)
+                && running.fingerprints.own == plan.fingerprints(name, &**wanted).own
         };
         let restarting: Vec<Name> = plan
             .adapters
@@ -261,29 +264,25 @@ impl Supervisor {
         let is_started = port.is_holder() || adapter.is_mounted();
         let routes = adapter.mount(port, &plan.http).await?;
         let listens = adapter.listens();
-        let relinker = adapter.relinker().filter(|_| is_started);
+        let relinker = if is_started { adapter.relinker() } else { None };
         if is_started {
             adapter.start(&self.gateway, name).await?;
             tracing::info!(adapter = %name, "adapter started");
         }
-        self.running.insert(
-            name.clone(),
-            Running {
-                fingerprints,
-                routes,
-                listens,
-                relinker,
-            },
-        );
+        let running = Running {
+            fingerprints,
+            routes,
+            listens,
+            relinker,
+        };
+        self.running.insert(name.clone(), running);
         Ok(())
     }
 
-    async fn serve(
-        &self,
-        Plan {
+    async fn serve(&self, plan: &Plan) -> anyhow::Result<()> {
+        let Plan {
             http, raw, files, ..
-        }: &Plan,
-    ) -> anyhow::Result<()> {
+        } = plan;
         let console = windrose_console::routes(self.gateway.control(), http, self.invitations);
         let routes = self
             .running
@@ -297,16 +296,9 @@ impl Supervisor {
         for (key, end) in &files.expiries {
             process_metrics::note_certificate(key, *end);
         }
-        let labels = raw
-            .adapters
-            .keys()
-            .map(Name::to_string)
-            .chain(files.expiries.iter().map(|(key, _)| key.clone()));
-        let routes = monitoring::routes(
-            Arc::clone(&self.gateway),
-            self.recorder.clone(),
-            labels.collect(),
-        );
+        let mut labels: Vec<String> = raw.adapters.keys().map(Name::to_string).collect();
+        labels.extend(files.expiries.iter().map(|(key, _)| key.clone()));
+        let routes = monitoring::routes(Arc::clone(&self.gateway), self.recorder.clone(), labels);
         self.monitor
             .replace(ServerState::new(Http::default(), routes).await?);
         Ok(())
@@ -315,25 +307,23 @@ impl Supervisor {
 
 impl Plan {
     fn fingerprints(&self, name: &Name, adapter: &dyn Configured) -> Fingerprints {
-        let (own, links) = self
-            .raw
-            .adapters
-            .get(name)
-            .map(|(own, links)| (own, links))
-            .unzip();
-        let names = Vec::from_iter(links.into_iter().flat_map(BTreeMap::keys));
-        let links = json!([
-            names,
-            self.files
-                .fingerprint(links.into_iter().flat_map(BTreeMap::values))
-        ]);
-        let http = SHARED_HTTP_KEYS
-            .map(|key| self.raw.http.keys.get(key).filter(|_| adapter.is_mounted()));
-        let own = json!([
-            self.files.fingerprint(own),
-            http,
-            adapter.relinker().is_none().then_some(&links)
-        ]);
+        let tables = self.raw.adapters.get(name);
+        let own_table = tables.map(|(own, _)| own);
+        let mut link_names = Vec::new();
+        let mut link_tables = Vec::new();
+        if let Some((_, links)) = tables {
+            link_names.extend(links.keys());
+            link_tables.extend(links.values());
+        }
+        let links = json!([link_names, self.files.fingerprint(link_tables)]);
+        let http = if adapter.is_mounted() {
+            SHARED_HTTP_KEYS.map(|key| self.raw.http.keys.get(key))
+        } else {
+            [None; SHARED_HTTP_KEYS.len()]
+        };
+        // An adapter that cannot take new links while it runs must restart when they change.
+        let fixed_links = adapter.relinker().is_none().then_some(&links);
+        let own = json!([self.files.fingerprint(own_table), http, fixed_links]);
         let digest = |json: Value| Digest::of(&[json.to_string().as_bytes()]);
         Fingerprints {
             own: digest(own),
@@ -342,20 +332,24 @@ impl Plan {
     }
 }
 
-fn fixed_at_start(
-    Settings {
+fn fixed_at_start(settings: &Settings) -> Vec<(&'static str, String)> {
+    let Settings {
         data_dir,
         http,
         metrics,
         log,
         raw,
         ..
-    }: &Settings,
-) -> Vec<(&'static str, String)> {
-    let store = raw.store.keys.iter().filter(|(key, _)| *key != "max_size");
+    } = settings;
+    let store: Vec<_> = raw
+        .store
+        .keys
+        .iter()
+        .filter(|(key, _)| *key != "max_size")
+        .collect();
     vec![
         ("data_dir", data_dir.display().to_string()),
-        ("store", json!(Vec::from_iter(store)).to_string()),
+        ("store", json!(store).to_string()),
         ("http.listen", http.listen.to_string()),
         (
             "http.max_connections",

@@ -27,16 +27,14 @@ pub(super) struct Api {
 impl Api {
     pub(super) fn new(url: Url, token: Option<String>) -> anyhow::Result<Self> {
         // Neither a proxy from the environment nor a redirect is to see the token.
-        let client = Client::builder()
+        let mut client = Client::builder()
             .timeout(ANSWER_WITHIN)
             .no_proxy()
             .redirect(Policy::none());
         // Plain HTTP must work on a machine that has no certificates installed.
-        let client = if url.scheme() == "http" {
-            client.tls_certs_only([])
-        } else {
-            client
-        };
+        if url.scheme() == "http" {
+            client = client.tls_certs_only([]);
+        }
         Ok(Self {
             client: client.build()?,
             url,
@@ -46,10 +44,8 @@ impl Api {
 
     /// `path` lies below `/api/v1`.
     pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.client.request(
-            method,
-            format!("{}/api/v1/{path}", self.url.as_str().trim_end_matches('/')),
-        );
+        let base = self.url.as_str().trim_end_matches('/');
+        let request = self.client.request(method, format!("{base}/api/v1/{path}"));
         match &self.token {
             Some(token) => request.bearer_auth(token),
             None => request,
@@ -71,10 +67,10 @@ impl Api {
             return Ok(response);
         }
         let problem: Value = response.json().unwrap_or_default();
-        let detail = problem["detail"].as_str().map_or_else(
-            || format!("{} answered {status}; check --url", self.url),
-            str::to_owned,
-        );
+        let detail = match problem["detail"].as_str() {
+            Some(detail) => detail.to_owned(),
+            None => format!("{} answered {status}; check --url", self.url),
+        };
         Err(match status {
             StatusCode::UNAUTHORIZED if self.token.is_none() => {
                 anyhow!("this needs a token; set WINDROSE_TOKEN, or pass --token")
@@ -125,11 +121,8 @@ impl Api {
         let mut items = Vec::new();
         let mut after = None::<String>;
         loop {
-            let mut page = self.call(
-                self.request(Method::GET, path)
-                    .query(query)
-                    .query(&[("after", after)]),
-            )?;
+            let request = self.request(Method::GET, path).query(query);
+            let mut page = self.call(request.query(&[("after", after)]))?;
             if let Some(Value::Array(listed)) = page.get_mut(name) {
                 items.append(listed);
             }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use windrose_core::model::Channel;
 
 use super::api::Api;
-use super::output::{Column, Output, plain_text, table};
+use super::output::{Column, Output, items, plain_text, table};
 use super::seconds;
 
 const DESTINATIONS: &[Column] = &[
@@ -56,24 +56,15 @@ impl Backlog {
             Self::Resume(args) => ("resume", "Resumed", args),
             Self::Skip(args) => ("skip", "Skipped", args),
         };
-        let line = |it: &Value| {
-            format!(
-                "{done}: {}, with a backlog of {}\n",
-                plain_text(&it["destination"]),
-                it["backlog"]
-            )
+        let line = |changed: &Value| {
+            let destination = plain_text(&changed["destination"]);
+            let backlog = &changed["backlog"];
+            format!("{done}: {destination}, with a backlog of {backlog}\n")
         };
-        let answer = api.post(
-            "backlog",
-            &json!({"destination": destination, "action": action}),
-        )?;
+        let request = json!({"destination": destination, "action": action});
+        let answer = api.post("backlog", &request)?;
         output.show(&answer, |answer| {
-            answer["destinations"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(line)
-                .collect()
+            items(&answer["destinations"]).iter().map(line).collect()
         })
     }
 }
@@ -96,10 +87,8 @@ pub(crate) struct Probe {
 
 impl Probe {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let answer = api.post(
-            "probe",
-            &json!({"channel": self.channel, "tags": self.tags, "wait": self.wait}),
-        )?;
+        let request = json!({"channel": self.channel, "tags": self.tags, "wait": self.wait});
+        let answer = api.post("probe", &request)?;
         output.show(&answer, |answer| {
             let links = table(&answer["links"], PROBE_COLUMNS).unwrap_or_default();
             format!(
@@ -108,21 +97,14 @@ impl Probe {
                 plain_text(&answer["id"])
             )
         })?;
-        let states = Vec::from_iter(
-            answer["links"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(|link| plain_text(&link["state"])),
-        );
+        let links = items(&answer["links"]);
+        let any_link_is = |state: &str| links.iter().any(|link| link["state"] == state);
         ensure!(
-            !states
-                .iter()
-                .any(|state| state == "waiting" || state == "dead"),
+            !any_link_is("waiting") && !any_link_is("dead"),
             "a link did not take it; its reason says why"
         );
         ensure!(
-            states.iter().any(|state| state == "delivered"),
+            any_link_is("delivered"),
             "no link carries it; `windrose status` lists them"
         );
         Ok(())

@@ -160,11 +160,8 @@ impl Command {
             })
         };
         let list = |name: &str, under: Channel, columns| {
-            output.list(
-                &api.list(name, name, &[("channel", under.to_string())])?,
-                name,
-                columns,
-            )
+            let answer = api.list(name, name, &[("channel", under.to_string())])?;
+            output.list(&answer, name, columns)
         };
         match self {
             Self::List { under } => list("channels", under, LISTED),
@@ -199,21 +196,20 @@ impl Command {
                     .get(CANCELLED_HEADER)
                     .and_then(|count| count.to_str().ok());
                 let cancelled: usize = header.unwrap_or("0").parse()?;
-                output.show(&json!({"cancelled": cancelled}), |_| match cancelled {
+                let text = match cancelled {
                     0 => format!("Deleted {channel}."),
                     _ => format!(
                         "Deleted {channel}. Deliveries that were still waiting, and are cancelled: {cancelled}."
                     ),
-                })
+                };
+                output.show(&json!({"cancelled": cancelled}), |_| text)
             }
             Self::Revoke { channel, principal } => {
-                let revoked = api.delete(
-                    "grants",
-                    &[
-                        ("channel", channel.to_string()),
-                        ("principal", principal.to_string()),
-                    ],
-                )?;
+                let query = [
+                    ("channel", channel.to_string()),
+                    ("principal", principal.to_string()),
+                ];
+                let revoked = api.delete("grants", &query)?;
                 output.show(&revoked, |_| {
                     format!("{principal} may no longer read {channel}.")
                 })

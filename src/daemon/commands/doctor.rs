@@ -1,6 +1,6 @@
 //! `windrose doctor`.
 
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::ExitCode;
@@ -20,7 +20,7 @@ use windrose_store::{Nats, NatsSettings, Sqlite};
 
 use super::CommonOptions;
 use super::operations::link_warnings;
-use super::output::{Column, plain_text, table};
+use super::output::{Column, items, plain_text, table};
 use crate::settings::{FileKind, Files, RawSettings, Settings};
 
 const COLUMNS: &[Column] = &[
@@ -51,68 +51,43 @@ pub(crate) fn doctor(settings: Settings, options: &CommonOptions) -> anyhow::Res
     let runtime = Runtime::new()?;
     let mut findings = match &store.nats {
         None => examine_folder(&data_dir, store.min_free),
-        Some(nats) => runtime
-            .block_on(nats.examine())
-            .into_iter()
-            .chain(left_behind(&data_dir))
-            .collect(),
+        Some(nats) => {
+            let mut findings = runtime.block_on(nats.examine());
+            findings.extend(left_behind(&data_dir));
+            findings
+        }
     };
-    findings.extend(
-        Sqlite::old_copies_in(&data_dir)
-            .iter()
-            .map(|copy| old_copy(copy)),
-    );
+    for copy in Sqlite::old_copies_in(&data_dir) {
+        findings.push(old_copy(&copy));
+    }
     findings.extend(runtime.block_on(examine_files(&raw)));
     findings.extend(site.examine());
     findings.extend(runtime.block_on(examine_store(&data_dir, store.nats.as_ref(), &mut site)));
     let examined = adapters.into_iter().map(async |(name, adapter)| {
-        let named = |found: Finding| Finding {
-            subject: format!("adapter.{name}: {}", found.subject),
-            ..found
-        };
-        Vec::from_iter(
-            adapter
-                .examine(&site, &http, situation)
-                .await
-                .into_iter()
-                .map(named),
-        )
+        let mut found = adapter.examine(&site, &http, situation).await;
+        for finding in &mut found {
+            finding.subject = format!("adapter.{name}: {}", finding.subject);
+        }
+        found
     });
     findings.extend(runtime.block_on(join_all(examined)).concat());
     runtime.shutdown_background();
     match situation {
         DoctorContext::Running => findings.extend(ask_gateway(options)),
         DoctorContext::Stopped => {
-            for (key, address) in [
-                ("http.listen", http.listen),
-                ("metrics.listen", metrics.listen),
-            ] {
-                let advice = |error| {
-                    format!(
-                        "cannot listen on {address}: {error}; choose another address, unless a socket unit has it"
-                    )
-                };
-                findings.push(Finding::of(
-                    key,
-                    TcpListener::bind(address)
-                        .map(|_| format!("{address} is free"))
-                        .map_err(advice),
-                ));
-            }
+            findings.push(examine_listener("http.listen", http.listen));
+            findings.push(examine_listener("metrics.listen", metrics.listen));
         }
     }
     let failures = findings
         .iter()
         .filter(|finding| finding.grade == Severity::Failure)
         .count();
-    options
-        .output()
-        .show(&json!({"findings": findings}), |answer| {
-            format!(
-                "{}\nFailures: {failures}",
-                table(&answer["findings"], COLUMNS).unwrap_or_default()
-            )
-        })?;
+    let answer = json!({"findings": findings});
+    options.output().show(&answer, |answer| {
+        let table = table(&answer["findings"], COLUMNS).unwrap_or_default();
+        format!("{table}\nFailures: {failures}")
+    })?;
     Ok(if failures == 0 {
         ExitCode::SUCCESS
     } else {
@@ -120,8 +95,21 @@ pub(crate) fn doctor(settings: Settings, options: &CommonOptions) -> anyhow::Res
     })
 }
 
-/// It also gives `site` the channels made at run time. A cluster that cannot be opened has a
-/// finding already.
+fn examine_listener(key: &str, address: SocketAddr) -> Finding {
+    match TcpListener::bind(address) {
+        Ok(_) => Finding::ok(key, format!("{address} is free")),
+        Err(error) => {
+            let advice = "choose another address, unless a socket unit has it";
+            Finding::failure(
+                key,
+                format!("cannot listen on {address}: {error}; {advice}"),
+            )
+        }
+    }
+}
+
+/// Examines the store, and gives `site` the channels that were made at run time. A cluster that
+/// cannot be opened is passed over, since it has a finding already.
 async fn examine_store(
     data_dir: &Path,
     nats: Option<&NatsSettings>,
@@ -172,14 +160,13 @@ fn examine_folder(data_dir: &Path, min_free: Option<u64>) -> Vec<Finding> {
         .unwrap_or(".".as_ref());
     let shown = nearest.display();
     let mut findings = Vec::new();
-    let writable = access(nearest, AccessFlags::W_OK | AccessFlags::X_OK)
-        .map(|()| format!("{shown} can be written"));
-    findings.push(Finding::of(
-        "data_dir",
-        writable.map_err(|error| {
-            format!("cannot write {shown}: {error}; give it to the gateway's user")
-        }),
-    ));
+    let writable = match access(nearest, AccessFlags::W_OK | AccessFlags::X_OK) {
+        Ok(()) => Ok(format!("{shown} can be written")),
+        Err(error) => Err(format!(
+            "cannot write {shown}: {error}; give it to the gateway's user"
+        )),
+    };
+    findings.push(Finding::of("data_dir", writable));
     let database = Sqlite::file_in(data_dir);
     if database.exists()
         && let Err(error) = access(&database, AccessFlags::W_OK)
@@ -221,28 +208,22 @@ fn examine_folder(data_dir: &Path, min_free: Option<u64>) -> Vec<Finding> {
 async fn examine_files(raw: &RawSettings) -> Vec<Finding> {
     let mut files = Files::default();
     let mut findings = Vec::new();
-    for (part, file) in raw
-        .parts()
-        .flat_map(|part| part.files.iter().map(move |file| (part, file)))
-    {
-        let is_secret = matches!(
-            file.kind,
-            FileKind::Secret | FileKind::Keytab | FileKind::Key
-        );
-        let key = &file.key;
-        let shown = file.path.display();
-        findings.push(match files.take(part, file).await {
-            Ok(())
-                if is_secret
-                    && file
-                        .path
-                        .metadata()
-                        .is_ok_and(|found| found.mode() & 0o007 != 0) =>
-            {
-                Finding::warning(key, format!("anybody can read it; run chmod o= {shown}"))
-            }
-            read => Finding::of(key, read.map(|()| format!("{shown} can be used"))),
-        });
+    for part in raw.parts() {
+        for file in &part.files {
+            let is_secret = matches!(
+                file.kind,
+                FileKind::Secret | FileKind::Keytab | FileKind::Key
+            );
+            let key = &file.key;
+            let shown = file.path.display();
+            let finding = match files.take(part, file).await {
+                Ok(()) if is_secret && is_open_to_all(&file.path) => {
+                    Finding::warning(key, format!("anybody can read it; run chmod o= {shown}"))
+                }
+                read => Finding::of(key, read.map(|()| format!("{shown} can be used"))),
+            };
+            findings.push(finding);
+        }
     }
     for (key, end) in files.expiries {
         let left = end.duration_since(SystemTime::now());
@@ -258,6 +239,10 @@ async fn examine_files(raw: &RawSettings) -> Vec<Finding> {
     findings
 }
 
+fn is_open_to_all(file: &Path) -> bool {
+    file.metadata().is_ok_and(|found| found.mode() & 0o007 != 0)
+}
+
 fn ask_gateway(options: &CommonOptions) -> Vec<Finding> {
     let status = match options.api().and_then(|api| api.get("status")) {
         Ok(status) => status,
@@ -268,40 +253,29 @@ fn ask_gateway(options: &CommonOptions) -> Vec<Finding> {
             )];
         }
     };
-    let judge = |kind: &str, part: &Value| {
-        let subject = format!(
-            "running {kind} {} {}",
-            plain_text(&part["name"]),
-            plain_text(&part["remote"])
-        );
-        let state = format!("it is {}", plain_text(&part["state"]));
-        let reason = part["last_error"]["reason"]
-            .as_str()
-            .unwrap_or("see `windrose status`");
-        Finding::of(
-            subject.trim_end(),
-            if part["state"] == "up" {
-                Ok(state)
-            } else {
-                Err(format!("{state}: {reason}"))
-            },
-        )
-    };
-    let all = |list: &str, kind: &str| {
-        Vec::from_iter(
-            status[list]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(|part| judge(kind, part)),
-        )
-    };
-    let warnings = link_warnings(&status)
-        .map(|(link, warning)| Finding::warning(format!("running link {link}"), warning));
-    [
-        all("adapters", "adapter"),
-        all("links", "link"),
-        warnings.collect(),
-    ]
-    .concat()
+    let mut findings = Vec::new();
+    for (list, kind) in [("adapters", "adapter"), ("links", "link")] {
+        for part in items(&status[list]) {
+            findings.push(examine_running(kind, part));
+        }
+    }
+    for (link, warning) in link_warnings(&status) {
+        findings.push(Finding::warning(format!("running link {link}"), warning));
+    }
+    findings
+}
+
+/// Makes a finding of one adapter's or link's entry in the gateway's status.
+fn examine_running(kind: &str, part: &Value) -> Finding {
+    let name = plain_text(&part["name"]);
+    let remote = plain_text(&part["remote"]);
+    let subject = format!("running {kind} {name} {remote}");
+    let state = format!("it is {}", plain_text(&part["state"]));
+    if part["state"] == "up" {
+        return Finding::ok(subject.trim_end(), state);
+    }
+    let reason = part["last_error"]["reason"]
+        .as_str()
+        .unwrap_or("see `windrose status`");
+    Finding::failure(subject.trim_end(), format!("{state}: {reason}"))
 }

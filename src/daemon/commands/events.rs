@@ -10,14 +10,14 @@ use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use windrose_core::model::{Channel, Filter, PrincipalName, Sender};
+use windrose_core::model::{Channel, PrincipalName, Sender};
 use windrose_core::runtime::Backoff;
 use windrose_core::text::one_line;
 use windrose_http::path_of;
 use windrose_queue::Jwks;
 
 use super::api::{Api, Unavailable, json_in};
-use super::output::{Output, plain_text};
+use super::output::{Output, items, plain_text};
 use super::{Selection, keys, seconds};
 
 const LONG_POLL_SECONDS: u64 = 30;
@@ -94,9 +94,10 @@ impl Publish {
             None => request.json(&event),
             Some(file) => {
                 event["channel"] = json!(channel);
+                let signed = keys::read(&file)?.sign(&event);
                 request
                     .header(CONTENT_TYPE, "application/jose")
-                    .body(keys::read(&file)?.sign(&event))
+                    .body(signed)
             }
         };
         output.show(&api.call(request)?, |receipt| plain_text(&receipt["id"]))
@@ -130,10 +131,11 @@ pub(crate) struct Tail {
 
 impl Tail {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let keys = self
-            .verify
-            .then(|| trusted_keys(api, self.jwks.as_deref()))
-            .transpose()?;
+        let keys = if self.verify {
+            Some(trusted_keys(api, self.jwks.as_deref())?)
+        } else {
+            None
+        };
         let is_verified = |event: &&Value| {
             let Some(keys) = &keys else { return true };
             let Err(error) = keys.check(event) else {
@@ -146,25 +148,16 @@ impl Tail {
             );
             false
         };
-        let (
-            depth,
-            audience,
-            Filter {
-                tags,
-                subject,
-                text,
-                sender,
-            },
-        ) = self.selection.into_parts();
-        let query = json!({"depth": depth, "audience": audience, "tags": tags.join(",")});
+        let (depth, audience, filter) = self.selection.into_parts();
+        let query = json!({"depth": depth, "audience": audience, "tags": filter.tags.join(",")});
         let poll = |after: &Option<String>, wait: u64| {
             let request = api
                 .request(Method::GET, &format!("events/{}", path_of(&self.channel)))
                 .query(&query);
             let filters = [
-                ("subject", &subject),
-                ("text", &text),
-                ("sender", &sender),
+                ("subject", &filter.subject),
+                ("text", &filter.text),
+                ("sender", &filter.sender),
                 ("after", after),
             ];
             let response = api.send(request.query(&filters).query(&[("wait", wait)]))?;
@@ -177,11 +170,12 @@ impl Tail {
                 .to_owned();
             anyhow::Ok((next, json_in(response)?))
         };
-        let mut after = self
-            .after
-            .or((!self.from_start && !self.no_follow).then(|| "now".into()));
-        // The first answer comes at once, so that a cursor is known before anything can go wrong.
+        let mut after = self.after;
+        if after.is_none() && !self.from_start && !self.no_follow {
+            after = Some("now".into());
+        }
         let mut left = self.count.unwrap_or(usize::MAX);
+        // The first answer comes at once, so that a cursor is known before anything can go wrong.
         let mut wait = 0;
         let mut backoff = Backoff::reconnecting();
         while left > 0 {
@@ -193,13 +187,8 @@ impl Tail {
                             "windrose: events may have passed their `retain` time before they were read"
                         );
                     }
-                    for event in page["events"]
-                        .as_array()
-                        .into_iter()
-                        .flatten()
-                        .filter(is_verified)
-                        .take(left)
-                    {
+                    let verified = items(&page["events"]).iter().filter(is_verified);
+                    for event in verified.take(left) {
                         output.show(event, line)?;
                         left -= 1;
                     }
@@ -223,9 +212,9 @@ fn trusted_keys(api: &Api, file: Option<&Path>) -> anyhow::Result<Jwks> {
         return Ok(Jwks::deserialize(api.get("jwks")?)?);
     };
     let read = || {
-        anyhow::Ok(serde_json::from_str(
-            std::fs::read_to_string(file)?.trim_start_matches('\u{feff}'),
-        )?)
+        let text = std::fs::read_to_string(file)?;
+        let keys = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+        anyhow::Ok(keys)
     };
     read().with_context(|| format!("cannot use {}; save /api/v1/jwks in it", file.display()))
 }

@@ -68,14 +68,11 @@ impl Explain {
             let api = options.api()?;
             api.call(api.request(Method::GET, "explain").query(&question))?
         } else {
-            // A mistyped question must not pass for a denial in somebody's CI.
-            let misuse =
-                |why: String| clap::Error::raw(ErrorKind::InvalidValue, format!("{why}\n")).exit();
-            serde_json::to_value(
-                site()?
-                    .explain(&question)
-                    .unwrap_or_else(|error| misuse(error.to_string())),
-            )?
+            match site()?.explain(&question) {
+                Ok(explanation) => serde_json::to_value(explanation)?,
+                // A mistyped question must not pass for a denial in somebody's CI.
+                Err(why) => clap::Error::raw(ErrorKind::InvalidValue, format!("{why}\n")).exit(),
+            }
         };
         options.output().show(&answer, as_text)?;
         Ok(if answer["ruling"] == "allow" {
@@ -87,13 +84,11 @@ impl Explain {
 }
 
 fn as_text(answer: &Value) -> String {
-    let links = answer
-        .get("links")
-        .map(|links| table(links, LINKS).unwrap_or_else(|| "No link would carry it.".into()));
-    format!(
-        "{}: {}\n\n{}",
-        plain_text(&answer["ruling"]),
-        plain_text(&answer["reason"]),
-        links.unwrap_or_default()
-    )
+    let ruling = plain_text(&answer["ruling"]);
+    let reason = plain_text(&answer["reason"]);
+    let links = match answer.get("links") {
+        Some(links) => table(links, LINKS).unwrap_or_else(|| "No link would carry it.".into()),
+        None => String::new(),
+    };
+    format!("{ruling}: {reason}\n\n{links}")
 }

@@ -46,21 +46,19 @@ impl Token {
                 label,
                 ttl,
             } => {
-                let issued = api.post(
-                    "tokens",
-                    &TokenRequest {
-                        principal,
-                        label,
-                        ttl,
-                    },
-                )?;
+                let request = TokenRequest {
+                    principal,
+                    label,
+                    ttl,
+                };
+                let issued = api.post("tokens", &request)?;
                 output.show(&issued, |issued| plain_text(&issued["token"]))
             }
             Self::List => output.list(&api.get("tokens")?, "tokens", TOKENS),
-            Self::Revoke { id } => output.show(
-                &api.delete(&format!("tokens/{}", path_segment(&id)), &[])?,
-                |_| "Revoked.".into(),
-            ),
+            Self::Revoke { id } => {
+                let answer = api.delete(&format!("tokens/{}", path_segment(&id)), &[])?;
+                output.show(&answer, |_| "Revoked.".into())
+            }
         }
     }
 }
@@ -86,24 +84,21 @@ pub(crate) enum Address {
 
 impl Address {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let (answer, said) = match self {
-            Self::List => return output.list(&api.get("addresses")?, "addresses", ADDRESSES),
-            Self::Add { address } => (
-                api.post("addresses", &json!({"address": address}))?,
-                "A code is on its way there.",
-            ),
-            Self::Confirm { address, code } => (
-                api.post(
-                    "addresses/confirm",
-                    &json!({"address": address, "code": code}),
-                )?,
-                "The address is yours.",
-            ),
-            Self::Remove { address } => (
-                api.delete("addresses", &[("address", address.to_string())])?,
-                "Removed.",
-            ),
-        };
-        output.show(&answer, |_| said.into())
+        match self {
+            Self::List => output.list(&api.get("addresses")?, "addresses", ADDRESSES),
+            Self::Add { address } => {
+                let answer = api.post("addresses", &json!({"address": address}))?;
+                output.show(&answer, |_| "A code is on its way there.".into())
+            }
+            Self::Confirm { address, code } => {
+                let proof = json!({"address": address, "code": code});
+                let answer = api.post("addresses/confirm", &proof)?;
+                output.show(&answer, |_| "The address is yours.".into())
+            }
+            Self::Remove { address } => {
+                let answer = api.delete("addresses", &[("address", address.to_string())])?;
+                output.show(&answer, |_| "Removed.".into())
+            }
+        }
     }
 }

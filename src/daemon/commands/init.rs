@@ -18,7 +18,8 @@ const DEFAULT_ACL: &str = "/etc/zephyr/acl";
 pub(crate) struct Init {
     #[arg(value_enum, default_value_t = Setup::Bridge, ignore_case = true)]
     setup: Setup,
-    /// Where to write it, or - for standard output. By default the file that --config names, or windrose.toml
+    /// Where to write it, or - for standard output. By default the file that --config names, or
+    /// windrose.toml
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Your site's domain, in place of example.org
@@ -27,8 +28,8 @@ pub(crate) struct Init {
     /// Your Zephyr realm. By default, the domain in capitals
     #[arg(long, value_parser = realm)]
     realm: Option<String>,
-    /// For a bridge: a copy of zephyrd's ACL folder, whose rules then hold in every protocol. By default
-    /// /etc/zephyr/acl, if this machine has it
+    /// For a bridge: a copy of zephyrd's ACL folder, whose rules then hold in every protocol. By
+    /// default /etc/zephyr/acl, if this machine has it
     #[arg(long, value_name = "FOLDER")]
     acl: Option<PathBuf>,
     /// Replace a file that is there
@@ -104,9 +105,12 @@ impl Init {
             );
             return Ok(String::new());
         }
-        let usual = Some(Path::new(DEFAULT_ACL))
-            .filter(|folder| folder.join("class-registry.acl").exists());
-        let Some(folder) = self.acl.as_deref().or(usual) else {
+        let usual = Path::new(DEFAULT_ACL);
+        let folder = if let Some(folder) = &self.acl {
+            folder
+        } else if usual.join("class-registry.acl").exists() {
+            usual
+        } else {
             eprintln!(
                 "Before you link a restricted class, import the realm's ACLs, as the end of the file says."
             );
@@ -118,5 +122,6 @@ impl Init {
 }
 
 fn realm(written: &str) -> Result<String, ParseError> {
-    written.parse::<Name>().map(|_| written.into())
+    written.parse::<Name>()?;
+    Ok(written.into())
 }

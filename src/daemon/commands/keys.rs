@@ -34,11 +34,9 @@ impl Keygen {
             )
         })?;
         let public_key = read(&self.file)?.public_key();
-        options
-            .output()
-            .show(&json!({"public_key": public_key}), |_| {
-                format!("public_key = \"{public_key}\"")
-            })
+        let answer = json!({"public_key": public_key});
+        let line = format!("public_key = \"{public_key}\"");
+        options.output().show(&answer, |_| line)
     }
 }
 

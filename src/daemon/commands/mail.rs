@@ -41,10 +41,10 @@ impl PostingAddress {
                 output.show(&issued, |issued| plain_text(&issued["address"]))
             }
             Self::List => output.list(&api.get(PATH)?, "addresses", COLUMNS),
-            Self::Revoke { id } => output.show(
-                &api.delete(&format!("{PATH}/{}", path_segment(&id)), &[])?,
-                |_| "Revoked.".into(),
-            ),
+            Self::Revoke { id } => {
+                let answer = api.delete(&format!("{PATH}/{}", path_segment(&id)), &[])?;
+                output.show(&answer, |_| "Revoked.".into())
+            }
         }
     }
 }

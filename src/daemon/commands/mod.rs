@@ -39,10 +39,22 @@ pub(crate) use self::store::{Backup, Restore, Store};
 #[command(next_help_heading = "Common options")]
 pub(crate) struct CommonOptions {
     /// Where the running gateway is
-    #[arg(long, global = true, env = "WINDROSE_URL", default_value = "http://127.0.0.1:8080", value_parser = web_address)]
+    #[arg(
+        long,
+        global = true,
+        env = "WINDROSE_URL",
+        default_value = "http://127.0.0.1:8080",
+        value_parser = web_address
+    )]
     url: Url,
     /// Your bearer token. Other users can see an argument, so prefer the variable
-    #[arg(long, global = true, env = "WINDROSE_TOKEN", hide_env_values = true, value_parser = trimmed)]
+    #[arg(
+        long,
+        global = true,
+        env = "WINDROSE_TOKEN",
+        hide_env_values = true,
+        value_parser = trimmed
+    )]
     token: Option<String>,
     /// Print JSON
     #[arg(long, global = true)]
@@ -51,10 +63,8 @@ pub(crate) struct CommonOptions {
 
 impl CommonOptions {
     fn api(&self) -> anyhow::Result<Api> {
-        Api::new(
-            self.url.clone(),
-            self.token.clone().filter(|token| !token.is_empty()),
-        )
+        let token = self.token.clone().filter(|token| !token.is_empty());
+        Api::new(self.url.clone(), token)
     }
 
     fn output(&self) -> Output {
@@ -92,7 +102,8 @@ pub(crate) enum Remote {
     PostingAddress(mail::PostingAddress),
     /// Show each adapter's and link's state, backlog and last error
     Status,
-    /// Send a marked event through a channel's links, and show what came of it. Exits with 1 unless they took it
+    /// Send a marked event through a channel's links, and show what came of it. Exits with 1 unless
+    /// they took it
     Probe(backlog::Probe),
     /// See, pause, resume and skip what waits for a destination
     #[command(subcommand)]
@@ -172,16 +183,14 @@ impl Selection {
         } else {
             Audience::Broadcast
         };
-        (
-            if exact { Depth::Exact } else { Depth::Tree },
-            audience,
-            Filter {
-                tags,
-                subject,
-                text,
-                sender,
-            },
-        )
+        let depth = if exact { Depth::Exact } else { Depth::Tree };
+        let filter = Filter {
+            tags,
+            subject,
+            text,
+            sender,
+        };
+        (depth, audience, filter)
     }
 }
 
@@ -202,10 +211,10 @@ fn seconds(written: &str) -> Result<u64, ArgumentError> {
 }
 
 fn web_address(written: &str) -> Result<Url, ArgumentError> {
-    let url = Url::parse(written)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or(ArgumentError::Url)
+    match Url::parse(written) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        _ => Err(ArgumentError::Url),
+    }
 }
 
 fn trimmed(written: &str) -> Result<String, Infallible> {

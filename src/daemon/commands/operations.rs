@@ -7,7 +7,7 @@ use windrose_http::path_segment;
 
 use super::api::Api;
 use super::events::{author, line};
-use super::output::{Column, Output, plain_text, record, table};
+use super::output::{Column, Output, items, plain_text, record, table};
 
 const LAST_ERROR: Column = ("last error", &["/last_error/time", "/last_error/reason"]);
 const OLDEST: Column = ("oldest (s)", &["/backlog_oldest_seconds"]);
@@ -66,62 +66,52 @@ const TRACE_DESTINATIONS: &[Column] = &[
 ];
 
 pub(super) fn status(api: &Api, output: Output) -> anyhow::Result<()> {
-    output.show(&api.get("status")?, |status| {
-        let dead = format!("Dead letters: {}", plain_text(&status["dead_letters"]));
-        let parts = [
-            table(&status["members"], MEMBERS),
-            table(&status["adapters"], ADAPTERS),
-            table(&status["links"], LINKS),
-            Some(dead),
-            (status["store_full"] == true)
-                .then(|| "The store is full, so new events are refused.".into()),
-            status.get("failed_reload").map(|failure| {
-                let time = plain_text(&failure["time"]);
-                let reason = plain_text(&failure["reason"]);
-                format!(
-                    "The last reload failed at {time}, so earlier settings are in effect: {reason}"
-                )
-            }),
-        ];
-        let warnings =
-            link_warnings(status).map(|(link, warning)| format!("Link {link}: {warning}."));
-        parts
-            .into_iter()
-            .flatten()
-            .chain(warnings)
-            .collect::<Vec<_>>()
-            .join("\n")
-    })
+    output.show(&api.get("status")?, status_text)
+}
+
+fn status_text(status: &Value) -> String {
+    let mut parts = Vec::new();
+    parts.extend(table(&status["members"], MEMBERS));
+    parts.extend(table(&status["adapters"], ADAPTERS));
+    parts.extend(table(&status["links"], LINKS));
+    let dead_letters = plain_text(&status["dead_letters"]);
+    parts.push(format!("Dead letters: {dead_letters}"));
+    if status["store_full"] == true {
+        parts.push("The store is full, so new events are refused.".into());
+    }
+    if let Some(failure) = status.get("failed_reload") {
+        let time = plain_text(&failure["time"]);
+        let reason = plain_text(&failure["reason"]);
+        parts.push(format!(
+            "The last reload failed at {time}, so earlier settings are in effect: {reason}"
+        ));
+    }
+    for (link, warning) in link_warnings(status) {
+        parts.push(format!("Link {link}: {warning}."));
+    }
+    parts.join("\n")
 }
 
 /// Returns each warning, with the name and remote of its link.
-pub(super) fn link_warnings(status: &Value) -> impl Iterator<Item = (String, String)> {
-    status["links"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .flat_map(|link| {
-            let name = format!(
-                "{} {}",
-                plain_text(&link["name"]),
-                plain_text(&link["remote"])
-            );
-            link["warnings"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(move |warning| (name.clone(), plain_text(warning)))
-        })
+pub(super) fn link_warnings(status: &Value) -> Vec<(String, String)> {
+    let mut warnings = Vec::new();
+    for link in items(&status["links"]) {
+        let name = plain_text(&link["name"]);
+        let remote = plain_text(&link["remote"]);
+        for warning in items(&link["warnings"]) {
+            warnings.push((format!("{name} {remote}"), plain_text(warning)));
+        }
+    }
+    warnings
 }
 
 pub(super) fn trace(id: EventId, api: &Api, output: Output) -> anyhow::Result<()> {
     output.show(&api.get(&format!("trace/{id}"))?, |trace| {
         let mut event = trace.as_object().cloned().unwrap_or_default();
-        let from = trace
-            .get("sender")
-            .map(|sender| format!("{} ({})", author(sender), plain_text(&sender["address"])));
-        let from =
-            from.unwrap_or_else(|| "(you may not read this event, so names are left out)".into());
+        let from = match trace.get("sender") {
+            Some(sender) => format!("{} ({})", author(sender), plain_text(&sender["address"])),
+            None => "(you may not read this event, so names are left out)".into(),
+        };
         event.insert("from".into(), from.into());
         let destinations = table(&trace["destinations"], TRACE_DESTINATIONS)
             .unwrap_or_else(|| "No link or subscription that you can see matches it.".into());
@@ -152,33 +142,36 @@ pub(crate) struct DeadLetterArgs {
 
 impl DeadLetterArgs {
     fn path(&self) -> String {
-        self.id
-            .as_deref()
-            .map_or("dead".into(), |id| format!("dead/{}", path_segment(id)))
+        match &self.id {
+            Some(id) => format!("dead/{}", path_segment(id)),
+            None => "dead".into(),
+        }
     }
 }
 
 impl Dead {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         match self {
-            Self::List => output.list(
-                &api.list("dead", "dead_letters", &[])?,
-                "dead_letters",
-                DEAD_LETTERS,
-            ),
-            Self::Show { id } => output.show(
-                &api.get(&format!("dead/{}", path_segment(&id)))?,
-                dead_letter_text,
-            ),
+            Self::List => {
+                let answer = api.list("dead", "dead_letters", &[])?;
+                output.list(&answer, "dead_letters", DEAD_LETTERS)
+            }
+            Self::Show { id } => {
+                let answer = api.get(&format!("dead/{}", path_segment(&id)))?;
+                output.show(&answer, dead_letter_text)
+            }
             Self::Replay(args) => {
                 let answer = api.post(&format!("{}/replay", args.path()), &json!({}))?;
                 output.show(&answer, |answer| {
                     format!("Sending {} again.", plain_text(&answer["replayed"]))
                 })
             }
-            Self::Purge(args) => output.show(&api.delete(&args.path(), &[])?, |answer| {
-                format!("Purged {}.", plain_text(&answer["purged"]))
-            }),
+            Self::Purge(args) => {
+                let answer = api.delete(&args.path(), &[])?;
+                output.show(&answer, |answer| {
+                    format!("Purged {}.", plain_text(&answer["purged"]))
+                })
+            }
         }
     }
 }
@@ -187,11 +180,7 @@ fn dead_letter_text(answer: &Value) -> String {
     let event = answer
         .get("event")
         .map_or("You may not read its event.".into(), line);
-    format!(
-        "{}\n{event}",
-        record(
-            &answer["dead_letter"],
-            &[DEAD_LETTERS, &[("event", &["/event"])]].concat()
-        )
-    )
+    let columns = [DEAD_LETTERS, &[("event", &["/event"])]].concat();
+    let letter = record(&answer["dead_letter"], &columns);
+    format!("{letter}\n{event}")
 }

@@ -16,7 +16,7 @@ pub(super) enum Output {
 pub(super) type Column = (&'static str, &'static [&'static str]);
 
 impl Output {
-    /// Prints the answer as one line of JSON, or what `for_people` makes of it.
+    /// Prints the answer as one line of JSON, or what `as_text` makes of it.
     pub(super) fn show(
         self,
         answer: &Value,
@@ -39,9 +39,17 @@ impl Output {
     }
 }
 
+/// Returns the elements of an array. Any other value has none.
+pub(super) fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
 /// Returns `None` if there are no rows. A column that is empty in every row is left out.
 pub(super) fn table(rows: &Value, columns: &[Column]) -> Option<String> {
-    let rows = rows.as_array().filter(|rows| !rows.is_empty())?;
+    let rows = items(rows);
+    if rows.is_empty() {
+        return None;
+    }
     let used: Vec<&Column> = columns
         .iter()
         .filter(|column| rows.iter().any(|row| !cell(row, column).is_empty()))
@@ -67,34 +75,35 @@ pub(super) fn record(thing: &Value, columns: &[Column]) -> String {
 pub(super) fn plain_text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
-        Value::Bool(yes) => if *yes { "yes" } else { "no" }.into(),
+        Value::Bool(true) => "yes".into(),
+        Value::Bool(false) => "no".into(),
         Value::Number(number) => number.to_string(),
         Value::String(text) => one_line(to_the_second(text).as_deref().unwrap_or(text)),
         Value::Array(items) if items.is_empty() => "(nobody)".into(),
-        Value::Array(items) => items.iter().map(plain_text).collect::<Vec<_>>().join(","),
-        Value::Object(fields) => fields
-            .iter()
-            .map(|(name, value)| format!("{}={}", one_line(name), plain_text(value)))
-            .collect::<Vec<_>>()
-            .join(" "),
+        Value::Array(items) => {
+            let texts: Vec<String> = items.iter().map(plain_text).collect();
+            texts.join(",")
+        }
+        Value::Object(fields) => {
+            let pairs: Vec<String> = fields
+                .iter()
+                .map(|(name, value)| format!("{}={}", one_line(name), plain_text(value)))
+                .collect();
+            pairs.join(" ")
+        }
     }
 }
 
 fn cell(row: &Value, (_, pointers): &Column) -> String {
-    let values = pointers
-        .iter()
-        .filter_map(|pointer| row.pointer(pointer))
-        .map(plain_text);
-    values
-        .filter(|value| !value.is_empty())
-        .collect::<Vec<_>>()
-        .join(" ")
+    let values = pointers.iter().filter_map(|pointer| row.pointer(pointer));
+    let mut texts: Vec<String> = values.map(plain_text).collect();
+    texts.retain(|text| !text.is_empty());
+    texts.join(" ")
 }
 
 fn to_the_second(text: &str) -> Option<String> {
-    humantime::parse_rfc3339(text)
-        .ok()
-        .map(|time| humantime::format_rfc3339_seconds(time).to_string())
+    let time = humantime::parse_rfc3339(text).ok()?;
+    Some(humantime::format_rfc3339_seconds(time).to_string())
 }
 
 fn aligned(lines: impl Iterator<Item = Vec<String>>) -> String {
@@ -112,13 +121,13 @@ fn aligned(lines: impl Iterator<Item = Vec<String>>) -> String {
 
 /// JSON lets DEL and the C1 controls through, and some terminals obey them.
 fn escape_controls(json: &str) -> String {
-    json.chars()
-        .map(|c| {
-            if c.is_control() {
-                format!("\\u{:04x}", u32::from(c))
-            } else {
-                c.into()
-            }
-        })
-        .collect()
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        if character.is_control() {
+            escaped.push_str(&format!("\\u{:04x}", u32::from(character)));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
 }

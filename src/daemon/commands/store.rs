@@ -25,20 +25,19 @@ use crate::settings::Settings;
 
 #[derive(Args)]
 pub(crate) struct Backup {
-    /// It must not exist yet. It will hold everybody's messages, so keep it as private as the data folder
+    /// It must not exist yet. It will hold everybody's messages, so keep it as private as the data
+    /// folder
     file: PathBuf,
 }
 
 impl Backup {
-    pub(crate) fn run(
-        self,
-        Settings {
+    pub(crate) fn run(self, settings: Settings) -> anyhow::Result<()> {
+        let Settings {
             data_dir,
             store,
             site,
             ..
-        }: Settings,
-    ) -> anyhow::Result<()> {
+        } = settings;
         ensure!(
             !self.file.exists(),
             "{} exists; name a new file",
@@ -49,20 +48,14 @@ impl Backup {
         match &store.nats {
             None => backup.copy_from(&Sqlite::file_in(&data_dir), progress("Backing up"))?,
             Some(nats) => runtime.block_on(async {
-                copy(
-                    &open_cluster(nats).await?,
-                    &backup.open()?,
-                    progress("Backing up"),
-                )
-                .await?;
+                let cluster = open_cluster(nats).await?;
+                let target = backup.open()?;
+                copy(&cluster, &target, progress("Backing up")).await?;
                 anyhow::Ok(())
             })?,
         }
-        runtime.block_on(erase_ended_events(
-            site,
-            Arc::new(backup.open()?),
-            Timestamp::now(),
-        ))?;
+        let copied = Arc::new(backup.open()?);
+        runtime.block_on(erase_ended_events(site, copied, Timestamp::now()))?;
         backup.finish()?;
         println!("Wrote {}.", self.file.display());
         Ok(())
@@ -99,16 +92,15 @@ impl Restore {
         let backup = windrose_store::Backup::check(&self.file)?;
         let runtime = Runtime::new()?;
         let existing = self.force.existing();
-        let report = match &settings.store.nats {
-            None => runtime.block_on(restore_to_folder(
-                &backup,
-                &settings.data_dir,
-                existing,
-                &settings.site,
-            ))?,
-            Some(nats) => {
-                runtime.block_on(restore_to_cluster(&backup, nats, existing, &settings.site))?
-            }
+        let Settings {
+            data_dir,
+            store,
+            site,
+            ..
+        } = settings;
+        let report = match &store.nats {
+            None => runtime.block_on(restore_to_folder(&backup, data_dir, existing, site))?,
+            Some(nats) => runtime.block_on(restore_to_cluster(&backup, nats, existing, site))?,
         };
         for line in report {
             println!("{}", one_line(&line));
@@ -144,16 +136,13 @@ impl Restoration {
             Timestamp::now(),
         )?;
 
-        let mut report: Vec<String> = plan
-            .ended
-            .iter()
-            .map(|right| format!("Stays ended: {right}"))
-            .collect();
-        report.extend(
-            plan.unchecked
-                .iter()
-                .map(|right| format!("Holds again: {right}")),
-        );
+        let mut report = Vec::new();
+        for right in &plan.ended {
+            report.push(format!("Stays ended: {right}"));
+        }
+        for right in &plan.unchecked {
+            report.push(format!("Holds again: {right}"));
+        }
         if !plan.unchecked.is_empty() {
             let cause = match &replaced {
                 Ok(_) => "it was itself restored from an older backup".into(),
@@ -210,11 +199,10 @@ async fn restore_to_cluster(
 ) -> anyhow::Result<Vec<String>> {
     let backup = backup.open()?;
     let replaced = Nats::records_in(nats).await.map_err(anyhow::Error::from);
-    let old_keys: Vec<String> = replaced
-        .iter()
-        .flatten()
-        .map(|record| record.key.clone())
-        .collect();
+    let old_keys: Vec<String> = match &replaced {
+        Ok(records) => records.iter().map(|record| record.key.clone()).collect(),
+        Err(_) => Vec::new(),
+    };
     let Restoration {
         records,
         head,
@@ -223,14 +211,12 @@ async fn restore_to_cluster(
     } = Restoration::plan(&backup, replaced, site).await?;
     let mut values: BTreeMap<String, Option<Vec<u8>>> =
         old_keys.iter().map(|key| (key.clone(), None)).collect();
-    values.extend(
-        records
-            .into_iter()
-            .map(|record| (record.key, Some(record.value))),
-    );
+    for record in records {
+        values.insert(record.key, Some(record.value));
+    }
     values.extend(plan.changes);
-    // Until it has the site's id, a second try does not take a half-filled store for the one that
-    // it replaces.
+    // The site's id is written last, so that a second try does not take a half-filled store for the
+    // one that it replaces.
     let id = values.remove_entry(GATEWAY_ID);
 
     let cluster = if existing == Existing::Replace && !old_keys.is_empty() {
@@ -257,7 +243,8 @@ fn about_old_store(path: &Path) -> String {
 
 #[derive(Subcommand)]
 pub(crate) enum Store {
-    /// Copy the site between SQLite in `data_dir` and the cluster in `store.nats`, while every gateway is stopped
+    /// Copy the site between SQLite in `data_dir` and the cluster in `store.nats`, while every
+    /// gateway is stopped
     Copy {
         #[arg(long, value_enum, ignore_case = true)]
         to: Engine,
@@ -274,12 +261,10 @@ pub(crate) enum Engine {
 }
 
 impl Store {
-    pub(crate) fn run(
-        self,
-        Settings {
+    pub(crate) fn run(self, settings: &Settings) -> anyhow::Result<()> {
+        let Settings {
             data_dir, store, ..
-        }: &Settings,
-    ) -> anyhow::Result<()> {
+        } = settings;
         let Self::Copy { to, force } = self;
         let nats = store
             .nats
@@ -306,7 +291,8 @@ async fn copy_to_cluster(
     );
     let from = Sqlite::open(data_dir, None)?;
     let to = Nats::open_empty(nats, existing).await?;
-    eprintln!("Events: {}", copy(&from, &to, progress("Copying")).await?);
+    let copied = copy(&from, &to, progress("Copying")).await?;
+    eprintln!("Events: {copied}");
     println!("{}", about_old_store(&database));
     println!("Copied. Start the gateways with these settings.");
     Ok(())
@@ -322,7 +308,8 @@ async fn copy_to_folder(
     from.require_unused().await?;
     let file = PartialFile::create(&folder.database())?;
     let to = file.open()?;
-    eprintln!("Events: {}", copy(&from, &to, progress("Copying")).await?);
+    let copied = copy(&from, &to, progress("Copying")).await?;
+    eprintln!("Events: {copied}");
     drop(to);
     if let Some(kept) = folder.install(file)? {
         println!("{}", about_old_store(&kept));

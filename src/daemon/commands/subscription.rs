@@ -85,24 +85,18 @@ impl Command {
             api.post(&format!("{}/{action}", path(id)), &body)
         };
         let decide = |id: &str, action: &str, body: Value, Condition { if_match }: Condition| {
-            let request = api.conditional(
-                Method::POST,
-                &format!("{}/{action}", path(id)),
-                if_match.as_deref(),
-            );
+            let path = format!("{}/{action}", path(id));
+            let request = api.conditional(Method::POST, &path, if_match.as_deref());
             api.call(request.json(&body))
         };
         let subscription = match self {
             Self::List { under, state } => {
-                let query: Vec<_> = [("channel", under.to_string())]
-                    .into_iter()
-                    .chain(state.map(|state| ("state", state)))
-                    .collect();
-                return output.list(
-                    &api.list("subscriptions", "subscriptions", &query)?,
-                    "subscriptions",
-                    COLUMNS,
-                );
+                let mut query = vec![("channel", under.to_string())];
+                if let Some(state) = state {
+                    query.push(("state", state));
+                }
+                let answer = api.list("subscriptions", "subscriptions", &query)?;
+                return output.list(&answer, "subscriptions", COLUMNS);
             }
             Self::Remove { id } => {
                 return output.show(&api.delete(&path(&id), &[])?, |_| "Removed.".into());
@@ -114,16 +108,14 @@ impl Command {
                 lease,
             } => {
                 let (depth, audience, filter) = selection.into_parts();
-                api.post(
-                    "subscriptions",
-                    &SubscribeRequest {
-                        depth,
-                        audience,
-                        filter,
-                        lease,
-                        ..SubscribeRequest::new(channel, endpoint)
-                    },
-                )?
+                let request = SubscribeRequest {
+                    depth,
+                    audience,
+                    filter,
+                    lease,
+                    ..SubscribeRequest::new(channel, endpoint)
+                };
+                api.post("subscriptions", &request)?
             }
             Self::Show { id } => api.get(&path(&id))?,
             Self::Approve { id, condition } => decide(&id, "approve", json!({}), condition)?,

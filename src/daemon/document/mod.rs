@@ -54,18 +54,12 @@ impl Document {
 
     /// Returns `FILE:LINE` for a byte of the text.
     fn place(&self, offset: Option<usize>) -> String {
-        match offset {
-            Some(offset) => {
-                let line = 1 + self
-                    .text
-                    .bytes()
-                    .take(offset)
-                    .filter(|byte| *byte == b'\n')
-                    .count();
-                format!("{}:{line}", self.name)
-            }
-            None => self.name.clone(),
-        }
+        let Some(offset) = offset else {
+            return self.name.clone();
+        };
+        let before = self.text.bytes().take(offset);
+        let line = 1 + before.filter(|byte| *byte == b'\n').count();
+        format!("{}:{line}", self.name)
     }
 }
 
@@ -77,15 +71,15 @@ fn overrides() -> Result<Vec<Override>, InvalidSetting> {
     let variables = environment
         .collect()
         .map_err(|error| InvalidSetting(error.to_string()))?;
-    // Other variables with our prefix, such as WINDROSE_CONFIG, belong to the command line.
-    let settings = variables
-        .into_iter()
-        .filter(|(key, _)| key.contains('.') || key == "data_dir");
-    let path = |key: &str| key.split('.').map(str::to_owned).collect();
-    Ok(settings
-        .map(|(key, value)| Override {
-            path: path(&key),
-            value: value.to_string(),
-        })
-        .collect())
+    let mut overrides = Vec::new();
+    for (key, value) in variables {
+        // Other variables with our prefix, such as WINDROSE_CONFIG, belong to the command line.
+        if key.contains('.') || key == "data_dir" {
+            overrides.push(Override {
+                path: key.split('.').map(str::to_owned).collect(),
+                value: value.to_string(),
+            });
+        }
+    }
+    Ok(overrides)
 }

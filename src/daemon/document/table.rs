@@ -82,12 +82,8 @@ impl<'a> Table<'a> {
         let mut named = Vec::new();
         let mut places = HashMap::new();
         for table in tables {
-            let name: N = table
-                .path
-                .last()
-                .map_or("", String::as_str)
-                .parse()
-                .map_err(|why| table.invalid(why))?;
+            let key = table.path.last().map_or("", String::as_str);
+            let name: N = key.parse().map_err(|why| table.invalid(why))?;
             if let Some(first) = places.insert(name.clone(), table.place()) {
                 return Err(table.invalid(format!(
                     "this is another spelling of the table at {first}; join the two"
@@ -110,25 +106,25 @@ impl<'a> Table<'a> {
     }
 
     pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T, InvalidSetting> {
-        let written = Spanned::new(
-            0..0,
-            self.value
-                .clone()
-                .unwrap_or_else(|| DeValue::Table(DeTable::new())),
-        );
+        let value = self
+            .value
+            .clone()
+            .unwrap_or_else(|| DeValue::Table(DeTable::new()));
+        let written = Spanned::new(0..0, value);
         if !written.get_ref().is_table() {
             return Err(self.invalid(format!("expected a table; write [{}]", self.dotted())));
         }
+        let has_overrides = !self.overrides.is_empty();
         match serde_path_to_error::deserialize(written.clone().into_deserializer()) {
-            Ok(settings) if self.overrides.is_empty() => return Ok(settings),
-            Err(error)
-                if self.overrides.is_empty()
-                    || !error.inner().message().starts_with("missing field") =>
-            {
+            Ok(settings) if !has_overrides => return Ok(settings),
+            Ok(_) => {}
+            // A variable may supply the key that the file lacks.
+            Err(error) if has_overrides && error.inner().message().starts_with("missing field") => {
+            }
+            Err(error) => {
                 let message = self.reworded(error.path(), error.inner().message());
                 return Err(self.at(error.path()).in_file().invalid(message));
             }
-            _ => {}
         }
         let mut merged =
             config::Map::<String, config::Value>::deserialize(written.into_deserializer())
@@ -143,8 +139,8 @@ impl<'a> Table<'a> {
             merged.insert(key.clone(), value_of(&variable.value));
         }
         serde_path_to_error::deserialize(config::Value::from(merged)).map_err(|error| {
-            self.at(error.path())
-                .invalid(self.reworded(error.path(), &error.inner().to_string()))
+            let message = self.reworded(error.path(), &error.inner().to_string());
+            self.at(error.path()).invalid(message)
         })
     }
 
@@ -170,10 +166,10 @@ impl<'a> Table<'a> {
     pub(crate) fn place(&self) -> String {
         let sets_it =
             |variable: &&Override| variable.path.len() == self.path.len() || self.value.is_none();
-        self.overrides
-            .iter()
-            .find(sets_it)
-            .map_or_else(|| self.document.place(self.offset), Override::variable)
+        match self.overrides.iter().find(sets_it) {
+            Some(variable) => variable.variable(),
+            None => self.document.place(self.offset),
+        }
     }
 
     /// Puts serde's message in the words of TOML.
@@ -191,11 +187,8 @@ impl<'a> Table<'a> {
         } else {
             &[]
         };
-        let known: Vec<&str> = set_aside
-            .iter()
-            .copied()
-            .chain(expected.split('`').skip(1).step_by(2))
-            .collect();
+        let quoted = expected.split('`').skip(1).step_by(2);
+        let known: Vec<&str> = set_aside.iter().copied().chain(quoted).collect();
         format!("unknown key; the keys here are {}", known.join(", "))
     }
 
@@ -207,28 +200,18 @@ impl<'a> Table<'a> {
     }
 
     fn at(&self, path: &serde_path_to_error::Path) -> Self {
-        path.iter()
-            .fold(self.clone(), |table, segment| match segment {
-                Segment::Map { key } => table.child(key),
-                _ => table,
-            })
+        let mut table = self.clone();
+        for segment in path.iter() {
+            if let Segment::Map { key } = segment {
+                table = table.child(key);
+            }
+        }
+        table
     }
 
     pub(crate) fn dotted(&self) -> String {
-        let is_bare = |key: &str| {
-            !key.is_empty()
-                && key
-                    .bytes()
-                    .all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
-        };
-        let keys = self.path.iter().map(|key| {
-            if is_bare(key) {
-                key.clone()
-            } else {
-                format!("{key:?}")
-            }
-        });
-        keys.collect::<Vec<_>>().join(".")
+        let keys: Vec<String> = self.path.iter().map(|key| as_in_toml(key)).collect();
+        keys.join(".")
     }
 
     fn entries(&self) -> Option<&DeTable<'a>> {
@@ -243,12 +226,10 @@ impl<'a> Table<'a> {
     fn keys(&self) -> BTreeSet<String> {
         let written = self.entries().into_iter().flat_map(DeTable::keys);
         let mut keys: BTreeSet<String> = written.map(|key| key.get_ref().to_string()).collect();
-        for key in self
-            .overrides
-            .iter()
-            .filter_map(|variable| self.key_of(variable))
-        {
-            if !keys.iter().any(|known| as_in_variable(known) == *key) {
+        for variable in &self.overrides {
+            if let Some(key) = self.key_of(variable)
+                && !keys.iter().any(|known| as_in_variable(known) == *key)
+            {
                 keys.insert(key.clone());
             }
         }
@@ -269,6 +250,16 @@ impl<'a> Table<'a> {
     }
 }
 
+/// Quotes a key unless TOML allows it bare.
+fn as_in_toml(key: &str) -> String {
+    let is_bare = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    if !key.is_empty() && key.bytes().all(is_bare) {
+        key.to_owned()
+    } else {
+        format!("{key:?}")
+    }
+}
+
 /// A shell allows no `-` or `.` in a variable's name.
 fn as_in_variable(key: &str) -> String {
     key.to_lowercase().replace(['-', '.'], "_")
@@ -276,9 +267,11 @@ fn as_in_variable(key: &str) -> String {
 
 /// A variable is text, unless it is written as a TOML list.
 fn value_of(written: &str) -> config::Value {
-    let list = DeValue::parse(written)
-        .ok()
-        .filter(|value| value.get_ref().is_array());
-    list.and_then(|list| config::Value::deserialize(list.into_deserializer()).ok())
-        .unwrap_or_else(|| written.into())
+    if let Ok(value) = DeValue::parse(written)
+        && value.get_ref().is_array()
+        && let Ok(list) = config::Value::deserialize(value.into_deserializer())
+    {
+        return list;
+    }
+    written.into()
 }

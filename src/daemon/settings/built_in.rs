@@ -19,10 +19,11 @@ admin = true
 "#;
 
 pub(super) fn document() -> Document {
-    let data_dir = std::env::var("WINDROSE_DATA_DIR")
-        .ok()
-        .filter(|dir| !dir.is_empty());
-    let token_file = admin_token_file(Path::new(data_dir.as_deref().unwrap_or(DEFAULT_DATA_DIR)));
+    let data_dir = match std::env::var("WINDROSE_DATA_DIR") {
+        Ok(dir) if !dir.is_empty() => dir,
+        _ => DEFAULT_DATA_DIR.into(),
+    };
+    let token_file = admin_token_file(Path::new(&data_dir));
     let token_file = toml::Value::from(&*token_file.to_string_lossy());
     Document::new(
         "the built-in settings".into(),

@@ -13,7 +13,7 @@ use windrose_http::{certificate_expiry, tls_acceptor};
 use super::raw::{FileKind, NamedFile, RawSettings, RawTable};
 use crate::document::InvalidSetting;
 
-/// What they held when they were read.
+/// What the files that the settings name held when they were read.
 #[derive(Clone, Default)]
 pub(crate) struct Files {
     digests: HashMap<PathBuf, Digest>,
@@ -71,7 +71,7 @@ impl Files {
                     self.expiries.push((key.clone(), end));
                 }
             }
-            // It is read each time that it is used, so new keys in it restart nothing.
+            // A keytab is read each time that it is used, so new keys in it restart nothing.
             (FileKind::Keytab, _) => return Ok(()),
             _ => {}
         }
@@ -81,14 +81,16 @@ impl Files {
 
     /// The fingerprint changes with any of the tables' keys or files.
     pub(crate) fn fingerprint<'a>(&self, parts: impl IntoIterator<Item = &'a RawTable>) -> Digest {
-        let whole = |part: &RawTable| {
-            json!([
-                part.keys,
-                Vec::from_iter(part.files.iter().map(|it| self.digests.get(&it.path)))
-            ])
-        };
-        Digest::of(&[json!(Vec::from_iter(parts.into_iter().map(whole)))
-            .to_string()
-            .as_bytes()])
+        let mut tables = Vec::new();
+        for part in parts {
+            let digests: Vec<Option<&Digest>> = part
+                .files
+                .iter()
+                .map(|file| self.digests.get(&file.path))
+                .collect();
+            tables.push(json!([part.keys, digests]));
+        }
+        let written = json!(tables).to_string();
+        Digest::of(&[written.as_bytes()])
     }
 }

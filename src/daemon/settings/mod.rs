@@ -2,11 +2,10 @@
 
 mod built_in;
 mod files;
+mod raw;
 mod schema;
 mod sections;
 mod store;
-
-mod raw;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -59,13 +58,15 @@ impl Settings {
         let root = Table::root(document)?;
         let TopLevel { data_dir } = root.without(&TABLES).read()?;
         let store_table = root.child("store");
-        let store = store_table.check(store_table.read::<StoreTable>()?.checked())?;
+        let unchecked: StoreTable = store_table.read()?;
+        let store = store_table.check(unchecked.checked())?;
         let member = store
             .member
             .as_ref()
             .map_or_else(host_name, Name::to_string);
 
-        let mut directory = Directory::new(root.child("identity").read::<Identity>()?.schemes());
+        let identity: Identity = root.child("identity").read()?;
+        let mut directory = Directory::new(identity.schemes());
         for (name, table) in root.child("principal").named::<PrincipalName>()? {
             table.check(directory.add(name, table.read()?))?;
         }
@@ -78,17 +79,13 @@ impl Settings {
         }
         let mut rules = Rules::default();
         for (channel, table) in root.child("channel").named::<Channel>()? {
-            table.check(
-                rules.add(channel, table.read()?, &directory, &links, |key| {
-                    table.child(key).place()
-                }),
-            )?;
+            let place_of = |key: &str| table.child(key).place();
+            let added = rules.add(channel, table.read()?, &directory, &links, place_of);
+            table.check(added)?;
         }
-        let defaults = root
-            .child("default_subscription")
-            .named::<Name>()?
-            .into_iter();
-        let defaults = defaults
+        let default_tables = root.child("default_subscription").named::<Name>()?;
+        let defaults = default_tables
+            .into_iter()
             .map(|(name, table)| Ok((name, table.read()?)))
             .collect::<Result<_, _>>()?;
         let described = adapters
@@ -135,9 +132,8 @@ fn read_adapters(tables: &Table<'_>) -> Result<Adapters, InvalidSetting> {
     let mut sole = BTreeMap::new();
     for (name, table) in tables.named::<Name>()? {
         let adapter = adapters::configure(&table)?;
-        if let Some(other) = adapter
-            .sole_kind()
-            .and_then(|kind| sole.insert(kind, name.clone()))
+        if let Some(kind) = adapter.sole_kind()
+            && let Some(other) = sole.insert(kind, name.clone())
         {
             return Err(table.child("type").invalid(format!(
                 "adapter.{other} is of this type, and a gateway can have only one; remove one"
@@ -154,13 +150,9 @@ fn read_link(
     adapters: &mut Adapters,
 ) -> Result<Vec<Arc<Leg>>, InvalidSetting> {
     let adapter = adapters::adapter_of(table)?;
-    let unknown = || {
-        table.child("adapter").invalid(format!(
-            "there is no [adapter.{adapter}]; add it, or name another"
-        ))
+    let Some(configured) = adapters.get_mut(&adapter) else {
+        let why = format!("there is no [adapter.{adapter}]; add it, or name another");
+        return Err(table.child("adapter").invalid(why));
     };
-    adapters
-        .get_mut(&adapter)
-        .ok_or_else(unknown)?
-        .add_link(name, table)
+    configured.add_link(name, table)
 }

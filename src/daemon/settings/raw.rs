@@ -67,10 +67,9 @@ impl RawTable {
     }
 
     pub(crate) fn certificate_and_key(&self) -> Option<(&NamedFile, &Path)> {
-        Some((
-            self.file(FileKind::Certificate)?,
-            &self.file(FileKind::Key)?.path,
-        ))
+        let certificate = self.file(FileKind::Certificate)?;
+        let key = self.file(FileKind::Key)?;
+        Some((certificate, &key.path))
     }
 }
 
@@ -89,25 +88,24 @@ impl FileKind {
 impl RawSettings {
     pub(super) fn of(root: &Table<'_>) -> Result<Self, InvalidSetting> {
         let parts = |kind: &str| -> Result<Vec<(String, RawTable)>, InvalidSetting> {
-            root.child(kind)
-                .named::<String>()?
-                .into_iter()
-                .map(|(name, table)| Ok((name, RawTable::of(&table)?)))
-                .collect()
+            let mut parts = Vec::new();
+            for (name, table) in root.child(kind).named::<String>()? {
+                parts.push((name, RawTable::of(&table)?));
+            }
+            Ok(parts)
         };
-        let named = |(name, part): (String, RawTable)| Some((name.parse::<Name>().ok()?, part));
-        let mut adapters: BTreeMap<_, _> = parts("adapter")?
-            .into_iter()
-            .filter_map(named)
-            .map(|(name, part)| (name, (part, BTreeMap::new())))
-            .collect();
-        for (name, link) in parts("link")?.into_iter().filter_map(named) {
-            let adapter = link
-                .keys
-                .get("adapter")
-                .and_then(Value::as_str)
-                .and_then(|name| name.parse::<Name>().ok());
-            if let Some((_, links)) = adapter.and_then(|adapter| adapters.get_mut(&adapter)) {
+        let mut adapters = BTreeMap::new();
+        for (name, part) in parts("adapter")? {
+            if let Ok(name) = name.parse::<Name>() {
+                adapters.insert(name, (part, BTreeMap::new()));
+            }
+        }
+        for (name, link) in parts("link")? {
+            if let Ok(name) = name.parse::<Name>()
+                && let Some(Value::String(adapter)) = link.keys.get("adapter")
+                && let Ok(adapter) = adapter.parse::<Name>()
+                && let Some((_, links)) = adapters.get_mut(&adapter)
+            {
                 links.insert(name, link);
             }
         }

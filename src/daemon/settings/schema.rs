@@ -13,7 +13,7 @@ use crate::logging::LogSettings;
 
 pub(crate) fn schema() -> Value {
     let generator = &mut SchemaSettings::draft07()
-        .with(|it| it.inline_subschemas = true)
+        .with(|settings| settings.inline_subschemas = true)
         .into_generator();
     let mut link = of::<LinkSettings>(generator);
     let mut kinds = Vec::new();
@@ -21,21 +21,14 @@ pub(crate) fn schema() -> Value {
     for (kind, [own, of_links]) in adapters::schemas(generator) {
         let mut own = own.to_value();
         own["properties"]["type"] = json!({"const": kind});
-        own["required"] = own["required"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .cloned()
-            .chain(["type".into()])
-            .collect();
+        let mut required = own["required"].as_array().cloned().unwrap_or_default();
+        required.push("type".into());
+        own["required"] = required.into();
         kinds.push(own);
-        for (key, schema) in of_links
-            .get("properties")
-            .and_then(Value::as_object)
-            .into_iter()
-            .flatten()
-        {
-            link["properties"][key] = schema.clone();
+        if let Some(Value::Object(properties)) = of_links.get("properties") {
+            for (key, schema) in properties {
+                link["properties"][key] = schema.clone();
+            }
         }
     }
     let named = |schema: Value| json!({"type": "object", "additionalProperties": schema});

@@ -55,9 +55,9 @@ impl TryFrom<String> for Domain {
     type Error = &'static str;
 
     fn try_from(written: String) -> Result<Self, Self::Error> {
-        let is_plain = !written.is_empty()
-            && !written.contains(|it: char| it.is_whitespace() || "@/:*,".contains(it));
-        if !is_plain {
+        let is_forbidden =
+            |character: char| character.is_whitespace() || "@/:*,".contains(character);
+        if written.is_empty() || written.contains(is_forbidden) {
             return Err("write only what follows the @ in people's addresses");
         }
         Ok(Self(written))

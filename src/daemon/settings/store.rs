@@ -49,50 +49,39 @@ impl TryFrom<String> for Size {
     type Error = &'static str;
 
     fn try_from(written: String) -> Result<Self, Self::Error> {
-        let size = written
-            .trim()
-            .parse::<ByteSize>()
-            .ok()
-            .filter(|size| *size >= ByteSize::mb(1));
-        size.map(|size| Self(size.0))
-            .ok_or("write a size of a megabyte or more, such as \"10GB\" or \"512MiB\"")
+        match written.trim().parse::<ByteSize>() {
+            Ok(size) if size >= ByteSize::mb(1) => Ok(Self(size.0)),
+            _ => Err("write a size of a megabyte or more, such as \"10GB\" or \"512MiB\""),
+        }
     }
 }
 
 impl StoreTable {
     pub(super) fn checked(self) -> Result<StoreSettings, SettingError> {
-        let require = |holds: bool, key: &str, why: &str| {
-            if holds {
-                Ok(())
-            } else {
-                Err(SettingError::new(key, why))
-            }
-        };
+        let invalid = |key: &str, why: &str| Err(SettingError::new(key, why));
         for url in &self.nats {
             NatsSettings::check_server(url).map_err(|why| SettingError::new("nats", why))?;
         }
-        let name = self.name.map_or("windrose".into(), |it| it.to_string());
+        let name = self.name.map_or("windrose".into(), |name| name.to_string());
         let password = SecretSource::choose("password", self.password, self.password_file)?;
-        require(
-            !name.contains('.'),
-            "name",
-            "a stream's name cannot hold a dot; leave it out",
-        )?;
-        require(
-            self.replicas.is_none_or(|count| (1..=5).contains(&count)),
-            "replicas",
-            "give from 1 to 5",
-        )?;
-        require(
-            self.user.is_some() == password.is_some(),
-            "user",
-            "set both `user` and `password`, or neither",
-        )?;
-        require(
-            self.tls_certificate.is_some() == self.tls_key.is_some(),
-            "tls_key",
-            "set both `tls_certificate` and `tls_key`, or neither",
-        )?;
+        if name.contains('.') {
+            return invalid("name", "a stream's name cannot hold a dot; leave it out");
+        }
+        if let Some(count) = self.replicas
+            && !(1..=5).contains(&count)
+        {
+            return invalid("replicas", "give from 1 to 5");
+        }
+        if self.user.is_some() != password.is_some() {
+            return invalid("user", "set both `user` and `password`, or neither");
+        }
+        if self.tls_certificate.is_some() != self.tls_key.is_some() {
+            return invalid(
+                "tls_key",
+                "set both `tls_certificate` and `tls_key`, or neither",
+            );
+        }
+        let has_cluster = !self.nats.is_empty();
         let nats = NatsSettings {
             servers: self.nats,
             name,
@@ -107,7 +96,7 @@ impl StoreTable {
             max_size: self.max_size.map(|size| size.0),
             min_free: self.min_free.map(|size| size.0),
             member: self.member,
-            nats: Some(nats).filter(|it| !it.servers.is_empty()),
+            nats: has_cluster.then_some(nats),
         })
     }
 }
