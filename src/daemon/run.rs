@@ -24,6 +24,7 @@ use crate::document::Document;
 use crate::logging::Logs;
 use crate::settings::{self, Files, Settings};
 use crate::supervisor::{Plan, Supervisor};
+use crate::systemd::StartExtension;
 use crate::{monitoring, process_metrics, reload_socket, systemd, trial};
 
 /// Without a file, it runs the built-in settings for someone who has just arrived.
@@ -39,6 +40,7 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
     // The files are read before the store is opened, so that bad settings leave no folder behind
     // that is the wrong user's.
     let files = runtime.block_on(Files::read(&settings.raw))?;
+    let opening = StartExtension::begin();
     let cluster = match &settings.store.nats {
         Some(nats) => Some(Arc::new(runtime.block_on(Nats::open(nats))?)),
         None => None,
@@ -51,10 +53,9 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
     );
     let store: Arc<dyn Store> = match cluster.clone() {
         Some(nats) => nats,
-        None => Arc::new(systemd::without_timeout(|| {
-            Sqlite::open(&settings.data_dir, settings.store.min_free)
-        })?),
+        None => Arc::new(Sqlite::open(&settings.data_dir, settings.store.min_free)?),
     };
+    drop(opening);
     let outcome = runtime.block_on(async {
         tokio::select! {
             outcome = serve(file, document, settings, files, store, logs) => outcome,
@@ -94,7 +95,10 @@ async fn serve(
     } else {
         Invitations::Refused
     };
+    // The first start after an upgrade reads through the log.
+    let opening = StartExtension::begin();
     let gateway = Gateway::open(site, store).await?;
+    drop(opening);
     let mut supervisor = Supervisor::new(gateway, document, invitations, logs, recorder).await?;
     supervisor
         .apply_plan(Plan {

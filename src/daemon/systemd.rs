@@ -19,21 +19,29 @@ pub(crate) fn ready() {
     notify(&[NotifyState::Ready]);
 }
 
-/// Keeps the start from timing out during `work`, since upgrading a large store takes minutes.
-pub(crate) fn without_timeout<T>(work: impl FnOnce() -> T) -> T {
-    const EXTENSION_MICROS: u32 = 60_000_000;
-    let (finished, wait) = mpsc::channel::<()>();
-    thread::spawn(move || {
-        while wait.recv_timeout(STATUS_EVERY) == Err(RecvTimeoutError::Timeout) {
+/// Keeps the start from timing out until it is dropped, since upgrading a large store takes minutes.
+pub(crate) struct StartExtension {
+    _running: mpsc::Sender<()>,
+}
+
+impl StartExtension {
+    pub(crate) fn begin() -> Self {
+        const EXTENSION_MICROS: u32 = 60_000_000;
+        let extend = || {
             notify(&[
                 NotifyState::ExtendTimeoutUsec(EXTENSION_MICROS),
                 NotifyState::Status("Opening the store"),
             ]);
-        }
-    });
-    let outcome = work();
-    drop(finished);
-    outcome
+        };
+        extend();
+        let (running, ended) = mpsc::channel();
+        thread::spawn(move || {
+            while ended.recv_timeout(STATUS_EVERY) == Err(RecvTimeoutError::Timeout) {
+                extend();
+            }
+        });
+        Self { _running: running }
+    }
 }
 
 pub(crate) fn reloading() {

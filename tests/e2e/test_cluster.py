@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import eventually, websub, xmpp, zaqar, zephyr
-from harness.cluster import freeze, holdings, thaw
+from harness.cluster import Streams, freeze, holdings, thaw
 from harness.gateway import OPEN_RULES, TOKEN, link
 from harness.ledger import audit, post_until_accepted
 from harness.load import Stream
@@ -219,6 +219,15 @@ def test_it_logs_in_over_tls_and_doctor_warns_of_weak_settings(nats, gateway, tm
     found = site.command("doctor").stdout
     assert all(warning in found for warning in ["sync_interval", "max_payload", "list every node"]), found
     assert "unencrypted" not in found and "require a login" not in found
+
+
+def test_commands_that_only_read_create_nothing_in_an_empty_cluster(nats, gateway, tmp_path):
+    cluster = nats(size=1)
+    site = gateway(cluster.table("a"))
+    assert "will create it" in site.command("doctor").stdout
+    refused = site.command("backup", tmp_path / "backup.db")
+    assert refused.returncode == 1 and "store.name" in refused.stderr
+    assert "error" in Streams(cluster).info(Streams.LOG)
 
 
 def test_a_site_is_copied_to_the_cluster_and_back_with_its_grants_cursors_and_backlog(nats, gateway, people, hook):

@@ -2,6 +2,7 @@
 
 #![expect(clippy::unwrap_used, reason = "only tests call these")]
 
+mod golden;
 mod memory_store;
 
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::json;
 
+pub use self::golden::assert_golden;
 pub use self::memory_store::MemoryStore;
 use crate::control::upkeep;
 use crate::delivery::drop_outlived;

@@ -1,5 +1,6 @@
 //! Reaching the cluster, and making the streams of the log and the records.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -47,6 +48,8 @@ pub enum NatsError {
         "a copy into this cluster was cut short; run `windrose store copy` or `restore` again, with --force"
     )]
     HalfCopied,
+    #[error("this cluster holds no store of that name; check `store.nats` and `store.name`")]
+    NoStore,
     #[error("this cluster holds a store already; add --force to replace it")]
     Occupied,
     #[error("a gateway is using this cluster; stop them all first")]
@@ -182,8 +185,7 @@ impl NatsSettings {
         if server.max_payload < AMPLE_PAYLOAD {
             warn("large events would be refused; set `max_payload: 16MB` on each node");
         }
-        let is_remote = |url: &String| !url.contains("//127.") && !url.contains("//localhost");
-        if !server.tls_required && self.servers.iter().any(is_remote) {
+        if !server.tls_required && !self.servers.iter().all(|url| is_loopback(url)) {
             warn("messages and keys cross the network unencrypted; turn TLS on");
         }
         if !server.auth_required {
@@ -198,6 +200,14 @@ impl NatsSettings {
         }
         findings
     }
+}
+
+fn is_loopback(url: &str) -> bool {
+    let Ok(address) = url.parse::<ServerAddr>() else {
+        return false;
+    };
+    let host = address.host();
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 fn examine_stream(name: &str, info: Result<Info, JetStreamError>) -> Finding {
@@ -236,6 +246,17 @@ fn examine_stream(name: &str, info: Result<Info, JetStreamError>) -> Finding {
 }
 
 impl Streams {
+    /// Whether the server says that it has neither the log nor the records.
+    pub(super) async fn are_missing(&self) -> bool {
+        for stream in [&self.log, &self.bucket] {
+            let info = stream.ask::<Info>("INFO", json!({})).await;
+            if !info.is_err_and(|error| error.is(NO_STREAM)) {
+                return false;
+            }
+        }
+        true
+    }
+
     /// Creates the streams that are missing, and returns the oldest format among all of them.
     pub(super) async fn create(&self, replicas: Option<u8>) -> Result<u32, NatsError> {
         let is_clustered = self.log.client.server_info().cluster.is_some();
@@ -321,4 +342,19 @@ pub(super) async fn mark_as_current(stream: &Stream) -> Result<(), NatsError> {
             .map_err(failed)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loopback_is_told_by_the_whole_host() {
+        for local in ["nats://[::1]:4222", "nats://127.0.0.2", "tls://LocalHost:1"] {
+            assert!(is_loopback(local), "{local}");
+        }
+        for remote in ["nats://localhost.example.org", "nats://127.example.org"] {
+            assert!(!is_loopback(remote), "{remote}");
+        }
+    }
 }

@@ -83,8 +83,11 @@ impl Nats {
 
     /// Returns all records, even if a copy or a restore was cut short.
     pub async fn records_in(settings: &NatsSettings) -> Result<Vec<Record>, NatsError> {
-        let (store, _) = Self::open_as_it_is(settings, Mode::ReadOnly).await?;
-        Ok(store.bucket.list("", "", usize::MAX))
+        match Self::open_as_it_is(settings, Mode::ReadOnly).await {
+            Ok((store, _)) => Ok(store.bucket.list("", "", usize::MAX)),
+            Err(NatsError::NoStore) => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
     }
 
     /// Like [`Self::open_empty`], but the records stay for the caller to replace. They alone show
@@ -139,6 +142,9 @@ impl Nats {
     /// Returns the store, and whether it is whole: it is not if a copy into it was cut short.
     async fn open_as_it_is(settings: &NatsSettings, mode: Mode) -> Result<(Self, bool), NatsError> {
         let streams = settings.connect().await?;
+        if mode == Mode::ReadOnly && streams.are_missing().await {
+            return Err(NatsError::NoStore);
+        }
         let format = streams.create(settings.replicas).await?;
         let bucket = Bucket::new(streams.bucket.clone(), Liveness::new(mode));
         let mut tasks = JoinSet::new();

@@ -3,13 +3,9 @@
 //! With `secure_delete`, SQLite zeroes a row as it deletes it. Earlier versions of the row's page
 //! stay in the write-ahead log until that is emptied.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use bytesize::ByteSize;
 use rusqlite::Connection;
-
-use super::space::room_in;
 
 /// Commits are slower while an emptied log grows again, so it is not emptied after each deletion.
 const EMPTY_EVERY: Duration = Duration::from_millis(500);
@@ -48,36 +44,11 @@ impl WalEraser {
 }
 
 /// Tells whether it succeeded, which it does not while somebody reads.
-fn empty_wal(connection: &Connection) -> rusqlite::Result<bool> {
+pub(super) fn empty_wal(connection: &Connection) -> rusqlite::Result<bool> {
     connection.busy_timeout(WAIT_FOR_READERS)?;
     let was_busy = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| {
         row.get::<_, bool>(0)
     });
     connection.busy_timeout(USUAL_BUSY_TIMEOUT)?;
     Ok(!was_busy?)
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum VacuumError {
-    #[error("rewriting the store needs {0} of free disk")]
-    NoRoom(ByteSize),
-    #[error("cannot rewrite the store: {0}")]
-    Database(#[from] rusqlite::Error),
-}
-
-/// Rewrites a file that was once written without `secure_delete`. A crash leaves it whole. This
-/// blocks.
-pub(super) fn erase_free_space(connection: &Connection, path: &Path) -> Result<(), VacuumError> {
-    if !connection.table_exists(None, "needs_vacuum")? {
-        return Ok(());
-    }
-    // SQLite builds the new contents in a temporary file, and copies them back through the
-    // write-ahead log.
-    let needed = 2 * path.metadata().map_or(0, |file| file.len());
-    if room_in(path, Some(needed)).is_some_and(|left| left < 0) {
-        return Err(VacuumError::NoRoom(ByteSize(needed)));
-    }
-    connection.execute_batch("VACUUM; DROP TABLE needs_vacuum")?;
-    empty_wal(connection)?;
-    Ok(())
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 use rusqlite::Connection;
 
 use super::OpenError;
-use super::erasure::erase_free_space;
 use super::files::{APPLICATION_ID, make_private};
+use super::rewrite::rewrite_if_due;
 
 /// Each step leads from one format version to the next. A step that was released never changes.
 const MIGRATIONS: [&str; 2] = [include_str!("format-1.sql"), include_str!("format-2.sql")];
@@ -19,8 +19,15 @@ pub(super) fn open(path: &Path) -> Result<Connection, OpenError> {
     make_private(path).map_err(|error| OpenError::Private(path.into(), error))?;
     let mut connection = Connection::open(path).map_err(failed)?;
     let found = version_of(&connection, path)?;
+    if (1..VERSION).contains(&found) {
+        tracing::info!(
+            from = found,
+            to = VERSION,
+            "upgrading the store's format, once"
+        );
+    }
     migrate(&mut connection, found).map_err(failed)?;
-    if let Err(error) = erase_free_space(&connection, path) {
+    if let Err(error) = rewrite_if_due(&connection, path) {
         tracing::warn!(%error, "expired events may lie in the store's free space; the next start tries again");
     }
     Ok(connection)

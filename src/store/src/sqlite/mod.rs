@@ -6,6 +6,7 @@ mod files;
 mod format;
 mod readers;
 mod reads;
+mod rewrite;
 mod space;
 mod writer;
 mod writes;
