@@ -96,3 +96,8 @@ def test_the_installed_binary_bridges(name, tmp_path, log_in, cleanup):
     running = cleanup.enter_context(subprocess.Popen([binary], cwd=tmp_path, env=variables))
     cleanup.callback(running.terminate)
     package.assert_bridges(name, room)
+
+
+def test_sqlite_has_its_build_flags_although_cargo_read_no_configuration():
+    """SQLite keeps a list of its options."""
+    assert b"DEFAULT_MEMSTATUS=0" in Path(BINARY).read_bytes()

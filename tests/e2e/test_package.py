@@ -104,7 +104,7 @@ def test_a_reload_that_is_refused_fails_with_its_cause_and_status_tells_of_it(ga
 
 def test_it_speaks_to_a_service_manager_and_feeds_the_watchdog_only_while_writes_succeed(gateway, managed):
     site, hear = managed(gateway())
-    for words in ["READY=1", "WATCHDOG=1", "STATUS=All adapters are up"]:
+    for words in ["EXTEND_TIMEOUT_USEC=", "READY=1", "WATCHDOG=1", "STATUS=All adapters are up"]:
         hear(words)
     site.configure("nonsense")
     site.reload()
