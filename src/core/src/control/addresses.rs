@@ -18,7 +18,7 @@ const MAX_PROVED: usize = 32;
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct AddressView {
     pub address: Address,
-    /// If not, the settings join it.
+    /// Whether it was joined by proof. If not, the settings join it.
     pub proved: bool,
 }
 
@@ -26,32 +26,30 @@ pub struct AddressView {
 #[derive(Debug)]
 pub struct DeliveryAddress {
     pub endpoint: Address,
-    /// Set if it holds news back by its reader's presence: the states in which it does not.
+    /// The states of presence in which it takes news. It is `None` if presence makes no difference.
     pub news_while: Option<BTreeSet<Availability>>,
 }
 
 /// The caller's addresses that an adapter delivers to, each followed by its usual digests.
 pub fn deliveries(session: &Session) -> Vec<DeliveryAddress> {
     let state = session.services.policy.read();
-    let mut ways = Vec::new();
+    let mut deliveries = Vec::new();
     for address in &session.caller.addresses {
         let Some(reach) = state.reach_of(address) else {
             continue;
         };
-        let named = [""]
-            .iter()
-            .chain(reach.digests)
-            .map(|end| Address::new(address.scheme(), &[address.name(), end].concat()));
-        ways.extend(
-            named
-                .filter_map(|endpoint| state.spell_endpoint(&endpoint).ok())
-                .map(|endpoint| DeliveryAddress {
-                    news_while: reach.heeds_presence.then(|| state.news_while(&endpoint)),
+        for suffix in [""].iter().chain(reach.digests) {
+            let written = Address::new(address.scheme(), &[address.name(), suffix].concat());
+            if let Ok(endpoint) = state.spell_endpoint(&written) {
+                let news_while = reach.heeds_presence.then(|| state.news_while(&endpoint));
+                deliveries.push(DeliveryAddress {
                     endpoint,
-                }),
-        );
+                    news_while,
+                });
+            }
+        }
     }
-    ways
+    deliveries
 }
 
 pub fn list(session: &Session) -> ControlResult<ListPage<AddressView>> {
@@ -61,13 +59,9 @@ pub fn list(session: &Session) -> ControlResult<ListPage<AddressView>> {
         proved: directory.proved_by(principal).contains(&address),
         address,
     };
+    let addresses = directory.member(principal).addresses;
     Ok(ListPage {
-        items: directory
-            .member(principal)
-            .addresses
-            .into_iter()
-            .map(view)
-            .collect(),
+        items: addresses.into_iter().map(view).collect(),
         next: None,
     })
 }
@@ -77,12 +71,8 @@ pub async fn claim(session: &Session, address: Address) -> ControlResult<()> {
     session
         .change_own(async move |session| {
             let address = free_address(&session, &address)?;
-            confirmation::send_code(
-                &session,
-                &address,
-                &Purpose::Joining(&address, session.principal()?),
-            )
-            .await
+            let purpose = Purpose::Joining(&address, session.principal()?);
+            confirmation::send_code(&session, &address, &purpose).await
         })
         .await
 }
@@ -90,38 +80,31 @@ pub async fn claim(session: &Session, address: Address) -> ControlResult<()> {
 pub async fn join(session: &Session, address: Address, code: String) -> ControlResult<()> {
     session
         .change_alone(async move |session| {
+            let services = &session.services;
             let address = free_address(&session, &address)?;
             let principal = session.principal()?;
-            if !session
-                .services
-                .codes
-                .is_right(&code, &Purpose::Joining(&address, principal))
-            {
+            let purpose = Purpose::Joining(&address, principal);
+            if !services.codes.is_right(&code, &purpose) {
                 return Err(wrong_code());
             }
-            session
-                .services
-                .policy
-                .record(vec![PolicyRecord::Proof(
-                    address.clone(),
-                    principal.clone(),
-                )])
-                .await?;
-            endpoints::welcome(&session.services, &address).await?;
-            settling::settle_under(&session.services, &Channel::root()).await?;
+            let proof = PolicyRecord::Proof(address.clone(), principal.clone());
+            services.policy.record(vec![proof]).await?;
+            endpoints::welcome(services, &address).await?;
+            settling::settle_under(services, &Channel::root()).await?;
             Ok(())
         })
         .await
 }
 
-/// Also ends the caller's subscriptions that go there.
+/// Gives up a proved address, and ends the caller's subscriptions that go there.
 pub async fn leave(session: &Session, address: Address) -> ControlResult<()> {
     session
         .change_alone(async move |session| {
+            let services = &session.services;
             let party = session.party()?;
             let principal = session.principal()?;
             let policy_records = {
-                let state = session.services.policy.read();
+                let state = services.policy.read();
                 let address = state.spell_endpoint(&address).unwrap_or(address);
                 if !state.directory.proved_by(principal).contains(&address) {
                     return Err(ControlError::NotFound("address joined by proof"));
@@ -131,21 +114,19 @@ pub async fn leave(session: &Session, address: Address) -> ControlResult<()> {
                     .subscriptions
                     .held_by(&party)
                     .filter(|held| held.terms.endpoint.iter().any(is_there));
-                let subscriptions: Vec<PolicyRecord> = going_there
+                let mut ended: Vec<PolicyRecord> = going_there
                     .cloned()
                     .map(PolicyRecord::Subscription)
                     .collect();
-                [
-                    subscriptions,
-                    vec![PolicyRecord::Proof(address, principal.clone())],
-                ]
-                .concat()
+                ended.push(PolicyRecord::Proof(address, principal.clone()));
+                ended
             };
-            Ok(session.services.policy.erase(policy_records).await?)
+            Ok(services.policy.erase(policy_records).await?)
         })
         .await
 }
 
+/// Spells the address, and refuses it unless the caller could join it.
 fn free_address(session: &Session, written: &Address) -> ControlResult<Address> {
     let principal = session.principal()?;
     let state = session.services.policy.read();

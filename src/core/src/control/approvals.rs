@@ -11,7 +11,8 @@ use super::{endpoints, grants, listing, notices, settling, subscriptions};
 use crate::model::{Address, AuditAction, Channel, Party, Precondition, SubscriptionId};
 use crate::policy::{Action, Grant, PolicyRecord, Ruling, Subscription, SubscriptionState};
 
-/// On a secure channel this grants it to the holder, for all of their protocols.
+/// Approves a request. On a secure channel this grants the channel to the holder, for all of their
+/// protocols.
 pub async fn approve(
     session: &Session,
     id: SubscriptionId,
@@ -19,35 +20,37 @@ pub async fn approve(
 ) -> ControlResult<SubscriptionView> {
     session
         .change_alone(async move |session| {
+            let services = &session.services;
             let applied = find_owned(&session, id, &expected)?;
             let channel = &applied.terms.scope.channel;
-            let ruling = session.services.policy.read().ruling_on(&applied);
+            let ruling = services.policy.read().ruling_on(&applied);
             match (ruling, applied.terms.holder.clone()) {
                 (Ruling::Allow, _) => {}
-                (Ruling::Pending, Some(holder)) => grants::grant(&session, channel, [holder]).await?,
+                (Ruling::Pending, Some(holder)) => {
+                    grants::grant(&session, channel, [holder]).await?
+                }
                 _ => {
-                    let why = "its holder no longer passes `subscribe`, or lacks a grant for a secure channel above";
+                    let why = "its holder no longer passes `subscribe`, \
+                               or lacks a grant for a secure channel above";
                     return Err(ControlError::Conflict(why.into()));
                 }
             }
             if applied.state == SubscriptionState::Denied {
-                let reopened = applied.moved(SubscriptionState::Pending, session.services.log.head());
-                session.services.policy.record(vec![PolicyRecord::Subscription(reopened.into())]).await?;
+                let head = services.log.head();
+                let reopened = applied.moved(SubscriptionState::Pending, head);
+                let record = PolicyRecord::Subscription(reopened.into());
+                services.policy.record(vec![record]).await?;
             }
-            settling::settle_under(&session.services, channel).await?;
-            notices::notify_holder(
-                &session.services,
-                &subscriptions::find(&session, id)?,
-                ApprovalOutcome::Approved,
-                &session.party()?,
-            )
-            .await?;
+            settling::settle_under(services, channel).await?;
+            let approved = subscriptions::find(&session, id)?;
+            let owner = session.party()?;
+            notices::notify_holder(services, &approved, ApprovalOutcome::Approved, &owner).await?;
             subscriptions::get(&session, id)
         })
         .await
 }
 
-/// On a secure channel this also revokes the holder's grant.
+/// Denies a request. On a secure channel this also revokes the holder's grant.
 pub async fn deny(
     session: &Session,
     id: SubscriptionId,
@@ -57,6 +60,7 @@ pub async fn deny(
     check_length("reason", reason.as_deref())?;
     session
         .change_alone(async move |session| {
+            let services = &session.services;
             let held = find_owned(&session, id, &expected)?;
             let shut_out = match &held.terms.holder {
                 Some(holder) => {
@@ -65,26 +69,18 @@ pub async fn deny(
                 None => Vec::new(),
             };
             if held.state == SubscriptionState::Pending {
-                let applicant = session.services.policy.read().caller_of(&held);
-                session.services.audit.note_refusal(
+                let applicant = services.policy.read().caller_of(&held);
+                services.audit.note_refusal(
                     &applicant,
                     AuditAction::Subscribe,
                     &held.terms.scope.channel,
                 );
             }
-            grants::mark_denied(
-                &session,
-                [held].into_iter().chain(shut_out).collect(),
-                reason,
-            )
-            .await?;
-            notices::notify_holder(
-                &session.services,
-                &subscriptions::find(&session, id)?,
-                ApprovalOutcome::Denied,
-                &session.party()?,
-            )
-            .await?;
+            let affected = [held].into_iter().chain(shut_out).collect();
+            grants::mark_denied(&session, affected, reason).await?;
+            let denied = subscriptions::find(&session, id)?;
+            let owner = session.party()?;
+            notices::notify_holder(services, &denied, ApprovalOutcome::Denied, &owner).await?;
             subscriptions::get(&session, id)
         })
         .await
@@ -94,19 +90,13 @@ pub async fn deny(
 pub async fn revoke(session: &Session, channel: Channel, holder: Party) -> ControlResult<()> {
     session
         .change_alone(async move |session| {
+            let services = &session.services;
             session.require(Action::Own, &channel)?;
-            let grant = session
-                .services
-                .policy
-                .read()
-                .rules
-                .grants
-                .get(&channel, &holder)
-                .cloned();
+            let grant = grants::find(services, &channel, &holder);
             let grant = grant.ok_or(ControlError::NotFound("grant"))?;
             let shut_out = grants::withdraw(&session, &channel, &holder).await?;
             grants::mark_denied(&session, shut_out, None).await?;
-            notices::notify_of_revocation(&session.services, &grant, &session.party()?).await
+            notices::notify_of_revocation(services, &grant, &session.party()?).await
         })
         .await
 }
@@ -120,12 +110,12 @@ pub async fn enrol(
 ) -> ControlResult<SubscriptionView> {
     session
         .change_alone(async move |session| {
+            let services = &session.services;
             session.require(Action::Own, &channel)?;
             let caller = {
-                let state = session.services.policy.read();
-                state
-                    .directory
-                    .holder_of(state.person_at(&state.spell_endpoint(&endpoint)?))
+                let state = services.policy.read();
+                let spelled = state.spell_endpoint(&endpoint)?;
+                state.directory.holder_of(state.person_at(&spelled))
             };
             if caller.principal().is_none() {
                 return Err(ControlError::Denied(
@@ -136,20 +126,15 @@ pub async fn enrol(
                 caller,
                 ..session.clone()
             };
-            let wanted = subscriptions::prepare(
-                &member,
-                SubscribeRequest::new(channel.clone(), Some(endpoint.clone())),
-            )?;
-            if session.services.policy.read().ruling_on(&wanted) == Ruling::Pending {
+            let request = SubscribeRequest::new(channel.clone(), Some(endpoint.clone()));
+            let wanted = subscriptions::prepare(&member, request)?;
+            if services.policy.read().ruling_on(&wanted) == Ruling::Pending {
                 grants::grant(&session, &channel, wanted.terms.holder.clone()).await?;
             }
-            endpoints::welcome_at(&session.services, &endpoint).await?;
-            session
-                .services
-                .policy
-                .record(vec![PolicyRecord::Subscription(wanted.clone().into())])
-                .await?;
-            settling::settle_under(&session.services, &channel).await?;
+            endpoints::welcome_at(services, &endpoint).await?;
+            let record = PolicyRecord::Subscription(wanted.clone().into());
+            services.policy.record(vec![record]).await?;
+            settling::settle_under(services, &channel).await?;
             subscriptions::get(&session, wanted.id)
         })
         .await
@@ -163,14 +148,9 @@ pub fn grants(session: &Session, under: &Channel) -> ControlResult<ListPage<Gran
         grant.principal == party
             || listing::may_list_as_owner(session, &state, under, &grant.channel)
     };
+    let visible = state.rules.grants.under(under).filter(may_see);
     Ok(ListPage {
-        items: state
-            .rules
-            .grants
-            .under(under)
-            .filter(may_see)
-            .cloned()
-            .collect(),
+        items: visible.cloned().collect(),
         next: None,
     })
 }
@@ -183,9 +163,8 @@ fn find_owned(
     let subscription = subscriptions::find(session, id)?;
     session.require(Action::Own, &subscription.terms.scope.channel)?;
     let is_decided = subscription.state != SubscriptionState::Pending;
-    if expected.admits(subscription.version())
-        && !(is_decided && *expected == Precondition::Undecided)
-    {
+    let is_too_late = is_decided && *expected == Precondition::Undecided;
+    if expected.admits(subscription.version()) && !is_too_late {
         return Ok(subscription);
     }
     let why = match subscription.state {

@@ -11,7 +11,8 @@ use super::session::Session;
 use crate::log::{AuditEntry, LONGEST_WAIT, ReadError, Reading};
 use crate::model::{Channel, Cursor, Entry, Scope};
 
-/// The last entries about a channel or those below it, for an administrator. This adds none.
+/// Gives an administrator the last entries about a channel or those below it. Reading them adds no
+/// entry.
 pub async fn read_back(
     session: &Session,
     under: &Channel,
@@ -23,7 +24,8 @@ pub async fn read_back(
     history::look_back(session, None, through, limit, show).await
 }
 
-/// The next entries about a channel or those below it, for an administrator. This adds none.
+/// Gives an administrator the next entries about a channel or those below it. Reading them adds no
+/// entry.
 pub async fn read(
     session: &Session,
     under: &Channel,
@@ -31,26 +33,21 @@ pub async fn read(
     limit: usize,
     wait: Duration,
 ) -> Result<Reading<AuditEntry>, ReadError> {
+    let services = &session.services;
     session
         .require_admin()
         .map_err(|_| ReadError::Denied("this is for a principal with `admin = true`".into()))?;
-    session.services.log.flush().await?;
-    let log = &session.services.log;
+    services.log.flush().await?;
+    let log = &services.log;
     let everything = Scope::tree(Channel::root());
     let deadline = Instant::now() + wait.min(LONGEST_WAIT);
     let mut news = log.watchers.watch(&everything);
-    let mut found = session
-        .services
-        .reader
-        .start(&session.caller, &everything, after)?;
+    let mut found = services.reader.start(&session.caller, &everything, after)?;
     loop {
         let mut scan = log.scan([everything.clone()], found.next, log.head());
         while let Some(page) = scan.next_page().await? {
-            for entry in page
-                .iter()
-                .filter_map(AuditEntry::of)
-                .filter(|it| under.contains(&it.note.channel))
-            {
+            let entries = page.iter().filter_map(AuditEntry::of);
+            for entry in entries.filter(|entry| under.contains(&entry.note.channel)) {
                 found.next = entry.cursor;
                 found.entries.push(entry);
                 if found.entries.len() >= limit {

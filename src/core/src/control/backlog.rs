@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{ControlError, ControlResult};
 use super::paging::ListPage;
+use super::services::Services;
 use super::session::Session;
 use super::status::age;
 use crate::delivery::Destination;
-use crate::model::{Address, Digest, Name, Target};
+use crate::model::{Address, Cursor, Digest, Name, Target};
 use crate::policy::{BacklogControl, PolicyRecord};
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -41,69 +42,94 @@ pub enum BacklogAction {
 /// The destinations that are paused, or for which events wait. Those that have waited longest come
 /// first.
 pub async fn list(session: &Session) -> ControlResult<ListPage<BacklogView>> {
+    let services = &session.services;
     session.require_admin()?;
-    let adapters = session.services.delivery.adapters();
+    let adapters = services.delivery.adapters();
     let mut targets: HashSet<Target> = adapters
         .all()
-        .flat_map(|adapter| session.services.delivery.backlog_of(adapter).waiting)
+        .flat_map(|adapter| services.delivery.backlog_of(adapter).waiting)
         .collect();
-    targets.extend(
-        session
-            .services
-            .policy
-            .read()
-            .backlog_control
-            .values()
-            .filter(|it| it.is_paused)
-            .map(|it| it.target.clone()),
-    );
-    let mut listed = backlog_views(
-        session,
-        &Vec::from_iter(
-            targets
-                .iter()
-                .filter_map(|target| session.services.delivery.destination(target)),
-        ),
-    )
-    .await?;
+    for control in services.policy.read().backlog_control.values() {
+        if control.is_paused {
+            targets.insert(control.target.clone());
+        }
+    }
+    let destinations: Vec<Arc<Destination>> = targets
+        .iter()
+        .filter_map(|target| services.delivery.destination(target))
+        .collect();
+    let mut listed = backlog_views(session, &destinations).await?;
     listed
         .items
         .sort_by_key(|view| (Reverse(view.backlog_oldest_seconds), view.id.clone()));
     Ok(listed)
 }
 
-/// `wanted` is a link's name, an endpoint's address or an id from the list. A skip shows what it
-/// gave up.
+/// Pauses, resumes or skips a backlog. `wanted` is a link's name, an endpoint's address or an id
+/// from the list. A skip shows what it gave up.
 pub async fn change(
     session: &Session,
     wanted: String,
     action: BacklogAction,
 ) -> ControlResult<ListPage<BacklogView>> {
     session.require_admin()?;
-    session.change_alone(async move |session| {
-        let chosen = destinations_called(&session, &wanted)?;
-let head = session.services.log.head();
-        let mut listed = backlog_views(&session, &chosen).await?;
-        for (destination, view) in chosen.iter().zip(&mut listed.items) {
-            let earlier = session.services.policy.read().backlog_control.get(&destination.target).map(|it| it.skipped);
-            let mut skipped = earlier.unwrap_or_default();
-            if action == BacklogAction::Skip {
-                let cursor = destination.progress.lock().cursor;
-                skipped = (if cursor <= skipped.1 { skipped.0 } else { cursor }, head);
-            } else {
-                view.paused = action == BacklogAction::Pause;
-view.reason = None;
+    session
+        .change_alone(async move |session| {
+            let chosen = destinations_called(&session, &wanted)?;
+            let head = session.services.log.head();
+            let mut listed = backlog_views(&session, &chosen).await?;
+            for (destination, view) in chosen.iter().zip(&mut listed.items) {
+                change_one(&session.services, destination, view, action, head).await?;
             }
-            let backlog_control = BacklogControl { target: destination.target.clone(), is_paused: view.paused, skipped };
-            session.services.policy.record(vec![PolicyRecord::BacklogControl(backlog_control)]).await?;
-            if action == BacklogAction::Skip {
-                destination.adapter.monitor.metrics.deliveries.skipped.increment(view.backlog as u64);
-            }
-            tracing::warn!(to = %destination, action = ?action, backlog = view.backlog, "an administrator has changed a destination's backlog");
-        }
-        Ok(listed)
-    })
-    .await
+            Ok(listed)
+        })
+        .await
+}
+
+/// Records the action for one destination, and updates its view. A skip ends at `head`.
+async fn change_one(
+    services: &Services,
+    destination: &Destination,
+    view: &mut BacklogView,
+    action: BacklogAction,
+    head: Cursor,
+) -> ControlResult<()> {
+    let target = &destination.target;
+    let mut skipped = match services.policy.read().backlog_control.get(target) {
+        Some(earlier) => earlier.skipped,
+        None => (Cursor::START, Cursor::START),
+    };
+    if action == BacklogAction::Skip {
+        let cursor = destination.progress.lock().cursor;
+        let (earlier_start, earlier_end) = skipped;
+        // An earlier skip that the cursor has not passed must stay in force.
+        let start = if cursor <= earlier_end {
+            earlier_start
+        } else {
+            cursor
+        };
+        skipped = (start, head);
+    } else {
+        view.paused = action == BacklogAction::Pause;
+        view.reason = None;
+    }
+    let record = PolicyRecord::BacklogControl(BacklogControl {
+        target: target.clone(),
+        is_paused: view.paused,
+        skipped,
+    });
+    services.policy.record(vec![record]).await?;
+    if action == BacklogAction::Skip {
+        let counts = &destination.adapter.monitor.metrics.deliveries;
+        counts.skipped.increment(view.backlog as u64);
+    }
+    tracing::warn!(
+        to = %destination,
+        action = ?action,
+        backlog = view.backlog,
+        "an administrator has changed a destination's backlog"
+    );
+    Ok(())
 }
 
 fn destinations_called(session: &Session, wanted: &str) -> ControlResult<Vec<Arc<Destination>>> {
@@ -113,22 +139,18 @@ fn destinations_called(session: &Session, wanted: &str) -> ControlResult<Vec<Arc
         .ok()
         .map(|it| Target::Endpoint(state.spell_endpoint(&it).unwrap_or(it)));
     let is_called = |to: &Destination| {
+        let link = to.leg.as_ref().map(|leg| leg.link.as_str());
         Some(&to.target) == endpoint.as_ref()
-            || to
-                .leg
-                .iter()
-                .any(|leg| leg.link.as_str().eq_ignore_ascii_case(wanted))
+            || link.is_some_and(|link| link.eq_ignore_ascii_case(wanted))
             || id_of(to).eq_ignore_ascii_case(wanted)
     };
     let found = session.services.delivery.destinations.select(is_called);
-    let unknown = ControlError::NotFound(
-        "destination; give a link that sends, a subscriber's address, or an id from the list",
-    );
     if found.is_empty() {
-        Err(unknown)
-    } else {
-        Ok(found)
+        return Err(ControlError::NotFound(
+            "destination; give a link that sends, a subscriber's address, or an id from the list",
+        ));
     }
+    Ok(found)
 }
 
 async fn backlog_views(
@@ -152,8 +174,6 @@ async fn backlog_views(
 }
 
 fn id_of(destination: &Destination) -> String {
-    format!(
-        "{:016x}",
-        Digest::of(&[destination.target.key().as_bytes()]).short()
-    )
+    let digest = Digest::of(&[destination.target.key().as_bytes()]);
+    format!("{:016x}", digest.short())
 }

@@ -17,7 +17,7 @@ use crate::runtime::RateLimit;
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 /// A code holds in its own hour and the next.
 pub(crate) const LONGEST_LIFE: Duration = HOUR.saturating_mul(2);
-/// So that nobody can use the gateway to pester a stranger, or many.
+/// These limits keep anybody from using the gateway to pester a stranger, or many.
 const HOURLY_TO_ONE_ADDRESS: u32 = 5;
 const HOURLY_FOR_ONE_CALLER: u32 = 60;
 
@@ -26,9 +26,10 @@ pub(crate) enum Purpose<'a> {
     Joining(&'a Address, &'a PrincipalName),
 }
 
+/// Makes and checks codes, and limits how many codes, links and answers are sent.
 pub(crate) struct Codes {
     signing_key: SigningKey,
-    /// By what is sent, and by address or caller.
+    /// Each limit is keyed by the kind of message, and by the address or the caller.
     to_one_address: RateLimit<Digest>,
     for_one_caller: RateLimit<Digest>,
 }
@@ -62,12 +63,9 @@ impl Codes {
             Purpose::Subscription(subscription) => format!("subscription {}", subscription.id),
             Purpose::Joining(address, principal) => format!("join {principal} {address}"),
         };
-        format!(
-            "{:016x}",
-            self.signing_key
-                .mark_parts(&[purpose.as_bytes(), &hour.to_be_bytes()])
-                .short()
-        )
+        let parts = [purpose.as_bytes(), &hour.to_be_bytes()];
+        let mark = self.signing_key.mark_parts(&parts);
+        format!("{:016x}", mark.short())
     }
 
     /// Counts one code to an address that has not asked for it provably.
@@ -82,10 +80,8 @@ impl Codes {
     }
 
     pub(crate) fn count_for_caller(&self, what: &str, asker: &str) -> ControlResult<()> {
-        if self
-            .for_one_caller
-            .admits(Digest::of(&[what.as_bytes(), asker.as_bytes()]))
-        {
+        let key = Digest::of(&[what.as_bytes(), asker.as_bytes()]);
+        if self.for_one_caller.admits(key) {
             return Ok(());
         }
         let why = format!(
@@ -95,10 +91,8 @@ impl Codes {
     }
 
     pub(crate) fn count_to_address(&self, what: &str, to: &Address) -> ControlResult<()> {
-        if self
-            .to_one_address
-            .admits(Digest::of(&[what.as_bytes(), to.as_str().as_bytes()]))
-        {
+        let key = Digest::of(&[what.as_bytes(), to.as_str().as_bytes()]);
+        if self.to_one_address.admits(key) {
             return Ok(());
         }
         let why = format!(
@@ -127,12 +121,8 @@ mod tests {
         let alice = "alice".parse().unwrap();
         let bob = "bob".parse().unwrap();
         let sent: Timestamp = "2030-01-01T12:59:59Z".parse().unwrap();
-        let typed = format!(
-            " {}\n",
-            codes
-                .code(&Purpose::Joining(&address, &alice), hour_of(sent))
-                .to_uppercase()
-        );
+        let code = codes.code(&Purpose::Joining(&address, &alice), hour_of(sent));
+        let typed = format!(" {}\n", code.to_uppercase());
         let holds = |principal, after| {
             codes.is_right_at(&typed, &Purpose::Joining(&address, principal), sent + after)
         };

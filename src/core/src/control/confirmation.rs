@@ -15,7 +15,8 @@ pub(crate) async fn send_code(
     to: &Address,
     purpose: &Purpose<'_>,
 ) -> ControlResult<()> {
-    let codes = &session.services.codes;
+    let services = &session.services;
+    let codes = &services.codes;
     let hour = hour_of(Timestamp::now());
     codes.count_code(&session.asker(), to)?;
     let code = codes.code(purpose, hour);
@@ -37,7 +38,7 @@ pub(crate) async fn send_code(
     let advice = format!(
         "If that is you, enter the code {code} within the hour, or run: windrose {command}\nIf not, give the code to nobody."
     );
-    session.services.notifier.open_endpoint(to).await?;
+    services.notifier.open_endpoint(to).await?;
     let notice = Notice {
         tag: "code",
         subject,
@@ -46,9 +47,7 @@ pub(crate) async fn send_code(
         ttl: Some(HOUR),
         ..Notice::default()
     };
-    Ok(session
-        .services
-        .notifier
-        .notify(Party::Outsider(to.clone()), &notice)
-        .await?)
+    let recipient = Party::Outsider(to.clone());
+    services.notifier.notify(recipient, &notice).await?;
+    Ok(())
 }

@@ -12,7 +12,8 @@ use crate::delivery::DeadLetters;
 use crate::log::stored::{DeadLetter, DeadLetterState};
 use crate::model::{Channel, Entry, EventId, Name, Sender, Target};
 
-/// Of an event that the caller may not read, it tells only that there is one.
+/// A delivery that was given up. If the caller may not read its event, it tells only that there is
+/// one.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct DeadLetterView {
     pub id: String,
@@ -46,36 +47,31 @@ pub async fn list(
     while views.len() < PAGE
         && let Some(page) = pages.next().await?
     {
-        for letter in page
-            .into_iter()
-            .filter(DeadLetter::is_open)
-            .take(PAGE - views.len())
-        {
-            views.push(open_letter(session, letter).await?.0);
+        let open = page.into_iter().filter(DeadLetter::is_open);
+        for letter in open.take(PAGE - views.len()) {
+            let (view, _) = view_with_event(session, letter).await?;
+            views.push(view);
         }
     }
     Ok(ListPage::page(views, |view| view.id.clone()))
 }
 
-/// With its event, if the caller may read that.
+/// Gives a dead letter, with its event if the caller may read that.
 pub async fn get(session: &Session, id: String) -> ControlResult<(DeadLetterView, Option<Entry>)> {
-    open_letter(session, find_open(session, &id).await?).await
+    let letter = find_open(session, &id).await?;
+    view_with_event(session, letter).await
 }
 
 /// Sends one again, or all. Returns how many. Those whose destination is gone stay as they are.
 pub async fn replay(session: &Session, id: Option<String>) -> ControlResult<usize> {
     session
         .change_alone(async move |session| {
+            let services = &session.services;
             let Some(id) = id else {
                 return apply_to_all(&session, DeadLetterAction::Replay).await;
             };
             let letter = find_open(&session, &id).await?;
-            if session
-                .services
-                .delivery
-                .destination(&letter.target)
-                .is_none()
-            {
+            if services.delivery.destination(&letter.target).is_none() {
                 return Err(ControlError::Conflict(
                     "its link or endpoint is gone; purge it".into(),
                 ));
@@ -92,12 +88,8 @@ pub async fn purge(session: &Session, id: Option<String>) -> ControlResult<usize
             let Some(id) = id else {
                 return apply_to_all(&session, DeadLetterAction::Purge).await;
             };
-            apply_action(
-                &session,
-                vec![find_open(&session, &id).await?],
-                DeadLetterAction::Purge,
-            )
-            .await
+            let letter = find_open(&session, &id).await?;
+            apply_action(&session, vec![letter], DeadLetterAction::Purge).await
         })
         .await
 }
@@ -112,15 +104,14 @@ pub(crate) async fn count_dead(session: &Session) -> ControlResult<usize> {
 }
 
 async fn apply_to_all(session: &Session, action: DeadLetterAction) -> ControlResult<usize> {
-    // Or a busy destination that refuses everything would never let this end.
     let mut pages = stored_letters(session)?.pages(None);
     let mut count = 0;
+    // Without this bound, a busy destination that refuses everything would never let the loop end.
     let newest = session.services.log.head();
-    while let Some(page) = pages
-        .next()
-        .await?
-        .filter(|page| page.iter().any(|letter| letter.cursor <= newest))
-    {
+    while let Some(page) = pages.next().await? {
+        if page.iter().all(|letter| letter.cursor > newest) {
+            break;
+        }
         count += apply_action(session, page, action).await?;
     }
     Ok(count)
@@ -139,19 +130,19 @@ async fn apply_action(
                 letter.state == DeadLetterState::Dead && destination(letter).is_some()
             });
             set_state(session, &mut letters, DeadLetterState::Replaying).await?;
-            letters.iter().for_each(|it| {
-                destination(it)
-                    .iter()
-                    .for_each(|to| session.services.delivery.replay(to, it.event))
-            });
+            for letter in &letters {
+                if let Some(to) = destination(letter) {
+                    session.services.delivery.replay(&to, letter.event);
+                }
+            }
         }
         DeadLetterAction::Purge => {
             letters.retain(DeadLetter::is_open);
-            letters.iter().for_each(|it| {
-                destination(it)
-                    .iter()
-                    .for_each(|to| to.cancel_replay(it.event))
-            });
+            for letter in &letters {
+                if let Some(to) = destination(letter) {
+                    to.cancel_replay(letter.event);
+                }
+            }
             set_state(session, &mut letters, DeadLetterState::Purged).await?;
         }
     }
@@ -163,7 +154,9 @@ async fn set_state(
     letters: &mut [DeadLetter],
     state: DeadLetterState,
 ) -> ControlResult<()> {
-    letters.iter_mut().for_each(|letter| letter.state = state);
+    for letter in letters.iter_mut() {
+        letter.state = state;
+    }
     let kept = stored_letters(session)?;
     try_join_all(letters.iter().map(|letter| kept.put(letter))).await?;
     Ok(())
@@ -175,29 +168,21 @@ fn stored_letters(session: &Session) -> ControlResult<DeadLetters<'_>> {
 }
 
 async fn find_open(session: &Session, id: &str) -> ControlResult<DeadLetter> {
-    stored_letters(session)?
-        .get(id)
-        .await?
+    let letter = stored_letters(session)?.get(id).await?;
+    letter
         .filter(DeadLetter::is_open)
         .ok_or(ControlError::NotFound("dead letter"))
 }
 
-async fn open_letter(
+async fn view_with_event(
     session: &Session,
     letter: DeadLetter,
 ) -> ControlResult<(DeadLetterView, Option<Entry>)> {
-    let entry = session.services.log.records.event_at(letter.cursor).await?;
-    let entry = entry.filter(|entry| {
-        session
-            .services
-            .policy
-            .read()
-            .may_read(&session.caller, entry)
-    });
-    let destination = || match (
-        session.services.delivery.destination(&letter.target),
-        &letter.target,
-    ) {
+    let services = &session.services;
+    let entry = services.log.records.event_at(letter.cursor).await?;
+    let entry = entry.filter(|entry| services.policy.read().may_read(&session.caller, entry));
+    let delivery = &services.delivery;
+    let destination = || match (delivery.destination(&letter.target), &letter.target) {
         (Some(destination), _) => destination.to_string(),
         (None, Target::Leg(leg)) => leg.to_string(),
         (None, Target::Endpoint(address)) => address.to_string(),
@@ -209,11 +194,7 @@ async fn open_letter(
         sender: entry.as_ref().map(|entry| entry.event.sender.clone()),
         event: letter.event,
         time: letter.time,
-        adapter: session
-            .services
-            .delivery
-            .adapters()
-            .name_of(&letter.adapter),
+        adapter: delivery.adapters().name_of(&letter.adapter),
         state: letter.state,
         reason: letter.reason,
     };

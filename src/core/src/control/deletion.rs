@@ -24,13 +24,15 @@ const DRAIN_WITHIN: Duration = Duration::from_secs(3);
 /// What deleting a channel comes to.
 struct Removal {
     /// The records that take the place of its rules.
-    remains: Vec<PolicyRecord>,
-    belongings: Vec<PolicyRecord>,
-    tables: Vec<PolicyRecord>,
+    replacements: Vec<PolicyRecord>,
+    /// The subscriptions and grants at and below it.
+    rights: Vec<PolicyRecord>,
+    /// The settings of the channels at and below it.
+    channels: Vec<PolicyRecord>,
     ended: Vec<Arc<Subscription>>,
-    /// Of each private channel.
+    /// The members of each private channel.
     members: Vec<Members>,
-    /// Its events no longer go to those who read from above it either.
+    /// Whether its events are erased, and so no longer go to those who read from above it either.
     erases: bool,
 }
 
@@ -45,35 +47,50 @@ pub async fn delete(
 ) -> ControlResult<usize> {
     check_length("successor", successor.as_deref())?;
     channels::made_by_caller(session, &channel, &expected)?;
-    drop(timeout(DRAIN_WITHIN, drain(session, &channel)).await);
+    let _ = timeout(DRAIN_WITHIN, drain(session, &channel)).await;
     session
         .change_alone(async move |session| {
-            let announced = channels::made_by_caller(&session, &channel, &expected)?.items.announce_deletion;
-            let actor = session.party()?;
-            let Removal { remains, belongings, tables, ended, members, erases } = plan_removal(&session, &channel)?;
-            let cancelled = count_cancelled(&session, &channel, erases).await?;
-            session.note(AuditAction::Delete, &channel);
-            // In this order, neither a crash halfway nor an event that comes meanwhile is exposed.
-            session.services.policy.record(remains).await?;
-            session.services.policy.erase(belongings).await?;
-            session.services.policy.erase(tables).await?;
-            close_deletions(&session.services).await?;
-            for (to, backlog) in &cancelled {
-                to.adapter.monitor.metrics.deliveries.skipped.increment(*backlog as u64);
-                tracing::warn!(%to, backlog, "a channel was deleted, and what waited from it is given up");
-            }
-            session.services.background.spawn_until_stopped(erase_events(Arc::clone(&session.services), channel));
-            notices::notify_outlets(&session.services, &ended, |_| SubscriptionChange::Deleted {
-                announced,
-                successor: successor.clone(),
-            })
-            .await?;
-            for members in members {
-                members::notify_of_deletion(&session.services, members, &actor).await?;
-            }
-            Ok(cancelled.iter().map(|(_, backlog)| backlog).sum())
+            delete_now(&session, channel, successor, &expected).await
         })
         .await
+}
+
+/// Carries out a deletion. The caller must hold the lock that keeps other changes out.
+async fn delete_now(
+    session: &Session,
+    channel: Channel,
+    successor: Option<String>,
+    expected: &Precondition,
+) -> ControlResult<usize> {
+    let services = &session.services;
+    let settings = channels::made_by_caller(session, &channel, expected)?;
+    let actor = session.party()?;
+    let removal = plan_removal(session, &channel)?;
+    let cancelled = count_cancelled(session, &channel, removal.erases).await?;
+    session.note(AuditAction::Delete, &channel);
+
+    // In this order, neither a crash halfway nor an event that comes meanwhile is exposed.
+    services.policy.record(removal.replacements).await?;
+    services.policy.erase(removal.rights).await?;
+    services.policy.erase(removal.channels).await?;
+    close_deletions(services).await?;
+
+    for (to, backlog) in &cancelled {
+        let counts = &to.adapter.monitor.metrics.deliveries;
+        counts.skipped.increment(*backlog as u64);
+        tracing::warn!(%to, backlog, "a channel was deleted, and what waited from it is given up");
+    }
+    let erasure = erase_events(Arc::clone(services), channel);
+    services.background.spawn_until_stopped(erasure);
+    let change = |_: &Subscription| SubscriptionChange::Deleted {
+        announced: settings.items.announce_deletion,
+        successor: successor.clone(),
+    };
+    notices::notify_outlets(services, &removal.ended, change).await?;
+    for members in removal.members {
+        members::notify_of_deletion(services, members, &actor).await?;
+    }
+    Ok(cancelled.iter().map(|(_, backlog)| backlog).sum())
 }
 
 /// Waits for the destinations that are merely behind, and not held up. The caller's own may be
@@ -97,12 +114,9 @@ async fn count_cancelled(
             top.contains(&entry.event.channel)
                 && (erases || !state.is_wanted_from_above(&to.target, entry, top))
         };
-        if let (backlog @ 1.., _) = session
-            .services
-            .delivery
-            .count_waiting_where(&to, is_cancelled)
-            .await?
-        {
+        let delivery = &session.services.delivery;
+        let (backlog, _) = delivery.count_waiting_where(&to, is_cancelled).await?;
+        if backlog > 0 {
             cancelled.push((to, backlog));
         }
     }
@@ -129,37 +143,35 @@ fn plan_removal(session: &Session, top: &Channel) -> ControlResult<Removal> {
         .cloned()
         .map(PolicyRecord::Subscription);
     let grants = rules.grants.under(top).cloned().map(PolicyRecord::Grant);
-    let tables = rules
+    let channels = rules
         .made_under(top)
         .map(|(made, settings)| PolicyRecord::Channel(made.clone(), settings.clone()));
+    let erases = deletion.private_through == Cursor::END;
+    let mut replacements: Vec<PolicyRecord> = tombstones
+        .into_iter()
+        .map(PolicyRecord::Tombstone)
+        .collect();
+    replacements.push(PolicyRecord::Deletion(deletion));
+    let ended = state
+        .subscriptions
+        .under(top)
+        .filter(|held| !state.is_shut_out(held));
     Ok(Removal {
-        erases: deletion.private_through == Cursor::END,
-        remains: tombstones
-            .into_iter()
-            .map(PolicyRecord::Tombstone)
-            .chain([PolicyRecord::Deletion(deletion)])
-            .collect(),
-        belongings: subscriptions.chain(grants).collect(),
-        tables: tables.collect(),
-        ended: state
-            .subscriptions
-            .under(top)
-            .filter(|held| !state.is_shut_out(held))
-            .cloned()
-            .collect(),
+        erases,
+        replacements,
+        rights: subscriptions.chain(grants).collect(),
+        channels: channels.collect(),
+        ended: ended.cloned().collect(),
         members,
     })
 }
 
-/// If this fails, the next upkeep does it.
+/// Erases a deleted channel's private events. If this fails, the next upkeep does it.
 async fn erase_events(services: Arc<Services>, deleted: Channel) {
-    let deletion = services
-        .policy
-        .read()
-        .rules
-        .deletions
-        .get(&deleted)
-        .cloned();
+    let deletion = {
+        let state = services.policy.read();
+        state.rules.deletions.get(&deleted).cloned()
+    };
     if let Some(deletion) = deletion
         && let Err(error) = services.retention.erase_deleted(&deletion).await
     {
@@ -170,15 +182,11 @@ async fn erase_events(services: Arc<Services>, deleted: Channel) {
 /// A deletion starts out hiding all events to come. This ends it at the present.
 pub(crate) async fn close_deletions(services: &Services) -> Result<(), StoreError> {
     let is_open = |deletion: &&Deletion| deletion.through == Cursor::END;
-    let open: Vec<Deletion> = services
-        .policy
-        .read()
-        .rules
-        .deletions
-        .values()
-        .filter(is_open)
-        .cloned()
-        .collect();
+    let open: Vec<Deletion> = {
+        let state = services.policy.read();
+        let deletions = state.rules.deletions.values();
+        deletions.filter(is_open).cloned().collect()
+    };
     if open.is_empty() {
         return Ok(());
     }
@@ -190,15 +198,9 @@ pub(crate) async fn close_deletions(services: &Services) -> Result<(), StoreErro
         private_through: open.private_through.min(head),
         ..open
     };
-    services
-        .policy
-        .record(
-            open.into_iter()
-                .map(close)
-                .map(PolicyRecord::Deletion)
-                .collect(),
-        )
-        .await
+    let closed = open.into_iter().map(close);
+    let records = closed.map(PolicyRecord::Deletion).collect();
+    services.policy.record(records).await
 }
 
 /// The links above a channel, and the endpoints of the chosen subscriptions above or below it.
@@ -216,9 +218,8 @@ fn destinations_of(
     let endpoints = chosen
         .filter_map(|held| held.terms.endpoint.clone())
         .map(Target::Endpoint);
-    let targets: HashSet<Target> = endpoints
-        .chain(state.legs.above(top).map(|route| route.target.clone()))
-        .collect();
+    let legs = state.legs.above(top).map(|route| route.target.clone());
+    let targets: HashSet<Target> = endpoints.chain(legs).collect();
     targets
         .iter()
         .filter_map(|target| services.delivery.destination(target))

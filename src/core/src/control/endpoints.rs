@@ -12,41 +12,37 @@ use crate::policy::{
 /// Whether the caller is a principal who has not been greeted at the address that they come from.
 pub fn is_newcomer(session: &Session) -> bool {
     let state = session.services.policy.read();
-    session.caller.principal().is_some()
-        && !state
-            .endpoint(&session.caller.sender.address)
-            .is_some_and(|it| it.greeted)
+    let endpoint = state.endpoint(&session.caller.sender.address);
+    let is_greeted = endpoint.is_some_and(|endpoint| endpoint.greeted);
+    session.caller.principal().is_some() && !is_greeted
 }
 
-/// For a newcomer to a hosted service. Their address gets the default subscriptions and, unless it
-/// has one, one to their personal events.
+/// Greets a newcomer to a hosted service. Their address gets the default subscriptions and, unless
+/// it has one, one to their personal events.
 pub async fn greet(session: &Session) -> ControlResult<()> {
     session
         .change_own(async move |session| {
+            let services = &session.services;
             let address = session.caller.sender.address.clone();
-            // First, since the defaults may hold a narrower one.
-            let personal = personal_default_for(&session.services, &address)
-                .map(|held| PolicyRecord::Subscription(held.into()));
-            welcome(&session.services, &address).await?;
-            session
-                .services
-                .policy
-                .record(personal.into_iter().collect())
-                .await?;
+            // This is worked out first, since the defaults may hold a narrower subscription.
+            let personal = personal_default_for(services, &address);
+            welcome(services, &address).await?;
+            if let Some(personal) = personal {
+                let record = PolicyRecord::Subscription(personal.into());
+                services.policy.record(vec![record]).await?;
+            }
             let endpoint = Endpoint {
                 greeted: true,
-                ..session.services.notifier.endpoint_at(&address)
+                ..services.notifier.endpoint_at(&address)
             };
-            Ok(session
-                .services
-                .policy
-                .record(vec![PolicyRecord::Endpoint(endpoint)])
-                .await?)
+            let record = PolicyRecord::Endpoint(endpoint);
+            services.policy.record(vec![record]).await?;
+            Ok(())
         })
         .await
 }
 
-/// Like [`welcome`], for an endpoint that may be an outlet.
+/// Does what [`welcome`] does, for an endpoint that may be an outlet.
 pub(crate) async fn welcome_at(services: &Services, endpoint: &Address) -> Result<(), StoreError> {
     let person = services.policy.read().person_at(endpoint);
     if person != *endpoint && services.policy.read().endpoint(endpoint).is_none() {
@@ -59,7 +55,7 @@ pub(crate) async fn welcome_at(services: &Services, endpoint: &Address) -> Resul
 pub(crate) async fn welcome(services: &Services, address: &Address) -> Result<(), StoreError> {
     let mut endpoint = services.notifier.endpoint_at(address);
     let is_new = endpoint.defaults.is_none();
-    let given = endpoint.defaults.clone().unwrap_or_default();
+    let mut given = endpoint.defaults.clone().unwrap_or_default();
     let setup = services.policy.setup();
     let missing: Vec<_> = setup
         .defaults
@@ -68,65 +64,46 @@ pub(crate) async fn welcome(services: &Services, address: &Address) -> Result<()
         .collect();
     if is_new {
         endpoint.defaults = Some(Vec::new());
-        services
-            .policy
-            .record(vec![PolicyRecord::Endpoint(endpoint.clone())])
-            .await?;
+        let record = PolicyRecord::Endpoint(endpoint.clone());
+        services.policy.record(vec![record]).await?;
     }
     if missing.is_empty() {
         return Ok(());
     }
-    let subscriptions = missing
-        .iter()
-        .filter_map(|(_, default)| default_for(services, address, default));
-    services
-        .policy
-        .record(
-            subscriptions
-                .map(|default| PolicyRecord::Subscription(default.into()))
-                .collect(),
-        )
-        .await?;
-    // Last, so that a crash before this gives them again.
-    endpoint.defaults = Some(
-        given
-            .into_iter()
-            .chain(missing.iter().map(|(name, _)| name.clone()))
-            .collect(),
-    );
-    services
-        .policy
-        .record(vec![PolicyRecord::Endpoint(endpoint)])
-        .await
+    let mut records = Vec::new();
+    for (_, default) in &missing {
+        if let Some(subscription) = default_for(services, address, default) {
+            records.push(PolicyRecord::Subscription(subscription.into()));
+        }
+    }
+    services.policy.record(records).await?;
+    // The endpoint is written last, so that the defaults are given again after a crash.
+    given.extend(missing.iter().map(|(name, _)| name.clone()));
+    endpoint.defaults = Some(given);
+    let record = PolicyRecord::Endpoint(endpoint);
+    services.policy.record(vec![record]).await
 }
 
-/// As wide as the rules allow.
+/// Makes the widest personal subscription that the rules allow, unless the address has one.
 fn personal_default_for(services: &Services, address: &Address) -> Option<Subscription> {
-    if services
-        .policy
-        .read()
-        .subscriptions
-        .delivered_to(address)
-        .any(|held| held.terms.audience == Audience::Personal)
-    {
+    let has_personal = {
+        let state = services.policy.read();
+        let mut held = state.subscriptions.delivered_to(address);
+        held.any(|held| held.terms.audience == Audience::Personal)
+    };
+    if has_personal {
         return None;
     }
     [Channel::root(), chat_channel()]
         .into_iter()
         .find_map(|channel| {
-            let depth = Depth::Tree;
-            let audience = Audience::Personal;
-            let filter = Filter::default();
-            default_for(
-                services,
-                address,
-                &DefaultSubscription {
-                    channel,
-                    depth,
-                    audience,
-                    filter,
-                },
-            )
+            let default = DefaultSubscription {
+                channel,
+                depth: Depth::Tree,
+                audience: Audience::Personal,
+                filter: Filter::default(),
+            };
+            default_for(services, address, &default)
         })
 }
 
@@ -153,9 +130,10 @@ fn default_for(
     });
     let is_due =
         state.subscriptions.get(wanted.id).is_none() && state.ruling_on(&wanted) == Ruling::Allow;
-    state
-        .settled(&wanted, services.log.head())
-        .filter(|_| is_due)
+    if !is_due {
+        return None;
+    }
+    state.settled(&wanted, services.log.head())
 }
 
 /// Ends an administrator's pause of each endpoint that no subscription goes to any more.
@@ -166,13 +144,8 @@ pub(crate) async fn end_idle_pauses(services: &Services) -> Result<(), StoreErro
             Target::Endpoint(address) => state.subscriptions.count_delivered_to(address) == 0,
             Target::Leg(_) => false,
         };
-        state
-            .backlog_control
-            .values()
-            .filter(is_idle)
-            .cloned()
-            .map(PolicyRecord::BacklogControl)
-            .collect()
+        let idle = state.backlog_control.values().filter(is_idle);
+        idle.cloned().map(PolicyRecord::BacklogControl).collect()
     };
     services.policy.erase(idle).await
 }

@@ -8,7 +8,7 @@ use crate::policy::{Decision, EndpointError};
 pub enum ControlError {
     #[error("not allowed: {0}")]
     Denied(String),
-    /// Also for what the caller may not know of.
+    /// The thing does not exist, or the caller may not know of it.
     #[error("there is no such {0}")]
     NotFound(&'static str),
     #[error("{0}")]

@@ -26,39 +26,33 @@ pub struct Control {
 impl Control {
     /// Who holds a bearer token, if anybody does.
     pub fn bearer_of(&self, token: &str) -> Option<Caller> {
-        self.services
-            .policy
-            .read()
-            .directory
-            .bearer_of(token, Timestamp::now())
+        let state = self.services.policy.read();
+        state.directory.bearer_of(token, Timestamp::now())
     }
 
     /// Stands for the token that a caller showed, so that what they sign over to others can end
     /// with it.
     pub fn token_digest_of(&self, caller: &Caller) -> Option<Digest> {
-        caller.token.or_else(|| {
-            self.services
-                .policy
-                .read()
-                .directory
-                .tokens_of(caller.principal()?, Timestamp::now())
-                .first()
-                .copied()
-        })
+        if caller.token.is_some() {
+            return caller.token;
+        }
+        let state = self.services.policy.read();
+        let tokens = state
+            .directory
+            .tokens_of(caller.principal()?, Timestamp::now());
+        tokens.first().copied()
     }
 
-    /// For one who shows rights that were signed over with a token that still holds. They are no
-    /// administrator.
+    /// Identifies one who shows rights that were signed over with a token that still holds. They
+    /// are no administrator.
     pub fn acting_for(
         &self,
         principal: &PrincipalName,
         is_theirs: impl Fn(Digest) -> bool,
     ) -> Option<Caller> {
         let directory = &self.services.policy.read().directory;
-        let is_live = directory
-            .tokens_of(principal, Timestamp::now())
-            .into_iter()
-            .any(is_theirs);
+        let tokens = directory.tokens_of(principal, Timestamp::now());
+        let is_live = tokens.into_iter().any(is_theirs);
         is_live.then(|| Caller {
             admin: false,
             ..directory.member(principal)
@@ -75,11 +69,8 @@ impl Control {
     }
 
     pub fn public_key_of(&self, principal: &PrincipalName) -> Option<[u8; 32]> {
-        self.services
-            .policy
-            .read()
-            .directory
-            .public_key_of(principal)
+        let state = self.services.policy.read();
+        state.directory.public_key_of(principal)
     }
 
     /// Waits until all that other gateways had stored can be seen here. It fails if this one is cut
@@ -108,14 +99,10 @@ impl Control {
 
     /// A party's address in one protocol, if it has one.
     pub fn address_of(&self, party: &Party, scheme: &str) -> Option<Address> {
-        let mut addresses = self
-            .services
-            .policy
-            .read()
-            .directory
-            .caller_for(party)
-            .addresses;
-        // One that somebody named is likelier to exist than one that the home domain implies.
+        let caller = self.services.policy.read().directory.caller_for(party);
+        let mut addresses = caller.addresses;
+        // The last address is taken, since one that somebody named is likelier to exist than one
+        // that the home domain implies.
         addresses.retain(|address| address.scheme() == scheme);
         addresses.pop()
     }
@@ -141,25 +128,17 @@ impl Control {
 
     /// The site's default subscriptions, for an outlet that asks for them.
     pub fn default_requests(&self) -> Vec<SubscribeRequest> {
-        let request = |DefaultSubscription {
-                           channel,
-                           depth,
-                           audience,
-                           filter,
-                       }: DefaultSubscription| {
-            SubscribeRequest {
-                depth,
-                audience,
-                filter,
-                ..SubscribeRequest::new(channel, None)
-            }
+        let request = |default: &DefaultSubscription| SubscribeRequest {
+            depth: default.depth,
+            audience: default.audience,
+            filter: default.filter.clone(),
+            ..SubscribeRequest::new(default.channel.clone(), None)
         };
-        self.services
-            .policy
-            .setup()
+        let setup = self.services.policy.setup();
+        setup
             .defaults
             .iter()
-            .map(|(_, default)| request(default.clone()))
+            .map(|(_, default)| request(default))
             .collect()
     }
 
@@ -178,22 +157,19 @@ impl Control {
         Some(directory.signed_in(&issued.principal, Some(issued.digest)))
     }
 
-    /// For a name that the site's own sign-on has checked.
+    /// Identifies a name that the site's own sign-on has checked.
     pub fn signed_on(&self, name: &str) -> Option<Caller> {
         let directory = &self.services.policy.read().directory;
-        Some(
-            directory.signed_in(
-                &directory
-                    .principal_called(name)
-                    .filter(|name| name.as_str() != "windrose")?,
-                None,
-            ),
-        )
+        let principal = directory.principal_called(name)?;
+        if principal.as_str() == "windrose" {
+            return None;
+        }
+        Some(directory.signed_in(&principal, None))
     }
 
     pub fn sign_in_methods(&self) -> Vec<SignInMethod> {
         let state = self.services.policy.read();
-        let way = |scheme: &'static str| {
+        let method = |scheme: &'static str| {
             Some(SignInMethod {
                 scheme,
                 protocol: state.carriers.get(scheme)?.protocol,
@@ -202,21 +178,17 @@ impl Control {
         state
             .directory
             .private_schemes()
-            .filter_map(|scheme| way(scheme.name))
+            .filter_map(|scheme| method(scheme.name))
             .collect()
     }
 
     /// Whom a link would sign in. Asking does not use it up.
     pub fn holder_of_link(&self, secret: &str) -> Option<PrincipalName> {
-        Some(
-            self.services
-                .policy
-                .read()
-                .directory
-                .shown(secret, Form::Link, Timestamp::now())?
-                .principal
-                .clone(),
-        )
+        let state = self.services.policy.read();
+        let link = state
+            .directory
+            .shown(secret, Form::Link, Timestamp::now())?;
+        Some(link.principal.clone())
     }
 
     /// The secret of a link, for the operator to hand over.

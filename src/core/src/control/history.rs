@@ -10,7 +10,8 @@ use crate::log::{Query, ReadError, Reading};
 use crate::model::{Audience, Channel, Cursor, Entry, Event, EventId, Filter, Scope};
 use crate::policy::Action;
 
-/// How far one call looks for what the caller may see, among much that they may not.
+/// The most pages after the first that one call searches for what the caller may see, among much
+/// that they may not.
 const PAGES_BACK: usize = 16;
 
 /// Part of the log, the newest first.
@@ -21,7 +22,7 @@ pub struct History<T = Entry> {
     pub older: Option<Cursor>,
 }
 
-/// Up to `limit` events up to a cursor or to now.
+/// Gives the newest `limit` events up to a cursor or to now.
 pub async fn read_back(
     session: &Session,
     scope: &Scope,
@@ -34,13 +35,11 @@ pub async fn read_back(
     let show = |entry: Entry| {
         let is_selected = entry.event.is_broadcast() == (audience == Audience::Broadcast)
             && filter.passes(&entry.event);
-        (is_selected
-            && session
-                .services
-                .policy
-                .read()
-                .shows(&session.caller, scope, &entry))
-        .then_some(entry)
+        if !is_selected {
+            return None;
+        }
+        let state = session.services.policy.read();
+        state.shows(&session.caller, scope, &entry).then_some(entry)
     };
     let found = look_back(session, Some(scope), through, limit, show).await?;
     session.note_read(&scope.channel, found.entries.len());
@@ -54,21 +53,10 @@ pub async fn latest(
     through: Option<Cursor>,
     limit: usize,
 ) -> ControlResult<Vec<Arc<Event>>> {
-    let found = read_back(
-        session,
-        scope,
-        Audience::Broadcast,
-        &Filter::default(),
-        through,
-        limit,
-    )
-    .await?;
-    Ok(found
-        .entries
-        .into_iter()
-        .rev()
-        .map(|entry| entry.event)
-        .collect())
+    let filter = Filter::default();
+    let found = read_back(session, scope, Audience::Broadcast, &filter, through, limit).await?;
+    let oldest_first = found.entries.into_iter().rev();
+    Ok(oldest_first.map(|entry| entry.event).collect())
 }
 
 pub async fn read(session: &Session, query: &Query) -> Result<Reading, ReadError> {
@@ -76,19 +64,16 @@ pub async fn read(session: &Session, query: &Query) -> Result<Reading, ReadError
 }
 
 pub async fn event(session: &Session, id: EventId) -> ControlResult<Entry> {
-    let mut found = Vec::from_iter(session.services.log.store.find(Lookup::Id(id)).await?);
-    session
-        .services
+    let services = &session.services;
+    let stored = services.log.store.find(Lookup::Id(id)).await?;
+    let mut found: Vec<Entry> = stored.into_iter().collect();
+    services
         .items
         .drop_pushed_off(&mut found, Cursor::END)
         .await?;
-    let entry = found.pop().filter(|entry| {
-        session
-            .services
-            .policy
-            .read()
-            .may_read(&session.caller, entry)
-    });
+    let entry = found
+        .pop()
+        .filter(|entry| services.policy.read().may_read(&session.caller, entry));
     let entry = entry.ok_or(ControlError::NotFound(
         "event, or it has passed its `retain` time, or it is not yours to see",
     ))?;
@@ -96,16 +81,15 @@ pub async fn event(session: &Session, id: EventId) -> ControlResult<Entry> {
     Ok(entry)
 }
 
-/// For the console, which is no adapter. A repeated key is answered as its first use was.
+/// Publishes for the console, which is no adapter. A repeated key is answered as its first use was.
 pub fn publish(session: &Session, channel: &Channel, draft: Draft, key: &[u8]) -> Verdict {
-    session.services.console.publish(
-        &session.caller,
-        channel,
-        Submission::of_one(draft, Some(key)),
-    )
+    let submission = Submission::of_one(draft, Some(key));
+    let console = &session.services.console;
+    console.publish(&session.caller, channel, submission)
 }
 
-/// With no scope, it sees the whole log, and also what item limits hide.
+/// Collects what `show` accepts, the newest first. With no scope, it sees the whole log, and also
+/// what item limits hide.
 pub(crate) async fn look_back<T>(
     session: &Session,
     scope: Option<&Scope>,
@@ -113,13 +97,12 @@ pub(crate) async fn look_back<T>(
     limit: usize,
     show: impl Fn(Entry) -> Option<T>,
 ) -> ControlResult<History<T>> {
+    let services = &session.services;
     let within = scope
         .cloned()
         .unwrap_or_else(|| Scope::tree(Channel::root()));
-    let scan = session
-        .services
-        .log
-        .scan_back(within, through.unwrap_or(Cursor::END));
+    let through = through.unwrap_or(Cursor::END);
+    let scan = services.log.scan_back(within, through);
     let mut scan = scan.starting_with(limit.saturating_add(1));
     let mut entries = Vec::new();
     for _ in 0..=PAGES_BACK {
@@ -130,16 +113,16 @@ pub(crate) async fn look_back<T>(
             });
         };
         if scope.is_some() {
-            session
-                .services
+            services
                 .items
                 .drop_pushed_off(&mut page, Cursor::END)
                 .await?;
         }
-        for (cursor, shown) in page
-            .into_iter()
-            .filter_map(|entry| Some((entry.cursor, show(entry)?)))
-        {
+        for entry in page {
+            let cursor = entry.cursor;
+            let Some(shown) = show(entry) else {
+                continue;
+            };
             if entries.len() == limit {
                 return Ok(History {
                     entries,

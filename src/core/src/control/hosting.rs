@@ -47,22 +47,19 @@ impl ReplyRecipient {
         let Self { services, to } = self;
         let _lock = services.locks.lock_shared().await?;
         services.notifier.open_endpoint(&to).await?;
-        let notice_kind = Some(notice_kind);
-        let ttl = Some(ANSWER_LIFE);
-        Ok(services
+        let notice = Notice {
+            tag: "answer",
+            subject,
+            advice,
+            notice_kind: Some(notice_kind),
+            ttl: Some(ANSWER_LIFE),
+            ..Notice::default()
+        };
+        services
             .notifier
-            .notify(
-                Party::Outsider(to),
-                &Notice {
-                    tag: "answer",
-                    subject,
-                    advice,
-                    notice_kind,
-                    ttl,
-                    ..Notice::default()
-                },
-            )
-            .await?)
+            .notify(Party::Outsider(to), &notice)
+            .await?;
+        Ok(())
     }
 }
 
@@ -73,7 +70,8 @@ pub(crate) async fn suspend(
     reason: String,
 ) -> ControlResult<()> {
     let services = Arc::clone(services);
-    run_to_end(services.locks.lock_alone().await?, async move {
+    let lock = services.locks.lock_alone().await?;
+    run_to_end(lock, async move {
         let paused = {
             let state = services.policy.read();
             let head = services.log.head();
@@ -104,12 +102,11 @@ where
     F: FnOnce(&Subscriptions) -> Vec<Arc<Subscription>> + Send + 'static,
 {
     let services = Arc::clone(services);
-    run_to_end(services.locks.lock_alone().await?, async move {
-        let held = choose(&services.policy.read().subscriptions)
-            .into_iter()
-            .map(PolicyRecord::Subscription)
-            .collect();
-        Ok(services.policy.erase(held).await?)
+    let lock = services.locks.lock_alone().await?;
+    run_to_end(lock, async move {
+        let chosen = choose(&services.policy.read().subscriptions);
+        let records = chosen.into_iter().map(PolicyRecord::Subscription).collect();
+        Ok(services.policy.erase(records).await?)
     })
     .await
 }

@@ -15,7 +15,7 @@ use crate::model::{
 };
 use crate::policy::{Action, Caller, PolicyRecord, Withdrawal};
 
-/// About fifty megabytes.
+/// This many withdrawals take about fifty megabytes.
 const MAX_WITHDRAWALS: usize = 500_000;
 
 /// The items of one channel that a caller may see, oldest first.
@@ -34,48 +34,42 @@ impl Items {
         self.ids.iter().position(|(id, _)| *id == wanted)
     }
 
-    /// There is none if it has just passed its `retain` time.
+    /// Gives an item's event, or `None` if it has just passed its `retain` time.
     pub async fn get(&self, position: usize) -> ControlResult<Option<Arc<Event>>> {
         let Some((_, cursor)) = self.ids.get(position) else {
             return Ok(None);
         };
-        Ok(self
-            .services
-            .log
-            .records
-            .event_at(*cursor)
-            .await?
-            .map(|entry| entry.event))
+        let entry = self.services.log.records.event_at(*cursor).await?;
+        Ok(entry.map(|entry| entry.event))
     }
 }
 
 pub async fn list(session: &Session, channel: &Channel) -> ControlResult<Items> {
+    let services = &session.services;
     session.require(Action::Subscribe(Depth::Exact), channel)?;
-    let item_list = session.services.items.item_list(channel).await?;
-    let state = session.services.policy.read();
+    let item_list = services.items.item_list(channel).await?;
+    let state = services.policy.read();
     let now = Timestamp::now();
-    let is_shown = |ItemRef {
-                        expires,
-                        secure_depths,
-                        ..
-                    }: &ItemRef| {
-        expires.is_none_or(|expires| expires > now)
-            && state.rules.opens(&session.caller, channel, secure_depths)
+    let is_shown = |item: &ItemRef| {
+        item.expires.is_none_or(|expires| expires > now)
+            && state
+                .rules
+                .opens(&session.caller, channel, &item.secure_depths)
     };
-    let ids = item_list
-        .items
-        .iter()
-        .filter(|(_, item_ref)| is_shown(item_ref))
-        .map(|(id, item_ref)| (*id, item_ref.cursor))
-        .collect();
+    let mut ids = Vec::new();
+    for (id, item) in &item_list.items {
+        if is_shown(item) {
+            ids.push((*id, item.cursor));
+        }
+    }
     Ok(Items {
-        services: Arc::clone(&session.services),
+        services: Arc::clone(services),
         ids,
     })
 }
 
-/// For owners, and for those who published the items. It takes all of them or none. The
-/// channel's settings say whether subscribers are told, unless `announced` does.
+/// Retracts items, for an owner or for the one who published them. It takes all of them or none.
+/// The channel's settings say whether subscribers are told, unless `announced` does.
 pub async fn retract(
     session: &Session,
     channel: Channel,
@@ -84,35 +78,26 @@ pub async fn retract(
 ) -> ControlResult<()> {
     session
         .change_own(async move |session| {
+            let services = &session.services;
             let is_owner = session.may(Action::Own, &channel);
             if !is_owner {
-                let authorized = session
-                    .services
-                    .policy
-                    .read()
-                    .authorize(&session.caller, &channel);
-                authorized.inspect_err(|_| {
-                    session.services.audit.note_refusal(
-                        &session.caller,
-                        AuditAction::Retract,
-                        &channel,
-                    )
-                })?;
+                let authorized = services.policy.read().authorize(&session.caller, &channel);
+                if let Err(refusal) = authorized {
+                    let audit = &services.audit;
+                    audit.note_refusal(&session.caller, AuditAction::Retract, &channel);
+                    return Err(refusal.into());
+                }
             }
             let party = session.party()?;
-            let item_list = session.services.items.item_list(&channel).await?;
+            let item_list = services.items.item_list(&channel).await?;
             let mut events = Vec::new();
             for item in items {
-                let state = fetch(
-                    &session.services,
-                    item_list.items.get(&Digest::of(&[item.as_bytes()])),
-                )
-                .await?;
-                let event = state.ok_or(ControlError::NotFound("item"))?;
-                if !is_owner
-                    && (event.origin.link.is_some()
-                        || event.sender.party().as_ref() != Some(&party))
-                {
+                let id = Digest::of(&[item.as_bytes()]);
+                let found = fetch(services, item_list.items.get(&id)).await?;
+                let event = found.ok_or(ControlError::NotFound("item"))?;
+                let is_publisher =
+                    event.origin.link.is_none() && event.sender.party().as_ref() == Some(&party);
+                if !is_owner && !is_publisher {
                     return Err(ControlError::Denied(
                         "only an owner or its publisher retracts an item".into(),
                     ));
@@ -125,7 +110,7 @@ pub async fn retract(
                 Withdrawal::of_own_item
             };
             retract_events(
-                &session.services,
+                services,
                 &session.caller,
                 &channel,
                 &events,
@@ -140,29 +125,23 @@ pub async fn retract(
 pub async fn purge(session: &Session, channel: Channel) -> ControlResult<()> {
     session
         .change_alone(async move |session| {
+            let services = &session.services;
             session.require(Action::Own, &channel)?;
-            let through = amend(
-                &session.services,
-                &session.caller,
-                &channel,
-                Amendment::Purge,
-                &[None],
-            )
-            .await?;
-            Ok(session
-                .services
-                .policy
-                .record(vec![PolicyRecord::Withdrawal(Withdrawal {
-                    channel,
-                    of: None,
-                    through,
-                })])
-                .await?)
+            let caller = &session.caller;
+            let through = amend(services, caller, &channel, Amendment::Purge, &[None]).await?;
+            let record = PolicyRecord::Withdrawal(Withdrawal {
+                channel,
+                of: None,
+                through,
+            });
+            services.policy.record(vec![record]).await?;
+            Ok(())
         })
         .await
 }
 
-/// Only what stands is taken back, so a retraction that goes round a ring ends where it began.
+/// Retracts one item that came in by a leg, or all that did. Only what stands is taken back, so a
+/// retraction that goes round a ring ends where it began.
 pub(crate) async fn take_back(
     services: &Services,
     leg: &Leg,
@@ -179,13 +158,15 @@ pub(crate) async fn take_back(
     let item_list = services.items.item_list(&channel).await?;
     let named = item.map(|item| Digest::of(&[item.as_bytes()]));
     let mut events = Vec::new();
-    for (_, item_ref) in item_list
-        .items
-        .iter()
-        .filter(|(id, _)| named.is_none_or(|named| named == **id))
-    {
-        let came_by_it = |event: &Arc<Event>| event.origin.link.as_ref() == Some(&leg.link);
-        events.extend(fetch(services, Some(item_ref)).await?.filter(came_by_it));
+    for (id, item_ref) in &item_list.items {
+        if named.is_some_and(|named| named != *id) {
+            continue;
+        }
+        if let Some(event) = fetch(services, Some(item_ref)).await?
+            && event.origin.link.as_ref() == Some(&leg.link)
+        {
+            events.push(event);
+        }
         if events.len() == PAGE {
             retract_for(services, leg, &channel, &std::mem::take(&mut events)).await?;
         }
@@ -199,15 +180,16 @@ pub(crate) async fn pin_floor(services: &Services, channel: &Channel) -> Result<
         return Ok(());
     }
     let through = services.items.item_list(channel).await?.floor();
-    let is_new = through > services.policy.read().withdrawals.floor(channel);
-    let pin = is_new.then(|| {
-        PolicyRecord::Withdrawal(Withdrawal {
-            channel: channel.clone(),
-            of: None,
-            through,
-        })
+    let floor = services.policy.read().withdrawals.floor(channel);
+    if through <= floor {
+        return Ok(());
+    }
+    let record = PolicyRecord::Withdrawal(Withdrawal {
+        channel: channel.clone(),
+        of: None,
+        through,
     });
-    services.policy.record(pin.into_iter().collect()).await
+    services.policy.record(vec![record]).await
 }
 
 /// Appends an amendment for each of `items`, and tells where the last went.
@@ -239,41 +221,26 @@ pub(crate) async fn amend(
         event.origin.link.clone_from(&caller.link);
         Arc::new(event)
     };
-    let events = items.iter().map(entry).collect();
-    let appended = services
-        .log
-        .store
-        .append(Batch {
-            events,
-            ..Batch::default()
-        })?
-        .await?;
-    Ok(appended
-        .receipts
-        .last()
-        .map(|receipt| receipt.cursor)
-        .unwrap_or_default())
+    let batch = Batch {
+        events: items.iter().map(entry).collect(),
+        ..Batch::default()
+    };
+    let appended = services.log.store.append(batch)?.await?;
+    let last = appended.receipts.last();
+    Ok(last.map(|receipt| receipt.cursor).unwrap_or_default())
 }
 
-/// An item may have named a path below `top`, which its retraction does not.
+/// Finds the channel that holds an item. An item may have named a path below `top`, which its
+/// retraction does not.
 async fn channel_holding(
     services: &Services,
     item: &str,
     top: Channel,
 ) -> Result<Channel, StoreError> {
-    let find = |channel: &Channel| {
-        services
-            .log
-            .store
-            .find(Lookup::Key(channel.clone(), item.into()))
-    };
+    let store = &services.log.store;
+    let find = |channel: &Channel| store.find(Lookup::Key(channel.clone(), item.into()));
     if find(&top).await?.is_none() {
-        for newest in services
-            .log
-            .store
-            .newest_by_channel(top.clone(), None, PAGE)
-            .await?
-        {
+        for newest in store.newest_by_channel(top.clone(), None, PAGE).await? {
             if let Some(found) = find(&newest.event.channel).await? {
                 return Ok(found.event.channel.clone());
             }
@@ -288,15 +255,9 @@ async fn retract_for(
     channel: &Channel,
     events: &[Arc<Event>],
 ) -> ControlResult<()> {
-    retract_events(
-        services,
-        &Caller::link(&leg.link),
-        channel,
-        events,
-        Withdrawal::of_own_item,
-        None,
-    )
-    .await
+    let caller = Caller::link(&leg.link);
+    let extent = Withdrawal::of_own_item;
+    retract_events(services, &caller, channel, events, extent, None).await
 }
 
 async fn retract_events(
@@ -318,12 +279,8 @@ async fn retract_events(
     }
     pin_floor(services, channel).await?;
     let announced = announced.unwrap_or_else(|| {
-        services
-            .policy
-            .read()
-            .rules
-            .item_rules(channel)
-            .announce_retractions
+        let state = services.policy.read();
+        state.rules.item_rules(channel).announce_retractions
     });
     let items: Vec<_> = events.iter().map(|event| Some(&**event)).collect();
     let hide = |through: Cursor| {
@@ -332,31 +289,20 @@ async fn retract_events(
             of: Some(extent(event)),
             through,
         };
-        services.policy.record(
-            events
-                .iter()
-                .map(withdrawal)
-                .map(PolicyRecord::Withdrawal)
-                .collect(),
-        )
+        let withdrawals = events.iter().map(withdrawal);
+        let records = withdrawals.map(PolicyRecord::Withdrawal).collect();
+        services.policy.record(records)
     };
-    // Also before, since an item that has left the item list cannot be retracted again after a
-    // crash.
+    // The items are also hidden before the amendment is written, since one that has left the item
+    // list cannot be retracted again after a crash.
     hide(services.log.head()).await?;
-    Ok(hide(
-        amend(
-            services,
-            caller,
-            channel,
-            Amendment::Retraction { announced },
-            &items,
-        )
-        .await?,
-    )
-    .await?)
+    let retraction = Amendment::Retraction { announced };
+    let through = amend(services, caller, channel, retraction, &items).await?;
+    hide(through).await?;
+    Ok(())
 }
 
-/// Without what it says, since a thousand may be held at once.
+/// Fetches an item's event without its content, since a thousand may be held at once.
 async fn fetch(
     services: &Services,
     item_ref: Option<&ItemRef>,
@@ -371,10 +317,6 @@ async fn fetch(
         },
         ..event
     };
-    Ok(services
-        .log
-        .records
-        .event_at(item_ref.cursor)
-        .await?
-        .map(|entry| emptied(Arc::unwrap_or_clone(entry.event)).into()))
+    let entry = services.log.records.event_at(item_ref.cursor).await?;
+    Ok(entry.map(|entry| emptied(Arc::unwrap_or_clone(entry.event)).into()))
 }

@@ -14,7 +14,7 @@ use crate::text::fold;
 
 /// How far back to look for an event that the caller may read, where the newest is not one.
 const LOOK_BACK: usize = 32;
-/// The same, in pages, where one channel is asked for by name.
+/// How many pages to look back when one channel is asked for by name.
 const PAGES_BACK: usize = 20;
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -31,7 +31,7 @@ pub struct ChannelView {
     /// The keys that it sets, for its owners.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rules: Option<ChannelSettings>,
-    /// Of those keys.
+    /// The version of those keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<Version>,
 }
@@ -43,7 +43,8 @@ pub enum Source {
     Created,
 }
 
-/// Those at or below `top` that have rules, a link or an event for the caller, in order.
+/// Lists the channels at or below `top` that have rules, a link or an event for the caller, in
+/// order.
 pub async fn list(
     session: &Session,
     top: Channel,
@@ -52,7 +53,7 @@ pub async fn list(
     search(session, &top, "", after, PAGE).await
 }
 
-/// The first `limit` of those, whose names contain `part`.
+/// Lists the first `limit` channels that [`list`] would, and whose names contain `part`.
 pub async fn search(
     session: &Session,
     top: &Channel,
@@ -67,20 +68,12 @@ pub async fn search(
     let state = session.services.policy.read();
     let is_shown =
         |channel: &&Channel| is_wanted(channel) && may_list(session, &state, top, channel);
-    let made = state
-        .rules
-        .made_under(top)
-        .map(|(channel, _)| channel)
-        .filter(is_shown)
-        .take(limit);
+    let made = state.rules.made_under(top).map(|(channel, _)| channel);
+    let made = made.filter(is_shown).take(limit);
     let in_file = state.rules.in_file_under(top).filter(is_shown).take(limit);
+    let linked = state.linked_under(top).filter(is_shown);
     // The rules' own spelling wins over an event's.
-    for channel in state
-        .linked_under(top)
-        .filter(is_shown)
-        .chain(made)
-        .chain(in_file)
-    {
+    for channel in linked.chain(made).chain(in_file) {
         found.replace(channel.clone());
     }
     let views = found
@@ -91,7 +84,7 @@ pub async fn search(
     }))
 }
 
-/// Also for one that nothing has been said on yet.
+/// Describes a channel, even one on which nothing has been said yet.
 pub fn outline(session: &Session, channel: Channel) -> ControlResult<ChannelView> {
     let state = session.services.policy.read();
     match session.access_to(&state, &channel) {
@@ -104,11 +97,8 @@ pub fn outline(session: &Session, channel: Channel) -> ControlResult<ChannelView
 pub async fn get(session: &Session, channel: Channel) -> ControlResult<ChannelView> {
     let is_visible = session.access_to(&session.services.policy.read(), &channel) != Ruling::Deny;
     if is_visible && (is_set_up(session, &channel) || holds_events(session, &channel).await?) {
-        Ok(channel_view(
-            session,
-            &session.services.policy.read(),
-            channel,
-        ))
+        let state = session.services.policy.read();
+        Ok(channel_view(session, &state, channel))
     } else {
         Err(ControlError::NotFound("channel"))
     }
@@ -146,38 +136,35 @@ pub(crate) fn may_list_as_owner(
             .filter(|owned| name.contains(owned))
             .any(|owned| owned.contains(channel))
     };
-    state
-        .rules
-        .decide(&session.caller, Action::Own, channel)
-        .allows()
-        && (state.lists_channel(&session.caller, top, channel)
-            || state
-                .rules
-                .unlisted_name(channel, top)
-                .is_some_and(is_named_below))
+    let decision = state.rules.decide(&session.caller, Action::Own, channel);
+    if !decision.allows() {
+        return false;
+    }
+    if state.lists_channel(&session.caller, top, channel) {
+        return true;
+    }
+    let unlisted = state.rules.unlisted_name(channel, top);
+    unlisted.is_some_and(is_named_below)
 }
 
 async fn holds_events(session: &Session, top: &Channel) -> ControlResult<bool> {
-    let mut scan = session
-        .services
-        .log
-        .scan_back(Scope::tree(top.clone()), Cursor::END)
-        .starting_with(LOOK_BACK);
+    let scope = Scope::tree(top.clone());
+    let scan = session.services.log.scan_back(scope, Cursor::END);
+    let mut scan = scan.starting_with(LOOK_BACK);
     for _ in 0..=PAGES_BACK {
         let Some(events) = scan.next_page().await? else {
             break;
         };
-        if events.iter().any(|entry| {
-            session
-                .services
-                .policy
-                .read()
-                .reveals(&session.caller, top, entry)
-        }) {
+        if events.iter().any(|entry| reveals(session, top, entry)) {
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+fn reveals(session: &Session, top: &Channel, entry: &Entry) -> bool {
+    let state = session.services.policy.read();
+    state.reveals(&session.caller, top, entry)
 }
 
 pub(crate) fn channel_view(
@@ -186,21 +173,18 @@ pub(crate) fn channel_view(
     channel: Channel,
 ) -> ChannelView {
     let rules = &state.rules;
-    let in_file = rules
-        .file_settings(&channel)
-        .map(|settings| (Source::File, settings));
-    let (source, settings) = in_file
-        .or(rules
-            .made_settings(&channel)
-            .map(|settings| (Source::Created, settings)))
-        .unzip();
+    let (source, settings) = match (rules.file_settings(&channel), rules.made_settings(&channel)) {
+        (Some(settings), _) => (Some(Source::File), Some(settings)),
+        (None, Some(settings)) => (Some(Source::Created), Some(settings)),
+        (None, None) => (None, None),
+    };
     let owner = rules
         .decide(&session.caller, Action::Own, &channel)
         .allows();
     let secure = rules.is_secure(&channel);
     let access = session.access_to(state, &channel);
     let title = settings.and_then(|settings| settings.policy().title);
-    let rules = settings.filter(|_| owner).cloned();
+    let rules = if owner { settings.cloned() } else { None };
     let version = rules.as_ref().map(ChannelSettings::version);
     ChannelView {
         channel,
@@ -214,7 +198,8 @@ pub(crate) fn channel_view(
     }
 }
 
-/// At least `limit` of them, if there are that many.
+/// Finds the wanted channels that hold an event for the caller: at least `limit`, if there are that
+/// many.
 async fn holding_events(
     session: &Session,
     top: &Channel,
@@ -222,10 +207,10 @@ async fn holding_events(
     limit: usize,
     is_wanted: impl Fn(&Channel) -> bool,
 ) -> ControlResult<BTreeSet<Channel>> {
+    let services = &session.services;
     let mut found = BTreeSet::new();
     while found.len() < limit {
-        let newest = session
-            .services
+        let newest = services
             .log
             .store
             .newest_by_channel(top.clone(), after.take(), limit)
@@ -233,7 +218,7 @@ async fn holding_events(
         let Some(last) = newest.last() else { break };
         after = Some(last.event.channel.clone());
         for entry in newest {
-            if is_wanted(&entry.event.channel) && shows_any_beside(session, top, &entry).await? {
+            if is_wanted(&entry.event.channel) && has_visible_event(session, top, &entry).await? {
                 found.insert(entry.event.channel.clone());
             }
         }
@@ -241,26 +226,26 @@ async fn holding_events(
     Ok(found)
 }
 
-async fn shows_any_beside(session: &Session, top: &Channel, newest: &Entry) -> ControlResult<bool> {
+async fn has_visible_event(
+    session: &Session,
+    top: &Channel,
+    newest: &Entry,
+) -> ControlResult<bool> {
+    let services = &session.services;
     let channel = newest.event.channel.clone();
-    let shows = |entry: &Entry| {
-        session
-            .services
-            .policy
-            .read()
-            .reveals(&session.caller, top, entry)
-    };
+    let shows = |entry: &Entry| reveals(session, top, entry);
     if shows(newest) {
         return Ok(true);
     }
-    let is_open = session.access_to(&session.services.policy.read(), &channel) == Ruling::Allow;
-    Ok(is_open
-        && session
-            .services
-            .log
-            .store
-            .newest(Scope::exact(channel), Cursor::END, LOOK_BACK)
-            .await?
-            .iter()
-            .any(shows))
+    let is_open = session.access_to(&services.policy.read(), &channel) == Ruling::Allow;
+    if !is_open {
+        return Ok(false);
+    }
+    let scope = Scope::exact(channel);
+    let recent = services
+        .log
+        .store
+        .newest(scope, Cursor::END, LOOK_BACK)
+        .await?;
+    Ok(recent.iter().any(shows))
 }

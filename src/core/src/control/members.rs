@@ -47,21 +47,16 @@ pub(crate) async fn notify_of_opening(
     notify_members(services, members, notice).await
 }
 
-/// For the channels that were secure in the earlier settings, also across a restart.
+/// Tells the members of each channel that the settings no longer make secure, also across a
+/// restart.
 pub(crate) async fn notify_of_openings_in_file(services: &Services) -> Result<(), StoreError> {
-    let earlier: BTreeSet<Channel> = services
-        .log
-        .records
-        .get(&SECURE_IN_FILE.only())
-        .await?
-        .unwrap_or_default();
-    let secure: BTreeSet<Channel> = services
-        .policy
-        .read()
-        .rules
-        .secure_in_file()
-        .cloned()
-        .collect();
+    let records = &services.log.records;
+    let key = SECURE_IN_FILE.only();
+    let earlier: BTreeSet<Channel> = records.get(&key).await?.unwrap_or_default();
+    let secure: BTreeSet<Channel> = {
+        let state = services.policy.read();
+        state.rules.secure_in_file().cloned().collect()
+    };
     if secure == earlier {
         return Ok(());
     }
@@ -76,11 +71,7 @@ pub(crate) async fn notify_of_openings_in_file(services: &Services) -> Result<()
             told => told?,
         }
     }
-    services
-        .log
-        .records
-        .put(&SECURE_IN_FILE.only(), &secure)
-        .await
+    records.put(&key, &secure).await
 }
 
 async fn notify_members(
@@ -96,8 +87,10 @@ async fn notify_members(
         services.notifier.open_hosted(party).await?;
         services.notifier.notify(party.clone(), &notice).await
     };
-    for group in Vec::from_iter(parties).chunks(PAGE) {
-        try_join_all(Vec::from_iter(group.iter().map(&notify))).await?;
+    let parties: Vec<Party> = parties.into_iter().collect();
+    for group in parties.chunks(PAGE) {
+        let notifications: Vec<_> = group.iter().map(&notify).collect();
+        try_join_all(notifications).await?;
     }
     Ok(())
 }
@@ -110,19 +103,11 @@ pub(crate) fn members_of(state: &PolicyState, channel: &Channel, actor: Option<&
     let mut parties: BTreeSet<Party> = live.filter_map(|held| held.terms.holder.clone()).collect();
     let may_know = |party: &Party| {
         let caller = state.directory.caller_for(party);
-        state
-            .rules
-            .decide(&caller, Action::Subscribe(Depth::Exact), channel)
-            .ruling
-            != Ruling::Deny
+        let action = Action::Subscribe(Depth::Exact);
+        state.rules.decide(&caller, action, channel).ruling != Ruling::Deny
     };
-    parties.extend(
-        state
-            .rules
-            .named_on(channel, &state.directory)
-            .into_iter()
-            .filter(may_know),
-    );
+    let named = state.rules.named_on(channel, &state.directory);
+    parties.extend(named.into_iter().filter(may_know));
     parties.retain(|party| Some(party) != actor);
     Members {
         channel: channel.clone(),

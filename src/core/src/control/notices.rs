@@ -30,15 +30,11 @@ pub(crate) async fn notify_owners(
             && other.terms.scope.channel == application.terms.scope.channel
             && (other.changed, other.id) < (application.changed, application.id)
     };
-    if application.terms.holder.iter().any(|holder| {
-        services
-            .policy
-            .read()
-            .subscriptions
-            .held_by(holder)
-            .any(is_earlier)
-    }) {
-        return Ok(());
+    if let Some(holder) = &application.terms.holder {
+        let state = services.policy.read();
+        if state.subscriptions.held_by(holder).any(is_earlier) {
+            return Ok(());
+        }
     }
     let Subscription { id, terms, .. } = application;
     let channel = &terms.scope.channel;
@@ -80,20 +76,19 @@ pub(crate) async fn notify_owners(
 pub(crate) async fn notify_outlets(
     services: &Services,
     subscriptions: &[Arc<Subscription>],
-    turn: impl Fn(&Subscription) -> SubscriptionChange,
+    change_of: impl Fn(&Subscription) -> SubscriptionChange,
 ) -> Result<(), StoreError> {
     let notify = |held: &Arc<Subscription>| {
-        let outlet = held
-            .terms
-            .endpoint
-            .clone()
-            .filter(|endpoint| services.policy.read().person_at(endpoint) != *endpoint)?;
+        let outlet = held.terms.endpoint.clone()?;
+        if services.policy.read().person_at(&outlet) == outlet {
+            return None;
+        }
         let channel = held.terms.scope.channel.clone();
         let subject = format!("Your subscription to {channel} has changed");
         let notice_kind = Some(NoticeKind::Change {
             subscription: held.id,
             channel,
-            turn: turn(held),
+            turn: change_of(held),
         });
         let notice = Notice {
             tag: "subscription-changed",
@@ -101,12 +96,8 @@ pub(crate) async fn notify_outlets(
             notice_kind,
             ..Notice::default()
         };
-        Some(async move {
-            services
-                .notifier
-                .notify(Party::Outsider(outlet), &notice)
-                .await
-        })
+        let recipient = Party::Outsider(outlet);
+        Some(async move { services.notifier.notify(recipient, &notice).await })
     };
     for group in subscriptions.chunks(PAGE) {
         let told: Vec<_> = group.iter().filter_map(notify).collect();
@@ -138,27 +129,23 @@ pub(crate) async fn notify_holder(
     );
     let advice = decided.reason.clone().unwrap_or_default();
     services.notifier.open_hosted(&holder).await?;
-    Ok(services
-        .notifier
-        .notify(
-            holder,
-            &Notice {
-                tag,
-                subject,
-                advice,
-                ..notice_about(decided)
-            },
-        )
-        .await?)
+    let notice = Notice {
+        tag,
+        subject,
+        advice,
+        ..notice_about(decided)
+    };
+    Ok(services.notifier.notify(holder, &notice).await?)
 }
 
 pub(crate) async fn notify_of_revocation(
     services: &Services,
-    Grant {
-        channel, principal, ..
-    }: &Grant,
+    grant: &Grant,
     owner: &Party,
 ) -> ControlResult<()> {
+    let Grant {
+        channel, principal, ..
+    } = grant;
     let notice = Notice {
         tag: "subscription-denied",
         subject: format!("{owner} revoked your grant for {channel}"),
@@ -169,13 +156,17 @@ pub(crate) async fn notify_of_revocation(
     Ok(services.notifier.notify(principal.clone(), &notice).await?)
 }
 
-fn notice_about(
-    Subscription {
+fn notice_about(subscription: &Subscription) -> Notice {
+    let Subscription {
         id, terms, changed, ..
-    }: &Subscription,
-) -> Notice {
+    } = subscription;
+    let details = json!({
+        "subscription": id,
+        "channel": terms.scope.channel,
+        "principal": terms.holder,
+    });
     Notice {
-        details: json!({"subscription": id, "channel": terms.scope.channel, "principal": terms.holder}),
+        details,
         occasion: Some(format!("{id} {changed}")),
         ..Notice::default()
     }

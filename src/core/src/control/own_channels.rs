@@ -7,8 +7,8 @@ use super::session::Session;
 use crate::model::{Channel, Party};
 use crate::policy::{Action, ChannelSettings, is_named_after};
 
-/// It needs no `create`, so one principal must not be able to use up the channels that a site can
-/// have.
+/// An own channel needs no `create`, so one principal must not be able to use up the channels that
+/// a site can have.
 const MAX_OWN_CHANNELS: usize = 10_000;
 
 /// Creates the channel for the caller alone, unless they have it already.
@@ -28,15 +28,15 @@ pub async fn ensure(session: &Session, channel: Channel) -> ControlResult<()> {
                     "others use this name already; choose another name".into(),
                 ));
             }
-            channels::create_unchecked(&session, channel, ChannelSettings::private_to(&owner))
-                .await
-                .map(drop)
+            let settings = ChannelSettings::private_to(&owner);
+            channels::create_unchecked(&session, channel, settings).await?;
+            Ok(())
         })
         .await
 }
 
-/// It also counts if the operator has chosen its readers, or if it is from before there were own
-/// channels.
+/// Tells whether the caller has the channel already. It also counts if the operator has chosen its
+/// readers, or if it is from before there were own channels.
 fn has_own(session: &Session, channel: &Channel) -> bool {
     let rules = &session.services.policy.read().rules;
     rules.names_owner(&session.caller, channel)
@@ -52,25 +52,15 @@ fn check_may_have(session: &Session, channel: &Channel) -> ControlResult<()> {
             "this channel is not named after you".into(),
         ));
     }
-    if session
-        .services
-        .policy
-        .read()
-        .rules
-        .may_reopen(&session.caller, channel)
-        .is_none()
-    {
+    let may_reopen = {
+        let state = session.services.policy.read();
+        state.rules.may_reopen(&session.caller, channel).is_some()
+    };
+    if !may_reopen {
         session.require(Action::Publish, channel)?;
     }
-    if session
-        .services
-        .policy
-        .read()
-        .rules
-        .made_under(&channel.truncated(1))
-        .count()
-        >= MAX_OWN_CHANNELS
-    {
+    let state = session.services.policy.read();
+    if state.rules.made_under(&channel.truncated(1)).count() >= MAX_OWN_CHANNELS {
         return Err(ControlError::Invalid(format!(
             "{MAX_OWN_CHANNELS} channels can be yours; use one that exists"
         )));

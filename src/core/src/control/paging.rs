@@ -24,9 +24,12 @@ impl<T> ListPage<T> {
         name: impl Fn(&T) -> String,
     ) -> Self {
         let items: Vec<T> = items.into_iter().take(limit).collect();
-        Self {
-            next: items.last().filter(|_| items.len() == limit).map(name),
-            items,
-        }
+        let is_full = items.len() == limit;
+        let next = if is_full {
+            items.last().map(name)
+        } else {
+            None
+        };
+        Self { items, next }
     }
 }

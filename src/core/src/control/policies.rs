@@ -8,7 +8,7 @@ use super::{channels, grants, settling};
 use crate::model::{Channel, Depth, Party, Precondition};
 use crate::policy::{Action, ChannelSettings, Policy, Privacy, Role, Ruling};
 
-/// For those who may read it, or apply.
+/// Gives a channel's policy to a caller who may read the channel or apply for it.
 pub fn policy(session: &Session, channel: &Channel) -> ControlResult<Policy> {
     let state = session.services.policy.read();
     match session.access_to(&state, channel) {
@@ -17,7 +17,7 @@ pub fn policy(session: &Session, channel: &Channel) -> ControlResult<Policy> {
     }
 }
 
-/// For those who may read it, or apply.
+/// Tells how private a channel is, if the caller may read it or apply for it.
 pub fn privacy(session: &Session, channel: &Channel) -> Option<Privacy> {
     let state = session.services.policy.read();
     let may_know = session.access_to(&state, channel) != Ruling::Deny;
@@ -31,12 +31,14 @@ pub async fn create_with_policy(
 ) -> ControlResult<()> {
     let mut settings = ChannelSettings::default();
     settings.set_policy(policy);
+    let owner = session.party()?;
     settings.set_role(
-        &session.party()?,
+        &owner,
         Some(Role::Owner),
         &session.services.policy.read().directory,
     );
-    channels::create(session, channel, settings).await.map(drop)
+    channels::create(session, channel, settings).await?;
+    Ok(())
 }
 
 /// `change` is given the policy of this moment. Everybody keeps their role.
@@ -53,49 +55,43 @@ where
         .change_alone(async move |session| {
             let mut settings = channels::made_by_caller(&session, &channel, &expected)?;
             let roles = session.services.policy.read().roles_on(&channel);
-            settings.set_policy(change(settings.policy())?);
-            assign_roles(
-                &session,
-                channel,
-                settings,
-                roles
-                    .into_iter()
-                    .map(|(party, role)| (party, Some(role)))
-                    .collect(),
-            )
-            .await
+            let changed = change(settings.policy())?;
+            settings.set_policy(changed);
+            let kept = roles.into_iter().map(|(party, role)| (party, Some(role)));
+            assign_roles(&session, channel, settings, kept.collect()).await
         })
         .await
 }
 
-/// Those whom a channel's own rules or grants name, for its owners.
+/// Gives a channel's owners the roles of those whom its own rules or grants name.
 pub fn roles(session: &Session, channel: &Channel) -> ControlResult<BTreeMap<Party, Role>> {
     session.require(Action::Own, channel)?;
     Ok(session.services.policy.read().roles_on(channel))
 }
 
-/// On each channel whose own rules or grants name the caller.
+/// Gives the caller's role on each channel whose own rules or grants name them.
 pub fn own_roles(session: &Session) -> ControlResult<BTreeMap<Channel, Role>> {
     let party = session.party()?;
     let state = session.services.policy.read();
-    let role = |channel: &Channel| match state.rules.listing_as_owner_on(&session.caller, channel) {
-        true => Some((channel.clone(), Role::Owner)),
-        false => Some((channel.clone(), *state.roles_on(channel).get(&party)?)),
+    let role = |channel: &Channel| {
+        let role = if state.rules.listing_as_owner_on(&session.caller, channel) {
+            Role::Owner
+        } else {
+            *state.roles_on(channel).get(&party)?
+        };
+        Some((channel.clone(), role))
     };
     // The file's lists are the operator's: they tell nobody of a channel that is hidden from them.
     let may_know = |channel: &&Channel| {
         state.rules.made_settings(channel).is_some()
             || session.access_to(&state, channel) != Ruling::Deny
     };
-    Ok(state
-        .rules
-        .mentioning(&session.caller)
-        .filter(may_know)
-        .filter_map(role)
-        .collect())
+    let channels = state.rules.mentioning(&session.caller);
+    Ok(channels.filter(may_know).filter_map(role).collect())
 }
 
-/// Of a channel in the settings file, only the grants can change.
+/// Gives a party a role, or takes it away. On a channel in the settings file, only the grants can
+/// change.
 pub async fn set_role(
     session: &Session,
     channel: Channel,
@@ -105,21 +101,16 @@ pub async fn set_role(
     session
         .change_alone(async move |session| {
             session.require(Action::Own, &channel)?;
-            let in_file = session
-                .services
-                .policy
-                .read()
-                .rules
-                .file_settings(&channel)
-                .cloned();
+            let is_secure_in_file = {
+                let state = session.services.policy.read();
+                let in_file = state.rules.file_settings(&channel);
+                in_file.is_some_and(|settings| settings.secure)
+            };
             let roles = vec![(party, role)];
-            if in_file.is_some_and(|settings| settings.secure)
-                && matches!(role, None | Some(Role::Member))
-            {
-                follow_with_grants(&session, &channel, &roles).await?;
-                return Ok(settling::settle_under(&session.services, &channel)
-                    .await
-                    .map(drop)?);
+            if is_secure_in_file && matches!(role, None | Some(Role::Member)) {
+                update_grants(&session, &channel, &roles).await?;
+                settling::settle_under(&session.services, &channel).await?;
+                return Ok(());
             }
             let settings = channels::made_by_caller(&session, &channel, &Precondition::None)?;
             assign_roles(&session, channel, settings, roles).await
@@ -131,7 +122,7 @@ async fn assign_roles(
     session: &Session,
     channel: Channel,
     mut settings: ChannelSettings,
-    roles: Vec<(Party, Option<Role>)>,
+    mut roles: Vec<(Party, Option<Role>)>,
 ) -> ControlResult<()> {
     for (party, role) in &roles {
         if party.to_string().contains(['*', '?']) {
@@ -142,36 +133,27 @@ async fn assign_roles(
         settings.set_role(party, *role, &session.services.policy.read().directory);
     }
     channels::check(session, &settings)?;
-    // First, so that nobody who has a role is shut out for a moment.
-    if settings.secure {
-        follow_with_grants(session, &channel, &roles).await?;
-    } else {
-        follow_with_grants(
-            session,
-            &channel,
-            &Vec::from_iter(roles.into_iter().filter(|(_, role)| !needs_grant(*role))),
-        )
-        .await?;
+    if !settings.secure {
+        roles.retain(|(_, role)| !needs_grant(*role));
     }
-    channels::apply(session, channel, settings).await.map(drop)
+    // The grants come first, so that nobody who has a role is shut out for a moment.
+    update_grants(session, &channel, &roles).await?;
+    channels::apply(session, channel, settings).await?;
+    Ok(())
 }
 
-async fn follow_with_grants(
+async fn update_grants(
     session: &Session,
     channel: &Channel,
     roles: &[(Party, Option<Role>)],
 ) -> ControlResult<()> {
     let readers = roles.iter().filter(|(_, role)| needs_grant(*role));
-    grants::grant(
-        session,
-        channel,
-        Vec::from_iter(readers.map(|(party, _)| party.clone())),
-    )
-    .await?;
-    for (party, _) in roles
-        .iter()
-        .filter(|(_, role)| matches!(role, None | Some(Role::Outcast)))
-    {
+    let holders: Vec<Party> = readers.map(|(party, _)| party.clone()).collect();
+    grants::grant(session, channel, holders).await?;
+    for (party, role) in roles {
+        if !matches!(role, None | Some(Role::Outcast)) {
+            continue;
+        }
         let shut_out = grants::withdraw(session, channel, party).await?;
         grants::mark_denied(session, shut_out, None).await?;
     }

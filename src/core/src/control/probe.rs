@@ -26,7 +26,7 @@ const LIFE: Duration = Duration::from_secs(300);
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct ProbeReport {
     pub id: EventId,
-    /// Until it was synced.
+    /// The time until it was synced.
     pub accepted_ms: f64,
     pub links: Vec<ProbeResult>,
 }
@@ -38,29 +38,24 @@ pub struct ProbeResult {
     pub state: TraceState,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// Until the peer had taken or refused it.
+    /// The time until the peer had taken or refused it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ms: Option<f64>,
 }
 
-/// For an administrator who may publish there. It has the tag `probe`, beside `tags`.
+/// Sends a probe, for an administrator who may publish on the channel. It has the tag `probe`,
+/// beside `tags`.
 pub async fn send(
     session: &Session,
     channel: &Channel,
     mut tags: Vec<String>,
     wait: Duration,
 ) -> ControlResult<ProbeReport> {
+    let services = &session.services;
     session.require_admin()?;
     session.require_action(Action::Publish, channel)?;
-    if session
-        .services
-        .policy
-        .read()
-        .legs
-        .above(channel)
-        .next()
-        .is_none()
-    {
+    let is_linked = services.policy.read().legs.above(channel).next().is_some();
+    if !is_linked {
         return Err(ControlError::NotFound(
             "link that sends this channel; `windrose status` lists them",
         ));
@@ -74,17 +69,12 @@ pub async fn send(
     };
     let began = Instant::now();
     let elapsed_ms = || (began.elapsed().as_secs_f64() * 1e4).round() / 10.0;
-    let accepted = history::publish(
-        session,
-        channel,
-        Draft {
-            content,
-            ttl: Some(LIFE),
-            ..Draft::default()
-        },
-        mark.as_bytes(),
-    )
-    .await?;
+    let draft = Draft {
+        content,
+        ttl: Some(LIFE),
+        ..Draft::default()
+    };
+    let accepted = history::publish(session, channel, draft, mark.as_bytes()).await?;
     let id = accepted.first_id().ok_or(ControlError::NotFound("event"))?;
     let accepted_ms = elapsed_ms();
 
@@ -92,38 +82,32 @@ pub async fn send(
     let mut took = HashMap::new();
     while !waiting.is_empty() && began.elapsed() < wait.min(LONGEST_WAIT) {
         sleep(LOOK_EVERY).await;
-        for (to, _) in
-            waiting.extract_if(.., |(to, entry)| to.progress.lock().cursor >= entry.cursor)
-        {
-            took.extend(to.leg.iter().map(|leg| {
-                (
-                    (leg.link.clone(), leg.remote(Channel::to_string)),
-                    elapsed_ms(),
-                )
-            }));
+        let done = waiting.extract_if(.., |(to, entry)| to.progress.lock().cursor >= entry.cursor);
+        for (to, _) in done {
+            if let Some(leg) = &to.leg {
+                let key = (leg.link.clone(), leg.remote(Channel::to_string));
+                took.insert(key, elapsed_ms());
+            }
         }
     }
-    let links = trace::get(session, id)
-        .await?
-        .destinations
-        .into_iter()
-        .filter_map(|hop| {
-            let TraceDestination::Link { link, remote } = hop.place? else {
-                return None;
-            };
-            let ms = took.get(&(link.clone(), remote.clone())).copied();
-            Some(ProbeResult {
-                link,
-                remote,
-                state: hop.state,
-                reason: hop.reason,
-                ms,
-            })
+    let mut links = Vec::new();
+    for hop in trace::get(session, id).await?.destinations {
+        let Some(TraceDestination::Link { link, remote }) = hop.place else {
+            continue;
+        };
+        let ms = took.get(&(link.clone(), remote.clone())).copied();
+        links.push(ProbeResult {
+            link,
+            remote,
+            state: hop.state,
+            reason: hop.reason,
+            ms,
         });
+    }
     Ok(ProbeReport {
         id,
         accepted_ms,
-        links: links.collect(),
+        links,
     })
 }
 
@@ -131,24 +115,17 @@ async fn legs_awaiting(
     session: &Session,
     id: EventId,
 ) -> ControlResult<Vec<(Arc<Destination>, Entry)>> {
-    let entry = session
-        .services
-        .log
-        .store
-        .find(Lookup::Id(id))
-        .await?
-        .ok_or(ControlError::NotFound("event"))?;
-    let state = session.services.policy.read();
-    let wanting = state
-        .legs
-        .above(&entry.event.channel)
-        .filter(|to| state.is_wanted(&to.target, &entry));
-    Ok(wanting
-        .filter_map(|route| {
-            Some((
-                session.services.delivery.destination(&route.target)?,
-                entry.clone(),
-            ))
-        })
-        .collect())
+    let services = &session.services;
+    let found = services.log.store.find(Lookup::Id(id)).await?;
+    let entry = found.ok_or(ControlError::NotFound("event"))?;
+    let state = services.policy.read();
+    let mut awaiting = Vec::new();
+    for route in state.legs.above(&entry.event.channel) {
+        if state.is_wanted(&route.target, &entry)
+            && let Some(destination) = services.delivery.destination(&route.target)
+        {
+            awaiting.push((destination, entry.clone()));
+        }
+    }
+    Ok(awaiting)
 }

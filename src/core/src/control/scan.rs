@@ -14,28 +14,23 @@ pub async fn read(
     after: Cursor,
     limit: usize,
 ) -> ControlResult<(Page, bool)> {
+    let services = &session.services;
     session.require(Action::Subscribe(Depth::Exact), channel)?;
     let scope = Scope::exact(channel.clone());
-    let mut page = session
-        .services
-        .log
-        .store
-        .read([scope.clone()].into(), after, limit)
-        .await?;
-    session
-        .services
+    let scopes = [scope.clone()].into();
+    let mut page = services.log.store.read(scopes, after, limit).await?;
+    services
         .items
         .drop_pushed_off(&mut page.entries, Cursor::END)
         .await?;
-    let state = session.services.policy.read();
+    let state = services.policy.read();
     let hidden = state.rules.hidden_through(channel);
     page.entries
         .retain(|entry| entry.event.is_broadcast() && entry.cursor > hidden && state.stands(entry));
-    let is_whole = page
-        .entries
-        .extract_if(.., |entry| !state.clears(&session.caller, &scope, entry))
-        .count()
-        == 0;
+    let standing = page.entries.len();
+    page.entries
+        .retain(|entry| state.clears(&session.caller, &scope, entry));
+    let is_whole = page.entries.len() == standing;
     Ok((page, is_whole))
 }
 
@@ -49,8 +44,6 @@ pub async fn look_up(
         return Ok(None);
     };
     let (page, _) = read(session, channel, found.cursor.just_before(), 1).await?;
-    Ok(page
-        .entries
-        .into_iter()
-        .find(|entry| entry.cursor == found.cursor))
+    let mut entries = page.entries.into_iter();
+    Ok(entries.find(|entry| entry.cursor == found.cursor))
 }

@@ -29,8 +29,8 @@ pub(crate) struct Services {
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) background: TaskGroup,
     pub(crate) codes: Codes,
-    /// One is held while the log is scanned for strangers' statistics, and one for principals', who
-    /// never wait for those.
+    /// One lock is held while the log is scanned for a stranger's statistics, and the other for a
+    /// principal's. Principals thus never wait for strangers.
     pub(crate) counting: [tokio::sync::Mutex<()>; 2],
     pub(crate) failed_reload: Mutex<Option<TimedError>>,
     pub(crate) open_queues: BTreeSet<Channel>,

@@ -32,43 +32,35 @@ impl Session {
     }
 
     pub(crate) fn require(&self, action: Action, channel: &Channel) -> ControlResult<()> {
-        let decision = self
-            .services
-            .policy
-            .read()
-            .rules
-            .decide(&self.caller, action, channel);
-        decision
-            .required()
-            .inspect_err(|_| self.note_refusal(action, channel))?;
+        let decision = {
+            let state = self.services.policy.read();
+            state.rules.decide(&self.caller, action, channel)
+        };
+        if let Err(refusal) = decision.required() {
+            self.note_refusal(action, channel);
+            return Err(refusal.into());
+        }
         Ok(())
     }
 
     pub fn require_admin(&self) -> ControlResult<()> {
         if self.caller.admin {
-            Ok(())
-        } else {
-            self.services.audit.note_refusal(
-                &self.caller,
-                AuditAction::Administer,
-                &Channel::root(),
-            );
-            Err(ControlError::Denied(
-                "this is for a principal with `admin = true`".into(),
-            ))
+            return Ok(());
         }
+        let audit = &self.services.audit;
+        audit.note_refusal(&self.caller, AuditAction::Administer, &Channel::root());
+        Err(ControlError::Denied(
+            "this is for a principal with `admin = true`".into(),
+        ))
     }
 
     /// What would come of subscribing.
     pub fn access(&self, channel: &Channel, depth: Depth) -> Access {
-        self.services
-            .policy
-            .read()
-            .rules
-            .access(&self.caller, depth, channel)
+        let state = self.services.policy.read();
+        state.rules.access(&self.caller, depth, channel)
     }
 
-    /// The tree, unless the caller could get no more than the channel itself.
+    /// Gives the whole tree, unless the caller could get no more than the channel itself.
     pub fn widest_depth(&self, channel: &Channel) -> Depth {
         match self.access(channel, Depth::Tree) {
             Access::Open | Access::OnApproval => Depth::Tree,
@@ -77,24 +69,14 @@ impl Session {
     }
 
     pub fn may(&self, action: Action, channel: &Channel) -> bool {
+        let state = self.services.policy.read();
         match action {
-            Action::Publish => self
-                .services
-                .policy
-                .read()
-                .authorize(&self.caller, channel)
-                .is_ok(),
-            _ => self
-                .services
-                .policy
-                .read()
-                .rules
-                .decide(&self.caller, action, channel)
-                .allows(),
+            Action::Publish => state.authorize(&self.caller, channel).is_ok(),
+            _ => state.rules.decide(&self.caller, action, channel).allows(),
         }
     }
 
-    /// Like [`Self::may`], but a refusal says why, and is noted.
+    /// Asks what [`Self::may`] does, but a refusal says why, and is noted.
     pub fn require_action(&self, action: Action, channel: &Channel) -> ControlResult<()> {
         if self.may(action, channel) {
             Ok(())
@@ -107,28 +89,28 @@ impl Session {
         self.services.audit.note_read(&self.caller, channel, count);
     }
 
-    /// The widest that the caller may read now, if any.
+    /// The widest depth at which the caller may read now, if any.
     pub fn readable_depth(&self, channel: &Channel) -> Option<Depth> {
         [Depth::Tree, Depth::Exact]
             .into_iter()
             .find(|depth| self.may(Action::Subscribe(*depth), channel))
     }
 
-    /// For a refusal that an adapter gives on the word of [`Self::may`] or [`Self::access`].
+    /// Notes a refusal that an adapter gives on the word of [`Self::may`] or [`Self::access`].
     pub fn note_refusal(&self, action: Action, channel: &Channel) {
         self.services
             .audit
             .note_refusal(&self.caller, action.into(), channel);
     }
 
-    /// For something done that leaves no event to read it off.
+    /// Notes an action that leaves no event from which the audit could read it.
     pub fn note(&self, action: AuditAction, channel: &Channel) {
         self.services
             .audit
             .note(&self.caller, AuditRecord::of(action, channel));
     }
 
-    /// For a token or a signature that did not hold.
+    /// Notes a token or a signature that did not hold.
     pub fn note_false_proof(&self) {
         self.services
             .audit
@@ -136,29 +118,23 @@ impl Session {
     }
 
     pub(crate) fn access_to(&self, state: &PolicyState, channel: &Channel) -> Ruling {
-        state
-            .rules
-            .decide(&self.caller, Action::Subscribe(Depth::Exact), channel)
-            .ruling
+        let action = Action::Subscribe(Depth::Exact);
+        state.rules.decide(&self.caller, action, channel).ruling
     }
 
     /// The same caller as the settings now describe them, unless what they showed has ended.
     pub fn renewed(&self) -> Option<Self> {
         self.services.log.require_current().ok()?;
-        let caller = self
-            .services
-            .policy
-            .read()
-            .directory
-            .renewed(&self.caller, Timestamp::now())?;
+        let state = self.services.policy.read();
+        let caller = state.directory.renewed(&self.caller, Timestamp::now())?;
         Some(Self {
             caller,
             ..self.clone()
         })
     }
 
-    /// For a protocol in which those who manage a channel also look after nameless callers'
-    /// subscriptions to it.
+    /// Lets the caller look after the subscriptions of nameless callers, for a protocol in which a
+    /// channel's managers do so.
     #[must_use]
     pub fn keeping_nameless(self) -> Self {
         Self {
@@ -173,11 +149,12 @@ impl Session {
             .ok_or_else(|| ControlError::Denied("this is for a principal of this site".into()))
     }
 
+    /// The key under which the caller's requests for codes and links are counted.
     pub(crate) fn asker(&self) -> String {
-        self.caller.party().map_or_else(
-            || format!("{:?}", self.caller.network_address),
-            |party| party.to_string(),
-        )
+        match self.caller.party() {
+            Some(party) => party.to_string(),
+            None => format!("{:?}", self.caller.network_address),
+        }
     }
 
     /// Makes a change while no other is under way.
@@ -189,11 +166,8 @@ impl Session {
         T: Send + 'static,
         F: Future<Output = ControlResult<T>> + Send + 'static,
     {
-        run_to_end(
-            self.services.locks.lock_alone().await?,
-            change(self.clone()),
-        )
-        .await
+        let lock = self.services.locks.lock_alone().await?;
+        run_to_end(lock, change(self.clone())).await
     }
 
     /// Makes a change that touches nothing of others', and so can share a sync.
@@ -202,11 +176,8 @@ impl Session {
         T: Send + 'static,
         F: Future<Output = ControlResult<T>> + Send + 'static,
     {
-        run_to_end(
-            self.services.locks.lock_shared().await?,
-            change(self.clone()),
-        )
-        .await
+        let lock = self.services.locks.lock_shared().await?;
+        run_to_end(lock, change(self.clone())).await
     }
 }
 

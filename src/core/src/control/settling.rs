@@ -16,35 +16,25 @@ pub(crate) async fn settle_under(
     let changed: Vec<Arc<Subscription>> = {
         let state = services.policy.read();
         let head = services.log.head();
-        state
-            .subscriptions
-            .under(top)
-            .filter_map(|held| state.settled(held, head))
-            .map(Arc::new)
-            .collect()
+        let subscriptions = state.subscriptions.under(top);
+        let changed = subscriptions.filter_map(|held| state.settled(held, head));
+        changed.map(Arc::new).collect()
     };
-    record_changes(services, &changed).await.map(|()| changed)
+    record_changes(services, &changed).await?;
+    Ok(changed)
 }
 
-/// For changes of state that their holders did not make themselves.
+/// Stores changes of state that the holders did not make themselves, and tells their outlets.
 pub(crate) async fn record_changes(
     services: &Services,
     changed: &[Arc<Subscription>],
 ) -> Result<(), StoreError> {
-    services
-        .policy
-        .record(
-            changed
-                .iter()
-                .cloned()
-                .map(PolicyRecord::Subscription)
-                .collect(),
-        )
-        .await?;
-    let turn = |held: &Subscription| match held.state {
+    let records = changed.iter().cloned().map(PolicyRecord::Subscription);
+    services.policy.record(records.collect()).await?;
+    let change_of = |held: &Subscription| match held.state {
         _ if services.policy.read().is_shut_out(held) => SubscriptionChange::Ended,
         SubscriptionState::Pending => SubscriptionChange::Pending,
         _ => SubscriptionChange::Active,
     };
-    notices::notify_outlets(services, changed, turn).await
+    notices::notify_outlets(services, changed, change_of).await
 }

@@ -13,10 +13,10 @@ use crate::model::{Address, Party, PrincipalName};
 use crate::policy::{Form, Issued, PolicyRecord};
 
 pub const SESSION_LIFE: Duration = Duration::from_secs(14 * 86_400);
-/// As long as the allowance for an address, so that whoever uses that up has left its holder a link
-/// that works.
+/// A link lasts as long as the allowance for an address, so that whoever uses that up has left its
+/// holder a link that works.
 pub const LINK_LIFE: Duration = Duration::from_secs(3600);
-/// Of one principal. The oldest gives way.
+/// The most sessions that one principal may have. The oldest gives way.
 const MAX_SESSIONS: usize = 32;
 
 /// A protocol by which a sign-in link can be sent.
@@ -33,31 +33,24 @@ pub async fn with_token(session: &Session, token: String) -> ControlResult<Strin
             let (principal, parent_tokens) = {
                 let directory = &session.services.policy.read().directory;
                 let bearer = directory.bearer_of(&token, Timestamp::now());
-                let (principal, digest) = (bearer
-                    .and_then(|bearer| bearer.sender.principal.zip(bearer.token)))
-                .ok_or_else(|| {
-                    false_proof(
-                        &session,
-                        "that token is wrong or has ended; check it, or ask for another",
-                    )
-                })?;
-                let earlier = directory
-                    .issued
-                    .get(&digest)
-                    .into_iter()
-                    .flat_map(|issued| &issued.parent_tokens);
-                (principal, earlier.copied().chain([digest]).collect())
+                let Some(bearer) = bearer else {
+                    return Err(wrong_token(&session));
+                };
+                let (Some(principal), Some(digest)) = (bearer.sender.principal, bearer.token)
+                else {
+                    return Err(wrong_token(&session));
+                };
+                let mut parent_tokens = match directory.issued.get(&digest) {
+                    Some(issued) => issued.parent_tokens.clone(),
+                    None => Vec::new(),
+                };
+                parent_tokens.push(digest);
+                (principal, parent_tokens)
             };
-            let (issued, secret) = new_session(principal);
-            open_session(
-                &session,
-                Issued {
-                    parent_tokens,
-                    ..issued
-                },
-            )
-            .await
-            .map(|()| secret)
+            let (mut issued, secret) = new_session(principal);
+            issued.parent_tokens = parent_tokens;
+            open_session(&session, issued).await?;
+            Ok(secret)
         })
         .await
 }
@@ -66,30 +59,24 @@ pub async fn with_token(session: &Session, token: String) -> ControlResult<Strin
 pub async fn by_link(session: &Session, secret: String) -> ControlResult<String> {
     session
         .change_alone(async move |session| {
-            let link = session
-                .services
-                .policy
-                .read()
-                .directory
-                .shown(&secret, Form::Link, Timestamp::now())
-                .cloned();
-            let link = link.ok_or_else(|| {
-                false_proof(
-                    &session,
-                    "that link is used up or too old; ask for a new one",
-                )
-            })?;
-            let (issued, secret) = new_session(link.principal.clone());
-            let issued = Issued {
-                sent_to: link.sent_to.clone(),
-                ..issued
+            let services = &session.services;
+            let link = {
+                let state = services.policy.read();
+                let shown = state.directory.shown(&secret, Form::Link, Timestamp::now());
+                shown.cloned()
             };
-            session
-                .services
+            let Some(link) = link else {
+                let why = "that link is used up or too old; ask for a new one";
+                return Err(false_proof(&session, why));
+            };
+            let (mut issued, secret) = new_session(link.principal.clone());
+            issued.sent_to.clone_from(&link.sent_to);
+            services
                 .policy
                 .erase(vec![PolicyRecord::Token(link)])
                 .await?;
-            open_session(&session, issued).await.map(|()| secret)
+            open_session(&session, issued).await?;
+            Ok(secret)
         })
         .await
 }
@@ -112,12 +99,15 @@ pub fn send_link_to(session: &Session, typed: &Address, url: String) -> ControlR
         let scheme = scheme.ok_or_else(|| {
             ControlError::Invalid("no link is sent that way; choose another".into())
         })?;
-        let at_home = scheme.home.as_ref().filter(|_| !typed.name().contains('@'));
-        let whole = at_home.map_or(typed.clone(), |home| {
-            Address::new(scheme.name, &format!("{}@{home}", typed.name()))
-        });
+        let whole = match &scheme.home {
+            Some(home) if !typed.name().contains('@') => {
+                Address::new(scheme.name, &format!("{}@{home}", typed.name()))
+            }
+            _ => typed.clone(),
+        };
         let to = state.person_at(&state.spell_endpoint(&whole)?);
-        (to.clone(), state.directory.principal_at(&to))
+        let principal = state.directory.principal_at(&to);
+        (to, principal)
     };
     session.services.codes.count_link(&session.asker(), &to)?;
     let services = Arc::clone(&session.services);
@@ -133,27 +123,27 @@ pub fn send_link_to(session: &Session, typed: &Address, url: String) -> ControlR
 
 async fn end_session(session: &Session) -> ControlResult<()> {
     let shown = session.caller.token.and_then(|digest| {
-        session
-            .services
-            .policy
-            .read()
-            .directory
-            .issued
-            .get(&digest)
-            .cloned()
+        let state = session.services.policy.read();
+        state.directory.issued.get(&digest).cloned()
     });
-    let issued = shown.filter(|shown| shown.form == Form::Session);
-    Ok(session
-        .services
-        .policy
-        .erase(issued.into_iter().map(PolicyRecord::Token).collect())
-        .await?)
+    if let Some(issued) = shown
+        && issued.form == Form::Session
+    {
+        let record = PolicyRecord::Token(issued);
+        session.services.policy.erase(vec![record]).await?;
+    }
+    Ok(())
 }
 
-/// It takes the place of the one that the browser had.
+/// Stores a session in place of the one that the browser had.
 async fn open_session(session: &Session, issued: Issued) -> ControlResult<()> {
     end_session(session).await?;
     store_session(&session.services, issued).await
+}
+
+fn wrong_token(session: &Session) -> ControlError {
+    let why = "that token is wrong or has ended; check it, or ask for another";
+    false_proof(session, why)
 }
 
 fn false_proof(session: &Session, why: &str) -> ControlError {
@@ -162,27 +152,18 @@ fn false_proof(session: &Session, why: &str) -> ControlError {
 }
 
 async fn store_session(services: &Services, issued: Issued) -> ControlResult<()> {
-    let mut open: Vec<Issued> = services
-        .policy
-        .read()
-        .directory
-        .issued_to(&issued.principal, Form::Session)
-        .cloned()
-        .collect();
+    let mut open: Vec<Issued> = {
+        let state = services.policy.read();
+        let sessions = state.directory.issued_to(&issued.principal, Form::Session);
+        sessions.cloned().collect()
+    };
     open.sort_by_key(|issued| std::cmp::Reverse(issued.created));
-    services
-        .policy
-        .erase(
-            open.into_iter()
-                .skip(MAX_SESSIONS - 1)
-                .map(PolicyRecord::Token)
-                .collect(),
-        )
-        .await?;
-    Ok(services
-        .policy
-        .record(vec![PolicyRecord::Token(issued)])
-        .await?)
+    let surplus = open.into_iter().skip(MAX_SESSIONS - 1);
+    let records = surplus.map(PolicyRecord::Token).collect();
+    services.policy.erase(records).await?;
+    let record = PolicyRecord::Token(issued);
+    services.policy.record(vec![record]).await?;
+    Ok(())
 }
 
 pub(crate) async fn issue_link(
@@ -192,11 +173,9 @@ pub(crate) async fn issue_link(
     sent_to: Option<Address>,
 ) -> ControlResult<String> {
     let (link, secret) = Issued::new(Form::Link, principal, Some(end_of(life)));
-    Ok(services
-        .policy
-        .record(vec![PolicyRecord::Token(Issued { sent_to, ..link })])
-        .await
-        .map(|()| secret)?)
+    let record = PolicyRecord::Token(Issued { sent_to, ..link });
+    services.policy.record(vec![record]).await?;
+    Ok(secret)
 }
 
 async fn send_link(
@@ -219,21 +198,17 @@ async fn send_link(
         ttl: Some(LINK_LIFE),
         ..Notice::default()
     };
-    Ok(services
+    services
         .notifier
         .notify(Party::Outsider(to), &notice)
-        .await?)
+        .await?;
+    Ok(())
 }
 
 fn new_session(principal: PrincipalName) -> (Issued, String) {
-    let (issued, secret) = Issued::new(Form::Session, principal, Some(end_of(SESSION_LIFE)));
-    (
-        Issued {
-            label: Some("Signed in to the console".into()),
-            ..issued
-        },
-        secret,
-    )
+    let (mut issued, secret) = Issued::new(Form::Session, principal, Some(end_of(SESSION_LIFE)));
+    issued.label = Some("Signed in to the console".into());
+    (issued, secret)
 }
 
 fn end_of(life: Duration) -> Timestamp {

@@ -44,7 +44,7 @@ pub struct AdapterStatus {
     pub last_hour: Vec<Minute>,
 }
 
-/// One for each class, room or node.
+/// The status of one class, room or node of a link.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct LinkStatus {
     pub name: Name,
@@ -64,7 +64,7 @@ pub struct LinkStatus {
 #[serde(rename_all = "kebab-case")]
 pub enum HealthState {
     Up,
-    /// Connected, but some link is not up.
+    /// It is connected, but some link is not up.
     Degraded,
     SendOnly,
     /// It refuses events, which are held.
@@ -77,9 +77,10 @@ pub enum HealthState {
 }
 
 pub async fn get(session: &Session) -> ControlResult<Status> {
+    let services = &session.services;
     let dead_letters = dead_letters::count_dead(session).await?;
-    let setup = session.services.policy.setup();
-    let adapters = session.services.delivery.adapters();
+    let setup = services.policy.setup();
+    let adapters = services.delivery.adapters();
     let mut links = Vec::new();
     for leg in &setup.legs {
         if let Some(adapter) = adapters.named(&leg.adapter) {
@@ -90,35 +91,36 @@ pub async fn get(session: &Session) -> ControlResult<Status> {
         .all()
         .map(|adapter| adapter_status(session, adapter))
         .collect();
-    let store_full = session.services.log.store.usage().await?.is_full;
-    let failed_reload = session.services.failed_reload.lock().clone();
+    let store_full = services.log.store.usage().await?.is_full;
+    let failed_reload = services.failed_reload.lock().clone();
     Ok(Status {
         adapters,
         links,
         dead_letters,
         store_full,
         failed_reload,
-        members: session.services.cluster.members(),
+        members: services.cluster.members(),
     })
 }
 
 fn adapter_status(session: &Session, adapter: &Arc<AdapterState>) -> AdapterStatus {
     let backlog = session.services.delivery.backlog_of(adapter);
+    let health = &adapter.monitor.health;
+    let state = if health.is_up() {
+        HealthState::Up
+    } else if health.is_connected() {
+        HealthState::Degraded
+    } else {
+        HealthState::Down
+    };
     AdapterStatus {
         name: adapter.info.name.clone(),
         kind: adapter.info.kind,
-        state: match (
-            adapter.monitor.health.is_up(),
-            adapter.monitor.health.is_connected(),
-        ) {
-            (true, _) => HealthState::Up,
-            (false, true) => HealthState::Degraded,
-            (false, false) => HealthState::Down,
-        },
+        state,
         endpoints_waiting: backlog.endpoints,
         backlog_oldest_seconds: backlog.oldest.as_secs(),
         last_hour: adapter.monitor.traffic.last_hour(backlog.oldest.as_secs()),
-        recent_errors: adapter.monitor.health.recent_errors(None),
+        recent_errors: health.recent_errors(None),
     }
 }
 
@@ -127,39 +129,28 @@ async fn link_status(
     leg: &Leg,
     adapter: &AdapterState,
 ) -> ControlResult<LinkStatus> {
-    let destination = session
-        .services
-        .delivery
-        .destination(&Target::Leg(leg.id.clone()));
+    let services = &session.services;
+    let target = Target::Leg(leg.id.clone());
+    let destination = services.delivery.destination(&target);
     let (backlog, oldest) = match &destination {
-        Some(destination) => session.services.delivery.count_waiting(destination).await?,
+        Some(destination) => services.delivery.count_waiting(destination).await?,
         None => (0, None),
     };
-    let state = match *adapter
-        .monitor
-        .health
-        .watch(&Target::Leg(leg.id.clone()))
-        .borrow()
-    {
+    let health = &adapter.monitor.health;
+    let is_broken = || {
+        destination
+            .as_ref()
+            .is_some_and(|to| to.progress.lock().is_broken())
+    };
+    let state = match *health.watch(&target).borrow() {
         LegHealth::Waiting | LegHealth::Down(_) => HealthState::Down,
         LegHealth::Held(_) => HealthState::Held,
-        _ if session
-            .services
-            .policy
-            .read()
-            .is_paused(&Target::Leg(leg.id.clone())) =>
-        {
-            HealthState::Paused
-        }
-        _ if destination
-            .as_ref()
-            .is_some_and(|destination| destination.progress.lock().is_broken()) =>
-        {
-            HealthState::Broken
-        }
+        _ if services.policy.read().is_paused(&target) => HealthState::Paused,
+        _ if is_broken() => HealthState::Broken,
         LegHealth::SendOnly(_) => HealthState::SendOnly,
         LegHealth::Up => HealthState::Up,
     };
+    let traffic = health.traffic_of(&leg.id).unwrap_or_default();
     Ok(LinkStatus {
         name: leg.link.clone(),
         adapter: leg.adapter.clone(),
@@ -168,21 +159,15 @@ async fn link_status(
         state,
         backlog,
         backlog_oldest_seconds: age(oldest),
-        last_hour: adapter
-            .monitor
-            .health
-            .traffic_of(&leg.id)
-            .unwrap_or_default()
-            .last_hour(age(oldest)),
-        recent_errors: adapter.monitor.health.recent_errors(Some(&leg.id)),
+        last_hour: traffic.last_hour(age(oldest)),
+        recent_errors: health.recent_errors(Some(&leg.id)),
     })
 }
 
 pub(crate) fn age(since: Option<Timestamp>) -> u64 {
-    since.map_or(0, |since| {
-        Timestamp::now()
-            .duration_since(since)
-            .unsigned_abs()
-            .as_secs()
-    })
+    let Some(since) = since else {
+        return 0;
+    };
+    let age = Timestamp::now().duration_since(since);
+    age.unsigned_abs().as_secs()
 }

@@ -11,10 +11,11 @@ use super::validation::{check_length, end_after};
 use crate::model::{AuditAction, Channel, Digest, Party, PrincipalName};
 use crate::policy::{Form, Issued, PolicyRecord};
 
-/// So that somebody whom the site's sign-on no longer knows does not stay in for good.
+/// A token of one's own ends, so that somebody whom the site's sign-on no longer knows does not
+/// stay in for good.
 const LONGEST_OWN_DAYS: u64 = 90;
 const MAX_OWN: usize = 100;
-const MAX_WARRANTS: usize = 8;
+const MAX_PARENT_TOKENS: usize = 8;
 
 /// A request for a token.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -22,14 +23,14 @@ const MAX_WARRANTS: usize = 8;
 pub struct TokenRequest {
     pub principal: PrincipalName,
     pub label: Option<String>,
-    /// Seconds. Absent, it lasts until it is revoked.
+    /// How long it lasts, in seconds. If this is absent, it lasts until it is revoked.
     pub ttl: Option<u64>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct TokenView {
     pub id: String,
-    /// Shown once, when it is issued.
+    /// The secret, which is shown once, when it is issued.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
     pub principal: PrincipalName,
@@ -42,25 +43,25 @@ pub struct TokenView {
     pub expires: Option<Timestamp>,
 }
 
-/// For an administrator, and for a person at the console. A token that could make another would
-/// outlive its own end.
-pub async fn issue(
-    session: &Session,
-    TokenRequest {
+/// Issues a token, for an administrator or for a person at the console. A token that could make
+/// another would outlive its own end.
+pub async fn issue(session: &Session, request: TokenRequest) -> ControlResult<TokenView> {
+    let TokenRequest {
         principal,
         label,
         ttl,
-    }: TokenRequest,
-) -> ControlResult<TokenView> {
+    } = request;
     let is_self_service =
         session.caller.is_signed_in() && session.caller.principal() == Some(&principal);
     let parent_tokens = if is_self_service {
         allow_own_token(session, &principal, ttl)?
     } else {
-        session.require_admin().map(|()| Vec::new())?
+        session.require_admin()?;
+        Vec::new()
     };
     check_length("label", label.as_deref())?;
-    let (issued, token) = Issued::new(Form::Bearer, principal, end_after("ttl", ttl)?);
+    let expires = end_after("ttl", ttl)?;
+    let (issued, token) = Issued::new(Form::Bearer, principal, expires);
     let issued = Issued {
         label,
         parent_tokens,
@@ -68,16 +69,15 @@ pub async fn issue(
     };
     session
         .change_own(async move |session| {
-            session
-                .services
-                .policy
-                .record(vec![PolicyRecord::Token(issued.clone())])
-                .await?;
-            session.services.audit.note_grant(
+            let record = PolicyRecord::Token(issued.clone());
+            session.services.policy.record(vec![record]).await?;
+            let holder = Party::Member(issued.principal.clone());
+            let audit = &session.services.audit;
+            audit.note_grant(
                 &session.caller,
                 AuditAction::Token,
                 &Channel::root(),
-                &Party::Member(issued.principal.clone()),
+                &holder,
             );
             Ok(TokenView {
                 token: Some(token),
@@ -87,8 +87,8 @@ pub async fn issue(
         .await
 }
 
-/// The caller's own or, for an administrator, all, with the console's sessions. Those in the
-/// settings are not listed.
+/// Lists the caller's own tokens or, for an administrator, all, with the console's sessions. Those
+/// in the settings are not listed.
 pub fn list(session: &Session) -> ControlResult<ListPage<TokenView>> {
     Ok(ListPage {
         items: live_tokens(session)?.into_iter().map(view_of).collect(),
@@ -107,13 +107,10 @@ pub async fn revoke(session: &Session, id: String) -> ControlResult<()> {
             let issued = live_tokens(&session)?
                 .into_iter()
                 .find(|issued| issued.id().eq_ignore_ascii_case(&id));
-            Ok(session
-                .services
-                .policy
-                .erase(vec![PolicyRecord::Token(
-                    issued.ok_or(ControlError::NotFound("token"))?,
-                )])
-                .await?)
+            let issued = issued.ok_or(ControlError::NotFound("token"))?;
+            let record = PolicyRecord::Token(issued);
+            session.services.policy.erase(vec![record]).await?;
+            Ok(())
         })
         .await
 }
@@ -141,7 +138,7 @@ fn allow_own_token(
         Err(ControlError::TooMany(format!(
             "you may have {MAX_OWN} tokens; revoke some"
         )))
-    } else if parent_tokens.len() > MAX_WARRANTS {
+    } else if parent_tokens.len() > MAX_PARENT_TOKENS {
         Err(ControlError::Denied(
             "this token descends from too many others; sign in with an older one".into(),
         ))
@@ -157,14 +154,12 @@ fn live_tokens(session: &Session) -> ControlResult<Vec<Issued>> {
     let may_see = |issued: &&Issued| {
         session.caller.admin || session.caller.principal() == Some(&issued.principal)
     };
-    let mut live: Vec<Issued> = state
-        .directory
-        .issued
-        .values()
-        .filter(may_see)
-        .filter(|issued| issued.form != Form::Link && state.directory.is_live(issued, now))
-        .cloned()
-        .collect();
+    let mut live = Vec::new();
+    for issued in state.directory.issued.values().filter(may_see) {
+        if issued.form != Form::Link && state.directory.is_live(issued, now) {
+            live.push(issued.clone());
+        }
+    }
     live.sort_by_key(|issued| issued.created);
     Ok(live)
 }

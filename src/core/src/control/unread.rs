@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use super::error::{ControlError, ControlResult};
 use super::session::Session;
-use crate::delivery::Destination;
-use crate::delivery::ended_terms_of;
+use crate::delivery::{Destination, ended_terms_of};
 use crate::log::stored::tables::UNREAD;
 use crate::log::stored::{Consumer, EndedTerms, UnreadSpans};
 use crate::model::{Address, Channel, Cursor, Entry, Event, Scope, Target};
@@ -17,7 +16,7 @@ use crate::policy::{Availability, Endpoint, PolicyRecord, Subscription, Subscrip
 pub struct Unread {
     pub events: Vec<Arc<Event>>,
     pub has_more: bool,
-    /// For [`Session::mark_read`].
+    /// The cursor to give to [`mark_read`] once these have been shown.
     pub through: Cursor,
 }
 
@@ -36,11 +35,9 @@ pub async fn take_news_while(
                 news_while: Some(states),
                 ..session.services.notifier.endpoint_at(&endpoint)
             };
-            Ok(session
-                .services
-                .policy
-                .record(vec![PolicyRecord::Endpoint(chosen)])
-                .await?)
+            let record = PolicyRecord::Endpoint(chosen);
+            session.services.policy.record(vec![record]).await?;
+            Ok(())
         })
         .await
 }
@@ -48,40 +45,33 @@ pub async fn take_news_while(
 /// Whether the caller is a principal or a subscriber, and so worth remembering things for.
 pub fn is_known(session: &Session) -> bool {
     let subscribes = |party| {
-        session
-            .services
-            .policy
-            .read()
-            .subscriptions
-            .count_held_by(&party)
-            > 0
+        let state = session.services.policy.read();
+        state.subscriptions.count_held_by(&party) > 0
     };
     session.caller.principal().is_some() || session.caller.party().is_some_and(subscribes)
 }
 
-/// Up to `limit` events after `shown` that were kept for an endpoint, and that it may still have.
+/// Lists up to `limit` events after `shown` that were kept for an endpoint, and that it may still
+/// have.
 pub async fn list(
     session: &Session,
     endpoint: &Address,
     shown: Cursor,
     limit: usize,
 ) -> ControlResult<Unread> {
+    let services = &session.services;
     require_holder_of(session, endpoint)?;
     let mut unread = Unread {
         events: Vec::new(),
         has_more: false,
         through: shown,
     };
-    let Some(destination) = session.services.delivery.destinations.at(endpoint) else {
+    let Some(destination) = services.delivery.destinations.at(endpoint) else {
         return Ok(unread);
     };
-    let mut spans: UnreadSpans = session
-        .services
-        .log
-        .records
-        .get(&UNREAD.key(&destination.target))
-        .await?
-        .unwrap_or_default();
+    let key = UNREAD.key(&destination.target);
+    let stored = services.log.records.get(&key).await?;
+    let mut spans: UnreadSpans = stored.unwrap_or_default();
     spans.mark_read(shown);
     if spans.stretches.is_empty() {
         return Ok(unread);
@@ -92,10 +82,7 @@ pub async fn list(
         .map(|(held, _)| held.terms.scope.clone())
         .collect();
     for (after, through) in spans.stretches.iter().copied() {
-        let mut scan = session
-            .services
-            .log
-            .scan(Arc::clone(&scopes), after, through);
+        let mut scan = services.log.scan(Arc::clone(&scopes), after, through);
         while let Some(page) = scan.next_page().await? {
             let is_wanted = |entry: &&Entry| {
                 spans.is_unread(entry) && is_news(session, &destination, &periods, entry)
@@ -123,12 +110,9 @@ pub async fn mark_read(
 ) -> ControlResult<()> {
     require_holder_of(session, endpoint)?;
     let key = UNREAD.key(&Target::Endpoint(endpoint.clone()));
-    Ok(session
-        .services
-        .log
-        .records
-        .update(&key, |spans: &mut UnreadSpans| spans.mark_read(through))
-        .await?)
+    let mark = |spans: &mut UnreadSpans| spans.mark_read(through);
+    session.services.log.records.update(&key, mark).await?;
+    Ok(())
 }
 
 pub async fn mark_channel_read(
@@ -140,21 +124,11 @@ pub async fn mark_channel_read(
     require_holder_of(session, endpoint)?;
     let key = UNREAD.key(&Target::Endpoint(endpoint.clone()));
     let through = through.min(session.services.log.head());
-    session
-        .services
-        .log
-        .records
-        .update(&key, |spans: &mut UnreadSpans| {
-            spans.mark_channel_read(channel, through)
-        })
-        .await?;
-    // So that what has been read is not looked through again.
-    mark_read(
-        session,
-        endpoint,
-        list(session, endpoint, Cursor::START, 0).await?.through,
-    )
-    .await
+    let mark = |spans: &mut UnreadSpans| spans.mark_channel_read(channel, through);
+    session.services.log.records.update(&key, mark).await?;
+    // All before the first unread event is marked too, so that it is not looked through again.
+    let unread = list(session, endpoint, Cursor::START, 0).await?;
+    mark_read(session, endpoint, unread.through).await
 }
 
 /// The terms under which an endpoint's present subscriptions have been active, each with the cursor
@@ -163,28 +137,25 @@ async fn periods_of(
     session: &Session,
     endpoint: &Address,
 ) -> ControlResult<Vec<(Arc<Subscription>, Cursor)>> {
-    let present: Vec<Arc<Subscription>> = session
-        .services
-        .policy
-        .read()
-        .subscriptions
-        .delivered_to(endpoint)
-        .cloned()
-        .collect();
+    let present: Vec<Arc<Subscription>> = {
+        let state = session.services.policy.read();
+        state
+            .subscriptions
+            .delivered_to(endpoint)
+            .cloned()
+            .collect()
+    };
     let target = Target::Endpoint(endpoint.clone());
     let mut periods = Vec::new();
-    for held in present.into_iter().filter(|held| {
-        matches!(
+    for held in present {
+        if !matches!(
             held.state,
             SubscriptionState::Active | SubscriptionState::Paused
-        )
-    }) {
-        let ended = ended_terms_of(
-            &session.services.log.records,
-            &target,
-            &held.terms.scope.channel,
-        )
-        .await?;
+        ) {
+            continue;
+        }
+        let channel = &held.terms.scope.channel;
+        let ended = ended_terms_of(&session.services.log.records, &target, channel).await?;
         for ended in ended.into_iter().chain(EndedTerms::of_format_1(&held)) {
             if let Consumer::Subscription(earlier) = ended.consumer {
                 let earlier = Subscription {

@@ -17,7 +17,7 @@ use crate::log::stored::tables::{CURSORS, OMISSIONS, UNREAD};
 use crate::model::{Address, Channel, Cursor, Scope, Target};
 use crate::policy::{Endpoint, PolicyRecord, Subscription, SubscriptionState};
 
-/// Only tidies: what has ended counts as gone from that moment.
+/// Upkeep can be this rare, since what has ended counts as gone even before it is removed.
 const EVERY: Duration = Duration::from_secs(60);
 /// Pruning the history reads all of it.
 const ROUNDS_BETWEEN_PRUNINGS: u32 = 60;
@@ -33,25 +33,19 @@ pub(crate) async fn follow_settings(services: &Arc<Services>) -> Result<(), Stor
     members::notify_of_openings_in_file(services).await?;
     settling::settle_under(services, &Channel::root()).await?;
     let lacks_defaults = |endpoint: &&Endpoint| {
-        endpoint
-            .defaults
-            .as_ref()
-            .is_some_and(|given| setup.defaults.iter().any(|(name, _)| !given.contains(name)))
+        let Some(given) = &endpoint.defaults else {
+            return false;
+        };
+        setup.defaults.iter().any(|(name, _)| !given.contains(name))
     };
-    let lacking: Vec<Address> = services
-        .policy
-        .read()
-        .endpoints()
-        .filter(lacks_defaults)
-        .map(|endpoint| endpoint.address.clone())
-        .collect();
+    let lacking: Vec<Address> = {
+        let state = services.policy.read();
+        let lacking = state.endpoints().filter(lacks_defaults);
+        lacking.map(|endpoint| endpoint.address.clone()).collect()
+    };
     for group in lacking.chunks(PAGE) {
-        try_join_all(
-            group
-                .iter()
-                .map(|address| endpoints::welcome(services, address)),
-        )
-        .await?;
+        let welcome = |address| endpoints::welcome(services, address);
+        try_join_all(group.iter().map(welcome)).await?;
     }
     Ok(())
 }
@@ -70,7 +64,10 @@ pub(crate) async fn run(services: Arc<Services>) {
             && services.cluster.is_leader()
             && let Err(error) = drop_outlived(&services.log.records).await
         {
-            tracing::error!(%error, "cannot remove the history of old subscriptions; trying again later");
+            tracing::error!(
+                %error,
+                "cannot remove the history of old subscriptions; trying again later"
+            );
         }
     }
 }
@@ -80,6 +77,12 @@ pub(crate) async fn tidy(services: &Arc<Services>, now: Timestamp) -> Result<(),
     deletion::close_deletions(services).await?;
     services.policy.erase(expired(services, now)).await?;
     endpoints::end_idle_pauses(services).await?;
+    remove_unused_endpoints(services, now).await?;
+    finish_deletions(services, now).await?;
+    remove_spent_withdrawals(services).await
+}
+
+async fn remove_unused_endpoints(services: &Services, now: Timestamp) -> Result<(), StoreError> {
     for unused in unused_endpoints(services, now).chunks(PAGE) {
         let targets: Vec<Target> = unused
             .iter()
@@ -93,59 +96,51 @@ pub(crate) async fn tidy(services: &Arc<Services>, now: Timestamp) -> Result<(),
             deletions.push(records.delete(&OMISSIONS.key(target)));
         }
         try_join_all(deletions).await?;
-        services
-            .policy
-            .erase(unused.iter().cloned().map(PolicyRecord::Endpoint).collect())
-            .await?;
+        let endpoints = unused.iter().cloned().map(PolicyRecord::Endpoint).collect();
+        services.policy.erase(endpoints).await?;
     }
-    let deletions: Vec<_> = services
-        .policy
-        .read()
-        .rules
-        .deletions
-        .values()
-        .cloned()
-        .collect();
+    Ok(())
+}
+
+/// Erases the events of deleted channels, and forgets each deletion that hides nothing any more.
+async fn finish_deletions(services: &Services, now: Timestamp) -> Result<(), StoreError> {
+    let deletions: Vec<_> = {
+        let state = services.policy.read();
+        state.rules.deletions.values().cloned().collect()
+    };
     for deletion in deletions {
         services.retention.erase_deleted(&deletion).await?;
-        let may_be_in_backups = deletion.private_through > Cursor::START
-            && deletion
-                .time
-                .is_some_and(|time| now.duration_since(time) < BACKUPS_LAST);
-        if !may_be_in_backups
-            && services
-                .log
-                .records
-                .oldest_event_in(Scope::tree(deletion.channel.clone()))
-                .await?
-                > deletion.through
-        {
-            services
-                .policy
-                .erase(vec![PolicyRecord::Deletion(deletion)])
-                .await?;
+        let was_private = deletion.private_through > Cursor::START;
+        let may_be_in_backups = deletion
+            .time
+            .is_some_and(|time| now.duration_since(time) < BACKUPS_LAST);
+        if was_private && may_be_in_backups {
+            continue;
+        }
+        let scope = Scope::tree(deletion.channel.clone());
+        let oldest = services.log.records.oldest_event_in(scope).await?;
+        if oldest > deletion.through {
+            let record = PolicyRecord::Deletion(deletion);
+            services.policy.erase(vec![record]).await?;
         }
     }
-    let channels: Vec<Channel> = services
-        .policy
-        .read()
-        .withdrawals
-        .channels()
-        .cloned()
-        .collect();
+    Ok(())
+}
+
+/// Removes the withdrawals whose events have all left the log.
+async fn remove_spent_withdrawals(services: &Services) -> Result<(), StoreError> {
+    let channels: Vec<Channel> = {
+        let state = services.policy.read();
+        state.withdrawals.channels().cloned().collect()
+    };
     for channel in channels {
-        let oldest = services
-            .log
-            .records
-            .oldest_event_in(Scope::exact(channel.clone()))
-            .await?;
-        let spent = services
-            .policy
-            .read()
-            .withdrawals
-            .before(&channel, oldest)
-            .map(PolicyRecord::Withdrawal)
-            .collect();
+        let scope = Scope::exact(channel.clone());
+        let oldest = services.log.records.oldest_event_in(scope).await?;
+        let spent = {
+            let state = services.policy.read();
+            let withdrawals = state.withdrawals.before(&channel, oldest);
+            withdrawals.map(PolicyRecord::Withdrawal).collect()
+        };
         services.policy.erase(spent).await?;
     }
     Ok(())
@@ -160,7 +155,8 @@ fn expired(services: &Services, now: Timestamp) -> Vec<PolicyRecord> {
             .as_ref()
             .and_then(|address| state.endpoint(address));
         held.state == SubscriptionState::Pending
-            && endpoint.is_some_and(|endpoint| is_past_codes(endpoint.asked.max(held.changed), now))
+            && endpoint
+                .is_some_and(|endpoint| has_code_expired(endpoint.asked.max(held.changed), now))
             && state.awaits_confirmation(held, &state.caller_of(held))
     };
     let subscriptions = state
@@ -177,45 +173,41 @@ fn expired(services: &Services, now: Timestamp) -> Vec<PolicyRecord> {
         .trimmed
         .iter()
         .filter(|(top, _)| !swept.contains_key(*top));
-    (subscriptions
-        .map(|held| PolicyRecord::Subscription(Arc::clone(held)))
-        .chain(tokens.cloned().map(PolicyRecord::Token)))
-    .chain(unswept.map(|(top, through)| PolicyRecord::Trimmed(top.clone(), *through)))
-    .collect()
+    let mut records: Vec<PolicyRecord> = subscriptions
+        .cloned()
+        .map(PolicyRecord::Subscription)
+        .collect();
+    records.extend(tokens.cloned().map(PolicyRecord::Token));
+    for (top, through) in unswept {
+        records.push(PolicyRecord::Trimmed(top.clone(), *through));
+    }
+    records
 }
 
 fn unused_endpoints(services: &Services, now: Timestamp) -> Vec<Endpoint> {
     let state = services.policy.read();
+    let is_subscribed = |address: &Address| state.subscriptions.count_delivered_to(address) > 0;
     // Notices find a person's outlets by way of their own address.
-    let in_use = state.endpoints().filter(|it| {
-        state
-            .subscriptions
-            .delivered_to(&it.address)
-            .next()
-            .is_some()
-    });
+    let in_use = state
+        .endpoints()
+        .filter(|endpoint| is_subscribed(&endpoint.address));
     let people: HashSet<Address> = in_use
         .map(|endpoint| state.person_at(&endpoint.address))
         .collect();
-    let is_unused = |Endpoint {
-                         address,
-                         asked,
-                         defaults,
-                         ..
-                     }: &&Endpoint| {
-        defaults.is_none()
-            && is_past_codes(*asked, now)
-            && !people.contains(address)
-            && state.subscriptions.delivered_to(address).next().is_none()
-            && services
-                .delivery
-                .destinations
-                .at(address)
-                .is_none_or(|destination| !destination.has_worker())
+    let has_worker = |address: &Address| {
+        let destination = services.delivery.destinations.at(address);
+        destination.is_some_and(|destination| destination.has_worker())
+    };
+    let is_unused = |endpoint: &&Endpoint| {
+        endpoint.defaults.is_none()
+            && has_code_expired(endpoint.asked, now)
+            && !people.contains(&endpoint.address)
+            && !is_subscribed(&endpoint.address)
+            && !has_worker(&endpoint.address)
     };
     state.endpoints().filter(is_unused).cloned().collect()
 }
 
-fn is_past_codes(sent: Timestamp, now: Timestamp) -> bool {
+fn has_code_expired(sent: Timestamp, now: Timestamp) -> bool {
     sent.checked_add(LONGEST_LIFE).is_ok_and(|end| end < now)
 }

@@ -8,28 +8,23 @@ use super::error::{ControlError, ControlResult};
 
 /// The end of something that lasts for the seconds given under `key`.
 pub(crate) fn end_after(key: &str, seconds: Option<u64>) -> ControlResult<Option<Timestamp>> {
-    let end = |seconds| {
-        Timestamp::now()
-            .checked_add(Duration::from_secs(seconds))
-            .ok()
-            .filter(|_| seconds > 0)
+    let Some(seconds) = seconds else {
+        return Ok(None);
     };
-    let invalid = || {
-        ControlError::Invalid(format!(
+    match Timestamp::now().checked_add(Duration::from_secs(seconds)) {
+        Ok(end) if seconds > 0 => Ok(Some(end)),
+        _ => Err(ControlError::Invalid(format!(
             "`{key}` must be at least a second, and end before the year 10000; or leave it out"
-        ))
-    };
-    seconds
-        .map(|seconds| end(seconds).ok_or_else(invalid))
-        .transpose()
+        ))),
+    }
 }
 
 pub(crate) fn check_length(key: &str, text: Option<&str>) -> ControlResult<()> {
     const MAX_BYTES: usize = 1024;
-    match text.is_none_or(|text| text.len() <= MAX_BYTES) {
-        true => Ok(()),
-        false => Err(ControlError::Invalid(format!(
+    if text.is_some_and(|text| text.len() > MAX_BYTES) {
+        return Err(ControlError::Invalid(format!(
             "`{key}` may hold {MAX_BYTES} bytes; shorten it"
-        ))),
+        )));
     }
+    Ok(())
 }

@@ -13,7 +13,7 @@ use crate::policy::{Awaited, DeliveryOptions, PolicyState, Subscription, Subscri
 pub struct SubscriptionView {
     pub id: SubscriptionId,
     pub state: SubscriptionState,
-    /// Changes with its state.
+    /// It changes with the subscription's state.
     pub version: Version,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub awaiting: Vec<Awaited>,
@@ -64,15 +64,16 @@ pub(crate) fn subscription_view(
         reason,
         ..
     } = subscription.clone();
+    let awaiting = if state == SubscriptionState::Pending {
+        policy.awaited_by(subscription)
+    } else {
+        Vec::new()
+    };
     SubscriptionView {
         id,
         state,
         version: subscription.version(),
-        awaiting: if state == SubscriptionState::Pending {
-            policy.awaited_by(subscription)
-        } else {
-            Vec::new()
-        },
+        awaiting,
         principal: terms.holder,
         scope: terms.scope,
         audience: terms.audience,

@@ -51,16 +51,13 @@ pub async fn revise(
 pub async fn unsubscribe(session: &Session, id: SubscriptionId) -> ControlResult<()> {
     session
         .change_alone(async move |session| {
+            let services = &session.services;
             let held = Arc::new(find(&session, id)?);
-            session
-                .services
-                .policy
-                .erase(vec![PolicyRecord::Subscription(Arc::clone(&held))])
-                .await?;
-            endpoints::end_idle_pauses(&session.services).await?;
+            let record = PolicyRecord::Subscription(Arc::clone(&held));
+            services.policy.erase(vec![record]).await?;
+            endpoints::end_idle_pauses(services).await?;
             if held.terms.holder != session.caller.party() {
-                notices::notify_outlets(&session.services, &[held], |_| SubscriptionChange::Ended)
-                    .await?;
+                notices::notify_outlets(services, &[held], |_| SubscriptionChange::Ended).await?;
             }
             Ok(())
         })
@@ -77,8 +74,8 @@ pub async fn pause(session: &Session, id: SubscriptionId) -> ControlResult<Subsc
     .await
 }
 
-/// It goes on from now: what came while it was paused is skipped. One that the gateway paused
-/// can also be resumed by an owner or an administrator.
+/// Resumes a subscription from now: what came while it was paused is skipped. One that the gateway
+/// paused can also be resumed by an owner or an administrator.
 pub async fn resume(session: &Session, id: SubscriptionId) -> ControlResult<SubscriptionView> {
     switch(
         session,
@@ -120,11 +117,8 @@ pub async fn confirm(
     session
         .change_alone(async move |session| {
             let mut held = stored(&session, id).ok_or_else(wrong_code)?;
-            if !session
-                .services
-                .codes
-                .is_right(&code, &Purpose::Subscription(&held))
-            {
+            let purpose = Purpose::Subscription(&held);
+            if !session.services.codes.is_right(&code, &purpose) {
                 return Err(wrong_code());
             }
             held.confirmed = true;
@@ -167,7 +161,7 @@ fn is_suspended(subscription: &Subscription) -> bool {
     subscription.state == SubscriptionState::Paused && subscription.reason.is_some()
 }
 
-/// It does not ask whether the caller may see the subscription.
+/// Finds a subscription without asking whether the caller may see it.
 fn stored(session: &Session, id: SubscriptionId) -> Option<Subscription> {
     let state = session.services.policy.read();
     state

@@ -40,7 +40,8 @@ pub async fn subscribe(
         .await
 }
 
-/// Does the same for several requests in one sync. Those that the rules refuse are left out.
+/// Does what [`subscribe`] does for several requests in one sync. Those that the rules refuse are
+/// left out.
 pub async fn subscribe_all(
     session: &Session,
     requests: Vec<SubscribeRequest>,
@@ -187,15 +188,12 @@ async fn end_others_at(
     endpoint: &Address,
     kept: SubscriptionId,
 ) -> ControlResult<()> {
-    let others: Vec<PolicyRecord> = services
-        .policy
-        .read()
-        .subscriptions
-        .delivered_to(endpoint)
-        .filter(|held| held.id != kept)
-        .cloned()
-        .map(PolicyRecord::Subscription)
-        .collect();
+    let mut others = Vec::new();
+    for held in services.policy.read().subscriptions.delivered_to(endpoint) {
+        if held.id != kept {
+            others.push(PolicyRecord::Subscription(Arc::clone(held)));
+        }
+    }
     Ok(services.policy.erase(others).await?)
 }
 

@@ -13,17 +13,15 @@ use crate::control::views::{SubscriptionView, subscription_view, subscription_vi
 use crate::model::{Channel, SubscriptionId};
 use crate::policy::{Action, PolicyState, Ruling, Subscription, SubscriptionState};
 
-/// The caller's own, to whichever endpoint.
+/// Lists the caller's own subscriptions, to whichever endpoint.
 pub fn own_subscriptions(session: &Session) -> ControlResult<Vec<SubscriptionView>> {
     let party = session.party()?;
     let state = session.services.policy.read();
-    Ok(subscription_views(
-        &state,
-        state.subscriptions.held_by(&party),
-    ))
+    let own = state.subscriptions.held_by(&party);
+    Ok(subscription_views(&state, own))
 }
 
-/// The same a page at a time, and perhaps only those to one channel.
+/// Lists a page of the caller's own subscriptions, perhaps only of those to one channel.
 pub fn own_page(
     session: &Session,
     to: Option<&Channel>,
@@ -37,10 +35,8 @@ pub fn own_page(
             && to.is_none_or(|to| held.terms.scope.channel == *to)
             && !held.has_ended(now)
     });
-    Ok(ListPage::page(
-        own.map(|held| subscription_view(&state, held)),
-        |view| view.id.to_string(),
-    ))
+    let views = own.map(|held| subscription_view(&state, held));
+    Ok(ListPage::page(views, |view| view.id.to_string()))
 }
 
 /// A page of the requests that await the caller's decision. One grant settles all of a holder's for
@@ -50,12 +46,9 @@ pub fn applications(session: &Session) -> Vec<SubscriptionView> {
     let now = Timestamp::now();
     let mut listed = HashSet::new();
     let is_ours = |held: &&Arc<Subscription>| {
-        state
-            .rules
-            .decide(&session.caller, Action::Own, &held.terms.scope.channel)
-            .allows()
-            && state.ruling_on(held) == Ruling::Pending
-            && !held.has_ended(now)
+        let channel = &held.terms.scope.channel;
+        let decision = state.rules.decide(&session.caller, Action::Own, channel);
+        decision.allows() && state.ruling_on(held) == Ruling::Pending && !held.has_ended(now)
     };
     let pending = state.subscriptions.pending().filter(is_ours);
     let mut found: Vec<_> = pending
@@ -66,7 +59,7 @@ pub fn applications(session: &Session) -> Vec<SubscriptionView> {
     subscription_views(&state, found.into_iter())
 }
 
-/// Those to exactly this channel, for its owners.
+/// Lists the subscriptions to exactly this channel, for its owners.
 pub fn subscriptions_to(
     session: &Session,
     channel: &Channel,
@@ -76,7 +69,8 @@ pub fn subscriptions_to(
     Ok(subscription_views(&state, state.subscriptions.to(channel)))
 }
 
-/// The caller's own, and those on channels that they own, in the order of their ids.
+/// Lists the caller's own subscriptions, and those on channels that they own, in the order of their
+/// ids.
 pub fn list(
     session: &Session,
     under: &Channel,
@@ -106,18 +100,14 @@ pub fn list(
         held.terms.holder.as_ref() == Some(&party)
             || listing::may_list_as_owner(session, &state, under, &held.terms.scope.channel)
     });
-    Ok(ListPage::page(
-        seen.map(|held| subscription_view(&state, held)),
-        |view| view.id.to_string(),
-    ))
+    let views = seen.map(|held| subscription_view(&state, held));
+    Ok(ListPage::page(views, |view| view.id.to_string()))
 }
 
 pub fn get(session: &Session, id: SubscriptionId) -> ControlResult<SubscriptionView> {
     let subscription = find(session, id)?;
-    Ok(subscription_view(
-        &session.services.policy.read(),
-        &subscription,
-    ))
+    let state = session.services.policy.read();
+    Ok(subscription_view(&state, &subscription))
 }
 
 pub(crate) fn find(session: &Session, id: SubscriptionId) -> ControlResult<Subscription> {
@@ -133,15 +123,16 @@ pub(crate) fn find(session: &Session, id: SubscriptionId) -> ControlResult<Subsc
         .ok_or(ControlError::NotFound("subscription"))
 }
 
-pub(crate) fn may_see(
-    session: &Session,
-    state: &PolicyState,
-    Subscription { terms, .. }: &Subscription,
-) -> bool {
-    (terms.holder.is_some() && terms.holder == session.caller.party())
-        || (terms.holder.is_none() && session.keeps_nameless)
+pub(crate) fn may_see(session: &Session, state: &PolicyState, subscription: &Subscription) -> bool {
+    let terms = &subscription.terms;
+    let is_callers = match terms.holder {
+        Some(_) => terms.holder == session.caller.party(),
+        None => session.keeps_nameless,
+    };
+    let channel = &terms.scope.channel;
+    is_callers
         || state
             .rules
-            .decide(&session.caller, Action::Own, &terms.scope.channel)
+            .decide(&session.caller, Action::Own, channel)
             .allows()
 }

@@ -12,7 +12,7 @@ use crate::policy::{
     Action, DeliveryOptions, PolicyState, Ruling, Subscription, SubscriptionState, Terms,
 };
 
-/// So many take about half a gigabyte.
+/// This many subscriptions take about half a gigabyte.
 const MAX_SUBSCRIPTIONS: usize = 500_000;
 /// One token must not be able to shut everybody else out.
 const MAX_FOR_ONE_HOLDER: usize = 200_000;
@@ -30,9 +30,9 @@ pub struct SubscribeRequest {
     pub audience: Audience,
     #[serde(default)]
     pub filter: Filter,
-    /// Absent, the caller polls.
+    /// Where events are delivered. If it is absent, the caller polls.
     pub endpoint: Option<Address>,
-    /// Seconds. Asking again renews it.
+    /// How long it lasts, in seconds. Asking again renews it.
     pub lease: Option<u64>,
     #[serde(skip)]
     pub delivery_options: DeliveryOptions,
@@ -120,6 +120,7 @@ fn require_allowed(
     state: &PolicyState,
     request: &SubscribeRequest,
 ) -> ControlResult<()> {
+    let services = &session.services;
     let caller = &session.caller;
     if request.consent == Consent::OwnProgram {
         let is_own = |endpoint: &Address| caller.addresses.contains(&state.person_at(endpoint));
@@ -133,8 +134,7 @@ fn require_allowed(
         .rules
         .decide(caller, Action::Subscribe(request.depth), &request.channel);
     if decision.ruling == Ruling::Deny {
-        session
-            .services
+        services
             .audit
             .note_refusal(caller, AuditAction::Subscribe, &request.channel);
         return Err(decision.into());
