@@ -15,22 +15,23 @@ use crate::monitoring::{AdapterMetrics, AdapterMonitor};
 use crate::policy::AdapterInfo;
 use crate::runtime::{Ownership, TaskGroup};
 
-/// For workers to finish their windows, and again for an adapter to take its leave.
+/// How long workers get to finish their windows. An adapter then gets as long again to stop.
 pub(crate) const STOP_WITHIN: Duration = Duration::from_secs(3);
-/// Windows waiting for an adapter to take them. Further workers wait their turn.
+/// The most windows that may wait for an adapter to take them. Further workers wait their turn.
 const OUTBOX_WINDOWS: usize = 64;
 
 /// An adapter's interest in the records whose keys have some prefix.
 pub(crate) type PrefixObserver = (String, Observer);
 
-/// It lasts until the adapter is stopped. One that starts again gets another.
+/// The state of one running adapter. It lasts until the adapter is stopped. One that starts again
+/// gets another.
 pub(crate) struct AdapterState {
     pub(crate) id: AdapterId,
-    /// As the settings had it at its start.
+    /// The adapter as the settings described it at its start.
     pub(crate) info: Arc<AdapterInfo>,
-    /// It is started anew when this changes.
+    /// The adapter is started anew when this changes.
     pub(crate) ownership: Ownership,
-    /// As the gateway that holds it last said.
+    /// The backlog that the gateway which holds the adapter last reported.
     pub(crate) backlog_elsewhere: Mutex<Backlog>,
     pub(crate) observers: Mutex<Vec<PrefixObserver>>,
     pub(crate) monitor: Arc<AdapterMonitor>,
@@ -45,13 +46,11 @@ pub(crate) struct AdapterState {
 impl AdapterState {
     pub(crate) fn new(info: Arc<AdapterInfo>, id: AdapterId, ownership: Ownership) -> Arc<Self> {
         let (outbox, receiver) = mpsc::channel(OUTBOX_WINDOWS);
+        let metrics = AdapterMetrics::new(&info.name);
+        let monitor = AdapterMonitor::new(&info.name, ownership.is_ours(), metrics);
         Arc::new(Self {
             id,
-            monitor: Arc::new(AdapterMonitor::new(
-                &info.name,
-                ownership.is_ours(),
-                AdapterMetrics::new(&info.name),
-            )),
+            monitor: Arc::new(monitor),
             info,
             outbox,
             unclaimed_outbox: Mutex::new(Some(receiver)),
@@ -81,10 +80,11 @@ impl Adapters {
         self.all().find(|adapter| adapter.id == *id)
     }
 
-    /// One that the settings no longer have goes by its id.
+    /// An adapter that the settings no longer have goes by its id.
     pub(crate) fn name_of(&self, id: &AdapterId) -> Name {
-        self.with_id(id)
-            .map_or(id.as_name(), |adapter| &adapter.info.name)
-            .clone()
+        match self.with_id(id) {
+            Some(adapter) => adapter.info.name.clone(),
+            None => id.as_name().clone(),
+        }
     }
 }

@@ -20,6 +20,7 @@ const WRAPPED_LAPS: u32 = 10;
 const PLAIN_LAPS: u32 = 100;
 /// How many messages can go round at once and still be followed.
 const CHAINS: usize = 32;
+/// How many laps are held back before a message is given up.
 const PROBES: u32 = 3;
 const SHORTEST_HOLD: Duration = Duration::from_secs(1);
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
@@ -32,6 +33,7 @@ pub(crate) enum Suspicion {
     Certain,
 }
 
+/// A run of messages, each of which contains the one before it.
 #[derive(Clone)]
 struct Chain {
     latest: Arc<Event>,
@@ -52,31 +54,27 @@ pub(crate) struct Breaker {
 
 impl Breaker {
     pub(crate) fn judge(&self, event: &Event) -> Suspicion {
-        let is_suspect =
-            |chain: &&Chain| chain.wrapped_laps >= WRAPPED_LAPS || chain.laps >= PLAIN_LAPS;
-        match self
-            .continued_by(event)
-            .map(|index| &self.chains[index])
-            .filter(is_suspect)
-        {
-            Some(chain) if chain.last_probed == Some(event.id) => Suspicion::None,
-            Some(chain) if chain.probes >= PROBES => Suspicion::Certain,
-            // Long enough for a source that keeps its own pace to speak again.
-            Some(chain) => {
-                let lap = event.time.duration_since(chain.sent).unsigned_abs();
-                Suspicion::Possible((lap * 3).clamp(SHORTEST_HOLD, LONGEST_HOLD))
-            }
-            None => Suspicion::None,
+        let Some(index) = self.continued_by(event) else {
+            return Suspicion::None;
+        };
+        let chain = &self.chains[index];
+        let is_suspect = chain.wrapped_laps >= WRAPPED_LAPS || chain.laps >= PLAIN_LAPS;
+        if !is_suspect || chain.last_probed == Some(event.id) {
+            return Suspicion::None;
         }
+        if chain.probes >= PROBES {
+            return Suspicion::Certain;
+        }
+        // The hold is long enough for a source that keeps its own pace to speak again.
+        let lap = event.time.duration_since(chain.sent).unsigned_abs();
+        Suspicion::Possible((lap * 3).clamp(SHORTEST_HOLD, LONGEST_HOLD))
     }
 
     /// Notes that nothing like `event` came while it was held. It may go.
     pub(crate) fn probed(&mut self, event: &Event) {
-        if let Some(chain) = self
-            .continued_by(event)
-            .and_then(|index| self.chains.get_mut(index))
-        {
-            chain.probes = chain.probes + 1;
+        if let Some(index) = self.continued_by(event) {
+            let chain = &mut self.chains[index];
+            chain.probes += 1;
             chain.last_probed = Some(event.id);
         }
     }
@@ -95,9 +93,8 @@ impl Breaker {
             probes: 0,
             last_probed: None,
         };
-        if let Some(chain) = self
-            .continued_by(event)
-            .and_then(|index| self.chains.remove(index))
+        if let Some(index) = self.continued_by(event)
+            && let Some(chain) = self.chains.remove(index)
         {
             let wrapped = !event.content.text.starts_with(&chain.latest.content.text);
             // Our own holding back must not run the period out.

@@ -19,14 +19,14 @@ pub(super) struct WorkerContext {
 }
 
 impl WorkerContext {
-    /// For an event that a peer has refused for good.
+    /// Gives up an event that a peer has refused for good.
     pub(crate) async fn give_up(
         &self,
         to: &Destination,
         entry: &Entry,
         reason: String,
     ) -> Result<(), StoreError> {
-        if self.was_a_guess(to, entry) {
+        if self.is_notice_to_unused_address(to, entry) {
             return DeadLetters(&self.log.records)
                 .add(to, entry, DeadLetterState::Purged, reason)
                 .await;
@@ -43,7 +43,12 @@ impl WorkerContext {
         entry: &Entry,
         reason: String,
     ) -> Result<(), StoreError> {
-        tracing::warn!(%to, event = %entry.event.id, reason, "event cannot be delivered; kept as a dead letter");
+        tracing::warn!(
+            %to,
+            event = %entry.event.id,
+            reason,
+            "event cannot be delivered; kept as a dead letter"
+        );
         to.adapter
             .monitor
             .health
@@ -56,21 +61,20 @@ impl WorkerContext {
     }
 
     /// Whether this is a notice to a principal, at an address that they have never used.
-    fn was_a_guess(&self, to: &Destination, entry: &Entry) -> bool {
+    fn is_notice_to_unused_address(&self, to: &Destination, entry: &Entry) -> bool {
         let Target::Endpoint(address) = &to.target else {
             return false;
         };
-        matches!(
-            entry.event.kind,
-            EventKind::Notice {
-                to: Party::Member(_),
-                ..
-            }
-        ) && self
-            .policy
-            .read()
-            .endpoint(address)
-            .is_some_and(|endpoint| endpoint.defaults.is_none())
+        let EventKind::Notice {
+            to: Party::Member(_),
+            ..
+        } = entry.event.kind
+        else {
+            return false;
+        };
+        let state = self.policy.read();
+        let endpoint = state.endpoint(address);
+        endpoint.is_some_and(|endpoint| endpoint.defaults.is_none())
     }
 
     /// Reads a destination's omissions and notes its link's terms, unless that has been done.
@@ -90,7 +94,7 @@ impl WorkerContext {
         Ok(())
     }
 
-    /// They are stored before the cursor passes their events, or a trace would call those
+    /// Omissions are stored before the cursor passes their events, or a trace would call those
     /// delivered.
     pub(super) async fn save_omissions(
         &self,
@@ -104,10 +108,8 @@ impl WorkerContext {
             has_changed |= omissions.note(&entry.event.channel, entry.cursor, reason);
         }
         if has_changed {
-            self.log
-                .records
-                .put(&OMISSIONS.key(&to.target), &omissions)
-                .await?;
+            let key = OMISSIONS.key(&to.target);
+            self.log.records.put(&key, &omissions).await?;
         }
         *to.omissions.lock() = Some(omissions);
         Ok(())

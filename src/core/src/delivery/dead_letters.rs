@@ -14,12 +14,13 @@ use crate::log::stored::{DeadLetter, DeadLetterState, Key};
 use crate::model::{Cursor, Entry, Target};
 use crate::monitoring::metrics;
 
-/// Those of one page are changed together, and share a sync.
+/// The letters of one page are changed together, and share a sync.
 const PAGE: usize = 256;
 
 pub(crate) struct DeadLetters<'a>(pub(crate) &'a Records);
 
-/// There may be one for each event and destination, so they are never all in memory.
+/// Lists dead letters a page at a time. There may be one for each event and destination, so they
+/// are never all in memory.
 pub(crate) struct Pages<'a> {
     records: &'a Records,
     after: Option<Key<DeadLetter>>,
@@ -47,30 +48,25 @@ impl<'a> DeadLetters<'a> {
         state: DeadLetterState,
         reason: String,
     ) -> Result<(), StoreError> {
-        let target = to.target.clone();
-        let adapter = to.adapter.id.clone();
-        let time = Timestamp::now();
-        self.put(&DeadLetter {
+        let letter = DeadLetter {
             event: entry.event.id,
             cursor: entry.cursor,
-            target,
-            adapter,
+            target: to.target.clone(),
+            adapter: to.adapter.id.clone(),
             state,
             reason,
-            time,
-        })
-        .await
+            time: Timestamp::now(),
+        };
+        self.put(&letter).await
     }
 
     pub(crate) async fn put(&self, letter: &DeadLetter) -> Result<(), StoreError> {
         let id = letter.id();
-        let was_dead = self
-            .get(&id)
-            .await?
-            .is_some_and(|earlier| earlier.state == DeadLetterState::Dead);
+        let earlier = self.get(&id).await?;
+        let was_dead = earlier.is_some_and(|earlier| earlier.state == DeadLetterState::Dead);
         self.0.put(&DEAD_LETTERS.key(&id), letter).await?;
-        metrics::dead_letters()
-            .increment(i8::from(letter.state == DeadLetterState::Dead) - i8::from(was_dead));
+        let is_dead = letter.state == DeadLetterState::Dead;
+        metrics::dead_letters().increment(i8::from(is_dead) - i8::from(was_dead));
         Ok(())
     }
 
@@ -87,9 +83,8 @@ impl<'a> DeadLetters<'a> {
     }
 
     pub(crate) async fn of_event(&self, cursor: Cursor) -> Result<Vec<DeadLetter>, StoreError> {
-        self.0
-            .list(&DEAD_LETTERS.starting_with(&format!("{cursor}-")))
-            .await
+        let prefix = DEAD_LETTERS.starting_with(&format!("{cursor}-"));
+        self.0.list(&prefix).await
     }
 
     /// Removes a letter that was replayed, unless it has died again.
@@ -99,11 +94,8 @@ impl<'a> DeadLetters<'a> {
         cursor: Cursor,
     ) -> Result<(), StoreError> {
         let id = DeadLetter::id_of(target, cursor);
-        if self
-            .get(&id)
-            .await?
-            .is_some_and(|letter| letter.state == DeadLetterState::Replaying)
-        {
+        let letter = self.get(&id).await?;
+        if letter.is_some_and(|letter| letter.state == DeadLetterState::Replaying) {
             self.0.delete(&DEAD_LETTERS.key(&id)).await?;
         }
         Ok(())
@@ -119,7 +111,8 @@ impl<'a> DeadLetters<'a> {
         };
         let mut pages = self.pages(None);
         while let Some(page) = pages.next().await? {
-            try_join_all(Vec::from_iter(page.iter().map(&drop_if_trimmed))).await?;
+            let removals: Vec<_> = page.iter().map(&drop_if_trimmed).collect();
+            try_join_all(removals).await?;
         }
         Ok(())
     }

@@ -17,15 +17,19 @@ use crate::policy::LinkRoute;
 use crate::runtime::TaskGroup;
 
 /// A link's leg, or an endpoint with all its subscriptions.
+///
+/// - It has at most one worker. A new one is started only when [`Self::call`] says so.
+/// - A worker may rest only if [`Self::try_to_rest`] finds that no call came during its round, so
+///   no event is left waiting without one.
 pub(crate) struct Destination {
     pub(crate) target: Target,
     pub(crate) leg: Option<Arc<Leg>>,
     pub(crate) adapter: Arc<AdapterState>,
     /// Its cursor when it first appeared.
     pub(crate) start: Cursor,
-    /// As they are stored. They are read when a worker first needs them.
+    /// Its stored omissions. They are read when a worker first needs them.
     pub(crate) omissions: Mutex<Option<Omissions>>,
-    /// A leg has its own, so that it can be retired alone.
+    /// The group that its worker runs in. A leg has its own, so that it can be retired alone.
     pub(crate) tasks: TaskGroup,
     pub(crate) wake: Notify,
     pub(crate) backlog_changed: Notify,
@@ -59,7 +63,7 @@ pub(crate) enum DeliveryFailure {
 /// What its worker is doing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 enum Activity {
-    /// None has run since the gateway started, so the log may hold anything for it.
+    /// No worker has run since the gateway started, so the log may hold anything for it.
     #[default]
     Unstarted,
     Working,
@@ -75,12 +79,8 @@ impl Destination {
         adapter: Arc<AdapterState>,
         cursor: Option<Cursor>,
     ) -> Arc<Self> {
-        let start = route
-            .starts
-            .iter()
-            .map(|(_, start)| *start)
-            .min()
-            .unwrap_or_default();
+        let starts = route.starts.iter().map(|(_, start)| *start);
+        let start = starts.min().unwrap_or_default();
         let mut new = Self::new(route.target.clone(), adapter, start);
         new.progress.get_mut().cursor = cursor.unwrap_or(start);
         Arc::new(Self {
@@ -103,9 +103,9 @@ impl Destination {
                 return false;
             }
             Activity::Resting => {
-                progress.cursor = progress
-                    .cursor
-                    .max(news.map_or(Cursor::START, Cursor::just_before))
+                if let Some(news) = news {
+                    progress.cursor = progress.cursor.max(news.just_before());
+                }
             }
             Activity::Unstarted => {}
         }
@@ -130,27 +130,25 @@ impl Destination {
             ..Progress::default()
         });
         let tasks = adapter.workers.clone();
-        let (leg, omissions, wake, backlog_changed) = Default::default();
         Self {
             target,
-            leg,
+            leg: None,
             adapter,
             start,
-            omissions,
+            omissions: Mutex::default(),
             tasks,
-            wake,
-            backlog_changed,
+            wake: Notify::new(),
+            backlog_changed: Notify::new(),
             progress,
         }
     }
 
     pub(crate) fn start_from(&self, saved: &HashMap<Target, Cursor>) {
-        self.progress.lock().cursor = self
-            .start
-            .max(saved.get(&self.target).copied().unwrap_or_default());
+        let saved = saved.get(&self.target).copied().unwrap_or_default();
+        self.progress.lock().cursor = self.start.max(saved);
     }
 
-    /// For an endpoint that has gone to another adapter, while its old one runs on.
+    /// Ends the worker of an endpoint that has gone to another adapter, while its old one runs on.
     pub(crate) fn retire(&self) {
         self.progress.lock().is_retired = true;
         self.backlog_changed.notify_one();
@@ -173,18 +171,12 @@ impl Destination {
 
     /// Why events wait, if it is more than that they are on their way.
     pub(crate) fn obstacle(&self) -> Option<String> {
-        let failure = || {
-            self.progress
-                .lock()
-                .failure
-                .clone()
-                .map(|(DeliveryFailure::Passing(why) | DeliveryFailure::Broken(why))| why)
-        };
-        self.adapter
-            .monitor
-            .health
-            .obstacle(&self.target)
-            .or_else(failure)
+        if let Some(obstacle) = self.adapter.monitor.health.obstacle(&self.target) {
+            return Some(obstacle);
+        }
+        let failure = self.progress.lock().failure.clone()?;
+        let (DeliveryFailure::Passing(why) | DeliveryFailure::Broken(why)) = failure;
+        Some(why)
     }
 
     /// Notes that the worker is about to look, and gives it any dead letter to send first.
@@ -215,14 +207,8 @@ impl Destination {
 
     /// A lasting fault is one line in the log.
     pub(crate) fn note_failure(&self, failure: DeliveryFailure) {
-        if self
-            .progress
-            .lock()
-            .failure
-            .replace(failure.clone())
-            .as_ref()
-            == Some(&failure)
-        {
+        let earlier = self.progress.lock().failure.replace(failure.clone());
+        if earlier.as_ref() == Some(&failure) {
             return;
         }
         let (DeliveryFailure::Passing(reason) | DeliveryFailure::Broken(reason)) = &failure;
@@ -244,10 +230,8 @@ impl Destination {
         let monitor = &self.adapter.monitor;
         monitor.metrics.deliveries.delivered.increment(1);
         monitor.traffic.count_out();
-        if let Some(traffic) = self
-            .leg
-            .as_ref()
-            .and_then(|leg| monitor.health.traffic_of(&leg.id))
+        if let Some(leg) = &self.leg
+            && let Some(traffic) = monitor.health.traffic_of(&leg.id)
         {
             traffic.count_out();
         }
@@ -263,11 +247,13 @@ impl Destination {
 }
 
 impl Progress {
-    /// By the oldest event that waits.
+    /// How long the oldest event has been waiting.
     pub(crate) fn waited(&self) -> Duration {
-        self.waiting_since
-            .and_then(|since| Timestamp::now().duration_since(since).try_into().ok())
-            .unwrap_or_default()
+        let Some(since) = self.waiting_since else {
+            return Duration::ZERO;
+        };
+        let waited = Timestamp::now().duration_since(since);
+        waited.try_into().unwrap_or_default()
     }
 
     pub(crate) fn is_broken(&self) -> bool {

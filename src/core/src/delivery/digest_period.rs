@@ -12,7 +12,7 @@ use crate::model::{Address, Cursor, Scope, Target};
 
 /// A busier period is handed over in several windows.
 const MAX_EVENTS: usize = 1000;
-/// Lets the period's last events be synced.
+/// This extra wait lets the period's last events be synced.
 const GRACE: Duration = Duration::from_millis(250);
 
 /// Periods are counted from the epoch, so a day ends at midnight UTC and a restart shifts nothing.
@@ -40,7 +40,8 @@ impl Period {
 
     /// The end of the period that holds `time`.
     pub(crate) fn end_after(self, time: Timestamp) -> Timestamp {
-        Timestamp::from_second((time.as_second() / self.seconds + 1) * self.seconds).unwrap_or(time)
+        let end = (time.as_second() / self.seconds + 1) * self.seconds;
+        Timestamp::from_second(end).unwrap_or(time)
     }
 
     /// The wanted events of the periods that have ended and, if the next one has any yet, how long
@@ -59,32 +60,23 @@ impl Period {
         let mut bytes = 0;
         while let Some(page) = scan.next_page().await? {
             let state = policy.read();
-            for entry in page
-                .into_iter()
-                .filter(|entry| state.is_wanted(&destination.target, entry))
-            {
-                let left =
-                    Duration::try_from(self.end_after(entry.event.time).duration_since(now)).ok();
+            for entry in page {
+                if !state.is_wanted(&destination.target, &entry) {
+                    continue;
+                }
+                let end = self.end_after(entry.event.time);
+                let left = Duration::try_from(end.duration_since(now)).ok();
                 if left.is_some() || entries.len() == MAX_EVENTS || bytes >= PAGE_BYTES {
-                    return Ok((
-                        Page {
-                            entries,
-                            next: entry.cursor.just_before(),
-                        },
-                        left.map(|left| left + GRACE),
-                    ));
+                    let next = entry.cursor.just_before();
+                    let wait = left.map(|left| left + GRACE);
+                    return Ok((Page { entries, next }, wait));
                 }
                 bytes += entry.event.content.size();
                 entries.push(entry);
             }
         }
-        Ok((
-            Page {
-                entries,
-                next: scan.position(),
-            },
-            None,
-        ))
+        let next = scan.position();
+        Ok((Page { entries, next }, None))
     }
 }
 

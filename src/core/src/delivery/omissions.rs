@@ -1,16 +1,14 @@
 //! Why a destination is not sent an event.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 
 use crate::log::stored::{Cause, PassReason};
 use crate::model::{Channel, Entry, Target};
-use crate::policy::{LinkRoute, PolicyState, link_selects};
+use crate::policy::{PolicyState, link_selects};
 use crate::runtime::DeletionClock;
 
-/// Says why an event is not due at a destination. There is no reason while a lease has ended only by
-/// a clock that has jumped.
+/// Says why an event is not due at a destination. There is no reason while a lease has ended only
+/// by a clock that has jumped.
 pub(super) fn reason_to_pass(
     state: &PolicyState,
     target: &Target,
@@ -21,15 +19,11 @@ pub(super) fn reason_to_pass(
     let cause = match target {
         _ if !state.can_carry(target, event) => None,
         Target::Leg(leg) => {
-            let selects = |route: &&Arc<LinkRoute>| {
+            let is_asked_for = state.legs.get(leg).is_some_and(|route| {
                 link_selects(&route.leg.link, &route.leg.filter, event).is_ok()
-            };
-            let asking = state
-                .legs
-                .get(leg)
-                .filter(selects)
-                .filter(|route| route.was_linked_for(entry));
-            asking.map(|_| Cause::Rules)
+                    && route.was_linked_for(entry)
+            });
+            is_asked_for.then_some(Cause::Rules)
         }
         Target::Endpoint(address) if state.is_notice_for(address, event) => Some(Cause::Rules),
         Target::Endpoint(address) => {
@@ -40,7 +34,8 @@ pub(super) fn reason_to_pass(
             match asking {
                 Some(held) if held.has_ended(clock.earliest()) => Some(Cause::LeaseEnded),
                 Some(held) if held.has_ended(Timestamp::now()) => return None,
-                asking => asking.map(|_| Cause::Rules),
+                Some(_) => Some(Cause::Rules),
+                None => None,
             }
         }
     };

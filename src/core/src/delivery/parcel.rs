@@ -28,7 +28,7 @@ pub enum Outcome {
     Unread,
     /// It may work later.
     Retry(String),
-    /// Likewise, and the peer asks to be left alone for so long.
+    /// It may work later, and the peer asks to be left alone for so long.
     RetryAfter(Duration, String),
     /// This event can never go there. It becomes a dead letter, and the next one goes.
     Undeliverable(String),
@@ -45,7 +45,8 @@ pub struct Parcel {
     pub path: Channel,
     /// The nearest of an endpoint's subscriptions that asked for it.
     pub interest: Option<Interest>,
-    /// Only in a digest, which counts such an event. Its content has been taken out.
+    /// Whether the event has expired. Only a digest is given such an event, to count it, and its
+    /// content has been taken out.
     pub has_expired: bool,
     outcome: oneshot::Sender<Outcome>,
 }
@@ -71,19 +72,19 @@ pub async fn send_one_by_one(mut outbox: Outbox, sender: &impl SendOne) {
 impl Window {
     /// Stops at the first parcel that must go again.
     pub async fn send_each(self, sender: &impl SendOne) {
-        /// Well before a worker stops waiting for its window.
+        /// Sending ends well before a worker stops waiting for its window.
         const WINDOW_WITHIN: Duration = Duration::from_secs(120);
         let began = Instant::now();
-        for parcel in self
-            .parcels
-            .into_iter()
-            .take_while(|parcel| !parcel.outcome.is_closed())
-        {
+        for parcel in self.parcels {
+            if parcel.outcome.is_closed() {
+                return;
+            }
             let outcome = sender.send(&self.to, &parcel).await;
-            let must_stop = matches!(
+            let must_retry = matches!(
                 outcome,
                 Outcome::Retry(_) | Outcome::RetryAfter(..) | Outcome::Broken(_)
-            ) || began.elapsed() > WINDOW_WITHIN;
+            );
+            let must_stop = must_retry || began.elapsed() > WINDOW_WITHIN;
             parcel.report(outcome);
             if must_stop {
                 return;
@@ -96,17 +97,15 @@ impl Parcel {
     /// A parcel, and where its outcome arrives.
     pub fn new(event: Arc<Event>, path: Channel) -> (Self, oneshot::Receiver<Outcome>) {
         let (outcome, report) = oneshot::channel();
-        (
-            Self {
-                event,
-                cursor: Cursor::START,
-                path,
-                interest: None,
-                has_expired: false,
-                outcome,
-            },
-            report,
-        )
+        let parcel = Self {
+            event,
+            cursor: Cursor::START,
+            path,
+            interest: None,
+            has_expired: false,
+            outcome,
+        };
+        (parcel, report)
     }
 
     pub fn report(self, outcome: Outcome) {

@@ -7,16 +7,15 @@ use parking_lot::RwLock;
 
 use super::adapter::Adapters;
 use super::destination::Destination;
-use super::history::count_selected;
-use super::history::save_ended_terms;
+use super::history::{count_selected, save_ended_terms};
 use crate::log::store::StoreError;
 use crate::log::stored::{Consumer, EndedTerms, Omissions};
 use crate::log::{EffectHandler, FollowUp, Log};
 use crate::model::{Address, Event, Target};
 use crate::policy::{Effect, Ending, PolicyState, Subscription};
 
-/// It follows the policy: it changes only while that is locked for writing. So lock the policy
-/// first.
+/// The destinations, by their targets. They follow the policy, and change only while it is locked
+/// for writing. So lock the policy first.
 pub(crate) struct Destinations {
     log: Arc<Log>,
     adapters: RwLock<Arc<Adapters>>,
@@ -63,7 +62,9 @@ impl Destinations {
     ) {
         let by_target = self.by_target.read();
         state.route(event, |target| {
-            by_target.get(target).into_iter().for_each(&mut each)
+            if let Some(destination) = by_target.get(target) {
+                each(destination);
+            }
         });
     }
 
@@ -109,7 +110,8 @@ impl Destinations {
 
     fn add_endpoint(&self, state: &PolicyState, address: Address) -> Option<()> {
         let start = state.endpoint(&address)?.start;
-        let carrier = Arc::clone(self.adapters().named(&state.carrier_of(&address)?.name)?);
+        let name = &state.carrier_of(&address)?.name;
+        let carrier = Arc::clone(self.adapters().named(name)?);
         let destination = Destination::of_endpoint(address, carrier, start);
         self.by_target
             .write()
@@ -137,11 +139,17 @@ impl Destinations {
             omissions: Omissions::default(),
         };
         // Whoever removes a subscription means to lose its backlog.
-        let deprived = destination.filter(|_| matches!(ending, Ending::Paused | Ending::Revoked));
+        let deprived = match ending {
+            Ending::Paused | Ending::Revoked => destination,
+            Ending::Replaced(_) | Ending::Removed => None,
+        };
         let log = Arc::clone(&self.log);
         Box::pin(async move {
             if let Err(error) = note_ending(&log, ended, deprived).await {
-                tracing::error!(%error, "cannot note the end of a subscription, so traces will leave it out");
+                tracing::error!(
+                    %error,
+                    "cannot note the end of a subscription, so traces will leave it out"
+                );
             }
         })
     }
@@ -176,17 +184,17 @@ async fn note_ending(
     ended: EndedTerms,
     deprived: Option<Arc<Destination>>,
 ) -> Result<(), StoreError> {
-    if let Some(to) = deprived
-        && let backlog @ 1.. =
-            count_selected(log, &ended.consumer, ended.reached, ended.head).await?
-    {
-        to.adapter
-            .monitor
-            .metrics
-            .deliveries
-            .skipped
-            .increment(backlog as u64);
-        tracing::warn!(%to, backlog, "a subscription was paused or shut out, and what waited for it is given up");
+    if let Some(to) = deprived {
+        let backlog = count_selected(log, &ended.consumer, ended.reached, ended.head).await?;
+        if backlog > 0 {
+            let counts = &to.adapter.monitor.metrics.deliveries;
+            counts.skipped.increment(backlog as u64);
+            tracing::warn!(
+                %to,
+                backlog,
+                "a subscription was paused or shut out, and what waited for it is given up"
+            );
+        }
     }
     save_ended_terms(&log.records, ended).await
 }

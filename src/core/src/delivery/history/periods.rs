@@ -41,7 +41,8 @@ pub(crate) async fn ended_terms_of(
     records.list(&ENDED_TERMS.starting_with(&start)).await
 }
 
-/// Stores terms with what the store knows of their destination, unless nothing came while they held.
+/// Stores terms with what the store knows of their destination, unless nothing came while they
+/// held.
 pub(crate) async fn save_ended_terms(
     records: &Records,
     mut ended: EndedTerms,
@@ -53,25 +54,18 @@ pub(crate) async fn save_ended_terms(
         }
     };
     let page = records.store.read([scope].into(), since, 1).await?;
-    if page
-        .entries
-        .first()
-        .is_none_or(|first| first.cursor > ended.head)
-    {
+    let first = page.entries.first();
+    if first.is_none_or(|first| first.cursor > ended.head) {
         return Ok(());
     }
     if ended.reached == Cursor::START {
-        ended.reached = saved_cursor_of(records, &ended.target)
-            .await?
-            .unwrap_or_default();
+        let saved = saved_cursor_of(records, &ended.target).await?;
+        ended.reached = saved.unwrap_or_default();
     }
-    ended.omissions = records
-        .get(&OMISSIONS.key(&ended.target))
-        .await?
-        .unwrap_or_default();
-    records
-        .put_if(&ENDED_TERMS.key(&ended), Expect::Absent, &ended)
-        .await?;
+    let omissions = records.get(&OMISSIONS.key(&ended.target)).await?;
+    ended.omissions = omissions.unwrap_or_default();
+    let key = ENDED_TERMS.key(&ended);
+    records.put_if(&key, Expect::Absent, &ended).await?;
     Ok(())
 }
 
@@ -121,7 +115,11 @@ async fn report_abandoned(
             let skipped = &adapter.monitor.metrics.deliveries.skipped;
             skipped.increment(backlog as u64);
         }
-        tracing::warn!(link = %terms.link, backlog, "a link was removed, and what waited for it is given up");
+        tracing::warn!(
+            link = %terms.link,
+            backlog,
+            "a link was removed, and what waited for it is given up"
+        );
     }
     Ok(())
 }

@@ -39,17 +39,17 @@ impl Delivery {
             backlog.oldest = backlog.oldest.max(progress.waited());
             backlog.endpoints += usize::from(to.leg.is_none() && progress.waiting_since.is_some());
             backlog.broken += u32::from(progress.is_broken());
-            waiting.extend(progress.waiting_since.map(|since| (since, &to.target)));
+            if let Some(since) = progress.waiting_since {
+                waiting.push((since, &to.target));
+            }
         }
         waiting.sort_by_key(|(since, _)| *since);
-        Backlog {
-            waiting: waiting
-                .into_iter()
-                .take(MAX_LISTED)
-                .map(|(_, target)| target.clone())
-                .collect(),
-            ..backlog
-        }
+        waiting.truncate(MAX_LISTED);
+        backlog.waiting = waiting
+            .into_iter()
+            .map(|(_, target)| target.clone())
+            .collect();
+        backlog
     }
 
     pub(crate) async fn count_waiting(
@@ -90,19 +90,16 @@ impl Delivery {
             sleep(Duration::from_secs(60)).await;
             let adapters = self.adapters();
             for adapter in adapters.all() {
-                adapter
-                    .monitor
-                    .traffic
-                    .end_minute(self.backlog_of(adapter).oldest.as_secs());
+                let oldest = self.backlog_of(adapter).oldest;
+                adapter.monitor.traffic.end_minute(oldest.as_secs());
             }
             for leg in &self.policy.setup().legs {
                 let destination = self.destination(&Target::Leg(leg.id.clone()));
                 let waited = destination
                     .map(|destination| destination.progress.lock().waited())
                     .unwrap_or_default();
-                let adapter = adapters.named(&leg.adapter);
-                if let Some(traffic) =
-                    adapter.and_then(|adapter| adapter.monitor.health.traffic_of(&leg.id))
+                if let Some(adapter) = adapters.named(&leg.adapter)
+                    && let Some(traffic) = adapter.monitor.health.traffic_of(&leg.id)
                 {
                     traffic.end_minute(waited.as_secs());
                 }
@@ -113,7 +110,8 @@ impl Delivery {
 
 impl TrimObserver for Delivery {
     fn before_trim(&self, old: &[Entry], limit: TrimLimit) {
-        let (state, mut missed) = (self.policy.read(), HashMap::<Target, Vec<EventId>>::new());
+        let state = self.policy.read();
+        let mut missed: HashMap<Target, Vec<EventId>> = HashMap::new();
         for entry in old {
             self.destinations.route(&state, &entry.event, |to| {
                 if to.progress.lock().cursor < entry.cursor && state.is_wanted(&to.target, entry) {
@@ -124,20 +122,20 @@ impl TrimObserver for Delivery {
                 }
             });
         }
-        for (to, mut events) in missed
-            .into_iter()
-            .filter_map(|(target, events)| Some((self.destination(&target)?, events)))
-        {
+        for (target, mut events) in missed {
+            let Some(to) = self.destination(&target) else {
+                continue;
+            };
             events.dedup();
-            to.adapter
-                .monitor
-                .metrics
-                .deliveries
-                .trimmed
-                .increment(events.len() as u64);
+            let counts = &to.adapter.monitor.metrics.deliveries;
+            counts.trimmed.increment(events.len() as u64);
             tracing::warn!(
-                %to, events = events.len(), first = events.first().map(display), last = events.last().map(display),
-                "events were removed under `{}` before they could be delivered", limit.key()
+                %to,
+                events = events.len(),
+                first = events.first().map(display),
+                last = events.last().map(display),
+                "events were removed under `{}` before they could be delivered",
+                limit.key()
             );
         }
     }

@@ -15,15 +15,15 @@ use super::context::WorkerContext;
 use super::destination::Destination;
 use super::history::history_start;
 use super::registry::Destinations;
+use super::saved_cursor::saved_cursor_of;
 use super::worker::DeliveryWorker;
 use crate::ingest::Notifier;
 use crate::log::store::{Lookup, StoreError};
-use crate::log::stored::SavedCursor;
-use crate::log::stored::tables::CURSORS;
 use crate::log::{Log, PolicyStore};
 use crate::model::{Cursor, Entry, EventId, Target};
 use crate::runtime::TaskGroup;
 
+/// Starts, wakes and stops the destinations' workers.
 pub(crate) struct Delivery {
     log: Arc<Log>,
     policy: Arc<PolicyStore>,
@@ -68,19 +68,16 @@ impl Delivery {
         if let Some(destination) = self.destination(target) {
             return Ok(destination.progress.lock().cursor);
         }
-        let saved: Option<SavedCursor> = self.log.records.get(&CURSORS.key(target)).await?;
-        Ok(saved
-            .map(|SavedCursor(_, cursor)| cursor)
-            .unwrap_or_default())
+        let saved = saved_cursor_of(&self.log.records, target).await?;
+        Ok(saved.unwrap_or_default())
     }
 
     /// Wakes the workers that each new event concerns. It never returns while the store is open.
     pub(crate) async fn route_new_events(&self) {
         let announce = |entry: &Entry| {
-            self.destinations
-                .route(&self.policy.read(), &entry.event, |to| {
-                    self.wake(to, Some(entry.cursor))
-                });
+            let state = self.policy.read();
+            let wake = |to: &Arc<Destination>| self.wake(to, Some(entry.cursor));
+            self.destinations.route(&state, &entry.event, wake);
         };
         self.log.follow(announce).await;
     }
@@ -88,9 +85,8 @@ impl Delivery {
     /// Has a worker look at the log. `news` is the event that was just announced, if that is why.
     pub(crate) fn wake(&self, destination: &Arc<Destination>, news: Option<Cursor>) {
         if destination.call(news) {
-            destination.tasks.spawn(
-                DeliveryWorker::new(Arc::clone(&self.context), Arc::clone(destination)).run(),
-            );
+            let worker = DeliveryWorker::new(Arc::clone(&self.context), Arc::clone(destination));
+            destination.tasks.spawn(worker.run());
         }
     }
 
@@ -113,7 +109,7 @@ impl Delivery {
         }
     }
 
-    /// Lets its deliveries under way finish, and then the adapter take its leave.
+    /// Stops an adapter, once its deliveries under way have finished.
     pub(crate) async fn halt(&self, adapter: &Arc<AdapterState>) {
         let legs = self
             .destinations
@@ -123,19 +119,25 @@ impl Delivery {
             .map(|to| &to.tasks)
             .chain([&adapter.workers])
             .collect();
-        let were_in_time = join_all(Vec::from_iter(
-            groups.iter().map(|tasks| tasks.stop_and_wait(STOP_WITHIN)),
-        ))
-        .await;
-        if !adapter.own_tasks.shut_down(STOP_WITHIN).await || were_in_time.contains(&false) {
-            tracing::warn!(adapter = %adapter.info.name, "a peer did not answer in time; its events will go again");
+        let stops: Vec<_> = groups
+            .iter()
+            .map(|tasks| tasks.stop_and_wait(STOP_WITHIN))
+            .collect();
+        let workers_in_time = join_all(stops).await;
+        let adapter_in_time = adapter.own_tasks.shut_down(STOP_WITHIN).await;
+        if !adapter_in_time || workers_in_time.contains(&false) {
+            tracing::warn!(
+                adapter = %adapter.info.name,
+                "a peer did not answer in time; its events will go again"
+            );
         }
-        // Their parcels have now been given back, so they can save how far they got.
+        // The workers' parcels have now been given back, so they can save how far they got.
         adapter.unclaimed_outbox.lock().take();
-        join_all(Vec::from_iter(
-            groups.iter().map(|tasks| tasks.shut_down(STOP_WITHIN / 3)),
-        ))
-        .await;
+        let shutdowns: Vec<_> = groups
+            .iter()
+            .map(|tasks| tasks.shut_down(STOP_WITHIN / 3))
+            .collect();
+        join_all(shutdowns).await;
     }
 
     /// Makes a dead letter of an event that an adapter reported as done, if it was to deliver that

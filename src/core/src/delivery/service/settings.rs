@@ -1,11 +1,9 @@
 //! Putting settings into effect, and taking delivery up where the last run left it.
 
-use std::collections::BTreeMap;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use futures::future::join_all;
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 
 use super::Delivery;
 use crate::delivery::adapter::{AdapterState, Adapters, STOP_WITHIN};
@@ -13,8 +11,7 @@ use crate::delivery::dead_letters::DeadLetters;
 use crate::delivery::destination::Destination;
 use crate::delivery::history::close_link_terms;
 use crate::delivery::saved_cursor::{saved_cursor_of, saved_cursors_of_endpoints};
-use crate::log::store::Expect;
-use crate::log::store::StoreError;
+use crate::log::store::{Expect, StoreError};
 use crate::log::stored::DeadLetterState;
 use crate::log::stored::tables::{CURSORS, LEG_RECORDS, LINK_STARTS, bookmarks};
 use crate::model::{AdapterId, Channel, Leg, Name, Target};
@@ -26,8 +23,8 @@ use crate::runtime::{Ownership, TaskGroup};
 type OpenLeg = (Arc<LinkRoute>, Arc<Destination>);
 
 impl Delivery {
-    /// Adapters that run and are named again go on, and so do the workers of legs that are the
-    /// same. Returns the destinations that are new.
+    /// Puts a site's settings into effect. Adapters that run and are named again go on, and so do
+    /// the workers of legs that are the same. Returns the destinations that are new.
     pub(crate) async fn install(
         &self,
         site: Site,
@@ -81,12 +78,11 @@ impl Delivery {
             outward.push(destination);
         }
         for adapter in adapters.all() {
-            adapter.monitor.health.set_legs(
-                setup
-                    .legs
-                    .iter()
-                    .filter(|leg| leg.adapter == adapter.info.name),
-            );
+            let legs = setup
+                .legs
+                .iter()
+                .filter(|leg| leg.adapter == adapter.info.name);
+            adapter.monitor.health.set_legs(legs);
         }
 
         let cursors = saved_cursors_of_endpoints(&self.log.records).await?;
@@ -114,19 +110,14 @@ impl Delivery {
             let Some(adapter) = adapters.named(&leg.adapter) else {
                 continue;
             };
-            let route = self
-                .policy
-                .read()
-                .legs
-                .get(&leg.id)
-                .filter(|route| route.leg == *leg)
-                .cloned();
+            let route = self.policy.read().legs.get(&leg.id).cloned();
+            let route = route.filter(|route| route.leg == *leg);
             let destination = self
                 .destination(&Target::Leg(leg.id.clone()))
                 .filter(|to| to.is_served_by(adapter));
-            match route.zip(destination) {
-                Some(same) => kept.push(same),
-                None => new.push((leg, adapter)),
+            match (route, destination) {
+                (Some(route), Some(destination)) => kept.push((route, destination)),
+                _ => new.push((leg, adapter)),
             }
         }
         let staying: HashSet<&Target> = kept.iter().map(|(route, _)| &route.target).collect();
@@ -169,10 +160,8 @@ impl Delivery {
                 .collect();
         };
         records.update(&start_key, follow_settings).await?;
-        let route = LinkRoute::new(
-            Arc::clone(leg),
-            records.get(&start_key).await?.unwrap_or_default(),
-        );
+        let starts = records.get(&start_key).await?.unwrap_or_default();
+        let route = LinkRoute::new(Arc::clone(leg), starts);
         let saved = saved_cursor_of(records, &Target::Leg(leg.id.clone())).await?;
         let destination = Destination::of_leg(&route, Arc::clone(adapter), saved);
         Ok((route, destination))
@@ -188,7 +177,8 @@ impl Delivery {
         Ok(self.destinations.select(|_| true))
     }
 
-    /// For destinations that no worker has served yet.
+    /// Wakes the destinations that no worker has served yet, and takes up the replays of dead
+    /// letters.
     pub(crate) async fn resume(
         self: &Arc<Self>,
         fresh: Vec<Arc<Destination>>,
@@ -203,15 +193,12 @@ impl Delivery {
         let mut pages = DeadLetters(&self.log.records).pages(None);
         let mut dead = 0;
         while let Some(page) = pages.next().await? {
-            dead += page
-                .iter()
-                .filter(|letter| letter.state == DeadLetterState::Dead)
-                .count();
-            for letter in page
-                .iter()
-                .filter(|letter| letter.state == DeadLetterState::Replaying)
-            {
-                if let Some(destination) = self.destination(&letter.target) {
+            for letter in &page {
+                if letter.state == DeadLetterState::Dead {
+                    dead += 1;
+                } else if letter.state == DeadLetterState::Replaying
+                    && let Some(destination) = self.destination(&letter.target)
+                {
                     self.replay(&destination, letter.event);
                 }
             }
@@ -226,12 +213,9 @@ impl Delivery {
         for destination in destinations {
             let scopes = self.policy.read().scopes_of(&destination.target);
             let cursor = destination.progress.lock().cursor;
-            if !self
-                .log
-                .read(&scopes, cursor, 1)
-                .await
-                .is_ok_and(|page| page.entries.is_empty())
-            {
+            let page = self.log.read(&scopes, cursor, 1).await;
+            let is_caught_up = page.is_ok_and(|page| page.entries.is_empty());
+            if !is_caught_up {
                 self.wake(&destination, None);
             }
             tokio::task::coop::consume_budget().await;

@@ -124,11 +124,8 @@ impl DeliveryState {
             self.cursor = last.cursor;
             self.is_saved = false;
         }
-        if page
-            .entries
-            .last()
-            .is_none_or(|last| last.cursor <= self.cursor)
-        {
+        let last = page.entries.last();
+        if last.is_none_or(|last| last.cursor <= self.cursor) {
             self.cursor = page.next;
         }
         self.settled.retain(|event, _| *event > self.cursor);

@@ -1,0 +1,78 @@
+//! How a worker waits between two reads of the log.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::state::Idle;
+use super::{DeliveryWorker, Next};
+use crate::delivery::breaker::Breaker;
+use crate::delivery::destination::DeliveryFailure;
+use crate::log::store::StoreError;
+use crate::model::Entry;
+
+impl DeliveryWorker {
+    pub(super) async fn wait(&mut self, next: Next) -> Result<Next, StoreError> {
+        match next {
+            Next::Read | Next::Rest => tokio::task::coop::consume_budget().await,
+            Next::AwaitEvents => return self.wait_for_events().await,
+            Next::AwaitLink => {
+                let wait = self.state.held_up_wait(Instant::now());
+                self.wait_for_change(wait).await;
+            }
+            Next::AwaitPeriodEnd(left) => {
+                let failure = DeliveryFailure::Passing("it waits for the next digest".into());
+                self.destination.progress.lock().failure = Some(failure);
+                self.save_cursor().await?;
+                self.wait_for_change(left).await;
+            }
+            Next::BackOff => {
+                let wait = self.state.next_retry_wait();
+                self.wait_for_change(wait).await;
+            }
+            Next::ProbeLoop(held, hold) => self.probe_loop(&held, hold).await?,
+        }
+        Ok(Next::Read)
+    }
+
+    async fn wait_for_events(&mut self) -> Result<Next, StoreError> {
+        let Idle::SaveAfter(quiet) = self.state.idle() else {
+            self.destination.wake.notified().await;
+            return Ok(Next::Read);
+        };
+        let woken = timeout(quiet, self.destination.wake.notified()).await;
+        if woken.is_ok() {
+            return Ok(Next::Read);
+        }
+        self.save_cursor().await?;
+        Ok(if self.state.may_rest() {
+            Next::Rest
+        } else {
+            Next::Read
+        })
+    }
+
+    /// Waits for a change that may let some events go. New events do not end the wait.
+    async fn wait_for_change(&mut self, longest: Duration) {
+        tokio::select! {
+            () = sleep(longest) => {}
+            Ok(()) = self.health.changed() => {}
+            () = self.destination.backlog_changed.notified() => {}
+        }
+    }
+
+    /// A text that comes again while we hold it back is no echo of ours.
+    async fn probe_loop(&mut self, held: &Entry, hold: Duration) -> Result<(), StoreError> {
+        sleep(hold).await;
+        let (_, scopes) = self.scopes();
+        let window = self.destination.adapter.info.window;
+        let behind = self.context.log.read(&scopes, held.cursor, window).await?;
+        let is_repeat = |later: &Entry| Breaker::resembles(&later.event, &held.event);
+        if behind.entries.iter().any(is_repeat) {
+            self.breaker.acquit(&held.event);
+        } else {
+            self.breaker.probed(&held.event);
+        }
+        Ok(())
+    }
+}
