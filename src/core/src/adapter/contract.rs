@@ -25,7 +25,7 @@ pub trait Adapter: Sized + Send + 'static {
     /// The value of `type` in its settings.
     const TYPE: &'static str;
 
-    /// As people call it.
+    /// The protocol's name, as people call it.
     const PROTOCOL: &'static str = Self::TYPE;
     /// Whether it is handed [`crate::model::Amendment`]s.
     const AMENDS: bool = false;
@@ -47,7 +47,7 @@ pub trait Adapter: Sized + Send + 'static {
     /// The secrets that it keeps in [`Port::records`], and that a restore must not bring back once
     /// they have ended.
     const CREDENTIALS: &'static [Credential] = &[];
-    /// Of a link that names none.
+    /// The direction of a link whose settings name none.
     const DIRECTION: Direction = Direction::Both;
 
     /// The other keys of its `[adapter.NAME]` table.
@@ -93,7 +93,7 @@ pub trait Adapter: Sized + Send + 'static {
         async { Vec::new() }
     }
 
-    /// The same, for an adapter whose findings depend on the rules.
+    /// Does what [`Self::examine`] does, for an adapter whose findings depend on the rules.
     fn examine_for(self, _: &Site, situation: DoctorContext) -> impl Future<Output = Vec<Finding>> {
         self.examine(situation)
     }
@@ -116,7 +116,10 @@ pub enum Listening {
 impl Listening {
     /// One port cannot always be had on two addresses.
     pub fn may_clash_with(&self, other: &Self) -> bool {
-        matches!((self, other), (Self::Tcp(a), Self::Tcp(b)) | (Self::Udp(a), Self::Udp(b)) if a.port() == b.port())
+        match (self, other) {
+            (Self::Tcp(a), Self::Tcp(b)) | (Self::Udp(a), Self::Udp(b)) => a.port() == b.port(),
+            _ => false,
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use super::port::Port;
 use super::successors::Successors;
 use crate::runtime::StartError;
 
-/// A reload replaces them all at once.
+/// What an adapter keeps for each of its links. A reload replaces all of it at once.
 pub struct Links<L>(RwLock<Vec<Arc<L>>>);
 
 impl<L> Links<L> {
@@ -43,12 +43,12 @@ impl<L> Links<L> {
         open: impl Fn(A) -> O,
     ) {
         loop {
-            let ours = Vec::from_iter(
+            let links = if port.is_holder() {
                 self.all()
-                    .into_iter()
-                    .filter(|_| port.is_holder())
-                    .map(&work),
-            );
+            } else {
+                Vec::new()
+            };
+            let ours: Vec<W> = links.into_iter().map(&work).collect();
             let successor = tokio::select! {
                 successor = successors.next() => successor,
                 _ = join(join_all(ours), pending::<()>()) => return,
@@ -56,11 +56,13 @@ impl<L> Links<L> {
             match open(successor).await {
                 Ok(opened) => self.replace(opened),
                 Err(error) => {
-                    tracing::error!(adapter = %port.adapter.info.name, %error, "the adapter keeps its earlier links");
-                    port.adapter
-                        .monitor
-                        .health
-                        .note_error(None, error.to_string());
+                    tracing::error!(
+                        adapter = %port.adapter.info.name,
+                        %error,
+                        "the adapter keeps its earlier links"
+                    );
+                    let health = &port.adapter.monitor.health;
+                    health.note_error(None, error.to_string());
                 }
             }
         }

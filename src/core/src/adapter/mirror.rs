@@ -82,10 +82,8 @@ where
 
     pub async fn put(&self, value: V) -> Result<(), StoreError> {
         let key = (self.key_of)(&value).clone();
-        self.port
-            .records()
-            .put(&self.table.key(&key), &value)
-            .await?;
+        let records = self.port.records();
+        records.put(&self.table.key(&key), &value).await?;
         self.copy.write().insert(key, Arc::new(value));
         Ok(())
     }

@@ -21,7 +21,8 @@ impl<A> Successors<A> {
         self.0.filled.notify_one();
     }
 
-    /// The adapter then reports each leg's health anew. This may be cancelled and called again.
+    /// Waits for a successor. The adapter then reports each leg's health anew. This may be
+    /// cancelled and called again.
     pub async fn next(&self) -> A {
         loop {
             if let Some(successor) = self.0.newest.lock().take() {

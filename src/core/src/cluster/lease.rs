@@ -7,6 +7,10 @@ use crate::log::store::{Expect, Record, StoreError};
 use crate::log::stored::tables::LEASES;
 use crate::log::stored::{Holder, Key};
 
+/// One claimant's handle on a lease.
+///
+/// - Every write names the revision that was read, so only one of two claimants succeeds.
+/// - A holder's own term ends before any other may take the lease.
 pub(crate) struct Lease {
     key: Key<Holder>,
     holder: Holder,
@@ -27,7 +31,7 @@ impl Lease {
         Ok(self.opening(log).await?.is_some())
     }
 
-    /// Takes or renews it, and tells until when no other can. Nothing, if another has it.
+    /// Takes or renews it, and tells until when no other can. It gives `None` if another has it.
     pub(crate) async fn take(&self, log: &Log) -> Result<Option<Instant>, StoreError> {
         let began = Instant::now();
         let Some(expected) = self.opening(log).await? else {
@@ -42,7 +46,7 @@ impl Lease {
         Ok(is_taken.then_some(until))
     }
 
-    /// If this fails, it runs out.
+    /// Gives the lease up. If that fails, the lease runs out.
     pub(crate) async fn give_up(&self, log: &Log) {
         if let Ok(Some(expected @ Expect::Revision(_))) = self.opening(log).await {
             let _ = log.records.delete_if(&self.key, expected).await;

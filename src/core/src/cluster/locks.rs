@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::future::OptionFuture;
-use tokio::sync::oneshot;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::{interval_at, timeout};
 
 use super::lease::Lease;
@@ -17,7 +15,8 @@ const TERM: Duration = Duration::from_secs(5);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const WAIT_AT_MOST: Duration = Duration::from_secs(12);
 
-/// Lasts until it is dropped. All that was stored before it began can be read.
+/// A lock that keeps other gateways out until it is dropped. All that was stored before it began
+/// can be read.
 pub struct Exclusive {
     _held: Option<oneshot::Sender<()>>,
 }
@@ -43,7 +42,8 @@ impl Locks {
         }
     }
 
-    /// It does not keep this gateway's own tasks apart, which need a lock of their own first.
+    /// Takes a named lock across the cluster. It does not keep this gateway's own tasks apart,
+    /// which need a lock of their own first.
     pub(crate) async fn exclude_others(
         self: &Arc<Self>,
         name: &str,
@@ -59,28 +59,25 @@ impl Locks {
 
     /// Waits until no other change to the state is under way.
     pub(crate) async fn lock_alone(self: &Arc<Self>) -> Result<impl Send + use<>, StoreError> {
-        Ok((
-            Arc::clone(&self.local).write_owned().await,
-            self.exclude_changes().await?,
-        ))
+        let local = Arc::clone(&self.local).write_owned().await;
+        let cluster = self.exclude_changes().await?;
+        Ok((local, cluster))
     }
 
-    /// For changes that touch nothing of others', and so can share a sync.
+    /// Takes the lock for changes that touch nothing of others', and so can share a sync.
     pub(crate) async fn lock_shared(self: &Arc<Self>) -> Result<impl Send + use<>, StoreError> {
-        Ok((
-            Arc::clone(&self.local).read_owned().await,
-            self.exclude_changes().await?,
-        ))
+        let local = Arc::clone(&self.local).read_owned().await;
+        let cluster = self.exclude_changes().await?;
+        Ok((local, cluster))
     }
 
     async fn exclude_changes(self: &Arc<Self>) -> Result<Option<impl Send + use<>>, StoreError> {
         if self.log.is_alone() {
             return Ok(None);
         }
-        Ok(Some((
-            Arc::clone(&self.next_change).lock_owned().await,
-            self.exclude_others("state").await?,
-        )))
+        let turn = Arc::clone(&self.next_change).lock_owned().await;
+        let exclusive = self.exclude_others("state").await?;
+        Ok(Some((turn, exclusive)))
     }
 }
 
@@ -90,18 +87,16 @@ async fn hold(
     answer: oneshot::Sender<Result<Exclusive, StoreError>>,
 ) {
     let (held, mut released) = oneshot::channel();
-    drop(
-        answer.send(
-            acquire(&locks, &lease)
-                .await
-                .map(|()| Exclusive { _held: Some(held) }),
-        ),
-    );
+    let acquired = acquire(&locks, &lease).await;
+    // `held` is dropped if the lease was not had or the caller has gone, which ends the loop below.
+    let _ = answer.send(acquired.map(|()| Exclusive { _held: Some(held) }));
     let mut renewals = interval_at((Instant::now() + RENEW_EVERY).into(), RENEW_EVERY);
     loop {
         tokio::select! {
             _ = &mut released => break,
-            _ = renewals.tick() => drop(lease.take(&locks.log).await),
+            _ = renewals.tick() => {
+                let _ = lease.take(&locks.log).await;
+            }
         }
     }
     lease.give_up(&locks.log).await;
@@ -115,15 +110,10 @@ async fn acquire(locks: &Locks, lease: &Lease) -> Result<(), StoreError> {
         if began.elapsed() > WAIT_AT_MOST {
             return Err(StoreError::Busy);
         }
-        drop(timeout(RENEW_EVERY / 4, vacated.changed()).await);
+        let _ = timeout(RENEW_EVERY / 4, vacated.changed()).await;
     }
-    OptionFuture::from(
-        locks
-            .log
-            .store
-            .shared()
-            .map(|shared| shared.catch_up(Extent::RecordsAndEvents)),
-    )
-    .await
-    .unwrap_or(Ok(()))
+    match locks.log.store.shared() {
+        Some(shared) => shared.catch_up(Extent::RecordsAndEvents).await,
+        None => Ok(()),
+    }
 }

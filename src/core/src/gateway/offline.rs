@@ -25,9 +25,8 @@ pub async fn read_token_files(site: &mut Site) -> Result<TokenFiles, StartError>
 /// Adds the channels that were made at run time, so that a site can be examined without a gateway.
 pub async fn add_made_channels(site: &mut Site, store: &dyn Store) -> Result<(), StoreError> {
     for record in store.records(POLICY.prefix().into()).await? {
-        if let PolicyRecord::Channel(channel, settings) =
-            decode_policy_record(&record, &site.directory)?
-        {
+        let policy_record = decode_policy_record(&record, &site.directory)?;
+        if let PolicyRecord::Channel(channel, settings) = policy_record {
             site.rules.set_made(&channel, settings, &site.directory);
         }
     }
@@ -42,10 +41,8 @@ pub async fn erase_ended_events(
     now: Timestamp,
 ) -> Result<(), StoreError> {
     let log = Arc::new(Log::open(store).await?);
-    let policy = PolicyStore::new(
-        Arc::clone(&log),
-        Arc::new(Destinations::new(Arc::clone(&log))),
-    );
+    let destinations = Arc::new(Destinations::new(Arc::clone(&log)));
+    let policy = PolicyStore::new(Arc::clone(&log), destinations);
     policy.apply(|state| {
         state.take_settings(
             site.directory,

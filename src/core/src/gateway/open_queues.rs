@@ -23,17 +23,16 @@ struct Profile {
     is_created: bool,
 }
 
-/// Records them, if this is the store's first start in this format.
+/// Gives the open queues, and records them, if this is the store's first start in this format.
 pub(crate) async fn load_open_queues(
     records: &Records,
     site: &Site,
 ) -> Result<BTreeSet<Channel>, StoreError> {
-    records
-        .get_or_put(&OPEN_QUEUES.only(), find(records, site).await?)
-        .await
+    let queues = find(records, site).await?;
+    records.get_or_put(&OPEN_QUEUES.only(), queues).await
 }
 
-/// A warning for each that the settings give no table. It writes nothing.
+/// Warns of each open queue that the settings give no table. It writes nothing.
 pub async fn examine_queues(
     store: Arc<dyn Store>,
     site: &Site,
@@ -43,9 +42,8 @@ pub async fn examine_queues(
         .iter()
         .filter(|queue| site.rules.file_settings(queue).is_none());
     let advice = "Windrose 0.1 made it, so it is not its maker's alone; give it a [channel] table that says who may use it";
-    Ok(undecided
-        .map(|queue| Finding::warning(format!("queue {queue}"), advice))
-        .collect())
+    let warnings = undecided.map(|queue| Finding::warning(format!("queue {queue}"), advice));
+    Ok(warnings.collect())
 }
 
 async fn find(records: &Records, site: &Site) -> Result<BTreeSet<Channel>, StoreError> {

@@ -10,9 +10,8 @@ use serde::Serialize;
 
 use crate::log::decode_policy_record;
 use crate::log::store::{Record, StoreError};
-use crate::log::stored::Key;
-use crate::log::stored::StoredPolicy;
 use crate::log::stored::tables::{GATEWAY_ID, POLICY, RESTORE_GAP, split_adapter_key};
+use crate::log::stored::{Key, StoredPolicy};
 use crate::model::{Channel, Cursor};
 use crate::policy::{Deletion, PolicyRecord, Site};
 
@@ -75,16 +74,15 @@ impl Replaced {
     }
 
     fn would_know(&self, policy_record: &PolicyRecord) -> bool {
-        !self
-            .gap
-            .as_ref()
-            .zip(made_at(policy_record))
-            .is_some_and(|(gap, made)| gap.start < made && made < gap.end)
+        match (&self.gap, made_at(policy_record)) {
+            (Some(gap), Some(made)) => made <= gap.start || gap.end <= made,
+            _ => true,
+        }
     }
 }
 
 impl Plan {
-    /// `head` is the backup's.
+    /// Plans the restore of a backup, whose newest event is at `head`.
     pub fn new(
         backup: &[Record],
         head: Cursor,
@@ -167,12 +165,11 @@ impl Plan {
         }
         // The replaced store forgets a deletion once the events are gone, but the backup still has
         // them.
-        for deletion in deleted.iter().filter(|deletion| {
-            !replaced
-                .policy_records
-                .contains_key(POLICY.key(deletion).as_str())
-        }) {
-            self.put(&POLICY.key(deletion), &StoredPolicy(deletion.clone()))?;
+        for deletion in deleted {
+            let key = POLICY.key(&deletion);
+            if !replaced.policy_records.contains_key(key.as_str()) {
+                self.put(&key, &StoredPolicy(deletion))?;
+            }
         }
         Ok(())
     }
@@ -213,20 +210,17 @@ fn policy_records_in(
     records: &[Record],
     site: &Site,
 ) -> Result<BTreeMap<String, PolicyRecord>, StoreError> {
-    let policy_records = records
-        .iter()
-        .filter(|record| record.key.starts_with(POLICY.prefix()));
-    policy_records
-        .map(|record| {
-            Ok((
-                record.key.clone(),
-                decode_policy_record(record, &site.directory)?,
-            ))
-        })
-        .collect()
+    let mut policy_records = BTreeMap::new();
+    for record in records {
+        if record.key.starts_with(POLICY.prefix()) {
+            let decoded = decode_policy_record(record, &site.directory)?;
+            policy_records.insert(record.key.clone(), decoded);
+        }
+    }
+    Ok(policy_records)
 }
 
-/// The keys of the adapters' own, each with its description.
+/// The keys of the adapters' own credentials, each with its description.
 fn credentials_in<'a>(records: &'a [Record], site: &Site) -> Vec<(&'a str, String)> {
     let mut found = Vec::new();
     for record in records {
@@ -236,10 +230,8 @@ fn credentials_in<'a>(records: &'a [Record], site: &Site) -> Vec<(&'a str, Strin
         for credential in site.adapters.iter().flat_map(|adapter| adapter.credentials) {
             // The rest of a name may be the secret itself.
             if let Some(rest) = name.strip_prefix(credential.prefix) {
-                found.push((
-                    record.key.as_str(),
-                    format!("{} {rest:.8}…", credential.noun),
-                ));
+                let description = format!("{} {rest:.8}…", credential.noun);
+                found.push((record.key.as_str(), description));
             }
         }
     }

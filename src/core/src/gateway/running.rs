@@ -27,6 +27,9 @@ use crate::runtime::{StartError, TaskGroup};
 /// How long a stop waits for destinations that are merely behind.
 const DRAIN_WITHIN: Duration = Duration::from_secs(2);
 
+/// All layers of the core, wired together.
+///
+/// Call [`Self::open`], then [`Self::start`] for each adapter, and [`Self::stop`] at the end.
 pub struct Gateway {
     pub(crate) services: Arc<Services>,
     ingest: Ingest,
@@ -77,9 +80,9 @@ impl Gateway {
             log: log.clone(),
             policy: policy.clone(),
         });
-        let delivery = Arc::new(
-            Delivery::open(log.clone(), policy.clone(), notifier.clone(), destinations).await?,
-        );
+        let delivery =
+            Delivery::open(log.clone(), policy.clone(), notifier.clone(), destinations).await?;
+        let delivery = Arc::new(delivery);
         let retention = Arc::new(Retention {
             log: log.clone(),
             policy: policy.clone(),
@@ -124,16 +127,12 @@ impl Gateway {
         self.spawn(async |services| services.delivery.route_new_events().await);
         self.spawn(async |services| services.delivery.measure_traffic().await);
         self.spawn(async |services| {
-            services
-                .retention
-                .sweep_by_age(|| services.cluster.is_leader())
-                .await
+            let is_leader = || services.cluster.is_leader();
+            services.retention.sweep_by_age(is_leader).await;
         });
         self.spawn(async |services| {
-            services
-                .retention
-                .keep_within_size(|| services.cluster.is_leader())
-                .await
+            let is_leader = || services.cluster.is_leader();
+            services.retention.keep_within_size(is_leader).await;
         });
         self.spawn(upkeep::run);
     }
@@ -142,9 +141,8 @@ impl Gateway {
         &self,
         task: impl FnOnce(Arc<Services>) -> F,
     ) {
-        self.services
-            .background
-            .spawn_until_stopped(task(Arc::clone(&self.services)));
+        let task = task(Arc::clone(&self.services));
+        self.services.background.spawn_until_stopped(task);
     }
 
     /// Puts other settings into effect. The adapters in `restarting` are stopped, and must be
@@ -213,7 +211,7 @@ impl Gateway {
         })
     }
 
-    /// For `status`. `failure` is why the settings were refused, if they were.
+    /// Notes a reload for `status`. `failure` is why the settings were refused, if they were.
     pub fn note_reload(&self, failure: Option<String>) {
         *self.services.failed_reload.lock() = failure.map(|reason| TimedError {
             time: Timestamp::now(),
@@ -245,11 +243,10 @@ impl Gateway {
     /// Lets the other gateways have each adapter that should run here and does not.
     pub fn leave_to_others(&self, is_running: impl Fn(&Name) -> bool) {
         let adapters = self.services.delivery.adapters();
-        for adapter in adapters
-            .all()
-            .filter(|adapter| !is_running(&adapter.info.name))
-        {
-            self.services.cluster.note_failure(&adapter.id);
+        for adapter in adapters.all() {
+            if !is_running(&adapter.info.name) {
+                self.services.cluster.note_failure(&adapter.id);
+            }
         }
     }
 
@@ -259,25 +256,21 @@ impl Gateway {
         self.services.cluster.ownership_changed.notified().await;
     }
 
-    /// Those that must be restarted, since their work has come to this gateway or left it.
+    /// The adapters that must be restarted, since their work has come to this gateway or left it.
     pub fn misplaced_adapters(&self) -> Vec<Name> {
         let adapters = self.services.delivery.adapters();
         let misplaced = adapters.all().filter(|adapter| {
-            !adapter
-                .ownership
-                .is_same(&self.services.cluster.ownership_of(&adapter.id))
+            let current = self.services.cluster.ownership_of(&adapter.id);
+            !adapter.ownership.is_same(&current)
         });
         misplaced.map(|adapter| adapter.info.name.clone()).collect()
     }
 
     /// Proves, by writing, that the store takes events.
     pub async fn probe_store(&self) -> Result<(), StoreError> {
-        self.services
-            .log
-            .records
-            .put(&PROBE.only(), &Timestamp::now())
-            .await?;
-        if self.services.log.store.usage().await?.is_full {
+        let log = &self.services.log;
+        log.records.put(&PROBE.only(), &Timestamp::now()).await?;
+        if log.store.usage().await?.is_full {
             Err(StoreError::Full)
         } else {
             Ok(())
@@ -298,16 +291,13 @@ impl Gateway {
     pub async fn refresh_metrics(&self) {
         for adapter in self.services.delivery.adapters().all() {
             let backlog = self.services.delivery.backlog_of(adapter);
-            adapter
-                .monitor
-                .metrics
-                .up
-                .set(u8::from(adapter.monitor.health.is_up()));
-            adapter.monitor.metrics.held.set(u8::from(
-                self.services.cluster.ownership_of(&adapter.id).is_ours(),
-            ));
-            adapter.monitor.metrics.backlog.set(backlog.oldest);
-            adapter.monitor.metrics.broken.set(backlog.broken);
+            let is_up = adapter.monitor.health.is_up();
+            let is_held = self.services.cluster.ownership_of(&adapter.id).is_ours();
+            let gauges = &adapter.monitor.metrics;
+            gauges.up.set(u8::from(is_up));
+            gauges.held.set(u8::from(is_held));
+            gauges.backlog.set(backlog.oldest);
+            gauges.broken.set(backlog.broken);
         }
         metrics::members().set(self.services.cluster.members().len().max(1) as f64);
         metrics::subscriptions().set(self.services.policy.read().subscriptions.len() as f64);
@@ -322,16 +312,12 @@ impl Gateway {
     /// restart.
     pub async fn stop(&self) {
         let services = &self.services;
-        let _ = timeout(
-            DRAIN_WITHIN,
-            services
-                .delivery
-                .drain(services.delivery.destinations.select(|_| true)),
-        )
-        .await;
+        let destinations = services.delivery.destinations.select(|_| true);
+        let _ = timeout(DRAIN_WITHIN, services.delivery.drain(destinations)).await;
         services.background.shut_down(STOP_WITHIN).await;
         self.halt_adapters(|_| true).await;
-        if !matches!(timeout(STOP_WITHIN, services.log.flush()).await, Ok(Ok(()))) {
+        let flushed = timeout(STOP_WITHIN, services.log.flush()).await;
+        if !matches!(flushed, Ok(Ok(()))) {
             tracing::warn!("the store does not answer, so ephemeral events may be lost");
         }
         services.cluster.leave().await;

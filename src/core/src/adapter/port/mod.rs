@@ -24,7 +24,7 @@ use crate::model::{
 use crate::monitoring::LegHealth;
 use crate::policy::{Caller, Claim, Discovery, EndpointError, Readership};
 
-/// Fewer than the store's queue holds.
+/// Messages are taken in groups that are smaller than the store's queue.
 const TAKEN_AT_ONCE: usize = 100;
 
 /// One adapter's handle on the gateway.
@@ -84,12 +84,8 @@ impl Port {
 
     /// The `retain` that holds on a channel, if somebody has set one.
     pub fn chosen_retain(&self, channel: &Channel) -> Option<Duration> {
-        self.control
-            .services
-            .policy
-            .read()
-            .rules
-            .chosen_retain(channel)
+        let state = self.control.services.policy.read();
+        state.rules.chosen_retain(channel)
     }
 
     /// Asks all that publishing would, and stores nothing.
@@ -102,8 +98,9 @@ impl Port {
         self.intake.listeners(caller, channel, draft)
     }
 
-    /// Stores somebody else's document for the subscriptions whose [`crate::policy::DeliveryOptions`] takes
-    /// such. Nobody else sees it. A repeated `native_id` is stored once.
+    /// Stores somebody else's document for the subscriptions whose
+    /// [`crate::policy::DeliveryOptions`] takes such. Nobody else sees it. A repeated `native_id`
+    /// is stored once.
     pub fn relay(&self, channel: &Channel, document: Payload, native_id: Digest) -> Verdict {
         self.intake.relay(channel, document, native_id)
     }
@@ -128,11 +125,8 @@ impl Port {
         let mut all = all.into_iter();
         let mut verdicts = Vec::new();
         while all.len() > 0 {
-            let group = Vec::from_iter(
-                all.by_ref()
-                    .take(TAKEN_AT_ONCE)
-                    .map(|inbound| self.take_in(leg, inbound)),
-            );
+            let next = all.by_ref().take(TAKEN_AT_ONCE);
+            let group: Vec<Verdict> = next.map(|inbound| self.take_in(leg, inbound)).collect();
             for verdict in join_all(group).await {
                 match verdict {
                     Err(Refusal::Unavailable(error)) => return Err(error),
@@ -212,28 +206,35 @@ impl Port {
 
     /// Notes that messages were probably missed, by one leg or by all, and cannot be fetched.
     pub fn report_gap(&self, leg: Option<&Leg>, reason: &str) {
-        tracing::warn!(adapter = %self.adapter.info.name, link = leg.map(tracing::field::display), reason, "messages may have been missed");
-        self.adapter.monitor.metrics.gaps.increment(1);
-        self.adapter.monitor.health.note_error(
-            leg.map(Leg::id),
-            format!("messages may have been missed: {reason}"),
+        tracing::warn!(
+            adapter = %self.adapter.info.name,
+            link = leg.map(tracing::field::display),
+            reason,
+            "messages may have been missed"
         );
+        let monitor = &self.adapter.monitor;
+        monitor.metrics.gaps.increment(1);
+        let error = format!("messages may have been missed: {reason}");
+        monitor.health.note_error(leg.map(Leg::id), error);
     }
 
     /// Notes a fault that does not stop a leg.
     pub fn note_error(&self, leg: &Leg, reason: &str) {
-        tracing::warn!(adapter = %self.adapter.info.name, link = %leg, reason, "a link has trouble, and goes on");
-        self.adapter
-            .monitor
-            .health
-            .note_error(Some(leg.id()), reason.into());
+        tracing::warn!(
+            adapter = %self.adapter.info.name,
+            link = %leg,
+            reason,
+            "a link has trouble, and goes on"
+        );
+        let health = &self.adapter.monitor.health;
+        health.note_error(Some(leg.id()), reason.into());
     }
 
     pub fn connected(&self) {
         self.adapter.monitor.health.connected();
     }
 
-    /// Also sets every leg to [`LegHealth::Waiting`].
+    /// Notes that the connection is lost, and sets every leg to [`LegHealth::Waiting`].
     pub fn disconnected(&self, reason: impl fmt::Display) {
         self.adapter.monitor.health.disconnected(reason.to_string());
     }
@@ -267,9 +268,8 @@ impl Port {
         event: EventId,
         reason: String,
     ) -> Result<(), StoreError> {
-        self.control
-            .services
-            .delivery
+        let delivery = &self.control.services.delivery;
+        delivery
             .note_late_bounce(&self.adapter, from, event, reason)
             .await
     }

@@ -15,11 +15,8 @@ use crate::model::Leg;
 impl Port {
     /// The adapter's own records. No other adapter sees them, and they outlast a new name.
     pub fn records(&self) -> Records {
-        self.control
-            .services
-            .log
-            .records
-            .of_adapter(&self.adapter.id)
+        let records = &self.control.services.log.records;
+        records.of_adapter(&self.adapter.id)
     }
 
     /// Keeps other gateways from some of the adapter's records. The adapter's own tasks need a lock

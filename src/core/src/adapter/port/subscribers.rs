@@ -15,7 +15,8 @@ impl Port {
         subscription_views(&state, state.subscriptions.get(id).into_iter()).pop()
     }
 
-    /// Those that go to a person's address or to any outlet of theirs, whoever holds them.
+    /// The subscriptions that go to a person's address or to any outlet of theirs, whoever holds
+    /// them.
     pub fn subscriptions_of(&self, person: &Address) -> Vec<SubscriptionView> {
         let state = self.control.services.policy.read();
         subscription_views(&state, state.reaching(person))
@@ -54,11 +55,10 @@ impl Port {
     pub fn subscriptions(&self, endpoint: Option<&Address>) -> Vec<SubscriptionView> {
         let state = self.control.services.policy.read();
         let is_ours = |held: &&Arc<Subscription>| {
-            let destination = held
-                .terms
-                .endpoint
-                .as_ref()
-                .and_then(|address| self.control.services.delivery.destinations.at(address));
+            let Some(address) = &held.terms.endpoint else {
+                return false;
+            };
+            let destination = self.control.services.delivery.destinations.at(address);
             destination.is_some_and(|destination| Arc::ptr_eq(&destination.adapter, &self.adapter))
         };
         match endpoint {

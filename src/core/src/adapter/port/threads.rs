@@ -14,12 +14,12 @@ impl Port {
     pub async fn broadcast(&self, id: EventId) -> Result<Option<Arc<Event>>, StoreError> {
         let services = &self.control.services;
         let found = services.log.store.find(Lookup::Id(id)).await?;
-        Ok(found
-            .filter(|entry| services.policy.read().can_be_cited(entry))
-            .map(|entry| entry.event))
+        let citable = found.filter(|entry| services.policy.read().can_be_cited(entry));
+        Ok(citable.map(|entry| entry.event))
     }
 
-    /// The last such events on exactly one channel, before a cursor or now. The oldest is first.
+    /// Gives the last events that [`Self::broadcast`] would give, on exactly one channel, before a
+    /// cursor or now. The oldest is first.
     pub async fn recent(
         &self,
         channel: &Channel,
@@ -27,16 +27,10 @@ impl Port {
     ) -> Result<Vec<Arc<Event>>, StoreError> {
         let services = &self.control.services;
         let through = before.map_or(Cursor::END, Cursor::just_before);
-        let entries = services
-            .log
-            .store
-            .newest(Scope::exact(channel.clone()), through, LOOK_BACK)
-            .await?;
+        let scope = Scope::exact(channel.clone());
+        let mut entries = services.log.store.newest(scope, through, LOOK_BACK).await?;
         let state = services.policy.read();
-        Ok(entries
-            .into_iter()
-            .filter(|entry| state.can_be_cited(entry))
-            .map(|entry| entry.event)
-            .collect())
+        entries.retain(|entry| state.can_be_cited(entry));
+        Ok(entries.into_iter().map(|entry| entry.event).collect())
     }
 }

@@ -2,9 +2,8 @@
 
 use super::Cluster;
 use crate::log::store::{Change, DecodeError};
-use crate::log::stored::StoredPolicy;
 use crate::log::stored::tables::{DEAD_LETTERS, LEASES, POLICY, is_cursor_key};
-use crate::log::stored::{DeadLetter, DeadLetterState, SavedCursor};
+use crate::log::stored::{DeadLetter, DeadLetterState, SavedCursor, StoredPolicy};
 use crate::model::Target;
 use crate::monitoring::metrics;
 use crate::policy::PolicyRecord;
@@ -12,12 +11,10 @@ use crate::policy::PolicyRecord;
 pub(super) fn take_change(cluster: &Cluster, change: Change<'_>) -> Result<(), DecodeError> {
     match change.key {
         key if key.starts_with(POLICY.prefix()) => {
-            let [old, new] = change
-                .decoded::<StoredPolicy>()?
-                .map(|stored| stored.map(|StoredPolicy(record)| record));
-            if new
-                .as_ref()
-                .is_some_and(|new| !new.is_understood(&cluster.policy.read().directory))
+            let stored = change.decoded::<StoredPolicy>()?;
+            let [old, new] = stored.map(|stored| stored.map(|StoredPolicy(record)| record));
+            if let Some(new) = &new
+                && !new.is_understood(&cluster.policy.read().directory)
             {
                 return Err(DecodeError::Newer);
             }
@@ -59,18 +56,17 @@ fn take_policy_record(cluster: &Cluster, [old, new]: [Option<PolicyRecord>; 2]) 
         (Some(old), None) => state.remove(&old),
         (None, None) => Vec::new(),
     });
-    if let Some(destination) = opened.and_then(|target| cluster.delivery.destination(&target)) {
+    if let Some(target) = opened
+        && let Some(destination) = cluster.delivery.destination(&target)
+    {
         cluster.delivery.wake(&destination, None);
     }
 }
 
 fn take_dead_letter(cluster: &Cluster, [old, new]: [Option<DeadLetter>; 2]) {
-    let count = |letter: &Option<DeadLetter>| {
-        i8::from(
-            letter
-                .as_ref()
-                .is_some_and(|letter| letter.state == DeadLetterState::Dead),
-        )
+    let count = |letter: &Option<DeadLetter>| match letter {
+        Some(letter) if letter.state == DeadLetterState::Dead => 1_i8,
+        _ => 0,
     };
     metrics::dead_letters().increment(count(&new) - count(&old));
     if let Some(letter) = new
@@ -87,10 +83,8 @@ fn take_cursor(cluster: &Cluster, [_, new]: [Option<SavedCursor>; 2]) {
     let Some(SavedCursor(target, cursor)) = new else {
         return;
     };
-    if let Some(destination) = cluster
-        .delivery
-        .destination(&target)
-        .filter(|destination| !destination.adapter.ownership.is_ours())
+    if let Some(destination) = cluster.delivery.destination(&target)
+        && !destination.adapter.ownership.is_ours()
     {
         destination.progress.lock().cursor = cursor;
     }

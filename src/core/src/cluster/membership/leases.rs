@@ -15,7 +15,8 @@ use crate::log::store::StoreError;
 use crate::model::{AdapterId, Digest};
 use crate::runtime::HeldLease;
 
-/// Longer than the store usually takes to choose a new leader, so that this causes no takeover.
+/// A lease lasts longer than the store usually takes to choose a new leader, so that this causes no
+/// takeover.
 pub(super) const TERM: Duration = Duration::from_secs(10);
 const ROUND: Duration = Duration::from_millis(500);
 /// A lease that a gateway with less to do has left this long is taken anyway.
@@ -33,14 +34,8 @@ pub(super) async fn keep(cluster: Arc<Cluster>) {
     let mut rounds = interval(ROUND);
     let mut was_failing = false;
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    while manager
-        .cluster
-        .renewal
-        .stop
-        .run_until_cancelled(rounds.tick())
-        .await
-        .is_some()
-    {
+    let stop = manager.cluster.renewal.stop.clone();
+    while stop.run_until_cancelled(rounds.tick()).await.is_some() {
         let outcome = manager.round().await;
         match (&outcome, was_failing) {
             (Err(error), false) => {
@@ -51,20 +46,22 @@ pub(super) async fn keep(cluster: Arc<Cluster>) {
         }
         was_failing = outcome.is_err();
     }
-    join_all(Vec::from_iter(
-        manager
-            .leases
-            .values()
-            .map(|lease| lease.give_up(&manager.cluster.log)),
-    ))
-    .await;
-    drop(manager.cluster.remove_own_report().await);
+    let log = &manager.cluster.log;
+    let releases: Vec<_> = manager
+        .leases
+        .values()
+        .map(|lease| lease.give_up(log))
+        .collect();
+    join_all(releases).await;
+    // The others soon remove a report that is left behind.
+    let _ = manager.cluster.remove_own_report().await;
 }
 
 struct LeaseManager {
     cluster: Arc<Cluster>,
     started: Timestamp,
     leases: HashMap<AdapterId, Lease>,
+    /// When each free lease was first left to a gateway with less to do.
     open_since: HashMap<AdapterId, Instant>,
     /// The links for which all others' records were last removed.
     tidied_for: Option<Digest>,
@@ -102,25 +99,25 @@ impl LeaseManager {
             cluster.held_leases.lock().remove(id);
             cluster.ownership_changed.notify_one();
             let name = adapters.name_of(id);
-            match is_wanted {
-                true => {
-                    tracing::warn!(adapter = %name, "this gateway has lost the adapter's lease")
-                }
-                false => tracing::info!(adapter = %name, "this gateway has given the adapter up"),
+            if is_wanted {
+                tracing::warn!(adapter = %name, "this gateway has lost the adapter's lease");
+            } else {
+                tracing::info!(adapter = %name, "this gateway has given the adapter up");
             }
             lease.give_up(&cluster.log).await;
         });
-        join_all(Vec::from_iter(renewals)).await;
+        let renewals: Vec<_> = renewals.collect();
+        join_all(renewals).await;
     }
 
     async fn take_open(&mut self) -> Result<(), StoreError> {
         let cluster = Arc::clone(&self.cluster);
         let adapters = self.cluster.delivery.adapters();
-        for adapter in adapters
-            .all()
-            .filter(|it| !cluster.held_leases.lock().contains_key(&it.id))
-        {
+        for adapter in adapters.all() {
             let id = &adapter.id;
+            if cluster.held_leases.lock().contains_key(id) {
+                continue;
+            }
             let is_for_another = self
                 .lightest_load_for(id)
                 .is_some_and(|theirs| theirs < self.load());
@@ -131,20 +128,21 @@ impl LeaseManager {
                 .or_insert_with(|| Lease::new(&format!("adapter/{id}"), TERM));
             if is_left_to_others || !lease.is_open(&cluster.log).await? {
                 self.open_since.remove(id);
-            } else if (!is_for_another
-                || self
+                continue;
+            }
+            if is_for_another {
+                let since = self
                     .open_since
                     .entry(id.clone())
-                    .or_insert_with(Instant::now)
-                    .elapsed()
-                    > DEFER_FOR)
-                && let Some(until) = lease.take(&cluster.log).await?
-            {
+                    .or_insert_with(Instant::now);
+                if since.elapsed() <= DEFER_FOR {
+                    continue;
+                }
+            }
+            if let Some(until) = lease.take(&cluster.log).await? {
                 self.open_since.remove(id);
-                cluster
-                    .held_leases
-                    .lock()
-                    .insert(id.clone(), HeldLease::new(until));
+                let held = HeldLease::new(until);
+                cluster.held_leases.lock().insert(id.clone(), held);
                 cluster.ownership_changed.notify_one();
                 tracing::info!(adapter = %adapter.info.name, "this gateway now holds the adapter");
             }
@@ -155,7 +153,10 @@ impl LeaseManager {
     /// Hands one adapter at a time to a gateway that holds at least two fewer.
     fn rebalance(&self) {
         let adapters = self.cluster.delivery.adapters();
-        let held = Vec::from_iter(adapters.all().filter(|adapter| adapter.ownership.is_ours()));
+        let held: Vec<_> = adapters
+            .all()
+            .filter(|adapter| adapter.ownership.is_ours())
+            .collect();
         let is_settled = held.len() == self.load()
             && held
                 .iter()
@@ -164,48 +165,53 @@ impl LeaseManager {
             self.lightest_load_for(&adapter.id)
                 .is_some_and(|theirs| theirs + 2 <= self.load())
         };
-        let is_all_held = self
-            .cluster
-            .members
-            .lock()
-            .iter()
-            .map(|member| member.held.len())
-            .sum::<usize>()
-            >= adapters.0.len();
-        if let Some(adapter) = held.into_iter().find(|adapter| {
-            is_settled && is_all_held && !adapter.info.stays && has_candidate(adapter)
-        }) {
-            tracing::info!(adapter = %adapter.info.name, "handing the adapter to a gateway with less to do");
-            let adapter = Arc::clone(adapter);
-            let cluster = Arc::clone(&self.cluster);
-            self.cluster.background.spawn_until_stopped(async move {
-                cluster.delivery.halt(&adapter).await;
-                cluster
-                    .held_leases
-                    .lock()
-                    .get(&adapter.id)
-                    .iter()
-                    .for_each(|held| held.end());
-            });
+        let held_by_all: usize = {
+            let members = self.cluster.members.lock();
+            members.iter().map(|member| member.held.len()).sum()
+        };
+        if !is_settled || held_by_all < adapters.0.len() {
+            return;
         }
+        let movable = held
+            .into_iter()
+            .find(|adapter| !adapter.info.stays && has_candidate(adapter));
+        let Some(adapter) = movable else {
+            return;
+        };
+        tracing::info!(
+            adapter = %adapter.info.name,
+            "handing the adapter to a gateway with less to do"
+        );
+        let adapter = Arc::clone(adapter);
+        let cluster = Arc::clone(&self.cluster);
+        self.cluster.background.spawn_until_stopped(async move {
+            cluster.delivery.halt(&adapter).await;
+            if let Some(held) = cluster.held_leases.lock().get(&adapter.id) {
+                held.end();
+            }
+        });
     }
 
-    /// A link that only some gateways have is being added or removed, and must keep its place in
-    /// the log.
+    /// Forgets the removed links, once all gateways have the same ones. A link that only some
+    /// gateways have is being added or removed, and must keep its place in the log.
     async fn tidy(&mut self) -> Result<(), StoreError> {
-        let mut all = Vec::from_iter(
-            self.cluster
-                .members
-                .lock()
-                .iter()
-                .map(|member| member.links),
-        );
-        all.dedup();
-        let agreed = (all.len() == 1).then(|| all[0]);
+        let mut fingerprints: Vec<Digest> = {
+            let members = self.cluster.members.lock();
+            members.iter().map(|member| member.links).collect()
+        };
+        fingerprints.dedup();
+        let agreed = match fingerprints[..] {
+            [only] => Some(only),
+            _ => None,
+        };
         if agreed.is_some() && agreed != self.tidied_for && self.cluster.is_leader() {
             self.cluster.delivery.forget_removed_legs().await?;
         }
-        self.tidied_for = agreed.filter(|_| self.cluster.is_leader());
+        self.tidied_for = if self.cluster.is_leader() {
+            agreed
+        } else {
+            None
+        };
         Ok(())
     }
 
@@ -217,7 +223,7 @@ impl LeaseManager {
         self.cluster.held_leases.lock().len()
     }
 
-    /// Among the other gateways that could hold an adapter.
+    /// The lightest load among the other gateways that could hold an adapter.
     fn lightest_load_for(&self, adapter: &AdapterId) -> Option<usize> {
         let members = self.cluster.members.lock();
         let able = members

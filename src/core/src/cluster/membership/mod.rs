@@ -19,23 +19,28 @@ use crate::log::{Log, PolicyStore};
 use crate::model::AdapterId;
 use crate::runtime::{HeldLease, Ownership, TaskGroup};
 
+/// This gateway's part in a cluster.
+///
+/// - It does an adapter's work only while it holds that adapter's lease, or has the store to
+///   itself.
+/// - Its list of members is as old as the last exchange of reports.
 pub(crate) struct Cluster {
     id: MemberId,
-    /// For people.
+    /// What people call this gateway.
     pub(crate) name: String,
     /// The adapters whose leases this gateway holds.
     held_leases: Mutex<HashMap<AdapterId, Arc<HeldLease>>>,
     /// The adapters that could not start here, and when. They are left to others for a while.
     failures: Mutex<HashMap<AdapterId, Instant>>,
-    /// Those that are alive, this one included.
+    /// The gateways that are alive, this one included.
     members: Mutex<Vec<Arc<Member>>>,
     log: Arc<Log>,
     policy: Arc<PolicyStore>,
     delivery: Arc<Delivery>,
     locks: Arc<Locks>,
-    /// Its stop is the gateway's.
+    /// The gateway's background tasks. When they are stopped, the gateway is stopping.
     background: TaskGroup,
-    /// It outlasts the adapters, whose leases it renews.
+    /// The task that renews the adapters' leases, and so must outlast the adapters.
     renewal: TaskGroup,
     pub(crate) ownership_changed: Notify,
 }
@@ -49,20 +54,19 @@ impl Cluster {
         locks: Arc<Locks>,
         background: TaskGroup,
     ) -> Self {
-        let (held_leases, failures, members, renewal, ownership_changed) = Default::default();
         Self {
             id: MemberId::generate(),
             name,
-            held_leases,
-            failures,
-            members,
+            held_leases: Mutex::default(),
+            failures: Mutex::default(),
+            members: Mutex::default(),
             log,
             policy,
             delivery,
             locks,
             background,
-            renewal,
-            ownership_changed,
+            renewal: TaskGroup::default(),
+            ownership_changed: Notify::new(),
         }
     }
 
@@ -106,15 +110,11 @@ impl Cluster {
     }
 
     pub(crate) fn ownership_of(&self, adapter: &AdapterId) -> Ownership {
-        match self
-            .held_leases
-            .lock()
-            .get(adapter)
-            .filter(|held| !held.has_ended())
-        {
-            Some(held) => Ownership::Held(Arc::clone(held)),
-            None if self.log.is_alone() => Ownership::Sole,
-            None => Ownership::Standby,
+        let held_leases = self.held_leases.lock();
+        match held_leases.get(adapter) {
+            Some(held) if !held.has_ended() => Ownership::Held(Arc::clone(held)),
+            _ if self.log.is_alone() => Ownership::Sole,
+            _ => Ownership::Standby,
         }
     }
 

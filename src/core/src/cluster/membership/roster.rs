@@ -11,9 +11,9 @@ use super::Cluster;
 use crate::log::store::StoreError;
 use crate::log::stored::tables::MEMBERS;
 use crate::log::stored::{Held, Member};
-use crate::model::{Leg, Name};
+use crate::model::{AdapterId, Leg, Name};
 
-/// Less than a lease lasts, so that its work is not left for one who is gone.
+/// A silent gateway counts as gone before a lease runs out, so that no work is left for it.
 const GONE_AFTER: Duration = Duration::from_secs(8);
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -31,10 +31,9 @@ pub struct MemberStatus {
 impl Cluster {
     /// Tells the others how this gateway is, and takes their word for the adapters that they hold.
     pub(crate) async fn exchange_reports(&self, started: Timestamp) -> Result<(), StoreError> {
-        self.log
-            .records
-            .put(&MEMBERS.key(&self.id), &Arc::new(self.own_report(started)))
-            .await?;
+        let report = Arc::new(self.own_report(started));
+        let key = MEMBERS.key(&self.id);
+        self.log.records.put(&key, &report).await?;
         let mut alive = Vec::new();
         for member in self.log.records.list(&MEMBERS.all()).await? {
             let key = MEMBERS.key(&member.id);
@@ -46,19 +45,17 @@ impl Cluster {
                 alive.push(member);
             }
         }
-        for adapter in self
-            .delivery
-            .adapters()
-            .all()
-            .filter(|adapter| !adapter.ownership.is_ours())
-        {
+        for adapter in self.delivery.adapters().all() {
+            if adapter.ownership.is_ours() {
+                continue;
+            }
             let held = alive
                 .iter()
                 .flat_map(|member| &member.held)
                 .find(|held| held.adapter == adapter.id);
             adapter.monitor.health.mirror(held.map(|held| &held.health));
-            *adapter.backlog_elsewhere.lock() =
-                held.map(|held| held.backlog.clone()).unwrap_or_default();
+            let backlog = held.map(|held| held.backlog.clone()).unwrap_or_default();
+            *adapter.backlog_elsewhere.lock() = backlog;
         }
         *self.members.lock() = alive;
         Ok(())
@@ -70,7 +67,7 @@ impl Cluster {
 
     fn own_report(&self, started: Timestamp) -> Member {
         let adapters = self.delivery.adapters();
-        let ids = Vec::from_iter(self.held_leases.lock().keys().cloned());
+        let ids: Vec<AdapterId> = self.held_leases.lock().keys().cloned().collect();
         let held = ids
             .iter()
             .filter_map(|id| adapters.with_id(id))
@@ -79,42 +76,34 @@ impl Cluster {
                 health: adapter.monitor.health.snapshot(),
                 backlog: self.delivery.backlog_of(adapter),
             });
+        let available = adapters
+            .all()
+            .map(|adapter| &adapter.id)
+            .filter(|id| !self.is_stopping() && !self.has_failed(id));
         Member {
             id: self.id,
             name: self.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             started,
-            adapters: adapters
-                .all()
-                .map(|adapter| &adapter.id)
-                .filter(|it| !self.is_stopping() && !self.has_failed(it))
-                .cloned()
-                .collect(),
+            adapters: available.cloned().collect(),
             links: Leg::fingerprint_of(&self.policy.setup().legs),
             held: held.collect(),
         }
     }
 
-    /// None for a gateway that is alone.
+    /// Lists the gateways, the oldest first. The list is empty for a gateway that is alone.
     pub(crate) fn members(&self) -> Vec<MemberStatus> {
         let adapters = self.delivery.adapters();
         let status = |member: &Arc<Member>| {
-            let mut holds = Vec::from_iter(
-                member
-                    .held
-                    .iter()
-                    .map(|held| adapters.name_of(&held.adapter)),
-            );
+            let held = member.held.iter();
+            let mut holds: Vec<Name> = held.map(|held| adapters.name_of(&held.adapter)).collect();
             holds.sort();
-            let name = member.name.clone();
-            let version = member.version.clone();
-            let answering = member.id == self.id;
             MemberStatus {
-                name,
-                version,
+                name: member.name.clone(),
+                version: member.version.clone(),
                 started: member.started,
                 holds,
-                answering,
+                answering: member.id == self.id,
             }
         };
         let mut members: Vec<_> = self.members.lock().iter().map(status).collect();

@@ -15,7 +15,7 @@ const SIGNING_TYPES: [&str; 3] = ["queue", "websub", "email"];
 /// The names of each adapter's records.
 type Stored = BTreeMap<Name, BTreeSet<String>>;
 
-/// It is empty for a new store.
+/// Works out the register that format 1 did not keep. It is empty for a new store.
 pub(crate) async fn register_of(
     records: &Records,
     adapters: &[Known],

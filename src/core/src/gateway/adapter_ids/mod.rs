@@ -9,7 +9,7 @@ use crate::log::stored::{AdapterIds, Known};
 use crate::policy::AdapterInfo;
 use crate::runtime::StartError;
 
-/// It writes only if an adapter is new or has changed.
+/// Gives each adapter its id. It writes only if an adapter is new or has changed.
 pub(crate) async fn assign_adapter_ids(
     records: &Records,
     adapters: &[AdapterInfo],
