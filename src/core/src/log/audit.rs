@@ -24,7 +24,7 @@ use crate::runtime::RateLimit;
 /// one a second is noted.
 const STRANGERS_REFUSALS: u32 = 1000;
 
-/// It holds nothing of what was said.
+/// One entry of the audit river. It holds nothing of what was said.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct AuditEntry {
     pub cursor: Cursor,
@@ -62,15 +62,16 @@ impl AuditEntry {
             EventKind::Notice { .. } => return None,
             EventKind::Audit(record) => (AuditRecord::clone(record), None),
         };
+        let principal = match event.sender.party() {
+            Some(party) => party.to_string(),
+            None => "anyone".into(),
+        };
         Some(Self {
             cursor: *cursor,
             time: event.time,
             event: published,
             note: record,
-            principal: event
-                .sender
-                .party()
-                .map_or_else(|| "anyone".into(), |party| party.to_string()),
+            principal,
             address: event.sender.address.clone(),
             link: event.origin.link.clone(),
         })
@@ -85,10 +86,8 @@ struct RefusalLimiter {
 
 impl RefusalLimiter {
     fn new() -> Self {
-        let limit = RateLimit::new(
-            STRANGERS_REFUSALS,
-            Duration::from_secs(STRANGERS_REFUSALS.into()),
-        );
+        let period = Duration::from_secs(STRANGERS_REFUSALS.into());
+        let limit = RateLimit::new(STRANGERS_REFUSALS, period);
         Self {
             limit,
             omitted: AtomicU64::new(0),
@@ -126,27 +125,23 @@ impl AuditLog {
             self.refusals.admit()
         };
         if let Some(omitted) = omitted {
-            self.note(
-                caller,
-                AuditRecord {
-                    refused: true,
-                    omitted: (omitted > 0).then_some(omitted),
-                    ..AuditRecord::of(action, channel)
-                },
-            );
+            let record = AuditRecord {
+                refused: true,
+                omitted: (omitted > 0).then_some(omitted),
+                ..AuditRecord::of(action, channel)
+            };
+            self.note(caller, record);
         }
     }
 
     /// A read that found nothing is not noted, or every idle poller would keep the disk busy.
     pub(crate) fn note_read(&self, caller: &Caller, channel: &Channel, count: usize) {
         if count > 0 {
-            self.note(
-                caller,
-                AuditRecord {
-                    count: Some(count),
-                    ..AuditRecord::of(AuditAction::Read, channel)
-                },
-            );
+            let record = AuditRecord {
+                count: Some(count),
+                ..AuditRecord::of(AuditAction::Read, channel)
+            };
+            self.note(caller, record);
         }
     }
 
@@ -157,25 +152,25 @@ impl AuditLog {
         channel: &Channel,
         holder: &Party,
     ) {
-        self.note(
-            caller,
-            AuditRecord {
-                holder: Some(holder.clone()),
-                ..AuditRecord::of(action, channel)
-            },
-        );
+        let record = AuditRecord {
+            holder: Some(holder.clone()),
+            ..AuditRecord::of(action, channel)
+        };
+        self.note(caller, record);
     }
 
     /// Keeps who published how much on which channel, so that no owner can empty the river by
     /// removing events.
     pub(crate) fn note_early_removal(&self, entries: &[Entry]) {
         let mut counts: BTreeMap<(&Channel, &Address, bool), (&Sender, usize)> = BTreeMap::new();
-        for Entry { event, .. } in entries
-            .iter()
-            .filter(|entry| AuditEntry::of(entry).is_some())
-        {
+        for entry in entries {
+            if AuditEntry::of(entry).is_none() {
+                continue;
+            }
+            let event = &entry.event;
             let key = (&event.channel, &event.sender.address, event.sender.verified);
-            counts.entry(key).or_insert((&event.sender, 0)).1 += 1;
+            let (_, count) = counts.entry(key).or_insert((&event.sender, 0));
+            *count += 1;
         }
         for ((channel, ..), (sender, count)) in counts {
             // A signature is the sender's own words, and goes with the events.
@@ -183,17 +178,16 @@ impl AuditLog {
                 name: None,
                 ..sender.clone()
             });
-            self.note(
-                &publisher,
-                AuditRecord {
-                    count: Some(count),
-                    ..AuditRecord::of(AuditAction::Summary, channel)
-                },
-            );
+            let record = AuditRecord {
+                count: Some(count),
+                ..AuditRecord::of(AuditAction::Summary, channel)
+            };
+            self.note(&publisher, record);
         }
     }
 
-    /// Nobody waits for its sync. It takes no lock, so the state may be held meanwhile.
+    /// Appends an entry. Nobody waits for its sync. It takes no lock, so the state may be held
+    /// meanwhile.
     pub(crate) fn note(&self, caller: &Caller, note: AuditRecord) {
         let kind = EventKind::Audit(Box::new(AuditRecord {
             from: caller.network_address,
@@ -205,10 +199,11 @@ impl AuditLog {
             self.log
                 .own_event(kind, caller.shown(), audit_channel(), Content::default());
         entry.origin.link.clone_from(&caller.link);
-        if let Err(error) = self.log.store.append(Batch {
+        let batch = Batch {
             events: vec![Arc::new(entry)],
             ..Batch::default()
-        }) {
+        };
+        if let Err(error) = self.log.store.append(batch) {
             tracing::debug!(%error, "an audit entry is lost");
         }
     }

@@ -16,6 +16,10 @@ use crate::model::{
 };
 use crate::runtime::{Backoff, DeletionClock};
 
+/// The store, with what the core keeps beside it.
+///
+/// It has two ends. [`Self::head`] is the newest event that is stored, and [`Self::end`] is the
+/// newest that has been announced to workers and readers.
 pub(crate) struct Log {
     /// The id that all gateways on this store put in the trail of an event.
     pub(crate) gateway: GatewayId,
@@ -51,7 +55,8 @@ impl Log {
 
     /// Waits until all that has been appended so far is stored.
     pub(crate) async fn flush(&self) -> Result<(), StoreError> {
-        self.store.append(Batch::default())?.await.map(drop)
+        self.store.append(Batch::default())?.await?;
+        Ok(())
     }
 
     pub(crate) fn is_alone(&self) -> bool {
@@ -60,9 +65,10 @@ impl Log {
 
     /// Nothing may be decided by rules that others may have changed.
     pub(crate) fn require_current(&self) -> Result<(), StoreError> {
-        self.store
-            .shared()
-            .map_or(Ok(()), |shared| shared.require_current())
+        match self.store.shared() {
+            Some(shared) => shared.require_current(),
+            None => Ok(()),
+        }
     }
 
     pub(crate) async fn await_current(&self) {
@@ -131,11 +137,8 @@ impl Log {
             if head.wait_for(|head| *head > end).await.is_err() {
                 return;
             }
-            match self
-                .store
-                .read(Arc::clone(&everything), end, SCAN_PAGE)
-                .await
-            {
+            let scopes = Arc::clone(&everything);
+            match self.store.read(scopes, end, SCAN_PAGE).await {
                 Ok(page) => {
                     *self.announced.lock() = page.next;
                     for entry in &page.entries {

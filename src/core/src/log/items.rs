@@ -1,4 +1,5 @@
-//! Which events are a channel's items. Worked out from the log, and kept in memory for the busiest.
+//! Which events are a channel's items. They are worked out from the log, and kept in memory for the
+//! channels that were used last.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use crate::model::{Amendment, Channel, Cursor, Digest, Entry, MAX_ITEMS, Scope};
 use crate::policy::Withdrawal;
 
 /// A full item list takes under 2 MB.
-const KEPT: usize = 64;
+const CACHED_CHANNELS: usize = 64;
 
 /// Enough of an item to tell who may see it, and to fetch it.
 #[derive(Debug, Clone)]
@@ -40,7 +41,7 @@ impl ItemRef {
 
 #[derive(Debug, Clone)]
 pub(crate) struct ItemList {
-    /// By the digests of their ids, oldest first.
+    /// The items by the digests of their ids, oldest first.
     pub(crate) items: LinkedHashMap<Digest, ItemRef>,
     limit: usize,
     /// It takes in all events up to here.
@@ -89,7 +90,7 @@ impl ItemIndex {
         Self {
             log,
             policy,
-            cached: Mutex::new(LruCache::new(KEPT)),
+            cached: Mutex::new(LruCache::new(CACHED_CHANNELS)),
         }
     }
 
@@ -99,15 +100,10 @@ impl ItemIndex {
         let mut kept = cell.lock().await;
         let (limit, hidden, retain) = {
             let state = self.policy.read();
-            let hidden = state
-                .rules
-                .hidden_through(channel)
-                .max(state.withdrawals.floor(channel));
-            (
-                state.rules.item_limit(channel).unwrap_or(MAX_ITEMS),
-                hidden,
-                state.rules.retain(channel),
-            )
+            let deleted = state.rules.hidden_through(channel);
+            let hidden = deleted.max(state.withdrawals.floor(channel));
+            let limit = state.rules.item_limit(channel).unwrap_or(MAX_ITEMS);
+            (limit, hidden, state.rules.retain(channel))
         };
         let mut item_list = match kept.take().filter(|item_list| item_list.limit == limit) {
             Some(item_list) => {
@@ -119,10 +115,8 @@ impl ItemIndex {
         let cutoff = Timestamp::now()
             .checked_sub(retain)
             .unwrap_or(Timestamp::MIN);
-        while item_list
-            .items
-            .front()
-            .is_some_and(|(_, oldest)| oldest.cursor <= hidden || oldest.time <= cutoff)
+        while let Some((_, oldest)) = item_list.items.front()
+            && (oldest.cursor <= hidden || oldest.time <= cutoff)
         {
             item_list.items.pop_front();
         }
@@ -159,11 +153,8 @@ impl ItemIndex {
         channel: &Channel,
         mut item_list: ItemList,
     ) -> Result<ItemList, StoreError> {
-        let mut scan = self.log.scan(
-            [Scope::exact(channel.clone())],
-            item_list.through,
-            self.log.head(),
-        );
+        let scopes = [Scope::exact(channel.clone())];
+        let mut scan = self.log.scan(scopes, item_list.through, self.log.head());
         while let Some(page) = scan.next_page().await? {
             for entry in &page {
                 item_list.take(entry);
@@ -198,7 +189,11 @@ impl ItemIndex {
                     Some(Amendment::Retraction { .. }) => {
                         seen.insert(id);
                     }
-                    None => newest_first.extend(seen.insert(id).then(|| (id, ItemRef::of(entry)))),
+                    None => {
+                        if seen.insert(id) {
+                            newest_first.push((id, ItemRef::of(entry)));
+                        }
+                    }
                 }
             }
         }

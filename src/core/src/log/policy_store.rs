@@ -4,12 +4,9 @@
 
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
-use futures::future::join_all;
-use parking_lot::RwLock;
-use parking_lot::RwLockReadGuard;
-use tokio::sync::Notify;
-use tokio::sync::watch;
+use futures::future::{BoxFuture, join_all};
+use parking_lot::{RwLock, RwLockReadGuard};
+use tokio::sync::{Notify, watch};
 
 use super::handle::Log;
 use super::store::{DecodeError, Record, StoreError, StoreFuture, decode};
@@ -30,6 +27,10 @@ pub(crate) trait EffectHandler: Send + Sync {
     fn handle(&self, state: &PolicyState, effect: Effect) -> Option<FollowUp>;
 }
 
+/// The policy in memory, and its records in the store.
+///
+/// - A record is added in memory only if its write has succeeded.
+/// - The effects of a change are handled before any reader sees the new state.
 pub(crate) struct PolicyStore {
     log: Arc<Log>,
     state: RwLock<PolicyState>,
@@ -43,14 +44,13 @@ pub(crate) struct PolicyStore {
 
 impl PolicyStore {
     pub(crate) fn new(log: Arc<Log>, handler: Arc<dyn EffectHandler>) -> Self {
-        let (state, changes, readers_changed, retain_changed) = Default::default();
         Self {
             log,
-            state,
+            state: RwLock::default(),
             handler,
-            changes,
-            readers_changed,
-            retain_changed,
+            changes: watch::Sender::default(),
+            readers_changed: watch::Sender::default(),
+            retain_changed: Notify::new(),
         }
     }
 
@@ -87,11 +87,9 @@ impl PolicyStore {
     pub(crate) async fn load(&self) -> Result<(), StoreError> {
         let mut after = String::new();
         loop {
-            let records = self
-                .log
-                .store
-                .records_after(POLICY.prefix().into(), after, LOADED_AT_ONCE)
-                .await?;
+            let store = &self.log.store;
+            let prefix = POLICY.prefix().into();
+            let records = store.records_after(prefix, after, LOADED_AT_ONCE).await?;
             let Some(last) = records.last() else {
                 return Ok(());
             };
@@ -120,13 +118,14 @@ impl PolicyStore {
         let writes = policy_records
             .iter()
             .map(|policy_record| self.put(policy_record));
-        let (written, outcome) = sort_by_outcome(policy_records, join_all(writes).await);
+        let (written, outcome) = split_by_outcome(policy_records, join_all(writes).await);
         let mut corrected = Vec::new();
         let follow_ups = self.apply(|state| {
             let mut effects = Vec::new();
             for policy_record in written {
                 let correction = state.starting_now(policy_record, self.log.head());
-                effects.extend(state.add(correction.as_ref().unwrap_or(policy_record).clone()));
+                let added = correction.as_ref().unwrap_or(policy_record);
+                effects.extend(state.add(added.clone()));
                 corrected.extend(correction);
             }
             effects
@@ -135,8 +134,8 @@ impl PolicyStore {
         outcome.map(|()| corrected)
     }
 
-    /// No event falls between the two. A crash may leave both, and an endpoint gets an event once
-    /// anyway.
+    /// Replaces a subscription, so that no event falls between the two. A crash may leave both, and
+    /// an endpoint gets an event once anyway.
     pub(crate) async fn replace_subscription(
         &self,
         old: Arc<Subscription>,
@@ -144,7 +143,8 @@ impl PolicyStore {
     ) -> Result<(), StoreError> {
         let policy_record = PolicyRecord::Subscription(Arc::clone(&new));
         self.put(&policy_record).await?;
-        join_all(self.apply(|state| state.replace(old.id, &new))).await;
+        let follow_ups = self.apply(|state| state.replace(old.id, &new));
+        join_all(follow_ups).await;
         if old.id == new.id {
             Ok(())
         } else {
@@ -157,7 +157,7 @@ impl PolicyStore {
             let deletions = group
                 .iter()
                 .map(|policy_record| self.log.records.delete(&POLICY.key(policy_record)));
-            let (erased, outcome) = sort_by_outcome(group, join_all(deletions).await);
+            let (erased, outcome) = split_by_outcome(group, join_all(deletions).await);
             let follow_ups = self.apply(|state| {
                 erased
                     .into_iter()
@@ -171,14 +171,13 @@ impl PolicyStore {
     }
 
     fn put(&self, record: &PolicyRecord) -> StoreFuture<()> {
-        self.log
-            .records
-            .put(&POLICY.key(record), &StoredPolicy(record.clone()))
+        let stored = StoredPolicy(record.clone());
+        self.log.records.put(&POLICY.key(record), &stored)
     }
 }
 
 /// Gives the records whose writes succeeded, and the first failure.
-fn sort_by_outcome(
+fn split_by_outcome(
     policy_records: &[PolicyRecord],
     outcomes: Vec<Result<(), StoreError>>,
 ) -> (Vec<&PolicyRecord>, Result<(), StoreError>) {

@@ -14,7 +14,7 @@ use super::store::{PAGE_BYTES, Page, StoreError};
 use crate::model::{Audience, AuditAction, Cursor, Entry, Event, Filter, Scope, notice_channel};
 use crate::policy::{Action, Caller, PolicyState};
 
-/// Under the minute after which proxies give up.
+/// A wait ends within the minute after which proxies give up.
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(55);
 
 #[derive(Debug, Clone)]
@@ -22,7 +22,7 @@ pub struct Query {
     pub scope: Scope,
     pub audience: Audience,
     pub filter: Filter,
-    /// Absent, only what comes from now on is read.
+    /// Where to read from. If it is absent, only what comes from now on is read.
     pub after: Option<Cursor>,
     pub limit: usize,
     /// How long to wait if there is nothing yet.
@@ -45,7 +45,7 @@ pub struct Reading<T = Entry> {
     pub entries: Vec<T>,
     /// Where to read on from.
     pub next: Cursor,
-    /// Some that came after the cursor may have passed their `retain` time unread.
+    /// Some events that came after the cursor may have passed their `retain` time unread.
     pub has_gap: bool,
 }
 
@@ -95,8 +95,10 @@ impl Reader {
         loop {
             let end = self.log.head();
             let admitted = admit_reader(&self.policy.read(), caller, query);
-            let caller = &admitted
-                .inspect_err(|_| self.audit.note_refusal(caller, AuditAction::Read, channel))?;
+            if admitted.is_err() {
+                self.audit.note_refusal(caller, AuditAction::Read, channel);
+            }
+            let caller = &admitted?;
             let page = self
                 .read_between(caller, query, found.next, end, began)
                 .await?;
@@ -159,26 +161,19 @@ impl Reader {
 }
 
 /// Gives the caller as the settings now describe them.
-fn admit_reader(
-    state: &PolicyState,
-    caller: &Caller,
-    Query {
-        scope, audience, ..
-    }: &Query,
-) -> Result<Caller, ReadError> {
+fn admit_reader(state: &PolicyState, caller: &Caller, query: &Query) -> Result<Caller, ReadError> {
+    let scope = &query.scope;
     let ended = || ReadError::Denied("the token has ended; ask the operator for another".into());
     let caller = state
         .directory
         .renewed(caller, Timestamp::now())
         .ok_or_else(ended)?;
-    let seeks_notices = *audience == Audience::Personal
+    let seeks_notices = query.audience == Audience::Personal
         && caller.sender.verified
         && scope.covers(&notice_channel());
-    match state
-        .rules
-        .decide(&caller, Action::Subscribe(scope.depth), &scope.channel)
-        .required()
-    {
+    let action = Action::Subscribe(scope.depth);
+    let decision = state.rules.decide(&caller, action, &scope.channel);
+    match decision.required() {
         Err(refusal) if !seeks_notices => Err(ReadError::Denied(refusal.for_caller())),
         _ => Ok(caller),
     }

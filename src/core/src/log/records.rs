@@ -47,18 +47,17 @@ impl Records {
         Ok(value)
     }
 
-    /// Also gives what a write must expect, so that it fails if the record changes meanwhile.
+    /// Gives a value, and what a write must expect, so that it fails if the record changes
+    /// meanwhile.
     pub(crate) async fn get_for_update<V: DeserializeOwned>(
         &self,
         key: &Key<V>,
     ) -> Result<(Option<V>, Expect), StoreError> {
-        match self.store.record(self.qualify(key.as_str())).await? {
-            Some(record) => Ok((
-                Some(decode_record(&record)?),
-                Expect::Revision(record.revision),
-            )),
-            None => Ok((None, Expect::Absent)),
-        }
+        let Some(record) = self.store.record(self.qualify(key.as_str())).await? else {
+            return Ok((None, Expect::Absent));
+        };
+        let value = decode_record(&record)?;
+        Ok((Some(value), Expect::Revision(record.revision)))
     }
 
     pub async fn list<V: DeserializeOwned>(
@@ -162,29 +161,20 @@ impl Records {
         }
     }
 
-    /// For some stores this is cheaper than looking for the event by its id.
+    /// Finds the event at a cursor. For some stores this is cheaper than looking for the event by
+    /// its id.
     pub(crate) async fn event_at(&self, cursor: Cursor) -> Result<Option<Entry>, StoreError> {
-        let page = self
-            .store
-            .read(
-                [Scope::tree(Channel::root())].into(),
-                cursor.just_before(),
-                1,
-            )
-            .await?;
-        Ok(page
-            .entries
-            .into_iter()
-            .find(|entry| entry.cursor == cursor))
+        let everything = [Scope::tree(Channel::root())].into();
+        let page = self.store.read(everything, cursor.just_before(), 1).await?;
+        let mut entries = page.entries.into_iter();
+        Ok(entries.find(|entry| entry.cursor == cursor))
     }
 
-    /// Gives the end of the log if there is no event.
+    /// Gives the cursor of a scope's oldest event, or the end of the log if there is none.
     pub(crate) async fn oldest_event_in(&self, scope: Scope) -> Result<Cursor, StoreError> {
         let page = self.store.read([scope].into(), Cursor::START, 1).await?;
-        Ok(page
-            .entries
-            .first()
-            .map_or(Cursor::END, |oldest| oldest.cursor))
+        let oldest = page.entries.first();
+        Ok(oldest.map_or(Cursor::END, |oldest| oldest.cursor))
     }
 }
 

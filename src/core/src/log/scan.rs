@@ -35,7 +35,8 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// For a caller whom the first few events will probably satisfy.
+    /// Sets the size of the first page, for a caller whom the first few events will probably
+    /// satisfy.
     pub(crate) fn starting_with(self, page_size: usize) -> Self {
         Self { page_size, ..self }
     }
@@ -82,7 +83,8 @@ impl<'a> ScanBack<'a> {
         }
     }
 
-    /// For a caller whom the first few events will probably satisfy.
+    /// Sets the size of the first page, for a caller whom the first few events will probably
+    /// satisfy.
     pub(crate) fn starting_with(self, page_size: usize) -> Self {
         Self { page_size, ..self }
     }

@@ -9,7 +9,7 @@ use super::store::StoreError;
 use super::stored::tables::{FORMAT_1_SIGNING_KEYS, SIGNING_KEYS};
 use crate::model::Digest;
 
-/// Each adapter has its own, from [`crate::Port::signing_key`].
+/// A key for making tokens. Each adapter has its own, from [`crate::Port::signing_key`].
 #[derive(Clone)]
 pub struct SigningKey(Key);
 
@@ -37,7 +37,7 @@ impl SigningKey {
         Ok(Self::new(&key))
     }
 
-    /// It says nothing of its subject, and holds for no other purpose.
+    /// Makes a mark that says nothing of its subject, and holds for no other purpose.
     pub fn mark(&self, purpose: &str, subject: &str) -> Digest {
         self.mark_parts(&[purpose.as_bytes(), subject.as_bytes()])
     }
@@ -59,7 +59,7 @@ impl SigningKey {
         }
     }
 
-    /// The time that it takes tells nothing of where they differ.
+    /// Compares two marks. The time that it takes tells nothing of where they differ.
     pub fn is_same(ours: &str, shown: &str) -> bool {
         constant_time::verify_slices_are_equal(ours.as_bytes(), shown.as_bytes()).is_ok()
     }

@@ -11,7 +11,7 @@ use crate::model::{Channel, Depth, Scope};
 #[derive(Default)]
 pub(crate) struct Watchers(Mutex<WatchedScopes>);
 
-/// Both are by the channel's key.
+/// Both maps are keyed by [`Channel::key`].
 #[derive(Default)]
 struct WatchedScopes {
     exact: HashMap<String, watch::Sender<()>>,
@@ -31,10 +31,8 @@ impl Watchers {
     /// Call this before reading, so that no event falls between the read and the wait.
     pub(crate) fn watch<'a>(&'a self, scope: &'a Scope) -> Watch<'a> {
         let mut watched = self.0.lock();
-        let sender = watched
-            .at(scope.depth)
-            .entry(scope.channel.key().to_owned())
-            .or_default();
+        let senders = watched.at(scope.depth);
+        let sender = senders.entry(scope.channel.key().to_owned()).or_default();
         Watch {
             watchers: self,
             scope,

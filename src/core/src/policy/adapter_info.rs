@@ -1,8 +1,7 @@
 //! What is known of an adapter before it runs.
 
 use std::fmt;
-use std::sync::Arc;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::locations::Locations;
 use super::reach::{EndpointError, Reach};

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::model::{Address, Cursor, Name};
 
@@ -15,8 +14,8 @@ pub(crate) struct Endpoint {
     pub(crate) start: Cursor,
     /// When it was last sent a code.
     pub(crate) asked: Timestamp,
-    /// The default subscriptions that it has been given. Absent until its own principal has used
-    /// it.
+    /// The default subscriptions that it has been given. This is `None` until its own principal has
+    /// used it.
     pub(crate) defaults: Option<Vec<Name>>,
     /// It has been given a subscription to its principal's personal events, once.
     pub(crate) greeted: bool,

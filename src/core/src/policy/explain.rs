@@ -24,7 +24,7 @@ pub struct Question {
     pub unverified: bool,
     /// The link that the message comes in by.
     pub via: Option<Name>,
-    /// For `net:` rules.
+    /// The caller's network address, for `net:` rules.
     pub from: Option<IpAddr>,
 }
 
@@ -32,7 +32,7 @@ pub struct Question {
 pub struct Explanation {
     pub ruling: Ruling,
     pub reason: String,
-    /// For a publish that is allowed, the links above its channel.
+    /// The links above the channel, if the action is a publish that is allowed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub links: Option<Vec<LinkAnswer>>,
 }
@@ -54,12 +54,10 @@ impl Question {
         legs: &[Arc<Leg>],
     ) -> Result<Explanation, PolicyError> {
         let caller = self.caller(directory)?;
-        if let Some(unknown) = caller
-            .link
-            .as_ref()
-            .filter(|link| !legs.iter().any(|leg| leg.link == **link))
+        if let Some(link) = &caller.link
+            && !legs.iter().any(|leg| leg.link == *link)
         {
-            return Err(PolicyError::UnknownLink(unknown.clone()));
+            return Err(PolicyError::UnknownLink(link.clone()));
         }
         let decision = rules.decide(&caller, self.action, &self.channel);
         let carries = |leg: &&Arc<Leg>| {

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use crate::model::{Channel, Leg};
 
-/// What a sign is asked for.
+/// What an adapter is told when it is asked for a channel's locations.
 pub struct LocationQuery<'a> {
     pub channel: &'a Channel,
     /// Where people reach the gateway's HTTP server, with no slash at its end.
     pub base_url: &'a str,
-    /// Set when it is asked of a link that carries the channel, with the part of the path that
-    /// travels along.
+    /// The link that is asked about, if any, with the part of the channel's path that travels
+    /// along.
     pub linked: Option<(&'a Leg, Channel)>,
 }
 
-/// Every reader of the channel may see it.
+/// One place where a channel is found. Every reader of the channel may see it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Location {
     pub label: &'static str,
@@ -24,7 +24,7 @@ pub struct Location {
 
 type Lister = dyn Fn(&LocationQuery<'_>) -> Vec<Location> + Send + Sync;
 
-/// One adapter's.
+/// How one adapter lists a channel's locations.
 #[derive(Clone, Default)]
 pub struct Locations(Option<Arc<Lister>>);
 

@@ -28,8 +28,8 @@ pub(crate) enum PolicyRecord {
 }
 
 impl PolicyRecord {
-    /// A later record with the same name replaces this one. Records are loaded in the order of their
-    /// names, so each kind may rely on the kinds that sort before it.
+    /// A later record with the same name replaces this one. Records are loaded in the order of
+    /// their names, so each kind may rely on the kinds that sort before it.
     pub(crate) fn name(&self) -> String {
         let (kind, name) = match self {
             Self::Channel(channel, _) => ("channel", channel.key().to_owned()),

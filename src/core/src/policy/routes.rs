@@ -42,10 +42,8 @@ impl LinkRoutes {
     pub(crate) fn add(&mut self, route: &Arc<LinkRoute>) {
         self.by_leg.insert(route.leg.id.clone(), Arc::clone(route));
         for channel in &route.leg.channels {
-            self.by_channel
-                .entry(channel.clone())
-                .or_default()
-                .push(Arc::clone(route));
+            let routes = self.by_channel.entry(channel.clone()).or_default();
+            routes.push(Arc::clone(route));
         }
     }
 
@@ -53,7 +51,7 @@ impl LinkRoutes {
         self.by_leg.get(leg)
     }
 
-    /// Those on `channel` or above it.
+    /// The routes on `channel` or above it.
     pub(crate) fn above<'a>(
         &'a self,
         channel: &'a Channel,

@@ -1,7 +1,6 @@
 //! All that the settings tell the core.
 
-use std::collections::BTreeMap;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -53,9 +52,10 @@ impl Site {
     pub fn examine(&self) -> Vec<Finding> {
         let warn = |leg: &Arc<Leg>| {
             let refuses = |channel: &&Channel| {
+                let caller = Caller::link(&leg.link);
                 !self
                     .rules
-                    .decide(&Caller::link(&leg.link), Action::Publish, channel)
+                    .decide(&caller, Action::Publish, channel)
                     .allows()
             };
             let link = &leg.link;
@@ -65,15 +65,13 @@ impl Site {
             );
             Some(Finding::warning(format!("link {leg}"), advice))
         };
-        self.legs
-            .iter()
-            .filter(|leg| leg.direction.takes_in())
-            .filter_map(warn)
-            .chain(self.examine_root())
-            .collect()
+        let inward = self.legs.iter().filter(|leg| leg.direction.takes_in());
+        let mut findings: Vec<Finding> = inward.filter_map(warn).collect();
+        findings.extend(self.examine_root());
+        findings
     }
 
-    /// Release 0.1 imported zephyrd's rules so.
+    /// Warns if anybody may publish anywhere, which is how release 0.1 imported zephyrd's rules.
     fn examine_root(&self) -> Option<Finding> {
         let is_open = self
             .rules
@@ -85,7 +83,7 @@ impl Site {
         (is_open && has_zephyr_server).then(|| Finding::warning("channel /", advice))
     }
 
-    /// Like [`crate::Port::readership`], with no grants.
+    /// Answers as [`crate::Port::readership`] does, but knows no grants.
     pub fn readership(&self, legs: &[Arc<Leg>], scheme: &str, discovery: Discovery) -> Readership {
         self.rules
             .readership(legs, scheme, discovery, &self.directory)
@@ -111,11 +109,10 @@ impl SiteSettings {
     /// The adapter that delivers to each scheme of address.
     pub(crate) fn carriers(&self) -> HashMap<&'static str, Arc<AdapterInfo>> {
         let mut carriers = HashMap::new();
-        for (adapter, reach) in self
-            .adapters
-            .values()
-            .filter_map(|adapter| Some((adapter, adapter.reach?)))
-        {
+        for adapter in self.adapters.values() {
+            let Some(reach) = adapter.reach else {
+                continue;
+            };
             for scheme in reach.schemes() {
                 if reach.hosts().is_some() || !carriers.contains_key(scheme) {
                     carriers.insert(scheme, Arc::clone(adapter));

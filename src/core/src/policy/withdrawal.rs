@@ -8,7 +8,7 @@ use crate::model::{Channel, Cursor, Digest, Entry, Event};
 #[derive(Debug, Clone)]
 pub(crate) struct Withdrawal {
     pub(crate) channel: Channel,
-    /// Which events: all, if absent.
+    /// The item whose events are hidden. If it is absent, all events are.
     pub(crate) of: Option<Digest>,
     pub(crate) through: Cursor,
 }
@@ -19,21 +19,16 @@ impl Withdrawal {
         Digest::of(&[event.item_id().as_bytes()])
     }
 
-    /// Stands for those of them that have its source, so that reusing an id erases nobody else's
-    /// words.
+    /// Stands for the events under the same id that have its source, so that reusing an id erases
+    /// nobody else's words.
     pub(crate) fn of_own_item(event: &Event) -> Digest {
-        let party = || {
-            event
-                .sender
-                .party()
-                .map(|party| party.to_string())
-                .unwrap_or_default()
+        let source = if let Some(link) = &event.origin.link {
+            format!("link:{link}")
+        } else if let Some(party) = event.sender.party() {
+            party.to_string()
+        } else {
+            String::new()
         };
-        let source = event
-            .origin
-            .link
-            .as_ref()
-            .map_or_else(party, |link| format!("link:{link}"));
         Digest::of(&[event.item_id().as_bytes(), source.as_bytes()])
     }
 }
@@ -54,19 +49,18 @@ impl Withdrawals {
     }
 
     pub(crate) fn hide(&self, Entry { cursor, event }: &Entry) -> bool {
-        self.by_channel
-            .get(&event.channel)
-            .is_some_and(|withdrawn| {
-                let kinds = [
-                    None,
-                    Some(Withdrawal::of_item(event)),
-                    Some(Withdrawal::of_own_item(event)),
-                ];
-                kinds
-                    .iter()
-                    .filter_map(|of| withdrawn.get(of))
-                    .any(|through| cursor <= through)
-            })
+        let Some(withdrawn) = self.by_channel.get(&event.channel) else {
+            return false;
+        };
+        let kinds = [
+            None,
+            Some(Withdrawal::of_item(event)),
+            Some(Withdrawal::of_own_item(event)),
+        ];
+        kinds
+            .iter()
+            .filter_map(|of| withdrawn.get(of))
+            .any(|through| cursor <= through)
     }
 
     /// Up to here, all of a channel's events are hidden.
@@ -78,18 +72,14 @@ impl Withdrawals {
             .unwrap_or_default()
     }
 
-    /// Those that hide nothing from `oldest` on.
+    /// The withdrawals that hide nothing from `oldest` on.
     pub(crate) fn before(
         &self,
         channel: &Channel,
         oldest: Cursor,
     ) -> impl Iterator<Item = Withdrawal> {
-        let spent = self
-            .by_channel
-            .get(channel)
-            .into_iter()
-            .flatten()
-            .filter(move |(_, through)| **through < oldest);
+        let withdrawn = self.by_channel.get(channel).into_iter().flatten();
+        let spent = withdrawn.filter(move |(_, through)| **through < oldest);
         spent.map(|(of, through)| Withdrawal {
             channel: channel.clone(),
             of: *of,
@@ -97,28 +87,23 @@ impl Withdrawals {
         })
     }
 
-    pub(crate) fn add(
-        &mut self,
-        Withdrawal {
-            channel,
-            of,
-            through,
-        }: Withdrawal,
-    ) {
-        self.count += usize::from(
-            self.by_channel
-                .entry(channel)
-                .or_default()
-                .insert(of, through)
-                .is_none(),
-        );
+    pub(crate) fn add(&mut self, withdrawal: Withdrawal) {
+        let withdrawn = self.by_channel.entry(withdrawal.channel).or_default();
+        if withdrawn
+            .insert(withdrawal.of, withdrawal.through)
+            .is_none()
+        {
+            self.count += 1;
+        }
     }
 
     pub(crate) fn remove(&mut self, Withdrawal { channel, of, .. }: &Withdrawal) {
         let Some(withdrawn) = self.by_channel.get_mut(channel) else {
             return;
         };
-        self.count -= usize::from(withdrawn.remove(of).is_some());
+        if withdrawn.remove(of).is_some() {
+            self.count -= 1;
+        }
         if withdrawn.is_empty() {
             self.by_channel.remove(channel);
         }

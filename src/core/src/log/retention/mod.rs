@@ -30,7 +30,7 @@ const LEAST_FOR_KEYS: Duration = Duration::from_secs(3600);
 
 /// A later layer that keeps something for each event.
 pub(crate) trait TrimObserver: Send + Sync {
-    /// The events can still be read.
+    /// It is called while the events can still be read.
     fn before_trim(&self, entries: &[Entry], limit: TrimLimit);
 
     fn after_trim(&self) -> BoxFuture<'_, Result<(), StoreError>>;
@@ -55,22 +55,19 @@ impl Retention {
                 (rules.retain_times(), Sweep::all(rules))
             };
             // Changes must not keep putting a sweep off.
-            let latest = sweeps
-                .iter()
-                .map(|(due, _)| *due)
-                .min()
-                .unwrap_or(Instant::now() + LONGEST_PAUSE);
+            let next_due = sweeps.iter().map(|(due, _)| *due).min();
+            let latest = next_due.unwrap_or(Instant::now() + LONGEST_PAUSE);
             // The first pause lets a backlog go out after a long stop, before it is trimmed.
             sweeps = fresh
                 .into_iter()
                 .map(|sweep| (latest.min(Instant::now() + sweep.retain), sweep))
                 .collect();
             while let Some(due) = sweeps.iter().map(|(due, _)| *due).min() {
-                if Instant::now() < due
+                let has_changed = Instant::now() < due
                     && timeout_at(due, self.policy.retain_changed.notified())
                         .await
-                        .is_ok()
-                {
+                        .is_ok();
+                if has_changed {
                     let rules = &self.policy.read().rules;
                     if rules.retain_times() != times || Sweep::all(rules).len() != sweeps.len() {
                         break;
@@ -91,7 +88,9 @@ impl Retention {
         let mut trimmed_any = false;
         for (due, sweep) in sweeps.iter_mut().filter(|(due, _)| *due <= now) {
             *due = now + LONGEST_PAUSE.min(sweep.retain);
-            trimmed_any |= is_leader && self.sweep(sweep).await?;
+            if is_leader {
+                trimmed_any |= self.sweep(sweep).await?;
+            }
         }
         if trimmed_any {
             self.observer.after_trim().await
@@ -111,13 +110,9 @@ impl Retention {
                 if self.policy.read().rules.has_shortened_retain(&sweep.top) {
                     self.audit.note_early_removal(&old.entries);
                 }
-                self.trim(
-                    [&sweep.top],
-                    &old.entries,
-                    old.spans.clone(),
-                    TrimLimit::Age,
-                )
-                .await?;
+                let spans = old.spans.clone();
+                self.trim([&sweep.top], &old.entries, spans, TrimLimit::Age)
+                    .await?;
                 trimmed_any = true;
             }
             sweep.pass(&old);
@@ -132,13 +127,8 @@ impl Retention {
         let mut trimmed_any = false;
         while let Some(deleted) = scan.next_page().await? {
             self.audit.note_early_removal(&deleted);
-            self.trim(
-                [],
-                &deleted,
-                newest_on_each_channel(&deleted),
-                TrimLimit::Age,
-            )
-            .await?;
+            let spans = newest_on_each_channel(&deleted);
+            self.trim([], &deleted, spans, TrimLimit::Age).await?;
             trimmed_any = true;
         }
         if trimmed_any {
@@ -151,7 +141,8 @@ impl Retention {
     pub(crate) async fn keep_within_size(&self, is_leader: impl Fn() -> bool) {
         loop {
             sleep(WEIGH_EVERY).await;
-            if let Some(most) = self.policy.setup().max_size.filter(|_| is_leader())
+            if let Some(most) = self.policy.setup().max_size
+                && is_leader()
                 && let Err(error) = self.shrink(most).await
             {
                 tracing::error!(%error, "cannot remove the oldest events; trying again");
@@ -173,17 +164,11 @@ impl Retention {
             && let Some(oldest) = scan.next_page().await?
             && let Some(last) = oldest.last()
         {
-            self.log
-                .store
-                .forget_keys(last.event.time.min(Timestamp::now() - LEAST_FOR_KEYS))
+            let keys_before = last.event.time.min(Timestamp::now() - LEAST_FOR_KEYS);
+            self.log.store.forget_keys(keys_before).await?;
+            let spans = newest_on_each_channel(&oldest);
+            self.trim(tops.keys(), &oldest, spans, TrimLimit::Size)
                 .await?;
-            self.trim(
-                tops.keys(),
-                &oldest,
-                newest_on_each_channel(&oldest),
-                TrimLimit::Size,
-            )
-            .await?;
         }
         self.observer.after_trim().await
     }
@@ -196,7 +181,8 @@ impl Retention {
         spans: Vec<Span>,
         limit: TrimLimit,
     ) -> Result<(), StoreError> {
-        // Both come first, so that neither a crash nor a worker that passes the gap can hide it.
+        // The marks and the observer come first, so that neither a crash nor a worker that passes
+        // the gap can hide it.
         let marks = tops
             .into_iter()
             .filter_map(|top| self.policy.read().mark_of_trimming(top, old))
@@ -247,9 +233,6 @@ fn newest_on_each_channel(entries: &[Entry]) -> Vec<Span> {
 }
 
 fn scan_deleted<'a>(log: &'a Log, deletion: &Deletion) -> Scan<'a> {
-    log.scan(
-        [Scope::tree(deletion.channel.clone())],
-        Cursor::START,
-        deletion.private_through,
-    )
+    let scopes = [Scope::tree(deletion.channel.clone())];
+    log.scan(scopes, Cursor::START, deletion.private_through)
 }

@@ -18,7 +18,8 @@ const LONGEST_TTL: Duration = Duration::from_secs(14 * 24 * 3600);
 /// A claim and its grace can keep a message this long past its `ttl`.
 const LONGEST_CLAIM: SignedDuration = SignedDuration::from_hours(24);
 
-/// Stays `retain` behind the log's head.
+/// A pass through one subtree, which stays `retain` behind the log's head. It moves on only by
+/// [`Self::pass`], so events that could not be removed are found again.
 pub(crate) struct Sweep {
     pub(crate) top: Channel,
     pub(crate) retain: Duration,
@@ -50,20 +51,18 @@ impl Sweep {
             spared_on: HashSet::new(),
             stored_by: None,
         };
-        let of_spared = rules
-            .chosen_retain(&Channel::root())
-            .is_none()
-            .then(|| sweep(Channel::root(), LONGEST_TTL, true));
-        rules
-            .retain_times()
-            .into_iter()
-            .map(|(top, retain)| sweep(top, retain, false))
-            .chain(of_spared)
-            .collect()
+        let mut sweeps = Vec::new();
+        for (top, retain) in rules.retain_times() {
+            sweeps.push(sweep(top, retain, false));
+        }
+        if rules.chosen_retain(&Channel::root()).is_none() {
+            sweeps.push(sweep(Channel::root(), LONGEST_TTL, true));
+        }
+        sweeps
     }
 
-    /// Nothing, at the first young event. `now` is the time to delete by, and `shown` the one that
-    /// events are stamped with.
+    /// Finds the next old events, or `None` if the next event is still young. `now` is the time to
+    /// delete by, and `shown` the one that events are stamped with.
     pub(crate) async fn next(
         &mut self,
         policy: &PolicyStore,
@@ -75,25 +74,23 @@ impl Sweep {
             return Ok(None);
         };
         let mut entries = self.scan(store).next_page().await?.unwrap_or_default();
-        if entries
-            .first()
-            .is_some_and(|first| is_misdated(self.time_of(first), shown))
+        if let Some(first) = entries.first()
+            && is_misdated(self.time_of(first), shown)
         {
             self.stored_by = Some(self.next_sound_time(store, shown).await?);
         }
-        entries.truncate(
-            entries
-                .iter()
-                .take_while(|entry| self.time_of(entry) <= cutoff)
-                .count(),
-        );
+        let old_count = entries
+            .iter()
+            .take_while(|entry| self.time_of(entry) <= cutoff)
+            .count();
+        entries.truncate(old_count);
         let Some(last) = entries.last().map(|entry| entry.cursor) else {
             return Ok(None);
         };
         Ok(Some(self.sort(entries, last, &policy.read().rules, now)))
     }
 
-    /// Call this once they are gone.
+    /// Moves the sweep past some old events. Call this once they are gone.
     pub(crate) fn pass(&mut self, old: &Outdated) {
         self.swept = old.last;
     }
@@ -145,10 +142,10 @@ impl Sweep {
     }
 
     fn time_of(&self, entry: &Entry) -> Timestamp {
-        let bound = self
-            .stored_by
-            .filter(|(through, _)| entry.cursor <= *through);
-        bound.map_or(entry.event.time, |(_, time)| time.min(entry.event.time))
+        match self.stored_by {
+            Some((through, time)) if entry.cursor <= through => time.min(entry.event.time),
+            _ => entry.event.time,
+        }
     }
 
     /// Events that a wrong clock has stamped are at least as old as the next that a right one has.
@@ -159,10 +156,8 @@ impl Sweep {
     ) -> Result<(Cursor, Timestamp), StoreError> {
         let mut scan = self.scan(store);
         while let Some(entries) = scan.next_page().await? {
-            if let Some(sound) = entries
-                .iter()
-                .find(|entry| !is_misdated(entry.event.time, shown))
-            {
+            let is_sound = |entry: &&Entry| !is_misdated(entry.event.time, shown);
+            if let Some(sound) = entries.iter().find(is_sound) {
                 return Ok((sound.cursor, sound.event.time));
             }
         }
@@ -170,12 +165,8 @@ impl Sweep {
     }
 
     fn scan<'a>(&self, store: &'a dyn Store) -> Scan<'a> {
-        Scan::new(
-            store,
-            [Scope::tree(self.top.clone())],
-            self.swept,
-            Cursor::END,
-        )
+        let scopes = [Scope::tree(self.top.clone())];
+        Scan::new(store, scopes, self.swept, Cursor::END)
     }
 }
 

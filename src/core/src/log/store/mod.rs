@@ -98,7 +98,7 @@ pub trait Store: Send + Sync {
     /// the record is not as expected.
     fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> StoreFuture<bool>;
 
-    /// Set if other gateways use it too.
+    /// Gives the store's further duties, if other gateways use it too.
     fn shared(&self) -> Option<&dyn Shared> {
         None
     }
@@ -144,11 +144,11 @@ pub struct Change<'a> {
 
 #[derive(Debug, Clone, Default)]
 pub struct Batch {
-    /// All on one channel.
+    /// The events, which are all on one channel.
     pub events: Vec<Arc<Event>>,
     /// If a batch with this key was stored before, this one is not.
     pub dedupe: Option<Digest>,
-    /// Kept with the key, so that a repeat can be told from another use of it.
+    /// A digest that is kept with the key, so that a repeat can be told from another use of it.
     pub fingerprint: Option<Digest>,
 }
 
@@ -175,7 +175,7 @@ pub struct Appended {
     pub receipts: Vec<Receipt>,
     /// The receipts are those of an earlier batch with the same dedupe key.
     pub repeat: bool,
-    /// That of the earlier batch, if it is known.
+    /// The fingerprint of the earlier batch, if it is known.
     pub first_fingerprint: Option<Digest>,
 }
 
@@ -207,10 +207,10 @@ impl Page {
     ) -> Self {
         let mut entries = Vec::new();
         let mut bytes = 0;
-        for entry in selected
-            .into_iter()
-            .take_while(|entry| entry.cursor <= through)
-        {
+        for entry in selected {
+            if entry.cursor > through {
+                break;
+            }
             let next = entry.cursor;
             bytes += entry.event.content.size();
             entries.push(entry);
@@ -251,7 +251,7 @@ pub struct Usage {
     pub damaged_events: usize,
 }
 
-/// Differs after each change of a record.
+/// A number that differs after each change of a record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Revision(pub u64);
 
@@ -284,7 +284,7 @@ pub enum StoreError {
     CutOff(String),
     #[error("{what} {cause}")]
     Undecodable { what: String, cause: DecodeError },
-    /// Not to be tried again.
+    /// Unlike the others, this one is not worth another try.
     #[error("the store takes {0} bytes at once; send less")]
     TooLarge(usize),
     #[error("the store failed: {0}")]

@@ -65,10 +65,8 @@ impl TailCache {
 
     pub fn forget_through(&self, cursor: Cursor) {
         let mut range = self.range.write();
-        while range
-            .entries
-            .front()
-            .is_some_and(|(_, oldest)| oldest.cursor <= cursor)
+        while let Some((_, oldest)) = range.entries.front()
+            && oldest.cursor <= cursor
         {
             range.drop_oldest();
         }
@@ -96,21 +94,16 @@ impl TailCache {
 
     /// Whether all that it holds after a cursor was added within `age`.
     pub fn is_fresh_after(&self, cursor: Cursor, age: Duration) -> bool {
-        self.range
-            .read()
-            .after(cursor)
-            .next()
-            .is_none_or(|(added, _)| added.elapsed() <= age)
+        let range = self.range.read();
+        let oldest = range.after(cursor).next();
+        oldest.is_none_or(|(added, _)| added.elapsed() <= age)
     }
 
     pub fn find(&self, id: EventId) -> Option<Entry> {
         let range = self.range.read();
-        range
-            .entries
-            .iter()
-            .map(|(_, entry)| entry)
-            .rfind(|entry| entry.event.id == id)
-            .cloned()
+        let entries = range.entries.iter().map(|(_, entry)| entry);
+        let mut newest_first = entries.rev();
+        newest_first.find(|entry| entry.event.id == id).cloned()
     }
 }
 
@@ -151,13 +144,8 @@ mod tests {
             Cursor::from_position(through),
             9,
         )?;
-        Some((
-            page.entries
-                .iter()
-                .map(|entry| entry.cursor.position())
-                .collect(),
-            page.next.position(),
-        ))
+        let positions = page.entries.iter().map(|entry| entry.cursor.position());
+        Some((positions.collect(), page.next.position()))
     }
 
     #[test]

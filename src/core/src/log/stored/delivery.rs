@@ -46,9 +46,7 @@ impl DeadLetter {
 
     /// Ids sort in the order of the log.
     pub(crate) fn id_of(target: &Target, cursor: Cursor) -> String {
-        format!(
-            "{cursor}-{:016x}",
-            Digest::of(&[target.key().as_bytes()]).short()
-        )
+        let digest = Digest::of(&[target.key().as_bytes()]);
+        format!("{cursor}-{:016x}", digest.short())
     }
 }

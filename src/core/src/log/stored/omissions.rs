@@ -62,8 +62,8 @@ impl Omissions {
 
     /// Takes events in the order of the log, which may start over after a crash. Tells whether
     /// anything changed.
-    pub(crate) fn note(&mut self, channel: &Channel, event: Cursor, verdict: &PassReason) -> bool {
-        match verdict {
+    pub(crate) fn note(&mut self, channel: &Channel, event: Cursor, reason: &PassReason) -> bool {
+        match reason {
             PassReason::NotAskedFor => false,
             PassReason::Handled => self.end_before(channel, event),
             PassReason::Omitted(cause, _) if self.cause_for(channel, event) == Some(*cause) => {
@@ -89,13 +89,11 @@ impl Omissions {
 
     fn end_before(&mut self, channel: &Channel, event: Cursor) -> bool {
         let mut has_changed = false;
-        for stretch in self
-            .stretches
-            .iter_mut()
-            .filter(|stretch| stretch.holds(channel, event))
-        {
-            stretch.through = event.just_before();
-            has_changed = true;
+        for stretch in &mut self.stretches {
+            if stretch.holds(channel, event) {
+                stretch.through = event.just_before();
+                has_changed = true;
+            }
         }
         has_changed
     }
@@ -131,14 +129,18 @@ mod tests {
             .into_iter()
             .cycle()
             .zip(1..1000);
-        let writes = events.filter(|((channel, verdict), at)| {
-            omissions.note(channel, Cursor::from_position(*at), verdict)
+        let writes = events.filter(|((channel, reason), at)| {
+            omissions.note(channel, Cursor::from_position(*at), reason)
         });
         assert_eq!(writes.count(), 1);
     }
 
     proptest! {
-            #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+            #![proptest_config(ProptestConfig {
+            cases: 32,
+            rng_seed: RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
 
             #[test]
             fn each_verdict_is_told_again_or_is_known_to_be_forgotten(
@@ -147,13 +149,18 @@ mod tests {
                 let mut omissions = Omissions::default();
     let mut told = Vec::new();
                 for ((channel, depth, cause), at) in events.into_iter().zip(1..) {
-                    let (channel, at): (Channel, _) = (CHANNELS[channel].parse().unwrap(), Cursor::from_position(at));
+                    let channel: Channel = CHANNELS[channel].parse().unwrap();
+                let at = Cursor::from_position(at);
                     let cause = [Cause::Rules, Cause::Skipped].get(cause).copied();
-                    let verdict = cause.map_or(PassReason::Handled, |cause| PassReason::Omitted(cause, channel.truncated(depth)));
-                    omissions.note(&channel, at, &verdict);
+                    let reason = match cause {
+                    Some(cause) => PassReason::Omitted(cause, channel.truncated(depth)),
+                    None => PassReason::Handled,
+                };
+                    omissions.note(&channel, at, &reason);
                     told.push((channel, at, cause));
                 }
-                for (channel, at, cause) in told.into_iter().filter(|(_, at, _)| !omissions.has_forgotten(*at)) {
+                told.retain(|(_, at, _)| !omissions.has_forgotten(*at));
+            for (channel, at, cause) in told {
                     prop_assert_eq!(omissions.cause_for(&channel, at), cause);
                 }
             }

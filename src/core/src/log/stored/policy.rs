@@ -131,7 +131,7 @@ struct BacklogControlFields {
     skipped: (Cursor, Cursor),
 }
 
-/// For `#[serde(with)]` on a subscription, which is always shared.
+/// The helper for `#[serde(with)]` on a subscription, which is always shared.
 pub(crate) struct SharedSubscription;
 
 impl SharedSubscription {

@@ -95,33 +95,29 @@ impl Consumer {
     fn digest(&self) -> Digest {
         let parts: Vec<String> = match self {
             Self::Link(terms) => {
-                let starts = terms
-                    .starts
-                    .iter()
-                    .map(|(channel, start)| format!("{start}{}", channel.key()));
-                let place = [
+                let mut parts = vec![
                     terms.adapter.to_string(),
                     terms.remote_digest.to_string(),
                     terms.base.key().into(),
+                    terms.filter.identity().to_string(),
                 ];
-                place
-                    .into_iter()
-                    .chain([terms.filter.identity().to_string()])
-                    .chain(starts)
-                    .collect()
+                for (channel, start) in &terms.starts {
+                    parts.push(format!("{start}{}", channel.key()));
+                }
+                parts
             }
-            Self::Subscription(subscription) => vec![
-                subscription.id.to_string(),
-                subscription.since.to_string(),
-                subscription.changed.to_string(),
-                subscription
-                    .delivery_options
-                    .levels
-                    .map(|levels| levels.to_string())
-                    .unwrap_or_default(),
-            ],
+            Self::Subscription(subscription) => {
+                let levels = subscription.delivery_options.levels;
+                vec![
+                    subscription.id.to_string(),
+                    subscription.since.to_string(),
+                    subscription.changed.to_string(),
+                    levels.map(|levels| levels.to_string()).unwrap_or_default(),
+                ]
+            }
         };
-        Digest::of(&Vec::from_iter(parts.iter().map(String::as_bytes)))
+        let parts: Vec<&[u8]> = parts.iter().map(String::as_bytes).collect();
+        Digest::of(&parts)
     }
 }
 

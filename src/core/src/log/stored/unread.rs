@@ -41,11 +41,8 @@ impl UnreadSpans {
     }
 
     pub(crate) fn is_unread(&self, Entry { cursor, event }: &Entry) -> bool {
-        self.holds(*cursor)
-            && self
-                .read_ahead
-                .get(&event.channel)
-                .is_none_or(|read| cursor > read)
+        let read = self.read_ahead.get(&event.channel);
+        self.holds(*cursor) && read.is_none_or(|read| cursor > read)
     }
 
     pub(crate) fn mark_channel_read(&mut self, channel: &Channel, read: Cursor) {
@@ -106,7 +103,9 @@ mod tests {
     fn many_absences_lose_nothing() {
         let mut spans = UnreadSpans::default();
         let events = (1..3000).map(|at| Cursor::from_position(at * 2));
-        events.clone().for_each(|event| spans.add(event, false));
+        for event in events.clone() {
+            spans.add(event, false);
+        }
         assert!(
             spans.stretches.len() == MAX_SPANS
                 && events.into_iter().all(|event| spans.holds(event))

@@ -26,8 +26,8 @@ pub enum Proof {
     Trusted,
     /// A service at this domain says so. It is believed if it is the site's own.
     VouchedBy(String),
-    /// The same, but the service has told only the gateway. The name serves the rules, and readers
-    /// get `pseudonym`.
+    /// A service vouches for the name, but has told only the gateway. The name serves the rules,
+    /// and readers get `pseudonym`.
     Confided {
         by: String,
         pseudonym: Address,
@@ -88,7 +88,8 @@ impl Caller {
         Self::of_sender(Sender::gateway())
     }
 
-    /// Only for recording in a sender's name. It brings none of their rights.
+    /// Makes a caller that serves only for recording in a sender's name. It brings none of their
+    /// rights.
     pub(crate) fn of_sender(sender: Sender) -> Self {
         Self {
             sender,
@@ -148,9 +149,8 @@ impl Caller {
 
     /// Their principal's name, and their name in each protocol.
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.principal()
-            .map(PrincipalName::as_str)
-            .into_iter()
-            .chain(self.addresses.iter().map(Address::name))
+        let principal = self.principal().map(PrincipalName::as_str);
+        let in_protocols = self.addresses.iter().map(Address::name);
+        principal.into_iter().chain(in_protocols)
     }
 }

@@ -7,7 +7,7 @@ use super::caller::Caller;
 use super::{Directory, SESSION_SCHEME};
 use crate::model::{Address, Digest, PrincipalName};
 
-/// One that was issued at run time. Only its digest is kept.
+/// A secret that was issued at run time. Only its digest is kept.
 #[derive(Debug, Clone)]
 pub(crate) struct Issued {
     pub(crate) digest: Digest,
@@ -23,7 +23,7 @@ pub(crate) struct Issued {
     pub(crate) sent_to: Option<Address>,
 }
 
-/// None is taken in another's place.
+/// What a secret is for. One form is never accepted in place of another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Form {
@@ -33,7 +33,7 @@ pub(crate) enum Form {
 }
 
 impl Issued {
-    /// Also gives the secret.
+    /// Makes a new secret, and gives it beside its record.
     pub(crate) fn new(
         form: Form,
         principal: PrincipalName,
@@ -42,19 +42,17 @@ impl Issued {
         let secret = format!("wr_{}", hex::encode(rand::random::<[u8; 24]>()));
         let digest = Digest::of(&[secret.as_bytes()]);
         let created = Timestamp::now();
-        (
-            Self {
-                digest,
-                form,
-                principal,
-                label: None,
-                created,
-                expires,
-                parent_tokens: Vec::new(),
-                sent_to: None,
-            },
-            secret,
-        )
+        let issued = Self {
+            digest,
+            form,
+            principal,
+            label: None,
+            created,
+            expires,
+            parent_tokens: Vec::new(),
+            sent_to: None,
+        };
+        (issued, secret)
     }
 
     /// What people call it by. It does not give the secret away.
@@ -74,10 +72,10 @@ impl Issued {
 impl Directory {
     pub(crate) fn bearer_of(&self, token: &str, now: Timestamp) -> Option<Caller> {
         let digest = Digest::of(&[token.as_bytes()]);
-        let name = self
-            .tokens
-            .get(&digest)
-            .or_else(|| Some(&self.shown(token, Form::Bearer, now)?.principal))?;
+        let name = match self.tokens.get(&digest) {
+            Some(name) => name,
+            None => &self.shown(token, Form::Bearer, now)?.principal,
+        };
         Some(Caller {
             token: Some(digest),
             ..self.member(name)
@@ -95,9 +93,8 @@ impl Directory {
     }
 
     pub(crate) fn shown(&self, secret: &str, form: Form, now: Timestamp) -> Option<&Issued> {
-        self.issued
-            .get(&Digest::of(&[secret.as_bytes()]))
-            .filter(|it| it.form == form && self.is_live(it, now))
+        let issued = self.issued.get(&Digest::of(&[secret.as_bytes()]))?;
+        (issued.form == form && self.is_live(issued, now)).then_some(issued)
     }
 
     pub(crate) fn is_live(&self, issued: &Issued, now: Timestamp) -> bool {
@@ -117,30 +114,26 @@ impl Directory {
 
     /// Whether what a caller showed still holds.
     fn still_admits(&self, caller: &Caller, now: Timestamp) -> bool {
-        caller.token.is_none_or(|digest| {
-            self.tokens
-                .get(&digest)
-                .is_some_and(|holder| caller.principal() == Some(holder))
-                || self
-                    .issued
-                    .get(&digest)
-                    .is_some_and(|issued| self.is_live(issued, now))
-        })
+        let Some(digest) = caller.token else {
+            return true;
+        };
+        if let Some(holder) = self.tokens.get(&digest)
+            && caller.principal() == Some(holder)
+        {
+            return true;
+        }
+        let issued = self.issued.get(&digest);
+        issued.is_some_and(|issued| self.is_live(issued, now))
     }
 
     /// The same caller as the settings now describe them, unless what they showed has ended.
     pub(crate) fn renewed(&self, caller: &Caller, now: Timestamp) -> Option<Caller> {
         let mut caller = caller.clone();
-        if let Some(Caller {
-            addresses,
-            groups,
-            admin,
-            ..
-        }) = caller.principal().map(|name| self.member(name))
-        {
-            caller.addresses = addresses;
-            caller.groups = groups;
-            caller.admin = admin && caller.admin;
+        if let Some(name) = caller.principal() {
+            let member = self.member(name);
+            caller.addresses = member.addresses;
+            caller.groups = member.groups;
+            caller.admin &= member.admin;
         }
         self.still_admits(&caller, now).then_some(caller)
     }
@@ -169,9 +162,8 @@ impl Directory {
     }
 
     pub(crate) fn has_token(&self, name: &PrincipalName) -> bool {
-        self.profiles
-            .get(name)
-            .is_some_and(|profile| profile.token.is_some())
+        let profile = self.profiles.get(name);
+        profile.is_some_and(|profile| profile.token.is_some())
             || self.issued_to(name, Form::Bearer).next().is_some()
     }
 }

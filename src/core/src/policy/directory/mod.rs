@@ -54,7 +54,8 @@ pub struct Directory {
     schemes: Vec<Scheme>,
     profiles: BTreeMap<PrincipalName, Profile>,
     holders: HashMap<Address, PrincipalName>,
-    /// By digest, so that the time of a look-up says nothing about a token.
+    /// The tokens in the settings. They are kept by digest, so that the time of a look-up says
+    /// nothing about a token.
     tokens: HashMap<Digest, PrincipalName>,
     pub(crate) issued: HashMap<Digest, Issued>,
     /// Addresses joined by proof, in both directions.
@@ -74,20 +75,11 @@ impl Directory {
     }
 
     /// Keeps the tokens that were issued and the addresses that were proved.
-    pub(crate) fn take_settings(
-        &mut self,
-        Self {
-            schemes,
-            profiles,
-            holders,
-            tokens,
-            ..
-        }: Self,
-    ) {
-        self.schemes = schemes;
-        self.profiles = profiles;
-        self.holders = holders;
-        self.tokens = tokens;
+    pub(crate) fn take_settings(&mut self, settings: Self) {
+        self.schemes = settings.schemes;
+        self.profiles = settings.profiles;
+        self.holders = settings.holders;
+        self.tokens = settings.tokens;
     }
 
     pub fn add(
@@ -109,20 +101,19 @@ impl Directory {
                 .map_err(|why| SettingError::new("token", why))?;
         }
         let public_key = public_key.as_deref().map(read_public_key).transpose()?;
-        let addresses = (addresses.iter())
+        let addresses = addresses
+            .iter()
             .map(|address| self.add_address(&name, address))
             .collect::<Result<_, _>>()
             .map_err(|why| SettingError::new("addresses", why))?;
-        self.profiles.insert(
-            name,
-            Profile {
-                token,
-                groups,
-                addresses,
-                public_key,
-                admin,
-            },
-        );
+        let profile = Profile {
+            token,
+            groups,
+            addresses,
+            public_key,
+            admin,
+        };
+        self.profiles.insert(name, profile);
         Ok(())
     }
 
@@ -148,10 +139,8 @@ impl Directory {
                 least: MIN_TOKEN_BYTES,
             });
         }
-        match self
-            .tokens
-            .insert(Digest::of(&[token.as_bytes()]), holder.clone())
-        {
+        let digest = Digest::of(&[token.as_bytes()]);
+        match self.tokens.insert(digest, holder.clone()) {
             Some(other) => Err(PolicyError::SharedToken(other)),
             None => Ok(()),
         }
@@ -170,10 +159,11 @@ impl Directory {
         &mut self,
         TokenFiles(tokens): &TokenFiles,
     ) -> Result<(), StartError> {
-        tokens.iter().try_for_each(|(name, token)| {
+        for (name, token) in tokens {
             self.add_token(name, token)
-                .map_err(|why| StartError::new(format!("principal.{name}.token_file: {why}")))
-        })
+                .map_err(|why| StartError::new(format!("principal.{name}.token_file: {why}")))?;
+        }
+        Ok(())
     }
 
     /// One person's address, as the protocol itself would spell it.
@@ -247,18 +237,14 @@ impl Directory {
 
     /// Joins an address to the principal that proved it, or to nobody.
     pub(crate) fn set_prover(&mut self, address: &Address, prover: Option<PrincipalName>) {
-        if let Some(addresses) = self
-            .provers
-            .remove(address)
-            .and_then(|earlier| self.proved.get_mut(&earlier))
+        if let Some(earlier) = self.provers.remove(address)
+            && let Some(addresses) = self.proved.get_mut(&earlier)
         {
             addresses.retain(|proved| proved != address);
         }
         if let Some(prover) = prover {
-            self.proved
-                .entry(prover.clone())
-                .or_default()
-                .push(address.clone());
+            let addresses = self.proved.entry(prover.clone()).or_default();
+            addresses.push(address.clone());
             self.provers.insert(address.clone(), prover);
         }
     }
@@ -329,13 +315,14 @@ impl Directory {
     }
 
     pub(crate) fn holder_of(&self, address: Address) -> Caller {
-        let scheme = self.scheme_of(&address);
-        let address = scheme.map_or(address.clone(), |scheme| {
-            Address::new(scheme.name, &scheme.spell(address.name()))
-        });
-        let Some(mut member) = self.principal_at(&address).map(|name| self.member(&name)) else {
+        let address = match self.scheme_of(&address) {
+            Some(scheme) => Address::new(scheme.name, &scheme.spell(address.name())),
+            None => address,
+        };
+        let Some(name) = self.principal_at(&address) else {
             return outsider(address);
         };
+        let mut member = self.member(&name);
         member.sender.address = address;
         member
     }
@@ -343,10 +330,15 @@ impl Directory {
     pub(crate) fn member(&self, name: &PrincipalName) -> Caller {
         let unlisted = Profile::default();
         let profile = self.profiles.get(name).unwrap_or(&unlisted);
-        let joined = (self.schemes.iter())
-            .filter_map(|scheme| Some((scheme.name, scheme.home.as_ref()?)))
-            .map(|(scheme, home)| Address::new(scheme, &[name.as_str(), "@", home].concat()))
-            .filter(|address| !self.holders.contains_key(address));
+        let at_home = |scheme: &Scheme| {
+            let home = scheme.home.as_deref()?;
+            Some(Address::new(
+                scheme.name,
+                &[name.as_str(), "@", home].concat(),
+            ))
+        };
+        let implied = self.schemes.iter().filter_map(at_home);
+        let joined = implied.filter(|address| !self.holders.contains_key(address));
         let proved = self.proved_by(name).iter().filter(|address| {
             !profile.addresses.contains(address)
                 && self.principal_at(address).as_ref() == Some(name)
@@ -375,7 +367,7 @@ impl Directory {
         }
     }
 
-    /// Those by which a secret may be sent.
+    /// The schemes by which a secret may be sent.
     pub(crate) fn private_schemes(&self) -> impl Iterator<Item = &Scheme> {
         self.schemes.iter().filter(|scheme| scheme.is_private)
     }

@@ -27,8 +27,9 @@ impl Scheme {
 
     pub(super) fn local_part<'a>(&self, address: &'a Address) -> Option<&'a str> {
         let (local, domain) = address.name().rsplit_once('@')?;
-        (self.home.as_deref()? == domain && !self.tag_mark.is_some_and(|mark| local.contains(mark)))
-            .then_some(local)
+        let is_home = self.home.as_deref()? == domain;
+        let is_tagged = self.tag_mark.is_some_and(|mark| local.contains(mark));
+        (is_home && !is_tagged).then_some(local)
     }
 
     pub(super) fn is_under_home(&self, domain: &str) -> bool {

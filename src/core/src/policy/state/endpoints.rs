@@ -34,15 +34,14 @@ impl PolicyState {
 
     /// The address of the person at an endpoint: the endpoint itself, unless it is an outlet.
     pub(crate) fn person_at(&self, endpoint: &Address) -> Address {
-        let person = self
-            .reach_of(endpoint)
-            .filter(|reach| reach.hosts().is_some())
-            .and_then(|reach| (reach.parse)(endpoint.name()).ok())
-            .and_then(|parsed| parsed.person);
-        match person {
-            Some(person) => Address::new(endpoint.scheme(), &person),
-            None => endpoint.clone(),
+        if let Some(reach) = self.reach_of(endpoint)
+            && reach.hosts().is_some()
+            && let Ok(parsed) = (reach.parse)(endpoint.name())
+            && let Some(person) = parsed.person
+        {
+            return Address::new(endpoint.scheme(), &person);
         }
+        endpoint.clone()
     }
 
     pub(crate) fn is_hosted(&self, address: &Address) -> bool {
@@ -50,16 +49,13 @@ impl PolicyState {
             .is_some_and(|reach| reach.hosts().is_some())
     }
 
-    /// `holder` is its holder as of today, whose addresses may have changed.
+    /// Whether a subscription's endpoint has yet to agree. `holder` is its holder as of today,
+    /// whose addresses may have changed.
     pub(crate) fn awaits_confirmation(&self, subscription: &Subscription, holder: &Caller) -> bool {
         let is_anothers =
             |endpoint: &Address| !holder.addresses.contains(&self.person_at(endpoint));
-        !subscription.confirmed
-            && subscription
-                .terms
-                .endpoint
-                .as_ref()
-                .is_some_and(is_anothers)
+        let endpoint = subscription.terms.endpoint.as_ref();
+        !subscription.confirmed && endpoint.is_some_and(is_anothers)
     }
 
     pub(crate) fn news_while(&self, endpoint: &Address) -> BTreeSet<Availability> {

@@ -106,20 +106,23 @@ impl PolicyState {
         if !self.can_carry(target, &entry.event) || self.has_skipped(target, entry) {
             return None;
         }
-        let (is_due, interest) = match target {
+        let interest = match target {
             Target::Leg(leg) => {
                 let route = self.legs.get(leg)?;
-                (
-                    self.fits_leg(&route.leg, entry).is_ok() && route.was_linked_for(entry),
-                    None,
-                )
+                if self.fits_leg(&route.leg, entry).is_err() || !route.was_linked_for(entry) {
+                    return None;
+                }
+                None
             }
-            Target::Endpoint(address) => (
-                self.is_notice_for(address, &entry.event),
-                self.interest_in(entry, address),
-            ),
+            Target::Endpoint(address) => {
+                let interest = self.interest_in(entry, address);
+                if interest.is_none() && !self.is_notice_for(address, &entry.event) {
+                    return None;
+                }
+                interest
+            }
         };
-        (is_due || interest.is_some()).then(|| Due {
+        Some(Due {
             entry: entry.clone(),
             interest,
         })
@@ -181,7 +184,7 @@ impl PolicyState {
         })
     }
 
-    /// The active ones that take somebody's personal events on a channel.
+    /// The active subscriptions that take somebody's personal events on a channel.
     pub(crate) fn personal_subscriptions<'a>(
         &'a self,
         party: &Party,
@@ -210,8 +213,8 @@ impl PolicyState {
         let broadcast = event
             .is_broadcast()
             .then(|| self.subscriptions.covering(&event.channel));
-        (personal.chain(broadcast.into_iter().flatten()))
-            .filter(|held| held.is_for(event) && self.fits_subscription(held, entry).is_ok())
+        let candidates = personal.chain(broadcast.into_iter().flatten());
+        candidates.filter(|held| held.is_for(event) && self.fits_subscription(held, entry).is_ok())
     }
 
     /// Whether any subscription or link would get an event.
@@ -247,15 +250,12 @@ impl PolicyState {
 
     /// Whether a leg's place need be no more closed than its channels are today.
     fn follows_readers(&self, leg: &Leg) -> bool {
-        !leg.wider_audience
-            && self
-                .setup
-                .adapters
-                .get(&leg.adapter)
-                .is_some_and(|adapter| adapter.checks_audience)
+        let adapter = self.setup.adapters.get(&leg.adapter);
+        !leg.wider_audience && adapter.is_some_and(|adapter| adapter.checks_audience)
     }
 
-    /// For a subscription that [`Subscription::is_for`] the event.
+    /// Tells why a subscription does not get an event, given that it [`Subscription::is_for`] the
+    /// event.
     pub(crate) fn fits_subscription(
         &self,
         subscription: &Subscription,
@@ -281,10 +281,9 @@ impl PolicyState {
             entry.cursor > *since,
             "the subscription became active after it",
         )?;
-        require_that(
-            subscription.ends.is_none() || !subscription.has_ended(Timestamp::now()),
-            "the lease has ended",
-        )?;
+        // Most subscriptions have no lease, and are spared a look at the clock.
+        let has_ended = subscription.ends.is_some() && subscription.has_ended(Timestamp::now());
+        require_that(!has_ended, "the lease has ended")?;
         if !entry.event.is_notice() {
             self.rules
                 .admits_reader(&caller, terms.scope.depth, entry)

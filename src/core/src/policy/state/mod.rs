@@ -24,9 +24,9 @@ use super::subscription::{Subscription, SubscriptionState, Subscriptions};
 use super::withdrawal::Withdrawals;
 use crate::model::{Address, Channel, Cursor, Leg, Name, SubscriptionId, Target};
 
-/// It changes only by [`Self::take_settings`], [`Self::add`], [`Self::replace`] and
-/// [`Self::remove`]. The caller must act on the effects that those return before anybody else sees
-/// the new state.
+/// The policy in memory. It changes only by [`Self::take_settings`], [`Self::add`],
+/// [`Self::replace`] and [`Self::remove`]. The caller must act on the effects that those return
+/// before anybody else sees the new state.
 #[derive(Default)]
 pub(crate) struct PolicyState {
     pub(crate) directory: Directory,
@@ -61,7 +61,7 @@ impl PolicyState {
         vec![Effect::ReadersChanged, Effect::RetentionChanged]
     }
 
-    /// It takes the place of any record with the same key.
+    /// Adds a record, in place of any record with the same key.
     pub(crate) fn add(&mut self, policy_record: PolicyRecord) -> Vec<Effect> {
         let mut effects = effects_on_rules(&policy_record);
         match policy_record {
@@ -110,7 +110,9 @@ impl PolicyState {
         let mut effects: Vec<Effect> = self.end_of_terms(old, Some(new)).into_iter().collect();
         self.subscriptions.remove(old);
         self.subscriptions.insert(new);
-        effects.extend(new.terms.endpoint.clone().map(Effect::SubscriptionsChanged));
+        if let Some(endpoint) = &new.terms.endpoint {
+            effects.push(Effect::SubscriptionsChanged(endpoint.clone()));
+        }
         effects
     }
 
@@ -175,7 +177,7 @@ impl PolicyState {
         })
     }
 
-    /// What was said about legs that have left the settings.
+    /// The pauses and skips of legs that have left the settings.
     pub(crate) fn orphaned_backlog_controls(&self) -> Vec<PolicyRecord> {
         let is_gone = |backlog_control: &&BacklogControl| {
             backlog_control
@@ -183,12 +185,8 @@ impl PolicyState {
                 .leg()
                 .is_some_and(|leg| self.legs.get(leg).is_none())
         };
-        self.backlog_control
-            .values()
-            .filter(is_gone)
-            .cloned()
-            .map(PolicyRecord::BacklogControl)
-            .collect()
+        let gone = self.backlog_control.values().filter(is_gone);
+        gone.cloned().map(PolicyRecord::BacklogControl).collect()
     }
 
     pub(crate) fn endpoint(&self, address: &Address) -> Option<&Endpoint> {
@@ -202,8 +200,11 @@ impl PolicyState {
     /// The adapter that delivers to an address. An outlet is left without one when its host leaves
     /// the settings.
     pub(crate) fn carrier_of(&self, address: &Address) -> Option<&Arc<AdapterInfo>> {
-        let is_spelled = (self.reach_of(address)?.parse)(address.name()).is_ok();
-        self.carriers.get(address.scheme()).filter(|_| is_spelled)
+        let reach = self.reach_of(address)?;
+        if (reach.parse)(address.name()).is_err() {
+            return None;
+        }
+        self.carriers.get(address.scheme())
     }
 
     pub(crate) fn known(&self) -> Known<'_> {
@@ -246,18 +247,16 @@ impl PolicyState {
         };
         let is_active =
             |subscription: &Arc<Subscription>| subscription.state == SubscriptionState::Active;
-        (is_active(new)
-            && !self.subscriptions.get(new.id).is_some_and(is_active)
-            && new.since < head)
-            .then(|| {
-                PolicyRecord::Subscription(
-                    Subscription {
-                        since: head,
-                        ..(**new).clone()
-                    }
-                    .into(),
-                )
-            })
+        let becomes_active =
+            is_active(new) && !self.subscriptions.get(new.id).is_some_and(is_active);
+        if !becomes_active || new.since >= head {
+            return None;
+        }
+        let corrected = Subscription {
+            since: head,
+            ..Subscription::clone(new)
+        };
+        Some(PolicyRecord::Subscription(corrected.into()))
     }
 }
 

@@ -21,14 +21,16 @@ impl PolicyState {
                 .decide(caller, Action::Publish, channel)
                 .required()
         };
-        let as_subscriber = |refusal: Decision| match self.is_subscriber(caller, channel) {
-            true => decide(&Caller {
+        if let Err(refusal) = decide(caller) {
+            if !self.is_subscriber(caller, channel) {
+                return Err(refusal);
+            }
+            let subscriber = Caller {
                 is_subscriber: true,
                 ..caller.clone()
-            }),
-            false => Err(refusal),
-        };
-        decide(caller).or_else(as_subscriber)?;
+            };
+            decide(&subscriber)?;
+        }
         Ok(self.rules.metadata_on(channel))
     }
 
@@ -43,10 +45,8 @@ impl PolicyState {
                 && held.terms.scope.covers(channel)
                 && !held.has_ended(now)
         };
-        party.is_some_and(|party| self.subscriptions.held_by(&party).any(is_live))
-            && self
-                .rules
-                .decide(caller, Action::Subscribe(Depth::Exact), channel)
-                .allows()
+        let subscribes = party.is_some_and(|party| self.subscriptions.held_by(&party).any(is_live));
+        let action = Action::Subscribe(Depth::Exact);
+        subscribes && self.rules.decide(caller, action, channel).allows()
     }
 }

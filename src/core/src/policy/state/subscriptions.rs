@@ -1,7 +1,6 @@
 //! Where subscriptions stand under the rules.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::PolicyState;
@@ -12,21 +11,20 @@ use crate::policy::subscription::{Awaited, Subscription, SubscriptionState};
 impl PolicyState {
     pub(crate) fn ruling_on(&self, subscription: &Subscription) -> Ruling {
         let Scope { channel, depth } = &subscription.terms.scope;
-        self.rules
-            .decide(
-                &self.caller_of(subscription),
-                Action::Subscribe(*depth),
-                channel,
-            )
-            .ruling
+        let holder = self.caller_of(subscription);
+        let action = Action::Subscribe(*depth);
+        self.rules.decide(&holder, action, channel).ruling
     }
 
     pub(crate) fn awaited_by(&self, subscription: &Subscription) -> Vec<Awaited> {
-        let approval = (self.ruling_on(subscription) != Ruling::Allow).then_some(Awaited::Approval);
-        let confirmation = self
-            .awaits_confirmation(subscription, &self.caller_of(subscription))
-            .then_some(Awaited::Confirmation);
-        approval.into_iter().chain(confirmation).collect()
+        let mut awaited = Vec::new();
+        if self.ruling_on(subscription) != Ruling::Allow {
+            awaited.push(Awaited::Approval);
+        }
+        if self.awaits_confirmation(subscription, &self.caller_of(subscription)) {
+            awaited.push(Awaited::Confirmation);
+        }
+        awaited
     }
 
     /// The subscription as it should now be, if that differs: active once it awaits nothing, and

@@ -29,16 +29,16 @@ impl PolicyState {
             && self.clears(caller, &Scope::exact(entry.event.channel.clone()), entry)
     }
 
+    /// Whether the rules let one who reads `scope` have an entry, even if it has expired or been
+    /// taken back.
     pub(crate) fn clears(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> bool {
         let event = &entry.event;
         match &event.kind {
             EventKind::Audit(_) | EventKind::Relayed => false,
             EventKind::Notice { to, .. } => caller.party().as_ref() == Some(to),
             EventKind::Message | EventKind::Amendment(_) => {
-                event
-                    .recipient
-                    .as_ref()
-                    .is_none_or(|recipient| caller.party().as_ref() == Some(recipient))
+                let is_for_caller = event.recipient.is_none() || event.recipient == caller.party();
+                is_for_caller
                     && entry.cursor > self.rules.hidden_through(&event.channel)
                     && self.rules.lets_through(caller, scope, entry).is_ok()
                     && self.lists_event(caller, &scope.channel, event)
@@ -53,13 +53,14 @@ impl PolicyState {
             .is_none_or(|name| self.knows_name(caller, &name))
     }
 
-    /// The same for an event. A personal one is for its recipient, whatever its channel.
+    /// Whether one who looks down from `top` may be shown the name of an event's channel. A
+    /// personal event is for its recipient, whatever its channel.
     pub(crate) fn lists_event(&self, caller: &Caller, top: &Channel, event: &Event) -> bool {
-        !event.is_broadcast()
-            || self
-                .rules
-                .unlisted_name_of(event, top)
-                .is_none_or(|name| self.knows_name(caller, &name))
+        if !event.is_broadcast() {
+            return true;
+        }
+        let unlisted = self.rules.unlisted_name_of(event, top);
+        unlisted.is_none_or(|name| self.knows_name(caller, &name))
     }
 
     /// Subscribing at or below an unlisted channel takes its name.
@@ -75,15 +76,12 @@ impl PolicyState {
 
     /// Whether a sweep that concerns a reader has passed a cursor.
     pub(crate) fn has_trimmed_since(&self, caller: &Caller, scope: &Scope, cursor: Cursor) -> bool {
-        let concerns = |top: &Channel| match top.contains(&scope.channel) {
-            true => self.rules.retain(top) == self.rules.retain(&scope.channel),
-            false => {
-                scope.covers(top)
-                    && self
-                        .rules
-                        .decide(caller, Action::Subscribe(scope.depth), top)
-                        .allows()
+        let concerns = |top: &Channel| {
+            if top.contains(&scope.channel) {
+                return self.rules.retain(top) == self.rules.retain(&scope.channel);
             }
+            let action = Action::Subscribe(scope.depth);
+            scope.covers(top) && self.rules.decide(caller, action, top).allows()
         };
         self.trimmed
             .iter()
@@ -97,14 +95,12 @@ impl PolicyState {
 
     pub(crate) fn can_be_cited(&self, entry: &Entry) -> bool {
         let Entry { cursor, event } = entry;
+        let is_still_secure =
+            |depth: &usize| self.rules.is_secure(&event.channel.truncated(*depth));
         event.is_broadcast()
             && self.stands(entry)
             && *cursor > self.rules.hidden_through(&event.channel)
-            && event
-                .metadata
-                .secure_depths
-                .iter()
-                .all(|depth| self.rules.is_secure(&event.channel.truncated(*depth)))
+            && event.metadata.secure_depths.iter().all(is_still_secure)
     }
 
     pub(crate) fn linked_under<'a>(
@@ -123,12 +119,12 @@ impl PolicyState {
     pub(crate) fn mark_of_trimming(&self, top: &Channel, old: &[Entry]) -> Option<PolicyRecord> {
         let newest = old
             .iter()
-            .rfind(|entry| top.contains(&entry.event.channel))?
-            .cursor;
-        (self.trimmed.get(top) < Some(&newest)).then(|| PolicyRecord::Trimmed(top.clone(), newest))
+            .rfind(|entry| top.contains(&entry.event.channel))?;
+        let is_new = self.trimmed.get(top) < Some(&newest.cursor);
+        is_new.then(|| PolicyRecord::Trimmed(top.clone(), newest.cursor))
     }
 
-    /// Those that have rules or a link.
+    /// The channels at or below `top` that have rules or a link.
     pub(crate) fn named_under<'a>(&'a self, top: &'a Channel) -> impl Iterator<Item = &'a Channel> {
         let made = self.rules.made_under(top).map(|(channel, _)| channel);
         self.linked_under(top)

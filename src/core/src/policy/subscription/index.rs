@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::{Subscription, SubscriptionState};
 use crate::model::{Address, Audience, Channel, Depth, Party, SubscriptionId};
 
-/// Sorted by id. Most have one member, for which a map would take ten times the memory.
+/// Some subscriptions, sorted by id. Most groups have one member, for which a map would take ten
+/// times the memory.
 #[derive(Default)]
 struct Group(Vec<Arc<Subscription>>);
 
@@ -20,7 +21,7 @@ impl Group {
         self.0.insert(place, Arc::clone(subscription));
     }
 
-    /// Tells whether that leaves it empty.
+    /// Removes a member, and tells whether that leaves the group empty.
     fn remove(&mut self, id: SubscriptionId) -> bool {
         if let Ok(place) = self.0.binary_search_by_key(&id, |member| member.id) {
             self.0.remove(place);
@@ -29,6 +30,8 @@ impl Group {
     }
 }
 
+/// All subscriptions, with their indexes. Only [`Self::insert`] and [`Self::remove`] change them,
+/// so the indexes agree and hold no empty group.
 #[derive(Default)]
 pub(crate) struct Subscriptions {
     by_id: BTreeMap<SubscriptionId, Arc<Subscription>>,
@@ -36,8 +39,8 @@ pub(crate) struct Subscriptions {
     by_holder: BTreeMap<Party, Group>,
     by_endpoint: BTreeMap<Address, Group>,
     pending: BTreeSet<SubscriptionId>,
-    /// Only those that are active, broadcast and have an endpoint. Hashed, since each event looks
-    /// here.
+    /// These two hold only the active subscriptions to broadcasts that have an endpoint. They are
+    /// hashed, since each event looks here.
     on_trees: HashMap<Channel, Group>,
     on_exact: HashMap<Channel, Group>,
 }
@@ -74,7 +77,7 @@ impl Subscriptions {
             .flat_map(Group::values)
     }
 
-    /// Those that cover a channel, whatever their state.
+    /// The subscriptions that cover a channel, whatever their state.
     pub(crate) fn covering<'a>(
         &'a self,
         channel: &'a Channel,
@@ -116,7 +119,7 @@ impl Subscriptions {
             .flat_map(Group::values)
     }
 
-    /// Those whose endpoints start as `start` does.
+    /// The subscriptions whose endpoints start as `start` does.
     pub(crate) fn delivered_under<'a>(
         &'a self,
         start: &'a Address,
@@ -127,8 +130,8 @@ impl Subscriptions {
             .flat_map(|(_, group)| group.values())
     }
 
-    /// Those that may want a broadcast on a channel. The cost depends on its depth and on them
-    /// alone.
+    /// The subscriptions that may want a broadcast on a channel. The cost depends on its depth and
+    /// on them alone.
     pub(crate) fn routes<'a>(
         &'a self,
         channel: &'a Channel,
@@ -150,25 +153,20 @@ impl Subscriptions {
         } else {
             &mut self.on_exact
         };
-        let groups = [
-            Some(self.by_channel.entry(channel.clone()).or_default()),
-            terms
-                .holder
-                .clone()
-                .map(|holder| self.by_holder.entry(holder).or_default()),
-            terms
-                .endpoint
-                .clone()
-                .map(|endpoint| self.by_endpoint.entry(endpoint).or_default()),
-            (is_routed && terms.endpoint.is_some())
-                .then(|| routes.entry(channel.clone()).or_default()),
-        ];
-        groups
-            .into_iter()
-            .flatten()
-            .for_each(|group| group.add(subscription));
-        self.pending
-            .extend((subscription.state == SubscriptionState::Pending).then_some(subscription.id));
+        let add_to = |group: &mut Group| group.add(subscription);
+        add_to(self.by_channel.entry(channel.clone()).or_default());
+        if let Some(holder) = &terms.holder {
+            add_to(self.by_holder.entry(holder.clone()).or_default());
+        }
+        if let Some(endpoint) = &terms.endpoint {
+            add_to(self.by_endpoint.entry(endpoint.clone()).or_default());
+            if is_routed {
+                add_to(routes.entry(channel.clone()).or_default());
+            }
+        }
+        if subscription.state == SubscriptionState::Pending {
+            self.pending.insert(subscription.id);
+        }
         self.by_id.insert(subscription.id, Arc::clone(subscription));
     }
 
@@ -179,13 +177,12 @@ impl Subscriptions {
         let terms = &subscription.terms;
         let channel = &terms.scope.channel;
         self.pending.remove(&id);
-        leave(&mut self.by_channel, Some(channel), id);
-        leave(&mut self.by_holder, terms.holder.as_ref(), id);
-        leave(&mut self.by_endpoint, terms.endpoint.as_ref(), id);
+        remove_from_group(&mut self.by_channel, Some(channel), id);
+        remove_from_group(&mut self.by_holder, terms.holder.as_ref(), id);
+        remove_from_group(&mut self.by_endpoint, terms.endpoint.as_ref(), id);
         for routes in [&mut self.on_trees, &mut self.on_exact] {
-            if routes
-                .get_mut(channel)
-                .is_some_and(|group| group.remove(id))
+            if let Some(group) = routes.get_mut(channel)
+                && group.remove(id)
             {
                 routes.remove(channel);
             }
@@ -193,8 +190,10 @@ impl Subscriptions {
     }
 }
 
-fn leave<K: Ord>(groups: &mut BTreeMap<K, Group>, key: Option<&K>, id: SubscriptionId) {
-    if let Some(key) = key.filter(|key| groups.get_mut(*key).is_some_and(|group| group.remove(id)))
+fn remove_from_group<K: Ord>(groups: &mut BTreeMap<K, Group>, key: Option<&K>, id: SubscriptionId) {
+    if let Some(key) = key
+        && let Some(group) = groups.get_mut(key)
+        && group.remove(id)
     {
         groups.remove(key);
     }

@@ -1,4 +1,4 @@
-//! Somebody's state request for the events of a channel.
+//! Somebody's standing request for the events of a channel.
 
 mod index;
 
@@ -28,9 +28,9 @@ pub enum SubscriptionState {
 /// How events are to be shown. Changing it does not make another subscription.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct DeliveryOptions {
-    /// With their text beside any payload.
+    /// Events come with their text beside any payload.
     pub with_text: bool,
-    /// From no more than this many levels below its channel.
+    /// Events come from no more than this many levels below its channel.
     pub levels: Option<usize>,
     /// What the holder is called, where others see who listens.
     pub nick: Option<String>,
@@ -43,12 +43,12 @@ pub struct DeliveryOptions {
 /// What is asked for.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Terms {
-    /// Absent for a subscriber who has proved nothing.
+    /// The holder, who is absent for a subscriber who has proved nothing.
     pub(crate) holder: Option<Party>,
     pub(crate) scope: Scope,
     pub(crate) audience: Audience,
     pub(crate) filter: Filter,
-    /// Absent if the holder polls.
+    /// Where events go. It is absent if the holder polls.
     pub(crate) endpoint: Option<Address>,
 }
 
@@ -181,20 +181,13 @@ impl Subscription {
 
     /// Whether its holder's own choices let the event through.
     pub(crate) fn selects(&self, event: &Event) -> Result<(), Filtered> {
-        let below = event
-            .channel
-            .depth()
-            .saturating_sub(self.terms.scope.channel.depth());
-        require_that(
-            self.delivery_options
-                .levels
-                .is_none_or(|levels| below <= levels),
-            "it lies deeper than was asked for",
-        )?;
-        require_that(
-            self.terms.filter.passes(event),
-            "the subscription's filter leaves it out",
-        )
+        let top = &self.terms.scope.channel;
+        let below = event.channel.depth().saturating_sub(top.depth());
+        let levels = self.delivery_options.levels;
+        let is_in_reach = levels.is_none_or(|levels| below <= levels);
+        require_that(is_in_reach, "it lies deeper than was asked for")?;
+        let passes = self.terms.filter.passes(event);
+        require_that(passes, "the subscription's filter leaves it out")
     }
 
     pub(crate) fn selects_as(&self, other: &Self) -> bool {
