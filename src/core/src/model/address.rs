@@ -23,13 +23,15 @@ impl Address {
         self.0.split_once(':').map_or("", |(_, name)| name)
     }
 
-    /// For logs. What follows a URL's host is often a key.
+    /// The address as logs show it. What follows a URL's host is often a key.
     pub(crate) fn without_secrets(&self) -> &str {
-        let rest = self
-            .name()
-            .strip_prefix("//")
-            .and_then(|url| url.find(['/', '?']).map(|at| &url[at..]));
-        &self.0[..self.0.len() - rest.map_or(0, str::len)]
+        if let Some(url) = self.name().strip_prefix("//")
+            && let Some(host_end) = url.find(['/', '?'])
+        {
+            let rest = &url[host_end..];
+            return &self.0[..self.0.len() - rest.len()];
+        }
+        &self.0
     }
 
     pub fn as_str(&self) -> &str {

@@ -1,7 +1,6 @@
 //! Entries that change a channel's items.
 
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The most items that a channel shows. Older events can still be read from the log.
 pub(crate) const MAX_ITEMS: usize = 10_000;

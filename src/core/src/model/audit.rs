@@ -1,8 +1,7 @@
 //! What the audit river records.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
 use super::party::Party;

@@ -14,14 +14,10 @@ pub struct Challenge {
 
 impl Challenge {
     pub fn asked_by(event: &Event) -> Option<Self> {
-        serde_json::from_slice(
-            &event
-                .content
-                .payload
-                .as_ref()
-                .filter(|_| event.is_notice())?
-                .bytes,
-        )
-        .ok()
+        if !event.is_notice() {
+            return None;
+        }
+        let payload = event.content.payload.as_ref()?;
+        serde_json::from_slice(&payload.bytes).ok()
     }
 }

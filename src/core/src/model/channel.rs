@@ -20,7 +20,8 @@ const MAX_BYTES: usize = 1024;
 /// A few characters fold to many times their size.
 const MAX_FOLDED_BYTES: usize = 2 * MAX_BYTES;
 const MAX_DEPTH: usize = 32;
-/// Half the depth, so that a path from outside still fits below the channel that it is linked to.
+/// A path from outside may have half the depth, so that it still fits below the channel that it is
+/// linked to.
 const MAX_FOREIGN_DEPTH: usize = MAX_DEPTH / 2;
 
 /// A path such as `food/fruit/apples`.
@@ -137,10 +138,11 @@ impl Channel {
     }
 
     pub(crate) fn parent(&self) -> Option<Self> {
-        Some(self.truncated(self.depth().checked_sub(1)?))
+        let depth = self.depth().checked_sub(1)?;
+        Some(self.truncated(depth))
     }
 
-    /// The same for all spellings of a name: each folded segment, followed by a NUL.
+    /// A key that is the same for all spellings of a name: each folded segment, followed by a NUL.
     pub fn key(&self) -> &str {
         &self.folded
     }
@@ -164,11 +166,10 @@ impl Channel {
     }
 
     pub(crate) fn common_ancestor(&self, other: &Self) -> Self {
-        let pairs = self
-            .folded
-            .split_terminator(END)
-            .zip(other.folded.split_terminator(END));
-        self.truncated(pairs.take_while(|(ours, theirs)| ours == theirs).count())
+        let ours = self.folded.split_terminator(END);
+        let theirs = other.folded.split_terminator(END);
+        let shared = ours.zip(theirs).take_while(|(ours, theirs)| ours == theirs);
+        self.truncated(shared.count())
     }
 }
 
@@ -184,7 +185,9 @@ impl FromStr for Channel {
         if path.is_empty() {
             return Ok(Self::root());
         }
-        let segments: Result<Vec<_>, _> = (path.split('/').take(MAX_DEPTH + 1))
+        let segments: Result<Vec<_>, _> = path
+            .split('/')
+            .take(MAX_DEPTH + 1)
             .map(|segment| percent_decode_str(segment).decode_utf8())
             .collect();
         Self::from_segments(segments.map_err(|_| ChannelError::BadEscape)?)

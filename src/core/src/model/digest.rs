@@ -27,10 +27,12 @@ impl Digest {
 
     /// The parts as one message, which no other parts give.
     pub(crate) fn frame(parts: &[&[u8]]) -> Vec<u8> {
-        parts
-            .iter()
-            .flat_map(|part| [&(part.len() as u64).to_be_bytes()[..], part].concat())
-            .collect()
+        let mut message = Vec::new();
+        for part in parts {
+            message.extend((part.len() as u64).to_be_bytes());
+            message.extend_from_slice(part);
+        }
+        message
     }
 
     pub fn as_bytes(&self) -> &[u8; 16] {

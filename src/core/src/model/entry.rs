@@ -5,8 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::channel::Scope;
 use super::event::Event;
@@ -18,10 +17,10 @@ use super::parse_error::ParseError;
 pub struct Cursor(u64);
 
 impl Cursor {
-    /// Before every event.
+    /// The place before every event.
     pub const START: Self = Self(0);
 
-    /// After every event that there will ever be.
+    /// The place after every event that there will ever be.
     pub(crate) const END: Self = Self(u64::MAX);
 
     pub fn from_position(position: u64) -> Self {

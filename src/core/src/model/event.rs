@@ -85,13 +85,13 @@ impl Event {
 
     /// What names it where state is shown.
     pub fn item_id(&self) -> Cow<'_, str> {
-        self.content
-            .key
-            .as_deref()
-            .map_or_else(|| self.id.to_string().into(), Cow::Borrowed)
+        match &self.content.key {
+            Some(key) => Cow::Borrowed(key),
+            None => Cow::Owned(self.id.to_string()),
+        }
     }
 
-    /// Set if it says nothing itself, but changes what was said.
+    /// The amendment, if the event says nothing itself, but changes what was said.
     pub fn amendment(&self) -> Option<Amendment> {
         match self.kind {
             EventKind::Amendment(amendment) => Some(amendment),
@@ -136,7 +136,7 @@ impl Event {
 pub struct Content {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subject: Option<String>,
-    /// Always readable by a person.
+    /// The text, which a person can always read.
     pub text: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<String>,
@@ -171,12 +171,14 @@ impl Content {
     /// The subject or, for a protocol that needs one, the first words.
     pub fn title(&self) -> &str {
         const MAX_CHARS: usize = 80;
+        if let Some(subject) = &self.subject {
+            return subject;
+        }
         let line = self.text.lines().next().unwrap_or_default();
-        self.subject.as_deref().unwrap_or(
-            line.char_indices()
-                .nth(MAX_CHARS)
-                .map_or(line, |(end, _)| &line[..end]),
-        )
+        match line.char_indices().nth(MAX_CHARS) {
+            Some((end, _)) => &line[..end],
+            None => line,
+        }
     }
 
     /// The bytes in all fields.
@@ -231,12 +233,12 @@ impl Serialize for Payload {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let text = str::from_utf8(&self.bytes).ok().map(Cow::Borrowed);
         let base64 = text.is_none().then(|| BASE64_STANDARD.encode(&self.bytes));
-        WrittenPayload {
+        let written = WrittenPayload {
             media_type: (&self.media_type).into(),
             text,
             base64,
-        }
-        .serialize(serializer)
+        };
+        written.serialize(serializer)
     }
 }
 
@@ -245,7 +247,7 @@ impl<'de> Deserialize<'de> for Payload {
         let written = WrittenPayload::deserialize(input)?;
         let bytes = match (written.text, written.base64) {
             (Some(text), None) => text.into_owned().into_bytes(),
-            (None, Some(base64)) => (BASE64_STANDARD.decode(base64)).map_err(|error| {
+            (None, Some(base64)) => BASE64_STANDARD.decode(base64).map_err(|error| {
                 de::Error::custom(format!("the payload's base64 is bad: {error}"))
             })?,
             _ => {

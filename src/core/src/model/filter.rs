@@ -51,19 +51,15 @@ impl Filter {
             let mut names = principal.into_iter().chain([sender.address.as_str()]);
             sender.verified && names.any(|name| name.eq_ignore_ascii_case(wanted))
         };
-        // What it amends may have passed.
+        // An amendment always passes, since the event that it amends may have passed.
         if event.amendment().is_some() {
             return true;
         }
+        let has_subject = |part: &str| contains(subject, part);
+        let has_text = |part: &str| contains(&content.text, part);
         self.tags.iter().all(|tag| content.tags.contains(tag))
-            && self
-                .subject
-                .as_ref()
-                .is_none_or(|part| contains(subject, part))
-            && self
-                .text
-                .as_ref()
-                .is_none_or(|part| contains(&content.text, part))
+            && self.subject.as_deref().is_none_or(has_subject)
+            && self.text.as_deref().is_none_or(has_text)
             && self.sender.as_deref().is_none_or(is_sender)
     }
 
@@ -95,6 +91,6 @@ impl Filter {
 pub enum Audience {
     #[default]
     Broadcast,
-    /// Those addressed to the reader.
+    /// The events addressed to the reader.
     Personal,
 }

@@ -29,9 +29,8 @@ impl FromStr for Host {
             |character: char| character.is_ascii_alphanumeric() || "-._".contains(character);
         let (name, port) = if let Ok(address) = written.parse::<SocketAddr>() {
             (address.ip().to_string(), Some(address.port()))
-        } else if let Some((name, port)) = written
-            .split_once(':')
-            .filter(|_| written.parse::<IpAddr>().is_err())
+        } else if let Some((name, port)) = written.split_once(':')
+            && written.parse::<IpAddr>().is_err()
         {
             (name.to_owned(), Some(port.parse().map_err(|_| refusal())?))
         } else {

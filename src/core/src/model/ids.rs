@@ -3,15 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::digest::Digest;
 use super::parse_error::ParseError;
 use super::setting::Name;
 
-/// Unique, ordered by time, and the same on every repeat of a delivery.
+/// An event's id. It is unique, ordered by time, and the same on every repeat of a delivery.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct EventId(Uuid);
 
@@ -41,7 +40,7 @@ impl fmt::Display for EventId {
 
 crate::schema_of!(EventId, String);
 
-/// Derived from what is asked for, so that asking twice changes nothing.
+/// A subscription's id. It is derived from what is asked for, so that asking twice changes nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SubscriptionId(pub(crate) Digest);
 
@@ -61,7 +60,8 @@ impl FromStr for SubscriptionId {
 
 crate::schema_of!(SubscriptionId, String);
 
-/// Usually the first name that the adapter had. No two adapters of a store share one.
+/// An adapter's id, which is usually the first name that the adapter had. No two adapters of a
+/// store share one.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct AdapterId(pub(crate) Name);
 

@@ -1,4 +1,4 @@
-//! The operator's state ties between channels and things elsewhere.
+//! The operator's standing ties between channels and things elsewhere.
 
 use std::fmt;
 use std::sync::Arc;
@@ -68,20 +68,16 @@ impl LinkSettings {
     /// One leg for each remote that the link names.
     pub fn into_legs(self, link: &Name) -> Result<Vec<Arc<Leg>>, SettingError> {
         let refuse = |why: String| Err(SettingError::new("channels", why));
-        let Some(common) = self
-            .channels
-            .iter()
-            .cloned()
-            .reduce(|a, b| a.common_ancestor(&b))
-        else {
+        let channels = self.channels.iter().cloned();
+        let Some(common) = channels.reduce(|a, b| a.common_ancestor(&b)) else {
             return refuse("this is empty; list the channels to link".into());
         };
         let mut listed = std::collections::HashSet::new();
-        if let Some(twice) = self
+        let repeated = self
             .channels
             .iter()
-            .find(|channel| !listed.insert(*channel))
-        {
+            .find(|channel| !listed.insert(*channel));
+        if let Some(twice) = repeated {
             return refuse(format!(
                 "{twice:?} is listed twice (case does not matter); remove one"
             ));
@@ -108,10 +104,8 @@ impl LinkSettings {
             ));
         }
         let named = |channel: &Channel| {
-            let id = format!(
-                "{link}/{:016x}",
-                Digest::of(&[channel.key().as_bytes()]).short()
-            );
+            let digest = Digest::of(&[channel.key().as_bytes()]);
+            let id = format!("{link}/{:016x}", digest.short());
             leg(id, channel.clone(), vec![channel.clone()])
         };
         Ok(self.channels.iter().map(named).collect())
@@ -174,7 +168,8 @@ impl Leg {
         self.remote.replace(PLACEHOLDER, &spell(&self.base))
     }
 
-    /// For logs, and for all but administrators. The path or the query of a URL is often a key.
+    /// The remote as it is shown in logs, and to all but administrators. The path or the query of a
+    /// URL is often a key.
     pub(crate) fn remote_without_secrets(&self) -> String {
         let remote = self.remote(Channel::to_string);
         let Some((scheme, rest)) = remote.split_once("://") else {
@@ -206,7 +201,7 @@ impl Leg {
         }
     }
 
-    /// It is the same on gateways that keep the same records for their links.
+    /// Makes a digest that is the same on gateways that keep the same records for their links.
     pub(crate) fn fingerprint_of(legs: &[Arc<Self>]) -> Digest {
         let mut parts: Vec<&[u8]> = Vec::new();
         for leg in legs {

@@ -11,22 +11,22 @@ use super::party::Party;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum NoticeKind {
-    /// To an owner: somebody awaits approval.
+    /// An owner is told that somebody awaits approval.
     Application {
         subscription: SubscriptionId,
         channel: Channel,
         applicant: Option<Party>,
         endpoint: Option<Address>,
     },
-    /// To an outlet: somebody else has changed its subscription.
+    /// An outlet is told that somebody else has changed its subscription.
     Change {
         subscription: SubscriptionId,
         channel: Channel,
         turn: SubscriptionChange,
     },
-    /// To the sender of a personal event.
+    /// The sender of a personal event is told that it was not delivered.
     Undelivered { event: EventId },
-    /// To somebody who wrote to a service. Both fields are in that service's own terms.
+    /// Somebody who wrote to a service is answered. Both fields are in that service's own terms.
     Answer {
         request: Option<String>,
         reply_to: Option<String>,
@@ -39,7 +39,7 @@ pub enum NoticeKind {
 pub enum SubscriptionChange {
     Active,
     Pending,
-    /// Denied, removed, or shut out by the rules.
+    /// It was denied, removed, or shut out by the rules.
     Ended,
     /// It went with its channel, whose owner may have said where to go instead.
     Deleted {

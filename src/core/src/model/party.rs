@@ -52,7 +52,7 @@ crate::serde_as_text!(PrincipalName);
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Party {
     Member(PrincipalName),
-    /// Such as a JID on another server.
+    /// Somebody from another site, such as a JID on another server.
     Outsider(Address),
 }
 

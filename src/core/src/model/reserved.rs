@@ -7,7 +7,8 @@ pub fn chat_channel() -> Channel {
     notice_channel().truncated(1)
 }
 
-/// It lies below the channel of personal chat, so that those who read that see the notices.
+/// Where the gateway's notices go. It lies below the channel of personal chat, so that those who
+/// read that see the notices.
 pub(crate) fn notice_channel() -> Channel {
     Channel::from_segments(["message", "windrose"]).unwrap_or_default()
 }

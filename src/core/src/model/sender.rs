@@ -1,8 +1,7 @@
 //! Who sent an event.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::address::Address;
 use super::party::{Party, PrincipalName};
@@ -16,7 +15,7 @@ pub(crate) const ANONYMOUS_SCHEME: &str = "http";
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Sender {
     pub address: Address,
-    /// Set only for a verified member of this site.
+    /// It is set only for a verified member of this site.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub principal: Option<PrincipalName>,
     /// Free text of the sender's choosing, such as a signature.
@@ -53,14 +52,17 @@ impl Sender {
         let name = principal
             .or(self.handle.as_deref())
             .unwrap_or(self.address.name());
-        let name: String = (one_line(name).chars().take(MAX_CHARS))
-            .map(|character| {
-                if ends_a_label(character) {
-                    '_'
-                } else {
-                    character
-                }
-            })
+        let sanitize = |character| {
+            if ends_a_label(character) {
+                '_'
+            } else {
+                character
+            }
+        };
+        let name: String = one_line(name)
+            .chars()
+            .take(MAX_CHARS)
+            .map(sanitize)
             .collect();
         if self.verified {
             name

@@ -1,7 +1,6 @@
 //! Where events are delivered.
 
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::address::Address;
 use super::digest::Digest;

@@ -74,9 +74,10 @@ impl Trail {
 impl fmt::Display for Trail {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.original)?;
-        self.gateways
-            .iter()
-            .try_for_each(|gateway| write!(f, ",{gateway}"))
+        for gateway in &self.gateways {
+            write!(f, ",{gateway}")?;
+        }
+        Ok(())
     }
 }
 

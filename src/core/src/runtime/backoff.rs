@@ -19,7 +19,7 @@ impl Backoff {
         }
     }
 
-    /// For reaching a peer again: an attempt is cheap, and people are waiting.
+    /// The waits for reaching a peer again: an attempt is cheap, and people are waiting.
     pub const fn reconnecting() -> Self {
         Self::new(Duration::from_millis(250), Duration::from_secs(5))
     }

@@ -8,12 +8,14 @@ use parking_lot::Mutex;
 
 /// A smaller difference is followed at once.
 pub(crate) const DRIFT: SignedDuration = SignedDuration::from_secs(60);
-/// Several times as long as NTP takes to put a clock right.
+/// A jump is believed after several times as long as NTP takes to put a clock right.
 const JUMP_LASTS: Duration = Duration::from_secs(3600);
-/// It is read about once a minute. A longer silence is a machine that was stopped, whose clocks are
-/// both in doubt.
+/// The clock is read about once a minute. A longer silence is a machine that was stopped, whose
+/// clocks are both in doubt.
 const LONGEST_STEP: Duration = Duration::from_secs(120);
 
+/// A clock that is handed the system's time, and follows a jump in it only once the jump has lasted
+/// for [`JUMP_LASTS`].
 pub(crate) struct SteadyClock {
     /// What the system's clock should show, by the time that has passed.
     expected: Timestamp,
@@ -30,7 +32,7 @@ impl SteadyClock {
         }
     }
 
-    /// Never later than `shown`, which is the system's time at that instant.
+    /// Gives a time that is never later than `shown`, which is the system's time at that instant.
     pub(crate) fn read(&mut self, shown: Timestamp, at: Instant) -> Timestamp {
         let passed = at.saturating_duration_since(self.read).min(LONGEST_STEP);
         self.read = at;
@@ -57,10 +59,8 @@ pub(crate) struct DeletionClock(Mutex<SteadyClock>);
 
 impl DeletionClock {
     pub(crate) fn new() -> Self {
-        Self(Mutex::new(SteadyClock::new(
-            Timestamp::now(),
-            Instant::now(),
-        )))
+        let clock = SteadyClock::new(Timestamp::now(), Instant::now());
+        Self(Mutex::new(clock))
     }
 
     /// The time to delete by, and to let things expire by. It does not follow a jump ahead at once.
@@ -94,7 +94,9 @@ mod tests {
             [read(1, 20_000), read(2, 102), read(3, 0), read(4, 104)],
             [at(101), at(102), at(0), at(104)]
         );
-        let lasting = Vec::from_iter((5..=65).map(|minute| read(minute, 20_000 + minute)));
+        let lasting: Vec<_> = (5..=65)
+            .map(|minute| read(minute, 20_000 + minute))
+            .collect();
         assert_eq!(lasting[59..], [at(164), at(20_065)]);
     }
 }

@@ -19,7 +19,7 @@ pub(crate) enum Ownership {
     Standby,
 }
 
-/// Once it has ended, no renewal brings it back.
+/// A lease that this gateway holds. Once it has ended, no renewal brings it back.
 pub(crate) struct HeldLease {
     until: Mutex<Instant>,
     ended: CancellationToken,
@@ -99,9 +99,8 @@ mod tests {
             let lease = HeldLease::new(until);
             let mut steps = 0;
             lease.extend(later);
-            Ownership::Held(lease)
-                .fence(async { steps += 1 }.boxed())
-                .now_or_never();
+            let work = async { steps += 1 }.boxed();
+            Ownership::Held(lease).fence(work).now_or_never();
             steps
         };
         assert_eq!([steps_until(later), steps_until(Instant::now())], [1, 0]);

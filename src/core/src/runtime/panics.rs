@@ -12,7 +12,7 @@ thread_local! {
 pub fn abort_on_panic() {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
-        // Nor is a contained one reported, since its message may quote the input.
+        // A contained panic is not reported either, since its message may quote the input.
         if !IS_CONTAINED.get() {
             report(panic);
             std::process::abort();
@@ -20,7 +20,8 @@ pub fn abort_on_panic() {
     }));
 }
 
-/// For another project's parser that shares no state with us. Nothing, if it panicked.
+/// Runs another project's parser, which must share no state with us. It gives `None` if the parser
+/// panicked.
 pub fn contain_panic<T>(work: impl FnOnce() -> T + UnwindSafe) -> Option<T> {
     let before = IS_CONTAINED.replace(true);
     let result = panic::catch_unwind(work);

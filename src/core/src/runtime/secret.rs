@@ -73,10 +73,8 @@ impl SecretSource {
             ))
         })?;
         // What an editor adds is no part of the secret.
-        match text
-            .trim_start_matches('\u{feff}')
-            .trim_matches(['\r', '\n'])
-        {
+        let text = text.trim_start_matches('\u{feff}');
+        match text.trim_matches(['\r', '\n']) {
             "" => Err(StartError::new(format!(
                 "{} is empty; put the secret in it",
                 path.display()

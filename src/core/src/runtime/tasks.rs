@@ -8,9 +8,14 @@ use tokio_util::task::TaskTracker;
 
 use super::ownership::Ownership;
 
+/// Tasks that end together. Clones share one group.
+///
+/// - Once it is stopped, it starts no further task.
+/// - A task is first asked to stop. [`Self::shut_down`] drops one that goes on, and so does the end
+///   of the group's ownership.
 #[derive(Clone, Default)]
 pub(crate) struct TaskGroup {
-    /// Asks them to finish what is under way.
+    /// Asks the tasks to finish what is under way.
     pub(crate) stop: CancellationToken,
     abandoned: CancellationToken,
     tasks: TaskTracker,
@@ -18,7 +23,7 @@ pub(crate) struct TaskGroup {
 }
 
 impl TaskGroup {
-    /// They also end, wherever they are, with the ownership.
+    /// Makes a group whose tasks also end, wherever they are, with the ownership.
     pub(crate) fn under(ownership: Ownership) -> Self {
         Self {
             ownership,
@@ -28,22 +33,21 @@ impl TaskGroup {
 
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         if !self.stop.is_cancelled() {
-            self.tasks.spawn(
-                self.abandoned
-                    .clone()
-                    .run_until_cancelled_owned(self.ownership.clone().fence(Box::pin(task))),
-            );
+            let fenced = self.ownership.clone().fence(Box::pin(task));
+            let abandoned = self.abandoned.clone();
+            self.tasks
+                .spawn(abandoned.run_until_cancelled_owned(fenced));
         }
     }
 
-    /// Tells whether all ended in time.
+    /// Asks the tasks to stop, and tells whether all ended in time.
     pub(crate) async fn stop_and_wait(&self, within: Duration) -> bool {
         self.stop.cancel();
         self.tasks.close();
         timeout(within, self.tasks.wait()).await.is_ok()
     }
 
-    /// Ends those that outstay their time wherever they are.
+    /// Asks the tasks to stop, and drops those that take longer than `within`.
     pub(crate) async fn shut_down(&self, within: Duration) -> bool {
         let were_in_time = self.stop_and_wait(within).await;
         self.abandoned.cancel();
