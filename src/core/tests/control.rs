@@ -11,11 +11,11 @@ use futures::FutureExt;
 use windrose_core::control::{self, Session};
 use windrose_core::gateway::Gateway;
 use windrose_core::ingest::Draft;
-use windrose_core::log::store::StoreError;
+use windrose_core::log::store::{Batch, Store, StoreError};
 use windrose_core::log::{Query, ReadError};
 use windrose_core::model::{Audience, Content, Filter, Scope};
 use windrose_core::policy::TokenFiles;
-use windrose_core::testing::{MemoryStore, caller};
+use windrose_core::testing::{MemoryStore, caller, event};
 
 const OPEN: &str = "'/' = {publish = ['anyone'], subscribe = ['anyone']}";
 
@@ -120,4 +120,38 @@ async fn a_change_that_cannot_be_stored_takes_no_effect() {
             [kept]
         );
     }
+}
+
+#[tokio::test]
+async fn one_search_of_history_looks_back_sixteen_pages_of_500_events() {
+    // The first page holds one event more than the limit, which is 1 here.
+    const REACH: usize = 2 + 16 * 500;
+    let store = Arc::new(MemoryStore::default());
+    let mut texts = vec!["too old", "just in reach"];
+    texts.resize(REACH + 1, "filler");
+    let events = texts.iter().map(|text| Arc::new(event("help", text)));
+    let batch = Batch {
+        events: events.collect(),
+        ..Batch::default()
+    };
+    store.append(batch).unwrap().await.unwrap();
+
+    let gateway = start(&store).await;
+    let alice = session(&gateway, "alice");
+    let scope = Scope::exact("help".parse().unwrap());
+    let search = async |text: &str, through| {
+        let filter = Filter {
+            text: Some(text.into()),
+            ..Filter::default()
+        };
+        control::history::read_back(&alice, &scope, Audience::Broadcast, &filter, through, 1)
+            .await
+            .unwrap()
+    };
+
+    assert_eq!(search("just in reach", None).await.entries.len(), 1);
+    let cut_short = search("too old", None).await;
+    assert!(cut_short.entries.is_empty());
+    assert!(cut_short.older.is_some());
+    assert_eq!(search("too old", cut_short.older).await.entries.len(), 1);
 }
