@@ -37,13 +37,12 @@ fn element_of(node: &Node<'_>) -> Element {
 /// Makes the event's sender the author of an entry. Those whom it named become contributors.
 pub(crate) fn attribute(mut entry: Element, event: &Event) -> Element {
     for node in entry.take_nodes() {
-        match node.as_element().filter(|child| child.is("author", ATOM)) {
-            Some(named) => entry.append_node(
-                element("contributor", ATOM)
-                    .with_children(named.children().cloned())
-                    .into(),
-            ),
-            None => entry.append_node(node),
+        if let Some(author) = node.as_element().filter(|child| child.is("author", ATOM)) {
+            let contributor =
+                element("contributor", ATOM).with_children(author.children().cloned());
+            entry.append_node(contributor.into());
+        } else {
+            entry.append_node(node);
         }
     }
     entry.with_child(element_of(&atom::author(event)))
@@ -53,12 +52,10 @@ pub(crate) fn attribute(mut entry: Element, event: &Event) -> Element {
 pub(crate) fn mark(mut entry: Element, event: &Event, path: &Channel) -> Element {
     let is_mark =
         |child: &Element| child.has_ns(WINDROSE) || child.attr("scheme") == Some(PATH_SCHEME);
-    for node in entry
-        .take_nodes()
-        .into_iter()
-        .filter(|node| !node.as_element().is_some_and(is_mark))
-    {
-        entry.append_node(node);
+    for node in entry.take_nodes() {
+        if !node.as_element().is_some_and(is_mark) {
+            entry.append_node(node);
+        }
     }
     entry
         .with_children(atom::path_category(path).as_ref().map(element_of))
@@ -88,21 +85,7 @@ pub(crate) fn read(entry: &Element) -> Entry {
     let title = field("title");
     let text = field("content")
         .or_else(|| field("summary"))
-        .unwrap_or_else(|| {
-            let is_page = |link: &&Element| {
-                link.is("link", ATOM) && link.attr("rel").is_none_or(|rel| rel == "alternate")
-            };
-            let page = entry
-                .children()
-                .find(is_page)
-                .and_then(|link| link.attr("href"));
-            title
-                .as_deref()
-                .into_iter()
-                .chain(page)
-                .collect::<Vec<_>>()
-                .join("\n")
-        });
+        .unwrap_or_else(|| title_and_link(entry, title.as_deref()));
     Entry {
         path: path
             .and_then(|path| Channel::from_foreign(path).ok())
@@ -126,6 +109,18 @@ pub(crate) fn read(entry: &Element) -> Entry {
             .or_else(|| field("published"))
             .and_then(|time| time.trim().parse().ok()),
     }
+}
+/// Returns the text that stands in for an entry that has neither content nor a summary.
+fn title_and_link(entry: &Element, title: Option<&str>) -> String {
+    let is_page = |link: &&Element| {
+        link.is("link", ATOM) && link.attr("rel").is_none_or(|rel| rel == "alternate")
+    };
+    let page = entry
+        .children()
+        .find(is_page)
+        .and_then(|link| link.attr("href"));
+    let lines: Vec<&str> = title.into_iter().chain(page).collect();
+    lines.join("\n")
 }
 
 fn text_of(construct: &Element) -> String {

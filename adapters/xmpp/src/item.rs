@@ -137,28 +137,25 @@ pub(crate) fn fingerprint(item: &Element) -> Digest {
             .iter()
             .flat_map(|((_, name), value)| [name.as_str(), value]);
         parts.extend(["<", element.name()]);
-        parts.extend(
-            attributes
-                .chain(element.texts())
-                .flat_map(str::split_whitespace),
-        );
+        for text in attributes.chain(element.texts()) {
+            parts.extend(text.split_whitespace());
+        }
     }
-    Digest::of(&parts.into_iter().map(str::as_bytes).collect::<Vec<_>>())
+    let parts: Vec<&[u8]> = parts.into_iter().map(str::as_bytes).collect();
+    Digest::of(&parts)
 }
 
 fn entry_of(xml: &Element) -> Entry {
     let (mut entry, media_type) = if xml.is("entry", ATOM) {
         (atom::read(xml), "application/atom+xml")
     } else {
-        (
-            Entry {
-                path: Channel::root(),
-                content: Content::default(),
-                author: None,
-                updated: None,
-            },
-            XML_TYPE,
-        )
+        let empty = Entry {
+            path: Channel::root(),
+            content: Content::default(),
+            author: None,
+            updated: None,
+        };
+        (empty, XML_TYPE)
     };
     let payload = Payload {
         media_type: media_type.into(),

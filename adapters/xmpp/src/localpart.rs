@@ -15,24 +15,21 @@ pub(crate) fn escape(name: &str) -> String {
 }
 
 pub(crate) fn unescape(localpart: &str) -> String {
-    let unescape = |after_backslash: &str| {
-        let escaped = after_backslash
-            .split_at_checked(2)
-            .and_then(|(code, rest)| {
-                let character = char::from(u8::from_str_radix(code, 16).ok()?);
-                SPECIAL
-                    .contains(character)
-                    .then(|| format!("{character}{rest}"))
-            });
-        escaped.unwrap_or_else(|| format!("\\{after_backslash}"))
-    };
     let mut pieces = localpart.split('\\');
-    pieces
-        .next()
-        .map(str::to_owned)
-        .into_iter()
-        .chain(pieces.map(unescape))
-        .collect()
+    let mut name = pieces.next().unwrap_or_default().to_owned();
+    for after_backslash in pieces {
+        let (character, rest) = split_escape(after_backslash).unwrap_or(('\\', after_backslash));
+        name.push(character);
+        name.push_str(rest);
+    }
+    name
+}
+
+/// Returns the special character whose code starts the text, and the rest of the text.
+fn split_escape(text: &str) -> Option<(char, &str)> {
+    let (code, rest) = text.split_at_checked(2)?;
+    let character = char::from(u8::from_str_radix(code, 16).ok()?);
+    SPECIAL.contains(character).then_some((character, rest))
 }
 
 #[cfg(test)]

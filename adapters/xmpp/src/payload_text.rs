@@ -1,5 +1,6 @@
 //! XML payloads as text that a person can read.
 
+use tokio_xmpp::minidom::Node;
 use tokio_xmpp::parsers::ns;
 
 use crate::xml::Element;
@@ -68,20 +69,18 @@ pub(crate) fn of(payload: &Element) -> String {
 /// reads.
 fn text_in(element: &Element) -> String {
     let is_mixed = element.texts().any(|text| !text.trim().is_empty());
-    let parts = element.nodes().map(|node| {
-        node.as_text().map_or_else(
-            || node.as_element().map(text_in),
-            |text| Some(text.to_owned()),
-        )
-    });
-    let parts: Vec<String> = parts
-        .flatten()
-        .filter(|part| is_mixed || !part.trim().is_empty())
-        .collect();
-    parts
-        .join(if is_mixed { "" } else { "\n" })
-        .trim()
-        .to_owned()
+    let mut parts = Vec::new();
+    for node in element.nodes() {
+        let part = match node {
+            Node::Text(text) => text.clone(),
+            Node::Element(child) => text_in(child),
+        };
+        if is_mixed || !part.trim().is_empty() {
+            parts.push(part);
+        }
+    }
+    let separator = if is_mixed { "" } else { "\n" };
+    parts.join(separator).trim().to_owned()
 }
 
 #[cfg(test)]

@@ -26,14 +26,9 @@ pub(crate) fn stanza_limit(set: Option<usize>) -> Result<usize, SettingError> {
 
 /// Returns the condition that a stream error names.
 pub(crate) fn stream_error(error: &Element) -> String {
-    format!(
-        "{:.40}",
-        error
-            .children()
-            .map(Element::name)
-            .find(|name| *name != "text")
-            .unwrap_or_default()
-    )
+    let mut names = error.children().map(Element::name);
+    let condition = names.find(|name| *name != "text").unwrap_or_default();
+    format!("{condition:.40}")
 }
 
 pub(crate) fn sender(stanza: &Element) -> Option<Peer> {
@@ -57,7 +52,8 @@ pub(crate) fn has_feature(answer: &Element, name: &str) -> bool {
 pub(crate) fn only_one<'a>(
     mut candidates: impl Iterator<Item = &'a Element>,
 ) -> Option<&'a Element> {
-    candidates.next().filter(|_| candidates.next().is_none())
+    let first = candidates.next()?;
+    candidates.next().is_none().then_some(first)
 }
 
 /// Returns when a stanza that was held back was first sent.

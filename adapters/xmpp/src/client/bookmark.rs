@@ -67,12 +67,10 @@ impl Bookmark {
     /// all are gone.
     pub(super) fn mark_removed(&mut self, id: Option<&str>) {
         let id = id.map(|id| Digest::of(&[id.as_bytes()]).short());
-        for seen in self
-            .seen
-            .iter_mut()
-            .filter(|seen| id.is_none_or(|id| seen.0 == id))
-        {
-            seen.1 = 0;
+        for seen in &mut self.seen {
+            if id.is_none_or(|id| seen.0 == id) {
+                seen.1 = 0;
+            }
         }
     }
 

@@ -33,11 +33,10 @@ impl StateMachine for Chats {
 
     /// Another server's bounce comes after the message was settled.
     fn handle_stanza(&mut self, stanza: &Element, exchange: &mut Exchange) {
-        let event = stanza
-            .attr("id")
-            .and_then(line::event_in_id)
-            .filter(|_| has_type(stanza, "error"));
-        if let Some((event, from)) = event.zip(sender(stanza)) {
+        if has_type(stanza, "error")
+            && let Some(event) = stanza.attr("id").and_then(line::event_in_id)
+            && let Some(from) = sender(stanza)
+        {
             let person = Address::new(SCHEME, from.bare.as_str());
             let reason = format!("it bounced: {}", StanzaError::of(stanza));
             exchange.to_take_in.push(Incoming::LateBounce {

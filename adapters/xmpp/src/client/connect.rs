@@ -62,11 +62,10 @@ impl Connector {
         let roots = spawn_blocking(|| authorities(ca_file))
             .await
             .map_err(StartError::new)??;
-        let versions = ClientConfig::builder_with_provider(Arc::new(
-            rustls::crypto::aws_lc_rs::default_provider(),
-        ))
-        .with_safe_default_protocol_versions()
-        .map_err(StartError::new)?;
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let versions = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(StartError::new)?;
         let tls = Arc::new(versions.with_root_certificates(roots).with_no_client_auth()).into();
         Ok(Self {
             jid,
@@ -129,20 +128,14 @@ impl Connector {
             return Err(NegotiationError::StartTlsNotOffered);
         }
         stream.send(&element("starttls", ns::TLS)).await?;
-        if !stream
-            .next()
-            .await
-            .transpose()?
-            .is_some_and(|answer| answer.is("proceed", ns::TLS))
-        {
+        let answer = stream.next().await.transpose()?;
+        if !answer.is_some_and(|answer| answer.is("proceed", ns::TLS)) {
             return Err(NegotiationError::StartTlsRefused);
         }
         // The certificate must be the domain's, since DNS cannot be trusted to name its server.
         let name = ServerName::try_from(idna::domain_to_ascii(self.jid.domain())?)?;
-        Ok(self
-            .tls
-            .connect(name, stream.into_inner().into_inner())
-            .await?)
+        let tcp = stream.into_inner().into_inner();
+        Ok(self.tls.connect(name, tcp).await?)
     }
 
     async fn log_in(
@@ -175,7 +168,7 @@ impl Connector {
         resumption: Option<Element>,
     ) -> Result<Start, NegotiationError> {
         let can_manage = features.stream_management.is_some();
-        if let Some(resumption) = resumption.filter(|_| can_manage) {
+        if can_manage && let Some(resumption) = resumption {
             let answer = ask(connection, &resumption).await?;
             if answer.name() == "resumed" {
                 return Ok(Start::Resumed(answer));
@@ -194,11 +187,8 @@ impl Connector {
         if !can_manage {
             return Ok(Start::Fresh(Pacer::new(None)));
         }
-        let answer = ask(
-            connection,
-            &element("enable", ns::SM).with("resume", "true"),
-        )
-        .await?;
+        let enable = element("enable", ns::SM).with("resume", "true");
+        let answer = ask(connection, &enable).await?;
         Ok(Start::Fresh(Pacer::new(Some(&answer))))
     }
 

@@ -42,12 +42,9 @@ impl Conversation {
     }
 
     pub(super) fn health(&self) -> LegHealth {
-        let Some(access) = self
-            .access
-            .as_ref()
-            .filter(|_| self.exchange.health.can_send())
-        else {
-            return self.exchange.health.clone();
+        let access = match &self.access {
+            Some(access) if self.exchange.health.can_send() => access,
+            _ => return self.exchange.health.clone(),
         };
         match access.result() {
             None => LegHealth::Waiting,
@@ -159,10 +156,8 @@ impl Conversation {
 
     /// Returns whether anybody was waiting for this answer.
     fn handle_answer(&mut self, id: &str, answer: Result<&Element, StanzaError>) -> bool {
-        if let Some(access) = self
-            .access
-            .as_mut()
-            .filter(|access| access.is_waiting_for(id))
+        if let Some(access) = &mut self.access
+            && access.is_waiting_for(id)
         {
             access.handle_answer(answer, &mut self.exchange);
             self.fire_timer();
@@ -202,19 +197,16 @@ impl Conversation {
         if let Some(access) = &mut self.access {
             access.advance(&mut self.exchange);
         }
-        if self
-            .access
-            .as_ref()
-            .is_some_and(|access| !access.is_settled())
+        if let Some(access) = &self.access
+            && !access.is_settled()
         {
             return;
         }
         let windows = std::mem::take(&mut self.parked);
         if !self.health().can_send() {
-            return self
-                .exchange
-                .unconfirmed
-                .drop_unsent(self.exchange.now.instant);
+            let now = self.exchange.now.instant;
+            self.exchange.unconfirmed.drop_unsent(now);
+            return;
         }
         for (to, parcels) in windows {
             for parcel in parcels {
@@ -231,7 +223,8 @@ impl Conversation {
         let stanzas = match parcel.event.amendment() {
             None => self.machine.compose(to, &parcel, exchange),
             Some(Amendment::Retraction { .. }) => {
-                Vec::from_iter(self.machine.compose_retraction(&parcel, exchange))
+                let retraction = self.machine.compose_retraction(&parcel, exchange);
+                retraction.into_iter().collect()
             }
             // The other side may hold items that were never ours.
             Some(Amendment::Purge | Amendment::Policy) => Vec::new(),
@@ -243,10 +236,11 @@ impl Conversation {
             )
         };
         let stanzas: Vec<_> = stanzas.iter().map(with_id).collect();
-        if stanzas
+        let allowed_sizes = 1..=exchange.max_stanza_bytes;
+        let all_fit = stanzas
             .iter()
-            .all(|(_, bytes)| (1..=exchange.max_stanza_bytes).contains(&bytes.len()))
-        {
+            .all(|(_, bytes)| allowed_sizes.contains(&bytes.len()));
+        if all_fit {
             exchange.unconfirmed.enter(
                 exchange.now.instant,
                 parcel,

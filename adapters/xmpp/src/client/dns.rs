@@ -23,13 +23,11 @@ pub(super) async fn connect(domain: &str) -> io::Result<TcpStream> {
         .await
         .unwrap_or_else(|| vec![(domain.into(), DEFAULT_PORT)]);
     for (host, port) in servers {
-        outcome = timeout(
-            ATTEMPT_TIMEOUT,
-            tcp::connect(host.trim_end_matches('.'), port),
-        )
-        .await
-        .map_err(io::Error::from)
-        .flatten();
+        let attempt = tcp::connect(host.trim_end_matches('.'), port);
+        outcome = match timeout(ATTEMPT_TIMEOUT, attempt).await {
+            Ok(connected) => connected,
+            Err(elapsed) => Err(elapsed.into()),
+        };
         if outcome.is_ok() {
             break;
         }
@@ -39,20 +37,11 @@ pub(super) async fn connect(domain: &str) -> io::Result<TcpStream> {
 
 /// The preferred server comes first.
 async fn servers_of(domain: &str) -> Option<Vec<(String, u16)>> {
-    // This reads resolv.conf.
-    let resolver = spawn_blocking(TokioResolver::builder_tokio)
-        .await
-        .ok()?
-        .ok()?
-        .build()
-        .ok()?;
-    let found = timeout(
-        ATTEMPT_TIMEOUT,
-        resolver.srv_lookup(format!("_xmpp-client._tcp.{domain}.")),
-    )
-    .await
-    .ok()?
-    .ok()?;
+    // Making the builder reads resolv.conf, and so blocks.
+    let builder = spawn_blocking(TokioResolver::builder_tokio).await.ok()?;
+    let resolver = builder.ok()?.build().ok()?;
+    let lookup = resolver.srv_lookup(format!("_xmpp-client._tcp.{domain}."));
+    let found = timeout(ATTEMPT_TIMEOUT, lookup).await.ok()?.ok()?;
     let mut records = Vec::new();
     for record in found.answers() {
         if let RData::SRV(server) = &record.data {

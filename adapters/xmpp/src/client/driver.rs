@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use futures::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, timeout};
@@ -14,7 +13,6 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::adapter::{Port, Successors};
 use windrose_core::delivery::Outbox;
 use windrose_core::log::store::StoreError;
-use windrose_core::runtime::SecretSource;
 
 use super::Client;
 use super::connect::{Connector, Start};
@@ -163,9 +161,10 @@ impl Driver {
         let mut records = Journal::load_records(&self.port, &self.remotes).await?;
         let mut setups = Vec::new();
         for remote in &self.remotes {
-            let password = OptionFuture::from(remote.password.as_ref().map(SecretSource::read))
-                .await
-                .transpose();
+            let password = match &remote.password {
+                Some(source) => source.read().await.map(Some),
+                None => Ok(None),
+            };
             if let Err(error) = &password {
                 for leg in &remote.legs {
                     self.port.note_error(leg, &error.to_string());
@@ -200,9 +199,8 @@ impl Driver {
         suspended: &mut Option<ActiveSession>,
     ) -> Disconnect {
         let Err(mut end) = self.exchange(&mut connection, &mut active).await;
-        if end
-            .evidence()
-            .is_some_and(|evidence| active.give_up_on_suspect(evidence, &mut self.stream_failures))
+        if let Some(evidence) = end.evidence()
+            && active.give_up_on_suspect(evidence, &mut self.stream_failures)
         {
             // Resuming would send it again.
             end = Disconnect::StreamError("one stanza keeps ending it, and is set aside".into());
@@ -237,16 +235,19 @@ impl Driver {
         let mut has_pinged = false;
         loop {
             self.flush(connection, active)?;
+            let is_busy = connection.backlog() + active.pacer.waiting_bytes() >= BUSY_BYTES;
             tokio::select! {
                 () = self.port.stopping() => return Err(Disconnect::Stopping),
-                frame = connection.next(), if self.journal.has_room() => if let Some(frame) = frame? {
-                    last_heard = Instant::now();
-                    has_pinged = false;
-                    self.receive(frame, connection, active)?;
-                },
+                frame = connection.next(), if self.journal.has_room() => {
+                    if let Some(frame) = frame? {
+                        last_heard = Instant::now();
+                        has_pinged = false;
+                        self.receive(frame, connection, active)?;
+                    }
+                }
                 successor = self.successors.next() => self.relink(successor, Some(active)).await?,
                 Some(step) = self.journal.advance() => step?,
-                Some(window) = self.outbox.recv(), if connection.backlog() + active.pacer.waiting_bytes() < BUSY_BYTES => {
+                Some(window) = self.outbox.recv(), if !is_busy => {
                     // The window may have been chosen under rules of which the session has not
                     // heard yet.
                     if self.readership_changes.has_changed().unwrap_or(false) {
@@ -254,7 +255,9 @@ impl Driver {
                     }
                     active.session.handle_window(now(), window);
                 }
-                Ok(()) = self.readership_changes.changed() => self.follow_readership(&mut active.session),
+                Ok(()) = self.readership_changes.changed() => {
+                    self.follow_readership(&mut active.session);
+                }
                 _ = ticks.tick() => {
                     active.tick();
                     let unread = active.pacer.unacknowledged().sum::<usize>() as u32;
@@ -262,7 +265,8 @@ impl Driver {
                         return Err(io::Error::other("the server has gone silent").into());
                     } else if last_heard.elapsed() >= PING_AFTER && !has_pinged {
                         has_pinged = true;
-                        let ping = iq("get", self.profile.jid.domain(), "ping").with_child(element("ping", ns::PING));
+                        let ping = iq("get", self.profile.jid.domain(), "ping")
+                            .with_child(element("ping", ns::PING));
                         active.pacer.queue([serialize(&ping)]);
                     }
                 }
@@ -296,15 +300,11 @@ impl Driver {
                 pacer.count_received();
                 self.port.count_invalid();
                 if let Some(head) = &head {
-                    for leg in session
-                        .remote_of(head)
-                        .into_iter()
-                        .flat_map(|remote| remote.listeners())
-                    {
-                        self.port.note_link_refusal(
-                            leg,
-                            "a stanza is too large, or is not well-formed".into(),
-                        );
+                    if let Some(remote) = session.remote_of(head) {
+                        for leg in remote.listeners() {
+                            let why = "a stanza is too large, or is not well-formed";
+                            self.port.note_link_refusal(leg, why.into());
+                        }
                     }
                     session.handle_unreadable(now(), head);
                 }
@@ -364,12 +364,8 @@ impl Driver {
             self.journal.report(remote, health);
         }
 
-        pacer.queue(
-            self.journal
-                .take_released()
-                .into_iter()
-                .chain(session.take_stanzas()),
-        );
+        pacer.queue(self.journal.take_released());
+        pacer.queue(session.take_stanzas());
         connection.queue_bytes(&pacer.poll_transmit(Instant::now()));
         if connection.backlog() + pacer.waiting_bytes() > MAX_UNWRITTEN_BYTES {
             return Err(Disconnect::NotReading);
@@ -391,13 +387,8 @@ impl ActiveSession {
             Evidence::Complaint => largest_unread.is_none_or(|largest| *size == largest),
             Evidence::Break => Some(*size) == largest_unread && *size > SAFE_STANZA_BYTES,
         };
-        let Some(id) = self
-            .session
-            .pending()
-            .filter(is_suspect)
-            .max()
-            .map(|(_, id)| id.to_owned())
-        else {
+        let suspects = self.session.pending().filter(is_suspect);
+        let Some(id) = suspects.max().map(|(_, id)| id.to_owned()) else {
             return false;
         };
         let Some(outcome) = stream_failures.record(&id, evidence) else {

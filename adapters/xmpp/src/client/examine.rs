@@ -40,18 +40,12 @@ pub(super) async fn examine(account: Account, remotes: &[Remote], site: &Site) -
             number,
             asked: 0,
         };
-        let looked = timeout(
-            CONNECT_TIMEOUT,
-            probe.check(remote, &readership, jid.as_str()),
-        )
-        .await;
-        let outcome = looked.unwrap_or(Err(ProbeError::Timeout));
-        findings.extend(
-            remote
-                .legs
-                .iter()
-                .map(|leg| Finding::of(format_args!("link {leg}"), outcome.as_ref())),
-        );
+        let check = probe.check(remote, &readership, jid.as_str());
+        let checked = timeout(CONNECT_TIMEOUT, check).await;
+        let outcome = checked.unwrap_or(Err(ProbeError::Timeout));
+        for leg in &remote.legs {
+            findings.push(Finding::of(format_args!("link {leg}"), outcome.as_ref()));
+        }
     }
     let _ = timeout(CLOSE_TIMEOUT, connection.close()).await;
     findings
@@ -91,11 +85,8 @@ impl Probe<'_> {
         if has_feature(&description, "muc_passwordprotected") && remote.password.is_none() {
             return Err(ProbeError::NeedsPassword);
         }
-        if let Some(node) = self
-            .id
-            .node
-            .clone()
-            .filter(|_| remote.listeners().next().is_some())
+        if let Some(node) = &self.id.node
+            && remote.listeners().next().is_some()
         {
             let newest = element("items", ns::PUBSUB)
                 .with("node", node)
@@ -123,21 +114,15 @@ impl Probe<'_> {
         let Some(request) = requests::list_requests(&self.id).into_iter().next() else {
             return Ok(false);
         };
-        Ok(self
-            .ask(request)
-            .await?
-            .is_ok_and(|owners| lists_as_owner(&owners, account)))
+        let answer = self.ask(request).await?;
+        Ok(answer.is_ok_and(|owners| lists_as_owner(&owners, account)))
     }
 
     /// The outer error is the connection's.
     async fn ask(&mut self, question: Element) -> Result<Result<Element, StanzaError>, ProbeError> {
         self.asked += 1;
-        let request = iq(
-            "get",
-            self.id.jid.as_str(),
-            &format!("look-{}-{}", self.number, self.asked),
-        )
-        .with_child(question);
+        let id = format!("look-{}-{}", self.number, self.asked);
+        let request = iq("get", self.id.jid.as_str(), &id).with_child(question);
         let answer = ask(self.connection, &request).await?;
         Ok(if has_type(&answer, "result") {
             Ok(answer)

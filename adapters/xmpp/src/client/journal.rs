@@ -155,12 +155,12 @@ impl Journal {
         }
         let port = self.port.clone();
         let save = async move {
-            let each = bookmarks.iter().flat_map(|(remote, bookmark)| {
-                bookmark_legs(remote).map(move |leg| (leg, bookmark))
-            });
-            let saves: Vec<_> = each
-                .map(|(leg, bookmark)| port.set_bookmark(leg, bookmark))
-                .collect();
+            let mut saves = Vec::new();
+            for (remote, bookmark) in &bookmarks {
+                for leg in bookmark_legs(remote) {
+                    saves.push(port.set_bookmark(leg, bookmark));
+                }
+            }
             try_join_all(saves).await?;
             Ok(())
         };
@@ -189,14 +189,12 @@ impl Journal {
                     LegHealth::Held(_) => leg.direction() == Direction::In,
                     _ => false,
                 };
-                port.set_health(
-                    leg,
-                    if is_unaffected {
-                        &LegHealth::Up
-                    } else {
-                        &health
-                    },
-                );
+                let leg_health = if is_unaffected {
+                    &LegHealth::Up
+                } else {
+                    &health
+                };
+                port.set_health(leg, leg_health);
             }
             Ok(())
         };
@@ -206,8 +204,10 @@ impl Journal {
     /// Completes the oldest step, if there is one. After a failure the others are dropped, so that
     /// no bookmark passes a message that was not stored. It may be cancelled and called again.
     pub(super) async fn advance(&mut self) -> Option<Result<(), StoreError>> {
-        let outcome = self.steps.front_mut()?.1.as_mut().await;
-        match self.steps.pop_front()?.0 {
+        let (_, work) = self.steps.front_mut()?;
+        let outcome = work.await;
+        let (kind, _) = self.steps.pop_front()?;
+        match kind {
             Kind::Bookmarks => self.saves_queued -= 1,
             Kind::Stanzas(stanzas) => self.released.extend(stanzas),
             Kind::Sequential => self.sequential -= 1,

@@ -87,31 +87,28 @@ impl Adapter for Client {
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
-        // The same after a restart, so that our new session replaces the one that was cut off.
+        // The resource is the same after a restart, so that our new session replaces the one that
+        // was cut off.
         let resource = format!("windrose-{}-{}", port.gateway_id(), port.adapter_id());
         let profile = Profile {
             jid: self.account.jid.clone(),
             gateway: port.gateway_id(),
             max_stanza_bytes: self.account.max_stanza_bytes,
         };
-        for password in self
-            .remotes
-            .0
-            .iter()
-            .filter_map(|remote| remote.password.as_ref())
-        {
-            password.read().await?;
+        for remote in &self.remotes.0 {
+            if let Some(password) = &remote.password {
+                password.read().await?;
+            }
         }
         let connector = Connector::new(self.account, resource).await?;
-        Ok(Driver::new(
+        let driver = Driver::new(
             connector,
             profile,
             self.remotes.0,
             self.successors,
             port,
             outbox,
-        )
-        .run()
-        .boxed())
+        );
+        Ok(driver.run().boxed())
     }
 }

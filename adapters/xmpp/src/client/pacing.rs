@@ -40,17 +40,19 @@ struct Managed {
 impl Pacer {
     /// Takes the server's answer to `<enable/>`, if it was asked.
     pub(super) fn new(answer: Option<&Element>) -> Self {
-        let managed = answer
-            .filter(|answer| answer.name() == "enabled")
-            .map(|enabled| {
-                let id = enabled
-                    .attr("id")
-                    .filter(|_| matches!(enabled.attr("resume"), Some("true" | "1")));
-                Managed {
-                    id: id.map(str::to_owned),
-                    ..Managed::default()
-                }
+        let mut managed = None;
+        if let Some(answer) = answer
+            && answer.name() == "enabled"
+        {
+            let id = match answer.attr("resume") {
+                Some("true" | "1") => answer.attr("id"),
+                _ => None,
+            };
+            managed = Some(Managed {
+                id: id.map(str::to_owned),
+                ..Managed::default()
             });
+        }
         Self {
             managed,
             ..Self::default()
@@ -76,10 +78,9 @@ impl Pacer {
                 managed.unacknowledged.push_back(stanza);
             }
         }
-        if let Some(managed) = self
-            .managed
-            .as_mut()
-            .filter(|managed| ahead > 0 && managed.asked_at.is_none())
+        if let Some(managed) = &mut self.managed
+            && ahead > 0
+            && managed.asked_at.is_none()
         {
             managed.asked_at = Some(now);
             bytes.extend(serialize(&element("r", ns::SM)));

@@ -107,11 +107,8 @@ impl Remotes {
                 RemoteKind::Room(occupant.ok_or_else(unfit)?)
             }
         };
-        match self
-            .0
-            .iter_mut()
-            .find(|remote| remote.kind.id() == kind.id())
-        {
+        let same_place = |remote: &&mut Remote| remote.kind.id() == kind.id();
+        match self.0.iter_mut().find(same_place) {
             Some(shared) if shared.password != password => {
                 return Err(SettingError::new(
                     "password",
@@ -142,13 +139,12 @@ impl Remotes {
             } => locations::of_node(jid.as_str(), &node),
             RemoteId { jid, node: None } => locations::of_room(jid.as_str()),
         };
-        let of_legs = self.0.iter().flat_map(|remote| {
-            remote
-                .legs
-                .iter()
-                .map(|leg| (leg.id().clone(), location(&remote.kind)))
-        });
-        let by_leg: HashMap<LegId, Location> = of_legs.collect();
+        let mut by_leg: HashMap<LegId, Location> = HashMap::new();
+        for remote in &self.0 {
+            for leg in &remote.legs {
+                by_leg.insert(leg.id().clone(), location(&remote.kind));
+            }
+        }
         Locations::new(move |query| {
             query
                 .linked

@@ -82,7 +82,7 @@ pub(super) struct Session {
 
 impl Session {
     pub(super) fn new(now: CurrentTime, profile: &Profile, setups: Vec<RemoteSetup>) -> Self {
-        // Without it, nothing that is addressed to the bare JID arrives.
+        // Without this presence, nothing that is addressed to the bare JID arrives.
         let mut session = Self {
             to_send: vec![serialize(&element("presence", ns::JABBER_CLIENT))],
             ..Self::default()
@@ -135,10 +135,10 @@ impl Session {
             });
             self.by_id.extend(unlisted.remove_entry(&id));
         }
-        for (index, state) in unlisted
-            .values()
-            .filter_map(|index| self.remotes.remove_entry(index))
-        {
+        for index in unlisted.into_values() {
+            let Some(state) = self.remotes.remove(&index) else {
+                continue;
+            };
             self.with_updates.remove(&index);
             if let Some(request) = leave_request(&state.remote, &profile.jid) {
                 self.to_send.push(serialize(&request));
@@ -148,14 +148,12 @@ impl Session {
             self.by_id.insert(setup.remote.kind.id(), self.next_index);
             self.add_remote(now, profile, limits, setup);
         }
-        let legs = self.remotes.iter().flat_map(|(index, state)| {
-            state
-                .remote
-                .legs
-                .iter()
-                .map(|leg| (leg.id().clone(), *index))
-        });
-        self.by_leg = legs.collect();
+        self.by_leg.clear();
+        for (index, state) in &self.remotes {
+            for leg in &state.remote.legs {
+                self.by_leg.insert(leg.id().clone(), *index);
+            }
+        }
     }
 
     fn add_remote(
@@ -175,11 +173,11 @@ impl Session {
         let machine: Box<dyn StateMachine> = match remote.kind.clone() {
             RemoteKind::Room(occupant) => Box::new(Room::new(occupant, password, profile.gateway)),
             RemoteKind::Chats(server) => Box::new(Chats { server }),
-            RemoteKind::Node { service, name } => Box::new(Node::new(
-                service,
-                name,
-                remote.listeners().next().map(|_| profile.jid.clone()),
-            )),
+            RemoteKind::Node { service, name } => {
+                let has_listeners = remote.listeners().next().is_some();
+                let subscriber = has_listeners.then(|| profile.jid.clone());
+                Box::new(Node::new(service, name, subscriber))
+            }
         };
         let has_audience = !matches!(remote.kind, RemoteKind::Chats(_));
         let access = has_audience.then(|| {
@@ -190,11 +188,8 @@ impl Session {
                 record,
             )
         });
-        let conversation = Conversation::new(
-            machine,
-            access,
-            Exchange::new(self.next_index, saved.clone(), limits, now),
-        );
+        let exchange = Exchange::new(self.next_index, saved.clone(), limits, now);
+        let conversation = Conversation::new(machine, access, exchange);
         let state = RemoteState {
             remote,
             conversation,
@@ -212,11 +207,12 @@ impl Session {
         now: CurrentTime,
         readership_of: impl Fn(&Remote) -> Readership,
     ) {
-        let readerships = self
+        let readerships: Vec<_> = self
             .remotes
             .iter()
-            .map(|(index, state)| (*index, readership_of(&state.remote)));
-        for (index, readership) in Vec::from_iter(readerships) {
+            .map(|(index, state)| (*index, readership_of(&state.remote)))
+            .collect();
+        for (index, readership) in readerships {
             self.with_remote(Some(index), |conversation| {
                 conversation.handle_readership(now, readership)
             });
@@ -224,12 +220,13 @@ impl Session {
     }
 
     pub(super) fn handle_tick(&mut self, now: CurrentTime) {
-        let due = self
+        let due: Vec<usize> = self
             .remotes
             .iter()
             .filter(|(_, state)| state.conversation.is_due(now))
-            .map(|(index, _)| *index);
-        for index in Vec::from_iter(due) {
+            .map(|(index, _)| *index)
+            .collect();
+        for index in due {
             self.with_remote(Some(index), |conversation| conversation.handle_tick(now));
         }
     }
@@ -262,18 +259,19 @@ impl Session {
 
     /// Returns the linked room that a message comes from.
     pub(super) fn remote_of(&self, message: &Element) -> Option<&Arc<Remote>> {
-        let state = self
-            .index_for(message)
-            .filter(|state| *state != CHATS && message.name() == "message")?;
-        Some(&self.remotes.get(&state)?.remote)
+        let index = self.index_for(message)?;
+        if index == CHATS || message.name() != "message" {
+            return None;
+        }
+        Some(&self.remotes.get(&index)?.remote)
     }
 
     pub(super) fn handle_window(&mut self, now: CurrentTime, Window { to, parcels }: Window) {
-        let state = match &to {
+        let index = match &to {
             Target::Leg(leg) => self.by_leg.get(leg).copied(),
             Target::Endpoint(_) => Some(CHATS),
         };
-        self.with_remote(state, |conversation| {
+        self.with_remote(index, |conversation| {
             conversation.handle_parcels(now, to, parcels)
         });
     }
@@ -370,7 +368,8 @@ impl Session {
         let jid = sender(stanza)?.bare;
         if stanza.name() == "iq" {
             let index = Exchange::index_in(stanza.attr("id")?)?;
-            return (self.remotes.get(&index)?.remote.kind.id().jid == jid).then_some(index);
+            let asked = self.remotes.get(&index)?.remote.kind.id();
+            return (asked.jid == jid).then_some(index);
         }
         if has_type(stanza, "error")
             && stanza.attr("id").and_then(Exchange::index_in) == Some(CHATS)
@@ -378,15 +377,14 @@ impl Session {
             return Some(CHATS);
         }
         let room = RemoteId { jid, node: None };
-        self.by_id
-            .get(&room)
-            .or_else(|| {
-                self.by_id.get(&RemoteId {
-                    node: Node::named_in(stanza),
-                    ..room
-                })
-            })
-            .copied()
+        if let Some(index) = self.by_id.get(&room) {
+            return Some(*index);
+        }
+        let node = RemoteId {
+            node: Node::named_in(stanza),
+            ..room
+        };
+        self.by_id.get(&node).copied()
     }
 
     fn with_remote(&mut self, index: Option<usize>, step: impl FnOnce(&mut Conversation)) {
@@ -424,10 +422,8 @@ fn leave_request(remote: &Remote, account: &BareJid) -> Option<Element> {
             let request = element("unsubscribe", ns::PUBSUB)
                 .with("node", name)
                 .with("jid", account.as_str());
-            Some(
-                iq("set", service.as_str(), "farewell")
-                    .with_child(element("pubsub", ns::PUBSUB).with_child(request)),
-            )
+            let pubsub = element("pubsub", ns::PUBSUB).with_child(request);
+            Some(iq("set", service.as_str(), "farewell").with_child(pubsub))
         }
         RemoteKind::Node { .. } | RemoteKind::Chats(_) => None,
     }

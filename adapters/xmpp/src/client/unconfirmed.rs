@@ -77,9 +77,11 @@ impl Unconfirmed {
             .map(|pending| pending.stanzas.len())
             .sum();
         let in_flight = all.saturating_sub(self.unsent.len());
-        self.unsent
-            .pop_front_if(|_| in_flight < most)
-            .map(|(_, bytes)| bytes)
+        if in_flight >= most {
+            return None;
+        }
+        let (_, bytes) = self.unsent.pop_front()?;
+        Some(bytes)
     }
 
     /// Gives back each parcel that has not been sent whole.

@@ -85,7 +85,10 @@ pub(super) enum Form {
 
 impl Outlet {
     pub(super) fn of(address: &Address) -> Option<Self> {
-        Self::parse(address.name()).filter(|_| address.scheme() == SCHEME)
+        if address.scheme() != SCHEME {
+            return None;
+        }
+        Self::parse(address.name())
     }
 
     pub(super) fn address(&self) -> Address {
@@ -142,10 +145,10 @@ impl fmt::Display for Outlet {
 
 /// A localpart or a resource may hold a `?` too, but a query holds no `@`.
 fn split_query(name: &str) -> (&str, Option<&str>) {
-    let split = name
-        .rsplit_once('?')
-        .filter(|(_, query)| !query.contains('@'));
-    split.map_or((name, None), |(jid, query)| (jid, Some(query)))
+    match name.rsplit_once('?') {
+        Some((jid, query)) if !query.contains('@') => (jid, Some(query)),
+        _ => (name, None),
+    }
 }
 
 #[cfg(test)]

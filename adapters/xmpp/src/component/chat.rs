@@ -3,8 +3,9 @@
 use tokio_xmpp::parsers::ns;
 use windrose_core::delivery::Parcel;
 use windrose_core::ingest::{Draft, Reachability, Refusal, Submission};
-use windrose_core::model::chat_channel;
-use windrose_core::model::{Channel, Content, Event, NoticeKind, Party, PrincipalName};
+use windrose_core::model::{
+    Channel, Content, Event, NoticeKind, Party, PrincipalName, chat_channel,
+};
 
 use super::address::{Peer, jid_of_person};
 use super::context::{Answer, StanzaContext};
@@ -60,22 +61,17 @@ pub(super) async fn handle_message(
         reachability: Reachability::Eventually,
         ..Submission::of(vec![draft])
     };
-    let accepted = match context
-        .service
-        .port
+    let port = &context.service.port;
+    let verdict = port
         .publish(context.session.caller(), &chat_channel(), submission)
-        .await
-    {
+        .await;
+    let accepted = match verdict {
         Err(Refusal::Echo | Refusal::Loop) => return Ok(()),
         verdict => verdict?,
     };
     let id = message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES);
-    let error = stanza(
-        "message",
-        message.attr("to").unwrap_or_default(),
-        &context.from,
-    )
-    .with_optional("id", id);
+    let to = message.attr("to").unwrap_or_default();
+    let error = stanza("message", to, &context.from).with_optional("id", id);
     if let Some(event) = accepted.first_id() {
         context.service.chat_errors.lock().insert(event, error);
     }
@@ -103,7 +99,10 @@ pub(super) fn dispatch(service: &Service, to: &Peer, Parcel { event, .. }: &Parc
         }
         _ => None,
     };
-    Dispatch::of(in_its_own_form.map_or_else(|| chat(service, to, event), |stanza| vec![stanza]))
+    match in_its_own_form {
+        Some(stanza) => Dispatch::of([stanza]),
+        None => Dispatch::of(chat(service, to, event)),
+    }
 }
 
 /// A principal's personal words come from their own JID, and all else from the bot.
@@ -115,11 +114,11 @@ pub(super) fn chat(service: &Service, to: &Peer, event: &Event) -> Vec<Element> 
     } else {
         &event.channel
     };
-    let author = event
-        .sender
-        .principal
-        .as_ref()
-        .filter(|_| !event.is_broadcast());
+    let author = if event.is_broadcast() {
+        None
+    } else {
+        event.sender.principal.as_ref()
+    };
     let (from, lines) = match author.and_then(|name| jid_of_person(name, &service.domain)) {
         Some(jid) => (jid, line::write_unsigned(event, path, most)),
         None if event.is_notice() => (
@@ -129,14 +128,8 @@ pub(super) fn chat(service: &Service, to: &Peer, event: &Event) -> Vec<Element> 
         None => (service.domain.clone(), line::write(event, path, most)),
     };
     let message = |(part, text): (usize, &String)| {
-        line::message(
-            "chat",
-            &to.to_string(),
-            &line::id_of_part(event.id, part),
-            text,
-            event,
-        )
-        .with("from", &from)
+        let id = line::id_of_part(event.id, part);
+        line::message("chat", &to.to_string(), &id, text, event).with("from", &from)
     };
     lines.iter().enumerate().map(message).collect()
 }

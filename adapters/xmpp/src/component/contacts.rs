@@ -85,10 +85,9 @@ impl Contacts {
 
     /// One who once sent us their presence need not send it when they come back.
     pub(super) fn handle_activity(&mut self, jid: &BareJid) {
-        if self
-            .0
-            .get(jid)
-            .is_some_and(|contact| !contact.is_followed && contact.devices.is_empty())
+        if let Some(contact) = self.0.get(jid)
+            && !contact.is_followed
+            && contact.devices.is_empty()
         {
             self.0.remove(jid);
         }
@@ -118,12 +117,14 @@ impl Contacts {
                 .unwrap_or_default()
         };
         contact.awaited_until = None;
-        let state = (
-            part("priority").trim().parse().unwrap_or(0),
-            availability_shown(part("show").trim()),
-        );
+        let priority = part("priority").trim().parse().unwrap_or(0);
+        let availability = availability_shown(part("show").trim());
         let has_room = contact.devices.len() < MAX_DEVICES || contact.devices.contains_key(&device);
-        has_room && contact.devices.insert(device, state).is_none() && !was_probed
+        if !has_room {
+            return false;
+        }
+        let earlier = contact.devices.insert(device, (priority, availability));
+        earlier.is_none() && !was_probed
     }
 
     pub(super) fn handle_unavailable(&mut self, from: &Peer) {

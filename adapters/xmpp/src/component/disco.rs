@@ -69,14 +69,8 @@ pub(super) async fn items(
                     item().with("node", node).with_optional("name", view.title),
                 )
             };
-            Page::of(
-                query,
-                channels(&context.session, Channel::root(), MAX_LISTED)
-                    .await?
-                    .map(entry)
-                    .collect(),
-                bytes,
-            )?
+            let views = channels(&context.session, Channel::root(), MAX_LISTED).await?;
+            Page::of(query, views.map(entry).collect(), bytes)?
         }
         (Addressee::Service, Some(pubsub::COMMANDS)) => {
             let command = item()
@@ -111,15 +105,13 @@ fn service_info() -> Info {
         r"jid\20escaping",
     ];
     let mut info = Info::new(identity("pubsub", "service", Some("Windrose")), &general);
-    info.identities.extend(
-        [("conference", "text"), ("client", "bot")]
-            .map(|(category, kind)| identity(category, kind, Some("Windrose"))),
-    );
-    info.features.extend(
-        pubsub::FEATURES
-            .iter()
-            .map(|feature| format!("{}#{feature}", ns::PUBSUB)),
-    );
+    for (category, kind) in [("conference", "text"), ("client", "bot")] {
+        info.identities
+            .push(identity(category, kind, Some("Windrose")));
+    }
+    for feature in pubsub::FEATURES {
+        info.features.push(format!("{}#{feature}", ns::PUBSUB));
+    }
     info
 }
 

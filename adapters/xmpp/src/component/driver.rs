@@ -131,7 +131,8 @@ impl Driver {
                 Some(window) = self.outbox.recv(), if is_idle => self.take_windows(window, active),
                 _ = ticks.tick() => {
                     let silence = last_heard.elapsed();
-                    if silence >= DEAD_AFTER + GRACE_PER_BYTE * active.unconfirmed.unconfirmed_bytes() as u32 {
+                    let unread = active.unconfirmed.unconfirmed_bytes() as u32;
+                    if silence >= DEAD_AFTER + GRACE_PER_BYTE * unread {
                         return Err(Disconnect::Silent);
                     } else if silence >= PING_AFTER {
                         active.unconfirmed.probe();
@@ -215,33 +216,26 @@ impl Driver {
         let is_late = bounce.name() == "message"
             && !room::is_addressee(bounce)
             && self.queues.has_room_for(&from.bare);
-        if let Some(event) = line::event_in_id(id).filter(|_| is_late) {
-            let person = Address::new(SCHEME, from.bare.as_str());
-            self.queues
-                .push(self.service.background_task(from, async move |service| {
-                    let reason = format!("it bounced: {failure}");
-                    service
-                        .port
-                        .report_late_bounce(&Target::Endpoint(person), event, reason)
-                        .await?;
-                    Ok(())
-                }));
+        if is_late && let Some(event) = line::event_in_id(id) {
+            let person = Target::Endpoint(Address::new(SCHEME, from.bare.as_str()));
+            let report = self.service.background_task(from, async move |service| {
+                let reason = format!("it bounced: {failure}");
+                service
+                    .port
+                    .report_late_bounce(&person, event, reason)
+                    .await?;
+                Ok(())
+            });
+            self.queues.push(report);
         }
     }
 
     /// Takes all results that are ready, so that they share a write.
     fn handle_finished(&mut self, first: (BareJid, Reply), active: &mut ActiveConnection) {
         let mut ended = Some(first);
-        while let Some((
-            person,
-            Reply {
-                stanzas,
-                on_confirmed,
-            },
-        )) = ended
-        {
-            self.send(active, &stanzas);
-            if let Some(follow_up) = on_confirmed {
+        while let Some((person, reply)) = ended {
+            self.send(active, &reply.stanzas);
+            if let Some(follow_up) = reply.on_confirmed {
                 active.unconfirmed.follow_with(follow_up());
             }
             self.unpark(&person, active);
@@ -272,11 +266,9 @@ impl Driver {
         if self.queues.is_changing(&outlet.peer.bare)
             || self.service.awaits_presence_of(&outlet, Instant::now())
         {
-            return active
-                .parked
-                .entry(outlet.peer.bare.clone())
-                .or_default()
-                .push((outlet, window));
+            let parked = active.parked.entry(outlet.peer.bare.clone()).or_default();
+            parked.push((outlet, window));
+            return;
         }
         let most = self.service.max_stanza_bytes;
         for parcel in window.parcels {

@@ -87,13 +87,11 @@ impl ErrorReply {
             detail,
             siblings,
         } = self;
+        let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
         let error = element("error", ns::JABBER_CLIENT)
             .with("type", kind)
             .with_child(element(condition, ns::XMPP_STANZAS))
-            .with_child(
-                element("text", ns::XMPP_STANZAS)
-                    .with_text(&text[..text.floor_char_boundary(MAX_TEXT_BYTES)]),
-            )
+            .with_child(element("text", ns::XMPP_STANZAS).with_text(text))
             .with_children(detail.map(|detail| *detail));
         reply
             .with("type", "error")

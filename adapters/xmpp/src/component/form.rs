@@ -65,9 +65,8 @@ impl SubmittedForm {
     pub(super) fn apply<T: Clone>(&self, known: &[Field<T>], value: &T) -> Result<T, InvalidValue> {
         let mut changed = value.clone();
         for field in known {
-            if let Some(given) = self
-                .get(field.var)
-                .filter(|given| *given != (field.get)(value))
+            if let Some(given) = self.get(field.var)
+                && given != (field.get)(value)
             {
                 (field.set)(&mut changed, given).ok_or_else(|| InvalidValue {
                     var: field.var,
@@ -108,8 +107,10 @@ impl<T> Field<T> {
         let shown = (self.get)(value);
         let values = if kind == "text-multi" {
             shown.lines().collect()
+        } else if shown.is_empty() {
+            Vec::new()
         } else {
-            Vec::from_iter(Some(&*shown).filter(|it| !it.is_empty()))
+            vec![shown.as_str()]
         };
         field(self.var, kind, values)
             .with("label", self.label)
@@ -167,5 +168,6 @@ pub(super) fn assign<T>(target: &mut T, value: Option<T>) -> Option<()> {
 }
 
 pub(super) fn assign_text(target: &mut Option<String>, given: &str) -> Option<()> {
-    assign(target, Some((!given.is_empty()).then(|| given.to_owned())))
+    *target = (!given.is_empty()).then(|| given.to_owned());
+    Some(())
 }

@@ -49,9 +49,8 @@ impl Handshake {
             ns::COMPONENT_ACCEPT,
             ns::STREAM
         );
-        stream
-            .write_all(&[start.as_bytes(), &escape(self.domain.as_bytes()), b"'>"].concat())
-            .await?;
+        let header = [start.as_bytes(), &escape(self.domain.as_bytes()), b"'>"].concat();
+        stream.write_all(&header).await?;
         let id = read_stream_id(&mut stream).await?;
 
         let mut connection = Connection::new(stream, MAX_READ_BYTES);

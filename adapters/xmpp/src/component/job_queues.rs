@@ -171,6 +171,7 @@ mod tests {
             queues.start();
             Some(queues.next().now_or_never()??.1)
         });
-        assert_eq!(Vec::from_iter(ended), [1, 4, 5]);
+        let ended: Vec<_> = ended.collect();
+        assert_eq!(ended, [1, 4, 5]);
     }
 }

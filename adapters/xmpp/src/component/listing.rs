@@ -18,12 +18,8 @@ pub(super) async fn channels(
 ) -> Result<impl Iterator<Item = ChannelView> + use<>, ControlError> {
     let mut found: Vec<ChannelView> = Vec::new();
     loop {
-        let page = control::listing::list(
-            session,
-            top.clone(),
-            found.last().map(|view| view.channel.clone()),
-        )
-        .await?;
+        let after = found.last().map(|view| view.channel.clone());
+        let page = control::listing::list(session, top.clone(), after).await?;
         found.extend(page.items);
         if page.next.is_none() || found.len() > most {
             return Ok(found
@@ -37,20 +33,11 @@ pub(super) async fn channels(
 pub(super) fn pending_approvals(
     context: &StanzaContext,
 ) -> Result<Vec<SubscriptionView>, ErrorReply> {
-    let pending = control::subscriptions::list(
-        &context.session,
-        &Channel::root(),
-        Some(SubscriptionState::Pending),
-        None,
-    )?
-    .items;
-    Ok(pending
-        .into_iter()
-        .filter(|subscription| {
-            !subscription.is_shut_out
-                && context
-                    .session
-                    .may(Action::Own, &subscription.scope.channel)
-        })
-        .collect())
+    let session = &context.session;
+    let state = Some(SubscriptionState::Pending);
+    let mut pending = control::subscriptions::list(session, &Channel::root(), state, None)?.items;
+    pending.retain(|subscription| {
+        !subscription.is_shut_out && session.may(Action::Own, &subscription.scope.channel)
+    });
+    Ok(pending)
 }

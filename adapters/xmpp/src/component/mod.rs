@@ -104,10 +104,8 @@ impl Adapter for Component {
                 server,
                 secret: secret.read().await?,
             };
-            with_connect_timeout(handshake.connect())
-                .await?
-                .close()
-                .await;
+            let connection = with_connect_timeout(handshake.connect()).await?;
+            connection.close().await;
             Ok::<_, ConnectError>(format!("it takes us as {}", handshake.domain))
         };
         if situation == DoctorContext::Running {

@@ -102,10 +102,10 @@ impl Rooms {
             departures: Vec::new(),
         };
         let mut outdated = Vec::new();
-        for subscription in subscriptions
-            .into_iter()
-            .filter(|subscription| subscription.state == SubscriptionState::Active)
-        {
+        for subscription in subscriptions {
+            if subscription.state != SubscriptionState::Active {
+                continue;
+            }
             let outlet = subscription.endpoint.as_ref().and_then(Outlet::of);
             let Some(Outlet {
                 peer,
@@ -118,17 +118,11 @@ impl Rooms {
                 continue;
             };
             if subscription.delivery_options.shows_address {
-                rooms.rooms.entry(name).or_default().add(
-                    peer,
-                    Occupant::new(nick, subscription.principal, Vec::new()),
-                );
+                let occupant = Occupant::new(nick, subscription.principal, Vec::new());
+                rooms.rooms.entry(name).or_default().add(peer, occupant);
             } else {
-                rooms.departures.push(rooms.own_departure(
-                    &name,
-                    &nick,
-                    &peer,
-                    &LeaveReason::Outdated,
-                ));
+                let departure = rooms.own_departure(&name, &nick, &peer, &LeaveReason::Outdated);
+                rooms.departures.push(departure);
                 outdated.push(subscription.id);
             }
         }
@@ -263,19 +257,19 @@ impl Rooms {
                 .with_children(status.clone())
         };
         let is_own = |to: &Peer| self.nick_of(name, to) == Some(&nick);
-        stanzas.extend(
-            self.occupants(name)
-                .map(|to| shown(to, if is_own(to) { &[SELF] } else { &[] })),
-        );
-        let own_codes = [
-            is_joining.then_some(NON_ANONYMOUS),
-            Some(SELF),
-            occupant.is_assigned.then_some(NICK_ASSIGNED),
-        ];
-        stanzas.push(shown(
-            peer,
-            &Vec::from_iter(own_codes.into_iter().flatten()),
-        ));
+        for to in self.occupants(name) {
+            let codes: &[&str] = if is_own(to) { &[SELF] } else { &[] };
+            stanzas.push(shown(to, codes));
+        }
+        let mut own_codes = Vec::new();
+        if is_joining {
+            own_codes.push(NON_ANONYMOUS);
+        }
+        own_codes.push(SELF);
+        if occupant.is_assigned {
+            own_codes.push(NICK_ASSIGNED);
+        }
+        stanzas.push(shown(peer, &own_codes));
         self.rooms
             .entry(name.clone())
             .or_default()
@@ -294,12 +288,12 @@ impl Rooms {
         else {
             return Vec::new();
         };
-        let others = self
-            .departure_recipients(name, &nick)
-            .filter(|_| !matches!(reason, LeaveReason::RoomDeleted));
-        let mut stanzas: Vec<Element> = others
-            .map(|to| self.departure(name, &nick, to, reason, None))
-            .collect();
+        let mut stanzas = Vec::new();
+        if !matches!(reason, LeaveReason::RoomDeleted) {
+            for to in self.departure_recipients(name, &nick) {
+                stanzas.push(self.departure(name, &nick, to, reason, None));
+            }
+        }
         // One who could not be reached a moment ago may be now, and their client then joins again.
         stanzas.push(self.own_departure(name, &nick, peer, reason));
         if self.occupants(name).next().is_none() {
@@ -310,17 +304,14 @@ impl Rooms {
 
     /// Notes that an occupant's server has asked us to wait, and tells whether that may still pass.
     pub(super) fn can_wait_for(&mut self, name: &RoomName, peer: &Peer, now: Instant) -> bool {
-        let Some(occupant) = self
-            .rooms
-            .get_mut(name)
-            .and_then(|room| room.occupants.get_mut(peer))
-        else {
+        let room = self.rooms.get_mut(name);
+        let Some(occupant) = room.and_then(|room| room.occupants.get_mut(peer)) else {
             return false;
         };
-        let first = occupant
-            .waits
-            .filter(|(_, last)| now < *last + MAX_WAIT)
-            .map_or(now, |(first, _)| first);
+        let first = match occupant.waits {
+            Some((first, last)) if now < last + MAX_WAIT => first,
+            _ => now,
+        };
         occupant.waits = Some((first, now));
         now < first + MAX_WAIT
     }
@@ -343,18 +334,14 @@ impl Rooms {
         nick: &str,
         party: Option<Party>,
     ) -> Vec<Element> {
-        let is_occupant = self.holder_of(name, nick).is_some();
-        let occupant = self
-            .rooms
-            .get_mut(name)
-            .and_then(|room| room.occupants.get_mut(to))
-            .filter(|_| !is_occupant);
-        let Some(Occupant {
-            bridged_authors, ..
-        }) = occupant
-        else {
+        if self.holder_of(name, nick).is_some() {
+            return Vec::new();
+        }
+        let room = self.rooms.get_mut(name);
+        let Some(occupant) = room.and_then(|room| room.occupants.get_mut(to)) else {
             return Vec::new();
         };
+        let bridged_authors = &mut occupant.bridged_authors;
         let is_new = bridged_authors.insert(nick.to_owned(), party).is_none();
         let mut stanzas = Vec::new();
         if bridged_authors.len() > MAX_BRIDGED_AUTHORS
@@ -375,7 +362,8 @@ impl Rooms {
         nick: &str,
     ) -> impl Iterator<Item = &'a Peer> + use<'a> {
         let is_gone = self.holder_of(name, nick).is_none();
-        self.occupants(name).filter(move |_| is_gone)
+        let recipients = is_gone.then(|| self.occupants(name));
+        recipients.into_iter().flatten()
     }
 
     /// A bridged author is no occupant, and so has no JID to show.
@@ -387,13 +375,8 @@ impl Rooms {
         to: &Peer,
         codes: &[&str],
     ) -> Element {
-        self.presence(
-            name,
-            nick,
-            to,
-            item("participant").with_optional("jid", occupant.map(Peer::to_string)),
-            codes,
-        )
+        let item = item("participant").with_optional("jid", occupant.map(Peer::to_string));
+        self.presence(name, nick, to, item, codes)
     }
 
     fn departure(
@@ -411,13 +394,8 @@ impl Rooms {
             LeaveReason::RoomDeleted => (&[], &[]),
             LeaveReason::NeverJoined => (&["307", "333"], &[]),
         };
-        let mut presence = self.presence(
-            name,
-            nick,
-            to,
-            item("none"),
-            &Vec::from_iter(codes.iter().copied().chain(own)),
-        );
+        let codes: Vec<&str> = codes.iter().copied().chain(own).collect();
+        let mut presence = self.presence(name, nick, to, item("none"), &codes);
         if matches!(reason, LeaveReason::RoomDeleted)
             && let Some(details) = presence.get_child_mut("x", ns::MUC_USER)
         {
@@ -442,12 +420,8 @@ impl Rooms {
         let details = element("x", ns::MUC_USER)
             .with_child(item)
             .with_children(codes);
-        stanza(
-            "presence",
-            &format!("{}/{nick}", name.jid(&self.domain)),
-            to,
-        )
-        .with_child(details)
+        let from = format!("{}/{nick}", name.jid(&self.domain));
+        stanza("presence", &from, to).with_child(details)
     }
 }
 

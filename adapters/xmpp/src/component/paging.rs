@@ -52,10 +52,12 @@ impl Page {
                 .map(|id| position(&id).ok_or_else(gone))
                 .transpose()
         };
-        let start = position_of("after")?
-            .map(|after| after + 1)
-            .or(number("index")?)
-            .unwrap_or(0);
+        let after = position_of("after")?;
+        let index = number("index")?;
+        let start = match after {
+            Some(after) => after + 1,
+            None => index.unwrap_or(0),
+        };
         Ok(Self {
             count,
             remaining: start..position_of("before")?.unwrap_or(count),
@@ -76,8 +78,8 @@ impl Page {
         let mut page = Self::new(parent, entries.len(), bytes, |wanted| {
             entries.iter().position(|(id, _)| id == wanted)
         })?;
-        while let Some((position, (id, entry))) =
-            page.wanted().and_then(|at| Some((at, entries.get(at)?)))
+        while let Some(position) = page.wanted()
+            && let Some((id, entry)) = entries.get(position)
         {
             page.add(position, id, entry.clone());
         }

@@ -160,26 +160,23 @@ async fn answer(context: &mut StanzaContext, addressee: &Addressee, iq: &Element
     let is_set = has_type(iq, "set");
 
     let is_request = is_set || has_type(iq, "get");
-    let Some(query) = only_one(iq.children()).filter(|_| is_request) else {
-        return Err(ErrorKind::BAD_REQUEST
-            .because("a request is of type get or set, and holds one element"));
+    let query = match only_one(iq.children()) {
+        Some(query) if is_request => query,
+        _ => {
+            let why = "a request is of type get or set, and holds one element";
+            return Err(ErrorKind::BAD_REQUEST.because(why));
+        }
     };
+    if let Addressee::Room { room, nick } = addressee
+        && let Some(nick) = nick
+    {
+        return if query.has_ns(ns::PING) && !is_set {
+            room::answer_self_ping(context, room, nick)
+        } else {
+            Err(room::refusal_by_occupant(context, room))
+        };
+    }
     match (addressee, query.ns().as_str(), is_set) {
-        (
-            Addressee::Room {
-                room,
-                nick: Some(nick),
-            },
-            ns::PING,
-            false,
-        ) => room::answer_self_ping(context, room, nick),
-        (
-            Addressee::Room {
-                room,
-                nick: Some(_),
-            },
-            ..,
-        ) => Err(room::refusal_by_occupant(context, room)),
         (_, ns::PING, false) => Ok(None),
         (_, ns::DISCO_INFO, false) => disco::info(context, addressee, query).await,
         (_, ns::DISCO_ITEMS, false) => disco::items(context, addressee, query).await,
@@ -198,13 +195,9 @@ fn memory_of(root: &Element) -> usize {
             .attrs()
             .iter()
             .flat_map(|((namespace, name), value)| [namespace.len(), name.len(), value.len()]);
-        ELEMENT_BYTES
-            + element.name().len()
-            + element
-                .texts()
-                .map(str::len)
-                .chain(attributes)
-                .sum::<usize>()
+        let texts = element.texts().map(str::len);
+        let text_bytes: usize = texts.chain(attributes).sum();
+        ELEMENT_BYTES + element.name().len() + text_bytes
     };
     descendants(root).map(weight).sum()
 }

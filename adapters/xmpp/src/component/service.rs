@@ -139,12 +139,14 @@ impl Service {
 
     /// Returns the JID that stands for a subscriber, whichever protocol they use.
     pub(super) fn jid_of(&self, outlet: Option<Outlet>, holder: Option<&Party>) -> String {
-        match outlet {
-            Some(Outlet {
-                peer,
-                form: Form::Notification,
-            }) => peer.to_string(),
-            _ => holder.map_or_else(|| self.domain.clone(), |holder| self.jid_of_party(holder)),
+        if let Some(outlet) = outlet
+            && outlet.form == Form::Notification
+        {
+            return outlet.peer.to_string();
+        }
+        match holder {
+            Some(holder) => self.jid_of_party(holder),
+            None => self.domain.clone(),
         }
     }
 

@@ -59,15 +59,13 @@ impl<T> Unconfirmed<T> {
             .map(|stanza| stanza.bytes.len())
             .max()
             .unwrap_or(0);
-        self.parcels.push_back((
-            self.pings_sent + 1,
-            PendingParcel {
-                to,
-                ids,
-                largest,
-                parcel,
-            },
-        ));
+        let pending = PendingParcel {
+            to,
+            ids,
+            largest,
+            parcel,
+        };
+        self.parcels.push_back((self.pings_sent + 1, pending));
         self.wants_ping = true;
     }
 
@@ -96,10 +94,11 @@ impl<T> Unconfirmed<T> {
         let number = id
             .strip_prefix(PING_ID_PREFIX)
             .and_then(|number| number.parse::<u64>().ok());
-        self.pings_returned = number
-            .filter(|number| *number <= self.pings_sent)
-            .unwrap_or(0)
-            .max(self.pings_returned);
+        if let Some(number) = number
+            && number <= self.pings_sent
+        {
+            self.pings_returned = self.pings_returned.max(number);
+        }
         let taken = self
             .parcels
             .partition_point(|(ping, _)| *ping <= self.pings_returned);
@@ -147,10 +146,8 @@ impl<T> Unconfirmed<T> {
         let Some(suspect) = suspects.max_by_key(|pending| pending.largest) else {
             return;
         };
-        if let Some(outcome) = stream_failures.record(
-            &format!("{} {}", suspect.parcel.event.id, suspect.to),
-            evidence,
-        ) {
+        let id = format!("{} {}", suspect.parcel.event.id, suspect.to);
+        if let Some(outcome) = stream_failures.record(&id, evidence) {
             suspect.parcel.report(outcome);
         }
     }

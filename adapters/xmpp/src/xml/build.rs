@@ -54,10 +54,10 @@ impl Build for Element {
 /// here is such.
 pub(crate) fn serialize(element: &Element) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(INITIAL_CAPACITY);
-    element
-        .write_to(&mut bytes)
-        .map(|()| bytes)
-        .unwrap_or_default()
+    match element.write_to(&mut bytes) {
+        Ok(()) => bytes,
+        Err(_) => Vec::new(),
+    }
 }
 
 #[cfg(test)]
@@ -92,7 +92,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
         #[test]
         fn any_text_makes_well_formed_xml(text in "(.|[\0-\x1f<&'\"\u{fffe}\u{ffff}]|]]>){1,20}") {
@@ -102,7 +106,8 @@ mod tests {
 
         #[test]
         fn what_was_parsed_is_written_with_the_same_meaning(written in foreign_xml()) {
-            let wrapped = element("item", "pubsub").with_child(parse_document(written.as_bytes()).unwrap());
+            let parsed = parse_document(written.as_bytes()).unwrap();
+            let wrapped = element("item", "pubsub").with_child(parsed);
             prop_assert_eq!(parse_document(&serialize(&wrapped)), Some(wrapped));
         }
     }

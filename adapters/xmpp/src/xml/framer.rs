@@ -101,11 +101,9 @@ impl Framer {
             (Inside::Quotes(quote), _) if byte == quote => Inside::OpeningTag,
             (Inside::OpeningTag, b'>') => {
                 self.open();
-                frame = if before[1] == b'/' {
-                    self.close()
-                } else {
-                    None
-                };
+                if before[1] == b'/' {
+                    frame = self.close();
+                }
                 Inside::Text
             }
             (Inside::ClosingTag, b'>') => {
@@ -134,7 +132,9 @@ impl Framer {
             return Some(Frame::EndOfStream);
         };
         self.depth = depth;
-        if let Some(start) = self.too_deep_from.take_if(|_| depth == MAX_DEPTH) {
+        if depth == MAX_DEPTH
+            && let Some(start) = self.too_deep_from.take()
+        {
             self.stanza.truncate(start);
             self.is_pruned = true;
         }

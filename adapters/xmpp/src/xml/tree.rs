@@ -76,13 +76,14 @@ fn parse(input: impl BufRead, length: usize, max_depth: usize) -> Option<Element
 
 /// Returns whether [`parse_document`] would accept the element once it is serialized.
 pub(crate) fn is_shallow(root: &Element) -> bool {
-    let levels = iter::successors(Some(vec![root]), |level| {
-        Some(Vec::from_iter(
-            level.iter().flat_map(|element| element.children()),
-        ))
-        .filter(|next| !next.is_empty())
-    });
-    levels.count() <= MAX_DOCUMENT_DEPTH
+    let mut level = vec![root];
+    for _ in 0..MAX_DOCUMENT_DEPTH {
+        level = level.into_iter().flat_map(Element::children).collect();
+        if level.is_empty() {
+            return true;
+        }
+    }
+    false
 }
 
 /// Visits an element and all inside it, in the order in which they open.

@@ -11,6 +11,7 @@
 //!   decides, since servers report success and failure loosely.
 
 mod plan;
+mod reasons;
 mod record;
 pub(super) mod requests;
 #[cfg(test)]
@@ -23,6 +24,7 @@ use windrose_core::policy::Readership;
 use windrose_core::runtime::Backoff;
 
 use self::plan::{OwnerView, Planner};
+pub(super) use self::reasons::too_open;
 pub(super) use self::record::Record;
 use self::record::{Affiliation, Ownership};
 use self::requests::{Notification, affiliations_in, configuration_in, subscribers_in};
@@ -141,11 +143,10 @@ impl Access {
     }
 
     pub(super) fn is_due(&self, now: Instant) -> bool {
-        self.question
-            .as_ref()
-            .map(|(_, deadline)| *deadline)
-            .or(self.next_check)
-            .is_some_and(|time| time <= now)
+        match &self.question {
+            Some((_, deadline)) => *deadline <= now,
+            None => self.next_check.is_some_and(|time| time <= now),
+        }
     }
 
     pub(super) fn is_waiting_for(&self, id: &str) -> bool {
@@ -422,7 +423,7 @@ impl Access {
             return self.continue_changing(requests.into(), exchange);
         }
         let noun = self.remote.noun();
-        let mut warnings = self.warnings_on(&planner);
+        let mut warnings = reasons::warnings(&self.remote, &self.readership, &planner);
         if !requests.is_empty() {
             warnings.push(format!(
                 "the server refuses some of the gateway's changes to the {noun}; see its log"
@@ -430,50 +431,14 @@ impl Access {
         }
         let is_restricted = planner.is_restricted();
         let hold = (!is_restricted).then(|| {
-            format!("the server does not let the gateway close the {noun} to others, so events are held; see its log")
+            format!(
+                "the server does not let the gateway close the {noun} to others, so events are held; see its log"
+            )
         });
         if is_restricted {
             self.record = planner.snapshot();
         }
         self.finish_check(hold, warnings, exchange);
-    }
-
-    fn warnings_on(&self, planner: &Planner<'_>) -> Vec<String> {
-        let noun = self.remote.noun();
-        let mut warnings = Vec::new();
-        for entry in &self.readership.unlistable {
-            let effect = if entry.starts_with('!') {
-                "keeps only known principals out of"
-            } else {
-                "admits nobody to"
-            };
-            warnings
-                .push(format!("`{entry}` cannot be listed, so it {effect} the {noun}; name these people, or a group"));
-        }
-        for owner in planner.unnamed_owners() {
-            warnings.push(format!(
-                "{owner} owns the {noun} too and can read it, although the rules do not name them"
-            ));
-        }
-        if planner.is_anonymous() {
-            warnings.push(
-                "the room is semi-anonymous, so its speakers are not verified; to verify them, and show who said what \
-                 in its archive, make it non-anonymous with the gateway's account"
-                    .into(),
-            );
-        }
-        if planner.is_sealed {
-            warnings.push(format!(
-                "the {noun} holds messages from when its channel was secure, so the gateway adds no members; name \
-                 another in `remote`, or set `wider_audience = true` on the link"
-            ));
-        } else if planner.is_closed() && !self.readership.is_narrow {
-            warnings.push(format!(
-                "the {noun} admits only its members, and the gateway opens none; to let others read it and its past, \
-                 open it with the gateway's account"
-            ));
-        }
-        warnings
     }
 
     fn continue_changing(&mut self, mut requests: VecDeque<Element>, exchange: &mut Exchange) {
@@ -485,18 +450,14 @@ impl Access {
 
     fn finish_as_theirs(&mut self, exchange: &mut Exchange) {
         self.record.become_theirs();
-        let hold = match (
-            self.readership.holds_while_open,
-            self.record.was_ours,
-            self.is_closed,
-        ) {
-            (true, true, _) => Some(format!(
-                "the {} was the gateway's own and is now somebody else's, so events are held; have its owner hand it \
-                 back, name another in `remote`, or set `wider_audience = true` on the link",
-                self.remote.noun()
-            )),
-            (true, false, false) => Some(too_open(&self.remote)),
-            _ => None,
+        let hold = if !self.readership.holds_while_open {
+            None
+        } else if self.record.was_ours {
+            Some(reasons::taken_over(&self.remote))
+        } else if !self.is_closed {
+            Some(too_open(&self.remote))
+        } else {
+            None
         };
         self.finish_check(hold, Vec::new(), exchange);
     }
@@ -511,14 +472,4 @@ impl Access {
         self.next_check = wait.map(|wait| exchange.now.instant + wait);
         self.result = Some(CheckResult { hold, warnings });
     }
-}
-
-/// Returns what the operator is told of somebody else's open remote.
-pub(super) fn too_open(remote: &RemoteId) -> String {
-    format!(
-        "the {} is open to people who may not read the channel, so events are held; have its owner {}, or set \
-         `wider_audience = true` on the link",
-        remote.noun(),
-        requests::how_to_close(remote)
-    )
 }

@@ -90,12 +90,11 @@ impl<'a> Planner<'a> {
 
         // A server refuses a whole form for one field, so closing has a form of its own.
         let forms = [self.closing_changes(), self.other_changes()];
-        let mut configuring = Vec::from_iter(
-            forms
-                .iter()
-                .filter(|form| !form.is_empty())
-                .map(|form| requests::configure(self.remote, form)),
-        );
+        let mut configuring: Vec<Element> = forms
+            .iter()
+            .filter(|form| !form.is_empty())
+            .map(|form| requests::configure(self.remote, form))
+            .collect();
         if self.record.ownership != Ownership::Creating {
             // Closing a room removes the occupants who are not members yet.
             return [people, configuring].concat();
@@ -155,13 +154,13 @@ impl<'a> Planner<'a> {
         let follows_from_rules = |jid: &String, affiliation: Affiliation| {
             bans.contains(jid) || (affiliation == Affiliation::Member && self.members.contains(jid))
         };
-        let by_hand = self
+        let mut by_hand: Vec<_> = self
             .view
             .affiliations
             .iter()
-            .filter(|(jid, it)| *jid != self.account && !follows_from_rules(jid, **it));
-        let mut by_hand =
-            Vec::from_iter(by_hand.map(|(jid, affiliation)| (jid.clone(), *affiliation)));
+            .filter(|(jid, it)| *jid != self.account && !follows_from_rules(jid, **it))
+            .map(|(jid, affiliation)| (jid.clone(), *affiliation))
+            .collect();
         // If some must be forgotten, it is plain members, which lets nobody in.
         by_hand.sort_by_key(|(_, affiliation)| *affiliation == Affiliation::Member);
         Record {
@@ -222,15 +221,11 @@ impl<'a> Planner<'a> {
     fn affiliation_changes(&self, is_repeat: bool) -> BTreeMap<&str, Affiliation> {
         let mut changes = BTreeMap::new();
         if self.record.ownership == Ownership::Creating {
-            let remembered = self
-                .record
-                .affiliations
-                .iter()
-                .map(|(jid, affiliation)| (jid.as_str(), *affiliation));
-            changes
-                .extend(remembered.filter(|(jid, it)| {
-                    self.affiliation_of(jid) != *it && self.may_hold(jid, *it)
-                }));
+            for (jid, &remembered) in &self.record.affiliations {
+                if self.affiliation_of(jid) != remembered && self.may_hold(jid, remembered) {
+                    changes.insert(jid.as_str(), remembered);
+                }
+            }
         }
         for (jid, affiliation) in self.changes_for_rules(is_repeat) {
             // What people set by hand says more than plain membership.
@@ -244,13 +239,8 @@ impl<'a> Planner<'a> {
     fn changes_for_rules(&self, is_repeat: bool) -> BTreeMap<&str, Affiliation> {
         let needs_members = (self.is_narrow || self.is_closed()) && !self.is_sealed;
         let mut changes = BTreeMap::new();
-        for jid in self
-            .view
-            .affiliations
-            .keys()
-            .chain(&self.members)
-            .chain(&self.outcasts)
-        {
+        let affiliated = self.view.affiliations.keys();
+        for jid in affiliated.chain(&self.members).chain(&self.outcasts) {
             let current = self.affiliation_of(jid);
             let plain = if needs_members && self.members.contains(jid) {
                 Affiliation::Member

@@ -123,11 +123,9 @@ pub(super) fn adopting_fields(remote: &RemoteId) -> Configuration {
 /// These fields are set when the gateway creates a room or node for the first time.
 pub(super) fn creating_fields(remote: &RemoteId) -> Configuration {
     let mut fields = adopting_fields(remote);
-    fields.extend(configuration_of(if remote.node.is_some() {
-        &[]
-    } else {
-        NEW_ROOM
-    }));
+    if remote.node.is_none() {
+        fields.extend(configuration_of(NEW_ROOM));
+    }
     fields
 }
 
@@ -149,10 +147,8 @@ pub(super) fn configure(remote: &RemoteId, fields: &Configuration) -> Element {
             .with("var", name)
             .with_children(values)
     };
-    configuration_holding(
-        remote,
-        Some(submitted_form(form_type, &[]).with_children(fields.iter().map(field))),
-    )
+    let form = submitted_form(form_type, &[]).with_children(fields.iter().map(field));
+    configuration_holding(remote, Some(form))
 }
 
 /// Has a room end as soon as it is empty. Destroying it would keep its name from its real owner on
@@ -274,13 +270,16 @@ pub(super) fn configuration_in(answer: &Element) -> Configuration {
             .collect();
         let values = match field.attr("type") {
             Some("hidden" | "fixed" | "text-private") => return None,
-            Some("boolean") => vec![
-                u8::from(values.iter().any(|value| value == "1" || value == "true")).to_string(),
-            ],
+            Some("boolean") => {
+                let is_on = values.iter().any(|value| value == "1" || value == "true");
+                vec![u8::from(is_on).to_string()]
+            }
             _ => values,
         };
-        let is_small = values.iter().map(String::len).sum::<usize>() <= MAX_VALUE_BYTES;
-        Some((field.attr("var").filter(|_| is_small)?.to_owned(), values))
+        if values.iter().map(String::len).sum::<usize>() > MAX_VALUE_BYTES {
+            return None;
+        }
+        Some((field.attr("var")?.to_owned(), values))
     };
     descendants(answer)
         .filter(|field| field.is("field", ns::DATA_FORMS))
@@ -312,11 +311,10 @@ pub(in crate::client) fn lists_as_owner(answer: &Element, account: &str) -> bool
 
 pub(super) fn subscribers_in(answer: &Element) -> Vec<Subscriber> {
     let read = |subscription: &Element| {
-        let jid = Peer::parse(
-            subscription
-                .attr("jid")
-                .filter(|_| subscription.attr("subscription") != Some("none"))?,
-        )?;
+        if subscription.attr("subscription") == Some("none") {
+            return None;
+        }
+        let jid = Peer::parse(subscription.attr("jid")?)?;
         Some(Subscriber {
             jid,
             subid: subscription.attr("subid").map(str::to_owned),

@@ -113,7 +113,9 @@ impl Server {
     }
 
     fn answer_about(&mut self, jid: Option<&str>, affiliation: &str) -> String {
-        if let Some(jid) = jid.filter(|_| !self.ignores_affiliations) {
+        if !self.ignores_affiliations
+            && let Some(jid) = jid
+        {
             self.affiliations.insert(jid.into(), affiliation.into());
         }
         let listed = self
@@ -127,11 +129,10 @@ impl Server {
 }
 
 fn only(members: &[&str], outcasts: &[&str]) -> Readership {
-    let addresses = |jids: &[&str]| {
-        BTreeSet::from_iter(
-            jids.iter()
-                .map(|jid| format!("xmpp:{jid}").parse().unwrap()),
-        )
+    let addresses = |jids: &[&str]| -> BTreeSet<_> {
+        jids.iter()
+            .map(|jid| format!("xmpp:{jid}").parse().unwrap())
+            .collect()
     };
     Readership {
         is_narrow: true,

@@ -59,14 +59,12 @@ impl NodeEvent {
             let native_id = message
                 .attr("id")
                 .map(|id| Digest::of(&[id.as_bytes(), item.fingerprint.as_bytes()]));
-            Some(Self::Below(
-                Inbound {
-                    path: path.clone(),
-                    native_id,
-                    ..item.inbound
-                }
-                .into(),
-            ))
+            let inbound = Inbound {
+                path: path.clone(),
+                native_id,
+                ..item.inbound
+            };
+            Some(Self::Below(inbound.into()))
         };
         let retraction = |item: Option<&str>| {
             Some(Self::Retraction {
@@ -134,20 +132,18 @@ fn path_in(message: &Element, about: &Element) -> Channel {
     }
 }
 
-fn take_item(
-    Item {
+fn take_item(item: Item, exchange: &mut Exchange) {
+    let Item {
         fingerprint,
         seen,
         inbound,
-    }: Item,
-    exchange: &mut Exchange,
-) {
+    } = item;
     let unmarked = &mut exchange.bookmark.unmarked;
-    let is_ours = unmarked
-        .iter()
-        .position(|ours| *ours == seen)
-        .and_then(|at| unmarked.remove(at))
-        .is_some();
+    let position = unmarked.iter().position(|ours| *ours == seen);
+    if let Some(position) = position {
+        unmarked.remove(position);
+    }
+    let is_ours = position.is_some();
     if exchange.bookmark.seen.contains(&seen) {
         return;
     }

@@ -109,11 +109,8 @@ impl Node {
         exchange: &mut Exchange,
     ) {
         self.could_not_create = failure.filter(|failure| failure.condition != Condition::Conflict);
-        match self
-            .could_not_create
-            .as_ref()
-            .map(|failure| failure.condition)
-        {
+        let refusal = self.could_not_create.as_ref();
+        match refusal.map(|failure| failure.condition) {
             // The node may well exist although we may not create it.
             None | Some(Condition::Forbidden) => self.subscribe(exchange),
             Some(_) if attempt + 1 < CAPACITIES.len() => self.create(attempt + 1, exchange),
@@ -194,10 +191,10 @@ impl Node {
             }
             refused => {
                 exchange.bookmark.was_shut_out = true;
-                let why = refused.map_or_else(
-                    |failure| failure.to_string(),
-                    |_| "it awaits approval".into(),
-                );
+                let why = match refused {
+                    Ok(_) => "it awaits approval".into(),
+                    Err(failure) => failure.to_string(),
+                };
                 self.settle(
                     LegHealth::SendOnly(format!("cannot subscribe: {why}; ask the node's owner")),
                     exchange,
@@ -235,19 +232,16 @@ impl Node {
         let has_room = self.pages.len() < MAX_PAGES
             && self.pages.iter().flat_map(Element::children).count() < count;
         let first = part("set", ns::RSM).and_then(|set| set.get_child("first", ns::RSM));
-        match first
-            .filter(|first| has_room && first.attr("index").is_some_and(|index| index != "0"))
+        if has_room
+            && let Some(first) = first
+            && first.attr("index").is_some_and(|index| index != "0")
         {
-            Some(first) => {
-                let set = element("set", ns::RSM)
-                    .with_child(element("before", ns::RSM).with_text(&first.text()));
-                exchange.ask(
-                    "get",
-                    self.service.as_str(),
-                    self.newest(count).with_child(set),
-                );
-            }
-            None => self.handle_fetched(count, most, exchange),
+            let before = element("before", ns::RSM).with_text(&first.text());
+            let set = element("set", ns::RSM).with_child(before);
+            let request = self.newest(count).with_child(set);
+            exchange.ask("get", self.service.as_str(), request);
+        } else {
+            self.handle_fetched(count, most, exchange);
         }
     }
 
@@ -269,9 +263,10 @@ impl Node {
             && !listed.is_empty()
             && !listed.iter().copied().map(seen_as).any(is_known);
         // Once some have been forgotten, those before the first that we know are old.
-        let old = first_seen
-            .filter(|_| seen.len() == MAX_SEEN_ITEMS)
-            .unwrap_or(0);
+        let old = match first_seen {
+            Some(position) if seen.len() == MAX_SEEN_ITEMS => position,
+            _ => 0,
+        };
         let mut missed: Vec<Item> = listed
             .into_iter()
             .skip(old)
@@ -323,21 +318,13 @@ impl Node {
 impl StateMachine for Node {
     fn handle_timer(&mut self, exchange: &mut Exchange) {
         match (self.state, exchange.existence) {
-            (State::Ready, _)
-            | (
-                _,
-                Existence::Present {
-                    can_shut_us_out: true,
-                },
-            ) => self.check_subscription(exchange),
+            (State::Ready, _) => self.check_subscription(exchange),
             (_, Existence::Missing) => self.create(0, exchange),
+            (_, Existence::Present { can_shut_us_out }) if can_shut_us_out => {
+                self.check_subscription(exchange)
+            }
             // A server that crashes can lose a subscription too, and then we catch up.
-            (
-                _,
-                Existence::Present {
-                    can_shut_us_out: false,
-                },
-            ) => self.subscribe(exchange),
+            (_, Existence::Present { .. }) => self.subscribe(exchange),
         }
     }
 
@@ -373,12 +360,9 @@ impl StateMachine for Node {
             (State::Fetching { count, most }, Ok(answer)) => {
                 self.handle_page(answer, count, most, exchange)
             }
-            (
-                State::Fetching {
-                    count: count @ 2.., ..
-                },
-                Err(failure),
-            ) if failure.condition == Condition::Unreadable => {
+            (State::Fetching { count, .. }, Err(failure))
+                if count > 1 && failure.condition == Condition::Unreadable =>
+            {
                 exchange.found_gap |= !exchange.skips_backlog();
                 self.fetch(count / 2, count / 2, exchange);
             }

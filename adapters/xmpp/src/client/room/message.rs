@@ -48,12 +48,8 @@ impl RoomMessage {
                 .map(Element::text)
         };
         let is_the_rooms = |id: &&Element| {
-            id.is("stanza-id", ns::SID)
-                && id
-                    .attr("by")
-                    .and_then(|by| by.parse::<BareJid>().ok())
-                    .as_ref()
-                    == Some(room)
+            let by = || id.attr("by")?.parse::<BareJid>().ok();
+            id.is("stanza-id", ns::SID) && by().as_ref() == Some(room)
         };
         Some(Self {
             occupant,
@@ -135,11 +131,10 @@ impl RoomMessage {
 }
 
 fn original_sender_of(message: &Element) -> Option<BareJid> {
-    let addresses = only_one(
-        message
-            .children()
-            .filter(|child| child.is("addresses", ADDRESSES)),
-    )?;
+    let lists = message
+        .children()
+        .filter(|child| child.is("addresses", ADDRESSES));
+    let addresses = only_one(lists)?;
     let address =
         only_one(addresses.children()).filter(|address| address.attr("type") == Some("ofrom"))?;
     Some(Peer::parse(address.attr("jid")?)?.bare)

@@ -1,5 +1,6 @@
 //! Being in one room (XEP-0045): joining, catching up, speaking, and noticing when we are out.
 
+mod archive;
 mod catch_up;
 mod message;
 mod occupants;
@@ -13,19 +14,17 @@ use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 use windrose_core::delivery::Parcel;
 use windrose_core::model::{Digest, GatewayId, Target};
-use windrose_core::monitoring::LegHealth;
 use windrose_core::runtime::Secret;
 
-use self::catch_up::Page;
+use self::catch_up::CatchingUp;
 use self::message::RoomMessage;
 use self::occupants::{Occupants, muc_user_in};
 use super::access::requests;
-use super::bookmark::Bookmark;
 use super::exchange::{Exchange, Existence, StateMachine};
 use super::remote::RemoteId;
 use crate::line;
 use crate::peer::Peer;
-use crate::stanza::{MUC_OWNER, delayed_from, has_feature, has_type, sender, submitted_form};
+use crate::stanza::{MUC_OWNER, delayed_from, has_type, sender, submitted_form};
 use crate::stanza_error::{Condition, StanzaError};
 use crate::xml::{Build, Element, element};
 
@@ -55,32 +54,10 @@ enum State {
     Inside,
 }
 
-#[derive(Debug, Default)]
-struct CatchingUp {
-    /// There is no page while we ask what kind of room it is.
-    page: Option<Page>,
-    /// We began before the bookmark.
-    overlaps: bool,
-    coverage: ArchiveCoverage,
-    /// These messages are from the current page.
-    archived: Vec<RoomMessage>,
-    /// The history has what was said while the room kept no archive.
-    history: Vec<RoomMessage>,
-    live: Vec<RoomMessage>,
-}
-
-/// This tracks whether the archive still has what we saw last. ejabberd does not say so when it is
-/// asked for what came after.
-#[derive(Debug, Default)]
-enum ArchiveCoverage {
-    /// It has, or we have seen nothing of it.
-    #[default]
-    Enough,
-    Unknown,
-    /// It has, if it has anything before the first message that it gave us.
-    ToBefore(String),
-}
-
+/// The state machine of one room.
+///
+/// It goes through the states in their order, and only a reset takes it back. What is said live
+/// during catching up is buffered, so messages are taken in as the room ordered them.
 pub(super) struct Room {
     jid: BareJid,
     wanted: Peer,
@@ -126,11 +103,8 @@ impl Room {
         let join = element("x", ns::MUC)
             .with_child(history)
             .with_children(password);
-        exchange.send(
-            &element("presence", ns::JABBER_CLIENT)
-                .with("to", self.occupant.to_string())
-                .with_child(join),
-        );
+        let presence = element("presence", ns::JABBER_CLIENT).with("to", self.occupant.to_string());
+        exchange.send(&presence.with_child(join));
         exchange.expect_answer();
         self.state = State::Joining;
     }
@@ -181,10 +155,8 @@ impl Room {
                 if codes.contains(&ROOM_IS_NEW) && exchange.existence != Existence::Missing {
                     return self.undo_creation(exchange);
                 }
-                if is_excluded(
-                    parts().find_map(|item| item.attr("affiliation")),
-                    exchange.existence,
-                ) {
+                let affiliation = parts().find_map(|item| item.attr("affiliation"));
+                if is_excluded(affiliation, exchange.existence) {
                     exchange.bookmark.was_shut_out = true;
                     self.leave(exchange);
                     return exchange.give_up(
@@ -248,10 +220,7 @@ impl Room {
 
     fn handle_message(&mut self, message: &Element, exchange: &mut Exchange) {
         let is_from_room = sender(message).is_some_and(|from| from.resource.is_none());
-        if let Some(result) = message
-            .get_child("result", ns::MAM)
-            .filter(|_| is_from_room)
-        {
+        if is_from_room && let Some(result) = message.get_child("result", ns::MAM) {
             return self.handle_archived(result);
         }
         if is_from_room {
@@ -280,7 +249,10 @@ impl Room {
         // A room that answers one join twice tells its history again. Other delays are the
         // server's.
         let is_history = delay.is_some_and(|delay| delay.attr("from") == Some(self.jid.as_str()));
-        let Some(room_message) = room_message.filter(|_| !is_history) else {
+        if is_history {
+            return;
+        }
+        let Some(room_message) = room_message else {
             return;
         };
         let room_message = RoomMessage {
@@ -301,145 +273,6 @@ impl Room {
                 exchange.give_up("the room is busier than its archive is fast".into())
             }
             State::Outside | State::Joining | State::Entering(_) => {}
-        }
-    }
-
-    fn start_catching_up(&mut self, exchange: &mut Exchange) {
-        let State::Entering(history) = std::mem::take(&mut self.state) else {
-            return;
-        };
-        exchange.ask("get", self.jid.as_str(), element("query", ns::DISCO_INFO));
-        self.state = State::CatchingUp(CatchingUp {
-            history,
-            ..CatchingUp::default()
-        });
-    }
-
-    fn continue_catching_up(
-        &mut self,
-        mut progress: CatchingUp,
-        answer: Result<&Element, StanzaError>,
-        exchange: &mut Exchange,
-    ) {
-        let page = match (progress.page.take(), answer) {
-            (_, Err(failure)) if failure.is_temporary() => {
-                return exchange.give_up(format!("cannot catch up: {failure}"));
-            }
-            (None, Ok(description)) => {
-                self.occupants.handle_description(description);
-                if exchange.bookmark.archive_id.is_some() && !exchange.skips_backlog() {
-                    progress.coverage = ArchiveCoverage::Unknown;
-                }
-                // With its archive off, ejabberd answers queries from the history, under other ids.
-                Page::first(&progress.history, exchange)
-                    .filter(|_| has_feature(description, ns::MAM))
-            }
-            (Some(Page::Before(_)), Ok(answer)) => {
-                progress.archived.clear();
-                exchange.found_gap |= catch_up::first_in(answer).is_none();
-                None
-            }
-            (Some(page), Ok(answer)) => {
-                let mut archived = std::mem::take(&mut progress.archived);
-                let count = archived.len();
-                if progress.overlaps {
-                    archived = catch_up::unseen(archived, &exchange.bookmark);
-                }
-                progress.coverage = match progress.coverage {
-                    _ if archived.len() < count => ArchiveCoverage::Enough,
-                    ArchiveCoverage::Unknown => catch_up::first_in(answer)
-                        .map_or(ArchiveCoverage::Enough, ArchiveCoverage::ToBefore),
-                    known => known,
-                };
-                self.take_missed(archived, exchange);
-                let check = if let ArchiveCoverage::ToBefore(id) = &progress.coverage {
-                    Some(Page::Before(id.clone()))
-                } else {
-                    None
-                };
-                page.next(answer).or(check)
-            }
-            (Some(Page::After(_)), Err(failure)) if failure.condition == Condition::NotFound => {
-                Some(Page::Since)
-            }
-            (_, Err(_)) => None,
-        };
-        let Some(page) = page else {
-            return self.finish_catching_up(progress, exchange);
-        };
-        exchange.ask("set", self.jid.as_str(), page.query(&exchange.bookmark));
-        self.state = State::CatchingUp(CatchingUp {
-            overlaps: progress.overlaps || page == Page::Since,
-            page: Some(page),
-            ..progress
-        });
-    }
-
-    fn handle_archived(&mut self, result: &Element) {
-        let State::CatchingUp(CatchingUp { archived, live, .. }) = &mut self.state else {
-            return;
-        };
-        // The live copy is the better one: an archive may hide who spoke.
-        let is_needed = |room_message: &RoomMessage| {
-            archived.len() < MAX_BUFFERED && !live.iter().any(|live| live.is_same(room_message))
-        };
-        let room_message = catch_up::archived(result, &self.jid, &self.occupants).filter(is_needed);
-        archived.extend(room_message);
-    }
-
-    fn finish_catching_up(
-        &mut self,
-        CatchingUp { history, live, .. }: CatchingUp,
-        exchange: &mut Exchange,
-    ) {
-        exchange.found_gap |=
-            !exchange.skips_backlog() && catch_up::starts_too_late(&history, &exchange.bookmark);
-        let Bookmark {
-            was_anonymous,
-            known_occupants,
-            ..
-        } = &exchange.bookmark;
-        let with_author = |room_message: RoomMessage| RoomMessage {
-            real_jid: self.occupants.historic_author(
-                &room_message,
-                !was_anonymous,
-                known_occupants,
-            ),
-            ..room_message
-        };
-        let missed = catch_up::unseen(history, &exchange.bookmark)
-            .into_iter()
-            .map(with_author)
-            .collect();
-        self.take_missed(missed, exchange);
-        for room_message in live {
-            self.take(room_message, exchange);
-        }
-        self.occupants
-            .remember_some(&mut exchange.bookmark.known_occupants);
-        exchange.bookmark.was_shut_out = false;
-        exchange.bookmark.was_anonymous = self.occupants.is_anonymous();
-        self.state = State::Inside;
-        self.nick_clashes = 0;
-        exchange.settle(LegHealth::Up);
-    }
-
-    fn take_missed(&self, missed: Vec<RoomMessage>, exchange: &mut Exchange) {
-        for room_message in missed {
-            if exchange.skips_backlog() {
-                advance_bookmark(&room_message, exchange);
-            } else {
-                // An archive does not say what the room promised then, so either end of our absence
-                // counts.
-                let is_anonymous = exchange.bookmark.was_anonymous || self.occupants.is_anonymous();
-                self.take(
-                    RoomMessage {
-                        is_anonymous,
-                        ..room_message
-                    },
-                    exchange,
-                );
-            }
         }
     }
 
@@ -465,18 +298,17 @@ impl Room {
         room_message: &'a RoomMessage,
         exchange: &Exchange,
     ) -> Option<&'a str> {
-        let is_ours = |id: &&str| id.starts_with(&self.id_prefix);
-        let by_origin = room_message
-            .origin_id
-            .as_deref()
-            .filter(|_| room_message.occupant == self.occupant)
-            .filter(is_ours);
-        let by_id = room_message.id.as_deref().filter(is_ours).or(by_origin);
-        if by_id.is_some()
-            || room_message.origin_id.is_some()
-            || room_message.occupant != self.occupant
+        let is_ours = |id: &str| id.starts_with(&self.id_prefix);
+        if let Some(id) = room_message.id.as_deref()
+            && is_ours(id)
         {
-            return by_id;
+            return Some(id);
+        }
+        if room_message.occupant != self.occupant {
+            return None;
+        }
+        if let Some(id) = room_message.origin_id.as_deref() {
+            return is_ours(id).then_some(id);
         }
         let alike = || {
             self.lines
@@ -496,12 +328,10 @@ impl Room {
 fn is_excluded(affiliation: Option<&str>, existence: Existence) -> bool {
     match affiliation {
         Some("outcast") => true,
-        Some("none") => {
-            existence
-                == Existence::Present {
-                    can_shut_us_out: true,
-                }
-        }
+        Some("none") => match existence {
+            Existence::Present { can_shut_us_out } => can_shut_us_out,
+            Existence::Missing => false,
+        },
         _ => false,
     }
 }
@@ -555,18 +385,11 @@ impl StateMachine for Room {
     fn compose(&mut self, _: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element> {
         let event = &parcel.event;
         let mut messages = Vec::new();
-        for (part, line) in line::write(event, &parcel.path, exchange.max_stanza_bytes)
-            .into_iter()
-            .enumerate()
-        {
+        let lines = line::write(event, &parcel.path, exchange.max_stanza_bytes);
+        for (part, line) in lines.into_iter().enumerate() {
             let id = format!("{}{}-{part}", self.id_prefix, event.id);
-            messages.push(line::message(
-                "groupchat",
-                self.jid.as_str(),
-                &id,
-                &line,
-                event,
-            ));
+            let message = line::message("groupchat", self.jid.as_str(), &id, &line, event);
+            messages.push(message);
             self.lines.push_back((id, line));
         }
         self.lines

@@ -58,9 +58,8 @@ impl Occupants {
     /// Takes a message from the room itself.
     pub(super) fn handle_announcement(&mut self, message: &Element) {
         let statuses = muc_user_in(message).into_iter().flat_map(Element::children);
-        self.handle_statuses(&Vec::from_iter(
-            statuses.filter_map(|status| status.attr("code")),
-        ));
+        let codes: Vec<&str> = statuses.filter_map(|status| status.attr("code")).collect();
+        self.handle_statuses(&codes);
     }
 
     pub(super) fn handle_statuses(&mut self, codes: &[&str]) {
@@ -74,14 +73,10 @@ impl Occupants {
     pub(super) fn handle_presence(&mut self, occupant: &Peer, presence: &Element) {
         self.by_nick.remove(occupant);
         let is_kept = !has_type(presence, "unavailable") && self.by_nick.len() < MAX_OCCUPANTS;
-        if let Some(real_jid) = muc_user_in(presence).and_then(jid_in).filter(|_| is_kept) {
-            self.by_nick.insert(
-                occupant.clone(),
-                Occupant {
-                    real_jid,
-                    id: id_in(presence).map(str::to_owned),
-                },
-            );
+        if is_kept && let Some(real_jid) = muc_user_in(presence).and_then(jid_in) {
+            let id = id_in(presence).map(str::to_owned);
+            self.by_nick
+                .insert(occupant.clone(), Occupant { real_jid, id });
         }
     }
 
@@ -99,9 +94,11 @@ impl Occupants {
     /// it is the only one, in a room that adds its own for us.
     pub(super) fn author_of(&self, archived: &Element) -> Option<BareJid> {
         if !self.has_ids {
-            return muc_user_in(archived)
-                .and_then(jid_in)
-                .filter(|_| self.is_non_anonymous || self.we_moderate);
+            let room_adds_jids = self.is_non_anonymous || self.we_moderate;
+            if !room_adds_jids {
+                return None;
+            }
+            return muc_user_in(archived).and_then(jid_in);
         }
         let after_id = archived
             .children()
@@ -119,32 +116,34 @@ impl Occupants {
         was_open: bool,
         known: &VecDeque<(String, String)>,
     ) -> Option<BareJid> {
-        let by_id = room_message
-            .occupant_id
-            .as_deref()
-            .filter(|_| self.has_ids)
-            .and_then(|id| {
-                self.with_id(id)
-                    .or_else(|| known.iter().find(|(known, _)| known == id)?.1.parse().ok())
-            });
+        if self.has_ids
+            && let Some(id) = room_message.occupant_id.as_deref()
+        {
+            if let Some(present) = self.with_id(id) {
+                return Some(present);
+            }
+            if let Some((_, written)) = known.iter().find(|(known, _)| known == id)
+                && let Ok(remembered) = written.parse()
+            {
+                return Some(remembered);
+            }
+        }
         let trusts_history = self.names_historic_authors && self.is_non_anonymous && was_open;
-        by_id.or_else(|| {
-            room_message
-                .original_sender
-                .clone()
-                .filter(|_| trusts_history)
-        })
+        if trusts_history {
+            room_message.original_sender.clone()
+        } else {
+            None
+        }
     }
 
     /// Notes who has a nick now, if the room shows that to all.
     pub(super) fn remember(&self, nick: &Peer, known: &mut VecDeque<(String, String)>) {
-        if let Some(Occupant {
-            real_jid,
-            id: Some(id),
-        }) = self.by_nick.get(nick).filter(|_| self.is_non_anonymous)
+        if self.is_non_anonymous
+            && let Some(occupant) = self.by_nick.get(nick)
+            && let Some(id) = &occupant.id
         {
             known.retain(|(known, _)| known != id);
-            known.push_back((id.clone(), real_jid.to_string()));
+            known.push_back((id.clone(), occupant.real_jid.to_string()));
             known.drain(..known.len().saturating_sub(MAX_KNOWN_OCCUPANTS));
         }
     }

@@ -1,9 +1,11 @@
 use tokio::sync::oneshot::error::TryRecvError;
 use windrose_core::delivery::Outcome;
+use windrose_core::monitoring::LegHealth;
 use windrose_core::policy::Proof;
 use windrose_core::testing::{event, gateway_id};
 
 use super::*;
+use crate::client::bookmark::Bookmark;
 use crate::client::harness::Harness;
 
 const ROOM: &str = "help@rooms.example.org";

@@ -50,13 +50,8 @@ impl Command {
     pub(super) fn parse(typed: &str) -> Result<Self, CommandError> {
         let (action, rest) = first_word(typed);
         let misused = |usage: &str| Err(CommandError::Usage(format!("Say: {usage}")));
-        match (
-            action
-                .trim_start_matches(['/', '!'])
-                .to_lowercase()
-                .as_str(),
-            first_word(rest),
-        ) {
+        let action = action.trim_start_matches(['/', '!']).to_lowercase();
+        match (action.as_str(), first_word(rest)) {
             ("help" | "?", _) => Ok(Self::Help),
             ("list", _) => channel(&words(rest)?.join(" ")).map(Self::List),
             ("subscribe", ("", _)) => misused("subscribe CHANNEL"),
@@ -102,25 +97,24 @@ fn words(text: &str) -> Result<Vec<String>, CommandError> {
     /// XML cannot carry it, so nobody has typed it.
     const HASH: &str = "\u{1}";
     let plain = text.replace(['“', '”', '„'], "\"").replace('#', HASH);
-    let words = shlex::split(&plain)
-        .map(|words| words.iter().map(|word| word.replace(HASH, "#")).collect());
-    words.ok_or_else(|| {
-        CommandError::Usage("A quote is left open. Write as in: text=\"it's down\"".into())
-    })
+    let Some(words) = shlex::split(&plain) else {
+        let advice = "A quote is left open. Write as in: text=\"it's down\"";
+        return Err(CommandError::Usage(advice.into()));
+    };
+    Ok(words.iter().map(|word| word.replace(HASH, "#")).collect())
 }
 
 fn subscribe_request(words: &[String]) -> Result<SubscribeRequest, CommandError> {
-    let mut request =
-        SubscribeRequest::new(channel(words.first().map_or("", String::as_str))?, None);
+    let name = words.first().map_or("", String::as_str);
+    let mut request = SubscribeRequest::new(channel(name)?, None);
     for word in words.iter().skip(1) {
         let (key, value) = match word.split_once(['=', ':']) {
             Some((key, value)) => (key, Some(value.to_owned())),
             None => (word.as_str(), None),
         };
-        match (
-            key.trim_start_matches('-').to_lowercase().as_str(),
-            value.filter(|value| !value.is_empty()),
-        ) {
+        let key = key.trim_start_matches('-').to_lowercase();
+        let value = value.filter(|value| !value.is_empty());
+        match (key.as_str(), value) {
             ("exact", None) => request.depth = Depth::Exact,
             ("personal", None) => request.audience = Audience::Personal,
             ("tag" | "tags", Some(tag)) => request.filter.tags.push(tag),

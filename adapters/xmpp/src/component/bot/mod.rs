@@ -35,10 +35,10 @@ type BotAnswer = Result<String, ErrorReply>;
 
 pub(super) async fn handle_message(context: &mut StanzaContext, message: &Element) {
     let is_for_us = !has_type(message, "groupchat") && trail_in(message).is_none();
-    let Some(typed) = chat::content_in(message)
-        .filter(|_| is_for_us)
-        .map(|content| content.text)
-    else {
+    if !is_for_us {
+        return;
+    }
+    let Some(typed) = chat::content_in(message).map(|content| content.text) else {
         return;
     };
     context
@@ -53,13 +53,13 @@ pub(super) async fn handle_message(context: &mut StanzaContext, message: &Elemen
             "A command may hold {MAX_COMMAND_BYTES} bytes."
         )))
     };
-    let unknown_counts = count_unknown(context, matches!(command, Err(CommandError::Unknown)));
+    let unknown_count = count_unknown(context, matches!(command, Err(CommandError::Unknown)));
     let answer = match command {
         Ok(command) => execute(context, command)
             .await
             .unwrap_or_else(|error| format!("Sorry, {}.", error.text())),
         Err(CommandError::Usage(advice)) => advice,
-        Err(CommandError::Unknown) if unknown_counts <= MAX_UNKNOWN_COMMANDS => {
+        Err(CommandError::Unknown) if unknown_count <= MAX_UNKNOWN_COMMANDS => {
             "I do not know that command. Say: help".into()
         }
         Err(CommandError::Unknown) => return,
@@ -183,10 +183,11 @@ async fn subscribe(
         .contacts
         .lock()
         .request_to_follow(&context.service.domain, &context.from.bare);
-    let advice = request.as_ref().map_or(
-        "",
-        |_| "\nLet me see your presence, and I keep news back while you are offline or busy.",
-    );
+    let advice = if request.is_some() {
+        "\nLet me see your presence, and I keep news back while you are offline or busy."
+    } else {
+        ""
+    };
     context.send(request);
     Ok(match subscription.state {
         SubscriptionState::Pending => {
@@ -321,13 +322,12 @@ fn find_owned(context: &StanzaContext, which: &str) -> Result<SubscriptionView, 
     if let Ok(id) = which.parse() {
         return Ok(control::subscriptions::get(&context.session, id)?);
     }
-    let (name, channel) = which
-        .split_once(' ')
-        .map_or((which, None), |(name, channel)| {
-            (name, Some(channel.trim()))
-        });
+    let (name, channel) = match which.split_once(' ') {
+        Some((name, channel)) => (name, Some(channel.trim())),
+        None => (which, None),
+    };
     let is_meant = |subscription: &SubscriptionView| {
-        let names = subscription
+        let mut names = subscription
             .principal
             .iter()
             .flat_map(|holder| [holder.to_string(), context.service.jid_of_party(holder)]);
@@ -335,10 +335,7 @@ fn find_owned(context: &StanzaContext, which: &str) -> Result<SubscriptionView, 
             command::channel(channel).as_ref() == Ok(&subscription.scope.channel)
         });
         has_id(subscription, which)
-            || (is_there
-                && names
-                    .into_iter()
-                    .any(|known| known.eq_ignore_ascii_case(name)))
+            || (is_there && names.any(|known| known.eq_ignore_ascii_case(name)))
     };
     let meant: Vec<_> = pending_approvals(context)?
         .into_iter()
@@ -347,9 +344,10 @@ fn find_owned(context: &StanzaContext, which: &str) -> Result<SubscriptionView, 
     let first = meant.first().ok_or_else(|| {
         ErrorKind::NOT_FOUND.because("no such request awaits you; to see them, say: approve")
     })?;
-    if meant.iter().all(|other| {
-        (&other.principal, &other.scope.channel) == (&first.principal, &first.scope.channel)
-    }) {
+    let is_same_request = |other: &SubscriptionView| {
+        other.principal == first.principal && other.scope.channel == first.scope.channel
+    };
+    if meant.iter().all(is_same_request) {
         Ok(first.clone())
     } else {
         Err(ErrorKind::CONFLICT.because("several requests fit; to see their ids, say: approve"))
@@ -403,10 +401,10 @@ fn describe(subscription: &SubscriptionView) -> String {
 }
 
 fn describe_request(subscription: &SubscriptionView) -> String {
-    let holder = subscription
-        .principal
-        .as_ref()
-        .map_or_else(|| "somebody".into(), ToString::to_string);
+    let holder = match &subscription.principal {
+        Some(principal) => principal.to_string(),
+        None => "somebody".into(),
+    };
     format!(
         "{holder} for {} (id {:.SHORT_ID$})",
         subscription.scope.channel,

@@ -55,7 +55,7 @@ pub(super) async fn change(context: &StanzaContext, request: Request<'_>) -> Ans
         .into_iter()
         .map(|wanted| (party_in(wanted), wanted))
         .collect();
-    // So that an owner can hand a node over in one request.
+    // The caller's own change goes last, so that an owner can hand a node over in one request.
     changes.sort_by_key(|(party, _)| *party == context.session.caller().party());
     for (party, wanted) in changes {
         let Some(name) = wanted.attr("affiliation") else {
@@ -67,10 +67,8 @@ pub(super) async fn change(context: &StanzaContext, request: Request<'_>) -> Ans
                     .ok()?
                     .remove(&party)
             });
-            failed.push((
-                entry(request, role).with_optional("jid", wanted.attr("jid")),
-                error,
-            ));
+            let unchanged = entry(request, role).with_optional("jid", wanted.attr("jid"));
+            failed.push((unchanged, error));
         }
     }
     request.answer_to_changes(failed)
@@ -99,11 +97,8 @@ async fn set(
 }
 
 fn entry(request: Request<'_>, role: Option<Role>) -> Element {
-    request.part("affiliation").with_optional(
-        "affiliation",
-        NAMES
-            .iter()
-            .find(|(_, it)| *it == role)
-            .map(|(name, _)| name),
-    )
+    let named = NAMES.iter().find(|(_, it)| *it == role);
+    request
+        .part("affiliation")
+        .with_optional("affiliation", named.map(|(name, _)| name))
 }

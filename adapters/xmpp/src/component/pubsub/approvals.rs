@@ -1,5 +1,6 @@
 //! Asking owners by a form whether somebody may subscribe, and taking their answers.
 
+use std::collections::BTreeSet;
 use tokio_xmpp::parsers::ns;
 use windrose_core::control;
 use windrose_core::model::{Channel, Event, EventId, NoticeKind, Precondition, SubscriptionId};
@@ -86,11 +87,9 @@ pub(in crate::component) async fn handle_approval(
         .get(ALLOW)
         .and_then(read_switch)
         .ok_or_else(incomplete)?;
-    let id = match (
-        submitted.get(SUBID).and_then(|id| id.parse().ok()),
-        submitted.get(NODE),
-        submitted.get(SUBSCRIBER).and_then(Peer::parse),
-    ) {
+    let subid = submitted.get(SUBID).and_then(|id| id.parse().ok());
+    let subscriber = submitted.get(SUBSCRIBER).and_then(Peer::parse);
+    let id = match (subid, submitted.get(NODE), subscriber) {
         (Some(id), ..) => id,
         (None, Some(node), Some(peer)) => {
             let subscriptions =
@@ -120,9 +119,10 @@ pub(in crate::component) async fn run_command(
     if command.attr("node") != Some(GET_PENDING) {
         return Err(ErrorKind::NOT_FOUND.because("there is no such command"));
     }
-    let session = command
-        .attr("sessionid")
-        .map_or_else(|| EventId::generate().to_string(), str::to_owned);
+    let session = match command.attr("sessionid") {
+        Some(id) => id.to_owned(),
+        None => EventId::generate().to_string(),
+    };
     let answer = |status: &str| {
         element("command", COMMANDS)
             .with("node", GET_PENDING)
@@ -145,41 +145,32 @@ pub(in crate::component) async fn run_command(
             if !context.session.may(Action::Own, &channel) {
                 return Err(forbidden());
             }
-            for subscription in pending
-                .iter()
-                .filter(|subscription| subscription.scope.channel == channel)
-            {
-                let form = request(
-                    &context.service,
-                    &context.from,
-                    subscription.id,
-                    &channel,
-                    &context.service.jid_of_subscriber(subscription),
-                );
+            for subscription in &pending {
+                if subscription.scope.channel != channel {
+                    continue;
+                }
+                let service = &context.service;
+                let jid = service.jid_of_subscriber(subscription);
+                let form = request(service, &context.from, subscription.id, &channel, &jid);
                 context.send([form.with("id", EventId::generate().to_string())]);
             }
             Ok(Some(answer("completed")))
         }
-        None if pending.is_empty()
-            && !control::policies::own_roles(&context.session)?
-                .values()
-                .any(|role| *role == Role::Owner) =>
-        {
-            Err(forbidden())
-        }
         None => {
-            let nodes = std::collections::BTreeSet::from_iter(
-                pending
-                    .iter()
-                    .map(|subscription| subscription.scope.channel.to_foreign()),
-            );
+            if pending.is_empty() {
+                let roles = control::policies::own_roles(&context.session)?;
+                if !roles.values().any(|role| *role == Role::Owner) {
+                    return Err(forbidden());
+                }
+            }
+            let nodes: BTreeSet<String> = pending
+                .iter()
+                .map(|subscription| subscription.scope.channel.to_foreign())
+                .collect();
             let choice = field(NODE, "list-single", [""; 0])
                 .with_children(nodes.iter().map(|node| option(node)));
-            Ok(Some(answer("executing").with_child(form(
-                "form",
-                FORM_TYPE,
-                [choice],
-            ))))
+            let form = form("form", FORM_TYPE, [choice]);
+            Ok(Some(answer("executing").with_child(form)))
         }
     }
 }

@@ -49,8 +49,14 @@ macro_rules! choice {
             var: $var,
             label: $label,
             kind: FieldKind::Choice(|| $choices.map(|(name, _)| name).into()),
-            get: |policy| $choices.iter().filter(|(_, it)| *it == policy.$($part).+).map(|(name, _)| *name).collect(),
-            set: |policy, given| assign(&mut policy.$($part).+, $choices.iter().find(|(name, _)| *name == given).map(|it| it.1)),
+            get: |policy| {
+                let chosen = $choices.iter().find(|(_, value)| *value == policy.$($part).+);
+                chosen.map_or("", |(name, _)| name).to_owned()
+            },
+            set: |policy, given| {
+                let chosen = $choices.iter().find(|(name, _)| *name == given);
+                assign(&mut policy.$($part).+, chosen.map(|(_, value)| *value))
+            },
         }
     };
 }
@@ -89,10 +95,9 @@ pub(super) const FIELDS: &[Field<Policy>] = &[
         kind: FieldKind::Line,
         get: |policy| number_or_max(policy.items.max),
         set: |policy, given| {
-            assign(
-                &mut policy.items.max,
-                read_number::<usize>(given).map(|it| it.map(|it| it.min(ItemRules::MOST))),
-            )
+            let max = read_number::<usize>(given)?;
+            policy.items.max = max.map(|max| max.min(ItemRules::MOST));
+            Some(())
         },
     },
     Field {
@@ -101,10 +106,9 @@ pub(super) const FIELDS: &[Field<Policy>] = &[
         kind: FieldKind::Line,
         get: |policy| number_or_max(policy.retain.map(|time| time.as_secs())),
         set: |policy, given| {
-            assign(
-                &mut policy.retain,
-                read_number::<u32>(given).map(|it| it.map(|it| Duration::from_secs(it.into()))),
-            )
+            let seconds = read_number::<u32>(given)?;
+            policy.retain = seconds.map(|seconds| Duration::from_secs(seconds.into()));
+            Some(())
         },
     },
     switch!(
@@ -189,17 +193,20 @@ pub(super) fn check(submitted: &SubmittedForm, form_type: &str) -> Result<(), Er
 }
 
 fn number_or_max(number: Option<impl ToString>) -> String {
-    number.map_or_else(|| "max".into(), |number| number.to_string())
+    match number {
+        Some(number) => number.to_string(),
+        None => "max".into(),
+    }
 }
 
+/// Reads a number other than zero, or `max` as no number. The outer `None` refuses the value.
 fn read_number<T: std::str::FromStr + Default + PartialEq>(given: &str) -> Option<Option<T>> {
     if matches!(given, "max" | "") {
-        Some(None)
-    } else {
-        given
-            .parse()
-            .ok()
-            .filter(|it| *it != T::default())
-            .map(Some)
+        return Some(None);
     }
+    let number: T = given.parse().ok()?;
+    if number == T::default() {
+        return None;
+    }
+    Some(Some(number))
 }

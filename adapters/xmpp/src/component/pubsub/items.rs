@@ -91,11 +91,9 @@ pub(super) async fn retrieve(context: &StanzaContext, request: Request<'_>) -> A
         position,
     )?;
     if let Some(most) = request.action.attr("max_items") {
-        page.keep_to_last(
-            most.trim()
-                .parse()
-                .map_err(|_| ErrorKind::BAD_REQUEST.because("max_items takes a whole number"))?,
-        );
+        let invalid = |_| ErrorKind::BAD_REQUEST.because("max_items takes a whole number");
+        let most = most.trim().parse().map_err(invalid)?;
+        page.keep_to_last(most);
     }
     let listed = |event: &Event| match whole(&context.service, event, ns::PUBSUB) {
         item if asks_for_trails(request.action) => with_trail(item, &event.origin.trail),
@@ -143,9 +141,8 @@ async fn fill(
     entry: impl Fn(&Event) -> Element,
 ) -> Result<usize, ErrorReply> {
     let mut fetched = 0;
-    while let Some((index, position)) = page
-        .wanted()
-        .and_then(|index| Some((index, *positions.get(index)?)))
+    while let Some(index) = page.wanted()
+        && let Some(&position) = positions.get(index)
     {
         if let Some(event) = items.get(position).await? {
             page.add(index, &id_of(&event), entry(&event));

@@ -64,10 +64,6 @@ pub(super) fn subscriptions_of_peer(
         !subscription.is_shut_out
             && Peer::parse(&context.service.jid_of_subscriber(subscription)).as_ref() == Some(peer)
     };
-    Ok(
-        control::subscriptions::subscriptions_to(&context.session, channel)?
-            .into_iter()
-            .filter(is_theirs)
-            .collect(),
-    )
+    let subscriptions = control::subscriptions::subscriptions_to(&context.session, channel)?;
+    Ok(subscriptions.into_iter().filter(is_theirs).collect())
 }

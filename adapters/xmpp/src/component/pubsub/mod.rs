@@ -92,11 +92,8 @@ pub(super) async fn answer(
         action: action
             .ok_or_else(|| ErrorKind::BAD_REQUEST.because("<pubsub/> holds no request"))?,
     };
-    match (
-        whole.has_ns(ns::PUBSUB_OWNER),
-        request.action.name(),
-        is_set,
-    ) {
+    let is_for_owner = whole.has_ns(ns::PUBSUB_OWNER);
+    match (is_for_owner, request.action.name(), is_set) {
         (false, "publish", true) => publishing::publish(context, request).await,
         (false, "retract", true) => publishing::retract(context, request).await,
         (false, "items", false) => items::retrieve(context, request).await,

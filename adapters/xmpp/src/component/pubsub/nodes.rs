@@ -13,7 +13,7 @@ use crate::component::context::{Answer, StanzaContext};
 use crate::component::entity_info::{Info, identity};
 use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::form::{SubmittedForm, field, form};
-use crate::xml::Build;
+use crate::xml::{Build, Element};
 
 const METADATA: &str = "http://jabber.org/protocol/pubsub#meta-data";
 /// A client sends a hidden field back, so a form that was fetched before another owner's change
@@ -32,16 +32,12 @@ pub(super) async fn create(context: &StanzaContext, request: Request<'_>) -> Ans
             .apply(configuration::FIELDS, &policy)
             .map_err(|why| ErrorKind::NOT_ACCEPTABLE.because(why))?;
     }
-    let node = request
-        .node()
-        .map_or_else(|| EventId::generate().to_string(), str::to_owned);
-    match control::policies::create_with_policy(
-        &context.session,
-        Channel::from_foreign(&node)?,
-        policy,
-    )
-    .await
-    {
+    let node = match request.node() {
+        Some(node) => node.to_owned(),
+        None => EventId::generate().to_string(),
+    };
+    let channel = Channel::from_foreign(&node)?;
+    match control::policies::create_with_policy(&context.session, channel, policy).await {
         Err(ControlError::Conflict(why)) => Err(ErrorKind::CONFLICT.because(why)),
         Err(other) => Err(other.into()),
         Ok(()) => request.answer_with(request.echo().with("node", node)),
@@ -53,11 +49,8 @@ pub(super) async fn show_configuration(context: &StanzaContext, request: Request
     // The version is read first, so that it is never newer than the policy.
     let version = control::listing::outline(&context.session, channel.clone())?.version;
     let version = version.map(|version| field(VERSION, "hidden", [version.to_string()]));
-    let form = configuration::show(
-        &context.service,
-        "form",
-        &control::policies::policy(&context.session, &channel)?,
-    );
+    let policy = control::policies::policy(&context.session, &channel)?;
+    let form = configuration::show(&context.service, "form", &policy);
     request.answer_with(request.echo().with_child(form.with_children(version)))
 }
 
@@ -75,14 +68,11 @@ pub(super) async fn configure(context: &StanzaContext, request: Request<'_>) -> 
         .ok_or_else(|| ErrorKind::BAD_REQUEST.because("<configure/> holds no form"))?;
     if !submitted.is_cancelled {
         configuration::check(&submitted, ns::PUBSUB_CONFIGURE)?;
-        let version = submitted
-            .get(VERSION)
-            .map(str::parse::<Version>)
-            .transpose();
-        let expected = version
-            .map_err(|why| ErrorKind::BAD_REQUEST.because(why))?
-            .map(Precondition::from)
-            .unwrap_or_default();
+        let expected = match submitted.get(VERSION).map(str::parse::<Version>) {
+            Some(Ok(version)) => Precondition::from(version),
+            Some(Err(why)) => return Err(ErrorKind::BAD_REQUEST.because(why)),
+            None => Precondition::default(),
+        };
         let change = move |policy: Policy| {
             submitted
                 .apply(configuration::FIELDS, &policy)
@@ -137,50 +127,44 @@ pub(in crate::component) async fn node_info(
         .await?
         .channel;
     let policy = control::policies::policy(&context.session, &channel)?;
-    // Only owners learn who has which role, and how many subscribe.
-    let people = || {
-        control::policies::roles(&context.session, &channel)
-            .ok()
-            .zip(control::subscriptions::subscriptions_to(&context.session, &channel).ok())
-    };
-    let people = context
-        .session
-        .may(Action::Own, &channel)
-        .then(people)
-        .flatten();
-    let about_people = people.into_iter().flat_map(|(roles, subscriptions)| {
-        let jids_with = |wanted: Role| {
-            roles
-                .iter()
-                .filter(move |(_, role)| **role == wanted)
-                .map(|(party, _)| context.service.jid_of_party(party))
-        };
-        let subscribers = subscriptions
-            .iter()
-            .filter(|subscription| lookup::is_subscribed(subscription))
-            .count();
-        [
-            field("pubsub#owner", "jid-multi", jids_with(Role::Owner)),
-            field("pubsub#publisher", "jid-multi", jids_with(Role::Publisher)),
-            field(
-                "pubsub#num_subscribers",
-                "text-single",
-                [subscribers.to_string()],
-            ),
-        ]
-    });
-    let metadata = form(
-        "result",
-        METADATA,
-        configuration::fields(&context.service, &policy).chain(about_people),
-    );
+    let about_people = fields_about_people(context, &channel);
+    let fields = configuration::fields(&context.service, &policy).chain(about_people);
+    let identity = identity("pubsub", "leaf", policy.title.as_deref());
     Ok(Info {
-        form: Some(metadata),
-        ..Info::new(
-            identity("pubsub", "leaf", policy.title.as_deref()),
-            &[ns::PUBSUB, ns::RSM],
-        )
+        form: Some(form("result", METADATA, fields)),
+        ..Info::new(identity, &[ns::PUBSUB, ns::RSM])
     })
+}
+
+/// Only owners learn who has which role, and how many subscribe.
+fn fields_about_people(context: &StanzaContext, channel: &Channel) -> Vec<Element> {
+    if !context.session.may(Action::Own, channel) {
+        return Vec::new();
+    }
+    let roles = control::policies::roles(&context.session, channel);
+    let subscriptions = control::subscriptions::subscriptions_to(&context.session, channel);
+    let (Ok(roles), Ok(subscriptions)) = (roles, subscriptions) else {
+        return Vec::new();
+    };
+    let jids_with = |wanted: Role| {
+        roles
+            .iter()
+            .filter(move |(_, role)| **role == wanted)
+            .map(|(party, _)| context.service.jid_of_party(party))
+    };
+    let subscribers = subscriptions
+        .iter()
+        .filter(|subscription| lookup::is_subscribed(subscription))
+        .count();
+    vec![
+        field("pubsub#owner", "jid-multi", jids_with(Role::Owner)),
+        field("pubsub#publisher", "jid-multi", jids_with(Role::Publisher)),
+        field(
+            "pubsub#num_subscribers",
+            "text-single",
+            [subscribers.to_string()],
+        ),
+    ]
 }
 
 pub(super) fn require_persistence(

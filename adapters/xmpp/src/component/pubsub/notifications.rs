@@ -15,7 +15,7 @@ use crate::component::address::Peer;
 use crate::component::context::{StanzaContext, background_job};
 use crate::component::error_reply::ErrorReply;
 use crate::component::service::Service;
-use crate::component::task::Dispatch;
+use crate::component::task::{Dispatch, Task};
 use crate::component::wire::{SerializedStanza, body, delay, stanza};
 use crate::stanza::SHIM;
 use crate::trail::trail_element;
@@ -38,7 +38,7 @@ pub(in crate::component) fn dispatch(
             notify_of_change(service, to, event, channel, turn)
         }
         (_, Some(interest)) => Dispatch::Send {
-            stanzas: Vec::from_iter(announce(service, to, event, interest)),
+            stanzas: announce(service, to, event, interest).into_iter().collect(),
             task: None,
         },
         _ => Dispatch::of([]),
@@ -55,11 +55,10 @@ fn announce(
     // A subscriber knows the node by their own spelling.
     let is_below = interest.channel != event.channel;
     let node = if is_below {
-        &event.channel
+        event.channel.to_foreign()
     } else {
-        &interest.channel
-    }
-    .to_foreign();
+        interest.channel.to_foreign()
+    };
     let about = |name: &str| element(name, ns::PUBSUB_EVENT).with("node", &node);
     let payload: Arc<[u8]> = match event.amendment() {
         None if rules.announce_items => announce_item(service, event, &node, &rules),
@@ -71,10 +70,12 @@ fn announce(
             serialize(&wrap(about("purge"))).into()
         }
         Some(Amendment::Policy) => {
-            let policy = control::policies::policy(&service.session(to), &event.channel)
-                .ok()
-                .filter(|_| rules.announce_payloads);
-            let form = policy.map(|policy| configuration::show(service, "result", &policy));
+            let form = match control::policies::policy(&service.session(to), &event.channel) {
+                Ok(policy) if rules.announce_payloads => {
+                    Some(configuration::show(service, "result", &policy))
+                }
+                _ => None,
+            };
             serialize(&wrap(about("configuration").with_children(form))).into()
         }
         _ => return None,
@@ -146,42 +147,43 @@ fn notify_of_change(
                 .map(|uri| element("redirect", ns::PUBSUB_EVENT).with("uri", uri)),
         ),
     };
+    let task = match turn {
+        SubscriptionChange::Active => Some(welcome(service, to, channel)),
+        SubscriptionChange::Ended => Some(remove_shut_out(service, to, channel)),
+        SubscriptionChange::Pending | SubscriptionChange::Deleted { .. } => None,
+    };
+    let message = message(service, to, notice.id, &ItemRules::default());
+    Dispatch::with_task([message.with_child(wrap(payload))], task)
+}
+
+/// Makes a task that sends the newest item to one whose subscription has become active.
+fn welcome(service: &Arc<Service>, to: &Peer, channel: &Channel) -> Task {
+    let subscription = lookup::subscriptions_at(service, to, channel).next();
+    background_job(service, to, |context| {
+        Box::pin(async move {
+            let Some(subscription) = subscription else {
+                return Ok(());
+            };
+            let to = context.from.clone();
+            send_last(context, &to, &subscription, SendLast::OnSubscribing).await
+        })
+    })
+}
+
+/// Makes a task that ends the subscriptions that the rules have shut out. They would otherwise
+/// come back to life when the rules change.
+fn remove_shut_out(service: &Arc<Service>, to: &Peer, channel: &Channel) -> Task {
     let peer = to.clone();
     let channel = channel.clone();
-    let welcome = (*turn == SubscriptionChange::Active).then(|| {
-        let subscription = lookup::subscriptions_at(service, to, &channel).next();
-        background_job(service, to, |context| {
-            Box::pin(async move {
-                let Some(subscription) = subscription else {
-                    return Ok(());
-                };
-                send_last(
-                    context,
-                    &context.from.clone(),
-                    &subscription,
-                    SendLast::OnSubscribing,
-                )
-                .await
-            })
-        })
-    });
-    // One that the rules shut out would otherwise come back to life with them.
-    let remove = |service: Arc<Service>| async move {
-        let is_ended = |subscription: &SubscriptionView| {
-            subscription.is_shut_out && subscription.state == SubscriptionState::Pending
-        };
-        for subscription in lookup::subscriptions_at(&service, &peer, &channel).filter(is_ended) {
-            control::subscriptions::unsubscribe(&service.session(&peer), subscription.id).await?;
+    service.background_task(to, |service| async move {
+        for subscription in lookup::subscriptions_at(&service, &peer, &channel) {
+            if subscription.is_shut_out && subscription.state == SubscriptionState::Pending {
+                let session = service.session(&peer);
+                control::subscriptions::unsubscribe(&session, subscription.id).await?;
+            }
         }
         Ok(())
-    };
-    let task = (*turn == SubscriptionChange::Ended)
-        .then(|| service.background_task(to, remove))
-        .or(welcome);
-    Dispatch::with_task(
-        [message(service, to, notice.id, &ItemRules::default()).with_child(wrap(payload))],
-        task,
-    )
+    })
 }
 
 /// Sends a node's newest item, if it has one and its configuration asks for that on this occasion.
@@ -198,22 +200,19 @@ pub(super) async fn send_last(
         return Ok(());
     }
     let items = control::items::list(&context.session, channel).await?;
-    let last = items
-        .get(items.count().saturating_sub(1))
-        .await?
-        .filter(|event| subscription.filter.passes(event));
-    context.send(last.map(|event| {
-        let payload = item_event(&service, &event, &channel.to_foreign(), &rules);
-        let text = subscription
-            .delivery_options
-            .with_text
-            .then(|| text_of(&service, &event, serialize(&payload).len()));
-        message(&service, to, EventId::generate(), &rules)
-            .with_child(payload)
-            .with_children(text)
-            .with_child(delay(&service.domain, event.time))
-            .with_child(trail_element(&event.origin.trail))
-    }));
+    let newest = items.get(items.count().saturating_sub(1)).await?;
+    let Some(event) = newest.filter(|event| subscription.filter.passes(event)) else {
+        return Ok(());
+    };
+    let payload = item_event(&service, &event, &channel.to_foreign(), &rules);
+    let with_text = subscription.delivery_options.with_text;
+    let text = with_text.then(|| text_of(&service, &event, serialize(&payload).len()));
+    let message = message(&service, to, EventId::generate(), &rules)
+        .with_child(payload)
+        .with_children(text)
+        .with_child(delay(&service.domain, event.time))
+        .with_child(trail_element(&event.origin.trail));
+    context.send([message]);
     Ok(())
 }
 
@@ -247,8 +246,6 @@ fn wrap(payload: Element) -> Element {
 
 /// Returns as much of the text as fits beside `taken` bytes.
 fn text_of(service: &Service, event: &Event, taken: usize) -> Element {
-    body(&shorten(
-        &event.content.body(),
-        service.max_answer_bytes().saturating_sub(taken) / STANZA_TO_TEXT,
-    ))
+    let most = service.max_answer_bytes().saturating_sub(taken) / STANZA_TO_TEXT;
+    body(&shorten(&event.content.body(), most))
 }

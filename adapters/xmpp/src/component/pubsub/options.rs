@@ -44,10 +44,8 @@ const FIELDS: &[Field<Options>] = &[
         kind: FieldKind::Switch,
         get: |options| switch(!options.is_paused),
         set: |options, given| {
-            assign(
-                &mut options.is_paused,
-                read_switch(given).map(|delivers| !delivers),
-            )
+            options.is_paused = !read_switch(given)?;
+            Some(())
         },
     },
     Field {
@@ -68,54 +66,41 @@ const FIELDS: &[Field<Options>] = &[
                 .unwrap_or_default()
         },
         set: |options, given| {
-            let time = given.parse().ok().filter(|time| *time > Timestamp::now());
-            assign(
-                &mut options.expires,
-                if given.is_empty() {
-                    Some(None)
-                } else {
-                    time.map(Some)
-                },
-            )
+            options.expires = match given {
+                "" => None,
+                _ => Some(given.parse().ok().filter(|time| *time > Timestamp::now())?),
+            };
+            Some(())
         },
     },
     Field {
         var: "pubsub#subscription_depth",
         label: "How many levels of nodes below this one, or all",
         kind: FieldKind::Line,
-        get: |options| {
-            options
-                .levels
-                .map_or_else(|| "all".into(), |levels| levels.to_string())
+        get: |options| match options.levels {
+            Some(levels) => levels.to_string(),
+            None => "all".into(),
         },
         set: |options, given| {
-            assign(
-                &mut options.levels,
-                if given == "all" {
-                    Some(None)
-                } else {
-                    given.parse().ok().map(Some)
-                },
-            )
+            options.levels = match given {
+                "all" => None,
+                _ => Some(given.parse().ok()?),
+            };
+            Some(())
         },
     },
     Field {
         var: "{urn:xmpp:pubsub-ext-sub:0}depth",
         label: "The same, with -1 for all",
         kind: FieldKind::Line,
-        get: |options| {
-            options
-                .levels
-                .map_or_else(|| "-1".into(), |levels| levels.to_string())
+        get: |options| match options.levels {
+            Some(levels) => levels.to_string(),
+            None => "-1".into(),
         },
         set: |options, given| {
-            assign(
-                &mut options.levels,
-                given
-                    .parse::<isize>()
-                    .ok()
-                    .map(|levels| levels.try_into().ok()),
-            )
+            let levels: isize = given.parse().ok()?;
+            options.levels = levels.try_into().ok();
+            Some(())
         },
     },
     Field {
@@ -125,10 +110,8 @@ const FIELDS: &[Field<Options>] = &[
         get: |options| options.filter.tags.join("\n"),
         set: |options, given| {
             let tags = given.lines().map(str::trim).filter(|tag| !tag.is_empty());
-            assign(
-                &mut options.filter.tags,
-                Some(tags.map(str::to_owned).collect()),
-            )
+            options.filter.tags = tags.map(str::to_owned).collect();
+            Some(())
         },
     },
     filter!(

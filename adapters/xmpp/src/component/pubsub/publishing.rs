@@ -23,27 +23,20 @@ const PUBLISH_OPTIONS: &str = "http://jabber.org/protocol/pubsub#publish-options
 /// Without options it awaits nothing before the item has its place in the log.
 pub(super) async fn publish(context: &StanzaContext, request: Request<'_>) -> Answer {
     let channel = request.channel()?;
-    if let Some(options) = request
-        .whole
-        .get_child("publish-options", ns::PUBSUB)
-        .and_then(SubmittedForm::within)
-    {
+    let options = request.whole.get_child("publish-options", ns::PUBSUB);
+    if let Some(options) = options.and_then(SubmittedForm::within) {
         meet_preconditions(context, &channel, &options).await?;
     }
-    let content = match content_in(
-        context,
-        request,
-        &context.service.port.control().item_rules(&channel),
-    ) {
-        Err(_)
-            if context
-                .session
-                .require_action(Action::Publish, &channel)
-                .is_err() =>
-        {
-            return Err(ErrorKind::FORBIDDEN.because("you may not publish here"));
+    let rules = context.service.port.control().item_rules(&channel);
+    let content = match content_in(context, request, &rules) {
+        Ok(content) => content,
+        Err(error) => {
+            let permission = context.session.require_action(Action::Publish, &channel);
+            if permission.is_err() {
+                return Err(ErrorKind::FORBIDDEN.because("you may not publish here"));
+            }
+            return Err(error);
         }
-        content => content?,
     };
     let id = content.key.clone();
     let trail = trail_on(request.action);
@@ -55,27 +48,21 @@ pub(super) async fn publish(context: &StanzaContext, request: Request<'_>) -> An
         ..Draft::default()
     };
     let dedupe = dedupe.as_ref().map(String::as_bytes);
-    let id = match context
-        .service
-        .port
-        .publish(
-            context.session.caller(),
-            &channel,
-            Submission::of_one(draft, dedupe),
-        )
-        .await
-    {
+    let submission = Submission::of_one(draft, dedupe);
+    let port = &context.service.port;
+    let verdict = port
+        .publish(context.session.caller(), &channel, submission)
+        .await;
+    let has_item = request.action.children().next().is_some();
+    let id = match verdict {
         // It has been here. An error would have its sender set it aside as undelivered.
         Err(Refusal::Echo | Refusal::Loop) => id,
-        verdict => id
-            .or(verdict?.first_id().map(|event| event.to_string()))
-            .filter(|_| request.action.children().next().is_some()),
+        Err(refusal) => return Err(refusal.into()),
+        Ok(accepted) if has_item => id.or_else(|| accepted.first_id().map(|id| id.to_string())),
+        Ok(_) => None,
     };
-    request.answer_with(
-        request
-            .echo()
-            .with_children(id.map(|id| request.part("item").with("id", id))),
-    )
+    let item = id.map(|id| request.part("item").with("id", id));
+    request.answer_with(request.echo().with_children(item))
 }
 
 pub(super) async fn retract(context: &StanzaContext, request: Request<'_>) -> Answer {
@@ -151,12 +138,9 @@ fn content_in(
     }
     let content = item::content_of(payload);
     let most = context.service.max_payload_bytes();
-    if content
-        .payload
-        .as_ref()
-        .is_some_and(|it| it.bytes.len() > most)
-        || !payload.is_none_or(is_shallow)
-    {
+    let stored = content.payload.as_ref();
+    let is_too_large = stored.is_some_and(|stored| stored.bytes.len() > most);
+    if is_too_large || !payload.is_none_or(is_shallow) {
         let why = format!("a payload may hold {most} bytes, and must not be nested deeply");
         return Err(ErrorKind::NOT_ACCEPTABLE
             .because(why)

@@ -54,11 +54,8 @@ impl Request<'_> {
         context: &StanzaContext,
     ) -> Result<Channel, ErrorReply> {
         let channel = self.existing_channel(context).await?;
-        if context
-            .session
-            .require_action(Action::Own, &channel)
-            .is_err()
-        {
+        let permission = context.session.require_action(Action::Own, &channel);
+        if permission.is_err() {
             return Err(ErrorKind::FORBIDDEN.because("this is for an owner of the node"));
         }
         Ok(channel)
@@ -94,11 +91,9 @@ impl Request<'_> {
         context: &StanzaContext,
         entries: impl Iterator<Item = (String, Element)>,
     ) -> Answer {
-        self.answer_with_page(Page::of(
-            self.whole,
-            entries.collect(),
-            context.service.max_answer_bytes(),
-        )?)
+        let bytes = context.service.max_answer_bytes();
+        let page = Page::of(self.whole, entries.collect(), bytes)?;
+        self.answer_with_page(page)
     }
 
     /// Returns the children of the action, which each ask for a change.

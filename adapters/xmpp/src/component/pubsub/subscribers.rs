@@ -16,26 +16,18 @@ use crate::xml::Build;
 
 /// The XEP leaves out those that are pending.
 pub(super) async fn list(context: &StanzaContext, request: Request<'_>) -> Answer {
-    let subscription = control::subscriptions::subscriptions_to(
-        &context.session,
-        &request.owned_channel(context).await?,
-    )?;
-    let by_jid: BTreeMap<String, _> = subscription
+    let channel = request.owned_channel(context).await?;
+    let mut by_jid = BTreeMap::new();
+    for subscription in control::subscriptions::subscriptions_to(&context.session, &channel)? {
+        if is_subscribed(&subscription) {
+            let jid = context.service.jid_of_subscriber(&subscription);
+            by_jid.insert(jid, subscription);
+        }
+    }
+    let entries = by_jid
         .into_iter()
-        .filter(is_subscribed)
-        .map(|subscription| {
-            (
-                context.service.jid_of_subscriber(&subscription),
-                subscription,
-            )
-        })
-        .collect();
-    request.answer_with_list(
-        context,
-        by_jid
-            .into_iter()
-            .map(|(jid, subscription)| (jid.clone(), entry(request, &jid, &subscription))),
-    )
+        .map(|(jid, subscription)| (jid.clone(), entry(request, &jid, &subscription)));
+    request.answer_with_list(context, entries)
 }
 
 pub(super) async fn change(context: &StanzaContext, request: Request<'_>) -> Answer {
@@ -49,16 +41,14 @@ pub(super) async fn change(context: &StanzaContext, request: Request<'_>) -> Ans
         if let Err(error) = set(context, &channel, jid, state).await {
             let subscription = Peer::parse(jid)
                 .and_then(|peer| subscriptions_of_peer(context, &channel, &peer).ok()?.pop());
-            let none = || {
-                request
+            let unchanged = match subscription {
+                Some(subscription) => entry(request, jid, &subscription),
+                None => request
                     .part("subscription")
                     .with("jid", jid)
-                    .with("subscription", "none")
+                    .with("subscription", "none"),
             };
-            failed.push((
-                subscription.map_or_else(none, |subscription| entry(request, jid, &subscription)),
-                error,
-            ));
+            failed.push((unchanged, error));
         }
     }
     request.answer_to_changes(failed)
@@ -80,12 +70,10 @@ async fn set(
         && subscriptions
             .iter()
             .all(|subscription| subscription.endpoint != Some(endpoint_of(&peer)));
-    match (
-        state,
-        subscriptions
-            .iter()
-            .find(|subscription| !is_subscribed(subscription)),
-    ) {
+    let application = subscriptions
+        .iter()
+        .find(|subscription| !is_subscribed(subscription));
+    match (state, application) {
         ("subscribed", Some(applied)) => {
             control::approvals::approve(&context.session, applied.id, applied.version.into())
                 .await?;

@@ -52,24 +52,18 @@ pub(super) async fn subscribe(context: &mut StanzaContext, request: Request<'_>)
         .whole
         .get_child("options", ns::PUBSUB)
         .and_then(SubmittedForm::within);
-    let options = submitted
-        .as_ref()
-        .map_or(Ok(defaults.clone()), |submitted| {
-            defaults.changed_by(submitted)
-        })?;
+    let options = match &submitted {
+        Some(submitted) => defaults.changed_by(submitted)?,
+        None => defaults,
+    };
     let subscription = save(context, &peer, channel, earlier.as_ref(), &options).await?;
 
     if earlier.is_none() {
         send_last(context, &peer, &subscription, SendLast::OnSubscribing).await?;
     }
-    if context
-        .service
-        .port
-        .control()
-        .item_rules(&subscription.scope.channel)
-        .send_last
-        == SendLast::OnArrival
-    {
+    let control = context.service.port.control();
+    let rules = control.item_rules(&subscription.scope.channel);
+    if rules.send_last == SendLast::OnArrival {
         let request = context
             .service
             .contacts
@@ -77,14 +71,15 @@ pub(super) async fn subscribe(context: &mut StanzaContext, request: Request<'_>)
             .request_to_follow(&context.service.domain, &peer.bare);
         context.send(request);
     }
-    let answer = request.part("pubsub").with_child(
-        entry(request, &peer.to_string(), &subscription).with_optional("node", request.node()),
-    );
-    Ok(Some(answer.with_children(submitted.map(|_| {
-        request
-            .part("options")
-            .with_child(Options::of(&subscription).show("result"))
-    }))))
+    let entry = entry(request, &peer.to_string(), &subscription);
+    let mut answer = request
+        .part("pubsub")
+        .with_child(entry.with_optional("node", request.node()));
+    if submitted.is_some() {
+        let form = Options::of(&subscription).show("result");
+        answer = answer.with_child(request.part("options").with_child(form));
+    }
+    Ok(Some(answer))
 }
 
 pub(super) async fn unsubscribe(context: &StanzaContext, request: Request<'_>) -> Answer {
@@ -136,14 +131,9 @@ pub(super) async fn set_options(context: &StanzaContext, request: Request<'_>) -
     let submitted = SubmittedForm::within(request.action)
         .ok_or_else(|| options::invalid("<options/> holds no form"))?;
     if !submitted.is_cancelled {
-        save(
-            context,
-            &peer,
-            subscription.scope.channel.clone(),
-            Some(&subscription),
-            &Options::of(&subscription).changed_by(&submitted)?,
-        )
-        .await?;
+        let channel = subscription.scope.channel.clone();
+        let options = Options::of(&subscription).changed_by(&submitted)?;
+        save(context, &peer, channel, Some(&subscription), &options).await?;
     }
     Ok(None)
 }

@@ -60,12 +60,8 @@ pub(in crate::component) fn dispatch(
             let stored = stored_stanza(event);
             if stored.is_none() || event.channel != room.channel {
                 let mut rooms = service.rooms.lock();
-                let nick = nick_for(
-                    &rooms,
-                    room,
-                    &event.sender,
-                    stored.and(event.sender.name.as_deref()),
-                );
+                let chosen = stored.and(event.sender.name.as_deref());
+                let nick = nick_for(&rooms, room, &event.sender, chosen);
                 stanzas = rooms.introduce_author(room, to, &nick, event.sender.party());
             }
             Dispatch::of(stanzas.into_iter().chain(lines(service, room, to, event)))
@@ -80,23 +76,18 @@ pub(super) fn lines(service: &Service, room: &RoomName, to: &Peer, event: &Event
     let stored = stored_stanza(event);
     let by = room.jid(&service.domain);
     let chosen = stored.as_ref().and(event.sender.name.as_deref());
-    let from = format!(
-        "{by}/{}",
-        nick_for(&service.rooms.lock(), room, &event.sender, chosen)
-    );
+    let nick = nick_for(&service.rooms.lock(), room, &event.sender, chosen);
+    let from = format!("{by}/{nick}");
     let path = event.channel.below(&room.channel).unwrap_or_default();
     let message = |(part, text): (usize, &String)| {
         let id = line::id_of_part(event.id, part);
-        let message = match stored.as_ref().filter(|_| part == 0) {
-            Some(stored) => line::plain_message(
-                "groupchat",
-                &to.to_string(),
-                stored.attr("id").unwrap_or(&id),
-                text,
-                event,
-            )
-            .with_children(stored.children().cloned()),
-            None => line::message("groupchat", &to.to_string(), &id, text, event),
+        let message = match &stored {
+            Some(stored) if part == 0 => {
+                let own_id = stored.attr("id").unwrap_or(&id);
+                line::plain_message("groupchat", &to.to_string(), own_id, text, event)
+                    .with_children(stored.children().cloned())
+            }
+            _ => line::message("groupchat", &to.to_string(), &id, text, event),
         };
         message
             .with("from", &from)

@@ -168,17 +168,11 @@ fn stanza_to_store(message: &Element, most: usize) -> Element {
         }
         fits
     };
-    let stored = element("message", ns::JABBER_CLIENT).with_optional(
-        "id",
-        message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES),
-    );
-    stored.with_children(
-        message
-            .children()
-            .filter(is_passed_on)
-            .filter(fits)
-            .cloned(),
-    )
+    let id = message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES);
+    let extensions = message.children().filter(is_passed_on).filter(fits);
+    element("message", ns::JABBER_CLIENT)
+        .with_optional("id", id)
+        .with_children(extensions.cloned())
 }
 
 pub(super) fn not_an_occupant() -> ErrorReply {

@@ -47,15 +47,12 @@ pub(super) fn info(context: &StanzaContext, room: &RoomName) -> Result<Info, Err
         },
     ];
     let name = policy.title.unwrap_or_else(|| format!("#{}", room.channel));
-    let about = form(
-        "result",
-        ROOM_INFO,
-        [field(
-            "muc#roominfo_description",
-            "text-single",
-            policy.description,
-        )],
+    let description = field(
+        "muc#roominfo_description",
+        "text-single",
+        policy.description,
     );
+    let about = form("result", ROOM_INFO, [description]);
     Ok(Info {
         form: Some(about),
         ..Info::new(identity("conference", "text", Some(&name)), &features)
@@ -88,13 +85,8 @@ pub(super) fn refusal_by_occupant(context: &StanzaContext, room: &RoomName) -> E
 }
 
 pub(super) fn is_addressee(stanza: &Element) -> bool {
-    matches!(
-        stanza
-            .attr("to")
-            .and_then(Peer::parse)
-            .and_then(Addressee::at),
-        Some(Addressee::Room { .. })
-    )
+    let to = stanza.attr("to").and_then(Peer::parse);
+    matches!(to.and_then(Addressee::at), Some(Addressee::Room { .. }))
 }
 
 /// An occupant whose messages bounce has gone without a word, unless their server asks us to wait a

@@ -35,7 +35,10 @@ pub(super) fn nick_for(
 ) -> String {
     let label = author.label();
     let party = author.party();
-    let wanted = chosen.map_or_else(|| fit_for_a_jid(&label), |chosen| granted(chosen, &label));
+    let wanted = match chosen {
+        Some(chosen) => granted(chosen, &label),
+        None => fit_for_a_jid(&label),
+    };
     let is_theirs = |nick: &String| {
         rooms
             .holder_of(room, nick)

@@ -65,18 +65,12 @@ async fn enter(
         return join(context, room, occupant, request, presence.attr("id")).await;
     }
     let mut rooms = service.rooms.lock();
-    let Some(is_renamed) = rooms
-        .nick_of(room, &context.from)
-        .map(|nick| nick != occupant.nick)
-    else {
-        context.send([rooms.own_departure(
-            room,
-            &wanted,
-            &context.from,
-            &LeaveReason::NeverJoined,
-        )]);
+    let Some(earlier_nick) = rooms.nick_of(room, &context.from) else {
+        let reason = LeaveReason::NeverJoined;
+        context.send([rooms.own_departure(room, &wanted, &context.from, &reason)]);
         return Ok(());
     };
+    let is_renamed = earlier_nick != occupant.nick;
     rooms.check(room, &context.from, &occupant)?;
     if is_renamed {
         let room = room.clone();
@@ -105,15 +99,10 @@ async fn join(
     let wanted = subscribe_request(room, &peer, scope.depth, Some(occupant.nick.clone()));
     let subscription = control::subscriptions::subscribe(&context.session, wanted).await?;
     let limits = History::asked_in(request);
-    let past = control::history::latest(
-        &context.session,
-        &scope,
-        subscription.cursor.filter(|_| !is_back),
-        limits.stanzas,
-    )
-    .await?;
-    let subject = control::policies::policy(&context.session, &room.channel)
-        .map(|policy| policy.description.or(policy.title))?;
+    let until = if is_back { None } else { subscription.cursor };
+    let past = control::history::latest(&context.session, &scope, until, limits.stanzas).await?;
+    let policy = control::policies::policy(&context.session, &room.channel)?;
+    let subject = policy.description.or(policy.title);
 
     // Somebody may have taken the nick meanwhile.
     let checked = service.rooms.lock().check(room, &peer, &occupant);
@@ -132,16 +121,12 @@ async fn join(
         .lock()
         .set_occupant(room, &peer, occupant, true);
     let own = stanzas.pop().map(|own| own.with_optional("id", id));
-    context.send(
-        stanzas
-            .into_iter()
-            .chain(own)
-            .chain(limits.write(&service, room, &peer, &past)),
-    );
+    context.send(stanzas);
+    context.send(own);
+    context.send(limits.write(&service, room, &peer, &past));
     let subject = element("subject", ns::JABBER_CLIENT).with_text(&subject.unwrap_or_default());
-    context.send([stanza("message", &room.jid(&service.domain), &peer)
-        .with("type", "groupchat")
-        .with_child(subject)]);
+    let message = stanza("message", &room.jid(&service.domain), &peer).with("type", "groupchat");
+    context.send([message.with_child(subject)]);
     Ok(())
 }
 
@@ -176,11 +161,8 @@ async fn admit(context: &StanzaContext, room: &RoomName) -> Result<Scope, ErrorR
             "an owner said no; to ask again, tell the bot: subscribe {channel}"
         ))),
         Access::OnApproval => {
-            control::subscriptions::subscribe(
-                &context.session,
-                subscribe_request(room, &applicant, depth, None),
-            )
-            .await?;
+            let request = subscribe_request(room, &applicant, depth, None);
+            control::subscriptions::subscribe(&context.session, request).await?;
             let why = format!(
                 "{channel} is secure; you have applied for it, and are invited once an owner approves"
             );

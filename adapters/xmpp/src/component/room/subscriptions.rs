@@ -31,11 +31,9 @@ pub(super) async fn unsubscribe(
     peer: &Peer,
     is_meant: impl Fn(&SubscriptionView) -> bool,
 ) -> Result<(), ControlError> {
-    for subscription in Vec::from_iter(
-        subscriptions_of(service, room, peer)
-            .into_iter()
-            .filter(is_meant),
-    ) {
+    let mut meant = subscriptions_of(service, room, peer);
+    meant.retain(is_meant);
+    for subscription in meant {
         match control::subscriptions::unsubscribe(&service.session(peer), subscription.id).await {
             Ok(()) | Err(ControlError::NotFound(_)) => {}
             Err(error) => return Err(error),
