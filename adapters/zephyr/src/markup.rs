@@ -45,8 +45,8 @@ pub(crate) fn render(marked_up: &str) -> String {
 /// Returns the name after an `@`, the bracket that will end it, and what follows the one that opens
 /// it.
 fn command(after_at: &str) -> Option<(&str, char, &str)> {
-    let (name, rest) =
-        after_at.split_at(after_at.find(|character: char| !character.is_ascii_alphabetic())?);
+    let name_end = after_at.find(|character: char| !character.is_ascii_alphabetic())?;
+    let (name, rest) = after_at.split_at(name_end);
     let brackets = [('(', ')'), ('[', ']'), ('{', '}'), ('<', '>')];
     brackets
         .into_iter()
@@ -83,7 +83,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
         #[test]
         fn escaped_text_stays_text(text in "(@|b|color|[(){}]|é){0,12}") {

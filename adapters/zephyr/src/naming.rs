@@ -92,32 +92,41 @@ pub(crate) fn listed_names(channel: &Channel, depth: Depth) -> Option<[Vec<u8>; 
 fn texts_of(channel: &Channel, instance_of_class: &str) -> Option<[String; 2]> {
     let segments: Vec<&str> = channel.segments().collect();
     let (class, below) = segments.split_first()?;
-    Some([
-        (*class).into(),
-        if below.is_empty() {
-            instance_of_class.into()
-        } else {
-            below.join("/")
-        },
-    ])
+    let instance = if below.is_empty() {
+        instance_of_class.into()
+    } else {
+        below.join("/")
+    };
+    Some([(*class).into(), instance])
 }
 
 fn text_of(name: &[u8]) -> String {
-    let to_char =
-        |byte: &u8| char::from_u32(u32::from(*byte) + if byte.is_ascii() { 0 } else { RAW_BYTES });
-    str::from_utf8(name).map_or_else(|_| name.iter().filter_map(to_char).collect(), str::to_owned)
+    if let Ok(text) = str::from_utf8(name) {
+        return text.to_owned();
+    }
+    let to_char = |byte: &u8| {
+        let base = if byte.is_ascii() { 0 } else { RAW_BYTES };
+        char::from_u32(base + u32::from(*byte))
+    };
+    name.iter().filter_map(to_char).collect()
 }
 
 fn bytes_of(text: &str) -> Vec<u8> {
-    let raw = |character: char| {
-        u8::try_from(u32::from(character).checked_sub(RAW_BYTES)?)
-            .ok()
-            .filter(|it| !it.is_ascii())
-    };
-    let bytes = |character: char| {
-        raw(character).map_or_else(|| character.to_string().into_bytes(), |byte| vec![byte])
-    };
-    text.chars().flat_map(bytes).collect()
+    let mut bytes = Vec::with_capacity(text.len());
+    for character in text.chars() {
+        match raw_byte_in(character) {
+            Some(byte) => bytes.push(byte),
+            None => bytes.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
+        }
+    }
+    bytes
+}
+
+/// Returns the high byte that a private character stands for.
+fn raw_byte_in(character: char) -> Option<u8> {
+    let offset = u32::from(character).checked_sub(RAW_BYTES)?;
+    let byte = u8::try_from(offset).ok()?;
+    (!byte.is_ascii()).then_some(byte)
 }
 
 #[cfg(test)]
@@ -161,14 +170,21 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
         #[test]
         fn a_subscription_is_listed_as_it_was_made(
-            [class, instance] in prop::array::uniform2(prop::collection::vec(prop::sample::select(&b"a/* %\xff\xe9"[..]), 0..24))
+            [class, instance] in prop::array::uniform2(
+                prop::collection::vec(prop::sample::select(&b"a/* %\xff\xe9"[..]), 0..24),
+            )
         ) {
             let subscribe_request = request_for(&class, &instance, Audience::Broadcast).unwrap();
-            prop_assert_eq!(listed_names(&subscribe_request.channel, subscribe_request.depth), Some([class, instance]));
+            let listed = listed_names(&subscribe_request.channel, subscribe_request.depth);
+            prop_assert_eq!(listed, Some([class, instance]));
         }
     }
 }

@@ -17,17 +17,16 @@ pub(crate) fn check_realm(realm: &str) -> Result<(), SettingError> {
 pub(crate) fn charset_named(
     label: Option<String>,
 ) -> Result<Option<&'static Encoding>, SettingError> {
-    let named = |label: String| {
-        let charset =
-            Encoding::for_label(label.as_bytes()).filter(|charset| charset.is_ascii_compatible());
-        charset.ok_or_else(|| {
-            SettingError::new(
-                "charset",
-                "name a charset that extends ASCII, such as latin1",
-            )
-        })
+    let Some(label) = label else {
+        return Ok(None);
     };
-    label.map(named).transpose()
+    match Encoding::for_label(label.as_bytes()) {
+        Some(charset) if charset.is_ascii_compatible() => Ok(Some(charset)),
+        _ => Err(SettingError::new(
+            "charset",
+            "name a charset that extends ASCII, such as latin1",
+        )),
+    }
 }
 
 /// Returns whether a name can be one half of NAME@REALM.

@@ -3,9 +3,10 @@
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use windrose_core::format::chat;
 use windrose_core::ingest::Inbound;
-use windrose_core::model::{Address, Channel, ChannelError, Content, Digest, Event, Payload};
-use windrose_core::policy::{Claim, Proof};
-use windrose_core::policy::{EndpointError, ParsedEndpoint};
+use windrose_core::model::{
+    Address, Channel, ChannelError, Content, Digest, Event, Payload, Trail,
+};
+use windrose_core::policy::{Claim, EndpointError, ParsedEndpoint, Proof};
 use windrose_core::text::{charset, one_line, printable};
 
 use crate::class_mapping::ClassMapping;
@@ -88,14 +89,12 @@ pub(crate) fn inbound(
             &notice.recipient,
             &[verified.into()],
         ])),
-        trail: notice.extra.iter().find_map(|field| {
-            str::from_utf8(field)
-                .ok()?
-                .strip_prefix(TRAIL)?
-                .parse()
-                .ok()
-        }),
+        trail: notice.extra.iter().find_map(|field| trail_in(field)),
     })
+}
+fn trail_in(field: &[u8]) -> Option<Trail> {
+    let text = str::from_utf8(field).ok()?;
+    text.strip_prefix(TRAIL)?.parse().ok()
 }
 
 /// Writes the event as a notice, with its author as the signature. Who sends it is left to the
@@ -145,7 +144,10 @@ pub(crate) fn parse_endpoint(written: &str) -> Result<ParsedEndpoint, EndpointEr
 /// Returns a notice that was sent to our own server, with every field as it came. Only its trail
 /// grows.
 pub(crate) fn original_notice(event: &Event) -> Option<Notice> {
-    let mut notice = stored_notice(event).filter(|_| event.origin.link.is_none())?;
+    if event.origin.link.is_some() {
+        return None;
+    }
+    let mut notice = stored_notice(event)?;
     let trails = notice
         .extra
         .iter_mut()
@@ -164,12 +166,11 @@ pub(crate) fn compose(
     prefix: &str,
 ) -> Notice {
     let (opcode, message) = original_of(event).unwrap_or_else(|| {
-        (
-            Vec::new(),
-            format!("{}\n", markup::escape(&printable(&event.content.body()))),
-        )
+        let text = markup::escape(&printable(&event.content.body()));
+        (Vec::new(), format!("{text}\n"))
     });
     let seed = Digest::of(&[event.id.as_bytes(), class, instance, recipient.as_bytes()]);
+    let signature = markup::escape(&event.sender.label());
     Notice {
         uid: Uid::derived(seed, event.time),
         class: class.into(),
@@ -178,11 +179,7 @@ pub(crate) fn compose(
         opcode,
         charset: UTF_8_LABEL.swap_bytes(),
         extra: vec![format!("{TRAIL}{}", event.origin.trail).into()],
-        body: format!(
-            "{}\0{prefix}{message}",
-            markup::escape(&event.sender.label())
-        )
-        .into(),
+        body: format!("{signature}\0{prefix}{message}").into(),
         ..Notice::default()
     }
 }
@@ -191,31 +188,34 @@ pub(crate) fn compose(
 fn original_of(event: &Event) -> Option<(Vec<u8>, String)> {
     let notice = stored_notice(event)?;
     // With no label, it is in a charset that only its own realm knows.
-    let body = (notice.charset != 0).then(|| decode(charset_of(&notice, None), &notice.body))?;
-    let message = signature_and_message(&body).1.to_owned();
-    (!body.contains(char::REPLACEMENT_CHARACTER)).then_some((notice.opcode, message))
+    if notice.charset == 0 {
+        return None;
+    }
+    let body = decode(charset_of(&notice, None), &notice.body);
+    if body.contains(char::REPLACEMENT_CHARACTER) {
+        return None;
+    }
+    let (_, message) = signature_and_message(&body);
+    Some((notice.opcode, message.to_owned()))
 }
 
 /// Anybody can publish a payload of this type, and only Zephyr's own users may write markup and
 /// headers.
 fn stored_notice(event: &Event) -> Option<Notice> {
-    let payload = event
-        .content
-        .payload
-        .as_ref()
-        .filter(|payload| payload.media_type == ORIGINAL)?;
-    Notice::parse(&payload.bytes)
-        .ok()
-        .filter(|_| event.sender.address.scheme() == SCHEME)
-        .map(|(notice, _)| notice)
+    let payload = event.content.payload.as_ref()?;
+    if payload.media_type != ORIGINAL || event.sender.address.scheme() != SCHEME {
+        return None;
+    }
+    let (notice, _) = Notice::parse(&payload.bytes).ok()?;
+    Some(notice)
 }
 
 /// By custom the first of several fields is a signature.
 fn signature_and_message(body: &str) -> (&str, &str) {
-    body.split_once('\0')
-        .map_or(("", body), |(signature, rest)| {
-            (signature, rest.trim_end_matches('\0'))
-        })
+    match body.split_once('\0') {
+        Some((signature, rest)) => (signature, rest.trim_end_matches('\0')),
+        None => ("", body),
+    }
 }
 
 /// Returns what Zephyr's own clients show of an opcode.
@@ -236,8 +236,10 @@ fn charset_of(
     let has_label = |label: u16| [label, label.swap_bytes()].contains(&notice.charset);
     if has_label(UTF_8_LABEL) {
         Some(UTF_8)
+    } else if has_label(LATIN_1_LABEL) {
+        None
     } else {
-        realm_charset.filter(|_| !has_label(LATIN_1_LABEL))
+        realm_charset
     }
 }
 
@@ -254,12 +256,12 @@ fn label_of(charset: Option<&'static Encoding>, body: &[u8]) -> u16 {
 /// by itself.
 fn decode(charset: Option<&'static Encoding>, bytes: &[u8]) -> String {
     let read = |field| {
-        charset
-            .unwrap_or_else(|| charset::detect(field))
-            .decode_without_bom_handling(field)
-            .0
+        let charset = charset.unwrap_or_else(|| charset::detect(field));
+        let (text, _) = charset.decode_without_bom_handling(field);
+        text
     };
-    Vec::from_iter(bytes.splitn(2, |byte| *byte == 0).map(read)).join("\0")
+    let fields: Vec<_> = bytes.splitn(2, |byte| *byte == 0).map(read).collect();
+    fields.join("\0")
 }
 
 #[cfg(test)]

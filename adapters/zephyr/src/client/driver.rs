@@ -39,7 +39,6 @@ use crate::wire::{
 const MISSING: &str = "windrose_zephyr_missing_subscriptions";
 const TICKET_EXPIRY: &str = "windrose_zephyr_ticket_expiry_timestamp_seconds";
 /// The record under this key names the gateway that last subscribed, so that a takeover is noticed.
-/// The gateway that last ran this adapter.
 const HOLDER: Table<(), String> = Table::single("holder", Format::V1);
 /// The UDP port of each principal. A port belongs to the principal that first subscribed it.
 const PORTS: Table<str, u16> = Table::new("port/", Format::V1, str::to_owned);
@@ -130,12 +129,8 @@ impl Driver {
         };
         let mut buffer = [0; MAX_DATAGRAM];
         loop {
-            let deadline = self
-                .uplink
-                .deadline()
-                .into_iter()
-                .chain(self.reassembly.deadline())
-                .min();
+            let deadlines = [self.uplink.deadline(), self.reassembly.deadline()];
+            let deadline = deadlines.into_iter().flatten().min();
             let has_room = self.inbox.has_room() && self.spool.has_room();
             tokio::select! {
                 () = self.port.stopping() => break,
@@ -143,7 +138,9 @@ impl Driver {
                     self.receive(&buffer[..length], from);
                 }
                 Some(settled) = self.inbox.next_settled() => self.settle(settled),
-                Some(written) = self.spool.next_written() => self.acknowledge(written.unwrap_or_default()),
+                Some(written) = self.spool.next_written() => {
+                    self.acknowledge(written.unwrap_or_default());
+                }
                 Some(window) = outbox.recv() => self.send_window(window),
                 Some(found) = servers.next() => self.uplink.handle_servers(Instant::now(), found),
                 Some(renewal) = tickets.next() => self.use_ticket(renewal),
@@ -178,9 +175,10 @@ impl Driver {
                 self.acknowledge(vec![PendingAck::for_datagram(&notice, from)]);
             }
             Kind::Unsafe | Kind::Unacked | Kind::Acked => {
-                let checked = checksum
-                    .zip(self.keyring.as_ref())
-                    .is_some_and(|(sum, keyring)| keyring.signed(&sum));
+                let checked = match (&self.keyring, &checksum) {
+                    (Some(keyring), Some(checksum)) => keyring.signed(checksum),
+                    _ => false,
+                };
                 let verified = notice.claims_authentic && checked;
                 // Anybody else who can reach our port would get round the realm's ACLs.
                 if is_from_server || verified {
@@ -217,19 +215,16 @@ impl Driver {
                 });
             }
             Progress::Whole(arrival) => self.inbox.take(arrival, &self.classes),
-            Progress::Waiting => match self.reassembly.release(now, key, is_repeat) {
-                // Another listing can be asked for.
-                released if is_listing => {
-                    for fragment in released {
+            Progress::Waiting => {
+                for fragment in self.reassembly.release(now, key, is_repeat) {
+                    if is_listing {
+                        // A listing need not be stored, since another can be asked for.
                         self.acknowledge(fragment.acks);
-                    }
-                }
-                released => {
-                    for fragment in released {
+                    } else {
                         self.spool.store(now, key, fragment);
                     }
                 }
-            },
+            }
             Progress::Repeat(fragment) => self.acknowledge(fragment.acks),
             Progress::Impossible(fragment) => {
                 self.port.count_invalid();
@@ -256,10 +251,9 @@ impl Driver {
             };
             Some((parcel, notice))
         };
-        self.uplink.handle_window(
-            Timestamp::now(),
-            parcels.into_iter().filter_map(with_notice).collect(),
-        );
+        let now = Timestamp::now();
+        let notices = parcels.into_iter().filter_map(with_notice).collect();
+        self.uplink.handle_window(now, notices);
     }
 
     fn relink(&mut self, classes: Classes) {
@@ -303,12 +297,10 @@ impl Driver {
                     self.port.disconnected(reason);
                 }
                 Action::Forgotten(count) => {
-                    self.port.report_gap(
-                        None,
-                        &format!(
-                            "a server forgot {count} of our subscriptions, which are being repaired"
-                        ),
+                    let why = format!(
+                        "a server forgot {count} of our subscriptions, which are being repaired"
                     );
+                    self.port.report_gap(None, &why);
                 }
                 Action::RenewTicket => self.ticket_refused.notify_one(),
             }
@@ -319,15 +311,12 @@ impl Driver {
         let Some(refused) = &self.refused else { return };
         self.missing.set(refused.len() as f64);
         for linked in self.classes.all() {
-            let unreached = self
-                .standby
-                .problem()
-                .filter(|_| linked.leg.direction().takes_in());
-            let problem = linked.refusal(refused, &self.realm.principal).or(unreached);
-            self.port.set_health(
-                &linked.leg,
-                &problem.map_or(LegHealth::Up, LegHealth::SendOnly),
-            );
+            let mut problem = linked.refusal(refused, &self.realm.principal);
+            if problem.is_none() && linked.leg.direction().takes_in() {
+                problem = self.standby.problem();
+            }
+            let health = problem.map_or(LegHealth::Up, LegHealth::SendOnly);
+            self.port.set_health(&linked.leg, &health);
             self.port.set_warnings(&linked.leg, self.standby.warnings());
         }
         self.port.connected();
@@ -383,8 +372,9 @@ async fn bind(port: &Port, principal: &str) -> Result<(UdpSocket, Identity), Sta
         let number = socket.local_addr()?.port();
         Ok((socket, number))
     };
-    let key = PORTS.key(&principal);
-    let opened = match open(port.records().get(&key).await?.unwrap_or(0)).await {
+    let key = PORTS.key(principal);
+    let earlier_number = port.records().get(&key).await?;
+    let opened = match open(earlier_number.unwrap_or(0)).await {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
             port.report_gap(
                 None,
@@ -398,12 +388,8 @@ async fn bind(port: &Port, principal: &str) -> Result<(UdpSocket, Identity), Sta
         opened.map_err(|error| StartError::new(format!("cannot open a UDP port: {error}")))?;
     port.records().put(&key, &number).await?;
     let member = port.member_name().to_owned();
-    if port
-        .records()
-        .get(&HOLDER.only())
-        .await?
-        .is_some_and(|earlier| earlier != member)
-    {
+    let holder = port.records().get(&HOLDER.only()).await?;
+    if holder.is_some_and(|holder| holder != member) {
         port.report_gap(
             None,
             "zephyrd sent to another gateway until this one took over",

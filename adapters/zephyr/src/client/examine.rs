@@ -57,9 +57,8 @@ async fn try_all(
                 ticket.expires()
             ),
         ));
-        findings.push(check_skew(
-            Timestamp::now().duration_since(ticket.issued()).as_secs(),
-        ));
+        let skew = Timestamp::now().duration_since(ticket.issued());
+        findings.push(check_skew(skew.as_secs()));
         signer = Box::new(ticket);
     }
     let failure = |why: ProbeError| Finding::failure("servers", why);
@@ -72,33 +71,30 @@ async fn try_all(
         format!("one answers, and accepts {}", realm.principal),
     ));
     findings.extend(probe.try_standby().await);
-    for linked in classes
-        .all()
-        .filter(|linked| linked.leg.direction().takes_in())
-    {
-        let outcome = linked
-            .refusal(&refused, &realm.principal)
-            .map_or(Ok("it can be subscribed to"), Err);
+    for linked in classes.all() {
+        if !linked.leg.direction().takes_in() {
+            continue;
+        }
+        let outcome = match linked.refusal(&refused, &realm.principal) {
+            Some(why) => Err(why),
+            None => Ok("it can be subscribed to"),
+        };
         findings.push(Finding::of(format_args!("link {}", linked.leg), outcome));
     }
     probe.uplink.handle_classes(Instant::now(), [].into_iter());
-    let _ = timeout(UNSUBSCRIBE_TIMEOUT, async {
-        while probe.listed != Some(0) && probe.step().await.is_ok() {}
-    })
-    .await;
+    let unsubscribe = async { while probe.listed != Some(0) && probe.step().await.is_ok() {} };
+    let _ = timeout(UNSUBSCRIBE_TIMEOUT, unsubscribe).await;
     Ok(())
 }
 
 fn check_skew(seconds: i64) -> Finding {
     let found = format!("it differs from the KDC's by {} s", seconds.abs());
-    Finding::of(
-        "clock",
-        if seconds.abs() <= MAX_SKEW_SECONDS {
-            Ok(found)
-        } else {
-            Err(found + "; run NTP on both machines")
-        },
-    )
+    let outcome = if seconds.abs() <= MAX_SKEW_SECONDS {
+        Ok(found)
+    } else {
+        Err(found + "; run NTP on both machines")
+    };
+    Finding::of("clock", outcome)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -162,18 +158,14 @@ impl Probe {
     async fn try_standby(&mut self) -> Vec<Finding> {
         while !self.uplink.has_tried_all() && self.step().await.is_ok() {}
         let _ = timeout(STATUS_TIMEOUT, async { while self.step().await.is_ok() {} }).await;
-        let warnings = self
-            .standby
-            .warnings()
-            .into_iter()
-            .map(|warning| Finding::warning("servers", warning));
-        warnings
-            .chain(
-                self.standby
-                    .problem()
-                    .map(|problem| Finding::failure("servers", problem)),
-            )
-            .collect()
+        let mut findings = Vec::new();
+        for warning in self.standby.warnings() {
+            findings.push(Finding::warning("servers", warning));
+        }
+        if let Some(problem) = self.standby.problem() {
+            findings.push(Finding::failure("servers", problem));
+        }
+        findings
     }
 
     async fn step(&mut self) -> Result<Option<BTreeSet<ClassKey>>, ProbeError> {
@@ -196,19 +188,17 @@ impl Probe {
             Ok(received) = self.socket.recv_from(&mut buffer) => received,
             () = sleep_until(self.uplink.deadline()) => return,
         };
-        let Some((notice, _)) = Notice::parse(&buffer[..length])
-            .ok()
-            .filter(|_| self.uplink.is_server(from))
-        else {
+        if !self.uplink.is_server(from) {
+            return;
+        }
+        let Ok((notice, _)) = Notice::parse(&buffer[..length]) else {
             return;
         };
         if matches!(notice.kind, Kind::ServerAck | Kind::ServerNak) {
             return self.uplink.handle_ack(Instant::now(), &notice);
         }
-        let _ = self
-            .socket
-            .send_to(&PendingAck::for_datagram(&notice, from).by_client(), from)
-            .await;
+        let ack = PendingAck::for_datagram(&notice, from).by_client();
+        let _ = self.socket.send_to(&ack, from).await;
         if notice.class == ADMIN_CLASS {
             return self.uplink.handle_status(&notice);
         }

@@ -62,18 +62,13 @@ impl Inbox {
         }
     }
 
-    fn submit(
-        &self,
-        ReceivedNotice {
-            notice, verified, ..
-        }: &ReceivedNotice,
-        classes: &Classes,
-    ) -> Vec<Verdict> {
+    fn submit(&self, arrival: &ReceivedNotice, classes: &Classes) -> Vec<Verdict> {
+        let notice = &arrival.notice;
         // A personal can only be meant for whoever had our port before us.
         if translate::is_ping(notice) || !notice.recipient.is_empty() {
             return Vec::new();
         }
-        let inbound = match translate::inbound(notice, *verified, self.charset) {
+        let inbound = match translate::inbound(notice, arrival.verified, self.charset) {
             Ok(inbound) => inbound,
             Err(error) => {
                 self.port.count_invalid();
@@ -89,13 +84,11 @@ impl Inbox {
         let mut verdicts = Vec::new();
         for linked in classes.listening_to(&notice.class) {
             if let Some(path) = linked.mapping.path_for(&inbound.path) {
-                verdicts.push(self.port.take_in(
-                    &linked.leg,
-                    Inbound {
-                        path,
-                        ..inbound.clone()
-                    },
-                ));
+                let inbound = Inbound {
+                    path,
+                    ..inbound.clone()
+                };
+                verdicts.push(self.port.take_in(&linked.leg, inbound));
             }
         }
         verdicts

@@ -80,9 +80,7 @@ impl Adapter for Client {
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
-        Ok(Driver::open(self.realm, self.classes, port)
-            .await?
-            .run(outbox, self.successors)
-            .boxed())
+        let driver = Driver::open(self.realm, self.classes, port).await?;
+        Ok(driver.run(outbox, self.successors).boxed())
     }
 }

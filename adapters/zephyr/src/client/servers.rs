@@ -66,10 +66,8 @@ pub(super) async fn find_any(hosts: &[Host]) -> Result<Vec<Server>, LookupError>
 
 async fn find(host: &Host) -> io::Result<Vec<Server>> {
     let mut servers = Vec::new();
-    for address in lookup_host(host.or_port(DEFAULT_PORT))
-        .await?
-        .filter(SocketAddr::is_ipv4)
-    {
+    let addresses = lookup_host(host.or_port(DEFAULT_PORT)).await?;
+    for address in addresses.filter(SocketAddr::is_ipv4) {
         // Connecting sends nothing. It has the kernel choose the route.
         let probe = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
         probe.connect(address).await?;

@@ -72,13 +72,8 @@ impl Sets {
         if fragments.insert(uid, stored).is_none() {
             self.stored += 1;
         }
-        self.by_key.insert(
-            key,
-            Set {
-                fragments,
-                expires: now + RESEND_PERIOD,
-            },
-        );
+        let expires = now + RESEND_PERIOD;
+        self.by_key.insert(key, Set { fragments, expires });
     }
 
     fn get(&self, key: Digest, uid: Uid) -> Option<&StoredFragment> {
@@ -96,10 +91,9 @@ impl Sets {
     }
 
     fn overdue(&self, now: Instant) -> Option<Digest> {
-        self.by_key
-            .front()
-            .filter(|(_, set)| set.expires <= now || self.stored > MAX_STORED)
-            .map(|(key, _)| *key)
+        let (key, oldest) = self.by_key.front()?;
+        let is_overdue = oldest.expires <= now || self.stored > MAX_STORED;
+        is_overdue.then_some(*key)
     }
 }
 
@@ -158,28 +152,16 @@ impl Spool {
 
     /// Its acknowledgement comes back from [`Self::next_written`]. Of a repeat, the first copy is
     /// kept.
-    pub(super) fn store(
-        &mut self,
-        now: Instant,
-        key: Digest,
-        ReceivedNotice {
-            notice,
-            verified,
-            mut acks,
-        }: ReceivedNotice,
-    ) {
-        if !self.holds(key, notice.uid) {
-            self.sets.insert(
-                now,
-                key,
-                notice.uid,
-                StoredFragment {
-                    datagram: notice.encode(),
-                    verified,
-                },
-            );
+    pub(super) fn store(&mut self, now: Instant, key: Digest, mut fragment: ReceivedNotice) {
+        let uid = fragment.notice.uid;
+        if !self.holds(key, uid) {
+            let stored = StoredFragment {
+                datagram: fragment.notice.encode(),
+                verified: fragment.verified,
+            };
+            self.sets.insert(now, key, uid, stored);
         }
-        self.due.insert((key, notice.uid), acks.pop());
+        self.due.insert((key, uid), fragment.acks.pop());
     }
 
     pub(super) fn discard(&mut self, key: Digest) {
@@ -200,7 +182,8 @@ impl Spool {
         if self.writing.is_none() && !self.due.is_empty() {
             self.writing = Some(self.begin_writing());
         }
-        let written = (&mut self.writing.as_mut()?.1).await;
+        let (_, write) = self.writing.as_mut()?;
+        let written = write.await;
         let (mut changes, _) = self.writing.take()?;
         if let Err(error) = written {
             changes.extend(take(&mut self.due));

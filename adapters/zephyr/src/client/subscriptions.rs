@@ -78,7 +78,9 @@ impl Subscriptions {
         self.due.take_if(|due| *due <= now)?;
         if let Some(mut triples) = self.to_add.take() {
             let list = take_list(&mut triples, room);
-            self.to_add = Some(triples).filter(|rest| !rest.is_empty());
+            if !triples.is_empty() {
+                self.to_add = Some(triples);
+            }
             Some(Request::Subscribe(list))
         } else if self.to_remove.is_empty() {
             Some(Request::List)
@@ -114,14 +116,8 @@ impl Subscriptions {
             }
             *ask_again = now + backoff.next_wait();
         } else if !missing.is_subset(&self.refused) || (!missing.is_empty() && *ask_again <= now) {
-            self.ask_for(
-                missing
-                    .iter()
-                    .filter_map(|class| self.wanted.get(class))
-                    .cloned()
-                    .collect(),
-                now,
-            );
+            let triples = missing.iter().filter_map(|class| self.wanted.get(class));
+            self.ask_for(triples.cloned().collect(), now);
             return match missing.difference(&self.refused).count() {
                 0 => ListingResult::Repairing,
                 count => ListingResult::Forgotten(count),

@@ -104,7 +104,9 @@ impl Renewer {
             self.renew_at = now.checked_add(wait).unwrap_or(now);
             match renewed {
                 Err(error) if now < self.expires => tracing::warn!(
-                    adapter = %self.port.adapter_name(), reason = error.to_string(), expires = %self.expires,
+                    adapter = %self.port.adapter_name(),
+                    reason = error.to_string(),
+                    expires = %self.expires,
                     "cannot renew the Kerberos ticket; it keeps trying"
                 ),
                 outcome => return outcome,
@@ -114,19 +116,12 @@ impl Renewer {
 
     async fn wait(&mut self) {
         while Timestamp::now() < self.renew_at {
-            if timeout(
-                time_until(self.renew_at).min(CLOCK_CHECK_INTERVAL),
-                self.refused.notified(),
-            )
-            .await
-            .is_ok()
-            {
-                return sleep(
-                    self.after_refusal
-                        .next_wait()
-                        .min(time_until(self.renew_at)),
-                )
-                .await;
+            let pause = time_until(self.renew_at).min(CLOCK_CHECK_INTERVAL);
+            let was_refused = timeout(pause, self.refused.notified()).await.is_ok();
+            if was_refused {
+                let backoff = self.after_refusal.next_wait();
+                sleep(backoff.min(time_until(self.renew_at))).await;
+                return;
             }
             self.after_refusal.reset();
         }

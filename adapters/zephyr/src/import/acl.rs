@@ -27,7 +27,11 @@ pub(crate) fn list_of(lines: &[Line]) -> Imported<Vec<String>> {
             .filter(|byte| !byte.is_ascii_whitespace())
             .collect();
         let is_denial = written.starts_with(b"!");
-        let remark = match str::from_utf8(&written).map_err(|_| AclError::Inexpressible).and_then(entry_for) {
+        let entry = match str::from_utf8(&written) {
+            Ok(written) => entry_for(written),
+            Err(_) => Err(AclError::Inexpressible),
+        };
+        let remark = match entry {
             Ok(entry) => {
                 list.result.push(entry);
                 continue;

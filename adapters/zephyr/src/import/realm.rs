@@ -58,9 +58,10 @@ pub fn import_realm(
     })?;
     let mut unread: BTreeSet<PathBuf> = listed.flatten().map(|entry| entry.path()).collect();
     unread.remove(&acl_folder.join(REGISTRY));
-    let mut staff = unread
-        .take(&acl_folder.join(STAFF))
-        .filter(|_| role == Role::Server);
+    let mut staff = unread.take(&acl_folder.join(STAFF));
+    if role != Role::Server {
+        staff = None;
+    }
     let mut classes = HashSet::new();
     for line in registry {
         let class = line
@@ -82,31 +83,28 @@ pub fn import_realm(
             continue;
         }
         let file = |kind: &str| {
-            acl_folder.join(OsStr::from_bytes(
-                &[kind.as_bytes(), b"-", class, b".acl"].concat(),
-            ))
+            let name = [kind.as_bytes(), b"-", class, b".acl"].concat();
+            acl_folder.join(OsStr::from_bytes(&name))
         };
         let mut lists: Vec<_> = LISTS
             .iter()
             .filter_map(|(kind, key)| Some((*key, unread.take(&file(kind))?)))
             .collect();
-        lists.extend(
-            staff
-                .take_if(|_| channel == staff_channel())
-                .map(|file| ("owners", file)),
-        );
+        if channel == staff_channel()
+            && let Some(file) = staff.take()
+        {
+            lists.push(("owners", file));
+        }
         add_channel(&mut settings, &channel, &lists, role)?;
     }
-    add_channel(
-        &mut settings,
-        &staff_channel(),
-        &Vec::from_iter(staff.map(|file| ("owners", file))),
-        role,
-    )?;
-    for file in unread.iter().filter(|file| {
+    if let Some(file) = staff {
+        add_channel(&mut settings, &staff_channel(), &[("owners", file)], role)?;
+    }
+    let is_acl = |file: &&PathBuf| {
         file.extension()
             .is_some_and(|it| it.eq_ignore_ascii_case("acl"))
-    }) {
+    };
+    for file in unread.iter().filter(is_acl) {
         let why = format!(
             "left out, since zephyrd does not read it: {REGISTRY} names no class spelled just so"
         );
@@ -138,10 +136,10 @@ fn add_channel(
         let mut lines = read_lines(file)?;
         let is_address =
             |line: &mut Line| line.bytes.iter().find(|byte| !b"! \t".contains(byte)) == Some(&b'@');
-        let idle = lines.extract_if(.., |line| *key == "owners" && is_address(line));
-        settings.remarks.extend(
-            idle.map(|line| line.remark("left out, since zephyrd knows its staff by name alone")),
-        );
+        for line in lines.extract_if(.., |line| *key == "owners" && is_address(line)) {
+            let why = "left out, since zephyrd knows its staff by name alone";
+            settings.remarks.push(line.remark(why));
+        }
         let Imported {
             mut result,
             remarks,
@@ -171,13 +169,17 @@ fn add_default(settings: &mut Imported<String>, line: &Line, number: usize) {
             Audience::Personal
         }
     };
-    let triple = line.triple().filter(|_| !line.bytes.starts_with(b"#"));
-    let Some(Ok(subscribe_request)) = triple
-        .map(|[class, instance, recipient]| request_for(class, instance, audience(recipient)))
-    else {
-        return settings
-            .remarks
-            .push(line.remark("left out, since it is not CLASS,INSTANCE,RECIPIENT"));
+    let is_comment = line.bytes.starts_with(b"#");
+    let request = match line.triple() {
+        Some([class, instance, recipient]) if !is_comment => {
+            request_for(class, instance, audience(recipient)).ok()
+        }
+        _ => None,
+    };
+    let Some(subscribe_request) = request else {
+        let why = "left out, since it is not CLASS,INSTANCE,RECIPIENT";
+        settings.remarks.push(line.remark(why));
+        return;
     };
     let channel = Value::from(subscribe_request.channel.to_string());
     let depth = if subscribe_request.depth == Depth::Exact {

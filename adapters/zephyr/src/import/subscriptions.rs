@@ -14,10 +14,10 @@ pub fn import_subscriptions(
 ) -> Result<Imported<Vec<(String, SubscribeRequest)>>, ImportError> {
     let mut imported = Imported::<Vec<(String, SubscribeRequest)>>::default();
     let mut taken_back = Vec::new();
-    for mut line in read_lines(file)?
-        .into_iter()
-        .filter(|line| !line.bytes.starts_with(b"#"))
-    {
+    for mut line in read_lines(file)? {
+        if line.bytes.starts_with(b"#") {
+            continue;
+        }
         let is_undoing = line.bytes.starts_with(b"!");
         if is_undoing {
             line.bytes.remove(0);
@@ -35,12 +35,9 @@ pub fn import_subscriptions(
             (&request.channel, request.depth, request.audience)
                 == (&unwanted.channel, unwanted.depth, unwanted.audience)
         };
-        if imported
-            .result
-            .extract_if(.., |(_, request)| is_it(request))
-            .count()
-            == 0
-        {
+        let count_before = imported.result.len();
+        imported.result.retain(|(_, request)| !is_it(request));
+        if imported.result.len() == count_before {
             let why = "left out, since it undoes no other line; end a default with `windrose subscription remove`";
             imported.remarks.push(line.remark(why));
         }

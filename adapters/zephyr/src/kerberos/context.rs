@@ -176,7 +176,8 @@ impl Credentials {
         let Self { creds, context } = &mut credentials;
         let api = context.api;
         let handle = context.handle;
-        let [mut keytab, mut cache] = [ptr::null_mut(); 2];
+        let mut keytab = ptr::null_mut();
+        let mut cache = ptr::null_mut();
         let mut tgt = Creds::default();
         let mut wanted = Creds::default();
         // SAFETY: each object is used only once it has been made, and is freed once. The strings

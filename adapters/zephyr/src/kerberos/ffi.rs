@@ -109,7 +109,10 @@ macro_rules! functions {
             // and the library stays loaded for as long as its functions are kept.
             unsafe {
                 let library = Library::new(LIBRARY)?;
-                Ok(Api { $($name: *library.get(concat!("krb5_", stringify!($name)))?,)* _library: library })
+                Ok(Api {
+                    $($name: *library.get(concat!("krb5_", stringify!($name)))?,)*
+                    _library: library,
+                })
             }
         }
     };

@@ -107,10 +107,11 @@ impl Authenticator {
         let accepted = spawn_blocking(move || acceptor.lock().accept(&request))
             .await
             .ok()?;
-        match accepted
-            .map_err(AuthError::from)
-            .and_then(|accepted| self.session_of(accepted, notice, checksum, now))
-        {
+        let session = match accepted {
+            Ok(accepted) => self.session_of(accepted, notice, checksum, now),
+            Err(error) => Err(error.into()),
+        };
+        match session {
             Ok(session) => {
                 let key = session.key.clone();
                 self.sessions.insert(holder, session);
@@ -121,7 +122,11 @@ impl Authenticator {
                     .last_warned
                     .is_none_or(|warned| warned.elapsed() >= WARN_EVERY)
                 {
-                    tracing::warn!(%from, reason = error.to_string(), "a signed notice is taken as unauthentic; if all are, check `keytab` and the clocks");
+                    tracing::warn!(
+                        %from,
+                        reason = error.to_string(),
+                        "a signed notice is taken as unauthentic; if all are, check `keytab` and the clocks"
+                    );
                     self.last_warned = Some(Instant::now());
                 }
                 None

@@ -8,9 +8,9 @@ use windrose_core::control;
 use windrose_core::control::subscriptions::{Consent, SubscribeRequest};
 use windrose_core::control::{ControlError, SubscriptionView};
 use windrose_core::model::{Audience, Channel, Depth};
+use windrose_core::policy::SubscriptionState;
 
-use super::clients::CLIENTS;
-use super::clients::Client;
+use super::clients::{CLIENTS, Client};
 use super::outlet;
 use super::request::{Authenticity, Request, Work, immediate, listing};
 use super::service::Service;
@@ -46,12 +46,10 @@ pub(super) fn handle_control(service: &mut Service, request: Request) -> Work {
         {
             immediate(AckKind::Refused)
         }
-        (b"SUBSCRIBE", Some(sender)) => subscribe(
-            service,
-            &request,
-            sender,
-            service.port.control().default_requests(),
-        ),
+        (b"SUBSCRIBE", Some(sender)) => {
+            let defaults = service.port.control().default_requests();
+            subscribe(service, &request, sender, defaults)
+        }
         (b"SUBSCRIBE_NODEFS", Some(sender)) => subscribe(service, &request, sender, Vec::new()),
         (b"UNSUBSCRIBE", Some(sender)) if owner.is_some() => {
             let session = service.session(&request);
@@ -91,10 +89,8 @@ fn subscribe(
         owner: owner.into(),
         key,
     };
-    service.add_client(
-        client.clone(),
-        CREDIT_FOR_EACH_BYTE * (request.notice.header_len() + request.notice.body.len()),
-    );
+    let request_bytes = request.notice.header_len() + request.notice.body.len();
+    service.add_client(client.clone(), CREDIT_FOR_EACH_BYTE * request_bytes);
     subscriptions.extend(requests_in(service, &request.notice));
     let requests = for_port(subscriptions, owner, at);
     let port = service.port.clone();
@@ -125,17 +121,15 @@ fn for_port(
 
 /// Triples for somebody else's personals, or for another realm, are passed over as zephyrd does.
 fn requests_in(service: &Service, notice: &Notice) -> Vec<SubscribeRequest> {
-    let subscribe_request = |Triple {
-                                 class,
-                                 instance,
-                                 recipient,
-                             }: Triple| {
-        let audience = if service.realm.is_everyone(&recipient) {
+    let subscribe_request = |triple: Triple| {
+        let audience = if service.realm.is_everyone(&triple.recipient) {
             Audience::Broadcast
+        } else if triple.recipient == notice.sender {
+            Audience::Personal
         } else {
-            (recipient == notice.sender).then_some(Audience::Personal)?
+            return None;
         };
-        request_for(&class, &instance, audience).ok()
+        request_for(&triple.class, &triple.instance, audience).ok()
     };
     Triple::parse_list(&notice.body)
         .into_iter()
@@ -149,38 +143,31 @@ fn flush_owner(service: &mut Service, request: &Request, sender: &str) -> Work {
     if owner != sender && !service.is_from_staff(request) {
         return immediate(AckKind::Refused);
     }
-    service.forget(
-        service.clients.of_owner(owner).collect(),
-        Vec::new(),
-        AckKind::Sent.into(),
-    )
+    let ports = service.clients.of_owner(owner).collect();
+    service.forget(ports, Vec::new(), AckKind::Sent.into())
 }
 
 /// Anybody but the port's owner gets an empty list.
 fn list_port(service: &Service, request: Request) -> Work {
     let asked = from_hex(first_field(&request.notice.body)).map(u16::from_be_bytes);
     let at = asked.map(|number| SocketAddr::new(request.from.ip(), number));
-    let outlet = request
-        .authentic_sender()
-        .zip(at)
-        .map(|(sender, at)| outlet::of(sender, at));
+    let outlet = match (request.authentic_sender(), at) {
+        (Some(sender), Some(at)) => Some(outlet::of(sender, at)),
+        _ => None,
+    };
     let port = service.port.clone();
     Box::pin(async move {
-        let subscription = outlet
-            .map(|outlet| port.subscriptions(Some(&outlet)))
-            .unwrap_or_default();
-        let active = subscription.iter().filter(|subscription| {
-            subscription.state == windrose_core::policy::SubscriptionState::Active
-        });
-        let triple = |SubscriptionView {
-                          scope, audience, ..
-                      }: &SubscriptionView| {
-            listed(
-                &scope.channel,
-                scope.depth,
-                *audience,
-                &request.notice.sender,
-            )
+        let subscriptions = match outlet {
+            Some(outlet) => port.subscriptions(Some(&outlet)),
+            None => Vec::new(),
+        };
+        let active = subscriptions
+            .iter()
+            .filter(|subscription| subscription.state == SubscriptionState::Active);
+        let triple = |subscription: &SubscriptionView| {
+            let scope = &subscription.scope;
+            let holder = &request.notice.sender;
+            listed(&scope.channel, scope.depth, subscription.audience, holder)
         };
         Ok(listing(request.notice.clone(), active.map(triple)))
     })
@@ -192,16 +179,15 @@ fn listed(channel: &Channel, depth: Depth, audience: Audience, holder: &[u8]) ->
     } else {
         Vec::new()
     };
-    listed_names(channel, depth)
-        .map(|[class, instance]| {
-            Triple {
-                class,
-                instance,
-                recipient,
-            }
-            .encode()
-        })
-        .unwrap_or_default()
+    let Some([class, instance]) = listed_names(channel, depth) else {
+        return Vec::new();
+    };
+    let triple = Triple {
+        class,
+        instance,
+        recipient,
+    };
+    triple.encode()
 }
 
 fn first_field(body: &[u8]) -> &[u8] {

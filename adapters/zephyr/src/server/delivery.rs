@@ -77,14 +77,11 @@ fn deliver_to_port(
         // own classes.
         let [class, instance] =
             names_of(&event.channel).filter(|[class, _]| ServerClass::named(class).is_none())?;
-        let is_message = !matches!(event.notice_kind(), Some(NoticeKind::Change { .. }));
-        is_message.then(|| {
-            signed(
-                service,
-                event,
-                translate::compose(event, &class, &instance, recipient, ""),
-            )
-        })
+        if matches!(event.notice_kind(), Some(NoticeKind::Change { .. })) {
+            return None;
+        }
+        let notice = translate::compose(event, &class, &instance, recipient, "");
+        Some(signed(service, event, notice))
     });
     match notice.map(datagrams_of) {
         None => parcel.report(Outcome::Done),
@@ -119,10 +116,11 @@ fn deliver_to_person(service: &mut Service, now: Instant, name: &str, parcels: V
     for parcel in parcels {
         let event = &parcel.event;
         let away = "they are not logged in to Zephyr";
-        let original = translate::original_notice(event).filter(|_| !event.is_broadcast());
-        match datagrams_of(
-            original.unwrap_or_else(|| signed(service, event, translate::personal(event, name))),
-        ) {
+        let notice = match translate::original_notice(event) {
+            Some(original) if !event.is_broadcast() => original,
+            _ => signed(service, event, translate::personal(event, name)),
+        };
+        match datagrams_of(notice) {
             Err(error) => parcel.report(Outcome::Undeliverable(error.to_string())),
             Ok(_) if ports.is_empty() && event.is_notice() => {
                 parcel.report(Outcome::Undeliverable(away.into()))

@@ -85,9 +85,11 @@ impl Driver {
                 .await;
             tokio::select! {
                 () = &mut stopping => break,
-                Ok(()) = self.socket.receive(&mut received) => for (datagram, from) in received.datagrams() {
-                    self.receive(datagram, from).await;
-                },
+                Ok(()) = self.socket.receive(&mut received) => {
+                    for (datagram, from) in received.datagrams() {
+                        self.receive(datagram, from).await;
+                    }
+                }
                 Some(ended) = self.posts.next() => self.handle_finished(ended),
                 ended = next_sequential(&mut self.sequential) => self.handle_finished(ended),
                 Some(window) = outbox.recv() => self.take_windows(window, &mut outbox),
@@ -191,14 +193,12 @@ impl Driver {
                         Authenticity::Unauthentic
                     },
                 };
-                self.start(
-                    Requester {
-                        key: Some(key),
-                        acks,
-                        port: Some((request.client_port(), datagram.len())),
-                    },
-                    request,
-                );
+                let requester = Requester {
+                    key: Some(key),
+                    acks,
+                    port: Some((request.client_port(), datagram.len())),
+                };
+                self.start(requester, request);
             }
             Progress::Waiting | Progress::Repeat(_) => {}
             Progress::Impossible(fragment) => {
@@ -221,10 +221,8 @@ impl Driver {
             self.answers.insert(key, None);
         }
         let class = ServerClass::named(&request.notice.class);
-        let job = job(
-            requester,
-            router::handle(&mut self.service, Instant::now(), class, request),
-        );
+        let work = router::handle(&mut self.service, Instant::now(), class, request);
+        let job = job(requester, work);
         if class.is_some() {
             self.sequential.push_back(job)
         } else {
@@ -232,14 +230,13 @@ impl Driver {
         }
     }
 
-    fn handle_finished(
-        &mut self,
-        (Requester { key, acks, port }, reply): (Requester, Result<Reply, ControlError>),
-    ) {
-        let Reply { ack_kind, listing } = reply.unwrap_or_else(|error| match error {
-            ControlError::Unavailable(_) => Reply::default(),
-            _ => AckKind::Refused.into(),
-        });
+    fn handle_finished(&mut self, (requester, reply): (Requester, Result<Reply, ControlError>)) {
+        let Requester { key, acks, port } = requester;
+        let Reply { ack_kind, listing } = match reply {
+            Ok(reply) => reply,
+            Err(ControlError::Unavailable(_)) => Reply::default(),
+            Err(_) => AckKind::Refused.into(),
+        };
         if let Some(key) = key {
             self.answers.remove(&key);
             // A request for a list changes nothing, and its repeat gets the list again.
@@ -274,10 +271,11 @@ impl Driver {
     }
 
     fn answer(&mut self, acks: impl IntoIterator<Item = PendingAck>, ack_kind: AckKind) {
-        self.service.outgoing.extend(
-            acks.into_iter()
-                .map(|ack| (ack.to, ack.by_server(ack_kind))),
-        );
+        for ack in acks {
+            self.service
+                .outgoing
+                .push((ack.to, ack.by_server(ack_kind)));
+        }
     }
 }
 

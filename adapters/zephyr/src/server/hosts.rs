@@ -89,12 +89,10 @@ fn notify_hosts(service: &mut Service, opcode: &str) {
         port: HOST_MANAGER_PORT,
         ..own_notice(service, Kind::HostControl, "HM_CTL", "SERVER", opcode)
     };
-    service.outgoing.extend(
-        service
-            .hosts
-            .iter()
-            .map(|host| (SocketAddr::new(*host, HOST_MANAGER_PORT), notice.encode())),
-    );
+    for host in &service.hosts {
+        let to = SocketAddr::new(*host, HOST_MANAGER_PORT);
+        service.outgoing.push((to, notice.encode()));
+    }
 }
 
 fn own_notice(service: &Service, kind: Kind, class: &str, instance: &str, opcode: &str) -> Notice {

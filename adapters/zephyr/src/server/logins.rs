@@ -4,8 +4,7 @@ use std::time::Instant;
 
 use windrose_core::policy::Proof;
 
-use super::locations::LOCATIONS;
-use super::locations::{Exposure, Location};
+use super::locations::{Exposure, LOCATIONS, Location};
 use super::posting::send_unstored;
 use super::request::{Request, Work, claim, immediate, listing};
 use super::service::Service;
@@ -18,21 +17,17 @@ pub(super) fn handle_login(service: &mut Service, now: Instant, request: Request
         .authentic_sender()
         .is_some_and(|sender| sender == user || service.is_from_staff(&request));
     match &*request.notice.opcode {
-        // It is never signed, so it is believed for coming from the address of the login.
+        // A logout is never signed, so it is believed for coming from the address of the login.
         opcode @ (b"USER_LOGOUT" | b"NONE") if is_entitled || opcode == b"USER_LOGOUT" => {
             let Some(location) = service.locations.remove(&user, at) else {
                 return immediate(AckKind::Failed);
             };
             let ack_kind = if opcode == b"USER_LOGOUT" {
-                announce(
-                    service,
-                    now,
-                    &location,
-                    Notice {
-                        sender: user.into(),
-                        ..request.notice
-                    },
-                )
+                let notice = Notice {
+                    sender: user.into(),
+                    ..request.notice
+                };
+                announce(service, now, &location, notice)
             } else {
                 AckKind::Sent
             };
@@ -43,20 +38,21 @@ pub(super) fn handle_login(service: &mut Service, now: Instant, request: Request
             let locations = service.locations.remove_user(&user);
             service.forget(Vec::new(), locations, AckKind::Sent.into())
         }
-        opcode => match Exposure::named(opcode).zip(three_fields(&request.notice.body)) {
-            Some((exposure, fields)) => log_in(
-                service,
-                now,
-                Location {
-                    user,
-                    at,
-                    exposure,
-                    fields,
-                },
-                request.notice,
-            ),
-            None => immediate(AckKind::Lost),
-        },
+        opcode => {
+            let Some(exposure) = Exposure::named(opcode) else {
+                return immediate(AckKind::Lost);
+            };
+            let Some(fields) = three_fields(&request.notice.body) else {
+                return immediate(AckKind::Lost);
+            };
+            let location = Location {
+                user,
+                at,
+                exposure,
+                fields,
+            };
+            log_in(service, now, location, request.notice)
+        }
     }
 }
 
@@ -64,10 +60,8 @@ pub(super) fn handle_locate(service: &Service, request: Request) -> Work {
     if request.notice.opcode != b"LOCATE" {
         return immediate(AckKind::Lost);
     }
-    let most_private = match request
-        .authentic_sender()
-        .filter(|sender| service.realm.holds(sender))
-    {
+    let sender = request.authentic_sender();
+    let most_private = match sender.filter(|sender| service.realm.holds(sender)) {
         Some(_) if service.is_from_staff(&request) => Exposure::Opstaff,
         Some(_) => Exposure::RealmVisible,
         None => Exposure::NetVisible,
@@ -87,15 +81,11 @@ fn log_in(service: &mut Service, now: Instant, location: Location, notice: Notic
     if !service.locations.set(location.clone()) {
         return immediate(AckKind::Refused);
     }
-    let ack_kind = announce(
-        service,
-        now,
-        &location,
-        Notice {
-            opcode: b"USER_LOGIN".into(),
-            ..notice
-        },
-    );
+    let notice = Notice {
+        opcode: b"USER_LOGIN".into(),
+        ..notice
+    };
+    let ack_kind = announce(service, now, &location, notice);
     let port = service.port.clone();
     Box::pin(async move {
         port.records()

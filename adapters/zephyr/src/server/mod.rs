@@ -93,9 +93,8 @@ impl Adapter for Server {
         hosts::recall_hosts(&mut service)
             .await
             .map_err(StartError::new)?;
-        Ok(Driver::new(bind(listen).await?, service)
-            .run(outbox)
-            .boxed())
+        let socket = bind(listen).await?;
+        Ok(Driver::new(socket, service).run(outbox).boxed())
     }
 }
 

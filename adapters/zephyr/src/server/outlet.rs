@@ -15,10 +15,12 @@ pub(super) fn of(owner: &str, at: SocketAddr) -> Address {
 }
 
 pub(super) fn split(name: &str) -> (&str, Option<SocketAddr>) {
-    let outlet = name
-        .split_once(PORT_MARK)
-        .and_then(|(owner, at)| Some((owner, Some(at.parse().ok()?))));
-    outlet.unwrap_or((name, None))
+    if let Some((owner, at)) = name.split_once(PORT_MARK)
+        && let Ok(at) = at.parse()
+    {
+        return (owner, Some(at));
+    }
+    (name, None)
 }
 
 pub(super) fn parse(written: &str) -> Result<ParsedEndpoint, EndpointError> {

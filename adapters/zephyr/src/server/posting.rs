@@ -34,14 +34,9 @@ pub(super) fn handle_post(service: &mut Service, now: Instant, request: Request)
         return immediate(AckKind::Lost);
     }
     if translate::is_ping(&notice) {
-        return immediate(send_unstored(
-            service,
-            now,
-            &service.caller(author, request.from),
-            notice,
-            recipient,
-            true,
-        ));
+        let caller = service.caller(author, request.from);
+        let ack_kind = send_unstored(service, now, &caller, notice, recipient, true);
+        return immediate(ack_kind);
     }
     let channel = channel_of(&notice.class, &notice.instance);
     let inbound = translate::inbound(&notice, is_authentic, service.realm.charset);
@@ -65,13 +60,11 @@ pub(super) fn handle_post(service: &mut Service, now: Instant, request: Request)
     if Fragments::of_delivery(notice.clone()).is_err() {
         return refuse_as_invalid(service);
     }
-    let caller = service.caller(
-        Claim {
-            name: signed.and_then(|signed| signed.name),
-            ..author
-        },
-        request.from,
-    );
+    let claim = Claim {
+        name: signed.and_then(|signed| signed.name),
+        ..author
+    };
+    let caller = service.caller(claim, request.from);
     let payload = Some(Payload {
         media_type: translate::ORIGINAL.into(),
         bytes: notice.encode(),
@@ -83,15 +76,11 @@ pub(super) fn handle_post(service: &mut Service, now: Instant, request: Request)
         trail,
         ..Draft::default()
     };
-    let submission = Submission::of_one(draft, Some(native_id.as_bytes()));
-    let verdict = service.port.publish(
-        &caller,
-        &channel,
-        Submission {
-            reachability: Reachability::Now,
-            ..submission
-        },
-    );
+    let submission = Submission {
+        reachability: Reachability::Now,
+        ..Submission::of_one(draft, Some(native_id.as_bytes()))
+    };
+    let verdict = service.port.publish(&caller, &channel, submission);
     Box::pin(async move {
         match verdict.await {
             Ok(Accepted::Unheard(_)) => Ok(AckKind::Lost.into()),
@@ -118,23 +107,17 @@ pub(super) fn send_unstored(
     let Ok(datagrams) = datagrams_of(notice) else {
         return AckKind::Refused;
     };
-    let listeners = match service.port.listeners(
-        caller,
-        &channel,
-        Draft {
-            recipient,
-            ..Draft::default()
-        },
-    ) {
+    let draft = Draft {
+        recipient,
+        ..Draft::default()
+    };
+    let listeners = match service.port.listeners(caller, &channel, draft) {
         Ok(listeners) => listeners,
         Err(refusal) => return ack_for(&refusal),
     };
-    for endpoint in listeners
-        .endpoints
-        .iter()
-        .filter(|endpoint| endpoint.scheme() == SCHEME)
-    {
-        if let (owner, Some(at)) = outlet::split(endpoint.name())
+    for endpoint in &listeners.endpoints {
+        if endpoint.scheme() == SCHEME
+            && let (owner, Some(at)) = outlet::split(endpoint.name())
             && service.clients.owner_of(at) == Some(owner)
             && (is_for_all || service.realm.holds(owner))
         {
@@ -152,9 +135,8 @@ pub(super) fn send_unstored(
 
 /// zephyrd ignores case here. So do we, unless a port belongs to just that spelling.
 fn party_named(service: &Service, recipient: &[u8]) -> Option<Party> {
-    let typed = translate::parse_endpoint(str::from_utf8(recipient).ok()?)
-        .ok()?
-        .name;
+    let written = str::from_utf8(recipient).ok()?;
+    let typed = translate::parse_endpoint(written).ok()?.name;
     let name = match typed.split_once('@') {
         Some((local, _))
             if service.realm.holds(&typed) && service.clients.of_owner(&typed).next().is_none() =>

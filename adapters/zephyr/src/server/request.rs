@@ -32,9 +32,10 @@ impl Request {
     }
 
     pub(super) fn authentic_sender(&self) -> Option<&str> {
-        str::from_utf8(&self.notice.sender)
-            .ok()
-            .filter(|_| !matches!(self.authenticity, Authenticity::Unauthentic))
+        if matches!(self.authenticity, Authenticity::Unauthentic) {
+            return None;
+        }
+        str::from_utf8(&self.notice.sender).ok()
     }
 
     pub(super) fn claim(&self) -> Claim {

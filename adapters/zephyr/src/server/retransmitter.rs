@@ -47,6 +47,10 @@ impl Receipt {
             parcel.report(outcome);
         }
     }
+    /// Returns the parcel, unless it has been reported or another port may still take it.
+    fn into_parcel(self) -> Option<Parcel> {
+        Arc::into_inner(self.0)?.into_inner()
+    }
 }
 
 struct InFlight {
@@ -111,20 +115,14 @@ impl Retransmitter {
 
     /// A personal that was on its way there has failed. Other parcels go back to the core.
     pub(super) fn close(&mut self, port: SocketAddr) {
-        for entry in self
-            .queues
-            .remove(&port)
-            .into_iter()
-            .flat_map(|queue| queue.entries)
-        {
+        let Some(queue) = self.queues.remove(&port) else {
+            return;
+        };
+        for entry in queue.entries {
             self.best_effort_bytes -= entry.best_effort_bytes();
-            let last = entry
-                .receipt
-                .and_then(Arc::into_inner)
-                .and_then(|receipt| Arc::into_inner(receipt.0));
-            if let Some(parcel) = last
-                .and_then(Mutex::into_inner)
-                .filter(|parcel| !parcel.event.is_broadcast())
+            let receipt = entry.receipt.and_then(Arc::into_inner);
+            if let Some(parcel) = receipt.and_then(Receipt::into_parcel)
+                && !parcel.event.is_broadcast()
             {
                 parcel.report(Outcome::Undeliverable(
                     "their Zephyr client went away before it took this".into(),
@@ -190,16 +188,12 @@ impl Retransmitter {
     pub(super) fn handle_tick(&mut self, now: Instant) -> Vec<SocketAddr> {
         let mut dead = Vec::new();
         self.queues.retain(|port, queue| {
-            if queue
-                .entries
-                .front()
-                .is_some_and(|entry| entry.expires <= now)
-            {
-                if queue.is_subscribed
-                    && queue
-                        .silent_since
-                        .is_some_and(|since| now >= since + DEAD_AFTER)
-                {
+            let oldest = queue.entries.front();
+            if oldest.is_some_and(|entry| entry.expires <= now) {
+                let is_dead = queue
+                    .silent_since
+                    .is_some_and(|since| now >= since + DEAD_AFTER);
+                if queue.is_subscribed && is_dead {
                     dead.push(*port);
                     return true;
                 }
@@ -242,11 +236,11 @@ impl Retransmitter {
                 {
                     send(port, entry.datagram());
                     queue.credit = queue.credit.saturating_sub(entry.datagram().covered.len());
-                    entry.due = now
-                        + WAITS
-                            .get(entry.copies)
-                            .copied()
-                            .map_or(HOLD_FOR, Duration::from_secs);
+                    let wait = match WAITS.get(entry.copies) {
+                        Some(&seconds) => Duration::from_secs(seconds),
+                        None => HOLD_FOR,
+                    };
+                    entry.due = now + wait;
                     entry.copies += 1;
                 }
             }
@@ -261,12 +255,12 @@ impl Retransmitter {
         receipt: Option<Arc<Receipt>>,
     ) -> &mut PortQueue {
         let queue = self.queues.entry(to).or_default();
-        let expires = now
-            + if queue.is_subscribed {
-                HOLD_FOR
-            } else {
-                ANSWER_FOR
-            };
+        let lifetime = if queue.is_subscribed {
+            HOLD_FOR
+        } else {
+            ANSWER_FOR
+        };
+        let expires = now + lifetime;
         for index in 0..datagrams.len() {
             let entry = InFlight {
                 datagrams: Arc::clone(datagrams),

@@ -15,10 +15,8 @@ use windrose_core::policy::{Action, Caller, Claim, Proof};
 use windrose_core::runtime::StartError;
 
 use super::authenticator::Authenticator;
-use super::clients::CLIENTS;
-use super::clients::{Client, Clients};
-use super::locations::LOCATIONS;
-use super::locations::{Location, Locations};
+use super::clients::{CLIENTS, Client, Clients};
+use super::locations::{LOCATIONS, Location, Locations};
 use super::outlet;
 use super::request::{Authenticity, Reply, Request, Work, claim};
 use super::retransmitter::Retransmitter;
@@ -87,8 +85,8 @@ impl Service {
 
     async fn restore(&mut self) -> Result<(), ControlError> {
         for client in self.port.records().list(&CLIENTS.all()).await? {
-            // It was subscribed before the realm took up Kerberos, or gave it up.
             let at = client.at;
+            // A stale port was subscribed before the realm took up Kerberos, or gave it up.
             let is_stale = client.key.is_some() != self.authenticator.is_some();
             self.add_client(client, 4 * MAX_DATAGRAM);
             if is_stale {
@@ -104,19 +102,22 @@ impl Service {
     fn warn_of_omissions(&self) {
         let control = self.port.control();
         let adapter = self.port.adapter_name();
-        if control
-            .identify(claim(&format!("-@{}", self.realm.name), Proof::Checked))
-            .principal()
-            .is_none()
-        {
-            tracing::warn!(%adapter, "nobody in the realm is `authenticated`; set `identity.realm` to the same name");
+        let anybody = claim(&format!("-@{}", self.realm.name), Proof::Checked);
+        if control.identify(anybody).principal().is_none() {
+            tracing::warn!(
+                %adapter,
+                "nobody in the realm is `authenticated`; set `identity.realm` to the same name"
+            );
         }
-        if control
-            .default_requests()
+        let defaults = control.default_requests();
+        let has_personal = defaults
             .iter()
-            .all(|subscribe_request| subscribe_request.audience != Audience::Personal)
-        {
-            tracing::warn!(%adapter, "no default subscription is personal, so zwgc gets no personals; add one to `message`");
+            .any(|request| request.audience == Audience::Personal);
+        if !has_personal {
+            tracing::warn!(
+                %adapter,
+                "no default subscription is personal, so zwgc gets no personals; add one to `message`"
+            );
         }
     }
 
@@ -212,16 +213,15 @@ impl Service {
 
     pub(super) fn poll_transmit(&mut self, now: Instant) -> Vec<(SocketAddr, Vec<u8>)> {
         self.retransmitter.poll_transmit(now, |to, datagram| {
-            let signer = self
-                .authenticator
-                .as_ref()
-                .filter(|_| datagram.is_authentic)
-                .zip(self.clients.key_of(to));
-            let checksum = signer.and_then(|(it, key)| {
-                it.context
+            let mut checksum = None;
+            if datagram.is_authentic
+                && let Some(Authenticator { context, .. }) = &self.authenticator
+                && let Some(key) = self.clients.key_of(to)
+            {
+                checksum = context
                     .checksum(key, Usage::ToClient, &datagram.covered)
-                    .ok()
-            });
+                    .ok();
+            }
             self.outgoing
                 .push((to, datagram.with_checksum(checksum.as_deref())));
         });

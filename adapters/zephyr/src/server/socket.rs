@@ -79,9 +79,13 @@ impl Socket {
                 .0
                 .async_io(Interest::WRITABLE, || self.send_some(datagrams))
                 .await;
-            let passed = sent
-                .inspect_err(|error| tracing::debug!(%to, %error, "datagram not sent"))
-                .unwrap_or(1);
+            let passed = match sent {
+                Ok(count) => count,
+                Err(error) => {
+                    tracing::debug!(%to, %error, "datagram not sent");
+                    1
+                }
+            };
             datagrams = datagrams.get(passed.max(1)..).unwrap_or_default();
         }
     }
@@ -99,14 +103,9 @@ impl Socket {
             .map(|(to, bytes)| (address(to), [IoSlice::new(bytes)]))
             .unzip();
         let mut headers = MultiHeaders::preallocate(slices.len(), None);
-        Ok(sendmmsg(
-            self.0.as_raw_fd(),
-            &mut headers,
-            &slices,
-            addresses,
-            [],
-            MsgFlags::empty(),
-        )?
-        .count())
+        let socket = self.0.as_raw_fd();
+        let flags = MsgFlags::empty();
+        let sent = sendmmsg(socket, &mut headers, &slices, addresses, [], flags)?;
+        Ok(sent.count())
     }
 }

@@ -85,9 +85,10 @@ impl PendingAck {
 pub(crate) fn acked_by_client(datagram: &[u8]) -> Option<Uid> {
     let mut fields = datagram.split(|byte| *byte == 0).skip(2);
     let kind = from_hex(fields.next()?).map(u32::from_be_bytes)?;
-    from_hex(fields.next()?)
-        .map(Uid)
-        .filter(|_| kind == Kind::ClientAck as u32 && datagram.len() >= SHORTEST_HEADER)
+    if kind != Kind::ClientAck as u32 || datagram.len() < SHORTEST_HEADER {
+        return None;
+    }
+    from_hex(fields.next()?).map(Uid)
 }
 
 #[cfg(test)]

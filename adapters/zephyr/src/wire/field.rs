@@ -11,12 +11,10 @@ pub(super) fn to_hex(bytes: &[u8]) -> Vec<u8> {
     let mut field = Vec::with_capacity(bytes.len() * 3);
     for group in bytes.chunks(4) {
         field.extend_from_slice(if field.is_empty() { b"0x" } else { b" 0x" });
-        field.extend(
-            group
-                .iter()
-                .flat_map(|byte| [byte >> 4, byte & 15])
-                .map(|digit| DIGITS[usize::from(digit)]),
-        );
+        for byte in group {
+            field.push(DIGITS[usize::from(byte >> 4)]);
+            field.push(DIGITS[usize::from(byte & 15)]);
+        }
     }
     field
 }

@@ -107,11 +107,11 @@ impl Iterator for Fragments {
     type Item = Notice;
 
     fn next(&mut self) -> Option<Notice> {
-        let body = self
-            .body
-            .chunks(self.size)
-            .nth(self.index)
-            .or((self.index == 0).then_some(&[]))?;
+        let body = match self.body.chunks(self.size).nth(self.index) {
+            Some(chunk) => chunk,
+            None if self.index == 0 => &[],
+            None => return None,
+        };
         let fragment = Notice {
             uid: if self.index == 0 {
                 self.first_uid
@@ -198,11 +198,11 @@ mod tests {
                 480,
             )
             .unwrap();
-            HashSet::<Uid>::from_iter(
-                fragments
-                    .at_age(Duration::from_secs(age))
-                    .map(|fragment| fragment.uid),
-            )
+
+            fragments
+                .at_age(Duration::from_secs(age))
+                .map(|fragment| fragment.uid)
+                .collect::<HashSet<Uid>>()
         };
         assert_eq!((uids(5, 0), uids(5000, 0)), (uids(5, 3600), uids(5000, 14)));
         assert!(

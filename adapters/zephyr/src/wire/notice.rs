@@ -105,13 +105,11 @@ pub(crate) struct PreparedDatagram {
 impl PreparedDatagram {
     pub(crate) fn with_checksum(&self, checksum: Option<&[u8]>) -> Vec<u8> {
         let (before, after) = self.covered.split_at(self.gap);
-        [
-            before,
-            &checksum.map_or_else(|| to_hex(&[0; 4]), to_zcode),
-            &[0],
-            after,
-        ]
-        .concat()
+        let field = match checksum {
+            Some(checksum) => to_zcode(checksum),
+            None => to_hex(&[0; 4]),
+        };
+        [before, &field, &[0], after].concat()
     }
 }
 
@@ -270,10 +268,11 @@ impl Notice {
 
 fn address_in(field: &[u8]) -> Option<IpAddr> {
     let bytes = from_zcode(field).or_else(|| from_hex::<4>(field).map(Vec::from))?;
-    <[u8; 4]>::try_from(&bytes[..])
-        .map(IpAddr::from)
-        .or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from))
-        .ok()
+    if let Ok(octets) = <[u8; 4]>::try_from(&bytes[..]) {
+        return Some(octets.into());
+    }
+    let octets = <[u8; 16]>::try_from(&bytes[..]).ok()?;
+    Some(octets.into())
 }
 
 /// Returns the header's fields, and the body.
@@ -291,11 +290,10 @@ fn split(datagram: &[u8]) -> Result<(Vec<&[u8]>, &[u8]), Malformed> {
         .filter(|count| (FEWEST_FIELDS..datagram.len()).contains(count))
         .ok_or(Malformed("field count"))?;
     let mut header: Vec<&[u8]> = datagram.splitn(count + 1, is_nul).collect();
-    let body = header
-        .pop()
-        .filter(|_| header.len() == count)
-        .ok_or(Malformed("header"))?;
-    Ok((header, body))
+    match header.pop() {
+        Some(body) if header.len() == count => Ok((header, body)),
+        _ => Err(Malformed("header")),
+    }
 }
 
 fn join<'a, F: AsRef<[u8]> + 'a>(
@@ -311,13 +309,9 @@ fn join<'a, F: AsRef<[u8]> + 'a>(
 }
 
 fn covered<F: AsRef<[u8]>>(header: &[F], body: &[u8]) -> Vec<u8> {
-    join(
-        header
-            .iter()
-            .take(CHECKSUM_FIELD)
-            .chain(header.iter().skip(CHECKSUM_FIELD + 1)),
-        body,
-    )
+    let before = header.iter().take(CHECKSUM_FIELD);
+    let after = header.iter().skip(CHECKSUM_FIELD + 1);
+    join(before.chain(after), body)
 }
 
 #[cfg(test)]
@@ -388,16 +382,25 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
         #[test]
         fn a_damaged_datagram_is_refused_or_reads_the_same_twice(
-            damage in prop::collection::vec((0..200_usize, prop::sample::select(&b"\0\xffZ0F/ x"[..])), 0..4),
+            damage in prop::collection::vec(
+                (0..200_usize, prop::sample::select(&b"\0\xffZ0F/ x"[..])),
+                0..4,
+            ),
             length in 0..250_usize,
         ) {
             let part = Some(Part { offset: 10, total: 20 });
             let mut datagram = Notice { part, body: vec![b'x'; 100], ..Notice::default() }.encode();
-            for (at, byte) in damage { datagram[at] = byte; }
+            for (at, byte) in damage {
+                datagram[at] = byte;
+            }
             datagram.truncate(length);
             if let Ok((notice, _)) = Notice::parse(&datagram) {
                 let (again, _) = Notice::parse(&notice.encode()).unwrap();

@@ -44,11 +44,12 @@ impl Uid {
     }
 
     pub(crate) fn time(self) -> Option<Timestamp> {
-        let ack_kind = |at: usize| {
-            i64::from(u32::from_be_bytes(std::array::from_fn(|index| {
-                self.0[at + index]
-            })))
+        let word_at = |at: usize| {
+            let bytes = std::array::from_fn(|index| self.0[at + index]);
+            i64::from(u32::from_be_bytes(bytes))
         };
-        Timestamp::from_microsecond(ack_kind(4) * 1_000_000 + ack_kind(8)).ok()
+        let seconds = word_at(4);
+        let microseconds = word_at(8);
+        Timestamp::from_microsecond(seconds * 1_000_000 + microseconds).ok()
     }
 }

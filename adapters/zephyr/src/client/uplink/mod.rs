@@ -6,7 +6,9 @@
 //!
 //! This touches no socket and no clock. After any `handle_` call, drain `poll_action`.
 
+mod in_flight;
 mod peer;
+mod sending;
 #[cfg(test)]
 mod tests;
 
@@ -17,25 +19,19 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use windrose_core::delivery::{Outcome, Parcel};
 
+use self::in_flight::{Purpose, SendQueue, Unanswered};
 pub(super) use self::peer::StandbyServers;
 use self::peer::{Peer, Reachability};
 use super::classes::ClassKey;
 use super::servers::{LookupError, Server};
-use super::subscriptions::{ListingResult, Request, Subscriptions};
+use super::subscriptions::{ListingResult, Subscriptions};
 use super::tickets::TicketError;
-use crate::wire::{Fragments, Kind, MAX_DATAGRAM, Notice, Part, SignError, Signer, Triple, Uid};
+use crate::wire::{Fragments, Kind, Notice, SignError, Signer, Triple, Uid};
 
 pub(super) const CONTROL_CLASS: &[u8] = b"ZEPHYR_CTL";
 pub(super) const ADMIN_CLASS: &[u8] = b"ZEPHYR_ADMIN";
 /// This is the interval that zhm uses.
 const RESEND_AFTER: Duration = Duration::from_secs(2);
-/// A lost datagram holds up its whole queue. So once one is lost, the first resends come sooner for
-/// a while.
-const FAST_RESEND_AFTER: Duration = Duration::from_millis(250);
-const FAST_RESEND_PERIOD: Duration = Duration::from_secs(60);
-const TRIES: u32 = 3;
-/// There is no flow control, and zephyrd's socket holds fewer than a hundred datagrams.
-const IN_FLIGHT: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum UplinkError {
@@ -72,46 +68,6 @@ pub(super) enum Action {
 pub(super) struct Identity {
     pub(super) principal: String,
     pub(super) port: u16,
-}
-
-/// A queue holds the rest of one window. It has one datagram in flight, which keeps its order.
-struct SendQueue(VecDeque<(Parcel, Fragments)>);
-
-enum Purpose {
-    Change(SocketAddr),
-    Listing(SocketAddr),
-    Deliver(SendQueue),
-}
-
-impl Purpose {
-    /// Returns nothing for a datagram that goes to whichever server is in use.
-    fn server(&self) -> Option<SocketAddr> {
-        match self {
-            Self::Change(server) | Self::Listing(server) => Some(*server),
-            Self::Deliver(_) => None,
-        }
-    }
-}
-
-struct Unanswered {
-    notice: Notice,
-    purpose: Purpose,
-    tries: u32,
-    /// The last try was given this long.
-    timeout: Duration,
-    deadline: Instant,
-}
-
-impl Unanswered {
-    fn new(notice: Notice, purpose: Purpose, now: Instant) -> Self {
-        Self {
-            notice,
-            purpose,
-            tries: 0,
-            timeout: Duration::ZERO,
-            deadline: now,
-        }
-    }
 }
 
 /// The uplink sends through the first of `peers`, and keeps our subscriptions at all of them.
@@ -199,11 +155,10 @@ impl Uplink {
 
     /// The server in use says which of the realm's servers it hears from.
     pub(super) fn handle_status(&mut self, status: &Notice) {
-        for peer in self
-            .peers
-            .iter_mut()
-            .filter(|peer| matches!(peer.reachability, Reachability::Silent { .. }))
-        {
+        for peer in &mut self.peers {
+            if !matches!(peer.reachability, Reachability::Silent { .. }) {
+                continue;
+            }
             let line = format!("{}/SERV_UP", peer.server.address.ip());
             let runs = status
                 .body
@@ -273,10 +228,8 @@ impl Uplink {
             return;
         }
         let principal = &self.identity.principal;
-        match (
-            self.unanswered.remove(&ack.uid).map(|sent| sent.purpose),
-            is_refusal,
-        ) {
+        let purpose = self.unanswered.remove(&ack.uid).map(|sent| sent.purpose);
+        match (purpose, is_refusal) {
             (Some(Purpose::Deliver(queue)), false)
                 if !ack.recipient.is_empty() && ack.body.starts_with(b"LOST") =>
             {
@@ -311,11 +264,8 @@ impl Uplink {
     }
 
     pub(super) fn handle_listing(&mut self, now: Instant, listing: &Notice) {
-        let Some(&Purpose::Listing(server)) = self
-            .unanswered
-            .get(&listing.multiuid)
-            .map(|sent| &sent.purpose)
-        else {
+        let question = self.unanswered.get(&listing.multiuid);
+        let Some(&Purpose::Listing(server)) = question.map(|sent| &sent.purpose) else {
             return;
         };
         self.unanswered.remove(&listing.multiuid);
@@ -324,10 +274,8 @@ impl Uplink {
             return;
         };
         peer.reachability = Reachability::Answering;
-        match peer
-            .subscriptions
-            .handle_listing(now, Triple::parse_list(&listing.body))
-        {
+        let listed = Triple::parse_list(&listing.body);
+        match peer.subscriptions.handle_listing(now, listed) {
             ListingResult::Settled { refused }
                 if is_in_use
                     && (self.must_report_up || self.refused.as_ref() != Some(&refused)) =>
@@ -340,37 +288,6 @@ impl Uplink {
             ListingResult::Settled { .. } | ListingResult::Repairing => {}
         }
         self.report_standby();
-    }
-
-    /// Returns when to poll again, if nothing happens before.
-    pub(super) fn deadline(&self) -> Option<Instant> {
-        let requests = self
-            .peers
-            .iter()
-            .filter_map(|peer| peer.subscriptions.deadline())
-            .filter(|_| self.can_send());
-        self.unanswered
-            .values()
-            .map(|sent| sent.deadline)
-            .chain(requests)
-            .min()
-    }
-
-    pub(super) fn poll_action(&mut self, now: Instant) -> Option<Action> {
-        while self.actions.is_empty() && self.can_send() {
-            let next = self
-                .next_resend(now)
-                .or_else(|| self.next_control(now))
-                .or_else(|| self.next_fragment(now))?;
-            if let Err(reason) = self.send(now, next) {
-                self.fail(now + RESEND_AFTER / 8, reason);
-            }
-        }
-        self.actions.pop_front()
-    }
-
-    fn can_send(&self) -> bool {
-        self.signer.is_some() && !self.peers.is_empty()
     }
 
     fn peer(&mut self, address: SocketAddr) -> Option<&mut Peer> {
@@ -427,110 +344,6 @@ impl Uplink {
         }
     }
 
-    fn next_resend(&mut self, now: Instant) -> Option<Unanswered> {
-        self.unanswered
-            .extract_if(|_, sent| sent.deadline <= now)
-            .next()
-            .map(|(_, sent)| sent)
-    }
-
-    fn next_control(&mut self, now: Instant) -> Option<Unanswered> {
-        let is_due = |peer: &&Peer| peer.subscriptions.deadline().is_some_and(|due| due <= now);
-        let server = self.peers.iter().find(is_due)?.server.address;
-        let uid = self.next_uid(now);
-        let mut notice = self.as_ours(Notice {
-            uid,
-            multiuid: uid,
-            class: CONTROL_CLASS.into(),
-            instance: b"CLIENT".into(),
-            opcode: b"SUBSCRIBE_NODEFS".into(),
-            part: Some(Part {
-                offset: 0,
-                total: MAX_DATAGRAM,
-            }),
-            ..Notice::default()
-        });
-        let room =
-            MAX_DATAGRAM.saturating_sub(notice.header_len() + self.signer.as_ref()?.overhead());
-        let (purpose, body) = match self.peer(server)?.subscriptions.poll_request(now, room)? {
-            Request::Subscribe(list) => (Purpose::Change(server), list),
-            Request::Unsubscribe(list) => {
-                notice.opcode = b"UNSUBSCRIBE".into();
-                (Purpose::Change(server), list)
-            }
-            Request::List => {
-                notice.opcode = b"GIMME".into();
-                (
-                    Purpose::Listing(server),
-                    format!("0x{:04X}\0", self.identity.port).into(),
-                )
-            }
-        };
-        let notice = Notice {
-            part: Some(Part {
-                offset: 0,
-                total: body.len(),
-            }),
-            body,
-            ..notice
-        };
-        Some(Unanswered::new(notice, purpose, now))
-    }
-
-    fn next_fragment(&mut self, now: Instant) -> Option<Unanswered> {
-        while self.unanswered.len() < IN_FLIGHT {
-            let mut queue = self.queues.pop_front()?;
-            // Two links can take one event to one class. The second then gives its parcels back.
-            match queue.next() {
-                Some(notice) if self.unanswered.contains_key(&notice.uid) => {}
-                Some(notice) => return Some(Unanswered::new(notice, Purpose::Deliver(queue), now)),
-                None => {}
-            }
-        }
-        None
-    }
-
-    fn send(&mut self, now: Instant, mut next: Unanswered) -> Result<(), UplinkError> {
-        let in_use = self.peers.front().map(|peer| peer.server.address);
-        let Some(server) = next.purpose.server().or(in_use) else {
-            return Ok(());
-        };
-        if next.tries == TRIES {
-            if !self.is_in_use(server) {
-                self.give_up_on(now, server, Reachability::Silent { runs: false });
-                return Ok(());
-            }
-            if let Some(peer) = self.peers.front_mut() {
-                peer.give_up(Reachability::Silent { runs: false }, now);
-            }
-            self.peers.rotate_left(1);
-            return Err(UplinkError::NoAnswer);
-        }
-        let Some(signer) = &self.signer else {
-            return Ok(());
-        };
-        let datagram = signer.sign(&next.notice)?;
-        if datagram.len() > MAX_DATAGRAM {
-            return Err(UplinkError::TicketTooLarge);
-        }
-        self.actions.push_back(Action::Send(datagram, server));
-        if next.timeout == RESEND_AFTER && Some(server) == in_use {
-            self.fast_resend_until = now + FAST_RESEND_PERIOD;
-        }
-        let is_fast = next.tries == 0
-            && now < self.fast_resend_until
-            && matches!(next.purpose, Purpose::Deliver(_));
-        next.timeout = if is_fast {
-            FAST_RESEND_AFTER
-        } else {
-            RESEND_AFTER
-        };
-        next.tries += 1;
-        next.deadline = now + next.timeout;
-        self.unanswered.insert(next.notice.uid, next);
-        Ok(())
-    }
-
     /// Gives every parcel back, and tries again at `when`.
     fn fail(&mut self, when: Instant, reason: UplinkError) {
         self.unanswered.clear();
@@ -573,24 +386,5 @@ impl Uplink {
             .unwrap_or(time);
         self.last_control = (now, time);
         Uid::new(self.local_address(), time)
-    }
-}
-
-impl SendQueue {
-    /// Reports the first parcel, and gives the others back.
-    fn stop(mut self, outcome: Outcome) {
-        if let Some((parcel, _)) = self.0.pop_front() {
-            parcel.report(outcome);
-        }
-    }
-
-    /// Returns the next fragment, given that all before it are acknowledged.
-    fn next(&mut self) -> Option<Notice> {
-        loop {
-            if let Some(fragment) = self.0.front_mut()?.1.next() {
-                return Some(fragment);
-            }
-            self.0.pop_front()?.0.report(Outcome::Done);
-        }
     }
 }

@@ -36,10 +36,8 @@ impl Peer {
 
     pub(super) fn give_up(&mut self, reachability: Reachability, until: Instant) {
         // What was said of it stands until it is said anew.
-        if !matches!(
-            (self.reachability, reachability),
-            (Reachability::Silent { .. }, Reachability::Silent { .. })
-        ) {
+        let is_silent = |state| matches!(state, Reachability::Silent { .. });
+        if !(is_silent(self.reachability) && is_silent(reachability)) {
             self.reachability = reachability;
         }
         self.subscriptions.start_over(until);

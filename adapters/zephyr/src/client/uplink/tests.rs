@@ -6,6 +6,7 @@ use windrose_core::log::store::StoreError;
 use windrose_core::model::Channel;
 use windrose_core::testing::event;
 
+use super::sending::{FAST_RESEND_AFTER, FAST_RESEND_PERIOD, IN_FLIGHT, TRIES};
 use super::*;
 use crate::class_mapping::ClassMapping;
 use crate::translate;

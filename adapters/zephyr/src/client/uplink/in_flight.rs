@@ -1,0 +1,71 @@
+//! The datagrams that await a server's answer, and the parcels that wait behind them.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use windrose_core::delivery::{Outcome, Parcel};
+
+use crate::wire::{Fragments, Notice};
+
+/// A queue holds the rest of one window. It has one datagram in flight, which keeps its order.
+pub(super) struct SendQueue(pub(super) VecDeque<(Parcel, Fragments)>);
+
+impl SendQueue {
+    /// Reports the first parcel, and gives the others back.
+    pub(super) fn stop(mut self, outcome: Outcome) {
+        if let Some((parcel, _)) = self.0.pop_front() {
+            parcel.report(outcome);
+        }
+    }
+
+    /// Returns the next fragment, given that all before it are acknowledged.
+    pub(super) fn next(&mut self) -> Option<Notice> {
+        loop {
+            let (_, fragments) = self.0.front_mut()?;
+            if let Some(fragment) = fragments.next() {
+                return Some(fragment);
+            }
+            let (parcel, _) = self.0.pop_front()?;
+            parcel.report(Outcome::Done);
+        }
+    }
+}
+
+pub(super) enum Purpose {
+    Change(SocketAddr),
+    Listing(SocketAddr),
+    Deliver(SendQueue),
+}
+
+impl Purpose {
+    /// Returns nothing for a datagram that goes to whichever server is in use.
+    pub(super) fn server(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Change(server) | Self::Listing(server) => Some(*server),
+            Self::Deliver(_) => None,
+        }
+    }
+}
+
+/// A datagram that is sent again at `deadline`, unless its answer comes first.
+pub(super) struct Unanswered {
+    pub(super) notice: Notice,
+    pub(super) purpose: Purpose,
+    pub(super) tries: u32,
+    /// The last try was given this long.
+    pub(super) timeout: Duration,
+    pub(super) deadline: Instant,
+}
+
+impl Unanswered {
+    pub(super) fn new(notice: Notice, purpose: Purpose, now: Instant) -> Self {
+        Self {
+            notice,
+            purpose,
+            tries: 0,
+            timeout: Duration::ZERO,
+            deadline: now,
+        }
+    }
+}
