@@ -56,8 +56,8 @@ pub(crate) fn spell_mailbox(written: &str) -> Option<String> {
         .split('.')
         .all(|atom| !atom.is_empty() && atom.chars().all(is_plain));
     let mailbox = format!("{}@{}", local.to_lowercase(), spell_domain(domain)?);
-    (is_dotted && local.len() <= MAX_LOCAL_BYTES && mailbox.len() <= MAX_ADDRESS_BYTES)
-        .then_some(mailbox)
+    let fits = local.len() <= MAX_LOCAL_BYTES && mailbox.len() <= MAX_ADDRESS_BYTES;
+    (is_dotted && fits).then_some(mailbox)
 }
 
 pub(crate) fn spell_domain(written: &str) -> Option<String> {
@@ -69,15 +69,15 @@ pub(crate) fn mailbox_in(name: &str) -> &str {
 }
 
 pub(crate) fn period_in(name: &str) -> Option<Duration> {
-    let query = name.split_once('?')?.1.to_ascii_lowercase();
+    let (_, query) = name.split_once('?')?;
+    let query = query.to_ascii_lowercase();
     let written = query.strip_prefix("digest=")?;
-    let named = PERIODS
-        .iter()
-        .find(|(word, _)| *word == written)
-        .map(|(_, period)| *period);
-    let is_sane =
-        |period: &Duration| (1..=86_400).contains(&period.as_secs()) && period.subsec_nanos() == 0;
-    named.or_else(|| humantime::parse_duration(written).ok().filter(is_sane))
+    if let Some((_, period)) = PERIODS.iter().find(|(word, _)| *word == written) {
+        return Some(*period);
+    }
+    let period = humantime::parse_duration(written).ok()?;
+    let is_sane = (1..=86_400).contains(&period.as_secs()) && period.subsec_nanos() == 0;
+    is_sane.then_some(period)
 }
 
 pub(crate) fn of_remote(remote: &str, our_domain: &str) -> Result<String, EndpointError> {

@@ -158,7 +158,8 @@ impl Adapter for Email {
     }
 
     async fn examine(self, situation: DoctorContext) -> Vec<Finding> {
-        let mut findings = Vec::from_iter(outbound::examine(&self.settings).await);
+        let mut findings = Vec::new();
+        findings.extend(outbound::examine(&self.settings).await);
         if situation == DoctorContext::Stopped {
             findings.extend(Listener::examine_all(&self.settings).await);
         }
@@ -166,17 +167,14 @@ impl Adapter for Email {
     }
 
     fn listens(&self) -> Vec<Listening> {
-        let lmtp = if let Some(Socket::Tcp(address)) = self.settings.lmtp_listen {
-            Some(address)
-        } else {
-            None
-        };
-        self.settings
-            .smtp_listen
-            .into_iter()
-            .chain(lmtp)
-            .map(Listening::Tcp)
-            .collect()
+        let mut listening = Vec::new();
+        if let Some(address) = self.settings.smtp_listen {
+            listening.push(Listening::Tcp(address));
+        }
+        if let Some(Socket::Tcp(address)) = self.settings.lmtp_listen {
+            listening.push(Listening::Tcp(address));
+        }
+        listening
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
@@ -206,15 +204,10 @@ impl Adapter for Email {
             };
             let background =
                 port.until_stopped(join3(sending, lists::run_cleanup(&service), relinking));
-            join(
-                background,
-                join_all(
-                    listeners
-                        .into_iter()
-                        .map(|listener| listener.serve(service.clone())),
-                ),
-            )
-            .await;
+            let serving = listeners
+                .into_iter()
+                .map(|listener| listener.serve(service.clone()));
+            join(background, join_all(serving)).await;
         };
         Ok(work.boxed())
     }

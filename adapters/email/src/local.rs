@@ -83,11 +83,9 @@ impl Purpose {
 impl LocalPart {
     /// Returns a channel's address or, if that is too long for mail, its nearest ancestor's.
     pub(crate) fn nearest(channel: &Channel) -> Self {
-        let ancestors = (0..=channel.depth())
+        (0..=channel.depth())
             .rev()
-            .map(|depth| Self::Post(channel.truncated(depth)));
-        ancestors
-            .into_iter()
+            .map(|depth| Self::Post(channel.truncated(depth)))
             .find(Self::fits)
             .unwrap_or(Self::NoReply)
     }
@@ -102,28 +100,21 @@ impl FromStr for LocalPart {
 
     fn from_str(written: &str) -> Result<Self, ChannelError> {
         let lower = written.to_ascii_lowercase();
-        let keyed = |purpose: Purpose| {
-            Some(Self::Keyed(
-                purpose,
-                lower.strip_prefix(purpose.prefix())?.into(),
-            ))
-        };
-        if let Some(keyed) = Purpose::ALL.into_iter().find_map(keyed) {
-            return Ok(keyed);
+        for purpose in Purpose::ALL {
+            if let Some(token) = lower.strip_prefix(purpose.prefix()) {
+                return Ok(Self::Keyed(purpose, token.into()));
+            }
         }
         if lower == NO_REPLY {
             return Ok(Self::NoReply);
         }
-        match Request::ALL
-            .into_iter()
-            .find(|request| lower.ends_with(request.suffix()))
-        {
-            Some(request) => {
+        for request in Request::ALL {
+            if lower.ends_with(request.suffix()) {
                 let channel = read_channel(&written[..written.len() - request.suffix().len()])?;
-                Ok(Self::Request(channel, request))
+                return Ok(Self::Request(channel, request));
             }
-            None => read_channel(written).map(Self::Post),
         }
+        read_channel(written).map(Self::Post)
     }
 }
 
@@ -138,15 +129,12 @@ impl fmt::Display for LocalPart {
         let name = spell_channel(channel);
         // Each reserved form has a hyphen, so a name without one reads as itself.
         let is_clear = format!("{name}{suffix}").parse::<Self>().as_ref() == Ok(self);
-        write!(
-            f,
-            "{}{suffix}",
-            if is_clear {
-                name
-            } else {
-                name.replace('-', "=2D")
-            }
-        )
+        let name = if is_clear {
+            name
+        } else {
+            name.replace('-', "=2D")
+        };
+        write!(f, "{name}{suffix}")
     }
 }
 
@@ -158,20 +146,24 @@ pub(crate) fn spell_channel(channel: &Channel) -> String {
         if segment.is_empty() {
             escape("")
         } else {
-            Vec::from_iter(parts.into_iter().map(escape_bytes)).join(dot)
+            let escaped: Vec<String> = parts.into_iter().map(escape_bytes).collect();
+            escaped.join(dot)
         }
     };
     if channel.is_root() {
         ROOT.into()
     } else {
-        Vec::from_iter(channel.segments().map(spell)).join("+")
+        let segments: Vec<String> = channel.segments().map(spell).collect();
+        segments.join("+")
     }
 }
 
 /// Returns a list's id, without its brackets. It is the same for all spellings of a name.
 pub(crate) fn list_id(channel: &Channel, domain: &str) -> String {
     const MAX_LABEL_BYTES: usize = 128;
-    let label = Vec::from_iter(channel.key().split_terminator('\0').rev().map(escape)).join(".");
+    let segments = channel.key().split_terminator('\0');
+    let escaped: Vec<String> = segments.rev().map(escape).collect();
+    let label = escaped.join(".");
     match label.len() {
         0 => format!("{ROOT}.{domain}"),
         1..=MAX_LABEL_BYTES => format!("{label}.{domain}"),
@@ -252,14 +244,21 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn every_channel_has_a_plain_address_that_survives_case_folding(
-            segments in prop::collection::vec("(-subscribe|-daily|no-reply|post--|[.+=%/ aZé\r]|2D){0,3}", 0..3),
+            segments in prop::collection::vec(
+                "(-subscribe|-daily|no-reply|post--|[.+=%/ aZé\r]|2D){0,3}",
+                0..3,
+            ),
         ) {
             let channel = Channel::from_segments(segments).unwrap();
-            for local in [LocalPart::Post(channel.clone()), LocalPart::Request(channel, Request::Subscribe)] {
+            let post = LocalPart::Post(channel.clone());
+            for local in [post, LocalPart::Request(channel, Request::Subscribe)] {
                 prop_assert_eq!(local.to_string().to_lowercase().parse(), Ok(local.clone()));
                 let address = format!("{local}@example.org");
                 prop_assert!(!local.fits() || crate::endpoint::spell_mailbox(&address).is_some());

@@ -50,14 +50,18 @@ impl MessageIds<'_> {
             .first()
             .or(head.parent.as_ref())
             .or(head.id.as_ref())?;
-        let spelled =
-            || String::from_utf8(hex::decode(self.name_in(root)?.strip_prefix('t')?).ok()?).ok();
-        Some(
-            self.event_in(root)
-                .map(|id| id.to_string())
-                .or_else(spelled)
-                .unwrap_or_else(|| format!("<{root}>")),
-        )
+        if let Some(id) = self.event_in(root) {
+            return Some(id.to_string());
+        }
+        let thread = self.thread_spelled_in(root);
+        Some(thread.unwrap_or_else(|| format!("<{root}>")))
+    }
+
+    /// Returns the thread whose name [`Self::root_of`] has spelled out in a made-up root.
+    fn thread_spelled_in(self, root: &str) -> Option<String> {
+        let digits = self.name_in(root)?.strip_prefix('t')?;
+        let bytes = hex::decode(digits).ok()?;
+        String::from_utf8(bytes).ok()
     }
 
     /// Tells whether an id is an event's: the one that we gave it, or the one that it came with.
@@ -78,9 +82,8 @@ impl MessageIds<'_> {
         let mut references = Vec::new();
         let mut child = event;
         let mut before = &members[..];
-        while let Some(index) = self
-            .parent_among(child, before)
-            .filter(|_| references.len() < MAX_ANCESTORS)
+        while references.len() < MAX_ANCESTORS
+            && let Some(index) = self.parent_among(child, before)
         {
             child = before[index];
             before = &before[..index];
@@ -106,22 +109,19 @@ impl MessageIds<'_> {
     }
 
     fn root_of(self, thread: &str) -> String {
-        match thread
-            .strip_prefix('<')
-            .and_then(|id| id.strip_suffix('>'))
-            .filter(|id| mail::is_plain_id(id))
+        let bracketed = thread.strip_prefix('<').and_then(|id| id.strip_suffix('>'));
+        if let Some(id) = bracketed
+            && mail::is_plain_id(id)
         {
-            Some(id) => id.into(),
-            None if thread
-                .parse::<EventId>()
-                .is_ok_and(|id| id.to_string() == thread) =>
-            {
-                self.of(thread)
-            }
-            None if thread.len() <= MAX_SPELLED_THREAD_BYTES => {
-                self.of(format_args!("t{}", hex::encode(thread)))
-            }
-            None => self.of(format_args!("d{}", Digest::of(&[thread.as_bytes()]))),
+            return id.into();
+        }
+        let event_id = thread.parse::<EventId>();
+        if event_id.is_ok_and(|id| id.to_string() == thread) {
+            self.of(thread)
+        } else if thread.len() <= MAX_SPELLED_THREAD_BYTES {
+            self.of(format_args!("t{}", hex::encode(thread)))
+        } else {
+            self.of(format_args!("d{}", Digest::of(&[thread.as_bytes()])))
         }
     }
 

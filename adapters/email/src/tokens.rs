@@ -31,11 +31,9 @@ impl Tokens {
     }
 
     pub(crate) fn open(&self, purpose: Purpose, token: &str) -> Option<SubscriptionId> {
-        token
-            .get(..LEAST_DIGITS)?
-            .parse()
-            .ok()
-            .filter(|id| SigningKey::is_same(&self.sign(purpose, *id), token))
+        let id = token.get(..LEAST_DIGITS)?.parse().ok()?;
+        let is_ours = SigningKey::is_same(&self.sign(purpose, id), token);
+        is_ours.then_some(id)
     }
 }
 

@@ -28,21 +28,23 @@ pub(super) fn author_of(
         .unwrap_or_else(|| transaction.sender.to_lowercase());
     let name = head.name.clone();
     let mut verification_error = None;
+    let verified_domains = &transaction.service.settings.verified_domains;
     if let Some(authserv_id) = transaction.authserv_id()
         && let Some(mailbox) = endpoint::spell_mailbox(&written)
         && head.has_sole_author
-        && transaction
-            .service
-            .settings
-            .verified_domains
+        && verified_domains
             .iter()
             .any(|domain| domain == endpoint::domain_of(&mailbox))
     {
+        let is_list = |address: &str| match transaction.local_in(address) {
+            Some(Ok(local)) => local == *recipient,
+            _ => false,
+        };
         let request = VerificationRequest {
             authserv_id,
             domain: endpoint::domain_of(&mailbox),
             is_authors_login: &|login| is_login_of(transaction, login, &mailbox),
-            is_list: &|address| matches!(transaction.local_in(address), Some(Ok(local)) if local == *recipient),
+            is_list: &is_list,
         };
         match head.evidence.verify(&request) {
             Ok(()) => {
@@ -91,15 +93,9 @@ fn has_mailbox(transaction: &Transaction<'_>, login: &str, mailbox: &str) -> boo
     if login.contains('@') {
         return endpoint::spell_mailbox(login).is_some_and(|address| address == mailbox);
     }
-    let holder = transaction
-        .service
-        .port
-        .control()
-        .identify(endpoint::proved(mailbox));
-    match (
-        holder.principal(),
-        &transaction.service.settings.verified_domains[..],
-    ) {
+    let service = transaction.service;
+    let holder = service.port.control().identify(endpoint::proved(mailbox));
+    match (holder.principal(), &service.settings.verified_domains[..]) {
         (Some(principal), _) => principal.as_str() == login,
         // With one domain, the name can mean only one mailbox.
         (None, [domain]) => mailbox == format!("{login}@{domain}"),

@@ -46,17 +46,16 @@ impl Transaction<'_> {
         };
         let mut replies: Vec<Reply> = Vec::new();
         for recipient in recipients {
-            let as_before = recipients
+            let first = recipients
                 .iter()
-                .position(|other| other.local == recipient.local)
-                .and_then(|at| replies.get(at));
-            replies.push(match as_before {
-                Some(reply) => reply.clone(),
-                None => self
-                    .deliver_to(recipient, &mail)
-                    .await
-                    .unwrap_or_else(|refusal| refusal),
-            });
+                .position(|other| other.local == recipient.local);
+            let reply = match first.and_then(|first| replies.get(first)) {
+                Some(earlier) => earlier.clone(),
+                None => match self.deliver_to(recipient, &mail).await {
+                    Ok(reply) | Err(reply) => reply,
+                },
+            };
+            replies.push(reply);
         }
         replies
     }
@@ -68,11 +67,10 @@ impl Transaction<'_> {
             spawn_blocking(move || contain_panic(|| Mail::read(&data, max_kept_bytes))).await;
         let read = read.map_err(|_| Reply::new(451, "4.3.2", "shutting down; try again"))?;
         match read.unwrap_or(Err(MailError::Unreadable)) {
-            Err(mail_error) => Err(self
-                .service
-                .port
-                .count_refused(Refusal::Invalid(mail_error.to_string()))
-                .into()),
+            Err(mail_error) => {
+                let refusal = Refusal::Invalid(mail_error.to_string());
+                Err(self.service.port.count_refused(refusal).into())
+            }
             Ok(mail) if mail.head.hops > MAX_HOPS => {
                 self.service.port.count_refused(Refusal::Loop);
                 Err(Reply::new(
@@ -126,24 +124,23 @@ impl Transaction<'_> {
 
     /// Returns `None` if the address is not at our domain.
     fn local_in(&self, address: &str) -> Option<Result<LocalPart, ChannelError>> {
-        match address.split_once('@') {
-            Some((local, domain)) => (endpoint::spell_domain(domain)?
-                == self.service.settings.domain)
-                .then(|| local.parse()),
-            None => address
-                .eq_ignore_ascii_case("postmaster")
-                .then(|| address.parse()),
-        }
+        let Some((local, domain)) = address.split_once('@') else {
+            let is_postmaster = address.eq_ignore_ascii_case("postmaster");
+            return is_postmaster.then(|| address.parse());
+        };
+        let is_ours = endpoint::spell_domain(domain)? == self.service.settings.domain;
+        is_ours.then(|| local.parse())
     }
 
     /// Returns our MTA's id, if the peer is an MTA whose results we read.
     fn authserv_id(&self) -> Option<&str> {
         let settings = &self.service.settings;
-        settings.authserv_id.as_deref().filter(|_| {
-            self.peer
-                .address
-                .is_none_or(|address| settings.is_mta(address))
-        })
+        if let Some(address) = self.peer.address
+            && !settings.is_mta(address)
+        {
+            return None;
+        }
+        settings.authserv_id.as_deref()
     }
 
     fn caller(&self, proved: Option<&Caller>, author: Claim) -> Caller {
@@ -186,8 +183,9 @@ impl Transaction<'_> {
 
     /// Only an MTA speaks LMTP, and its own address says nothing of where a mail is from.
     fn network_address(&self) -> Option<IpAddr> {
-        self.peer
-            .address
-            .filter(|_| self.peer.protocol == Protocol::Smtp)
+        match self.peer.protocol {
+            Protocol::Smtp => self.peer.address,
+            Protocol::Lmtp => None,
+        }
     }
 }

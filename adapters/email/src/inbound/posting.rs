@@ -23,19 +23,16 @@ pub(super) async fn post(
     mail: &Mail,
     author: Author,
 ) -> Result<Reply, Reply> {
-    let (verdict, verification_error) = match destination {
-        Destination::Channel(channel, None) => (
-            publish(transaction, channel, None, mail, author.claim).await?,
-            author.verification_error,
-        ),
-        Destination::Channel(channel, Some(proved)) => (
-            publish(transaction, channel, Some(proved), mail, author.claim).await?,
-            None,
-        ),
-        Destination::Link(leg) => (
-            take_in(transaction, leg, mail, author.claim).await?,
-            author.verification_error,
-        ),
+    let mut verification_error = author.verification_error;
+    let verdict = match destination {
+        Destination::Channel(channel, proved) => {
+            if proved.is_some() {
+                // A token or a secret address proves the author, so verification is not needed.
+                verification_error = None;
+            }
+            publish(transaction, channel, proved.as_deref(), mail, author.claim).await?
+        }
+        Destination::Link(leg) => take_in(transaction, leg, mail, author.claim).await?,
     };
     let receipt = match (verdict.await, verification_error) {
         (Err(Refusal::Denied(why)), Some(verification_error)) => {
@@ -84,11 +81,8 @@ async fn publish(
         .fingerprint
         .as_ref()
         .map(|fingerprint| &fingerprint.as_bytes()[..]);
-    Ok(port.publish(
-        &transaction.caller(proved, author),
-        channel,
-        Submission::of_one(draft, key),
-    ))
+    let caller = transaction.caller(proved, author);
+    Ok(port.publish(&caller, channel, Submission::of_one(draft, key)))
 }
 
 async fn take_in(
@@ -131,10 +125,8 @@ fn stop_loops(
     let head = &mail.head;
     let mut lists =
         (0..=channel.depth()).map(|depth| local::list_id(&channel.truncated(depth), domain));
-    if head
-        .list_id
-        .as_ref()
-        .is_some_and(|id| lists.any(|ours| ours.eq_ignore_ascii_case(id)))
+    if let Some(id) = &head.list_id
+        && lists.any(|ours| ours.eq_ignore_ascii_case(id))
     {
         return Err(port.count_refused(Refusal::Echo).into());
     }
@@ -147,11 +139,10 @@ fn stop_loops(
     let opening = mail.opening();
     // A responder's subject changes with what it answers. A new mail's subject may be all that it
     // says.
-    let subject = content
-        .subject
-        .as_deref()
-        .filter(|_| !cites_ours || opening.is_empty())
-        .unwrap_or_default();
+    let subject = match &content.subject {
+        Some(subject) if !cites_ours || opening.is_empty() => subject.as_str(),
+        _ => "",
+    };
     let words = if opening.is_empty() {
         &content.text
     } else {
@@ -212,16 +203,13 @@ async fn parent_of(
     let ids = transaction.ids();
     let nearest = head.cited().next();
     let ours = head.cited().find_map(|id| ids.event_in(id));
-    match (ours, nearest) {
-        (Some(id), _) => Ok(port
-            .broadcast(id)
-            .await?
-            .filter(|event| is_meant(&event.channel))),
-        (None, Some(id)) => Ok(port
-            .recent(likeliest, None)
-            .await?
-            .into_iter()
-            .rfind(|event| ids.names(id, event))),
-        (None, None) => Ok(None),
+    if let Some(id) = ours {
+        let event = port.broadcast(id).await?;
+        return Ok(event.filter(|event| is_meant(&event.channel)));
     }
+    let Some(id) = nearest else {
+        return Ok(None);
+    };
+    let recent = port.recent(likeliest, None).await?;
+    Ok(recent.into_iter().rfind(|event| ids.names(id, event)))
 }

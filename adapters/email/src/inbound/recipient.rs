@@ -56,9 +56,10 @@ pub(crate) async fn check_recipient(
         role: role_of(transaction, &local).await?,
         local,
     };
-    if let Some(first) = earlier.first().filter(|first| {
-        transaction.peer.protocol == Protocol::Smtp && first.local != recipient.local
-    }) && (is_undecided(transaction, &first.role) || is_undecided(transaction, &recipient.role))
+    if transaction.peer.protocol == Protocol::Smtp
+        && let Some(first) = earlier.first()
+        && first.local != recipient.local
+        && (is_undecided(transaction, &first.role) || is_undecided(transaction, &recipient.role))
     {
         return Err(Reply::new(
             452,
@@ -80,11 +81,10 @@ async fn role_of(transaction: &Transaction<'_>, local: &LocalPart) -> Result<Rol
                 "nobody reads this address; write to a channel's",
             ));
         }
-        LocalPart::Post(channel) => Some(posting_role(
-            transaction,
-            channel.clone(),
-            logged_in(transaction)?,
-        )?),
+        LocalPart::Post(channel) => {
+            let proved = logged_in(transaction)?;
+            Some(posting_role(transaction, channel.clone(), proved)?)
+        }
         LocalPart::Request(..) if service.settings.relay.is_none() => {
             return Err(Reply::new(
                 550,
@@ -124,26 +124,17 @@ async fn role_of(transaction: &Transaction<'_>, local: &LocalPart) -> Result<Rol
 }
 
 fn logged_in(transaction: &Transaction<'_>) -> Result<Option<Caller>, Reply> {
-    let ended = || {
-        Reply::new(
+    let Some(token) = &transaction.peer.token else {
+        return Ok(None);
+    };
+    match transaction.service.port.control().bearer_of(token) {
+        Some(caller) => Ok(Some(caller)),
+        None => Err(Reply::new(
             550,
             "5.7.8",
             "the token has ended; ask the operator for another",
-        )
-    };
-    transaction
-        .peer
-        .token
-        .as_ref()
-        .map(|token| {
-            transaction
-                .service
-                .port
-                .control()
-                .bearer_of(token)
-                .ok_or_else(ended)
-        })
-        .transpose()
+        )),
+    }
 }
 
 fn posting_role(
@@ -153,17 +144,11 @@ fn posting_role(
 ) -> Result<Role, Reply> {
     if proved.is_some() || transaction.authserv_id().is_none() {
         let author = envelope_author(transaction, &LocalPart::Post(channel.clone()));
-        let session = transaction
-            .service
-            .port
-            .control()
-            .session(transaction.caller(proved.as_ref(), author.claim));
+        let port = &transaction.service.port;
+        let caller = transaction.caller(proved.as_ref(), author.claim);
+        let session = port.control().session(caller);
         if let Err(ControlError::Denied(why)) = session.require_action(Action::Publish, &channel) {
-            return Err(transaction
-                .service
-                .port
-                .count_refused(Refusal::Denied(why))
-                .into());
+            return Err(port.count_refused(Refusal::Denied(why)).into());
         }
     }
     Ok(Role::Post(Destination::Channel(

@@ -4,7 +4,7 @@
 //! dialogue.
 
 use jiff::Timestamp;
-use windrose_core::control::{ControlError, ReplyRecipient};
+use windrose_core::control::{ControlError, ReplyRecipient, SubscriptionView};
 use windrose_core::ingest::Refusal;
 use windrose_core::model::{Channel, NoticeKind};
 use windrose_core::policy::{Access, Claim, Proof, SubscriptionState};
@@ -58,17 +58,12 @@ pub(super) async fn answer_request(
     let to = service.port.reply_recipient(&endpoint::address(&mailbox))?;
     let is_proved = author.proof == Proof::Checked && author.address.name() == mailbox;
     // Behind an MTA, the nearest thing to an asker is the domain that they claim.
-    let device = transaction
-        .network_address()
-        .filter(|address| !address.is_loopback());
-    let asker = device.map_or_else(
-        || endpoint::domain_of(&mailbox).to_owned(),
-        |address| address.to_string(),
-    );
-    if to
-        .count_asker(if is_proved { &mailbox } else { &asker })
-        .is_err()
-    {
+    let claimed_asker = match transaction.network_address() {
+        Some(device) if !device.is_loopback() => device.to_string(),
+        _ => endpoint::domain_of(&mailbox).to_owned(),
+    };
+    let asker = if is_proved { &mailbox } else { &claimed_asker };
+    if to.count_asker(asker).is_err() {
         return Err(Reply::new(
             451,
             "4.7.1",
@@ -120,20 +115,15 @@ pub(super) async fn confirm_by_mail(
     let subject = action
         .run(service, token, reason.map(str::to_owned))
         .await?;
-    if let Some(Ok(to)) =
-        reader.map(|reader| service.port.reply_recipient(&endpoint::address(&reader)))
+    if let Some(reader) = reader
+        && let Ok(to) = service.port.reply_recipient(&endpoint::address(&reader))
     {
+        let answer = Answer {
+            subject,
+            ..Answer::default()
+        };
         // It is done, whether or not they can be told.
-        let _ = send(
-            service,
-            to,
-            Answer {
-                subject,
-                ..Answer::default()
-            },
-            &mail.head,
-        )
-        .await;
+        let _ = send(service, to, answer, &mail.head).await;
     }
     Ok(Reply::ok("done"))
 }
@@ -189,13 +179,12 @@ fn help(service: &Service, mailbox: &str, channel: &Channel) -> String {
         ("For a daily digest", Request::SubscribeDaily),
         ("To unsubscribe", Request::Unsubscribe),
     ];
-    let uses = uses.map(|(what, request)| (what, LocalPart::Request(channel.clone(), request)));
-    let line = |(what, local): (&str, LocalPart)| format!("{what}: {}\n", service.address(&local));
-    let lines: String = [("To post", LocalPart::Post(channel.clone()))]
-        .into_iter()
-        .chain(uses)
-        .map(line)
-        .collect();
+    let post = service.address(&LocalPart::Post(channel.clone()));
+    let mut lines = format!("To post: {post}\n");
+    for (what, request) in uses {
+        let address = service.address(&LocalPart::Request(channel.clone(), request));
+        lines += &format!("{what}: {address}\n");
+    }
     format!("{lines}\n{}", listing(service, mailbox))
 }
 
@@ -203,31 +192,23 @@ fn listing(service: &Service, mailbox: &str) -> String {
     let all = service.port.subscriptions_of(&endpoint::address(mailbox));
     // A subscription that is pending may be somebody else's, on a channel that this reader is not
     // to know of.
-    let view = all
-        .iter()
-        .filter(|view| {
-            matches!(
-                view.state,
-                SubscriptionState::Active | SubscriptionState::Paused
-            )
-        })
-        .take(MAX_LISTED);
-    let lines = view.map(|view| {
-        let address = service.address(&LocalPart::Request(
-            view.scope.channel.clone(),
-            Request::Unsubscribe,
-        ));
+    let is_confirmed = |view: &&SubscriptionView| {
+        matches!(
+            view.state,
+            SubscriptionState::Active | SubscriptionState::Paused
+        )
+    };
+    let mut lines = String::new();
+    for view in all.iter().filter(is_confirmed).take(MAX_LISTED) {
+        let channel = &view.scope.channel;
+        let address = service.address(&LocalPart::Request(channel.clone(), Request::Unsubscribe));
         let paused = if view.state == SubscriptionState::Paused {
             " (paused)"
         } else {
             ""
         };
-        format!(
-            "\n  {}{paused}; to leave, write to {address}",
-            view.scope.channel
-        )
-    });
-    let lines: String = lines.collect();
+        lines += &format!("\n  {channel}{paused}; to leave, write to {address}");
+    }
     if lines.is_empty() {
         format!("{mailbox} has no subscriptions.")
     } else {
@@ -238,13 +219,14 @@ fn listing(service: &Service, mailbox: &str) -> String {
 async fn send(
     service: &Service,
     to: ReplyRecipient,
-    Answer {
+    answer: Answer,
+    request: &Head,
+) -> Result<(), ControlError> {
+    let Answer {
         subject,
         mut text,
         action,
-    }: Answer,
-    request: &Head,
-) -> Result<(), ControlError> {
+    } = answer;
     let mut reply_to = None;
     if let Some(action) = action {
         let token = action.store(service, &Timestamp::now().to_string()).await?;
@@ -254,13 +236,9 @@ async fn send(
         );
         reply_to = Some(service.address(&LocalPart::Keyed(Purpose::Confirm, token)));
     }
-    to.send(
-        subject,
-        text,
-        NoticeKind::Answer {
-            request: request.id.clone(),
-            reply_to,
-        },
-    )
-    .await
+    let kind = NoticeKind::Answer {
+        request: request.id.clone(),
+        reply_to,
+    };
+    to.send(subject, text, kind).await
 }

@@ -37,19 +37,14 @@ struct BounceDays {
 
 impl ReturnPath {
     pub(crate) fn at(service: &Service, token: &str) -> Option<Self> {
-        let mut unnumbered = service
-            .links
-            .all()
-            .into_iter()
+        if let Some(id) = service.tokens.open(Purpose::Bounce, token) {
+            return Some(Self::Subscription(id));
+        }
+        let links = service.links.all().into_iter();
+        let mut others = links
             .map(|link| Self::Link(Arc::clone(&link.leg)))
             .chain([Self::Notice]);
-        let subscription = service
-            .tokens
-            .open(Purpose::Bounce, token)
-            .map(Self::Subscription);
-        subscription.or_else(|| {
-            unnumbered.find(|return_path| SigningKey::is_same(&return_path.token(service), token))
-        })
+        others.find(|return_path| SigningKey::is_same(&return_path.token(service), token))
     }
 
     pub(crate) fn path(&self, service: &Service) -> String {
@@ -95,8 +90,8 @@ pub(crate) async fn note_lost(
         ReturnPath::Link(leg) => Some(Target::Leg(leg.id().clone())),
         ReturnPath::Notice => None,
     };
-    if let Some((target, event)) =
-        target.zip(MessageIds(&service.settings.domain).event_in(message_id))
+    if let Some(target) = target
+        && let Some(event) = MessageIds(&service.settings.domain).event_in(message_id)
     {
         service
             .port
@@ -125,12 +120,10 @@ pub(crate) async fn note_failure(
         }
         ReturnPath::Notice => None,
     };
-    let Some(mailbox) = address
-        .as_ref()
-        .map(|address| endpoint::mailbox_in(address.name()))
-    else {
+    let Some(address) = address else {
         return Ok(());
     };
+    let mailbox = endpoint::mailbox_in(address.name());
     tracing::warn!(to = mailbox, %status, "a mail bounced; see the relay's log");
     if !status.blames_mailbox() {
         return Ok(());
@@ -161,16 +154,10 @@ pub(crate) async fn note_failure(
 
 pub(super) async fn forget_old(service: &Service) -> Result<(), StoreError> {
     for bounces in service.port.records().list(&BOUNCES.all()).await? {
-        if bounces
-            .days
-            .iter()
-            .all(|day| today() - day >= BOUNCE_EXPIRY_DAYS)
-        {
-            service
-                .port
-                .records()
-                .delete(&BOUNCES.key(&bounces.mailbox))
-                .await?;
+        let is_old = |day: &i64| today() - day >= BOUNCE_EXPIRY_DAYS;
+        if bounces.days.iter().all(is_old) {
+            let key = BOUNCES.key(&bounces.mailbox);
+            service.port.records().delete(&key).await?;
         }
     }
     Ok(())

@@ -45,13 +45,15 @@ pub(crate) fn unsubscribe_url(service: &Service, token: &str) -> Option<String> 
 
 /// Writes a line for each way to carry an action out.
 pub(crate) fn ways_to_confirm(service: &Service, token: &str) -> String {
-    let by_link = confirm_url(service, token).map(|url| format!("  open {url}"));
-    let address = service.address(&LocalPart::Keyed(Purpose::Confirm, token.into()));
-    let by_mail = service
-        .settings
-        .listens()
-        .then(|| format!("  write to {address}"));
-    Vec::from_iter(by_link.into_iter().chain(by_mail)).join(" or\n")
+    let mut ways = Vec::new();
+    if let Some(url) = confirm_url(service, token) {
+        ways.push(format!("  open {url}"));
+    }
+    if service.settings.listens() {
+        let address = service.address(&LocalPart::Keyed(Purpose::Confirm, token.into()));
+        ways.push(format!("  write to {address}"));
+    }
+    ways.join(" or\n")
 }
 
 fn confirm_url(service: &Service, token: &str) -> Option<String> {
@@ -76,7 +78,9 @@ impl Page {
     fn asking(question: String, yes: &str, takes_reason: bool) -> Self {
         let form = html! {
             form method="post" {
-                @if takes_reason { label { "What to tell them (optional)" input name="reason" maxlength="250"; } }
+                @if takes_reason {
+                    label { "What to tell them (optional)" input name="reason" maxlength="250"; }
+                }
                 button { (yes) }
             }
         };
@@ -87,7 +91,9 @@ impl Page {
     }
 
     fn gone() -> Self {
-        let rest = html! { p { "It is mistyped, has been used, or is over a week old. Ask again for a new one." } };
+        let rest = html! {
+            p { "It is mistyped, has been used, or is over a week old. Ask again for a new one." }
+        };
         Self {
             status: StatusCode::NOT_FOUND,
             heading: "This link does not work".into(),
@@ -133,19 +139,12 @@ async fn offer_to_unsubscribe(
     State(service): State<Service>,
     Path(token): Path<String>,
 ) -> Result<Page, Page> {
-    Ok(
-        match service
-            .port
-            .subscription(subscription_at(&service, &token)?)
-        {
-            Some(view) => Page::asking(
-                format!("Stop the mail from {}?", view.scope.channel),
-                "Unsubscribe",
-                false,
-            ),
-            None => Page::saying("You are unsubscribed"),
-        },
-    )
+    let id = subscription_at(&service, &token)?;
+    let Some(view) = service.port.subscription(id) else {
+        return Ok(Page::saying("You are unsubscribed"));
+    };
+    let question = format!("Stop the mail from {}?", view.scope.channel);
+    Ok(Page::asking(question, "Unsubscribe", false))
 }
 
 /// RFC 8058 lets the body come in either form, and the token says all, so it is not read.
@@ -163,11 +162,8 @@ async fn offer_action(
 ) -> Result<Page, Page> {
     let action = action_at(&service, &token).await?.ok_or_else(Page::gone)?;
     let (question, yes) = action.question(&service)?;
-    Ok(Page::asking(
-        question,
-        yes,
-        matches!(action, PendingAction::Deny { .. }),
-    ))
+    let takes_reason = matches!(action, PendingAction::Deny { .. });
+    Ok(Page::asking(question, yes, takes_reason))
 }
 
 async fn run_action(
@@ -176,11 +172,9 @@ async fn run_action(
     form: Form,
 ) -> Result<Page, Page> {
     let action = action_at(&service, &token).await?.ok_or_else(Page::gone)?;
-    Ok(Page::saying(
-        action
-            .run(&service, &token, form.get("reason").map(str::to_owned))
-            .await?,
-    ))
+    let reason = form.get("reason").map(str::to_owned);
+    let done = action.run(&service, &token, reason).await?;
+    Ok(Page::saying(done))
 }
 
 fn subscription_at(service: &Service, token: &str) -> Result<SubscriptionId, Page> {

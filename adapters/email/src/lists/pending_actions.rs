@@ -259,22 +259,14 @@ pub(super) async fn forget_expired(service: &Service) -> Result<(), StoreError> 
 
 /// Ends a subscription, and any other that brings the same channel to the same mailbox.
 pub(crate) async fn leave(service: &Service, id: SubscriptionId) -> Result<(), ControlError> {
-    match service.port.subscription(id) {
-        Some(SubscriptionView {
-            endpoint: Some(address),
-            scope,
-            ..
-        }) => {
-            end_all(
-                service,
-                endpoint::mailbox_in(address.name()),
-                &scope.channel,
-                None,
-            )
-            .await
-        }
-        _ => Ok(()),
-    }
+    let Some(view) = service.port.subscription(id) else {
+        return Ok(());
+    };
+    let Some(address) = &view.endpoint else {
+        return Ok(());
+    };
+    let mailbox = endpoint::mailbox_in(address.name());
+    end_all(service, mailbox, &view.scope.channel, None).await
 }
 
 pub(crate) fn session_of(service: &Service, mailbox: &str) -> Session {
@@ -348,9 +340,10 @@ fn application(
 }
 
 fn holder_of(view: &SubscriptionView) -> String {
-    view.principal
-        .as_ref()
-        .map_or_else(|| "somebody".into(), ToString::to_string)
+    match &view.principal {
+        Some(principal) => principal.to_string(),
+        None => "somebody".into(),
+    }
 }
 
 #[cfg(test)]

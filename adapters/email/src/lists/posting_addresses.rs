@@ -69,22 +69,13 @@ struct PostingAddressView {
 }
 
 impl From<PostingAddress> for PostingAddressView {
-    fn from(
-        PostingAddress {
-            id,
-            channel,
-            principal,
-            label,
-            created,
-            ..
-        }: PostingAddress,
-    ) -> Self {
+    fn from(issued: PostingAddress) -> Self {
         Self {
-            id: Some(id.to_string()),
-            channel,
-            principal: Some(principal),
-            label,
-            created: Some(created),
+            id: Some(issued.id.to_string()),
+            channel: issued.channel,
+            principal: Some(issued.principal),
+            label: issued.label,
+            created: Some(issued.created),
             ..Self::default()
         }
     }
@@ -127,12 +118,12 @@ pub(crate) async fn poster_at(
     service: &Service,
     secret: &str,
 ) -> Result<Option<(Channel, Caller)>, StoreError> {
-    let issued = service
-        .port
-        .records()
-        .get(&ADDRESSES.key(&Digest::of(&[secret.as_bytes()])))
-        .await?;
-    Ok(issued.and_then(|issued| Some((issued.channel.clone(), issued.caller(service)?))))
+    let key = ADDRESSES.key(&Digest::of(&[secret.as_bytes()]));
+    let Some(issued) = service.port.records().get(&key).await? else {
+        return Ok(None);
+    };
+    let caller = issued.caller(service);
+    Ok(caller.map(|caller| (issued.channel, caller)))
 }
 
 async fn issue(
@@ -147,21 +138,18 @@ async fn issue(
     control
         .session(bearer.0.clone())
         .require_action(Action::Publish, &channel)?;
-    if label
-        .as_ref()
-        .is_some_and(|label| label.len() > MAX_LABEL_BYTES)
+    if let Some(label) = &label
+        && label.len() > MAX_LABEL_BYTES
     {
         return Err(Problem::bad_request(format!(
             "`label` may hold {MAX_LABEL_BYTES} bytes; shorten it"
         )));
     }
     let visible = visible_to(&service, &bearer).await?;
-    if visible
+    let own = visible
         .iter()
-        .filter(|issued| issued.principal == principal)
-        .count()
-        >= MAX_FOR_ONE_PRINCIPAL
-    {
+        .filter(|issued| issued.principal == principal);
+    if own.count() >= MAX_FOR_ONE_PRINCIPAL {
         let why = format!("a principal may have {MAX_FOR_ONE_PRINCIPAL} addresses; revoke some");
         return Err(ControlError::TooMany(why).into());
     }
@@ -188,12 +176,8 @@ async fn issue(
         address: Some(service.address(&LocalPart::Keyed(Purpose::Post, secret))),
         ..issued.into()
     };
-    Ok((
-        StatusCode::CREATED,
-        [(CACHE_CONTROL, "no-store")],
-        Json(view),
-    )
-        .into_response())
+    let headers = [(CACHE_CONTROL, "no-store")];
+    Ok((StatusCode::CREATED, headers, Json(view)).into_response())
 }
 
 async fn list(State(service): State<Service>, bearer: Bearer) -> Result<Response, Problem> {
@@ -216,11 +200,8 @@ async fn list(State(service): State<Service>, bearer: Bearer) -> Result<Response
         .map(PostingAddressView::from)
         .chain(links)
         .collect();
-    Ok((
-        [(CACHE_CONTROL, "no-store")],
-        Json(json!({"addresses": views})),
-    )
-        .into_response())
+    let headers = [(CACHE_CONTROL, "no-store")];
+    Ok((headers, Json(json!({"addresses": views}))).into_response())
 }
 
 async fn revoke(

@@ -40,10 +40,10 @@ pub(super) fn headers_in_utf8(head: &[u8], label: Option<&str>) -> String {
     let line_in_utf8 = |line: &[u8]| match str::from_utf8(line) {
         // RFC 6532 allows UTF-8 in any mail's headers.
         Ok(text) if !line.contains(&ESCAPE) => text.to_owned(),
-        _ => decode(
-            line,
-            label.filter(|label| !label.to_ascii_lowercase().starts_with("utf")),
-        ),
+        _ => {
+            let legacy = label.filter(|label| !label.to_ascii_lowercase().starts_with("utf"));
+            decode(line, legacy)
+        }
     };
     let text: String = head
         .split_inclusive(|byte| *byte == b'\n')
@@ -64,11 +64,8 @@ fn text_of(words: &str) -> String {
         let (_, [label, encoding, encoded]) = word.extract();
         // Some programs leave letters unencoded, and those are text by now.
         for piece in encoded.split_inclusive(|letter: char| !letter.is_ascii()) {
-            let (ascii, letter) = piece.split_at(
-                piece
-                    .find(|letter: char| !letter.is_ascii())
-                    .unwrap_or(piece.len()),
-            );
+            let ascii_end = piece.find(|letter: char| !letter.is_ascii());
+            let (ascii, letter) = piece.split_at(ascii_end.unwrap_or(piece.len()));
             bytes.extend(bytes_of(ascii, encoding));
             if !letter.is_empty() {
                 text.push_str(&decode(&std::mem::take(&mut bytes), Some(label)));

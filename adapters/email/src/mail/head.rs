@@ -70,17 +70,16 @@ impl Head {
     pub(super) fn read(raw: &[u8], charset: Option<&str>) -> (Self, Vec<u8>) {
         let in_utf8 = encodings::headers_in_utf8(raw, charset);
         let raw = in_utf8.as_bytes();
-        let Some(message) = MessageParser::default()
-            .parse_headers(raw)
-            .filter(|it| !it.parts.is_empty())
-        else {
+        let parsed = MessageParser::default().parse_headers(raw);
+        let Some(message) = parsed.filter(|message| !message.parts.is_empty()) else {
             return Default::default();
         };
-        let authors = message
+        let authors: Vec<_> = message
             .header_values(HeaderName::From)
             .filter_map(HeaderValue::as_address)
-            .flat_map(|it| it.iter());
-        let authors: Vec<_> = authors.collect();
+            .flat_map(|list| list.iter())
+            .collect();
+        let first_value = |name| values(&message, raw, name).next();
         let head = Self {
             from: authors
                 .first()
@@ -104,24 +103,16 @@ impl Head {
             references: ids(message.references()).collect(),
             automation: Automation::of(&message, raw),
             has_responders_marks: has_responders_marks(&message, raw),
-            names_failed_recipients: values(&message, raw, "x-failed-recipients")
-                .next()
-                .is_some(),
-            list_id: values(&message, raw, "list-id")
-                .next()
-                .and_then(|it| Some(it.rsplit_once('<')?.1.trim_end_matches('>').to_owned())),
-            trail: values(&message, raw, TRAIL_HEADER)
-                .next()
-                .and_then(|trail| trail.parse().ok()),
+            names_failed_recipients: first_value("x-failed-recipients").is_some(),
+            list_id: first_value("list-id").and_then(|value| list_id_in(&value)),
+            trail: first_value(TRAIL_HEADER).and_then(|trail| trail.parse().ok()),
             hops: values(&message, raw, "received").count(),
             evidence: evidence_in(&message, raw),
         };
-        let mut kept = head
-            .id
-            .as_deref()
-            .map(id_line)
-            .unwrap_or_default()
-            .into_bytes();
+        let mut kept = match &head.id {
+            Some(id) => id_line(id).into_bytes(),
+            None => Vec::new(),
+        };
         for header in message.headers() {
             let name = header.name().to_ascii_lowercase();
             let line = raw
@@ -154,6 +145,10 @@ impl Head {
         };
         self.from.iter().chain(&self.name).any(is_mailer)
     }
+}
+fn list_id_in(header: &str) -> Option<String> {
+    let (_, bracketed) = header.rsplit_once('<')?;
+    Some(bracketed.trim_end_matches('>').to_owned())
 }
 
 fn has_responders_marks(message: &Message<'_>, raw: &[u8]) -> bool {

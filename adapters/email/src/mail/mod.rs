@@ -144,8 +144,9 @@ impl Mail {
         let head = String::from_utf8_lossy(&self.original.bytes);
         let mut is_about_content = false;
         let others = head.split_inclusive('\n').filter(|line| {
-            is_about_content = line.to_ascii_lowercase().starts_with("content-")
-                || (is_about_content && line.starts_with([' ', '\t']));
+            let continues_field = line.starts_with([' ', '\t']);
+            let starts_content = line.to_ascii_lowercase().starts_with("content-");
+            is_about_content = starts_content || (is_about_content && continues_field);
             !is_about_content
         });
         let head: String = others.collect();
@@ -184,12 +185,11 @@ pub(crate) fn head_of(event: &Event) -> Option<Head> {
 }
 
 pub(crate) fn parts_of(event: &Event) -> Option<Parts<'_>> {
-    Parts::of(
-        &original_of(event)
-            .filter(|payload| payload.media_type == WHOLE)?
-            .bytes,
-    )
-    .ok()
+    let original = original_of(event)?;
+    if original.media_type != WHOLE {
+        return None;
+    }
+    Parts::of(&original.bytes).ok()
 }
 
 /// Returns what readers by mail get: of a mail, also what it quotes. Takes long enough to block.

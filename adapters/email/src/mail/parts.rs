@@ -9,7 +9,7 @@ use mail_parser::decoders::quoted_printable::quoted_printable_decode;
 use mail_parser::{HeaderName, Message, MessageParser, MimeHeaders, PartType};
 use quoted_printable::ParseMode;
 use regex::bytes::Regex;
-use windrose_core::text::html;
+use windrose_core::text::{charset, html};
 
 use super::redaction::holds_token;
 use super::{HEAD_ONLY, MailError, WHOLE, encodings};
@@ -211,15 +211,12 @@ impl<'a> Tree<'a, '_> {
         };
         let is_digest = part.media_type == "multipart/digest";
         let mut children = Vec::new();
-        for (id, raw) in ids
-            .iter()
-            .filter_map(|id| Some((*id, self.message.part(*id)?)))
-        {
-            let child = Part::read(
-                self.data
-                    .get(raw.offset_header as usize..raw.offset_end as usize)
-                    .unwrap_or_default(),
-            )?;
+        for &id in ids {
+            let Some(raw) = self.message.part(id) else {
+                continue;
+            };
+            let range = raw.offset_header as usize..raw.offset_end as usize;
+            let child = Part::read(self.data.get(range).unwrap_or_default())?;
             if is_digest
                 && (raw.content_type().is_none() || child.media_type == WHOLE)
                 && !child.is_encoded()
@@ -231,12 +228,10 @@ impl<'a> Tree<'a, '_> {
         }
         if part.media_type == "multipart/alternative" {
             let chosen = (0..children.len()).min_by_key(|index| children[*index].rank());
-            for (_, other) in children
-                .iter_mut()
-                .enumerate()
-                .filter(|(index, _)| Some(*index) != chosen)
-            {
-                other.alternatives.append(&mut other.texts);
+            for (index, child) in children.iter_mut().enumerate() {
+                if Some(index) != chosen {
+                    child.alternatives.append(&mut child.texts);
+                }
             }
         }
         let mut joined = Parts::default();
@@ -352,11 +347,15 @@ impl<'a> Part<'a> {
     }
 
     fn label(&self) -> Option<String> {
-        let in_header = self
-            .charset
-            .clone()
-            .filter(|label| !windrose_core::text::charset::says_nothing(label));
-        in_header.or_else(|| html::declared_charset(&self.bytes()).filter(|_| self.is_html()))
+        if let Some(label) = &self.charset
+            && !charset::says_nothing(label)
+        {
+            return Some(label.clone());
+        }
+        if !self.is_html() {
+            return None;
+        }
+        html::declared_charset(&self.bytes())
     }
 
     /// Returns the body without its transfer encoding. A broken one is left on.
@@ -427,16 +426,17 @@ fn is_prose(lines: &[u8]) -> bool {
 }
 
 fn is_known_field(line: &[u8]) -> bool {
-    let name = line
-        .iter()
-        .position(|byte| *byte == b':')
-        .and_then(|colon| str::from_utf8(&line[..colon]).ok());
-    let is_known = |name: &str| {
-        name.contains('-')
-            || HeaderName::parse(name).is_some_and(|name| !matches!(name, HeaderName::Other(_)))
+    let Some(colon) = line.iter().position(|byte| *byte == b':') else {
+        return false;
     };
-    name.map(str::trim_end)
-        .is_some_and(|name| name.bytes().all(|byte| byte.is_ascii_graphic()) && is_known(name))
+    let Ok(name) = str::from_utf8(&line[..colon]).map(str::trim_end) else {
+        return false;
+    };
+    if !name.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return false;
+    }
+    name.contains('-')
+        || HeaderName::parse(name).is_some_and(|name| !matches!(name, HeaderName::Other(_)))
 }
 
 fn without_mbox_line(data: &[u8]) -> &[u8] {

@@ -22,17 +22,14 @@ pub(super) fn cut(reply: &str, original: &str) -> Option<String> {
 pub(super) fn opening(reply: &str) -> String {
     let lines: Vec<&str> = reply.lines().collect();
     let starts_fields = |index: usize| {
-        lines[index..]
-            .iter()
-            .take(3)
-            .filter(|line| is_field(line))
-            .count()
-            == 3
+        let next_three = lines[index..].iter().take(3);
+        next_three.filter(|line| is_field(line)).count() == 3
     };
     let end = (0..lines.len()).find(|index| is_quoted(lines[*index]) || starts_fields(*index));
-    let own = end.map_or(&lines[..], |end| {
-        without_attribution(&lines[..end]).unwrap_or(&lines[..end])
-    });
+    let own = match end {
+        Some(end) => without_attribution(&lines[..end]).unwrap_or(&lines[..end]),
+        None => &lines[..],
+    };
     without_blank_end(own).join("\n")
 }
 
@@ -54,12 +51,11 @@ impl Original {
         let mut letters = String::new();
         let mut inside_words = HashSet::new();
         for word in text.split_whitespace().map(letters_of) {
-            let inside = word.as_bytes().windows(2).zip(letters.len() + 1..);
-            inside_words.extend(
-                inside
-                    .filter(|(pair, _)| pair.iter().all(u8::is_ascii_alphanumeric))
-                    .map(|(_, at)| at),
-            );
+            for (index, pair) in word.as_bytes().windows(2).enumerate() {
+                if pair.iter().all(u8::is_ascii_alphanumeric) {
+                    inside_words.insert(letters.len() + index + 1);
+                }
+            }
             letters.push_str(&word);
         }
         Self {
@@ -82,10 +78,9 @@ fn before_marked_copy<'a>(lines: &'a [&'a str], original: &Original) -> Option<&
         own = without_blank_end(before);
     }
     // A long word may be wrapped anywhere, but no copy begins or ends within one.
-    if [unmatched.len(), end?]
-        .iter()
-        .any(|edge| original.inside_words.contains(edge))
-    {
+    let start = unmatched.len();
+    let end = end?;
+    if original.inside_words.contains(&start) || original.inside_words.contains(&end) {
         return None;
     }
     // Some programs put the attribution inside the quotation. Any other line there is news to the
@@ -106,9 +101,12 @@ fn before_bare_copy<'a>(lines: &'a [&'a str], original: &str) -> Option<&'a [&'a
         own = before;
     }
     let own = without_blank_end(own);
-    without_attribution(own)
-        .filter(|_| !original.is_empty())
-        .or((original.len() >= LEAST_BARE_COPY).then_some(own))
+    if !original.is_empty()
+        && let Some(own) = without_attribution(own)
+    {
+        return Some(own);
+    }
+    (original.len() >= LEAST_BARE_COPY).then_some(own)
 }
 
 /// Returns `None` if the last paragraph is no attribution.
@@ -117,15 +115,13 @@ fn without_attribution<'a>(lines: &'a [&'a str]) -> Option<&'a [&'a str]> {
     let last = lines.last()?;
     let is_in_paragraph =
         |line: &&&str| !is_blank(line) && !is_rule(line) && is_quoted(line) == is_quoted(last);
-    let (before, paragraph) =
-        lines.split_at(lines.len() - lines.iter().rev().take_while(is_in_paragraph).count());
+    let paragraph_lines = lines.iter().rev().take_while(is_in_paragraph).count();
+    let (before, paragraph) = lines.split_at(lines.len() - paragraph_lines);
     if paragraph.len() > 1 && paragraph.iter().all(|line| is_field(line)) {
-        return Some(
-            before
-                .split_last()
-                .filter(|(last, _)| is_rule(last))
-                .map_or(before, |(_, before)| before),
-        );
+        return match before {
+            [above @ .., last] if is_rule(last) => Some(above),
+            _ => Some(before),
+        };
     }
     if !last.trim_end().ends_with([':', '：']) || paragraph.len() > MAX_ATTRIBUTION_LINES {
         return None;
@@ -141,10 +137,10 @@ fn without_attribution<'a>(lines: &'a [&'a str]) -> Option<&'a [&'a str]> {
 }
 
 fn without_blank_end<'a>(lines: &'a [&'a str]) -> &'a [&'a str] {
-    &lines[..lines
-        .iter()
-        .rposition(|line| !is_blank(line))
-        .map_or(0, |last| last + 1)]
+    match lines.iter().rposition(|line| !is_blank(line)) {
+        Some(last) => &lines[..=last],
+        None => &[],
+    }
 }
 
 fn is_quoted(line: &str) -> bool {

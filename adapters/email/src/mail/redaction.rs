@@ -24,8 +24,10 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         .map(Purpose::prefix)
         .into_iter()
         .chain(OTHER_LEADS);
-    let leads = Vec::from_iter(leads.map(spellings_of_text)).join("|");
-    let digit = Vec::from_iter("0123456789abcdef".bytes().map(spellings_of)).join("|");
+    let leads: Vec<String> = leads.map(spellings_of_text).collect();
+    let leads = leads.join("|");
+    let digits: Vec<String> = "0123456789abcdef".bytes().map(spellings_of).collect();
+    let digit = digits.join("|");
     compile(&format!("(?i-u)(?:{leads})((?:{digit}){{{LEAST_DIGITS}}})"))
 });
 
@@ -35,11 +37,8 @@ static LINE_BREAK: LazyLock<Regex> = LazyLock::new(|| compile(r"[ =]?\r?\n[> \t]
 static BASE64: LazyLock<Regex> = LazyLock::new(|| compile("[A-Za-z0-9+/_-]{44,}"));
 
 fn spellings_of_text(text: &str) -> String {
-    Vec::from_iter(
-        text.bytes()
-            .map(|byte| format!("(?:{})", spellings_of(byte))),
-    )
-    .concat()
+    let group = |byte| format!("(?:{})", spellings_of(byte));
+    text.bytes().map(group).collect()
 }
 
 /// The pattern matches the byte itself; percent-encoded any number of times; in quoted-printable;
@@ -100,7 +99,9 @@ fn tokens_in(text: &[u8]) -> Vec<Range<usize>> {
         removals.push((line_break.end() - removed, removed));
     }
     let in_text = |offset: usize| {
-        offset + removals[removals.partition_point(|removal| removal.0 <= offset) - 1].1
+        let following = removals.partition_point(|(start, _)| *start <= offset);
+        let (_, removed_before) = removals[following - 1];
+        offset + removed_before
     };
     tokens
         .into_iter()

@@ -69,10 +69,8 @@ impl fmt::Display for Status {
 /// Returns the status, if a mail reports a delivery that has failed for good.
 pub(super) fn failure_in(head: &Head, parts: &Parts<'_>, text: &str) -> Option<Status> {
     let types = ["message/delivery-status", "message/global-delivery-status"];
-    match parts
-        .all()
-        .find(|part| types.contains(&part.media_type.as_str()))
-    {
+    let is_report = |part: &&Part<'_>| types.contains(&part.media_type.as_str());
+    match parts.all().find(is_report) {
         Some(report) => failure_in_report(report),
         None => failure_in_text(head, text),
     }
@@ -87,12 +85,11 @@ fn failure_in_report(part: &Part<'_>) -> Option<Status> {
                 .find_map(|line| line.strip_prefix(name))
                 .map(str::trim)
         };
-        field("action:").filter(|action| action.starts_with("failed"))?;
-        Some(
-            field("status:")
-                .and_then(Status::leading)
-                .unwrap_or(Status::UNSPECIFIED),
-        )
+        if !field("action:")?.starts_with("failed") {
+            return None;
+        }
+        let status = field("status:").and_then(Status::leading);
+        Some(status.unwrap_or(Status::UNSPECIFIED))
     })
 }
 

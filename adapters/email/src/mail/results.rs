@@ -76,8 +76,10 @@ impl Pass {
     }
 
     pub(super) fn login(&self) -> Option<&str> {
-        self.property("smtp.auth")
-            .filter(|_| self.method == Method::Auth)
+        match self.method {
+            Method::Auth => self.property("smtp.auth"),
+            Method::Dkim | Method::Dmarc | Method::Spf => None,
+        }
     }
 }
 
@@ -92,7 +94,13 @@ fn clauses_in(header: &str) -> Vec<Vec<String>> {
     let mut characters = header.chars();
     while let Some(character) = characters.next() {
         match character {
-            '\\' => word.extend(characters.next().filter(|_| open_comments == 0)),
+            '\\' => {
+                if let Some(escaped) = characters.next()
+                    && open_comments == 0
+                {
+                    word.push(escaped);
+                }
+            }
             '"' if open_comments == 0 => is_quoted = !is_quoted,
             _ if is_quoted => word.push(character),
             '(' => open_comments += 1,

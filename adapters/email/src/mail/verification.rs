@@ -90,10 +90,8 @@ impl Evidence {
             .map(|login| (login.name.as_str(), login.is_above_received));
         let logins: Vec<(&str, bool)> = in_results.chain(in_own_header).collect();
         // A server signs whatever From a user writes, so the login overrules the signature.
-        if !logins
-            .iter()
-            .all(|(name, _)| (request.is_authors_login)(name))
-        {
+        let is_authors = |(name, _): &(&str, bool)| (request.is_authors_login)(name);
+        if !logins.iter().all(is_authors) {
             return Err(VerificationError::OtherLogin);
         }
         // A login below the Received line is from an earlier trip, and the mail was sent on since.
@@ -141,7 +139,10 @@ impl Evidence {
         if candidates.peek().is_none() {
             return Err(VerificationError::NotAddressed);
         }
-        candidates.try_for_each(|signature| self.check_coverage(signature, request))
+        for signature in candidates {
+            self.check_coverage(signature, request)?;
+        }
+        Ok(())
     }
 
     /// DMARC does not say which check it rests on. Without a signature, that was SPF.
@@ -160,11 +161,12 @@ impl Evidence {
         {
             return Ok(());
         }
-        let mut candidates = self
-            .signatures
-            .iter()
-            .filter(|signature| may_align(&signature.domain, request.domain));
-        candidates.try_for_each(|signature| self.check_coverage(signature, request))
+        for signature in &self.signatures {
+            if may_align(&signature.domain, request.domain) {
+                self.check_coverage(signature, request)?;
+            }
+        }
+        Ok(())
     }
 
     fn check_coverage(

@@ -25,36 +25,28 @@ pub(super) fn of(event: &Event) -> String {
         .find(|part| is_whole && part.is_html());
     let with_html =
         html.map(|html| MultiPart::alternative_plain_html(lines(text), lines(&html.text())));
-    let file = event
-        .content
-        .payload
-        .as_ref()
-        .filter(|payload| is_file(payload, text));
-    let file = file.map(|file| {
-        attachment(
-            Attachment::new("attachment".into()),
-            &file.media_type,
-            file.bytes.clone(),
-        )
-    });
-    let attachments: Vec<SinglePart> = parts
-        .attachments
-        .iter()
-        .map(forwarded_attachment)
-        .chain(file)
-        .collect();
-    let mixed = match with_html {
+    let mut attachments: Vec<SinglePart> =
+        parts.attachments.iter().map(forwarded_attachment).collect();
+    if let Some(payload) = &event.content.payload
+        && is_file(payload, text)
+    {
+        let place = Attachment::new("attachment".into());
+        attachments.push(attachment(
+            place,
+            &payload.media_type,
+            payload.bytes.clone(),
+        ));
+    }
+    let mut mixed = match with_html {
         None if attachments.is_empty() => return of_text(text),
         Some(both) if attachments.is_empty() => return written(&both.formatted()),
         None => MultiPart::mixed().singlepart(SinglePart::plain(lines(text))),
         Some(both) => MultiPart::mixed().multipart(both),
     };
-    written(
-        &attachments
-            .into_iter()
-            .fold(mixed, MultiPart::singlepart)
-            .formatted(),
-    )
+    for attachment in attachments {
+        mixed = mixed.singlepart(attachment);
+    }
+    written(&mixed.formatted())
 }
 
 /// Other payloads say no more than the text does.
@@ -96,18 +88,13 @@ fn attachment(place: Attachment, media_type: &str, bytes: Vec<u8>) -> SinglePart
     let is_sound = is_leaf
         && media_type.len() <= MAX_TYPE_BYTES
         && media_type.bytes().all(|it| matches!(it, b' '..=b'~'));
-    let kinds = is_sound
-        .then_some(media_type)
-        .into_iter()
-        .chain(["application/octet-stream"]);
-    let content_type = kinds
-        .into_iter()
-        .find_map(|kind| ContentType::parse(kind).ok())
-        .unwrap_or(ContentType::TEXT_PLAIN);
-    place.body(
-        Body::new_with_encoding(bytes, ContentTransferEncoding::Base64).unwrap_or_else(Body::new),
-        content_type,
-    )
+    let content_type = if is_sound && let Ok(declared) = ContentType::parse(media_type) {
+        declared
+    } else {
+        ContentType::parse("application/octet-stream").unwrap_or(ContentType::TEXT_PLAIN)
+    };
+    let encoded = Body::new_with_encoding(bytes, ContentTransferEncoding::Base64);
+    place.body(encoded.unwrap_or_else(Body::new), content_type)
 }
 
 fn lines(text: &str) -> String {

@@ -47,21 +47,16 @@ pub(super) fn write(service: &Service, member: &ListMember, parcels: &[Parcel]) 
         &format!("Digest of {list}"),
         is_public.then_some(&member.list),
     );
-    headers.put_text(
-        "Subject",
-        &format!(
-            "Digest of {list}: {count} message{}",
-            if count == 1 { "" } else { "s" }
-        ),
-    );
-    let name = Digest::of(&Vec::from_iter(
-        parcels.iter().map(|parcel| &parcel.event.id.as_bytes()[..]),
-    ));
-    headers.put_bracketed(
-        "Message-ID",
-        "",
-        &[MessageIds(&service.settings.domain).of(format_args!("digest.{name}"))],
-    );
+    let plural = if count == 1 { "" } else { "s" };
+    let subject = format!("Digest of {list}: {count} message{plural}");
+    headers.put_text("Subject", &subject);
+    let event_ids: Vec<&[u8]> = parcels
+        .iter()
+        .map(|parcel| &parcel.event.id.as_bytes()[..])
+        .collect();
+    let name = Digest::of(&event_ids);
+    let id = MessageIds(&service.settings.domain).of(format_args!("digest.{name}"));
+    headers.put_bracketed("Message-ID", "", &[id]);
     headers.put("Auto-Submitted", "auto-generated");
     if let Some(Parcel { event: last, .. }) = parcels.last() {
         headers.put_date(last.time);

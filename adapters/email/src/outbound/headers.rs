@@ -13,7 +13,7 @@ const MAX_TEXT_BYTES: usize = 900;
 pub(super) struct Headers(header::Headers);
 
 impl Headers {
-    /// Puts a value that is safe as they stand. An address may hold UTF-8, and is never encoded.
+    /// Puts a value that is safe as it stands. An address may hold UTF-8, and is never encoded.
     pub(super) fn put(&mut self, name: &'static str, value: impl std::fmt::Display) {
         self.put_encoded(name, one_line(&value.to_string()));
     }
@@ -55,7 +55,10 @@ impl Headers {
     /// Puts each item in brackets, on a line of its own.
     pub(super) fn put_bracketed(&mut self, name: &'static str, between: &str, items: &[String]) {
         if !items.is_empty() {
-            let items = Vec::from_iter(items.iter().map(|item| format!("<{}>", one_line(item))));
+            let items: Vec<String> = items
+                .iter()
+                .map(|item| format!("<{}>", one_line(item)))
+                .collect();
             self.put_encoded(name, items.join(&format!("{between}\r\n ")));
         }
     }
@@ -106,7 +109,10 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn text_stays_in_its_field_and_reads_as_it_was_given(
@@ -116,14 +122,16 @@ mod tests {
             headers.put_text("Subject", &text);
             headers.put_named("From", &text, "a@b.example");
             let written = headers.with_body("\r\nbody");
-            prop_assert!(written.is_ascii() && written.split("\r\n").all(|line| line.len() < 998 && !line.contains(['\r', '\n'])));
+            let is_sound = |line: &str| line.len() < 998 && !line.contains(['\r', '\n']);
+            prop_assert!(written.is_ascii() && written.split("\r\n").all(is_sound));
             let read = MessageParser::default().parse(&written).unwrap();
             let from = read.from().unwrap();
-            let words = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
+            let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
             prop_assert_eq!((read.headers().len(), from.iter().count()), (3, 1));
             prop_assert_eq!(words(read.subject().unwrap()), words(&one_line(&text)));
             // This parser loses the space between an encoded word and a quoted one.
-            prop_assert_eq!(from.first().unwrap().name().unwrap().replace(' ', ""), words(&one_line(&text)).replace(' ', ""));
+            let name = from.first().unwrap().name().unwrap();
+            prop_assert_eq!(name.replace(' ', ""), words(&one_line(&text)).replace(' ', ""));
         }
     }
 }

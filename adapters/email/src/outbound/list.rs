@@ -22,13 +22,12 @@ pub(super) struct ListMember {
 
 impl ListMember {
     pub(super) fn of(service: &Service, to: &Target, parcel: &Parcel) -> Option<Self> {
-        let (name, list, return_path, link) = match (
-            to,
-            parcel
-                .interest
-                .as_ref()
-                .filter(|_| !parcel.event.is_notice()),
-        ) {
+        let interest = if parcel.event.is_notice() {
+            None
+        } else {
+            parcel.interest.as_ref()
+        };
+        let (name, list, return_path, link) = match (to, interest) {
             (Target::Leg(leg), _) => {
                 let link = service.link(leg)?;
                 (
@@ -89,10 +88,11 @@ impl ListMember {
             &format!("{:.80}", self.list.to_string()),
             &local::list_id(&self.list, &service.settings.domain),
         );
-        headers.put(
-            "List-Post",
-            post.map_or_else(|| "NO".into(), |address| format!("<mailto:{address}>")),
-        );
+        let list_post = match post {
+            Some(address) => format!("<mailto:{address}>"),
+            None => "NO".into(),
+        };
+        headers.put("List-Post", list_post);
         headers.put("Precedence", "list");
         headers.put("X-Auto-Response-Suppress", "All");
 
@@ -106,21 +106,16 @@ impl ListMember {
             ("List-Help", Request::Help),
             ("List-Subscribe", Request::Subscribe),
         ] {
-            headers.put_bracketed(
-                name,
-                ",",
-                mailto(LocalPart::Request(self.list.clone(), request)).as_slice(),
-            );
+            let uri = mailto(LocalPart::Request(self.list.clone(), request));
+            headers.put_bracketed(name, ",", uri.as_slice());
         }
         let token = service.tokens.sign(Purpose::Leave, subscription);
         let url = unsubscribe_url(service, &token);
         if url.is_some() {
             headers.put("List-Unsubscribe-Post", "List-Unsubscribe=One-Click");
         }
-        let ways = Vec::from_iter(
-            url.into_iter()
-                .chain(mailto(LocalPart::Keyed(Purpose::Leave, token))),
-        );
+        let by_mail = mailto(LocalPart::Keyed(Purpose::Leave, token));
+        let ways: Vec<String> = url.into_iter().chain(by_mail).collect();
         headers.put_bracketed("List-Unsubscribe", ",", &ways);
     }
 }

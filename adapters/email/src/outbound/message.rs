@@ -42,11 +42,9 @@ impl OutgoingMail {
         Parcel { event, cursor, .. }: &Parcel,
     ) -> Result<Self, StoreError> {
         let is_threaded = event.content.thread.is_some() && event.is_broadcast();
-        let is_first = event
-            .content
-            .thread
-            .iter()
-            .any(|thread| mail::came_with_id(event, thread.trim_matches(['<', '>'])));
+        let thread = event.content.thread.as_ref();
+        let is_first =
+            thread.is_some_and(|thread| mail::came_with_id(event, thread.trim_matches(['<', '>'])));
         let earlier = if is_threaded && !is_first {
             service.port.recent(&event.channel, Some(*cursor)).await?
         } else {
@@ -56,11 +54,8 @@ impl OutgoingMail {
         let domain = service.settings.domain.clone();
         let write = move || {
             let whole = contain_panic(|| {
-                Self::write(
-                    &event,
-                    MessageIds(&domain).position_of(&event, &earlier),
-                    is_first,
-                )
+                let position = MessageIds(&domain).position_of(&event, &earlier);
+                Self::write(&event, position, is_first)
             });
             whole.unwrap_or_else(|| Self::plain(&event))
         };
@@ -74,14 +69,18 @@ impl OutgoingMail {
     ) -> Self {
         let plain = Self::plain(event);
         // Some mail programs thread by the subject, so it must not change with each line of a chat.
-        let thread_subject = topic
-            .filter(|_| event.content.subject.is_none())
-            .map(|topic| format!("Re: {}", topic.trim_start_matches("Re: ")));
-        let is_automatic = mail::head_of(event).map_or(plain.is_automatic, |head| {
-            head.automation == Automation::Generated
-        });
+        let subject = match topic {
+            Some(topic) if event.content.subject.is_none() => {
+                format!("Re: {}", topic.trim_start_matches("Re: "))
+            }
+            _ => plain.subject,
+        };
+        let is_automatic = match mail::head_of(event) {
+            Some(head) => head.automation == Automation::Generated,
+            None => plain.is_automatic,
+        };
         Self {
-            subject: thread_subject.unwrap_or(plain.subject),
+            subject,
             references,
             begins_thread,
             is_automatic,
@@ -91,9 +90,14 @@ impl OutgoingMail {
 
     /// Writes the mail without all that needs the event's payload.
     fn plain(event: &Event) -> Self {
-        let title = Some(event.content.title()).filter(|title| !title.trim().is_empty());
+        let title = event.content.title();
+        let subject = if title.trim().is_empty() {
+            event.channel.to_string()
+        } else {
+            title.to_owned()
+        };
         Self {
-            subject: title.map_or_else(|| event.channel.to_string(), str::to_owned),
+            subject,
             references: Vec::new(),
             begins_thread: true,
             is_automatic: event.sender.is_program(),
@@ -122,20 +126,13 @@ impl OutgoingMail {
             event.is_broadcast().then_some(&event.channel),
         );
         headers.put_text("Subject", &self.subject);
-        headers.put_bracketed(
-            "Message-ID",
-            "",
-            &[MessageIds(&service.settings.domain).of(event.id)],
-        );
-        headers.put_bracketed(
-            "In-Reply-To",
-            "",
-            self.references
-                .last()
-                .filter(|_| !self.begins_thread)
-                .cloned()
-                .as_slice(),
-        );
+        let id = MessageIds(&service.settings.domain).of(event.id);
+        headers.put_bracketed("Message-ID", "", &[id]);
+        if !self.begins_thread
+            && let Some(parent) = self.references.last()
+        {
+            headers.put_bracketed("In-Reply-To", "", std::slice::from_ref(parent));
+        }
         headers.put_bracketed("References", "", &self.references);
         if self.is_automatic {
             headers.put("Auto-Submitted", "auto-generated");

@@ -10,8 +10,7 @@ mod relay;
 mod send_error;
 
 use std::sync::Arc;
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::future::join;
 use hashlink::LruCache;
@@ -22,8 +21,7 @@ use windrose_core::delivery::{Outbox, Outcome, Parcel, SendOne, Window, send_one
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{EventId, Finding, NoticeKind, Target};
 use windrose_core::monitoring::LegHealth;
-use windrose_core::runtime::Reconnector;
-use windrose_core::runtime::{Backoff, StartError};
+use windrose_core::runtime::{Backoff, Reconnector, StartError};
 
 use self::list::ListMember;
 use self::message::OutgoingMail;
@@ -124,10 +122,8 @@ impl MailSender {
         message: &str,
     ) -> Outcome {
         self.service.port.expect_answer(&endpoint::address(mailbox));
-        match permit
-            .send(&return_path.path(&self.service), mailbox, message)
-            .await
-        {
+        let from = return_path.path(&self.service);
+        match permit.send(&from, mailbox, message).await {
             Ok(()) => Outcome::Done,
             Err(SendError::Relay(why)) => {
                 self.request_probe();
@@ -147,9 +143,8 @@ impl MailSender {
 
     /// Sends one digest for each list that the parcels come from.
     async fn send_digests(&self, to: &Target, mut parcels: Vec<Parcel>) {
-        while let Some(member) = parcels
-            .first()
-            .and_then(|first| ListMember::of(&self.service, to, first))
+        while let Some(first) = parcels.first()
+            && let Some(member) = ListMember::of(&self.service, to, first)
         {
             let is_on_list = |parcel: &mut Parcel| {
                 ListMember::of(&self.service, to, parcel).is_some_and(|it| it.list == member.list)

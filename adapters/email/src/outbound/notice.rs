@@ -29,11 +29,8 @@ pub(super) async fn write(
     headers.put_named("From", "Windrose", &service.address(&LocalPart::NoReply));
     headers.put("To", mailbox);
     headers.put_text("Subject", event.content.title());
-    headers.put_bracketed(
-        "Message-ID",
-        "",
-        &[MessageIds(&service.settings.domain).of(event.id)],
-    );
+    let id = MessageIds(&service.settings.domain).of(event.id);
+    headers.put_bracketed("Message-ID", "", &[id]);
     if let Some(NoticeKind::Answer { request, reply_to }) = event.notice_kind() {
         headers.put_bracketed("Reply-To", ",", reply_to.as_slice());
         headers.put_bracketed("In-Reply-To", "", request.as_slice());

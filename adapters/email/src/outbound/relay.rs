@@ -33,9 +33,15 @@ const QUIT_WITHIN: Duration = Duration::from_secs(2);
 pub(super) enum ConnectError {
     #[error("cannot reach {address}: {}; check `relay`, and that it is running", summary(.source))]
     Unreachable { address: String, source: SmtpError },
-    #[error("no verified TLS with {address}: {}; check `relay_ca_file`, or end `relay` in ?tls=none", summary(.source))]
+    #[error(
+        "no verified TLS with {address}: {}; check `relay_ca_file`, or end `relay` in ?tls=none",
+        summary(.source)
+    )]
     Tls { address: String, source: SmtpError },
-    #[error("cannot log in to {address}: {}; check `relay_user` and `relay_password`", summary(.source))]
+    #[error(
+        "cannot log in to {address}: {}; check `relay_user` and `relay_password`",
+        summary(.source)
+    )]
     Login { address: String, source: SmtpError },
     #[error("{address} does not answer; check `relay`")]
     Timeout { address: String },
@@ -80,16 +86,13 @@ impl Relay {
                 Some(made.map_err(unusable)?)
             }
         };
-        let login = match settings
-            .relay_user
-            .clone()
-            .zip(settings.relay_password().map_err(StartError::new)?)
-        {
-            Some((user, password)) => Some(Credentials::new(
-                user,
-                password.read().await?.expose().into(),
-            )),
-            None => None,
+        let password = settings.relay_password().map_err(StartError::new)?;
+        let login = match (&settings.relay_user, password) {
+            (Some(user), Some(password)) => {
+                let password = password.read().await?;
+                Some(Credentials::new(user.clone(), password.expose().into()))
+            }
+            _ => None,
         };
         let name = ClientId::Domain(settings.domain.clone());
         Ok(Some(Self {
@@ -128,7 +131,10 @@ impl Relay {
         } = &self.url;
         let address = || format!("{host}:{port}");
         let connect = async {
-            let wrapper = self.tls.clone().filter(|_| *tls_mode == TlsMode::Tls);
+            let wrapper = match tls_mode {
+                TlsMode::Tls => self.tls.clone(),
+                TlsMode::StartTls | TlsMode::None => None,
+            };
             let connected = AsyncSmtpConnection::connect_tokio1(
                 (&**host, *port),
                 None,
@@ -141,7 +147,9 @@ impl Relay {
                 address: address(),
                 source,
             })?;
-            if let Some(tls) = self.tls.clone().filter(|_| *tls_mode == TlsMode::StartTls) {
+            if *tls_mode == TlsMode::StartTls
+                && let Some(tls) = self.tls.clone()
+            {
                 let secured = connection.starttls(tls, &self.name).await;
                 secured.map_err(|source| ConnectError::Tls {
                     address: address(),
@@ -197,12 +205,8 @@ impl RelayPermit<'_> {
                 ));
             }
             let parameters = if to.is_ascii() { "" } else { " SMTPUTF8" };
-            command(
-                &mut connection,
-                Stage::Sender,
-                format!("MAIL FROM:<{from}>{parameters}\r\n"),
-            )
-            .await?;
+            let line = format!("MAIL FROM:<{from}>{parameters}\r\n");
+            command(&mut connection, Stage::Sender, line).await?;
             Ok(connection)
         };
         let idle = self.relay.idle.lock().pop();
@@ -230,12 +234,8 @@ async fn finish(
     command(connection, Stage::Sender, "DATA\r\n".into()).await?;
     // The message goes in one write, since a final dot of its own would wait 40 ms for an
     // acknowledgement.
-    command(
-        connection,
-        Stage::Content,
-        message.replace("\r\n.", "\r\n..") + ".\r\n",
-    )
-    .await
+    let data = message.replace("\r\n.", "\r\n..") + ".\r\n";
+    command(connection, Stage::Content, data).await
 }
 
 async fn command(

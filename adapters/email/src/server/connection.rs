@@ -68,12 +68,8 @@ pub(super) async fn serve(
     } else {
         "ESMTP"
     };
-    plain
-        .send(&[Reply::of_lines(
-            220,
-            [format!("{} {name} Windrose", options.domain)],
-        )])
-        .await?;
+    let greeting = Reply::of_lines(220, [format!("{} {name} Windrose", options.domain)]);
+    plain.send(&[greeting]).await?;
     let end = plain.run().await?;
     if matches!(end, End::StartTls)
         && let Some(tls) = tls
@@ -82,16 +78,12 @@ pub(super) async fn serve(
         // knew.
         let stream =
             timeout(settings.idle_timeout, tls.accept(plain.stream.into_inner())).await??;
-        open(
-            Box::new(stream),
-            SessionOptions {
-                offers_tls: false,
-                offers_login: true,
-                ..options
-            },
-        )
-        .run()
-        .await?;
+        let options = SessionOptions {
+            offers_tls: false,
+            offers_login: true,
+            ..options
+        };
+        open(Box::new(stream), options).run().await?;
     }
     Ok(())
 }
@@ -141,11 +133,8 @@ impl Connection<'_> {
 
     async fn take_message(&mut self) -> Result<(), End> {
         let Envelope { sender, recipients } = self.dialogue.take_envelope().ok_or(End::Closed)?;
-        self.send(&[Reply::of_lines(
-            354,
-            ["end with a line that holds only a dot".into()],
-        )])
-        .await?;
+        let prompt = Reply::of_lines(354, ["end with a line that holds only a dot".into()]);
+        self.send(&[prompt]).await?;
         let data = self
             .read_data()
             .await
@@ -251,7 +240,9 @@ async fn wait<T>(
     }
     tokio::select! {
         biased;
-        () = service.port.stopping() => Err(End::Quit(Reply::new(421, "4.3.2", "shutting down; try again"))),
+        () = service.port.stopping() => {
+            Err(End::Quit(Reply::new(421, "4.3.2", "shutting down; try again")))
+        }
         read = timeout_at(deadline, read) => Ok(read.map_err(|_| too_slow())??),
     }
 }

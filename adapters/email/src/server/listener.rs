@@ -36,13 +36,9 @@ enum Bound {
 
 impl Listener {
     pub(crate) async fn bind_all(settings: &Settings) -> Result<Vec<Self>, StartError> {
-        let tls = match settings
-            .tls_certificate
-            .as_ref()
-            .zip(settings.tls_key.as_ref())
-        {
-            Some((certificate, key)) => Some(tls_acceptor(certificate, key).await?),
-            None => None,
+        let tls = match (&settings.tls_certificate, &settings.tls_key) {
+            (Some(certificate), Some(key)) => Some(tls_acceptor(certificate, key).await?),
+            _ => None,
         };
         let mut listeners = Vec::new();
         for (protocol, server, socket) in sockets(settings) {
@@ -108,13 +104,17 @@ impl Listener {
                         let tls = self.tls.clone();
                         let peer = Peer { protocol: self.protocol, address, token: None };
                         open.spawn(async move {
-                            if let Err(error) = connection::serve(&service, stream, peer, tls).await {
+                            let served = connection::serve(&service, stream, peer, tls).await;
+                            if let Err(error) = served {
                                 tracing::debug!(peer = ?address, %error, "mail connection failed");
                             }
                         });
                     }
                     Err(error) => {
-                        tracing::warn!(%error, "cannot accept a connection; check the limit on open files");
+                        tracing::warn!(
+                            %error,
+                            "cannot accept a connection; check the limit on open files"
+                        );
                         tokio::time::sleep(Duration::from_secs(1)).await;
                     }
                 },
@@ -139,15 +139,11 @@ impl Listener {
 
 /// Returns each socket, with the word that starts its key.
 fn sockets(settings: &Settings) -> impl Iterator<Item = (Protocol, &'static str, Socket)> {
-    let smtp = settings
-        .smtp_listen
-        .map(|address| (Protocol::Smtp, "smtp", Socket::Tcp(address)));
-    smtp.into_iter().chain(
-        settings
-            .lmtp_listen
-            .clone()
-            .map(|socket| (Protocol::Lmtp, "lmtp", socket)),
-    )
+    let smtp = settings.smtp_listen.map(Socket::Tcp);
+    let smtp = smtp.map(|socket| (Protocol::Smtp, "smtp", socket));
+    let lmtp = settings.lmtp_listen.clone();
+    let lmtp = lmtp.map(|socket| (Protocol::Lmtp, "lmtp", socket));
+    smtp.into_iter().chain(lmtp)
 }
 
 async fn bind_tcp(address: SocketAddr) -> io::Result<(Bound, String)> {

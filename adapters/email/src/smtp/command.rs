@@ -31,9 +31,8 @@ pub(super) enum Command<'a> {
 
 impl<'a> Command<'a> {
     pub(super) fn parse(line: &'a str) -> Result<Self, Reply> {
-        let (verb, rest) = line
-            .split_once(' ')
-            .map_or((line, ""), |(verb, rest)| (verb, rest.trim()));
+        let (verb, rest) = line.split_once(' ').unwrap_or((line, ""));
+        let rest = rest.trim();
         Ok(match &*verb.to_ascii_uppercase() {
             "HELO" => Self::Hello {
                 protocol: Protocol::Smtp,
@@ -81,10 +80,12 @@ impl<'a> Command<'a> {
 /// Returns the address after a keyword, without quotes or a source route, and the parameters after
 /// it.
 fn path<'a>(rest: &'a str, keyword: &str) -> Option<(String, &'a str)> {
-    let (_, rest) = rest
-        .split_once(':')
-        .filter(|(word, _)| word.trim_end().eq_ignore_ascii_case(keyword))?;
-    let (written, parameters) = match rest.trim_start().strip_prefix('<') {
+    let (word, rest) = rest.split_once(':')?;
+    if !word.trim_end().eq_ignore_ascii_case(keyword) {
+        return None;
+    }
+    let rest = rest.trim_start();
+    let (written, parameters) = match rest.strip_prefix('<') {
         Some(bracketed) => {
             let mut is_quoted = false;
             bracketed.split_once(|character| {
@@ -92,10 +93,7 @@ fn path<'a>(rest: &'a str, keyword: &str) -> Option<(String, &'a str)> {
                 character == '>' && !is_quoted
             })?
         }
-        None => rest
-            .trim_start()
-            .split_once(' ')
-            .unwrap_or((rest.trim_start(), "")),
+        None => rest.split_once(' ').unwrap_or((rest, "")),
     };
     let written = if written.starts_with('@') {
         written.split_once(':')?.1
@@ -107,23 +105,22 @@ fn path<'a>(rest: &'a str, keyword: &str) -> Option<(String, &'a str)> {
 }
 
 fn declared_size(parameters: &str) -> Result<usize, Reply> {
-    parameters
-        .split_whitespace()
-        .try_fold(0, |size, parameter| {
-            let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
-            match &*name.to_ascii_uppercase() {
-                "SIZE" => match value.parse::<u128>() {
-                    Ok(size) => Ok(size.try_into().unwrap_or(usize::MAX)),
-                    Err(_) => Err(Reply::new(501, "5.5.4", "SIZE takes a number")),
-                },
-                "BODY" | "SMTPUTF8" | "AUTH" => Ok(size),
-                _ => Err(Reply::new(
-                    555,
-                    "5.5.4",
-                    "MAIL takes only SIZE, BODY, SMTPUTF8 and AUTH",
-                )),
+    let mut size = 0;
+    for parameter in parameters.split_whitespace() {
+        let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
+        match &*name.to_ascii_uppercase() {
+            "SIZE" => match value.parse::<u128>() {
+                Ok(declared) => size = declared.try_into().unwrap_or(usize::MAX),
+                Err(_) => return Err(Reply::new(501, "5.5.4", "SIZE takes a number")),
+            },
+            "BODY" | "SMTPUTF8" | "AUTH" => {}
+            _ => {
+                let why = "MAIL takes only SIZE, BODY, SMTPUTF8 and AUTH";
+                return Err(Reply::new(555, "5.5.4", why));
             }
-        })
+        }
+    }
+    Ok(size)
 }
 
 #[cfg(test)]

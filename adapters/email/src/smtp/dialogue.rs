@@ -156,11 +156,8 @@ impl<R> Dialogue<R> {
             Command::Hello { is_extended, .. } => {
                 self.is_greeted = true;
                 self.envelope = None;
-                Step::Send(Reply::of_lines(
-                    250,
-                    self.features()
-                        .take(if is_extended { usize::MAX } else { 1 }),
-                ))
+                let lines = if is_extended { usize::MAX } else { 1 };
+                Step::Send(Reply::of_lines(250, self.features().take(lines)))
             }
             _ if !self.is_greeted => return Err(Reply::out_of_order(hello)),
             Command::Recipient(_) | Command::Data if recipients.is_none() => {
@@ -249,17 +246,17 @@ impl<R> Dialogue<R> {
             _ => return Err(Reply::new(504, "5.5.4", "use PLAIN or LOGIN")),
         };
         self.login = login;
-        Ok(response.map_or_else(
-            || challenge(prompt),
-            |response| self.continue_login(response),
-        ))
+        Ok(match response {
+            Some(response) => self.continue_login(response),
+            None => challenge(prompt),
+        })
     }
 
     /// The token alone says who it is, so the name is passed over.
     fn continue_login(&mut self, response: &str) -> Step {
         let awaited = std::mem::replace(&mut self.login, Login::None);
-        let Ok(decoded) = BASE64_STANDARD.decode(if response == "=" { "" } else { response })
-        else {
+        let encoded = if response == "=" { "" } else { response };
+        let Ok(decoded) = BASE64_STANDARD.decode(encoded) else {
             return Step::Send(Reply::new(
                 501,
                 "5.5.2",
@@ -270,14 +267,9 @@ impl<R> Dialogue<R> {
             self.login = Login::AwaitsPassword;
             return challenge("Password:");
         }
-        Step::CheckToken(
-            String::from_utf8_lossy(&decoded)
-                .rsplit('\0')
-                .next()
-                .unwrap_or_default()
-                .trim()
-                .into(),
-        )
+        let fields = String::from_utf8_lossy(&decoded);
+        let password = fields.rsplit('\0').next().unwrap_or_default();
+        Step::CheckToken(password.trim().into())
     }
 }
 

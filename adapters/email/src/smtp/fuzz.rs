@@ -42,11 +42,8 @@ fn dialogue(mut bytes: &[u8]) {
         offers_tls: true,
         offers_login: true,
     });
-    while let Some((line, rest)) = bytes
-        .iter()
-        .position(|byte| *byte == b'\n')
-        .map(|end| bytes.split_at(end + 1))
-    {
+    while let Some(end) = bytes.iter().position(|byte| *byte == b'\n') {
+        let (line, rest) = bytes.split_at(end + 1);
         bytes = rest;
         let step = match dialogue.handle_line(String::from_utf8_lossy(line).trim_end()) {
             Step::CheckRecipient(_) => dialogue.handle_recipient(Ok(())),
