@@ -70,16 +70,13 @@ pub(crate) fn read(headers: &HeaderMap, body: &Body) -> Result<Option<Received>,
         let event: Attributes = serde_json::from_str(written.get()).map_err(|error| {
             Problem::bad_request(format!("a CloudEvent is a JSON object: {error}"))
         })?;
-        received.keys.push(
-            json!([[text_of(&event, "source"), text_of(&event, "id")]])
-                .to_string()
-                .into(),
-        );
-        let draft = draft(event, written)?;
-        received.drafts.push(Draft {
-            trail: draft.trail.filter(|_| is_relayed),
-            ..draft
-        });
+        let key = json!([[text_of(&event, "source"), text_of(&event, "id")]]);
+        received.keys.push(key.to_string().into());
+        let mut draft = draft(event, written)?;
+        if !is_relayed {
+            draft.trail = None;
+        }
+        received.drafts.push(draft);
     }
     Ok(Some(received))
 }
@@ -91,11 +88,10 @@ fn from_binary(headers: &HeaderMap, body: &Body) -> Result<Attributes, Problem> 
             continue;
         };
         let value = unquoted(value.as_bytes());
-        let text = percent_decode(&value).decode_utf8();
-        event.insert(
-            name.into(),
-            raw(text.map_err(|_| Problem::bad_request(format!("{header} is not UTF-8")))?),
-        );
+        let Ok(text) = percent_decode(&value).decode_utf8() else {
+            return Err(Problem::bad_request(format!("{header} is not UTF-8")));
+        };
+        event.insert(name.into(), raw(text));
     }
     if headers.contains_key(CONTENT_TYPE) {
         event.insert("datacontenttype".into(), raw(body.media_type.to_string()));
@@ -148,21 +144,17 @@ fn draft(mut event: Attributes, written: &RawValue) -> Result<Draft, Problem> {
     let data =
         data_of(&event).ok_or_else(|| Problem::bad_request("its `data_base64` is not base64"))?;
     let inner_text = || {
-        self::text_of(
-            &serde_json::from_str(event.get("data")?.get()).ok()?,
-            "text",
-        )
+        let members = serde_json::from_str(event.get("data")?.get()).ok()?;
+        self::text_of(&members, "text")
     };
-    let text = text_of("data").or_else(inner_text);
+    let text = match text_of("data").or_else(inner_text) {
+        Some(text) => text,
+        None if data.bytes.is_empty() => kind.clone(),
+        None => text_in(&data),
+    };
     let content = Content {
         subject: text_of("subject"),
-        text: text.unwrap_or_else(|| {
-            if data.bytes.is_empty() {
-                kind.clone()
-            } else {
-                text_in(&data)
-            }
-        }),
+        text,
         tags: vec![kind],
         payload: Some(Payload {
             media_type: STRUCTURED.into(),
@@ -179,17 +171,17 @@ fn draft(mut event: Attributes, written: &RawValue) -> Result<Draft, Problem> {
 }
 
 fn text_in(data: &Payload) -> String {
-    let media_type = data.media_type.parse::<mime::Mime>().ok();
-    match media_type
-        .and_then(|media_type| charset::named(media_type.get_param(mime::CHARSET)?.as_str()))
+    if let Ok(media_type) = data.media_type.parse::<Mime>()
+        && let Some(label) = media_type.get_param(mime::CHARSET)
+        && let Some(encoding) = charset::named(label.as_str())
     {
-        Some(encoding) => Payload {
+        let decoded = Payload {
             bytes: charset::decode(&data.bytes, Some(encoding)).into(),
             ..data.clone()
-        }
-        .as_text(),
-        None => data.as_text(),
+        };
+        return decoded.as_text();
     }
+    data.as_text()
 }
 
 fn text_of(event: &Attributes, name: &str) -> Option<String> {
@@ -266,17 +258,15 @@ pub(crate) fn confirmation(event: &Event, fields: &Value, mode: Mode) -> (Header
         ("data", fields.clone()),
     ]);
     if mode == Mode::Binary {
-        return binary(
-            &attributes,
-            Payload {
-                media_type: "application/json".into(),
-                bytes: fields.to_string().into(),
-            },
-        );
+        let data = Payload {
+            media_type: "application/json".into(),
+            bytes: fields.to_string().into(),
+        };
+        return binary(&attributes, data);
     }
-    attributes.extend(
-        ["text", "subscription", "code", "secret"].map(|name| (name.into(), raw(&fields[name]))),
-    );
+    for name in ["text", "subscription", "code", "secret"] {
+        attributes.insert(name.into(), raw(&fields[name]));
+    }
     structured(&attributes)
 }
 
@@ -292,17 +282,19 @@ fn resembles_own_message(data: &Payload) -> bool {
 pub(crate) fn write(event: &Event, mode: Mode) -> (HeaderMap, Vec<u8>) {
     let attributes = of(event);
     let is_binary = mode == Mode::Binary && attributes.len() <= MAX_HEADERS;
-    match data_of(&attributes).filter(|data| is_binary && !resembles_own_message(data)) {
-        Some(data) => binary(&attributes, data),
-        None => structured(&attributes),
+    if is_binary
+        && let Some(data) = data_of(&attributes)
+        && !resembles_own_message(&data)
+    {
+        return binary(&attributes, data);
     }
+    structured(&attributes)
 }
 
 fn structured(attributes: &Attributes) -> (HeaderMap, Vec<u8>) {
-    (
-        HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(STRUCTURED))]),
-        raw(attributes).get().into(),
-    )
+    let mut headers = HeaderMap::new();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(STRUCTURED));
+    (headers, raw(attributes).get().into())
 }
 
 fn binary(attributes: &Attributes, data: Payload) -> (HeaderMap, Vec<u8>) {
@@ -336,20 +328,16 @@ fn data_of(event: &Attributes) -> Option<Payload> {
         .get("data_base64")
         .filter(|coded| coded.get() != "null");
     let (bytes, usual_type) = match (coded, text_of(event, "data")) {
-        (Some(_), _) => (
-            BASE64_STANDARD
-                .decode(text_of(event, "data_base64")?)
-                .ok()?,
-            "application/octet-stream",
-        ),
+        (Some(_), _) => {
+            let encoded = text_of(event, "data_base64")?;
+            let bytes = BASE64_STANDARD.decode(encoded).ok()?;
+            (bytes, "application/octet-stream")
+        }
         (None, Some(text)) if is_text => (text.into(), ""),
-        (None, _) => (
-            event
-                .get("data")
-                .map(|data| data.get().into())
-                .unwrap_or_default(),
-            "application/json",
-        ),
+        (None, _) => {
+            let json = event.get("data").map_or("", |data| data.get());
+            (json.into(), "application/json")
+        }
     };
     Some(Payload {
         media_type: named.unwrap_or_else(|| usual_type.into()),

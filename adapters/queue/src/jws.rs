@@ -64,10 +64,9 @@ pub(crate) fn verify(jws: &str, key: &[u8]) -> Result<Signed, JwsError> {
     let decode = |part: &str| BASE64_URL.decode(part).map_err(|_| JwsError::Malformed);
     let (covered, signature) = jws.rsplit_once('.').ok_or(JwsError::Malformed)?;
     let (header, payload) = covered.split_once('.').ok_or(JwsError::Malformed)?;
-    let header = serde_json::from_slice::<Header>(&decode(header)?).ok();
-    if !header.is_some_and(|header| {
-        matches!(&*header.alg, ALGORITHM | "Ed25519") && header.crit.is_none()
-    }) {
+    let header: Header =
+        serde_json::from_slice(&decode(header)?).map_err(|_| JwsError::Malformed)?;
+    if !matches!(&*header.alg, ALGORITHM | "Ed25519") || header.crit.is_some() {
         return Err(JwsError::Malformed);
     }
     UnparsedPublicKey::new(&ED25519, key)
@@ -98,11 +97,10 @@ impl PublisherKey {
     }
 
     pub fn from_pem(text: &str) -> Result<Self, KeyError> {
-        let document =
-            PrivatePkcs8KeyDer::from_pem_slice(text.trim_start_matches('\u{feff}').as_bytes()).ok();
-        let pair = document
-            .and_then(|it| Ed25519KeyPair::from_pkcs8_maybe_unchecked(it.secret_pkcs8_der()).ok());
-        pair.map(Self).ok_or(KeyError::NotEd25519)
+        let pem = text.trim_start_matches('\u{feff}').as_bytes();
+        let document = PrivatePkcs8KeyDer::from_pem_slice(pem).map_err(|_| KeyError::NotEd25519)?;
+        let pair = Ed25519KeyPair::from_pkcs8_maybe_unchecked(document.secret_pkcs8_der());
+        pair.map(Self).map_err(|_| KeyError::NotEd25519)
     }
 
     /// Returns the key in the form that a principal's `public_key` takes.
@@ -114,10 +112,8 @@ impl PublisherKey {
         let header = BASE64_URL.encode(format!(r#"{{"alg":"{ALGORITHM}"}}"#));
         let payload = BASE64_URL.encode(event.to_string());
         let covered = format!("{header}.{payload}");
-        format!(
-            "{covered}.{}",
-            BASE64_URL.encode(self.0.sign(covered.as_bytes()))
-        )
+        let signature = BASE64_URL.encode(self.0.sign(covered.as_bytes()));
+        format!("{covered}.{signature}")
     }
 }
 
@@ -165,12 +161,11 @@ impl Jwks {
             .ok_or(VerifyError::NoKey)?;
         let Signed { channel, fields } = verify(jws, &key)?;
         let draft = signed_draft(fields, jws)?;
-        let is_as_signed = Channel::deserialize(&event["channel"])
-            .is_ok_and(|shown| shown == channel)
-            && Content::deserialize(event).is_ok_and(|shown| shown == draft.content)
-            && Option::<Party>::deserialize(&event["recipient"])
-                .is_ok_and(|shown| shown == draft.recipient);
-        if !is_as_signed {
+        let same_channel = Channel::deserialize(&event["channel"]).is_ok_and(|it| it == channel);
+        let same_content = Content::deserialize(event).is_ok_and(|it| it == draft.content);
+        let recipient = Option::<Party>::deserialize(&event["recipient"]);
+        let same_recipient = recipient.is_ok_and(|it| it == draft.recipient);
+        if !(same_channel && same_content && same_recipient) {
             return Err(VerifyError::Altered);
         }
         Ok(())

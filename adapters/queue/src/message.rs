@@ -39,10 +39,13 @@ pub(crate) fn envelope(event: &Event) -> Value {
 /// Returns what a reader of our own queues gets: JSON that was posted here as it is, and all else
 /// marked.
 pub(crate) fn body_of(event: &Event) -> Box<RawValue> {
-    let own = json_in(event)
-        .filter(|_| event.origin.link.is_none())
-        .and_then(|json| serde_json::from_slice(json).ok());
-    own.unwrap_or_else(|| marked(event, &Channel::root()))
+    if event.origin.link.is_none()
+        && let Some(json) = json_in(event)
+        && let Ok(own) = serde_json::from_slice(json)
+    {
+        return own;
+    }
+    marked(event, &Channel::root())
 }
 
 /// The members of somebody's own object stay as they were written.
@@ -53,7 +56,10 @@ pub(crate) fn marked(event: &Event, path: &Channel) -> Box<RawValue> {
     let own = json_in(event)
         .filter(can_take_mark)
         .and_then(|json| str::from_utf8(json).ok());
-    let object = own.map_or_else(|| envelope(event).to_string(), str::to_owned);
+    let object = match own {
+        Some(own) => own.to_owned(),
+        None => envelope(event).to_string(),
+    };
     let mark = json!(Mark {
         id: event.id,
         trail: event.origin.trail.clone(),
@@ -71,16 +77,13 @@ pub(crate) fn read(body: &RawValue) -> (Content, Option<Mark>) {
     let Some((mark, rest)) = split_mark(body) else {
         return (content_of(body.get().as_bytes()), None);
     };
-    let content = match serde_json::from_str(&rest)
-        .ok()
-        .filter(|_| mark.is_envelope)
-    {
+    let content = match serde_json::from_str(&rest) {
         // Only the first gateway could say whose signature it was.
-        Some(content) => Content {
+        Ok(content) if mark.is_envelope => Content {
             jws: None,
             ..content
         },
-        None => content_of(rest.as_bytes()),
+        _ => content_of(rest.as_bytes()),
     };
     (content, Some(mark))
 }
@@ -90,16 +93,15 @@ fn split_mark(body: &RawValue) -> Option<(Mark, String)> {
     let (marks, others): (Vec<_>, Vec<_>) = members_of(body.get().as_bytes())?
         .into_iter()
         .partition(|it| it.0 == MARK);
-    let mark: Mark = serde_json::from_str(marks.last()?.1.get()).ok()?;
-    let members = Vec::from_iter(
-        others
-            .iter()
-            .map(|(key, value)| format!("{}:{value}", json!(key))),
-    );
+    let (_, last_mark) = marks.last()?;
+    let mark: Mark = serde_json::from_str(last_mark.get()).ok()?;
+    let members: Vec<String> = others
+        .iter()
+        .map(|(key, value)| format!("{}:{value}", json!(key)))
+        .collect();
     let rest = format!("{{{}}}", members.join(","));
-    mark.digest
-        .is_none_or(|digest| digest == digest_of(&rest))
-        .then_some((mark, rest))
+    let is_for_rest = mark.digest.is_none_or(|digest| digest == digest_of(&rest));
+    is_for_rest.then_some((mark, rest))
 }
 
 /// Zaqar writes a body anew, with its own spaces, escapes and order of keys.
@@ -116,11 +118,10 @@ pub(crate) fn content_of(json: &[u8]) -> Content {
         media_type: JSON.into(),
         bytes: json.into(),
     };
-    let text = value
-        .as_str()
-        .or(value["text"].as_str())
-        .filter(|text| !text.is_empty());
-    let text = text.map_or_else(|| payload.as_text(), str::to_owned);
+    let text = match value.as_str().or(value["text"].as_str()) {
+        Some(text) if !text.is_empty() => text.to_owned(),
+        _ => payload.as_text(),
+    };
     let subject = value["subject"].as_str().map(str::to_owned);
     Content {
         text,

@@ -10,8 +10,7 @@ use url::Url;
 use windrose_core::control;
 use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::model::{Address, Challenge, Entry, Event};
-use windrose_core::policy::Caller;
-use windrose_core::policy::{EndpointError, ParsedEndpoint};
+use windrose_core::policy::{Caller, EndpointError, ParsedEndpoint};
 use windrose_http::{EventView, HttpResponse, Outbound, RequestError, outcome_of};
 
 use crate::cloudevents::{self, CONFIRMATION, Mode};
@@ -193,18 +192,15 @@ async fn allows_our_origin(shared: &Shared, url: Url) -> bool {
 
 /// Returns the name that a receiver of CloudEvents knows the gateway by.
 fn origin_for(shared: &Shared, url: &Url) -> Option<HeaderValue> {
-    url.fragment()
-        .filter(|form| [STRUCTURED, BINARY].contains(form))?;
+    if !matches!(url.fragment(), Some(STRUCTURED | BINARY)) {
+        return None;
+    }
     let public = shared
         .public_url
         .as_deref()
         .and_then(|url| Url::parse(url).ok());
-    public
-        .as_ref()
-        .and_then(Url::host_str)
-        .unwrap_or("localhost")
-        .try_into()
-        .ok()
+    let host = public.as_ref().and_then(Url::host_str);
+    host.unwrap_or("localhost").try_into().ok()
 }
 
 async fn post(

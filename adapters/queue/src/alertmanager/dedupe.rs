@@ -44,18 +44,15 @@ impl Deduplicator {
             };
             now < seen.time + window
         };
-        let fresh = || SeenNotification {
-            content_digest,
-            key: EventId::generate(),
-            time: now,
-            sources: Vec::new(),
+        let mut seen = match self.0.remove(&group) {
+            Some(last) if last.content_digest == content_digest && is_repeated(&last) => last,
+            _ => SeenNotification {
+                content_digest,
+                key: EventId::generate(),
+                time: now,
+                sources: Vec::new(),
+            },
         };
-        let mut seen = self
-            .0
-            .remove(&group)
-            .filter(|last| last.content_digest == content_digest)
-            .filter(is_repeated)
-            .unwrap_or_else(fresh);
         if seen.sources.len() < MAX_SOURCES && !seen.sources.contains(&source) {
             seen.sources.push(source);
         }
@@ -93,10 +90,8 @@ mod tests {
             );
             last.replace(key) != Some(key)
         });
-        assert_eq!(
-            Vec::from_iter(told.map(|(second, _)| second)),
-            [0, 60, 135, 4000]
-        );
+        let seconds: Vec<_> = told.map(|(second, _)| second).collect();
+        assert_eq!(seconds, [0, 60, 135, 4000]);
     }
 
     #[test]

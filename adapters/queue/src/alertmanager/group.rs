@@ -85,26 +85,18 @@ impl Group {
     /// Both Alertmanagers of a pair give the same digest. Annotations are left out, since they
     /// often hold a changing value.
     pub(super) fn digest(&self) -> Digest {
-        let alerts = self
+        let alerts: BTreeSet<_> = self
             .alerts
             .iter()
-            .map(|it| (&it.labels, it.status.word(), &it.starts_at));
-        Digest::of(&[json!([
-            self.group_key,
-            self.status.word(),
-            BTreeSet::from_iter(alerts)
-        ])
-        .to_string()
-        .as_bytes()])
+            .map(|alert| (&alert.labels, alert.status.word(), &alert.starts_at))
+            .collect();
+        let identity = json!([self.group_key, self.status.word(), alerts]).to_string();
+        Digest::of(&[identity.as_bytes()])
     }
 
     pub(super) fn thread(&self) -> String {
-        format!(
-            "alert-{}",
-            Digest::of(&[json!([self.group_key, self.group_labels])
-                .to_string()
-                .as_bytes()])
-        )
+        let identity = json!([self.group_key, self.group_labels]).to_string();
+        format!("alert-{}", Digest::of(&[identity.as_bytes()]))
     }
 
     pub(super) fn source(&self) -> Digest {
@@ -114,18 +106,14 @@ impl Group {
     pub(super) fn content(mut self, original: &[u8]) -> Content {
         self.alerts.sort_by_key(|alert| alert.status);
         let heading = one_line(&self.heading());
-        let labels = self
-            .common_labels
-            .iter()
-            .take(MAX_TAGS)
-            .map(|(name, value)| as_line(&format!("{name}={value}")));
+        let mut tags = vec![self.status.word().to_owned()];
+        for (name, value) in self.common_labels.iter().take(MAX_TAGS) {
+            tags.push(as_line(&format!("{name}={value}")));
+        }
         Content {
             text: self.text(&heading),
             subject: Some(as_line(&heading)),
-            tags: [self.status.word().to_owned()]
-                .into_iter()
-                .chain(labels)
-                .collect(),
+            tags,
             thread: Some(self.thread()),
             payload: (original.len() <= MAX_PAYLOAD_BYTES).then(|| Payload {
                 media_type: "application/json".into(),
@@ -173,20 +161,19 @@ impl Group {
             room = left;
             true
         };
-        let mut lines = Vec::from_iter(
-            self.alerts
-                .iter()
-                .map(|alert| self.line(alert))
-                .take_while(|line| fits(line)),
-        );
+        let mut lines: Vec<String> = self
+            .alerts
+            .iter()
+            .map(|alert| self.line(alert))
+            .take_while(|line| fits(line))
+            .collect();
         let more = self.alerts.len() - lines.len() + self.truncated_alerts as usize;
 
-        let details = Vec::from_iter(self.alerts.iter().map(Alert::details));
-        let mut common = details
-            .first()
-            .filter(|_| details.len() > 1)
-            .cloned()
-            .unwrap_or_default();
+        let details: Vec<Vec<String>> = self.alerts.iter().map(Alert::details).collect();
+        let mut common = match &details[..] {
+            [first, _, ..] => first.clone(),
+            _ => Vec::new(),
+        };
         common.retain(|detail| details.iter().all(|others| others.contains(detail)));
         let mut without_details: usize = 0;
         for (line, details) in lines.iter_mut().zip(&details) {
@@ -212,24 +199,15 @@ impl Group {
     }
 
     fn line(&self, alert: &Alert) -> String {
-        let own = one_line(&listed(
-            alert
-                .labels
-                .iter()
-                .filter(|(name, _)| !self.common_labels.contains_key(*name)),
-        ));
+        let is_own = |(name, _): &(&String, &String)| !self.common_labels.contains_key(*name);
+        let own = one_line(&listed(alert.labels.iter().filter(is_own)));
         let mark = if alert.status == self.status {
             ""
         } else {
             "resolved: "
         };
-        let said = as_line(
-            alert
-                .texts()
-                .next()
-                .or(alert.labels.get("alertname"))
-                .map_or("", String::as_str),
-        );
+        let text = alert.texts().next().or(alert.labels.get("alertname"));
+        let said = as_line(text.map_or("", String::as_str));
         if own.is_empty() {
             format!("- {mark}{said}")
         } else {
@@ -267,19 +245,18 @@ impl Alert {
 }
 
 fn listed<'a>(labels: impl Iterator<Item = (&'a String, &'a String)>) -> String {
-    let mut labels = Vec::from_iter(labels);
+    let mut labels: Vec<_> = labels.collect();
     labels.sort_by_key(|(name, _)| {
         FIRST_LABELS
             .iter()
             .position(|first| first == name)
             .unwrap_or(FIRST_LABELS.len())
     });
-    Vec::from_iter(
-        labels
-            .into_iter()
-            .map(|(name, value)| format!("{name}={}", shorten(value, MAX_LINE_BYTES))),
-    )
-    .join(", ")
+    let pairs: Vec<String> = labels
+        .into_iter()
+        .map(|(name, value)| format!("{name}={}", shorten(value, MAX_LINE_BYTES)))
+        .collect();
+    pairs.join(", ")
 }
 
 fn as_line(line: &str) -> String {

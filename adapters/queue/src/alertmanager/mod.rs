@@ -83,29 +83,18 @@ async fn receive(
                 content,
                 ..Draft::default()
             }];
-            let dedupe = Dedupe::NativeId(key.as_bytes().to_vec());
-            let verdict = port
-                .publish(
-                    &bearer.0,
-                    &channel,
-                    Submission {
-                        dedupe,
-                        ..Submission::of(drafts)
-                    },
-                )
-                .await;
+            let submission = Submission {
+                dedupe: Dedupe::NativeId(key.as_bytes().to_vec()),
+                ..Submission::of(drafts)
+            };
+            let verdict = port.publish(&bearer.0, &channel, submission).await;
             verdict.map_err(|refusal| bearer.refused(refusal))
         };
     let body = match body {
         // Alertmanager only logs a refusal, and this is when people most need to know.
         Err(problem) if problem.status == StatusCode::PAYLOAD_TOO_LARGE => {
-            publish(
-                String::new(),
-                Digest::of(&[]),
-                Digest::of(&[]),
-                oversize_warning(),
-            )
-            .await?;
+            let nothing = Digest::of(&[]);
+            publish(String::new(), nothing, nothing, oversize_warning()).await?;
             return Err(problem);
         }
         body => body.map_err(to_be_retried)?,

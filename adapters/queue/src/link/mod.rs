@@ -20,8 +20,7 @@ use windrose_core::ingest::{Accepted, Inbound, Refusal};
 use windrose_core::model::{Address, Channel, Finding, Leg};
 use windrose_core::monitoring::LegHealth;
 use windrose_core::policy::{Claim, Proof};
-use windrose_core::runtime::Reconnector;
-use windrose_core::runtime::{Backoff, StartError};
+use windrose_core::runtime::{Backoff, Reconnector, StartError};
 use windrose_http::{HttpResponse, Outbound, RequestError, outcome_of};
 
 use self::error::LinkError;
@@ -76,11 +75,8 @@ pub(crate) async fn examine(remote: &Remote) -> Finding {
 /// Each link goes on from its bookmark when a reload has changed the links.
 pub(crate) async fn watch_all(links: &Links<Link>, port: &Port, successors: &Successors<Queue>) {
     let watch = |link: Arc<Link>| async move { link.watch().await };
-    links
-        .run_each(port, successors, watch, |successor: Queue| {
-            Link::open_all(successor.remotes, port)
-        })
-        .await;
+    let reopen = |successor: Queue| Link::open_all(successor.remotes, port);
+    links.run_each(port, successors, watch, reopen).await;
 }
 
 impl Link {
@@ -139,10 +135,8 @@ impl Link {
         if let Ok(key) = HeaderValue::try_from(parcel.event.id.to_string()) {
             headers.insert("idempotency-key", key);
         }
-        match self
-            .send(Method::POST, self.url(&path, &[]), headers, body)
-            .await
-        {
+        let url = self.url(&path, &[]);
+        match self.send(Method::POST, url, headers, body).await {
             // Zaqar says 400 both of a message and of a project or queue that it cannot use.
             Ok(answer)
                 if answer.status == 400
@@ -197,11 +191,8 @@ impl Link {
             .send(method, url, headers, body, MAX_ANSWER_BYTES)
             .await?;
         if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&answer.status) {
-            match self
-                .remote
-                .headers(&self.port.gateway_id().to_string())
-                .await
-            {
+            let client = self.port.gateway_id().to_string();
+            match self.remote.headers(&client).await {
                 Ok(renewed) => *self.headers.lock() = renewed,
                 Err(error) => return Err(RequestError::Unreachable(error.to_string())),
             }

@@ -79,9 +79,8 @@ pub(super) async fn follow(
         let is_unknown =
             answer.status == 400 && answer.header("content-type") == Some(PROBLEM_TYPE);
         if is_unknown
-            && after
-                .as_ref()
-                .is_some_and(|after| *after != Cursor::START.to_string())
+            && let Some(cursor) = &after
+            && *cursor != Cursor::START.to_string()
         {
             link.port.report_gap(
                 Some(link.leg()),
@@ -114,29 +113,18 @@ pub(super) async fn follow(
     }
 }
 
-fn inbound(
-    link: &Link,
-    top: &Channel,
-    RemoteEvent {
-        id,
-        time,
-        channel,
-        sender,
-        trail,
-        content,
-    }: RemoteEvent,
-) -> Inbound {
+fn inbound(link: &Link, top: &Channel, event: RemoteEvent) -> Inbound {
     Inbound {
-        path: channel.below(top).unwrap_or_default(),
-        author: Some(link.author(&sender.label())),
+        path: event.channel.below(top).unwrap_or_default(),
+        author: Some(link.author(&event.sender.label())),
         // Only the first gateway could say whose signature it was.
         content: Content {
             jws: None,
-            ..content
+            ..event.content
         },
-        sent: Some(time),
-        native_id: Some(Digest::of(&[id.as_bytes()])),
-        trail,
+        sent: Some(event.time),
+        native_id: Some(Digest::of(&[event.id.as_bytes()])),
+        trail: event.trail,
     }
 }
 
@@ -146,10 +134,7 @@ pub(super) fn request_for(Parcel { event, path, .. }: &Parcel) -> (String, Strin
         ..event.content.clone()
     });
     body["trail"] = json!(event.origin.trail);
-    body["ttl"] = json!(
-        event
-            .expires
-            .map(|end| end.duration_since(Timestamp::now()).as_secs().max(1))
-    );
+    let seconds_left = |end: Timestamp| end.duration_since(Timestamp::now()).as_secs().max(1);
+    body["ttl"] = json!(event.expires.map(seconds_left));
     (format!("/{}", path_of(path)), body.to_string())
 }

@@ -43,15 +43,13 @@ pub(crate) struct Remote {
 }
 
 impl Remote {
-    pub(crate) fn of(
-        leg: Arc<Leg>,
-        LinkSettings {
+    pub(crate) fn of(leg: Arc<Leg>, settings: &LinkSettings) -> Result<Self, SettingError> {
+        let LinkSettings {
             project,
             token,
             token_file,
             claim,
-        }: &LinkSettings,
-    ) -> Result<Self, SettingError> {
+        } = settings;
         let forms = "write https://HOST/v2/queues/NAME or https://HOST/api/v1/events/CHANNEL, with any token under `token`";
         let is_plain = |url: &Url| {
             matches!(url.scheme(), "http" | "https")

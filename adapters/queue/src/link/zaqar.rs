@@ -16,8 +16,7 @@ use windrose_core::delivery::Parcel;
 use windrose_core::ingest::Inbound;
 use windrose_core::log::store::DEDUPE_WINDOW;
 use windrose_core::model::Digest;
-use windrose_core::runtime::Backoff;
-use windrose_core::runtime::Reconnector;
+use windrose_core::runtime::{Backoff, Reconnector};
 
 use super::error::LinkError;
 use super::{Link, parse_body};
@@ -98,13 +97,10 @@ pub(super) async fn follow(
     };
     let mut rescan_at = Instant::now() + rescans.next_wait();
     loop {
-        let resumed = marker
-            .iter()
-            .flat_map(|marker| [("marker", marker.as_str()), ("include_claimed", "true")]);
-        let query: Vec<_> = [("echo", "true"), ("limit", PAGE)]
-            .into_iter()
-            .chain(resumed)
-            .collect();
+        let mut query = vec![("echo", "true"), ("limit", PAGE)];
+        if let Some(marker) = &marker {
+            query.extend([("marker", marker.as_str()), ("include_claimed", "true")]);
+        }
         let answer = link
             .ask(Method::GET, link.url("/messages", &query), None)
             .await?;
@@ -122,13 +118,8 @@ pub(super) async fn follow(
                 .is_none();
             is_new && message.time() >= since
         });
-        link.take_in(
-            messages
-                .iter()
-                .map(|message| inbound(link, message))
-                .collect(),
-        )
-        .await?;
+        let arrivals = messages.iter().map(|message| inbound(link, message));
+        link.take_in(arrivals.collect()).await?;
         link.mark_up(reconnector);
 
         let next = links
@@ -175,28 +166,16 @@ pub(super) async fn consume(
 ) -> Result<Infallible, LinkError> {
     loop {
         let options = json!({"ttl": SHORTEST_TTL, "grace": SHORTEST_TTL});
-        let answer = link
-            .ask(
-                Method::POST,
-                link.url("/claims", &[("limit", PAGE)]),
-                Some(options),
-            )
-            .await?;
+        let url = link.url("/claims", &[("limit", PAGE)]);
+        let answer = link.ask(Method::POST, url, Some(options)).await?;
         let Page { messages, .. } = parse_body(&answer)?;
-        let verdicts = link
-            .take_in(
-                messages
-                    .iter()
-                    .map(|message| inbound(link, message))
-                    .collect(),
-            )
-            .await?;
-        for (message, _) in messages
-            .iter()
-            .zip(verdicts)
-            .filter(|(_, verdict)| verdict.is_ok())
-        {
-            let id = String::from_iter(form_urlencoded::byte_serialize(message.id.as_bytes()));
+        let arrivals = messages.iter().map(|message| inbound(link, message));
+        let verdicts = link.take_in(arrivals.collect()).await?;
+        for (message, verdict) in messages.iter().zip(verdicts) {
+            if verdict.is_err() {
+                continue;
+            }
+            let id: String = form_urlencoded::byte_serialize(message.id.as_bytes()).collect();
             let claim = parameter(&message.href, "claim_id").unwrap_or_default();
             let url = link.url(&format!("/messages/{id}"), &[("claim_id", &claim)]);
             let answer = link.ask(Method::DELETE, url, None).await?;
@@ -258,7 +237,8 @@ fn inbound(link: &Link, message: &Message) -> Inbound {
 }
 
 fn parameter(href: &str, wanted: &str) -> Option<String> {
-    form_urlencoded::parse(href.split_once('?')?.1.as_bytes())
+    let (_, query) = href.split_once('?')?;
+    form_urlencoded::parse(query.as_bytes())
         .find(|(name, _)| name == wanted)
         .map(|(_, value)| value.into())
 }

@@ -82,14 +82,9 @@ pub(crate) struct TagList(Vec<String>);
 
 impl From<String> for TagList {
     fn from(written: String) -> Self {
-        Self(
-            written
-                .split(',')
-                .map(str::trim)
-                .filter(|tag| !tag.is_empty())
-                .map(str::to_owned)
-                .collect(),
-        )
+        let tags = written.split(',').map(str::trim);
+        let tags = tags.filter(|tag| !tag.is_empty());
+        Self(tags.map(str::to_owned).collect())
     }
 }
 

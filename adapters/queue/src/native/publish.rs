@@ -87,20 +87,15 @@ pub(super) async fn publish(
         };
         Ok((channel, request))
     };
-    let (
-        channel,
-        PublishRequest {
-            drafts,
-            is_array,
-            is_ephemeral,
-            own_keys,
-        },
-    ) = parse().inspect_err(|_| port.count_invalid())?;
-
-    let dedupe = match (
-        headers.get("idempotency-key").filter(|key| !key.is_empty()),
+    let (channel, request) = parse().inspect_err(|_| port.count_invalid())?;
+    let PublishRequest {
+        drafts,
+        is_array,
+        is_ephemeral,
         own_keys,
-    ) {
+    } = request;
+    let idempotency_key = headers.get("idempotency-key").filter(|key| !key.is_empty());
+    let dedupe = match (idempotency_key, own_keys) {
         (Some(key), _) if !drafts.is_empty() => Dedupe::IdempotencyKey(key.as_bytes().to_vec()),
         (_, Some(keys)) => Dedupe::NativeIds(keys),
         _ => Dedupe::None,
@@ -113,18 +108,12 @@ pub(super) async fn publish(
     } else {
         Durability::Synced
     };
-    match port
-        .publish(
-            &bearer.0,
-            &channel,
-            Submission {
-                dedupe,
-                durability,
-                ..Submission::of(drafts)
-            },
-        )
-        .await
-    {
+    let submission = Submission {
+        dedupe,
+        durability,
+        ..Submission::of(drafts)
+    };
+    match port.publish(&bearer.0, &channel, submission).await {
         Ok(accepted) => Ok(Published::answer(accepted, is_array)),
         Err(Refusal::Echo | Refusal::Loop) => Ok(StatusCode::ALREADY_REPORTED.into_response()),
         Err(refusal) => Err(bearer.refused(refusal)),
@@ -153,9 +142,10 @@ impl Published {
                     .collect(),
             ),
         };
-        let published = match events.pop_if(|_| !is_array) {
-            Some(event) => Self::One(event),
-            None => Self::Array { events },
+        let published = if !is_array && let Some(event) = events.pop() {
+            Self::One(event)
+        } else {
+            Self::Array { events }
         };
         (status, Json(published)).into_response()
     }
@@ -235,7 +225,7 @@ fn submission(query: Fields<TagList>, body: &Body) -> Result<PublishBody, Proble
         ..
     } = query;
     let mut payload = None;
-    // The second is what `curl -d` calls whatever it is given.
+    // `curl -d` calls whatever it is given a form, so a form counts as text.
     if media_type != mime::TEXT_PLAIN && media_type != mime::APPLICATION_WWW_FORM_URLENCODED {
         payload = Some(Payload {
             media_type: body.media_type.to_string(),

@@ -68,24 +68,21 @@ impl Format {
             .get(ACCEPT)
             .and_then(|header| header.to_str().ok())
             .unwrap_or_default();
-        let known = accepted
-            .split(',')
-            .filter_map(|range| range.trim().parse::<mime::Mime>().ok())
-            .find_map(|range| {
-                Some(match range.essence_str() {
-                    "application/json" => Self::Page,
-                    STREAM => Self::Stream,
-                    cloudevents::BATCH => Self::CloudEvents,
-                    cloudevents::STRUCTURED
-                        if range.get_param("mode").is_some_and(|mode| mode == "binary") =>
-                    {
-                        Self::CloudEvent(cloudevents::Mode::Binary)
-                    }
-                    cloudevents::STRUCTURED => Self::CloudEvent(cloudevents::Mode::Structured),
-                    _ => return None,
-                })
-            });
-        known.unwrap_or(Self::Page)
+        for range in accepted.split(',') {
+            let Ok(range) = range.trim().parse::<mime::Mime>() else {
+                continue;
+            };
+            let is_binary = range.get_param("mode").is_some_and(|mode| mode == "binary");
+            return match range.essence_str() {
+                "application/json" => Self::Page,
+                STREAM => Self::Stream,
+                cloudevents::BATCH => Self::CloudEvents,
+                cloudevents::STRUCTURED if is_binary => Self::CloudEvent(cloudevents::Mode::Binary),
+                cloudevents::STRUCTURED => Self::CloudEvent(cloudevents::Mode::Structured),
+                _ => continue,
+            };
+        }
+        Self::Page
     }
 }
 
@@ -158,22 +155,20 @@ pub(super) async fn read(
             })
             .into_response()
         }),
-        Format::CloudEvents => entries.first().map(|_| {
+        Format::CloudEvents if entries.is_empty() => None,
+        Format::CloudEvents => {
             let batch: Vec<_> = entries
                 .iter()
                 .map(|entry| cloudevents::of(&entry.event))
                 .collect();
-            ([(CONTENT_TYPE, cloudevents::BATCH)], Json(batch)).into_response()
-        }),
+            Some(([(CONTENT_TYPE, cloudevents::BATCH)], Json(batch)).into_response())
+        }
         Format::CloudEvent(mode) => entries
             .first()
             .map(|entry| cloudevents::write(&entry.event, mode).into_response()),
     };
-    Ok((
-        has_gap.then_some([("windrose-gap", "true")]),
-        poll_response(*next, body),
-    )
-        .into_response())
+    let gap_header = has_gap.then_some([("windrose-gap", "true")]);
+    Ok((gap_header, poll_response(*next, body)).into_response())
 }
 
 pub(super) fn page_size(limit: Option<NonZeroUsize>) -> usize {
@@ -201,51 +196,33 @@ fn stream_on(port: Port, caller: Caller, query: Query, first: &Reading) -> Respo
         wait: STREAM_WAIT,
         ..query
     };
-    let later = stream::unfold((port, caller, query), async |(port, caller, query)| {
+    let later = stream::unfold((port, caller, query), async |(port, caller, mut query)| {
         let found = port.read(&caller, &query).await.ok()?;
-        Some((
-            messages(&found),
-            (
-                port,
-                caller,
-                Query {
-                    after: Some(found.next),
-                    ..query
-                },
-            ),
-        ))
+        query.after = Some(found.next);
+        Some((messages(&found), (port, caller, query)))
     });
     let all = stream::iter([messages(first)])
         .chain(later)
         .flat_map(stream::iter)
         .map(Ok::<_, Infallible>);
-    // nginx would otherwise hold it back.
-    (
-        [("x-accel-buffering", "no")],
-        Sse::new(all).keep_alive(KeepAlive::new()),
-    )
-        .into_response()
+    // nginx would otherwise hold the stream back.
+    let headers = [("x-accel-buffering", "no")];
+    (headers, Sse::new(all).keep_alive(KeepAlive::new())).into_response()
 }
 
-fn messages(
-    Reading {
-        entries,
-        next,
-        has_gap,
-    }: &Reading,
-) -> Vec<Event> {
-    let gap = has_gap.then(|| Event::default().event("gap").data("{}"));
-    let message = |entry: &Entry| {
-        Event::default()
-            .id(entry.cursor.to_string())
-            .json_data(EventView::from(entry))
-            .ok()
-    };
-    let position = entries
-        .is_empty()
-        .then(|| Event::default().id(next.to_string()));
-    gap.into_iter()
-        .chain(entries.iter().filter_map(message))
-        .chain(position)
-        .collect()
+fn messages(found: &Reading) -> Vec<Event> {
+    let mut messages = Vec::new();
+    if found.has_gap {
+        messages.push(Event::default().event("gap").data("{}"));
+    }
+    for entry in &found.entries {
+        let message = Event::default().id(entry.cursor.to_string());
+        if let Ok(message) = message.json_data(EventView::from(entry)) {
+            messages.push(message);
+        }
+    }
+    if found.entries.is_empty() {
+        messages.push(Event::default().id(found.next.to_string()));
+    }
+    messages
 }

@@ -55,25 +55,17 @@ pub(super) async fn audit(
     let session = port.control().session(bearer.0.clone());
     let after = start_at(params.after.as_deref())?;
     let wait = Duration::from_secs(params.wait);
-    let found = control::audit::read(
-        &session,
-        &params.channel,
-        after,
-        page_size(params.limit),
-        wait,
-    )
-    .await;
+    let limit = page_size(params.limit);
+    let found = control::audit::read(&session, &params.channel, after, limit, wait).await;
     let found = found.map_err(|error| bearer.refused(error))?;
     let next = found.next;
     let has_news = found.has_news();
-    Ok(poll_response(
+    let page = AuditPage {
+        events: found.entries,
         next,
-        has_news.then_some(Json(AuditPage {
-            events: found.entries,
-            next,
-            gap: found.has_gap,
-        })),
-    ))
+        gap: found.has_gap,
+    };
+    Ok(poll_response(next, has_news.then_some(Json(page))))
 }
 
 pub(super) async fn statistics(

@@ -85,26 +85,16 @@ pub(super) async fn show(request: QueueRequest) -> Reply {
     let (queue, Some(claim)) = named(&request).await? else {
         return Err(ZaqarError::not_found("claim"));
     };
-    let present = queue
-        .find(
-            &request.client.session,
-            claim.messages.iter().map(|(_, id)| *id).collect(),
-        )
-        .await?;
+    let ids = claim.messages.iter().map(|(_, id)| *id).collect();
+    let present = queue.find(&request.client.session, ids).await?;
     let shown = present
         .iter()
         .map(|entry| Message::new(&request, &queue.states, entry))
         .collect();
     let age = Timestamp::now().duration_since(claim.renewed).as_secs();
     let href = request.href(&format!("/claims/{}", claim.id));
-    save_and_reply(
-        &request,
-        queue,
-        StatusCode::OK,
-        shown,
-        json!({"age": age, "ttl": claim.ttl, "href": href}),
-    )
-    .await
+    let more = json!({"age": age, "ttl": claim.ttl, "href": href});
+    save_and_reply(&request, queue, StatusCode::OK, shown, more).await
 }
 
 pub(super) async fn renew(request: QueueRequest, body: JsonBody) -> Reply {
@@ -137,11 +127,9 @@ pub(super) async fn release(request: QueueRequest) -> Reply {
 async fn named(request: &QueueRequest) -> Result<(LockedQueue, Option<Claim>), ZaqarError> {
     request.require_consumer()?;
     let queue = request.lock_queue().await?;
-    let claim = request
-        .id
-        .parse()
-        .ok()
-        .and_then(|id| queue.states.claim(id, Timestamp::now()))
-        .cloned();
+    let claim = match request.id.parse() {
+        Ok(id) => queue.states.claim(id, Timestamp::now()).cloned(),
+        Err(_) => None,
+    };
     Ok((queue, claim))
 }

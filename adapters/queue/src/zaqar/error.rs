@@ -40,11 +40,8 @@ impl ZaqarError {
 impl IntoResponse for ZaqarError {
     fn into_response(self) -> Response {
         let Problem { status, detail } = self.0;
-        (
-            status,
-            Json(json!({"title": status.canonical_reason(), "description": detail})),
-        )
-            .into_response()
+        let body = json!({"title": status.canonical_reason(), "description": detail});
+        (status, Json(body)).into_response()
     }
 }
 

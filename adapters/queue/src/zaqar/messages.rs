@@ -99,10 +99,10 @@ pub(super) async fn post(request: QueueRequest, headers: HeaderMap, body: JsonBo
         .and_then(|key| key.to_str().ok()?.parse().ok());
     let longest = request.client.longest_ttl(&request.channel);
     let draft = |NewMessage { body, ttl }: NewMessage| {
-        let ttl = match ttl
-            .map(|ttl| within("a message's ttl", ttl, TTLS))
-            .transpose()?
-        {
+        if let Some(ttl) = ttl {
+            within("a message's ttl", ttl, TTLS)?;
+        }
+        let ttl = match ttl {
             // A link names a `ttl` only because Zaqar demands one.
             Some(ttl) if linked.is_some() => ttl.min(longest),
             Some(ttl) if ttl > longest => {
@@ -136,14 +136,9 @@ pub(super) async fn post(request: QueueRequest, headers: HeaderMap, body: JsonBo
     };
     let drafts = read_drafts().inspect_err(|_| port.count_invalid())?;
     request.ensure_private().await?;
-    let receipts = match port
-        .publish(
-            request.client.session.caller(),
-            &request.channel,
-            Submission::of(drafts),
-        )
-        .await
-    {
+    let caller = request.client.session.caller();
+    let submission = Submission::of(drafts);
+    let receipts = match port.publish(caller, &request.channel, submission).await {
         Ok(Accepted::Stored(receipts)) => receipts,
         Ok(_) | Err(Refusal::Echo | Refusal::Loop) => Vec::new(),
         Err(refusal) => return Err(refusal.into()),
@@ -156,15 +151,9 @@ pub(super) async fn post(request: QueueRequest, headers: HeaderMap, body: JsonBo
         .iter()
         .map(|id| request.href(&format!("/messages/{id}")))
         .collect();
-    let location = [(
-        LOCATION,
-        request.href(&format!("/messages?ids={}", ids.join(","))),
-    )];
-    Ok((
-        location,
-        reply(StatusCode::CREATED, json!({"resources": resources})),
-    )
-        .into_response())
+    let location = request.href(&format!("/messages?ids={}", ids.join(",")));
+    let created = reply(StatusCode::CREATED, json!({"resources": resources}));
+    Ok(([(LOCATION, location)], created).into_response())
 }
 
 pub(super) async fn list(request: QueueRequest) -> Reply {
@@ -213,43 +202,30 @@ pub(super) async fn list(request: QueueRequest) -> Reply {
             .client
             .next_page(&request.href("/messages"), &last.to_string())
     });
-    save_and_reply(
-        &request,
-        queue,
-        StatusCode::OK,
-        messages,
-        json!({"links": links(next)}),
-    )
-    .await
+    let more = json!({"links": links(next)});
+    save_and_reply(&request, queue, StatusCode::OK, messages, more).await
 }
 
 pub(super) async fn show(request: QueueRequest) -> Reply {
     request.require(READ)?;
     let queue = request.lock_queue().await?;
-    let message = queue
-        .find(&request.client.session, parse_ids(&[&request.id]))
-        .await?
+    let session = &request.client.session;
+    let found = queue.find(session, parse_ids(&[&request.id])).await?;
+    let message = found
         .first()
         .map(|entry| Message::new(&request, &queue.states, entry));
     queue.save().await?;
-    request
-        .client
-        .session
-        .note_read(&request.channel, message.iter().count());
-    reply(
-        StatusCode::OK,
-        message.ok_or_else(|| ZaqarError::not_found("message"))?,
-    )
+    session.note_read(&request.channel, usize::from(message.is_some()));
+    let message = message.ok_or_else(|| ZaqarError::not_found("message"))?;
+    reply(StatusCode::OK, message)
 }
 
 pub(super) async fn delete(request: QueueRequest) -> Reply {
     request.require_consumer()?;
     let mut queue = request.lock_queue().await?;
-    let Some(entry) = queue
-        .find(&request.client.session, parse_ids(&[&request.id]))
-        .await?
-        .pop()
-    else {
+    let session = &request.client.session;
+    let mut found = queue.find(session, parse_ids(&[&request.id])).await?;
+    let Some(entry) = found.pop() else {
         queue.save().await?;
         return no_content();
     };
@@ -260,10 +236,7 @@ pub(super) async fn delete(request: QueueRequest) -> Reply {
     let answer = match (holder.as_deref(), request.client.parameter("claim_id")) {
         (holder, given) if holder == given => {
             queue.states.remove(entry.cursor);
-            request
-                .client
-                .session
-                .note(AuditAction::Retract, &request.channel);
+            session.note(AuditAction::Retract, &request.channel);
             no_content()
         }
         (_, None) => Err(ZaqarError::new(
@@ -281,11 +254,10 @@ pub(super) async fn delete(request: QueueRequest) -> Reply {
 pub(super) async fn delete_some(request: QueueRequest) -> Reply {
     request.require_consumer()?;
     let ids = request.client.ids()?;
-    let count = request
-        .client
-        .parameter("pop")
-        .map(|_| request.client.count("pop"))
-        .transpose()?;
+    let count = match request.client.parameter("pop") {
+        Some(_) => Some(request.client.count("pop")?),
+        None => None,
+    };
     if ids.is_empty() == count.is_none() {
         return Err(ZaqarError::invalid("give either `ids` or `pop`"));
     }
@@ -294,13 +266,15 @@ pub(super) async fn delete_some(request: QueueRequest) -> Reply {
         Some(count) => queue.unclaimed(&request.client.session, count).await?,
         None => queue.find(&request.client.session, parse_ids(&ids)).await?,
     };
-    let popped = taken.iter().filter(|_| count.is_some());
-    let popped = popped
-        .map(|entry| Message {
-            href: None,
-            ..Message::new(&request, &queue.states, entry)
-        })
-        .collect();
+    let mut popped = Vec::new();
+    if count.is_some() {
+        for entry in &taken {
+            popped.push(Message {
+                href: None,
+                ..Message::new(&request, &queue.states, entry)
+            });
+        }
+    }
     for entry in &taken {
         queue.states.remove(entry.cursor);
     }

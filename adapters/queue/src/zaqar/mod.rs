@@ -35,7 +35,8 @@ type Reply = Result<Response, ZaqarError>;
 
 /// Only a channel of two segments is a queue.
 pub(crate) fn locations(query: &LocationQuery<'_>) -> Vec<Location> {
-    let [project, queue] = Vec::from_iter(query.channel.segments())[..] else {
+    let segments: Vec<&str> = query.channel.segments().collect();
+    let [project, queue] = segments[..] else {
         return Vec::new();
     };
     let url = format!("{}/v2/queues/{}", query.base_url, path_segment(queue));
@@ -126,14 +127,23 @@ fn no_content() -> Reply {
 
 /// Writes the `links` of a page.
 fn links(next: Option<String>) -> Value {
-    next.map(|href| json!({"rel": "next", "href": href}))
-        .into_iter()
-        .collect()
+    match next {
+        Some(href) => json!([{"rel": "next", "href": href}]),
+        None => json!([]),
+    }
 }
 
 async fn versions() -> Reply {
-    let media_types = json!([{"base": "application/json", "type": "application/vnd.openstack.messaging-v2+json"}]);
-    let version = json!({"id": "2", "status": "CURRENT", "media-types": media_types, "links": [{"href": "/v2/", "rel": "self"}]});
+    let media_type = json!({
+        "base": "application/json",
+        "type": "application/vnd.openstack.messaging-v2+json",
+    });
+    let version = json!({
+        "id": "2",
+        "status": "CURRENT",
+        "media-types": [media_type],
+        "links": [{"href": "/v2/", "rel": "self"}],
+    });
     reply(StatusCode::MULTIPLE_CHOICES, json!({"versions": [version]}))
 }
 
@@ -205,15 +215,17 @@ async fn home() -> Reply {
             .skip(1)
             .flat_map(|rest| rest.split('}').take(1))
             .flat_map(|names| names.trim_start_matches('?').split(','));
-        let variables = Value::from_iter(variables.map(|name| (name, format!("param/{name}"))));
-        let hints = json!({"allow": Vec::from_iter(methods.split(' ')), "formats": {"application/json": {}}});
-        (
-            format!("rel/{name}"),
-            json!({"href-template": format!("/v2/{template}"), "href-vars": variables, "hints": hints}),
-        )
+        let variables: Value = variables
+            .map(|name| (name, format!("param/{name}")))
+            .collect();
+        let allowed: Vec<&str> = methods.split(' ').collect();
+        let description = json!({
+            "href-template": format!("/v2/{template}"),
+            "href-vars": variables,
+            "hints": {"allow": allowed, "formats": {"application/json": {}}},
+        });
+        (format!("rel/{name}"), description)
     };
-    reply(
-        StatusCode::OK,
-        json!({"resources": Value::from_iter(resources.map(resource))}),
-    )
+    let resources: Value = resources.into_iter().map(resource).collect();
+    reply(StatusCode::OK, json!({"resources": resources}))
 }

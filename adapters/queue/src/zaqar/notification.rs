@@ -23,9 +23,10 @@ struct Notification<'a> {
 
 /// Writes the body of the post, in JSON.
 pub(crate) fn notification(event: &Event) -> String {
-    let ttl = event.expires.map_or((*TTLS.end()).into(), |end| {
-        end.duration_since(event.time).as_secs()
-    });
+    let ttl = match event.expires {
+        Some(end) => end.duration_since(event.time).as_secs(),
+        None => (*TTLS.end()).into(),
+    };
     let queue_name = event.channel.segments().next_back();
     let notification = Notification {
         ttl,

@@ -76,24 +76,19 @@ impl Options {
         self.headers
             .entry(CONTENT_TYPE)
             .or_insert(HeaderValue::from_static("application/json"));
-        (
-            self.headers,
-            self.data.map_or_else(
-                || message.into(),
-                |data| data.replace(PLACEHOLDER, message).into(),
-            ),
-        )
+        let body = match self.data {
+            Some(data) => data.replace(PLACEHOLDER, message),
+            None => message.to_owned(),
+        };
+        (self.headers, body.into())
     }
 }
 
 fn header_of((name, value): (&String, &Value)) -> Result<(HeaderName, HeaderValue), ZaqarError> {
-    let header = HeaderName::try_from(name).ok().zip(
-        value
-            .as_str()
-            .and_then(|text| HeaderValue::try_from(text).ok()),
-    );
-    let (name, value) = header
-        .ok_or_else(|| ZaqarError::invalid("`post_headers` holds what cannot be a header"))?;
+    let invalid = || ZaqarError::invalid("`post_headers` holds what cannot be a header");
+    let name = HeaderName::try_from(name).map_err(|_| invalid())?;
+    let text = value.as_str().ok_or_else(invalid)?;
+    let value = HeaderValue::try_from(text).map_err(|_| invalid())?;
     let is_ours = ["webhook-", "proxy-"]
         .iter()
         .any(|start| name.as_str().starts_with(start));

@@ -44,11 +44,8 @@ pub(super) async fn list(client: Client) -> Reply {
     let mut count = 0;
     let mut last = None;
     for channel in candidates(&client, &project).await? {
-        let Some(name) = channel
-            .segments()
-            .next_back()
-            .filter(|name| is_queue_name(name))
-        else {
+        let name = channel.segments().next_back();
+        let Some(name) = name.filter(|name| is_queue_name(name)) else {
             continue;
         };
         let is_wanted = page.len() < limit && Some(&channel) > marker.as_ref();
@@ -79,25 +76,26 @@ pub(super) async fn list(client: Client) -> Reply {
 /// parameter stands for.
 fn is_asked_for(client: &Client, name: &str, channel: &Channel) -> bool {
     let metadata = &client.shown_profile(channel).metadata;
-    let has = |(key, wanted): &(String, String)| {
-        metadata.get(key).is_some_and(|value| {
-            value
-                .as_str()
-                .map_or_else(|| value.to_string(), str::to_owned)
-                == *wanted
-        })
+    let has = |(key, wanted): &(String, String)| match metadata.get(key) {
+        Some(Value::String(text)) => text == wanted,
+        Some(other) => {
+            let written = other.to_string();
+            written == *wanted
+        }
+        None => false,
     };
-    client
-        .parameter("name")
-        .is_none_or(|part| name.to_lowercase().contains(&part.to_lowercase()))
-        && client
-            .other_parameters(&["marker", "limit", "detailed", "name", "with_count"])
-            .into_iter()
-            .all(has)
+    if let Some(part) = client.parameter("name")
+        && !name.to_lowercase().contains(&part.to_lowercase())
+    {
+        return false;
+    }
+    let filters = client.other_parameters(&["marker", "limit", "detailed", "name", "with_count"]);
+    filters.into_iter().all(has)
 }
 
 async fn candidates(client: &Client, project: &Channel) -> Result<BTreeSet<Channel>, ZaqarError> {
-    let mut found = BTreeSet::from_iter(client.shared.queues.created_in(project));
+    let created = client.shared.queues.created_in(project);
+    let mut found: BTreeSet<Channel> = created.into_iter().collect();
     let mut after = None;
     loop {
         let page = control::listing::list(&client.session, project.clone(), after).await?;
@@ -132,17 +130,12 @@ async fn exists(client: &Client, channel: &Channel) -> Result<bool, ZaqarError> 
 pub(super) async fn create(request: QueueRequest, body: JsonBody) -> Reply {
     let metadata = checked(body.read()?)?;
     // The client creates a queue whenever it opens one, whatever it means to do there.
-    if !request.client.session.may(READ, &request.channel) {
+    let session = &request.client.session;
+    if !session.may(READ, &request.channel) {
         request.require(Action::Publish)?;
     }
     let is_new = !exists(&request.client, &request.channel).await?;
-    if is_new
-        && (!metadata.is_empty()
-            || request
-                .client
-                .session
-                .may(Action::Publish, &request.channel))
-    {
+    if is_new && (!metadata.is_empty() || session.may(Action::Publish, &request.channel)) {
         request.ensure_private().await?;
         if !metadata.is_empty() {
             request.require_manager()?;
@@ -152,18 +145,13 @@ pub(super) async fn create(request: QueueRequest, body: JsonBody) -> Reply {
         let earlier = Profile::clone(&queues.profile(&request.channel));
         // Another request may have created it meanwhile.
         if !earlier.is_created {
-            let creator = request.client.session.caller().party();
-            queues
-                .set_profile(
-                    &queue,
-                    Profile {
-                        is_created: true,
-                        creator,
-                        metadata,
-                        ..earlier
-                    },
-                )
-                .await?;
+            let profile = Profile {
+                is_created: true,
+                creator: session.caller().party(),
+                metadata,
+                ..earlier
+            };
+            queues.set_profile(&queue, profile).await?;
         }
         queue.save().await?;
     }
@@ -190,17 +178,16 @@ pub(super) async fn patch(request: QueueRequest, body: JsonBody) -> Reply {
     let queue = request.lock_queue().await?;
     let queues = &request.client.shared.queues;
     let profile = Profile::clone(&queues.profile(&request.channel));
-    let metadata = checked(patches.into_iter().try_fold(profile.metadata, apply)?)?;
-    queues
-        .set_profile(
-            &queue,
-            Profile {
-                is_created: true,
-                metadata,
-                ..profile
-            },
-        )
-        .await?;
+    let mut metadata = profile.metadata;
+    for patch in patches {
+        metadata = apply(metadata, patch)?;
+    }
+    let profile = Profile {
+        is_created: true,
+        metadata: checked(metadata)?,
+        ..profile
+    };
+    queues.set_profile(&queue, profile).await?;
     queue.save().await?;
     request
         .client
@@ -272,10 +259,8 @@ pub(super) async fn purge(request: QueueRequest, body: JsonBody) -> Reply {
         subscriptions::end_all(&request, &queue).await?;
     }
     if includes(Resource::Messages) {
-        queue.states.purge(
-            request.client.shared.port.control().head(),
-            Timestamp::now(),
-        );
+        let head = request.client.shared.port.control().head();
+        queue.states.purge(head, Timestamp::now());
     }
     queue.save().await?;
     no_content()
@@ -287,22 +272,13 @@ pub(super) async fn delete(request: QueueRequest) -> Reply {
     let head = request.client.shared.port.control().head();
     if exists(&request.client, &request.channel).await? {
         subscriptions::end_all(&request, &queue).await?;
-        request
-            .client
-            .shared
-            .queues
-            .set_profile(
-                &queue,
-                Profile {
-                    deleted_through: head,
-                    ..Profile::default()
-                },
-            )
-            .await?;
-        request
-            .client
-            .session
-            .note(AuditAction::Purge, &request.channel);
+        let profile = Profile {
+            deleted_through: head,
+            ..Profile::default()
+        };
+        let client = &request.client;
+        client.shared.queues.set_profile(&queue, profile).await?;
+        client.session.note(AuditAction::Purge, &request.channel);
         queue.states.prune(Timestamp::MAX);
         queue.states.remove_range(Cursor::START, head);
     }

@@ -64,15 +64,12 @@ impl FromRequestParts<Arc<Shared>> for Client {
         shared: &Arc<Shared>,
     ) -> Result<Self, ZaqarError> {
         let control = shared.port.control();
-        let Bearer(caller) = match (
-            header(parts, "x-auth-token"),
-            header(parts, "url-signature"),
-        ) {
-            (_, Some(signature)) => Bearer::admit(
-                parts,
-                control,
-                signed_url::holder_of(shared, parts, signature),
-            )?,
+        let token = header(parts, "x-auth-token");
+        let Bearer(caller) = match (token, header(parts, "url-signature")) {
+            (_, Some(signature)) => {
+                let holder = signed_url::holder_of(shared, parts, signature);
+                Bearer::admit(parts, control, holder)?
+            }
             (Some(token), _) if !parts.headers.contains_key(AUTHORIZATION) => {
                 Bearer::admit(parts, control, control.bearer_of(token))?
             }

@@ -37,11 +37,11 @@ pub(super) async fn share(request: QueueRequest, body: JsonBody) -> Reply {
         .iter()
         .map(|path| request.href(&format!("/{path}")))
         .collect();
-    let expires = expires
-        .map_or(Some(Timestamp::now() + DEFAULT_LIFETIME), |written| {
-            time_in(&written)
-        })
-        .filter(|end| *end > Timestamp::now());
+    let expires = match expires {
+        Some(written) => time_in(&written),
+        None => Some(Timestamp::now() + DEFAULT_LIFETIME),
+    };
+    let expires = expires.filter(|end| *end > Timestamp::now());
     let expires = expires.ok_or_else(|| {
         ZaqarError::invalid(
             "give a later time for `expires`, written as 2030-01-31T12:00:00, in UTC",
@@ -55,28 +55,17 @@ pub(super) async fn share(request: QueueRequest, body: JsonBody) -> Reply {
         expires,
     };
     // Its holder names the project, so nothing that they do would make the queue private.
-    if request
-        .client
-        .session
-        .may(Action::Publish, &request.channel)
-    {
+    let session = &request.client.session;
+    if session.may(Action::Publish, &request.channel) {
         request.ensure_private().await?;
     }
     let mut answer = json!(scope);
     let shared = &request.client.shared;
-    let caller = request.client.session.caller();
+    let caller = session.caller();
     let signer = caller.principal().map_or("", PrincipalName::as_str);
-    answer["signature"] = scope
-        .signature(
-            shared,
-            signer,
-            shared.port.control().token_digest_of(caller),
-        )
-        .into();
-    request
-        .client
-        .session
-        .note(AuditAction::Share, &request.channel);
+    let token_digest = shared.port.control().token_digest_of(caller);
+    answer["signature"] = scope.signature(shared, signer, token_digest).into();
+    session.note(AuditAction::Share, &request.channel);
     reply(StatusCode::OK, answer)
 }
 

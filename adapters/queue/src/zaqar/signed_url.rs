@@ -53,12 +53,8 @@ impl UrlScope {
 /// Returns the signer, with the rights that they have today, if the signature covers this request.
 pub(super) fn holder_of(shared: &Shared, parts: &Parts, signature: &str) -> Option<Caller> {
     let list = |name: &str| {
-        Some(sorted(
-            header(parts, name)?
-                .split(',')
-                .map(|item| item.trim().to_owned())
-                .collect(),
-        ))
+        let items = header(parts, name)?.split(',');
+        Some(sorted(items.map(|item| item.trim().to_owned()).collect()))
     };
     let project = header(parts, "x-project-id")?.into();
     let expires = header(parts, "url-expires")?.into();
@@ -68,7 +64,8 @@ pub(super) fn holder_of(shared: &Shared, parts: &Parts, signature: &str) -> Opti
         project,
         expires,
     };
-    let signer = String::from_utf8(hex::decode(signature.split_once('.')?.0).ok()?).ok()?;
+    let (signer_in_hex, _) = signature.split_once('.')?;
+    let signer = String::from_utf8(hex::decode(signer_in_hex).ok()?).ok()?;
     let is_signed = |token_digest| {
         SigningKey::is_same(&scope.signature(shared, &signer, token_digest), signature)
     };
@@ -77,7 +74,8 @@ pub(super) fn holder_of(shared: &Shared, parts: &Parts, signature: &str) -> Opti
             .port
             .control()
             .acting_for(&name, |token_digest| is_signed(Some(token_digest)))?,
-        Err(_) => is_signed(None).then(Caller::anonymous)?,
+        Err(_) if is_signed(None) => Caller::anonymous(),
+        Err(_) => return None,
     };
 
     let covers = |path: &String| {
@@ -101,11 +99,11 @@ pub(super) fn sorted(mut list: Vec<String>) -> Vec<String> {
 }
 
 pub(super) fn time_in(written: &str) -> Option<Timestamp> {
-    written.parse().ok().or_else(|| {
-        Offset::UTC
-            .to_timestamp(written.parse::<DateTime>().ok()?)
-            .ok()
-    })
+    if let Ok(time) = written.parse() {
+        return Some(time);
+    }
+    let civil: DateTime = written.parse().ok()?;
+    Offset::UTC.to_timestamp(civil).ok()
 }
 
 #[cfg(test)]

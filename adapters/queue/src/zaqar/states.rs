@@ -90,7 +90,7 @@ impl MessageStates {
     /// The only changes that the result notes are those that join stored ranges.
     pub(super) fn of(stored: Vec<StateRecord>) -> Self {
         let mut states = Self::default();
-        let keys = Vec::from_iter(stored.iter().map(StateRecord::key));
+        let keys: Vec<String> = stored.iter().map(StateRecord::key).collect();
         for record in stored {
             match record {
                 StateRecord::Deleted(after, through) => states.remove_range(after, through),
@@ -105,12 +105,10 @@ impl MessageStates {
 
     /// Returns where to read on from, past the deleted messages.
     pub(super) fn skip(&self, cursor: Cursor) -> Cursor {
-        let next = self
-            .deleted
-            .range(cursor..)
-            .next()
-            .filter(|(_, after)| **after <= cursor);
-        next.map_or(cursor, |(through, _)| *through)
+        match self.deleted.range(cursor..).next() {
+            Some((&through, &after)) if after <= cursor => through,
+            _ => cursor,
+        }
     }
 
     /// Returns when a message ends, if it has not been deleted. A claim puts that off.
@@ -162,11 +160,8 @@ impl MessageStates {
         if self.skip(after) >= through {
             return;
         }
-        while let Some((&end, &start)) = self
-            .deleted
-            .range(after..)
-            .next()
-            .filter(|(_, start)| **start <= through)
+        while let Some((&end, &start)) = self.deleted.range(after..).next()
+            && start <= through
         {
             self.deleted.remove(&end);
             self.changes.remove(&StateRecord::Deleted(start, end));
@@ -213,7 +208,8 @@ impl MessageStates {
             claim.keeps_until() <= now
                 || (self.claims.len() > MAX_FINISHED_CLAIMS && is_finished(claim))
         };
-        for claim in Vec::from_iter(self.claims.values().filter(is_over).cloned()) {
+        let over: Vec<Claim> = self.claims.values().filter(is_over).cloned().collect();
+        for claim in over {
             let id = claim.id;
             self.claims.remove(&id);
             for (message, _) in &claim.messages {

@@ -9,8 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::sync::OwnedMutexGuard;
-use windrose_core::adapter::Mirror;
-use windrose_core::adapter::Port;
+use windrose_core::adapter::{Mirror, Port};
 use windrose_core::cluster::Exclusive;
 use windrose_core::control::{self, ControlError, Session};
 use windrose_core::log::store::StoreError;
@@ -69,8 +68,6 @@ pub(super) struct LockedQueue {
     port: Port,
     channel: Channel,
     pub(super) states: MessageStates,
-    /// The cache gets the message states back once they are as they are stored. A request that is
-    /// cut short leaves it empty.
     cache: OwnedMutexGuard<Option<MessageStates>>,
     _cluster_lock: Exclusive,
 }

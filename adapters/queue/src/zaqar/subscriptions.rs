@@ -35,7 +35,7 @@ struct ConfirmRequest {
 
 pub(super) async fn create(request: QueueRequest, body: JsonBody) -> Reply {
     request.require(READ)?;
-    // Otherwise they could not find it again.
+    // A caller with no name could not find the subscription again, unless they manage the queue.
     if request.client.session.caller().principal().is_none() {
         request.require_manager()?;
     }
@@ -46,11 +46,8 @@ pub(super) async fn create(request: QueueRequest, body: JsonBody) -> Reply {
     } = body.read()?;
     let url = subscriber
         .ok_or_else(|| ZaqarError::invalid("name the `subscriber`, such as https://HOST/PATH"))?;
-    if request
-        .client
-        .session
-        .may(Action::Publish, &request.channel)
-    {
+    let session = &request.client.session;
+    if session.may(Action::Publish, &request.channel) {
         request.ensure_private().await?;
     }
     let queue = request.lock_queue().await?;
@@ -58,39 +55,29 @@ pub(super) async fn create(request: QueueRequest, body: JsonBody) -> Reply {
     let is_confirmed = |it: &Subscriber| {
         view(&request, it).is_some_and(|view| view.state == SubscriptionState::Active)
     };
-    if profile
-        .subscribers
-        .values()
-        .any(|earlier| earlier.url == url && is_confirmed(earlier))
-    {
+    let mut subscribers = profile.subscribers.values();
+    if subscribers.any(|earlier| earlier.url == url && is_confirmed(earlier)) {
         return Err(ZaqarError::new(
             StatusCode::CONFLICT,
             "that subscriber is subscribed already",
         ));
     }
-    if profile
-        .subscribers
-        .values()
-        .filter(|it| it.url != url && is_live(it))
-        .count()
-        >= MAX_SUBSCRIBERS
-    {
+    let is_other = |subscriber: &&Subscriber| subscriber.url != url && is_live(subscriber);
+    if profile.subscribers.values().filter(is_other).count() >= MAX_SUBSCRIBERS {
         return Err(ZaqarError::invalid(format!(
             "a queue has {MAX_SUBSCRIBERS} subscribers at most; use the native API"
         )));
     }
-    let subscriber = subscribe(
-        &request,
-        url,
-        ttl.unwrap_or(DEFAULT_TTL),
-        options.unwrap_or_default(),
-    )
-    .await?;
+    let ttl = ttl.unwrap_or(DEFAULT_TTL);
+    let subscriber = subscribe(&request, url, ttl, options.unwrap_or_default()).await?;
     let earlier = profile
         .subscribers
         .iter()
         .find(|(_, earlier)| earlier.subscription == subscriber.subscription);
-    let id = earlier.map_or_else(|| subscriber.subscription.to_string(), |(id, _)| id.clone());
+    let id = match earlier {
+        Some((id, _)) => id.clone(),
+        None => subscriber.subscription.to_string(),
+    };
     store(&request, queue, &id, Some(subscriber)).await?;
     reply(StatusCode::CREATED, json!({"subscription_id": id}))
 }
@@ -119,10 +106,8 @@ pub(super) async fn list(request: QueueRequest) -> Reply {
 }
 
 pub(super) async fn show(request: QueueRequest) -> Reply {
-    reply(
-        StatusCode::OK,
-        describe(&request, &request.id, &named(&request)?),
-    )
+    let subscriber = named(&request)?;
+    reply(StatusCode::OK, describe(&request, &request.id, &subscriber))
 }
 
 pub(super) async fn change(request: QueueRequest, body: JsonBody) -> Reply {
@@ -157,15 +142,7 @@ pub(super) async fn change(request: QueueRequest, body: JsonBody) -> Reply {
 pub(super) async fn delete(request: QueueRequest) -> Reply {
     request.require(READ)?;
     let queue = request.lock_queue().await?;
-    let Some(subscriber) = request
-        .client
-        .shared
-        .queues
-        .profile(&request.channel)
-        .subscribers
-        .get(&request.id)
-        .cloned()
-    else {
+    let Some(subscriber) = subscriber_in(&request) else {
         return no_content();
     };
     match control::subscriptions::unsubscribe(&session_of(&request), subscriber.subscription).await
@@ -280,17 +257,15 @@ async fn store(
 }
 
 fn named(request: &QueueRequest) -> Result<Subscriber, ZaqarError> {
-    let subscriber = request
-        .client
-        .shared
-        .queues
-        .profile(&request.channel)
-        .subscribers
-        .get(&request.id)
-        .cloned();
-    subscriber
+    subscriber_in(request)
         .filter(|it| view(request, it).is_some())
         .ok_or_else(|| ZaqarError::not_found("subscription"))
+}
+
+/// Returns the subscriber that the path names, whether or not the caller may see it.
+fn subscriber_in(request: &QueueRequest) -> Option<Subscriber> {
+    let profile = request.client.shared.queues.profile(&request.channel);
+    profile.subscribers.get(&request.id).cloned()
 }
 
 /// Zaqar is often run with no names at all.
