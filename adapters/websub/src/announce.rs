@@ -23,15 +23,13 @@ pub(crate) fn report_health(shared: &Shared) {
 
 pub(crate) async fn ping(shared: &Shared, leg: &LegId, parcel: &Parcel) -> Outcome {
     let hub = shared.other_hubs.find(|hub| hub.leg.id() == leg);
-    let Some((hub, base)) = hub.zip(shared.public_url.as_ref()) else {
+    let (Some(hub), Some(base)) = (hub, &shared.public_url) else {
         return Outcome::Broken(NO_ADDRESS.into());
     };
-    for channel in hub
-        .leg
-        .channels()
-        .iter()
-        .filter(|linked| linked.contains(&parcel.event.channel))
-    {
+    for channel in hub.leg.channels() {
+        if !channel.contains(&parcel.event.channel) {
+            continue;
+        }
         let topic = urls::topic_url(base, channel);
         let fields = [
             ("hub.mode", "publish"),

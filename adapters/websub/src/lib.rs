@@ -102,22 +102,18 @@ impl Adapter for WebSub {
     type LinkSettings = LinkSettings;
 
     fn new(mut settings: Settings) -> Result<Self, SettingError> {
-        for host in settings
-            .foreign_hosts
-            .iter_mut()
-            .filter(|host| *host != "*")
-        {
-            let refusal = || {
-                SettingError::new(
-                    "foreign_hosts",
-                    "list bare host names, such as \"blog.example.org\", or \"*\" for all",
-                )
-            };
-            *host = url::Host::parse(host)
-                .ok()
-                .filter(|_| !host.contains('*'))
-                .ok_or_else(refusal)?
-                .to_string();
+        for host in &mut settings.foreign_hosts {
+            if host == "*" {
+                continue;
+            }
+            match url::Host::parse(host) {
+                Ok(parsed) if !host.contains('*') => *host = parsed.to_string(),
+                _ => {
+                    let why =
+                        "list bare host names, such as \"blog.example.org\", or \"*\" for all";
+                    return Err(SettingError::new("foreign_hosts", why));
+                }
+            }
         }
         Ok(Self {
             settings,
@@ -169,12 +165,9 @@ impl Adapter for WebSub {
         port.connected();
         let work = async move {
             let following = links::follow_all(&service, &self.successors);
-            port.until_stopped(join3(
-                send_one_by_one(outbox, &service),
-                hub::run_cleanup(&service),
-                following,
-            ))
-            .await;
+            let sending = send_one_by_one(outbox, &service);
+            let all = join3(sending, hub::run_cleanup(&service), following);
+            port.until_stopped(all).await;
         };
         Ok(work.boxed())
     }
@@ -235,15 +228,14 @@ impl SendOne for Service {
 impl Shared {
     /// Returns the URL at which a caller reaches the gateway.
     fn base_for(&self, headers: &HeaderMap) -> String {
+        if let Some(public_url) = &self.public_url {
+            return public_url.clone();
+        }
         let host = headers
             .get(HOST)
             .and_then(|host| Authority::try_from(host.as_bytes()).ok());
-        self.public_url.clone().unwrap_or_else(|| {
-            format!(
-                "http://{}",
-                host.as_ref().map_or("localhost", Authority::as_str)
-            )
-        })
+        let host = host.as_ref().map_or("localhost", Authority::as_str);
+        format!("http://{host}")
     }
 
     async fn post_form(

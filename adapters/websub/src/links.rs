@@ -33,11 +33,10 @@ pub(crate) async fn take_links(
 
 pub(crate) async fn follow_all(shared: &Shared, successors: &Successors<WebSub>) {
     let follow = |follower: Arc<Follower>| async move { follower.run(shared).await };
+    let reopen = |successor: WebSub| take_links(shared, successor.remotes);
     shared
         .followers
-        .run_each(&shared.port, successors, follow, |successor: WebSub| {
-            take_links(shared, successor.remotes)
-        })
+        .run_each(&shared.port, successors, follow, reopen)
         .await;
 }
 
@@ -60,10 +59,12 @@ pub(crate) async fn examine(
     http: &Settings,
 ) -> Finding {
     let fetch = async {
-        let authorization = settings.authorization().await?;
-        let headers = HeaderMap::from_iter(
-            authorization.and_then(|it| Some((AUTHORIZATION, it.try_into().ok()?))),
-        );
+        let mut headers = HeaderMap::new();
+        if let Some(authorization) = settings.authorization().await?
+            && let Ok(value) = authorization.try_into()
+        {
+            headers.insert(AUTHORIZATION, value);
+        }
         let client = http.guarded_client().following(Redirects::All);
         let status = client
             .send(Method::GET, url.clone(), headers, Vec::new(), 0)

@@ -37,11 +37,8 @@ pub fn import_opml(
 ) -> Result<(String, Vec<String>), OpmlError> {
     let text = document::decode(export, None);
     let line = |offset: u64| {
-        text.bytes()
-            .take(offset as usize)
-            .filter(|byte| *byte == b'\n')
-            .count()
-            + 1
+        let before = text.bytes().take(offset as usize);
+        before.filter(|byte| *byte == b'\n').count() + 1
     };
     let mut reader = Reader::from_str(&text);
     reader.config_mut().allow_dangling_amp = true;
@@ -111,13 +108,9 @@ fn attribute(tag: &BytesStart<'_>, name: &str) -> Option<String> {
         .attributes()
         .map_while(Result::ok)
         .find(|it| it.key.0.eq_ignore_ascii_case(name))?;
-    Some(
-        unescape(&found.value)
-            .as_deref()
-            .unwrap_or(&found.value)
-            .trim()
-            .to_owned(),
-    )
+    let unescaped = unescape(&found.value);
+    let value = unescaped.as_deref().unwrap_or(&found.value);
+    Some(value.trim().to_owned())
 }
 
 fn name_for(title: &str) -> String {

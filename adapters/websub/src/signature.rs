@@ -28,13 +28,8 @@ impl Hash {
 
     pub(crate) fn sign(self, secret: &str, body: &[u8]) -> String {
         let (name, algorithm) = self.parts();
-        format!(
-            "{name}={}",
-            hex::encode(hmac::sign(
-                &hmac::Key::new(algorithm, secret.as_bytes()),
-                body
-            ))
-        )
+        let key = hmac::Key::new(algorithm, secret.as_bytes());
+        format!("{name}={}", hex::encode(hmac::sign(&key, body)))
     }
 }
 

@@ -94,13 +94,14 @@ impl Entry {
         original: Option<String>,
         mask: &Arc<Mask>,
     ) -> Self {
-        let entry = item
-            .ok()
-            .and_then(|item| Some(Self::of_parsed(parse(&item, mask)?, item, mask)));
-        let entry = entry.unwrap_or_else(|| {
+        let entry = if let Ok(item) = item
+            && let Some(parsed) = parse(&item, mask)
+        {
+            Self::of_parsed(parsed, item, mask)
+        } else {
             let words = html::render_with(&written.replace("><", "> <"), &|_| None);
             Self::of_text(&format!("{UNREADABLE}\n{words}"), mask)
-        });
+        };
         let payload = |entry: String| Payload {
             media_type: "application/atom+xml".into(),
             bytes: mask.elide(&entry).into(),
@@ -126,12 +127,11 @@ impl Entry {
             .content
             .and_then(|content| Some(Text::new(content.body?, content.content_type.as_str())));
         let base = item.base.as_ref().unwrap_or(&mask.masked_url);
-        let enclosures = Vec::from_iter(
-            enclosures
-                .iter()
-                .filter_map(|href| resolve(base, href))
-                .take(MAX_ENCLOSURES),
-        );
+        let enclosures: Vec<Url> = enclosures
+            .iter()
+            .filter_map(|href| resolve(base, href))
+            .take(MAX_ENCLOSURES)
+            .collect();
         let is_page = |link: &&model::Link| link.rel.as_deref().is_none_or(|it| it == "alternate");
         let mut link = parsed
             .links
@@ -186,9 +186,12 @@ impl Entry {
         entry.body = entry
             .body
             .or(other_content.map(|content| Text::new(content, "plain")));
-        entry.link = entry
-            .link
-            .or_else(|| resolve(base, other_link.as_deref().filter(|href| !href.is_empty())?));
+        if entry.link.is_none()
+            && let Some(href) = other_link
+            && !href.is_empty()
+        {
+            entry.link = resolve(base, &href);
+        }
         if entry.identity().is_none() {
             entry.id = about.unwrap_or_default();
         }
@@ -255,9 +258,11 @@ impl Entry {
     /// Returns the digest of what a reader sees, which neither markup nor the target of a link
     /// changes.
     pub(crate) fn words(&self) -> Digest {
-        let texts =
-            [&self.title, &self.body].map(|words| self.mask.reveal(&words.render(&|_| None)));
-        let words = texts.map(|text| Vec::from_iter(text.split_whitespace()).join(" "));
+        let words = [&self.title, &self.body].map(|text| {
+            let shown = self.mask.reveal(&text.render(&|_| None));
+            let words: Vec<&str> = shown.split_whitespace().collect();
+            words.join(" ")
+        });
         Digest::of(&words.each_ref().map(String::as_bytes))
     }
 
@@ -285,9 +290,10 @@ impl Entry {
     }
 
     fn identity(&self) -> Option<&str> {
-        Some(self.id.as_str())
-            .filter(|id| !id.is_empty())
-            .or(self.link.as_ref().map(Url::as_str))
+        if self.has_id() {
+            return Some(&self.id);
+        }
+        self.link.as_ref().map(Url::as_str)
     }
 
     /// `suffix` tells it from other entries with its id or its link.
@@ -303,40 +309,31 @@ impl Entry {
             .identity()
             .map(|identity| short(&(self.mask.elide(identity) + suffix)));
         let target_of = |href: &str| {
-            let target = self
-                .base
-                .join(href.trim())
-                .ok()
-                .filter(|_| !href.is_empty() && !href.starts_with('#'))?;
+            if href.is_empty() || href.starts_with('#') {
+                return None;
+            }
+            let target = self.base.join(href.trim()).ok()?;
             Some(self.mask.elide(target.as_str()))
         };
-        let title = shorten(
-            &self.mask.elide(&self.title.render(&|_| None)),
-            MAX_LINE_BYTES,
-        );
-        let body = shorten(
-            &self.mask.elide(&self.body.render(&target_of)),
-            MAX_TEXT_BYTES,
-        );
+        let title = self.mask.elide(&self.title.render(&|_| None));
+        let title = shorten(&title, MAX_LINE_BYTES);
+        let body = self.mask.elide(&self.body.render(&target_of));
+        let body = shorten(&body, MAX_TEXT_BYTES);
         let mut lines = vec![if body.is_empty() { title.clone() } else { body }];
         let enclosures = self
             .enclosures
             .iter()
             .filter(|url| Some(*url) != self.link.as_ref());
-        lines.extend(
-            self.link
-                .iter()
-                .chain(enclosures)
-                .map(|url| self.mask.elide(url.as_str())),
-        );
+        for url in self.link.iter().chain(enclosures) {
+            lines.push(self.mask.elide(url.as_str()));
+        }
         let mut text = lines.join("\n").trim().to_owned();
         if text.is_empty() {
             text = "(an empty entry)".into();
         }
         // A gateway makes up a title from the first words.
-        let subject = Some(title).filter(|title| {
-            !title.is_empty() && (self.trail.is_none() || !text.starts_with(title))
-        });
+        let is_made_up = self.trail.is_some() && text.starts_with(&title);
+        let subject = (!title.is_empty() && !is_made_up).then_some(title);
         let payload = self
             .original
             .filter(|original| original.bytes.len() <= MAX_ORIGINAL_BYTES);
@@ -368,8 +365,6 @@ fn parse(item: &Item, mask: &Mask) -> Option<model::Entry> {
             .id_generator(|_, _, _| String::new())
             .build()
     };
-    contain_panic(|| parser().parse(item.for_parser.as_bytes()))?
-        .ok()?
-        .entries
-        .pop()
+    let parsed = contain_panic(|| parser().parse(item.for_parser.as_bytes()))?;
+    parsed.ok()?.entries.pop()
 }

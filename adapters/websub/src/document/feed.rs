@@ -57,9 +57,11 @@ fn read_xml(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, FeedErr
     let read_entry = |span: &std::ops::Range<usize>| {
         let written = text.get(span.clone()).unwrap_or_default();
         let item = Item::of_xml(written, outline.format, base.clone(), &mask.masked_url);
-        let original = (outline.format == FeedFormat::Atom)
-            .then(|| outline.standalone(written, &mask.masked_url));
-        Entry::of_feed(item, written, original.flatten(), mask)
+        let original = match outline.format {
+            FeedFormat::Atom => outline.standalone(written, &mask.masked_url),
+            FeedFormat::Rss => None,
+        };
+        Entry::of_feed(item, written, original, mask)
     };
     Ok(newest(&outline.entries, read_entry, links))
 }
@@ -79,14 +81,13 @@ fn read_json(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, FeedEr
         .map(|hub| ("hub", &hub["url"]))
         .chain([("self", &feed.feed_url), ("next", &feed.next_url)]);
     let mut links = Links::default();
-    for (relation, href) in named.filter_map(|(relation, href)| Some((relation, href.as_str()?))) {
-        links.add(relation, &mask.reveal(href), url);
+    for (relation, href) in named {
+        if let Some(href) = href.as_str() {
+            links.add(relation, &mask.reveal(href), url);
+        }
     }
-    Ok(newest(
-        &feed.items,
-        |item| Entry::of_feed(Item::of_json(item), item.get(), None, mask),
-        links,
-    ))
+    let read_entry = |item: &&RawValue| Entry::of_feed(Item::of_json(item), item.get(), None, mask);
+    Ok(newest(&feed.items, read_entry, links))
 }
 
 /// Most feeds list the newest first, but not all.

@@ -191,9 +191,10 @@ impl Item {
             .to_ascii_lowercase();
         let is_html = kind.contains("html") || (kind.is_empty() && has_tags(field.inner));
         let mut text = text_of(field.inner);
-        if attribute(&field.tag, "mode").is_some_and(|mode| mode == "base64") {
-            let bytes = BASE64_STANDARD.decode(text.replace(char::is_whitespace, ""));
-            text = bytes.map_or(text, |bytes| charset::decode(&bytes, None));
+        if attribute(&field.tag, "mode").is_some_and(|mode| mode == "base64")
+            && let Ok(bytes) = BASE64_STANDARD.decode(text.replace(char::is_whitespace, ""))
+        {
+            text = charset::decode(&bytes, None);
         }
         let (kind, inner) = match kind.as_str() {
             "xhtml" if is_well_formed(field.inner) => ("xhtml", field.inner.into()),
@@ -250,14 +251,13 @@ impl Item {
     }
 
     fn add_empty(&mut self, name: &str, field: &Field<'_>, kept: &[&str]) {
-        let written = |key: &&str| {
-            Some(format!(
-                " {key}=\"{}\"",
-                escape(attribute(&field.tag, key)?)
-            ))
-        };
-        let attributes: String = kept.iter().filter_map(written).collect();
-        let _ = write!(self.for_parser, "<{name}{attributes}/>");
+        let _ = write!(self.for_parser, "<{name}");
+        for key in kept {
+            if let Some(value) = attribute(&field.tag, key) {
+                let _ = write!(self.for_parser, " {key}=\"{}\"", escape(value));
+            }
+        }
+        self.for_parser.push_str("/>");
     }
 }
 

@@ -30,15 +30,9 @@ impl Links {
             let mut parameters = parameters
                 .split(';')
                 .filter_map(|parameter| parameter.split_once('='));
-            let relations = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("rel"));
-            links.add(
-                relations
-                    .unwrap_or_default()
-                    .1
-                    .trim_matches([' ', '\t', '"', ',']),
-                href,
-                base,
-            );
+            let rel = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("rel"));
+            let (_, relations) = rel.unwrap_or_default();
+            links.add(relations.trim_matches([' ', '\t', '"', ',']), href, base);
         }
         links
     }

@@ -39,26 +39,30 @@ impl Mask {
 
     /// Many feeds write out their own address, as their base or in their entries' ids.
     pub(super) fn apply(&self, document: &str) -> String {
-        self.addresses
-            .iter()
-            .fold(document.to_owned(), |document, address| {
-                address.apply(document)
-            })
+        let mut masked = document.to_owned();
+        for address in &self.addresses {
+            masked = address.apply(masked);
+        }
+        masked
     }
 
     /// Puts the real addresses back, for the gateway's own use.
     pub(super) fn reveal(&self, text: &str) -> String {
-        self.parts().fold(text.to_owned(), |text, (hidden, real)| {
-            text.replace(hidden, real)
-        })
+        let mut revealed = text.to_owned();
+        for (hidden, real) in self.parts() {
+            revealed = revealed.replace(hidden, real);
+        }
+        revealed
     }
 
     /// Takes the stand-ins out, for readers.
     pub(super) fn elide(&self, text: &str) -> String {
-        let elision = |hidden: &str| if hidden.starts_with('?') { "" } else { "/…" };
-        self.parts().fold(text.to_owned(), |text, (hidden, _)| {
-            text.replace(hidden, elision(hidden))
-        })
+        let mut elided = text.to_owned();
+        for (hidden, _) in self.parts() {
+            let elision = if hidden.starts_with('?') { "" } else { "/…" };
+            elided = elided.replace(hidden, elision);
+        }
+        elided
     }
 
     pub(super) fn hides(url: &Url) -> bool {
@@ -106,8 +110,11 @@ impl Address {
         for range in [whole, query, path] {
             let real = &self.real[range.clone()];
             let hidden = &self.masked_url[range];
-            for written in spellings_of(real).iter().filter(|_| real != hidden) {
-                document = self.replace(&document, written, hidden);
+            if real == hidden {
+                continue;
+            }
+            for written in spellings_of(real) {
+                document = self.replace(&document, &written, hidden);
             }
         }
         document

@@ -74,12 +74,10 @@ pub(crate) async fn read(
 pub(crate) fn decode(bytes: &[u8], media_type: Option<&Mime>) -> String {
     let in_header = media_type.and_then(|it| charset::named(it.get_param(mime::CHARSET)?.as_str()));
     let in_page = || charset::named(&windrose_core::text::html::declared_charset(bytes)?);
-    charset::decode(
-        bytes,
-        in_header
-            .or_else(|| outline::declared_encoding(bytes))
-            .or_else(in_page),
-    )
+    let encoding = in_header
+        .or_else(|| outline::declared_encoding(bytes))
+        .or_else(in_page);
+    charset::decode(bytes, encoding)
 }
 
 /// Servers also send a gzip file as it lies on their disk, with no `Content-Encoding`.
@@ -136,7 +134,11 @@ pub(crate) fn read_now(
     let kind = media_type.as_ref().map_or("", Mime::essence_str);
     let mask = Arc::new(Mask::of(url, earlier));
     // Servers give feeds any type at all.
-    feed::read(&mask.apply(text), url, &mask).or_else(|error| match kind {
+    let error = match feed::read(&mask.apply(text), url, &mask) {
+        Ok(feed) => return Ok(feed),
+        Err(error) => error,
+    };
+    match kind {
         "text/html" | "application/xhtml+xml" => Ok(page::read(text, url, &mask)),
         _ if text.is_empty() || kind.ends_with("xml") || kind == "application/feed+json" => {
             Err(DocumentError::Feed(error))
@@ -146,7 +148,7 @@ pub(crate) fn read_now(
             links: Links::default(),
             entries: vec![Entry::of_other(served, &mask)],
         }),
-    })
+    }
 }
 
 #[cfg(test)]

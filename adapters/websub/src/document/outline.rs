@@ -98,9 +98,11 @@ impl<'a> Outline<'a> {
 
     /// Returns what `xml:base` makes of the feed's address, if it is set.
     pub(super) fn base(&self, url: &Url) -> Option<Url> {
-        self.parents
-            .iter()
-            .fold(None, |outer, parent| base_in(parent, outer, url))
+        let mut base = None;
+        for parent in &self.parents {
+            base = base_in(parent, base, url);
+        }
+        base
     }
 
     /// Writes an entry as a document of its own.
@@ -116,10 +118,8 @@ impl<'a> Outline<'a> {
         let mut lacking = self.inherited.clone();
         let base = self.base(url).unwrap_or_else(|| url.clone());
         let path = if Mask::hides(&base) { "/" } else { base.path() };
-        lacking.insert(
-            BASE.into(),
-            escape(format!("{}{path}", base.origin().ascii_serialization())).into(),
-        );
+        let public_base = format!("{}{path}", base.origin().ascii_serialization());
+        lacking.insert(BASE.into(), escape(public_base).into());
         let (_, tag) = root_of(&mut Scanner::new(entry)).ok()?;
         let own = inherited_in(&tag);
         lacking.retain(|name, _| !own.contains_key(name));

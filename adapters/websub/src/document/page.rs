@@ -18,11 +18,9 @@ const FEED_TYPES: [&str; 3] = [
 
 pub(super) fn read(page: &str, url: &Url, mask: &Arc<Mask>) -> Document {
     let tags = |name: &'static str| html::head(page).filter(move |tag| tag.name == name);
-    let base = tags("base").find_map(|base| {
-        resolve(
-            url,
-            Some(base.attribute("href")).filter(|it| !it.is_empty())?,
-        )
+    let base = tags("base").find_map(|base| match base.attribute("href") {
+        "" => None,
+        href => resolve(url, href),
     });
     let url = base.as_ref().unwrap_or(url);
     let mut links = Links::default();

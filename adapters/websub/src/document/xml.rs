@@ -9,7 +9,7 @@ use super::error::FeedError;
 
 const MAX_DEPTH: usize = 64;
 
-/// It bears a stray `&`, and tags that do not match.
+/// A reader that tolerates a stray `&`, and tags that do not match.
 pub(super) struct Scanner<'a> {
     text: &'a str,
     reader: Reader<&'a [u8]>,
@@ -116,7 +116,10 @@ pub(super) fn attribute(tag: &BytesStart<'_>, name: &str) -> Option<String> {
         .with_checks(false)
         .map_while(Result::ok)
         .find(|it| it.key.0.eq_ignore_ascii_case(name))?;
-    Some(unescape(&found.value).map_or_else(|_| found.value.to_string(), String::from))
+    match unescape(&found.value) {
+        Ok(unescaped) => Some(unescaped.into_owned()),
+        Err(_) => Some(found.value.to_string()),
+    }
 }
 
 /// Returns the `xml:base` that holds inside an element, in a document at `url`.

@@ -49,9 +49,9 @@ pub(crate) async fn verify(
                 .and_then(|lease| lease.parse().ok())
                 .unwrap_or(DEFAULT_LEASE);
             bookmark.schedule.granted(now, Duration::from_secs(lease));
-            bookmark
-                .requested
-                .take_if(|requested| *requested == subscription);
+            if bookmark.requested.as_ref() == Some(&subscription) {
+                bookmark.requested = None;
+            }
             // What was published between our fetch and now is not delivered.
             if bookmark.active.as_ref() != Some(&subscription) {
                 bookmark.schedule.poll_soon(now);
@@ -61,10 +61,12 @@ pub(crate) async fn verify(
         }
         (Some("denied"), _) => {
             bookmark.schedule.denied(now, follower.settings.poll_every);
-            bookmark
-                .requested
-                .take_if(|requested| *requested == subscription);
-            bookmark.active.take_if(|active| *active == subscription);
+            if bookmark.requested.as_ref() == Some(&subscription) {
+                bookmark.requested = None;
+            }
+            if bookmark.active.as_ref() == Some(&subscription) {
+                bookmark.active = None;
+            }
             let reason = form.get("hub.reason").unwrap_or("it gave no reason");
             service.port.note_error(
                 &follower.remote.leg,
@@ -103,11 +105,8 @@ pub(crate) async fn receive(
             .as_ref()
             .is_none_or(|secret| signature::verify(signed, secret, &body.bytes))
     };
-    let Some(topic) = bookmark
-        .subscriptions_at(&token)
-        .find(is_signed)
-        .and_then(|subscription| subscription.topic.parse().ok())
-    else {
+    let subscription = bookmark.subscriptions_at(&token).find(is_signed);
+    let Some(topic) = subscription.and_then(|subscription| subscription.topic.parse().ok()) else {
         service.port.count_invalid();
         // A forger is told nothing.
         return if bookmark.subscriptions_at(&token).next().is_some() {
@@ -126,10 +125,7 @@ pub(crate) async fn receive(
         // It still says that something has changed.
         bookmark.schedule.poll_soon(Timestamp::now());
         follower.rescheduled.notify_one();
-        return follower
-            .save(&service, &bookmark)
-            .await
-            .map_or(StatusCode::SERVICE_UNAVAILABLE, |()| StatusCode::ACCEPTED);
+        return status_after(follower.save(&service, &bookmark).await);
     };
     bookmark.schedule.is_hub_silent = false;
     let stored = async {
@@ -138,10 +134,8 @@ pub(crate) async fn receive(
         let history = bookmark.history.clone();
         let look = move || {
             let is_whole = history.listed > 1 && document.entries.len() >= history.listed;
-            (
-                is_whole && history.may_have_missed(&document.entries),
-                document.entries,
-            )
+            let has_gap = is_whole && history.may_have_missed(&document.entries);
+            (has_gap, document.entries)
         };
         let (has_gap, entries) = document::run_blocking(look).await?;
         let has_news = take_in(&follower, &service, &mut bookmark, entries).await?;
@@ -160,7 +154,13 @@ pub(crate) async fn receive(
         }
         Ok::<(), FollowError>(())
     };
-    stored
-        .await
-        .map_or(StatusCode::SERVICE_UNAVAILABLE, |()| StatusCode::ACCEPTED)
+    status_after(stored.await)
+}
+
+/// A failure to store has the hub deliver again.
+fn status_after<E>(stored: Result<(), E>) -> StatusCode {
+    match stored {
+        Ok(()) => StatusCode::ACCEPTED,
+        Err(_) => StatusCode::SERVICE_UNAVAILABLE,
+    }
 }

@@ -24,13 +24,11 @@ pub(super) async fn take_in(
     entries: Vec<Entry>,
 ) -> Result<bool, FollowError> {
     let published = publish_waiting(follower, shared, bookmark).await;
-    if bookmark
+    let sizes = bookmark
         .waiting
         .iter()
-        .map(|inbound| inbound.content.size())
-        .sum::<usize>()
-        > MAX_WAITING_BYTES
-    {
+        .map(|inbound| inbound.content.size());
+    if sizes.sum::<usize>() > MAX_WAITING_BYTES {
         published?;
     }
     let mut history = bookmark.history.clone();
@@ -61,13 +59,11 @@ pub(super) async fn publish_waiting(
         .port
         .may_take_in(&follower.remote.leg, &Channel::root())
         .err();
-    shared.port.set_warnings(
-        &follower.remote.leg,
-        Vec::from_iter(denial.as_ref().map(ToString::to_string)),
-    );
-    match denial.filter(|_| !bookmark.waiting.is_empty()) {
-        Some(denial) => Err(FollowError::Denied(denial)),
-        None => Ok(()),
+    let warnings = denial.iter().map(ToString::to_string).collect();
+    shared.port.set_warnings(&follower.remote.leg, warnings);
+    match denial {
+        Some(denial) if !bookmark.waiting.is_empty() => Err(FollowError::Denied(denial)),
+        _ => Ok(()),
     }
 }
 

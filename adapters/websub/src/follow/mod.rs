@@ -101,9 +101,8 @@ impl Follower {
                 Ok(()) => bookmark.schedule.polled(now, every),
                 Err(error) => bookmark.schedule.failed(now, every, error.retry_after()),
             }
-            if result
-                .as_ref()
-                .is_err_and(|error| error.retry_after().is_some())
+            if let Err(error) = &result
+                && error.retry_after().is_some()
             {
                 // If this fails, the worst is one early poll after a restart.
                 let _ = self.save(shared, &bookmark).await;
@@ -124,15 +123,14 @@ impl Follower {
     /// The token goes only to where the operator pointed the link.
     fn headers_for(&self, url: &Url, others: Vec<(HeaderName, Option<&str>)>) -> HeaderMap {
         let authorization = self.authorization.lock();
-        let token = (
-            AUTHORIZATION,
-            authorization
-                .as_deref()
-                .filter(|_| url.origin() == self.remote.url.origin()),
-        );
+        let token = if url.origin() == self.remote.url.origin() {
+            authorization.as_deref()
+        } else {
+            None
+        };
         others
             .into_iter()
-            .chain([token])
+            .chain([(AUTHORIZATION, token)])
             .filter_map(|(name, value)| Some((name, value?.try_into().ok()?)))
             .collect()
     }
@@ -185,7 +183,8 @@ impl Follower {
         let digest = serde_json::to_vec(bookmark)
             .ok()
             .map(|written| Digest::of(&[&written]));
-        std::mem::replace(&mut *self.stored.lock(), digest) != digest
+        let earlier = std::mem::replace(&mut *self.stored.lock(), digest);
+        earlier != digest
     }
 
     async fn save(&self, shared: &Shared, bookmark: &Bookmark) -> Result<(), StoreError> {

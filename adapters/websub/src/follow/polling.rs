@@ -37,7 +37,7 @@ pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), Fol
             is_of_format_1 || bookmark.schedule.must_discover(Timestamp::now()),
         )
     };
-    let polled = known.as_ref().filter(|_| !must_discover);
+    let polled = if must_discover { None } else { known.as_ref() };
     let fetched = match polled {
         Some(source) => fetch(follower, shared, source.url.parse()?, polled).await?,
         None => rediscover(follower, shared, known.as_ref()).await?,
@@ -53,16 +53,16 @@ pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), Fol
     let chosen =
         |written: &Option<String>| written.as_ref().and_then(|url| url.parse::<Url>().ok());
     let links = Links {
-        hubs: Vec::from_iter(chosen(&follower.settings.hub)),
+        hubs: chosen(&follower.settings.hub).into_iter().collect(),
         topic: chosen(&follower.settings.topic),
         ..Links::default()
     };
     let Links { hubs, topic, .. } = links.or(document.links.clone());
-    if !source.is_feed
-        && known
-            .as_ref()
-            .map_or(hubs.is_empty(), |known| known.is_feed)
-    {
+    let needs_feed = match &known {
+        Some(known) => known.is_feed,
+        None => hubs.is_empty(),
+    };
+    if needs_feed && !source.is_feed {
         return Err(FollowError::NoFeed);
     }
 
@@ -70,9 +70,11 @@ pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), Fol
     let (entries, has_gap) = with_older_entries(follower, shared, &url, document).await?;
     let mut bookmark = follower.bookmark(shared).await;
     // Entries of another kind of document were never seen, and are no news for that.
-    bookmark
-        .source
-        .take_if(|known| known.is_feed != source.is_feed);
+    if let Some(known) = &bookmark.source
+        && known.is_feed != source.is_feed
+    {
+        bookmark.source = None;
+    }
     let has_news = take_in(follower, shared, &mut bookmark, entries).await?;
     if has_gap {
         shared
@@ -82,7 +84,11 @@ pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), Fol
     bookmark.history.listed = listed;
     let was_of_format_1 = !std::mem::take(&mut bookmark.history.of_format_1).is_empty();
     bookmark.schedule.is_hub_silent |= has_news;
-    let base = shared.public_url.as_ref().filter(|_| !hubs.is_empty());
+    let base = if hubs.is_empty() {
+        None
+    } else {
+        shared.public_url.as_ref()
+    };
     if polled.is_none() {
         match base {
             Some(_) => bookmark.schedule.asking(Timestamp::now()),
@@ -95,7 +101,9 @@ pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), Fol
         follower.save(shared, &bookmark).await?;
     }
     drop(bookmark);
-    if let Some(base) = base.filter(|_| polled.is_none()) {
+    if polled.is_none()
+        && let Some(base) = base
+    {
         subscribe(follower, shared, base, &hubs, &topic.unwrap_or(url)).await;
     }
     Ok(())
@@ -106,30 +114,24 @@ async fn with_older_entries(
     follower: &Follower,
     shared: &Shared,
     url: &Url,
-    Document {
-        mut entries,
-        mut links,
-        ..
-    }: Document,
+    document: Document,
 ) -> Result<(Vec<Entry>, bool), FollowError> {
+    let mut entries = document.entries;
+    let mut links = document.links;
     for _ in 0..MAX_OLDER_PAGES {
         let history = {
             let bookmark = follower.bookmark(shared).await;
             bookmark.source.as_ref().map(|_| bookmark.history.clone())
         };
         let look = move || {
-            (
-                history.is_some_and(|history| history.may_have_missed(&entries)),
-                entries,
-            )
+            let may_have_missed = history.is_some_and(|history| history.may_have_missed(&entries));
+            (may_have_missed, entries)
         };
         let (may_have_missed, same) = document::run_blocking(look).await?;
         entries = same;
-        let Some(next) = links
-            .next
-            .filter(|_| may_have_missed && entries.len() < MAX_ENTRIES)
-        else {
-            return Ok((entries, may_have_missed));
+        let next = match links.next {
+            Some(next) if may_have_missed && entries.len() < MAX_ENTRIES => next,
+            _ => return Ok((entries, may_have_missed)),
         };
         let Ok(Some(older)) = fetch_after(follower, shared, next, None, Some(url)).await else {
             break;
@@ -155,12 +157,14 @@ async fn rediscover(
         Ok(None) => false,
         Err(error) => error.retry_after().is_none(),
     };
-    match known
-        .filter(|known| is_lost && known.is_feed && known.url != follower.remote.url.as_str())
+    if is_lost
+        && let Some(known) = known
+        && known.is_feed
+        && known.url != follower.remote.url.as_str()
     {
-        Some(known) => fetch(follower, shared, known.url.parse()?, None).await,
-        None => found,
+        return fetch(follower, shared, known.url.parse()?, None).await;
     }
+    found
 }
 
 /// A page leads to its feed, whose own links count before the page's.
@@ -169,11 +173,9 @@ async fn discover(follower: &Follower, shared: &Shared) -> Result<Option<Fetched
         return Ok(None);
     };
     let Links { feed, topic, .. } = page.document.links.clone();
-    let Some(next) = feed
-        .or(topic)
-        .filter(|next| !page.source.is_feed && *next != page.url)
-    else {
-        return Ok(Some(page));
+    let next = match feed.or(topic) {
+        Some(next) if !page.source.is_feed && next != page.url => next,
+        _ => return Ok(Some(page)),
     };
     let Some(mut found) = fetch(follower, shared, next, None).await? else {
         return Ok(None);

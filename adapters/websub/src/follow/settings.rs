@@ -48,7 +48,7 @@ impl LinkSettings {
     }
 
     pub(crate) async fn authorization(&self) -> Result<Option<String>, StartError> {
-        let Some(source) = self.token().ok().flatten() else {
+        let Ok(Some(source)) = self.token() else {
             return Ok(None);
         };
         Ok(Some(format!("Bearer {}", source.read().await?.expose())))

@@ -12,8 +12,7 @@ use windrose_core::control::ControlError;
 use windrose_core::log::store::StoreError;
 use windrose_core::log::stored::{Format, Table};
 use windrose_core::model::{Address, Cursor, Digest};
-use windrose_core::policy::Reach;
-use windrose_core::policy::{EndpointError, ParsedEndpoint};
+use windrose_core::policy::{EndpointError, ParsedEndpoint, Reach};
 
 use super::topics::key_of;
 

@@ -14,7 +14,7 @@ use super::callbacks::Callback;
 use crate::own_feed::{self, FeedUrls};
 use crate::{SHORT_ANSWER_BYTES, Shared, signature};
 
-/// Lets all subscribers share one copy of a document.
+/// Wraps an event's payload, so that all subscribers share one copy of the document.
 struct Relayed(Arc<Event>);
 
 impl AsRef<[u8]> for Relayed {
@@ -57,11 +57,8 @@ pub(crate) async fn deliver(
         if !is_over || *cursor <= callback.asked {
             return Outcome::Done;
         }
-        return match outcome_of(
-            deny(shared, &callback, "an owner or the rules have ended it")
-                .await
-                .as_ref(),
-        ) {
+        let answer = deny(shared, &callback, "an owner or the rules have ended it").await;
+        return match outcome_of(answer.as_ref()) {
             again @ (Outcome::Retry(_) | Outcome::RetryAfter(..)) => again,
             _ => end(shared, &callback).await,
         };
@@ -70,20 +67,15 @@ pub(crate) async fn deliver(
         topic: &callback.topic,
         hubs: vec![&callback.hub],
     };
-    let (media_type, bytes) = match event
-        .content
-        .payload
-        .as_ref()
-        .filter(|_| interest.delivery_options.takes_relayed)
-    {
-        Some(document) => (
-            document.media_type.clone(),
-            Bytes::from_owner(Relayed(Arc::clone(event))),
-        ),
-        None => (
-            own_feed::MEDIA_TYPE.into(),
-            own_feed::write(&feed_urls, &interest.channel, std::slice::from_ref(event)).into(),
-        ),
+    let (media_type, bytes) = match &event.content.payload {
+        Some(document) if interest.delivery_options.takes_relayed => {
+            let bytes = Bytes::from_owner(Relayed(Arc::clone(event)));
+            (document.media_type.clone(), bytes)
+        }
+        _ => {
+            let feed = own_feed::write(&feed_urls, &interest.channel, std::slice::from_ref(event));
+            (own_feed::MEDIA_TYPE.into(), feed.into())
+        }
     };
     let mut headers = vec![(CONTENT_TYPE, media_type), (LINK, feed_urls.link_header())];
     if let Some(secret) = &callback.secret {

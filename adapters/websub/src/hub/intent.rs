@@ -66,11 +66,9 @@ impl Intent {
             .map_err(|why| Problem::bad_request(format!("hub.callback: {why}")))?;
         let secret = short("hub.secret", MAX_SECRET_BYTES)?;
         let verify_token = short("hub.verify_token", MAX_VERIFY_TOKEN_BYTES)?;
-        let lease = match form
-            .get("hub.lease_seconds")
-            .filter(|_| mode == Mode::Subscribe)
-        {
+        let lease = match form.get("hub.lease_seconds") {
             None => LONGEST_LEASE,
+            Some(_) if mode == Mode::Unsubscribe => LONGEST_LEASE,
             Some(asked) if asked.bytes().all(|digit| digit.is_ascii_digit()) => {
                 asked.parse().unwrap_or(u32::MAX).min(LONGEST_LEASE)
             }
@@ -83,14 +81,8 @@ impl Intent {
 
         // Strangers share an account at each host, and cannot use up a principal's.
         let holder = caller.principal().map_or("", PrincipalName::as_str);
-        let account = Digest::of(&[
-            callback_url
-                .host_str()
-                .unwrap_or_default()
-                .trim_end_matches('.')
-                .as_bytes(),
-            holder.as_bytes(),
-        ]);
+        let host = callback_url.host_str().unwrap_or_default();
+        let account = Digest::of(&[host.trim_end_matches('.').as_bytes(), holder.as_bytes()]);
         let busy = || {
             Problem::new(
                 StatusCode::TOO_MANY_REQUESTS,
@@ -155,17 +147,12 @@ impl Intent {
         let guard = shared.hub.callbacks.lock(outlet).await;
         let refusal = match self.mode {
             Mode::Unsubscribe => None,
-            Mode::Subscribe => match self.store_subscription().await {
+            Mode::Subscribe => match self.store_subscription().await.map_err(Problem::from) {
                 Ok(()) => return Ok(()),
-                Err(error) => Some(Problem::from(error)),
+                Err(problem) if problem.status.is_server_error() => return Err(problem),
+                Err(problem) => Some(problem),
             },
         };
-        if let Some(problem) = refusal
-            .clone()
-            .filter(|problem| problem.status.is_server_error())
-        {
-            return Err(problem);
-        }
         // The subscriber is told that it has none, so an earlier one must not stay.
         let ended = match shared.hub.callbacks.get(outlet) {
             Some(_) => shared.hub.callbacks.end(outlet).await,
@@ -195,12 +182,11 @@ impl Intent {
         } else {
             "unsubscribe"
         };
-        let answer = ask(&self.service, &self.callback, mode, &fields)
-            .await
-            .ok()
-            .filter(|answer| answer.status.is_success());
-        // It does not say how it failed, which would tell a stranger what listens there.
-        let body = answer.and_then(|answer| answer.body.ok());
+        // The error does not say how it failed, which would tell a stranger what listens there.
+        let body = match ask(&self.service, &self.callback, mode, &fields).await {
+            Ok(answer) if answer.status.is_success() => answer.body.ok(),
+            _ => None,
+        };
         if body.is_none_or(|body| body.trim_ascii() != challenge.as_bytes()) {
             return Err(Problem::new(
                 StatusCode::CONFLICT,

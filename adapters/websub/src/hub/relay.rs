@@ -150,11 +150,10 @@ pub(super) async fn resume(service: &Service) -> Result<(), StoreError> {
 
 pub(super) async fn forget_unsubscribed(service: &Service) -> Result<(), StoreError> {
     let stored = service.port.records().list(&ENTRIES.all()).await?;
-    for (channel, _) in stored
-        .iter()
-        .filter(|(channel, _)| !is_subscribed(service, channel))
-    {
-        service.port.records().delete(&ENTRIES.key(channel)).await?;
+    for (channel, _) in &stored {
+        if !is_subscribed(service, channel) {
+            service.port.records().delete(&ENTRIES.key(channel)).await?;
+        }
     }
     Ok(())
 }
@@ -183,25 +182,15 @@ async fn ping(service: &Service, channel: Channel, url: Url, id: PingId) -> Resu
         });
         pending
     };
-    let pending = Arc::clone(
-        service
-            .hub
-            .fetches
-            .pending
-            .lock()
-            .entry(channel.clone())
-            .or_insert_with(start),
-    );
+    let pending = {
+        let mut all = service.hub.fetches.pending.lock();
+        Arc::clone(all.entry(channel.clone()).or_insert_with(start))
+    };
     let mut due = pending.due.lock().await;
     if due.is_none() {
-        service
-            .port
-            .records()
-            .put(
-                &PINGS.key(&channel),
-                &(channel.clone(), url.to_string(), id),
-            )
-            .await?;
+        let key = PINGS.key(&channel);
+        let record = (channel.clone(), url.to_string(), id);
+        service.port.records().put(&key, &record).await?;
         *due = Some(id);
     }
     pending.pinged.notify_one();

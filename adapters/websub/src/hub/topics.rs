@@ -18,16 +18,14 @@ pub(super) enum Topic {
 }
 
 pub(super) fn topic_at(shared: &Shared, base: &str, url: &Url) -> Topic {
-    let ours = Url::parse(&format!("{base}{}", urls::TOPICS))
-        .ok()
-        .filter(|ours| ours.origin() == url.origin());
-    let below = ours
-        .and_then(|ours| url.path().strip_prefix(ours.path()))
-        .filter(|rest| rest.is_empty() || rest.starts_with('/'));
-    below.map_or_else(
-        || foreign_topic_at(shared, url),
-        |path| path.parse().map_or(Topic::Unserved, Topic::Ours),
-    )
+    if let Ok(ours) = Url::parse(&format!("{base}{}", urls::TOPICS))
+        && ours.origin() == url.origin()
+        && let Some(below) = url.path().strip_prefix(ours.path())
+        && (below.is_empty() || below.starts_with('/'))
+    {
+        return below.parse().map_or(Topic::Unserved, Topic::Ours);
+    }
+    foreign_topic_at(shared, url)
 }
 
 pub(super) fn foreign_topic_at(shared: &Shared, url: &Url) -> Topic {
@@ -36,10 +34,10 @@ pub(super) fn foreign_topic_at(shared: &Shared, url: &Url) -> Topic {
         .foreign_hosts
         .iter()
         .any(|host| host == "*" || Some(host.as_str()) == url.host_str());
-    let channel = Channel::from_segments([FOREIGN, &key_of(url).to_string()]).ok();
-    channel
-        .filter(|_| is_listed)
-        .map_or(Topic::Unserved, Topic::Foreign)
+    match Channel::from_segments([FOREIGN, &key_of(url).to_string()]) {
+        Ok(channel) if is_listed => Topic::Foreign(channel),
+        _ => Topic::Unserved,
+    }
 }
 
 /// The key is the same for two URLs that differ only in escaping what needs none.
@@ -48,10 +46,8 @@ pub(super) fn key_of(url: &Url) -> Digest {
     let mut normal = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let (code, rest) = piece.split_at_checked(2).unwrap_or((piece, ""));
-        match percent_decode_str(&format!("%{code}"))
-            .next()
-            .map(char::from)
-        {
+        let decoded = percent_decode_str(&format!("%{code}")).next();
+        match decoded.map(char::from) {
             Some(plain) if plain.is_ascii_alphanumeric() || "-._~".contains(plain) => {
                 normal.push(plain)
             }

@@ -171,11 +171,8 @@ impl History {
             let mut versions = names.remove(&name.short()).unwrap_or_default();
             let status = classify(&versions, version, &siblings, entry.has_id());
             remember(&mut versions, version, status);
-            versions.drain(
-                ..versions
-                    .len()
-                    .saturating_sub(counts[&name.short()] + EARLIER_VERSIONS),
-            );
+            let most = counts[&name.short()] + EARLIER_VERSIONS;
+            versions.drain(..versions.len().saturating_sub(most));
             names.insert(name.short(), versions);
             if status != EntryStatus::Known && !self.is_known_to_format_1(&entry) {
                 let dated = if status == EntryStatus::New {
@@ -230,10 +227,10 @@ fn classify(
     if !is_latest && !siblings.shares_name && is_later_than_all {
         return EntryStatus::Reverted;
     }
-    let moved_on = current
-        .date
-        .zip(earlier.date)
-        .map_or(0, |(date, earlier)| date - earlier);
+    let moved_on = match (current.date, earlier.date) {
+        (Some(date), Some(earlier)) => date - earlier,
+        _ => 0,
+    };
     let has_real_date = !earlier.may_be_made_up || !current.may_be_made_up;
     let follows_duplicate = siblings.has_duplicate && moved_on > 0;
     let has_recurred = !has_id && has_real_date && moved_on >= RECURRENCE_SECONDS;
@@ -275,11 +272,10 @@ fn name_of(entry: &Entry) -> Digest {
 
 /// An entry that is listed twice, word for word, counts once.
 fn count_names(entries: &[Entry]) -> HashMap<u64, usize> {
-    let distinct = HashSet::<_>::from_iter(
-        entries
-            .iter()
-            .map(|it| (name_of(it), it.digest_of_all(), it.changed)),
-    );
+    let distinct: HashSet<_> = entries
+        .iter()
+        .map(|entry| (name_of(entry), entry.digest_of_all(), entry.changed))
+        .collect();
     let mut counts = HashMap::new();
     for (name, ..) in distinct {
         *counts.entry(name.short()).or_default() += 1;
@@ -289,181 +285,14 @@ fn count_names(entries: &[Entry]) -> HashMap<u64, usize> {
 
 /// The entries must be in the order of their dates.
 fn share_one_date(entries: &[Entry]) -> bool {
-    match entries {
-        [
-            Entry {
-                time: Some(first), ..
-            },
-            ..,
-            Entry {
-                time: Some(last), ..
-            },
-        ] => (last.as_second() - first.as_second()).abs() <= SAME_MOMENT_SECONDS,
-        _ => false,
+    if let [first, .., last] = entries
+        && let Some(first) = first.time
+        && let Some(last) = last.time
+    {
+        return (last.as_second() - first.as_second()).abs() <= SAME_MOMENT_SECONDS;
     }
+    false
 }
 
 #[cfg(test)]
-mod tests {
-    use windrose_core::model::Payload;
-
-    use super::*;
-    use crate::document;
-
-    const DAY: i64 = 86_400;
-
-    /// Each item is its other elements and its date. Gives the keys and the texts of the news.
-    fn poll(history: &mut History, now: i64, items: &[(&str, i64)]) -> Vec<(String, String)> {
-        let at = |second: i64| Timestamp::from_second(second).unwrap();
-        let item = |(fields, date): &(&str, i64)| {
-            format!("<item>{fields}<pubDate>{}</pubDate></item>", at(*date))
-        };
-        let feed = format!(
-            "<rss><channel>{}</channel></rss>",
-            String::from_iter(items.iter().map(item))
-        );
-        let served = Payload {
-            media_type: String::new(),
-            bytes: feed.into(),
-        };
-        let entries = document::read_now(served, &"http://example.org/".parse().unwrap(), &[])
-            .unwrap()
-            .entries;
-        let news = history.take(entries, at(now)).into_iter();
-        news.map(|inbound| (inbound.content.key.unwrap(), inbound.content.text))
-            .collect()
-    }
-
-    fn counts(polls: &[(i64, &[(&str, i64)])]) -> Vec<usize> {
-        let mut history = History::default();
-        polls
-            .iter()
-            .map(|(now, items)| poll(&mut history, *now, items).len())
-            .collect()
-    }
-
-    #[test]
-    fn a_return_to_earlier_words_is_news_with_a_later_date_and_not_from_a_stale_cache() {
-        let up = "<guid>1</guid><title>UP</title>";
-        let down = "<guid>1</guid><title>DOWN</title>";
-        let polls: [&[_]; 7] = [
-            &[(up, 1)],
-            &[(down, 2)],
-            &[(up, 1)],
-            &[(down, 2)],
-            &[(up, 3)],
-            &[(down, 4)],
-            &[(down, DAY)],
-        ];
-        assert_eq!(
-            counts(&polls.map(|items| (2 * DAY, items))),
-            [1, 1, 0, 0, 1, 1, 0]
-        );
-    }
-
-    #[test]
-    fn what_happens_again_is_news_whether_or_not_the_feed_still_lists_the_last_time() {
-        let failed = "<link>/backup</link><title>Backup failed</title>";
-        let growing: [&[_]; 4] = [
-            &[(failed, 1)],
-            &[(failed, 9), (failed, 1)],
-            &[(failed, 9), (failed, 1)],
-            &[(failed, 20), (failed, 9)],
-        ];
-        assert_eq!(counts(&growing.map(|items| (DAY, items))), [1, 1, 0, 1]);
-        let alone: [&[_]; 4] = [
-            &[(failed, DAY)],
-            &[(failed, 2 * DAY)],
-            &[(failed, 2 * DAY)],
-            &[(failed, 3 * DAY)],
-        ];
-        assert_eq!(counts(&alone.map(|items| (3 * DAY, items))), [1, 1, 0, 1]);
-    }
-
-    #[test]
-    fn dates_that_are_made_up_and_markup_that_nobody_sees_are_no_news() {
-        let a = "<link>/a</link><title>a</title>";
-        let b = "<link>/b</link><title>b</title>";
-        assert_eq!(
-            counts(&[(DAY, &[(a, DAY)]), (2 * DAY, &[(a, 2 * DAY)])]),
-            [1, 0]
-        );
-        assert_eq!(
-            counts(&[(DAY, &[(a, 1), (b, 1)]), (2 * DAY, &[(a, DAY), (b, DAY)])]),
-            [2, 0]
-        );
-        let tracked = |number: u8| {
-            format!(
-                "<guid>1</guid><description><a href='/?t={number}'>a</a><img src='/{number}.gif'/></description>"
-            )
-        };
-        assert_eq!(
-            counts(&[(DAY, &[(&tracked(1), 1)]), (DAY, &[(&tracked(2), 2)])]),
-            [1, 0]
-        );
-    }
-
-    #[test]
-    fn entries_that_differ_only_in_their_links_are_each_news_once() {
-        let [a, b, c] = ["a", "b", "c"]
-            .map(|link| format!("<guid>1</guid><title>Episode</title><link>/{link}</link>"));
-        assert_eq!(
-            counts(&[
-                (DAY, &[(&c, 1), (&b, 1), (&a, 1)]),
-                (DAY, &[(&c, 1), (&b, 1), (&a, 1)])
-            ]),
-            [3, 0]
-        );
-    }
-
-    #[test]
-    fn a_recurrence_is_news_although_the_first_came_the_moment_it_was_written() {
-        let failed = "<link>/backup</link><title>Backup failed</title>";
-        assert_eq!(
-            counts(&[
-                (DAY, &[(failed, DAY)]),
-                (2 * DAY + 60, &[(failed, 2 * DAY)])
-            ]),
-            [1, 1]
-        );
-    }
-
-    #[test]
-    fn a_pinned_entry_hides_no_gap() {
-        let feed = |newest: i64| {
-            let item = |number: i64| format!("<item><guid>{number}</guid></item>");
-            let items: String = [0]
-                .into_iter()
-                .chain((newest - 8..=newest).rev())
-                .map(item)
-                .collect();
-            let served = Payload {
-                media_type: String::new(),
-                bytes: format!("<rss><channel>{items}</channel></rss>").into(),
-            };
-            document::read_now(served, &"http://example.org/".parse().unwrap(), &[])
-                .unwrap()
-                .entries
-        };
-        let mut history = History::default();
-        history.take(feed(9), Timestamp::UNIX_EPOCH);
-        assert_eq!(
-            [12, 17, 24].map(|newest| history.may_have_missed(&feed(newest))),
-            [false, false, true]
-        );
-    }
-
-    #[test]
-    fn entries_that_share_an_id_get_keys_of_their_own() {
-        let items = ["a", "b", "c"].map(|title| format!("<guid>1</guid><title>{title}</title>"));
-        let news = poll(
-            &mut History::default(),
-            DAY,
-            &items.each_ref().map(|item| (item.as_str(), 1)),
-        );
-        assert_eq!(
-            HashSet::<&String>::from_iter(news.iter().map(|(key, _)| key)).len(),
-            3
-        );
-    }
-}
+mod tests;
