@@ -20,6 +20,11 @@ TOKEN = "frank-0123456789abcdef"
 OPEN_RULES = '[channel."/"]\npublish = ["authenticated", "link:*"]\nsubscribe = ["authenticated"]\n'
 
 
+def released_binary():
+    assert "RELEASED_BINARY" in os.environ, "This needs release 0.1. Use tests/upgrade."
+    return os.environ["RELEASED_BINARY"]
+
+
 class Answer(NamedTuple):
     status: int
     headers: dict
@@ -51,7 +56,8 @@ def link(name, adapter, channels, remote, **more):
 
 
 class Gateway:
-    def __init__(self, folder, *tables, rules=OPEN_RULES, http=None, identity=None):
+    def __init__(self, folder, *tables, rules=OPEN_RULES, http=None, identity=None, binary=BINARY):
+        self.binary = binary
         self.folder, self.process, self.http = folder, None, {"listen": "127.0.0.1:0"} | (http or {})
         self.identity = {"realm": os.environ.get("ZEPHYR_REALM", "EXAMPLE.ORG"), "xmpp_domain": "example.org"}
         self.identity |= identity or {}
@@ -76,7 +82,7 @@ class Gateway:
 
     def launch(self, *wrapper, inherits=(), **environment):
         with self.log_file.open("a") as log:
-            command = [*wrapper, BINARY, "--config", self.settings]
+            command = [*wrapper, self.binary, "--config", self.settings]
             self.process = subprocess.Popen(command, stderr=log, pass_fds=inherits, env=os.environ | environment)
 
     def start(self, *wrapper, **options):
@@ -124,7 +130,7 @@ class Gateway:
         return self.log()[earlier:]
 
     def command(self, *arguments, **variables):
-        command = [BINARY, *arguments, "--config", self.settings]
+        command = [self.binary, *arguments, "--config", self.settings]
         return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables, timeout=120)
 
     def stop(self):

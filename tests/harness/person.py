@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 
-from .gateway import BINARY, TOKEN
+from .gateway import TOKEN
 
 
 class Person:
@@ -17,7 +17,7 @@ class Person:
 
     def command(self, *arguments):
         variables = {"WINDROSE_URL": self.gateway.api, "WINDROSE_TOKEN": self.token}
-        return dict(args=[BINARY, *arguments], env=os.environ | variables, text=True)
+        return dict(args=[self.gateway.binary, *arguments], env=os.environ | variables, text=True)
 
     def run(self, *arguments, **options):
         return subprocess.run(**self.command(*arguments), capture_output=True, **options)

@@ -13,8 +13,8 @@ from .gateway import BINARY
 ACKED, SERVER_ACK, SERVER_NAK, CLIENT_ACK = 2, 5, 6, 7
 
 
-def imported_rules():
-    command = [BINARY, "import-zephyr", os.environ["ZEPHYR_ACL_DIR"], os.environ["ZEPHYR_DEFAULT_SUBS"]]
+def imported_rules(binary=BINARY):
+    command = [binary, "import-zephyr", os.environ["ZEPHYR_ACL_DIR"], os.environ["ZEPHYR_DEFAULT_SUBS"]]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
