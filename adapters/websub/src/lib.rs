@@ -190,7 +190,7 @@ impl Mount for WebSub {
         http: &windrose_http::Settings,
     ) -> Routes {
         let service = Service(Arc::new(Shared {
-            hub: Hub::new(port.clone()),
+            hub: Hub::new(&port),
             port,
             signing_key,
             client: http.guarded_client(),

@@ -75,7 +75,7 @@ pub(super) struct LockedQueue {
 impl Queues {
     pub(crate) fn new(port: Port) -> Self {
         Self {
-            profiles: Mirror::new(port.clone(), &PROFILES, |(channel, _)| channel),
+            profiles: Mirror::new(&port, &PROFILES, |(channel, _)| channel),
             port,
             caches: Mutex::default(),
         }

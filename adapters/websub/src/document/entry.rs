@@ -48,7 +48,7 @@ pub(crate) struct Entry {
     /// This is when the entry was changed, or else published.
     pub(crate) changed: Option<Timestamp>,
     /// A bookmark of format 1 knows the entry by this digest.
-    pub(crate) format_1_version: Option<Digest>,
+    format_1_version: Option<Digest>,
     original: Option<Payload>,
     trail: Option<Trail>,
 }
@@ -264,6 +264,16 @@ impl Entry {
             words.join(" ")
         });
         Digest::of(&words.each_ref().map(String::as_bytes))
+    }
+
+    pub(crate) fn digest_in_format_1(&self) -> Digest {
+        if self.is_page {
+            // Format 1 knew a page by its text, which it rendered alike unless the markup is rich.
+            let text = html::render(&self.body.written);
+            return Self::of_text(&text, &self.mask).digest_as_written();
+        }
+        self.format_1_version
+            .unwrap_or_else(|| self.digest_as_written())
     }
 
     pub(crate) fn digest_as_written(&self) -> Digest {

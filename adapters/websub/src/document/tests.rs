@@ -359,7 +359,7 @@ fn an_entry_is_known_by_its_real_link() {
         "<rss><channel><item><title>t</title><link>post/1</link></item></channel></rss>",
     );
     let version = Digest::of(&[b"http://example.org/blog/post/1", b"t", b""]);
-    assert_eq!(read.unwrap().entries[0].format_1_version, Some(version));
+    assert_eq!(read.unwrap().entries[0].digest_in_format_1(), version);
 }
 
 #[test]

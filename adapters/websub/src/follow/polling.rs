@@ -31,7 +31,7 @@ pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), Fol
     let (known, must_discover) = {
         let mut bookmark = follower.bookmark(shared).await;
         bookmark.schedule.polling();
-        let is_of_format_1 = !bookmark.history.of_format_1.is_empty();
+        let is_of_format_1 = bookmark.history.is_of_format_1();
         (
             bookmark.source.clone(),
             is_of_format_1 || bookmark.schedule.must_discover(Timestamp::now()),
@@ -75,14 +75,23 @@ pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), Fol
     {
         bookmark.source = None;
     }
+    let was_of_format_1 = bookmark.history.is_of_format_1();
+    // A page that reads differently than it did in format 1 is no news if its server says so.
+    let has_validator = source.etag.is_some() || source.modified.is_some();
+    if was_of_format_1
+        && !source.is_feed
+        && has_validator
+        && bookmark.source.as_ref() == Some(&source)
+    {
+        bookmark.source = None;
+    }
     let has_news = take_in(follower, shared, &mut bookmark, entries).await?;
     if has_gap {
         shared
             .port
             .report_gap(Some(&follower.remote.leg), GAP_WARNING);
     }
-    bookmark.history.listed = listed;
-    let was_of_format_1 = !std::mem::take(&mut bookmark.history.of_format_1).is_empty();
+    bookmark.history.note_poll(listed);
     bookmark.schedule.is_hub_silent |= has_news;
     let base = if hubs.is_empty() {
         None

@@ -37,8 +37,7 @@ pub(super) struct Callback {
 
 #[derive(Clone)]
 pub(super) struct Callbacks {
-    port: Port,
-    stored: Mirror<Address, Callback>,
+    stored: Arc<Mirror<Address, Callback>>,
     /// Changes to one outlet take turns.
     locks: Arc<[Mutex<()>; 256]>,
 }
@@ -64,10 +63,9 @@ pub(super) fn outlet_for(topic: &Url, callback: &Url) -> Address {
 }
 
 impl Callbacks {
-    pub(super) fn new(port: Port) -> Self {
+    pub(super) fn new(port: &Port) -> Self {
         Self {
-            stored: Mirror::new(port.clone(), &CALLBACKS, |callback| &callback.outlet),
-            port,
+            stored: Arc::new(Mirror::new(port, &CALLBACKS, |callback| &callback.outlet)),
             locks: Arc::new(std::array::from_fn(|_| Mutex::new(()))),
         }
     }
@@ -91,8 +89,8 @@ impl Callbacks {
         self.stored.put(callback).await
     }
 
-    pub(super) async fn end(&self, outlet: &Address) -> Result<(), ControlError> {
-        self.port.close_outlet(outlet).await?;
+    pub(super) async fn end(&self, port: &Port, outlet: &Address) -> Result<(), ControlError> {
+        port.close_outlet(outlet).await?;
         Ok(self.stored.delete(outlet).await?)
     }
 

@@ -130,7 +130,7 @@ async fn end(shared: &Shared, callback: &Arc<Callback>) -> Outcome {
     if callbacks
         .get(outlet)
         .is_some_and(|newest| Arc::ptr_eq(&newest, callback))
-        && let Err(error) = callbacks.end(outlet).await
+        && let Err(error) = callbacks.end(&shared.port, outlet).await
     {
         return Outcome::Retry(error.to_string());
     }

@@ -155,7 +155,7 @@ impl Intent {
         };
         // The subscriber is told that it has none, so an earlier one must not stay.
         let ended = match shared.hub.callbacks.get(outlet) {
-            Some(_) => shared.hub.callbacks.end(outlet).await,
+            Some(_) => shared.hub.callbacks.end(&shared.port, outlet).await,
             None => Ok(()),
         };
         drop(guard);

@@ -38,7 +38,7 @@ pub(crate) struct Hub {
 }
 
 impl Hub {
-    pub(crate) fn new(port: Port) -> Self {
+    pub(crate) fn new(port: &Port) -> Self {
         Self {
             callbacks: Callbacks::new(port),
             budget: Budget::new(),

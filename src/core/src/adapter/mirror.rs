@@ -9,19 +9,24 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::port::Port;
-use crate::log::store::{Observer, StoreError};
+use crate::log::store::{Change, Observer, StoreError};
 use crate::log::stored::Table;
+use crate::log::{RecordObservers, Records};
 
 /// A table that can be read without waiting for the store.
 ///
 /// - The copy changes only after the store has, so it never shows what a crash would undo.
-/// - Once it is loaded, it also follows what other gateways write.
-/// - Its user must let writes to one key take turns. Clones share one copy.
+/// - It follows what other gateways write, and what other mirrors of the table do. An adapter that
+///   restarts thus sees what its predecessor's last requests store.
+/// - Its user must let writes to one key take turns.
 pub struct Mirror<K: 'static, V: 'static> {
-    port: Port,
+    records: Records,
+    observers: Arc<RecordObservers>,
     table: &'static Table<K, V>,
     key_of: fn(&V) -> &K,
     copy: Arc<RwLock<HashMap<K, Arc<V>>>>,
+    /// It alone changes the copy once that is loaded, and is told of changes while this lives.
+    _observer: Arc<Observer>,
 }
 
 impl<K, V> Mirror<K, V>
@@ -29,41 +34,40 @@ where
     K: Clone + Eq + Hash + Send + Sync,
     V: Serialize + DeserializeOwned + Send + Sync,
 {
-    /// It is empty until [`Self::load`] has ended.
-    pub fn new(port: Port, table: &'static Table<K, V>, key_of: fn(&V) -> &K) -> Self {
+    /// It lacks the earlier records until [`Self::load`] has ended.
+    pub fn new(port: &Port, table: &'static Table<K, V>, key_of: fn(&V) -> &K) -> Self {
+        let copy: Arc<RwLock<HashMap<K, Arc<V>>>> = Arc::default();
+        let changed = Arc::clone(&copy);
+        let observer: Arc<Observer> = Arc::new(Box::new(move |change| {
+            match change.decoded::<V>()? {
+                [_, Some(new)] => changed.write().insert(key_of(&new).clone(), Arc::new(new)),
+                [Some(old), None] => changed.write().remove(key_of(&old)),
+                [None, None] => None,
+            };
+            Ok(())
+        }));
+        let records = port.records();
+        let observers = Arc::clone(&port.control.services.log.observers);
+        observers.add(records.qualify(table.prefix()), &observer);
         Self {
-            port,
+            records,
+            observers,
             table,
             key_of,
-            copy: Arc::default(),
+            copy,
+            _observer: observer,
         }
     }
 
     pub async fn load(&self) -> Result<(), StoreError> {
-        self.follow_other_gateways();
-        let stored = self.port.records().list(&self.table.all()).await?;
+        let stored = self.records.list(&self.table.all()).await?;
         let mut copy = self.copy.write();
         for value in stored {
-            // A value that is there already came from another gateway meanwhile, and is newer.
-            copy.entry((self.key_of)(&value).clone())
-                .or_insert_with(|| Arc::new(value));
+            // A value that is there already came as a change, and so is at least as new.
+            let key = (self.key_of)(&value).clone();
+            copy.entry(key).or_insert_with(|| Arc::new(value));
         }
         Ok(())
-    }
-
-    fn follow_other_gateways(&self) {
-        let copy = Arc::clone(&self.copy);
-        let key_of = self.key_of;
-        let observer: Observer = Box::new(move |change| {
-            match change.decoded::<V>()? {
-                [_, Some(new)] => copy.write().insert(key_of(&new).clone(), Arc::new(new)),
-                [Some(old), None] => copy.write().remove(key_of(&old)),
-                [None, None] => None,
-            };
-            Ok(())
-        });
-        let prefix = self.port.records().qualify(self.table.prefix());
-        self.port.adapter.observers.lock().push((prefix, observer));
     }
 
     pub fn get(&self, key: &K) -> Option<Arc<V>> {
@@ -81,27 +85,29 @@ where
     }
 
     pub async fn put(&self, value: V) -> Result<(), StoreError> {
-        let key = (self.key_of)(&value).clone();
-        let records = self.port.records();
-        records.put(&self.table.key(&key), &value).await?;
-        self.copy.write().insert(key, Arc::new(value));
-        Ok(())
+        let key = (self.key_of)(&value);
+        self.records.put(&self.table.key(key), &value).await?;
+        self.announce(key, None, Some(&value))
     }
 
     pub async fn delete(&self, key: &K) -> Result<(), StoreError> {
-        self.port.records().delete(&self.table.key(key)).await?;
-        self.copy.write().remove(key);
-        Ok(())
+        self.records.delete(&self.table.key(key)).await?;
+        self.announce(key, self.get(key).as_deref(), None)
     }
-}
 
-impl<K, V> Clone for Mirror<K, V> {
-    fn clone(&self) -> Self {
-        Self {
-            port: self.port.clone(),
-            table: self.table,
-            key_of: self.key_of,
-            copy: Arc::clone(&self.copy),
-        }
+    /// The store reports only what other gateways change.
+    fn announce(&self, key: &K, old: Option<&V>, new: Option<&V>) -> Result<(), StoreError> {
+        let encode = |value: &V| serde_json::to_vec(value).map_err(StoreError::failed);
+        let old = old.map(encode).transpose()?;
+        let new = new.map(encode).transpose()?;
+        let key = self.records.qualify(self.table.key(key).as_str());
+        let change = Change {
+            key: &key,
+            old: old.as_deref(),
+            new: new.as_deref(),
+        };
+        self.observers
+            .tell(change)
+            .map_err(|cause| StoreError::undecodable_record(&key, cause))
     }
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::parcel::{Outbox, Window};
-use crate::log::store::Observer;
+
 use crate::log::stored::Backlog;
 use crate::model::{AdapterId, Name};
 use crate::monitoring::{AdapterMetrics, AdapterMonitor};
@@ -20,9 +20,6 @@ pub(crate) const STOP_WITHIN: Duration = Duration::from_secs(3);
 /// The most windows that may wait for an adapter to take them. Further workers wait their turn.
 const OUTBOX_WINDOWS: usize = 64;
 
-/// An adapter's interest in the records whose keys have some prefix.
-pub(crate) type PrefixObserver = (String, Observer);
-
 /// The state of one running adapter. It lasts until the adapter is stopped. One that starts again
 /// gets another.
 pub(crate) struct AdapterState {
@@ -33,7 +30,6 @@ pub(crate) struct AdapterState {
     pub(crate) ownership: Ownership,
     /// The backlog that the gateway which holds the adapter last reported.
     pub(crate) backlog_elsewhere: Mutex<Backlog>,
-    pub(crate) observers: Mutex<Vec<PrefixObserver>>,
     pub(crate) monitor: Arc<AdapterMonitor>,
     pub(crate) outbox: mpsc::Sender<Window>,
     pub(crate) unclaimed_outbox: Mutex<Option<Outbox>>,
@@ -58,7 +54,6 @@ impl AdapterState {
             workers: TaskGroup::under(ownership.clone()),
             ownership,
             backlog_elsewhere: Mutex::default(),
-            observers: Mutex::default(),
         })
     }
 }

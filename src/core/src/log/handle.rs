@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::observers::RecordObservers;
 use super::records::Records;
 use super::scan::{SCAN_PAGE, Scan, ScanBack};
 use super::store::{Batch, Page, Store, StoreError};
@@ -25,6 +26,7 @@ pub(crate) struct Log {
     pub(crate) gateway: GatewayId,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) records: Records,
+    pub(crate) observers: Arc<RecordObservers>,
     pub(crate) clock: DeletionClock,
     pub(crate) watchers: Watchers,
     /// How far [`Self::follow`] has got.
@@ -43,6 +45,7 @@ impl Log {
             gateway,
             store,
             records,
+            observers: Arc::default(),
             clock,
             watchers: Watchers::default(),
             announced: Mutex::new(head),

@@ -4,6 +4,7 @@ mod audit;
 mod handle;
 mod items;
 
+mod observers;
 mod policy_store;
 mod reader;
 mod records;
@@ -20,6 +21,7 @@ pub(crate) use self::audit::AuditLog;
 pub(crate) use self::handle::Log;
 pub(crate) use self::items::{ItemIndex, ItemRef};
 
+pub(crate) use self::observers::RecordObservers;
 pub(crate) use self::policy_store::{EffectHandler, FollowUp, PolicyStore, decode_policy_record};
 pub(crate) use self::reader::{LONGEST_WAIT, Reader};
 pub use self::reader::{Query, ReadError, Reading};

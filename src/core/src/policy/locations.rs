@@ -40,6 +40,6 @@ impl Locations {
 
 impl fmt::Debug for Locations {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Signs").finish_non_exhaustive()
+        f.debug_struct("Locations").finish_non_exhaustive()
     }
 }

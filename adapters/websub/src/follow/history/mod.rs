@@ -5,6 +5,7 @@
 //! believed.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::Not;
 
 use hashlink::LinkedHashMap;
 use jiff::Timestamp;
@@ -35,10 +36,13 @@ pub(super) struct History {
     names: Vec<(u64, Vec<Version>)>,
     /// The last poll found this many entries.
     pub(super) listed: usize,
-    /// Format 1 remembered these digests, and the first poll takes them over. They are in order, so
-    /// that a bookmark which has not changed is written the same.
+    /// Format 1 remembered these digests. Each is taken over when its entry is next seen. They are
+    /// in order, so that a bookmark which has not changed is written the same.
     #[serde(rename = "seen", skip_serializing_if = "BTreeSet::is_empty")]
-    pub(super) of_format_1: BTreeSet<Digest>,
+    of_format_1: BTreeSet<Digest>,
+    /// There has been a poll since format 1.
+    #[serde(skip_serializing_if = "Not::not")]
+    is_upgraded: bool,
 }
 
 /// One wording of an entry.
@@ -90,6 +94,16 @@ enum EntryStatus {
 }
 
 impl History {
+    /// Whether the last poll was made by a gateway of format 1.
+    pub(super) fn is_of_format_1(&self) -> bool {
+        !self.is_upgraded && !self.of_format_1.is_empty()
+    }
+
+    pub(super) fn note_poll(&mut self, listed: usize) {
+        self.listed = listed;
+        self.is_upgraded = !self.of_format_1.is_empty();
+    }
+
     /// Tells whether older entries may have passed unseen, between the last document and one that
     /// holds just these.
     pub(super) fn may_have_missed(&self, entries: &[Entry]) -> bool {
@@ -122,7 +136,7 @@ impl History {
                 let words = entry.words().short();
                 versions.iter().any(|version| version.words == words)
             };
-            self.is_known_to_format_1(entry)
+            self.known_to_format_1(entry).is_some()
                 || names
                     .get(&name)
                     .is_some_and(|versions| counts[&name] == 1 || has_its_words(versions))
@@ -143,6 +157,7 @@ impl History {
             std::mem::take(&mut self.names).into_iter().collect();
         let mut listed = HashSet::new();
         let mut first_with_words: HashMap<(Digest, Digest), Digest> = HashMap::new();
+        let mut taken_over = Vec::new();
         let mut news = Vec::new();
         for entry in entries {
             let name = name_of(&entry);
@@ -174,7 +189,9 @@ impl History {
             let most = counts[&name.short()] + EARLIER_VERSIONS;
             versions.drain(..versions.len().saturating_sub(most));
             names.insert(name.short(), versions);
-            if status != EntryStatus::Known && !self.is_known_to_format_1(&entry) {
+            if let Some(digest) = self.known_to_format_1(&entry) {
+                taken_over.push(digest);
+            } else if status != EntryStatus::Known {
                 let dated = if status == EntryStatus::New {
                     None
                 } else {
@@ -194,17 +211,19 @@ impl History {
                 news.push(entry.into_inbound(id, &suffix));
             }
         }
+        for digest in &taken_over {
+            self.of_format_1.remove(digest);
+        }
         self.names = forget_oldest(names, &counts);
         news
     }
 
-    fn is_known_to_format_1(&self, entry: &Entry) -> bool {
-        let version = || {
-            entry
-                .format_1_version
-                .unwrap_or_else(|| entry.digest_as_written())
-        };
-        !self.of_format_1.is_empty() && self.of_format_1.contains(&version())
+    /// Gives the digest by which format 1 knew the entry, if it did.
+    fn known_to_format_1(&self, entry: &Entry) -> Option<Digest> {
+        if self.of_format_1.is_empty() {
+            return None;
+        }
+        self.of_format_1.get(&entry.digest_in_format_1()).copied()
     }
 }
 

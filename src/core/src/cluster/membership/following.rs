@@ -29,15 +29,7 @@ pub(super) fn take_change(cluster: &Cluster, change: Change<'_>) -> Result<(), D
             }
         }
         key if is_cursor_key(key) => take_cursor(cluster, change.decoded()?),
-        key => {
-            for adapter in cluster.delivery.adapters().all() {
-                for (prefix, observe) in adapter.observers.lock().iter() {
-                    if key.starts_with(prefix) {
-                        observe(change)?;
-                    }
-                }
-            }
-        }
+        _ => cluster.log.observers.tell(change)?,
     }
     Ok(())
 }

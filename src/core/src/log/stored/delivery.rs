@@ -15,8 +15,9 @@ pub(crate) struct SavedCursor(pub(crate) Target, pub(crate) Cursor);
 pub enum DeadLetterState {
     Dead,
     Replaying,
-    /// These two are kept only so that a trace does not call the event delivered.
+    /// The letter is kept only so that a trace does not call the event delivered.
     Purged,
+    /// The same holds for this one.
     Expired,
 }
 

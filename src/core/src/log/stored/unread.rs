@@ -47,7 +47,8 @@ impl UnreadSpans {
 
     pub(crate) fn mark_channel_read(&mut self, channel: &Channel, read: Cursor) {
         if self.read_ahead.len() < MAX_SPANS || self.read_ahead.contains_key(channel) {
-            self.read_ahead.insert(channel.clone(), read);
+            let mark = self.read_ahead.entry(channel.clone()).or_default();
+            *mark = read.max(*mark);
         }
     }
 
@@ -97,6 +98,16 @@ mod tests {
         assert_eq!(held(&spans), [1, 3, 4, 5, 9, 10]);
         spans.mark_read(Cursor::from_position(4));
         assert_eq!(held(&spans), [5, 9, 10]);
+    }
+
+    #[test]
+    fn a_page_that_is_shown_late_makes_nothing_unread_again() {
+        let channel: Channel = "help".parse().unwrap();
+        let mut spans = UnreadSpans::default();
+        for read in [9, 4] {
+            spans.mark_channel_read(&channel, Cursor::from_position(read));
+        }
+        assert_eq!(spans.read_ahead[&channel], Cursor::from_position(9));
     }
 
     #[test]
