@@ -169,6 +169,8 @@ fn today() -> i64 {
 
 #[cfg(test)]
 mod tests {
+    use windrose_core::testing::assert_golden;
+
     use super::*;
 
     #[test]
@@ -190,5 +192,10 @@ mod tests {
                 (true, 1)
             ]
         );
+    }
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("bounces", &BOUNCES);
     }
 }

@@ -348,6 +348,8 @@ fn holder_of(view: &SubscriptionView) -> String {
 
 #[cfg(test)]
 mod tests {
+    use windrose_core::testing::assert_golden;
+
     use super::*;
 
     #[test]
@@ -393,5 +395,10 @@ mod tests {
         ] {
             assert_eq!(action.token_subject("now"), expected);
         }
+    }
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("actions", &ACTIONS);
     }
 }

@@ -247,3 +247,15 @@ fn principal_of(bearer: &Bearer) -> Result<&PrincipalName, Problem> {
         ))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::testing::assert_golden;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("posting-addresses", &ADDRESSES);
+    }
+}

@@ -138,3 +138,16 @@ pub(super) fn request_for(Parcel { event, path, .. }: &Parcel) -> (String, Strin
     body["ttl"] = json!(event.expires.map(seconds_left));
     (format!("/{}", path_of(path)), body.to_string())
 }
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::log::stored::tables::bookmarks;
+    use windrose_core::testing::assert_golden;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("native-bookmarks", &bookmarks::<Bookmark>());
+    }
+}

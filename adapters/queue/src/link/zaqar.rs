@@ -242,3 +242,16 @@ fn parameter(href: &str, wanted: &str) -> Option<String> {
         .find(|(name, _)| name == wanted)
         .map(|(_, value)| value.into())
 }
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::log::stored::tables::bookmarks;
+    use windrose_core::testing::assert_golden;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("zaqar-bookmarks", &bookmarks::<Bookmark>());
+    }
+}

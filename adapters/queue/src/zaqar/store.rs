@@ -247,3 +247,16 @@ fn name_of(channel: &Channel) -> String {
 fn states_of(channel: &Channel) -> Prefix<StateRecord> {
     STATES.starting_with(&format!("{}/", name_of(channel)))
 }
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::testing::assert_golden;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("profiles", &PROFILES);
+        assert_golden("states", &STATES);
+    }
+}

@@ -58,3 +58,16 @@ impl Bookmark {
             .filter(|subscription| SigningKey::is_same(&subscription.callback, token))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::log::stored::tables::bookmarks;
+    use windrose_core::testing::assert_golden;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("bookmarks", &bookmarks::<Bookmark>());
+    }
+}

@@ -85,13 +85,14 @@ pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), Fol
     {
         bookmark.source = None;
     }
+    bookmark.history.note_poll();
     let has_news = take_in(follower, shared, &mut bookmark, entries).await?;
     if has_gap {
         shared
             .port
             .report_gap(Some(&follower.remote.leg), GAP_WARNING);
     }
-    bookmark.history.note_poll(listed);
+    bookmark.history.listed = listed;
     bookmark.schedule.is_hub_silent |= has_news;
     let base = if hubs.is_empty() {
         None

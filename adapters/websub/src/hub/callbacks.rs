@@ -110,3 +110,15 @@ impl Callbacks {
 fn digest_of(outlet: &Address) -> Digest {
     Digest::of(&[outlet.as_str().as_bytes()])
 }
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::testing::assert_golden;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("callbacks", &CALLBACKS);
+    }
+}

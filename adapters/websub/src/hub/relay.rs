@@ -375,3 +375,16 @@ fn record_name(channel: &Channel) -> String {
         .unwrap_or_default()
         .to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::testing::assert_golden;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("pings", &PINGS);
+        assert_golden("entries", &ENTRIES);
+    }
+}

@@ -81,3 +81,16 @@ impl Bookmark {
         Digest::of(&[fingerprint.as_bytes(), &self.serial.to_be_bytes()])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::log::stored::tables::bookmarks;
+    use windrose_core::testing::assert_golden;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("bookmarks", &bookmarks::<Bookmark>());
+    }
+}

@@ -273,6 +273,8 @@ fn bookmark_legs(remote: &Remote) -> impl Iterator<Item = &Arc<Leg>> {
 
 #[cfg(test)]
 mod tests {
+    use windrose_core::testing::assert_golden;
+
     use super::*;
 
     #[test]
@@ -289,5 +291,10 @@ mod tests {
         ] {
             assert!(matches!(start_storing(verdict).0, Kind::Other));
         }
+    }
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("access", &ACCESS);
     }
 }

@@ -176,6 +176,8 @@ fn availability_shown(show: &str) -> Availability {
 
 #[cfg(test)]
 mod tests {
+    use windrose_core::testing::assert_golden;
+
     use super::*;
     use crate::xml::stanza as parsed;
 
@@ -224,5 +226,10 @@ mod tests {
             contacts.availability(&bob.bare),
             Some(Availability::Offline)
         );
+    }
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("contacts", &FOLLOWED);
     }
 }

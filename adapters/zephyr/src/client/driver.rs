@@ -404,3 +404,16 @@ async fn bind(port: &Port, principal: &str) -> Result<(UdpSocket, Identity), Sta
         },
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::testing::assert_golden;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("client-holder", &HOLDER);
+        assert_golden("client-ports", &PORTS);
+    }
+}

@@ -20,7 +20,7 @@ use windrose_core::model::Digest;
 use crate::wire::{MAX_HELD, Notice, PendingAck, RESEND_PERIOD, Reassembly, ReceivedNotice, Uid};
 
 const FRAGMENTS: Table<(Digest, Uid), StoredFragment> =
-    Table::new("fragment/", Format::V2, |(set, uid)| {
+    Table::new("fragment/", Format::V1, |(set, uid)| {
         format!("{set}/{}", hex::encode(uid.0))
     });
 /// Beyond this many fragments, the sets that have waited longest are dropped.
@@ -219,6 +219,8 @@ impl Spool {
 
 #[cfg(test)]
 mod tests {
+    use windrose_core::testing::assert_golden;
+
     use super::*;
 
     fn store(sets: &mut Sets, now: Instant, set: u8, serial: usize) -> Digest {
@@ -273,5 +275,10 @@ mod tests {
             ),
             (Some(oldest), 1, None)
         );
+    }
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("fragments", &FRAGMENTS);
     }
 }

@@ -143,3 +143,15 @@ fn time_until(time: Timestamp) -> Duration {
         .try_into()
         .unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::testing::assert_golden;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("session-keys", &KEYS);
+    }
+}

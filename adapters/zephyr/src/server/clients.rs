@@ -77,3 +77,15 @@ impl Clients {
         Some(client)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::testing::assert_golden;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("server-ports", &CLIENTS);
+    }
+}

@@ -111,3 +111,15 @@ fn own_notice(service: &Service, kind: Kind, class: &str, instance: &str, opcode
         ..Notice::default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::testing::assert_golden;
+
+    use super::*;
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("hosts", &HOSTS);
+    }
+}

@@ -122,6 +122,8 @@ impl Locations {
 
 #[cfg(test)]
 mod tests {
+    use windrose_core::testing::assert_golden;
+
     use super::*;
 
     fn location(user: &str, host: u8, port: u16) -> Location {
@@ -168,5 +170,10 @@ mod tests {
             .count();
         assert_eq!(taken, MAX_FOR_ONE_USER);
         assert!(locations.set(location("alice", 1, 0)) && locations.set(location("bob", 1, 0)));
+    }
+
+    #[test]
+    fn records_keep_their_stored_form() {
+        assert_golden("locations", &LOCATIONS);
     }
 }

@@ -99,8 +99,8 @@ impl History {
         !self.is_upgraded && !self.of_format_1.is_empty()
     }
 
-    pub(super) fn note_poll(&mut self, listed: usize) {
-        self.listed = listed;
+    /// Call this before a poll's entries are taken.
+    pub(super) fn note_poll(&mut self) {
         self.is_upgraded = !self.of_format_1.is_empty();
     }
 
@@ -211,8 +211,11 @@ impl History {
                 news.push(entry.into_inbound(id, &suffix));
             }
         }
-        for digest in &taken_over {
-            self.of_format_1.remove(digest);
+        // Until the first poll, the digests also show that it is due.
+        if self.is_upgraded {
+            for digest in &taken_over {
+                self.of_format_1.remove(digest);
+            }
         }
         self.names = forget_oldest(names, &counts);
         news

@@ -56,7 +56,7 @@ pub(crate) const ENDED_TERMS: Table<EndedTerms, EndedTerms> =
 
 pub(crate) const LEASES: Table<str, Holder> = Table::new("lease/", V1, str::to_owned);
 pub(crate) const MEMBERS: Table<MemberId, Arc<Member>> =
-    Table::new("member/", V2, MemberId::to_string);
+    Table::new("member/", V1, MemberId::to_string);
 
 pub(crate) const ADAPTER_IDS: Table<(), Register> = Table::single("adapter-ids", V2);
 /// Signing keys, by name. A name that is in [`FORMAT_1_SIGNING_KEYS`] has no record here.

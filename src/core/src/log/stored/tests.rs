@@ -1,24 +1,15 @@
 //! A line of a golden file never changes once it is released. A new field or kind gets a new line.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{DeadLetter, EndedTerms, SavedCursor, UnreadSpans};
-use super::{StoredPolicy, decode_event, encode_event};
+use super::{StoredPolicy, decode_event, encode_event, tables};
 use crate::log::store::{DecodeError, decode};
 use crate::model::{Amendment, EventKind};
 use crate::policy::PolicyRecord;
+use crate::testing::assert_golden;
 
-const EVENTS: &str = include_str!("golden/events.jsonl");
-const POLICY: &str = include_str!("golden/policy.jsonl");
-
-fn assert_unchanged<T: Serialize + DeserializeOwned>(golden: &str) {
-    for line in golden.lines() {
-        let record: T = decode(line.as_bytes()).unwrap_or_else(|error| panic!("{line} {error}"));
-        assert_eq!(serde_json::to_string(&record).unwrap(), line);
-    }
-}
+const EVENTS: &str = include_str!("../../../golden/events.v2.jsonl");
+const POLICY: &str = include_str!("../../../golden/policy.v2.jsonl");
 
 #[test]
 fn each_kind_of_entry_is_read_as_what_it_is_and_written_back_the_same() {
@@ -48,11 +39,25 @@ fn each_kind_of_entry_is_read_as_what_it_is_and_written_back_the_same() {
 
 #[test]
 fn each_kind_of_record_is_written_back_the_same() {
-    assert_unchanged::<StoredPolicy>(POLICY);
-    assert_unchanged::<SavedCursor>(include_str!("golden/cursors.jsonl"));
-    assert_unchanged::<DeadLetter>(include_str!("golden/dead-letters.jsonl"));
-    assert_unchanged::<UnreadSpans>(include_str!("golden/unread.jsonl"));
-    assert_unchanged::<EndedTerms>(include_str!("golden/ended-terms.jsonl"));
+    assert_golden("adapter-ids", &tables::ADAPTER_IDS);
+    assert_golden("cursors", &tables::CURSORS);
+    assert_golden("dead-letters", &tables::DEAD_LETTERS);
+    assert_golden("ended-terms", &tables::ENDED_TERMS);
+    assert_golden("format-1-signing-keys", &tables::FORMAT_1_SIGNING_KEYS);
+    assert_golden("gateway-id", &tables::GATEWAY_ID);
+    assert_golden("history-start", &tables::HISTORY_START);
+    assert_golden("leases", &tables::LEASES);
+    assert_golden("link-starts", &tables::LINK_STARTS);
+    assert_golden("link-terms", &tables::LINK_TERMS);
+    assert_golden("members", &tables::MEMBERS);
+    assert_golden("omissions", &tables::OMISSIONS);
+    assert_golden("open-queues", &tables::OPEN_QUEUES);
+    assert_golden("policy", &tables::POLICY);
+    assert_golden("probe", &tables::PROBE);
+    assert_golden("restore-gap", &tables::RESTORE_GAP);
+    assert_golden("secure-channels", &tables::SECURE_IN_FILE);
+    assert_golden("signing-keys", &tables::SIGNING_KEYS);
+    assert_golden("unread", &tables::UNREAD);
 }
 
 #[test]
