@@ -8,13 +8,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use windrose_core::control::ControlError;
+use windrose_core::control::subscriptions::{Consent, SubscribeRequest};
 use windrose_core::control::{self, Session};
 use windrose_core::gateway::Gateway;
 use windrose_core::ingest::Draft;
 use windrose_core::log::store::{Batch, Store, StoreError};
 use windrose_core::log::{Query, ReadError};
-use windrose_core::model::{Audience, Content, Filter, Scope};
-use windrose_core::policy::TokenFiles;
+use windrose_core::model::{Audience, Content, Cursor, Filter, Scope};
+use windrose_core::policy::{EndpointError, TokenFiles};
 use windrose_core::testing::{MemoryStore, caller, event};
 
 const OPEN: &str = "'/' = {publish = ['anyone'], subscribe = ['anyone']}";
@@ -154,4 +156,86 @@ async fn one_search_of_history_looks_back_sixteen_pages_of_500_events() {
     assert!(cut_short.entries.is_empty());
     assert!(cut_short.older.is_some());
     assert_eq!(search("too old", cut_short.older).await.entries.len(), 1);
+}
+
+fn request(channel: &str, endpoint: &str, consent: Consent) -> SubscribeRequest {
+    SubscribeRequest {
+        consent,
+        ..SubscribeRequest::new(channel.parse().unwrap(), endpoint.parse().ok())
+    }
+}
+
+fn channels_held_by(session: &Session) -> Vec<String> {
+    let held = control::subscriptions::own_subscriptions(session).unwrap();
+    let mut channels: Vec<String> = held.iter().map(|it| it.scope.channel.to_string()).collect();
+    channels.sort();
+    channels
+}
+
+#[tokio::test]
+async fn a_program_gets_what_the_rules_allow_and_only_at_its_owners_outlet() {
+    let site = common::site(&format!("{OPEN}\nstaff.subscribe = ['bob']"), Vec::new());
+    let (gateway, ..) = common::start(Arc::new(MemoryStore::default()), site).await;
+    let alice = session(&gateway, "alice");
+    let own = |channel| request(channel, "chat:alice@here?1", Consent::OwnProgram);
+    let anothers = request("news", "chat:bob@here?1", Consent::OwnProgram);
+    let requests = vec![own("help"), own("staff"), anothers, own("ops")];
+    control::subscriptions::subscribe_all(&alice, requests)
+        .await
+        .unwrap();
+    assert_eq!(channels_held_by(&alice), ["help", "ops"]);
+
+    let bob = session(&gateway, "bob");
+    control::subscriptions::unsubscribe_all(&bob, vec![own("ops")])
+        .await
+        .unwrap();
+    control::subscriptions::unsubscribe_all(&alice, vec![own("help")])
+        .await
+        .unwrap();
+    assert_eq!(channels_held_by(&alice), ["ops"]);
+}
+
+#[tokio::test]
+async fn an_endpoint_that_has_agreed_gets_what_came_since_it_was_asked_and_keeps_one_subscription()
+{
+    let site = common::site(OPEN, Vec::new());
+    let (gateway, port, mut outbox) = common::start(Arc::new(MemoryStore::default()), site).await;
+    port.connected();
+    let alice = session(&gateway, "alice");
+    let draft = Draft {
+        content: Content {
+            text: "meanwhile".into(),
+            ..Content::default()
+        },
+        ..Draft::default()
+    };
+    control::history::publish(&alice, &"help".parse().unwrap(), draft, b"key")
+        .await
+        .unwrap();
+    let agreed = |channel| {
+        let consent = Consent::Given {
+            since: Cursor::START,
+            until: jiff::Timestamp::MAX,
+        };
+        control::subscriptions::subscribe(&alice, request(channel, "chat:bot@there", consent))
+    };
+    agreed("help").await.unwrap();
+    let window = outbox.recv().await.unwrap();
+    assert_eq!(window.parcels[0].event.content.text, "meanwhile");
+    agreed("ops").await.unwrap();
+    assert_eq!(channels_held_by(&alice), ["ops"]);
+}
+
+#[tokio::test]
+async fn a_refusal_keeps_its_cause() {
+    let gateway = start(&Arc::default()).await;
+    let unreachable = request("help", "fax:1", Consent::Ask);
+    let refusal = control::subscriptions::subscribe(&session(&gateway, "alice"), unreachable).await;
+    let Err(ControlError::Invalid(reason)) = refusal else {
+        panic!("{refusal:?}");
+    };
+    assert!(matches!(
+        reason.cause_as(),
+        Some(EndpointError::UnknownScheme { .. })
+    ));
 }

@@ -68,7 +68,7 @@ impl Transaction<'_> {
         let read = read.map_err(|_| Reply::new(451, "4.3.2", "shutting down; try again"))?;
         match read.unwrap_or(Err(MailError::Unreadable)) {
             Err(mail_error) => {
-                let refusal = Refusal::Invalid(mail_error.to_string());
+                let refusal = Refusal::invalid(mail_error);
                 Err(self.service.port.count_refused(refusal).into())
             }
             Ok(mail) if mail.head.hops > MAX_HOPS => {

@@ -196,6 +196,10 @@ mod tests {
 
     #[test]
     fn records_keep_their_stored_form() {
+        assert_eq!(
+            BOUNCES.key("alice@example.org").as_str(),
+            "bounces/c7388295fd2d55d60549fe82cc7e5773"
+        );
         assert_golden("bounces", &BOUNCES);
     }
 }

@@ -399,6 +399,7 @@ mod tests {
 
     #[test]
     fn records_keep_their_stored_form() {
+        assert_eq!(ACTIONS.key("00f1").as_str(), "errand/00f1");
         assert_golden("actions", &ACTIONS);
     }
 }

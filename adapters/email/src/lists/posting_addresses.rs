@@ -256,6 +256,12 @@ mod tests {
 
     #[test]
     fn records_keep_their_stored_form() {
+        assert_eq!(
+            ADDRESSES
+                .key(&"37b42b0aabe3047a253eeb80cd672ea5".parse().unwrap())
+                .as_str(),
+            "posting/37b42b0aabe3047a253eeb80cd672ea5"
+        );
         assert_golden("posting-addresses", &ADDRESSES);
     }
 }

@@ -99,7 +99,7 @@ impl Queues {
 
     pub(super) async fn lock_queue(&self, channel: &Channel) -> Result<LockedQueue, ControlError> {
         if self.profiles.count() >= MAX_QUEUES && self.profiles.get(channel).is_none() {
-            return Err(ControlError::Invalid(format!(
+            return Err(ControlError::invalid(format!(
                 "a gateway knows {MAX_QUEUES} queues at most; use one that exists"
             )));
         }
@@ -256,6 +256,14 @@ mod tests {
 
     #[test]
     fn records_keep_their_stored_form() {
+        assert_eq!(
+            PROFILES.key(&"work/deleted".parse().unwrap()).as_str(),
+            "queue/633eedd5aa6d31cd42f15b3a79559811"
+        );
+        assert_eq!(
+            states_of(&"work/deleted".parse().unwrap()).as_str(),
+            "holding/633eedd5aa6d31cd42f15b3a79559811/"
+        );
         assert_golden("profiles", &PROFILES);
         assert_golden("states", &STATES);
     }

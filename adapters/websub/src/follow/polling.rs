@@ -85,7 +85,7 @@ pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), Fol
     {
         bookmark.source = None;
     }
-    bookmark.history.note_poll();
+    bookmark.history.note_poll(Timestamp::now());
     let has_news = take_in(follower, shared, &mut bookmark, entries).await?;
     if has_gap {
         shared

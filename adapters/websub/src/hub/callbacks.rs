@@ -119,6 +119,16 @@ mod tests {
 
     #[test]
     fn records_keep_their_stored_form() {
+        assert_eq!(
+            CALLBACKS
+                .key(
+                    &"websub://127.0.0.1/47ad8fa244039b8b57d5d05bf3bfae9c"
+                        .parse()
+                        .unwrap()
+                )
+                .as_str(),
+            "callback/828c3138f66eb824d37103e4977717fa"
+        );
         assert_golden("callbacks", &CALLBACKS);
     }
 }

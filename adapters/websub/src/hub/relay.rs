@@ -384,6 +384,14 @@ mod tests {
 
     #[test]
     fn records_keep_their_stored_form() {
+        assert_eq!(
+            PINGS.key(&"websub/8354".parse().unwrap()).as_str(),
+            "ping/8354"
+        );
+        assert_eq!(
+            ENTRIES.key(&"websub/8354".parse().unwrap()).as_str(),
+            "entries/8354"
+        );
         assert_golden("pings", &PINGS);
         assert_golden("entries", &ENTRIES);
     }

@@ -230,6 +230,10 @@ mod tests {
 
     #[test]
     fn records_keep_their_stored_form() {
+        assert_eq!(
+            FOLLOWED.key(&"bob@example.org".parse().unwrap()).as_str(),
+            "contact/ede584e6ae43f2f83aef72f7f8243bfc"
+        );
         assert_golden("contacts", &FOLLOWED);
     }
 }

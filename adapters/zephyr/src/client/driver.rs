@@ -413,6 +413,8 @@ mod tests {
 
     #[test]
     fn records_keep_their_stored_form() {
+        assert_eq!(PORTS.key("gateway@R").as_str(), "port/gateway@R");
+        assert_eq!(HOLDER.only().as_str(), "holder");
         assert_golden("client-holder", &HOLDER);
         assert_golden("client-ports", &PORTS);
     }

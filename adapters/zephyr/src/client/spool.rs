@@ -279,6 +279,7 @@ mod tests {
 
     #[test]
     fn records_keep_their_stored_form() {
+        assert_eq!(FRAGMENTS.all().as_str(), "fragment/");
         assert_golden("fragments", &FRAGMENTS);
     }
 }

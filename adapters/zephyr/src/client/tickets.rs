@@ -152,6 +152,7 @@ mod tests {
 
     #[test]
     fn records_keep_their_stored_form() {
+        assert_eq!(KEYS.only().as_str(), "session-keys");
         assert_golden("session-keys", &KEYS);
     }
 }

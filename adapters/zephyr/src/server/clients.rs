@@ -86,6 +86,10 @@ mod tests {
 
     #[test]
     fn records_keep_their_stored_form() {
+        assert_eq!(
+            CLIENTS.key(&"10.77.0.1:52388".parse().unwrap()).as_str(),
+            "port/10.77.0.1:52388"
+        );
         assert_golden("server-ports", &CLIENTS);
     }
 }

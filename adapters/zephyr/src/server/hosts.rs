@@ -120,6 +120,7 @@ mod tests {
 
     #[test]
     fn records_keep_their_stored_form() {
+        assert_eq!(HOSTS.only().as_str(), "hosts");
         assert_golden("hosts", &HOSTS);
     }
 }

@@ -174,6 +174,7 @@ mod tests {
 
     #[test]
     fn records_keep_their_stored_form() {
+        assert_eq!(LOCATIONS.all().as_str(), "location/");
         assert_golden("locations", &LOCATIONS);
     }
 }

@@ -1,6 +1,6 @@
 //! An adapter's table, copied into memory.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -24,9 +24,28 @@ pub struct Mirror<K: 'static, V: 'static> {
     observers: Arc<RecordObservers>,
     table: &'static Table<K, V>,
     key_of: fn(&V) -> &K,
-    copy: Arc<RwLock<HashMap<K, Arc<V>>>>,
+    copy: Arc<RwLock<Contents<K, V>>>,
     /// It alone changes the copy once that is loaded, and is told of changes while this lives.
     _observer: Arc<Observer>,
+}
+
+struct Contents<K, V> {
+    values: HashMap<K, Arc<V>>,
+    /// The keys that have changed while the earlier records are not loaded yet. What is being
+    /// loaded may be older than those changes.
+    changed_before_load: Option<HashSet<K>>,
+}
+
+impl<K: Clone + Eq + Hash, V> Contents<K, V> {
+    fn set(&mut self, key: K, value: Option<V>) {
+        if let Some(changed) = &mut self.changed_before_load {
+            changed.insert(key.clone());
+        }
+        match value {
+            Some(value) => self.values.insert(key, Arc::new(value)),
+            None => self.values.remove(&key),
+        };
+    }
 }
 
 impl<K, V> Mirror<K, V>
@@ -36,14 +55,17 @@ where
 {
     /// It lacks the earlier records until [`Self::load`] has ended.
     pub fn new(port: &Port, table: &'static Table<K, V>, key_of: fn(&V) -> &K) -> Self {
-        let copy: Arc<RwLock<HashMap<K, Arc<V>>>> = Arc::default();
+        let copy = Arc::new(RwLock::new(Contents {
+            values: HashMap::new(),
+            changed_before_load: Some(HashSet::new()),
+        }));
         let changed = Arc::clone(&copy);
         let observer: Arc<Observer> = Arc::new(Box::new(move |change| {
-            match change.decoded::<V>()? {
-                [_, Some(new)] => changed.write().insert(key_of(&new).clone(), Arc::new(new)),
-                [Some(old), None] => changed.write().remove(key_of(&old)),
-                [None, None] => None,
-            };
+            let [old, new] = change.decoded::<V>()?;
+            if let Some(value) = new.as_ref().or(old.as_ref()) {
+                let key = key_of(value).clone();
+                changed.write().set(key, new);
+            }
             Ok(())
         }));
         let records = port.records();
@@ -62,25 +84,27 @@ where
     pub async fn load(&self) -> Result<(), StoreError> {
         let stored = self.records.list(&self.table.all()).await?;
         let mut copy = self.copy.write();
+        let changed = copy.changed_before_load.take().unwrap_or_default();
         for value in stored {
-            // A value that is there already came as a change, and so is at least as new.
-            let key = (self.key_of)(&value).clone();
-            copy.entry(key).or_insert_with(|| Arc::new(value));
+            let key = (self.key_of)(&value);
+            if !changed.contains(key) {
+                copy.values.insert(key.clone(), Arc::new(value));
+            }
         }
         Ok(())
     }
 
     pub fn get(&self, key: &K) -> Option<Arc<V>> {
-        self.copy.read().get(key).cloned()
+        self.copy.read().values.get(key).cloned()
     }
 
     pub fn count(&self) -> usize {
-        self.copy.read().len()
+        self.copy.read().values.len()
     }
 
     pub fn keys_where(&self, is_wanted: impl Fn(&V) -> bool) -> Vec<K> {
         let copy = self.copy.read();
-        let wanted = copy.iter().filter(|(_, value)| is_wanted(value));
+        let wanted = copy.values.iter().filter(|(_, value)| is_wanted(value));
         wanted.map(|(key, _)| key.clone()).collect()
     }
 

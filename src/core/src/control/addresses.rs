@@ -135,7 +135,7 @@ fn free_address(session: &Session, written: &Address) -> ControlResult<Address> 
     state
         .directory
         .spell_address(&address)
-        .map_err(|error| ControlError::Invalid(error.to_string()))?;
+        .map_err(ControlError::invalid)?;
     match state.directory.principal_at(&address) {
         Some(holder) if holder == *principal => Err(ControlError::Conflict(
             "that address is yours already".into(),

@@ -138,17 +138,17 @@ pub(crate) async fn apply(
 
 pub(crate) fn check(session: &Session, settings: &ChannelSettings) -> ControlResult<()> {
     if settings.owners.as_ref().is_some_and(Vec::is_empty) {
-        return Err(ControlError::Invalid(
-            "`owners`: a created channel needs one; name another, or delete it".into(),
+        return Err(ControlError::invalid(
+            "`owners`: a created channel needs one; name another, or delete it",
         ));
     }
     if serde_json::to_vec(settings).is_ok_and(|written| written.len() > MAX_SETTINGS_BYTES) {
-        return Err(ControlError::Invalid(format!(
+        return Err(ControlError::invalid(format!(
             "a channel's rules may hold {MAX_SETTINGS_BYTES} bytes; use groups"
         )));
     }
     let checked = settings.check(&session.services.policy.read().known());
-    checked.map_err(|error| ControlError::Invalid(format!("`{}`: {error}", error.key)))
+    checked.map_err(|error| ControlError::invalid(format!("`{}`: {error}", error.key)))
 }
 
 /// Gives the settings of a channel that was made at run time, if the caller owns it.

@@ -103,7 +103,7 @@ impl Codes {
 }
 
 pub(crate) fn wrong_code() -> ControlError {
-    ControlError::Invalid("that code is wrong or too old; ask again for a new one".into())
+    ControlError::invalid("that code is wrong or too old; ask again for a new one")
 }
 
 pub(crate) fn hour_of(time: Timestamp) -> i64 {

@@ -2,6 +2,7 @@
 
 use crate::ingest::Refusal;
 use crate::log::store::StoreError;
+use crate::model::Reason;
 use crate::policy::{Decision, EndpointError};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -12,7 +13,7 @@ pub enum ControlError {
     #[error("there is no such {0}")]
     NotFound(&'static str),
     #[error("{0}")]
-    Invalid(String),
+    Invalid(Reason),
     #[error("{0}")]
     Conflict(String),
     /// The version that the caller named is not the current one.
@@ -22,6 +23,12 @@ pub enum ControlError {
     TooMany(String),
     #[error("{0}; try again")]
     Unavailable(#[from] StoreError),
+}
+
+impl ControlError {
+    pub fn invalid(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Invalid(Reason::new(cause))
+    }
 }
 
 impl From<Decision> for ControlError {
@@ -34,14 +41,14 @@ impl From<Refusal> for ControlError {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::Unavailable(error) => Self::Unavailable(error),
-            other => Self::Invalid(other.to_string()),
+            other => Self::invalid(other),
         }
     }
 }
 
 impl From<EndpointError> for ControlError {
     fn from(error: EndpointError) -> Self {
-        Self::Invalid(error.to_string())
+        Self::invalid(error)
     }
 }
 

@@ -10,5 +10,5 @@ pub fn ask(session: &Session, question: &Question) -> ControlResult<Explanation>
     let state = session.services.policy.read();
     question
         .answer(&state.directory, &state.rules, &state.setup.legs)
-        .map_err(|error| ControlError::Invalid(error.to_string()))
+        .map_err(ControlError::invalid)
 }

@@ -148,9 +148,7 @@ pub(crate) async fn take_back(
     path: &Channel,
     item: Option<&str>,
 ) -> ControlResult<()> {
-    let channel = leg
-        .channel_for(path)
-        .map_err(|error| ControlError::Invalid(error.to_string()))?;
+    let channel = leg.channel_for(path).map_err(ControlError::invalid)?;
     let channel = match item {
         Some(item) => channel_holding(services, item, channel).await?,
         None => channel,

@@ -48,9 +48,7 @@ fn has_own(session: &Session, channel: &Channel) -> bool {
 
 fn check_may_have(session: &Session, channel: &Channel) -> ControlResult<()> {
     if !is_named_after(&session.caller, channel) {
-        return Err(ControlError::Invalid(
-            "this channel is not named after you".into(),
-        ));
+        return Err(ControlError::invalid("this channel is not named after you"));
     }
     let may_reopen = {
         let state = session.services.policy.read();
@@ -61,7 +59,7 @@ fn check_may_have(session: &Session, channel: &Channel) -> ControlResult<()> {
     }
     let state = session.services.policy.read();
     if state.rules.made_under(&channel.truncated(1)).count() >= MAX_OWN_CHANNELS {
-        return Err(ControlError::Invalid(format!(
+        return Err(ControlError::invalid(format!(
             "{MAX_OWN_CHANNELS} channels can be yours; use one that exists"
         )));
     }

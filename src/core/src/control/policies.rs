@@ -126,8 +126,8 @@ async fn assign_roles(
 ) -> ControlResult<()> {
     for (party, role) in &roles {
         if party.to_string().contains(['*', '?']) {
-            return Err(ControlError::Invalid(
-                "a name with `*` or `?` would be a pattern in the rules".into(),
+            return Err(ControlError::invalid(
+                "a name with `*` or `?` would be a pattern in the rules",
             ));
         }
         settings.set_role(party, *role, &session.services.policy.read().directory);

@@ -96,9 +96,8 @@ pub fn send_link_to(session: &Session, typed: &Address, url: String) -> ControlR
             .directory
             .private_schemes()
             .find(|scheme| scheme.name == typed.scheme());
-        let scheme = scheme.ok_or_else(|| {
-            ControlError::Invalid("no link is sent that way; choose another".into())
-        })?;
+        let scheme = scheme
+            .ok_or_else(|| ControlError::invalid("no link is sent that way; choose another"))?;
         let whole = match &scheme.home {
             Some(home) if !typed.name().contains('@') => {
                 Address::new(scheme.name, &format!("{}@{home}", typed.name()))
@@ -148,7 +147,7 @@ fn wrong_token(session: &Session) -> ControlError {
 
 fn false_proof(session: &Session, why: &str) -> ControlError {
     session.note_false_proof();
-    ControlError::Invalid(why.into())
+    ControlError::invalid(why)
 }
 
 async fn store_session(services: &Services, issued: Issued) -> ControlResult<()> {

@@ -133,7 +133,7 @@ fn allow_own_token(
         let why = format!(
             "a token of your own lasts up to {LONGEST_OWN_DAYS} days; ask an administrator for a longer one"
         );
-        Err(ControlError::Invalid(why))
+        Err(ControlError::invalid(why))
     } else if directory.issued_to(principal, Form::Bearer).count() >= MAX_OWN {
         Err(ControlError::TooMany(format!(
             "you may have {MAX_OWN} tokens; revoke some"

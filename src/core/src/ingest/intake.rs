@@ -416,7 +416,7 @@ impl Intake {
             return Err(Refusal::TooLarge);
         }
         if content.tags.len() > Content::MAX_TAGS {
-            return Err(Refusal::Invalid(format!(
+            return Err(Refusal::invalid(format!(
                 "an event may have {} tags; use fewer",
                 Content::MAX_TAGS
             )));
@@ -424,7 +424,7 @@ impl Intake {
         let time = self.log.clock.latest();
         let Ok(expires) = ttl.map(|ttl| time.checked_add(ttl)).transpose() else {
             let advice = "the `ttl` reaches past the end of the calendar; leave it out";
-            return Err(Refusal::Invalid(advice.into()));
+            return Err(Refusal::invalid(advice));
         };
         Ok(Arc::new(Event {
             id,
@@ -471,7 +471,7 @@ fn check_count(count: usize, dedupe: &Dedupe) -> Result<(), Refusal> {
         _ if (1..=MAX_BATCH).contains(&count) => return Ok(()),
         _ => format!("send from 1 to {MAX_BATCH} events at a time"),
     };
-    Err(Refusal::Invalid(advice))
+    Err(Refusal::invalid(advice))
 }
 
 /// Tells whether the sender may be left to think that somebody listens.

@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use super::dedupe::Dedupe;
 use super::draft::Draft;
 use crate::log::store::StoreError;
+use crate::model::Reason;
 use crate::model::{Address, ChannelError, EventId, LoopError, Receipt};
 
 /// Room for the largest message of any protocol twice: as text and as its original.
@@ -91,7 +92,7 @@ pub enum Refusal {
     #[error("an event may hold {MAX_EVENT_BYTES} bytes; send less")]
     TooLarge,
     #[error("{0}")]
-    Invalid(String),
+    Invalid(Reason),
     #[error(
         "nobody of that name takes personal messages here; check the name, or ask them to subscribe"
     )]
@@ -107,6 +108,10 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    pub fn invalid(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Invalid(Reason::new(cause))
+    }
+
     /// Whether the trouble is ours, so that the sender must not be told that it was taken.
     pub fn is_retryable(&self) -> bool {
         matches!(self, Self::Unavailable(_))
@@ -116,7 +121,7 @@ impl Refusal {
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         if matches!(error, StoreError::TooLarge(_)) {
-            Self::Invalid(error.to_string())
+            Self::invalid(error)
         } else {
             Self::Unavailable(error)
         }
@@ -125,7 +130,7 @@ impl From<StoreError> for Refusal {
 
 impl From<ChannelError> for Refusal {
     fn from(error: ChannelError) -> Self {
-        Self::Invalid(error.to_string())
+        Self::invalid(error)
     }
 }
 

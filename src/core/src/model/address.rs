@@ -15,6 +15,11 @@ impl Address {
         Self([scheme, ":", name].concat().into())
     }
 
+    /// Makes `scheme:user@domain`.
+    pub(crate) fn of_user(scheme: &str, user: &str, domain: &str) -> Self {
+        Self([scheme, ":", user, "@", domain].concat().into())
+    }
+
     pub fn scheme(&self) -> &str {
         self.0.split_once(':').map_or("", |(scheme, _)| scheme)
     }

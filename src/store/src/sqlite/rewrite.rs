@@ -33,6 +33,9 @@ pub(super) fn rewrite_if_due(connection: &Connection, path: &Path) -> Result<(),
     if room_in(path, Some(needed)).is_some_and(|left| left < 0) {
         return Err(RewriteError::NoRoom(ByteSize(needed)));
     }
+    // The temporary file then lies on the disk that was just measured, and is as private as the store.
+    let folder = path.parent().and_then(Path::to_str).unwrap_or_default();
+    connection.pragma_update(None, "temp_store_directory", folder)?;
     let (running, ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || report_progress(&ended, path, size));

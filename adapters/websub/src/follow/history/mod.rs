@@ -5,10 +5,9 @@
 //! believed.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ops::Not;
 
 use hashlink::LinkedHashMap;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use windrose_core::ingest::Inbound;
 use windrose_core::model::Digest;
@@ -18,6 +17,8 @@ use crate::document::{Entry, MAX_ENTRIES};
 const MAX_VERSIONS: usize = 2 * MAX_ENTRIES;
 /// This many versions of one name are kept, beyond those that the feed lists.
 const EARLIER_VERSIONS: usize = 256;
+/// An entry that a feed has not listed for so long is not expected back.
+const KEEP_FORMAT_1_FOR: SignedDuration = SignedDuration::from_hours(90 * 24);
 const MAX_PINNED: usize = 3;
 /// An entry with no id has happened again if its date has moved on this far.
 const RECURRENCE_SECONDS: i64 = 3600;
@@ -40,9 +41,9 @@ pub(super) struct History {
     /// in order, so that a bookmark which has not changed is written the same.
     #[serde(rename = "seen", skip_serializing_if = "BTreeSet::is_empty")]
     of_format_1: BTreeSet<Digest>,
-    /// There has been a poll since format 1.
-    #[serde(skip_serializing_if = "Not::not")]
-    is_upgraded: bool,
+    /// The time of the first poll since format 1, for as long as any of those digests are left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    upgraded: Option<Timestamp>,
 }
 
 /// One wording of an entry.
@@ -96,12 +97,18 @@ enum EntryStatus {
 impl History {
     /// Whether the last poll was made by a gateway of format 1.
     pub(super) fn is_of_format_1(&self) -> bool {
-        !self.is_upgraded && !self.of_format_1.is_empty()
+        self.upgraded.is_none() && !self.of_format_1.is_empty()
     }
 
     /// Call this before a poll's entries are taken.
-    pub(super) fn note_poll(&mut self) {
-        self.is_upgraded = !self.of_format_1.is_empty();
+    pub(super) fn note_poll(&mut self, now: Timestamp) {
+        let upgraded = *self.upgraded.get_or_insert(now);
+        if now.duration_since(upgraded) > KEEP_FORMAT_1_FOR {
+            self.of_format_1.clear();
+        }
+        if self.of_format_1.is_empty() {
+            self.upgraded = None;
+        }
     }
 
     /// Tells whether older entries may have passed unseen, between the last document and one that
@@ -212,7 +219,7 @@ impl History {
             }
         }
         // Until the first poll, the digests also show that it is due.
-        if self.is_upgraded {
+        if self.upgraded.is_some() {
             for digest in &taken_over {
                 self.of_format_1.remove(digest);
             }

@@ -155,3 +155,15 @@ fn entries_that_share_an_id_get_keys_of_their_own() {
     let keys: HashSet<&String> = news.iter().map(|(key, _)| key).collect();
     assert_eq!(keys.len(), 3);
 }
+
+#[test]
+fn what_format_1_had_seen_is_kept_for_ninety_days_after_the_first_poll() {
+    let mut history = History::default();
+    history.of_format_1.insert(Digest::of(&[b"entry"]));
+    assert!(history.is_of_format_1());
+    for (day, left) in [(5, 1), (95, 1), (96, 0)] {
+        history.note_poll(Timestamp::from_second(day * 86_400).unwrap());
+        assert_eq!(history.of_format_1.len(), left);
+        assert!(!history.is_of_format_1());
+    }
+}

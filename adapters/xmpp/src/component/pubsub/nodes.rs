@@ -76,7 +76,7 @@ pub(super) async fn configure(context: &StanzaContext, request: Request<'_>) -> 
         let change = move |policy: Policy| {
             submitted
                 .apply(configuration::FIELDS, &policy)
-                .map_err(|error| ControlError::Invalid(error.to_string()))
+                .map_err(ControlError::invalid)
         };
         control::policies::change_policy(&context.session, channel, expected, change)
             .await

@@ -27,8 +27,8 @@ pub async fn revise(
                 || new.terms.scope.channel != old.terms.scope.channel
                 || new.terms.endpoint != old.terms.endpoint
             {
-                return Err(ControlError::Invalid(
-                    "its holder, channel and endpoint stay; subscribe anew".into(),
+                return Err(ControlError::invalid(
+                    "its holder, channel and endpoint stay; subscribe anew",
                 ));
             }
             let revised = Subscription {

@@ -97,22 +97,35 @@ async fn store(session: &Session, all: Vec<Wanted>) -> ControlResult<Vec<Arc<Sub
     let mut records: Vec<PolicyRecord> =
         programs.into_values().map(PolicyRecord::Endpoint).collect();
     let mut stored = Vec::new();
-    for Wanted { subscription, .. } in &all {
+    let mut applications = Vec::new();
+    for wanted in &all {
+        let subscription = &wanted.subscription;
         let state = services.policy.read();
         let settled = state.settled(subscription, services.log.head());
         let subscription = Arc::new(settled.unwrap_or_else(|| subscription.clone()));
-        if state.subscriptions.get(subscription.id) != Some(&subscription) {
+        let is_changed = state.subscriptions.get(subscription.id) != Some(&subscription);
+        if is_changed {
             records.push(PolicyRecord::Subscription(Arc::clone(&subscription)));
+        }
+        // A program repeats its requests by itself, which is no reason to remind the owners.
+        let is_repeat = !is_changed && wanted.consent == Consent::OwnProgram;
+        if wanted.awaited.contains(&Awaited::Approval) && !is_repeat {
+            applications.push(Arc::clone(&subscription));
         }
         stored.push(subscription);
     }
     services.policy.record(records).await?;
 
-    for (wanted, subscription) in all.iter().zip(&stored) {
-        if wanted.awaited.contains(&Awaited::Approval) {
-            notices::notify_owners(services, subscription).await?;
-        }
-        if let Consent::Given { since, .. } = wanted.consent
+    for application in &applications {
+        notices::notify_owners(services, application).await?;
+    }
+    for Wanted {
+        subscription,
+        consent,
+        ..
+    } in &all
+    {
+        if let Consent::Given { since, .. } = *consent
             && let Some(endpoint) = &subscription.terms.endpoint
         {
             end_others_at(services, endpoint, subscription.id).await?;

@@ -75,10 +75,7 @@ impl SubscribeRequest {
 
 /// Works out the subscription that a request comes to, and stores nothing.
 pub(crate) fn prepare(session: &Session, request: SubscribeRequest) -> ControlResult<Subscription> {
-    request
-        .filter
-        .check()
-        .map_err(|error| ControlError::Invalid(error.to_string()))?;
+    request.filter.check().map_err(ControlError::invalid)?;
     let ends = end_after("lease", request.lease)?;
     let state = session.services.policy.read();
     require_allowed(session, &state, &request)?;

@@ -1,7 +1,8 @@
 //! The stored form of entries and records. Changing a name or a shape here changes the store's
 //! format.
 //!
-//! These types stand apart from those of the settings and the API, which are thus free to change.
+//! These types stand apart from those of the settings and the API. Only small values, such as a
+//! channel or a state, have one serde form for all three, and the golden files hold them to it.
 //! [`tables`] gives each kind of record its key and its version. A new field has a default, and is
 //! not written while it has that. The crate's folder `golden` holds each kind as it is stored.
 

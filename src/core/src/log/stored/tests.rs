@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{StoredPolicy, decode_event, encode_event, tables};
 use crate::log::store::{DecodeError, decode};
-use crate::model::{Amendment, EventKind};
+use crate::model::{Amendment, EventKind, Target};
 use crate::policy::PolicyRecord;
 use crate::testing::assert_golden;
 
@@ -58,6 +58,35 @@ fn each_kind_of_record_is_written_back_the_same() {
     assert_golden("secure-channels", &tables::SECURE_IN_FILE);
     assert_golden("signing-keys", &tables::SIGNING_KEYS);
     assert_golden("unread", &tables::UNREAD);
+}
+
+#[test]
+fn records_have_the_keys_that_format_1_gave_them() {
+    let hook = Target::Endpoint("http://127.0.0.1:42131/secret-path".parse().unwrap());
+    let of_hook = "endpoint/79d515e3efdf4b8cd20fa8b86772201e";
+    assert_eq!(
+        tables::CURSORS.key(&hook).as_str(),
+        format!("{of_hook}/cursor")
+    );
+    assert_eq!(
+        tables::UNREAD.key(&hook).as_str(),
+        format!("unread/{of_hook}")
+    );
+    let leg = serde_json::from_value(json!("far")).unwrap();
+    assert_eq!(tables::LINK_STARTS.key(&leg).as_str(), "leg/far/start");
+    assert_eq!(
+        tables::CURSORS.key(&Target::Leg(leg)).as_str(),
+        "leg/far/cursor"
+    );
+    assert_eq!(tables::DEAD_LETTERS.key("id").as_str(), "dead/id");
+    assert_eq!(tables::GATEWAY_ID.only().as_str(), "gateway");
+    let endpoint = r#"{"endpoint":{"address":"zephyr:bob@EXAMPLE.ORG","start":"0000000000000000",
+        "asked":"1970-01-01T00:00:00Z"}}"#;
+    let StoredPolicy(record) = decode(endpoint.as_bytes()).unwrap();
+    assert_eq!(
+        tables::POLICY.key(&record).as_str(),
+        "state/endpoint/3f6a191e46876227b945dc6f8ae401ff"
+    );
 }
 
 #[test]

@@ -332,10 +332,7 @@ impl Directory {
         let profile = self.profiles.get(name).unwrap_or(&unlisted);
         let at_home = |scheme: &Scheme| {
             let home = scheme.home.as_deref()?;
-            Some(Address::new(
-                scheme.name,
-                &[name.as_str(), "@", home].concat(),
-            ))
+            Some(Address::of_user(scheme.name, name.as_str(), home))
         };
         let implied = self.schemes.iter().filter_map(at_home);
         let joined = implied.filter(|address| !self.holders.contains_key(address));

@@ -34,6 +34,13 @@ impl PolicyState {
 
     /// The address of the person at an endpoint: the endpoint itself, unless it is an outlet.
     pub(crate) fn person_at(&self, endpoint: &Address) -> Address {
+        match self.people.get(endpoint) {
+            Some(person) => person.clone(),
+            None => self.parse_person(endpoint),
+        }
+    }
+
+    pub(super) fn parse_person(&self, endpoint: &Address) -> Address {
         if let Some(reach) = self.reach_of(endpoint)
             && reach.hosts().is_some()
             && let Ok(parsed) = (reach.parse)(endpoint.name())

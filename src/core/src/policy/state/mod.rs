@@ -41,6 +41,8 @@ pub(crate) struct PolicyState {
     pub(crate) withdrawals: Withdrawals,
     pub(crate) trimmed: HashMap<Channel, Cursor>,
     endpoints: HashMap<Address, Endpoint>,
+    /// The person at each of those, as its adapter read it. Each delivery asks for this.
+    people: HashMap<Address, Address>,
 }
 
 impl PolicyState {
@@ -58,6 +60,8 @@ impl PolicyState {
         self.legs = legs;
         self.carriers = setup.carriers();
         self.setup = Arc::new(setup);
+        let person = |address: &Address| (address.clone(), self.parse_person(address));
+        self.people = self.endpoints.keys().map(person).collect();
         vec![Effect::ReadersChanged, Effect::RetentionChanged]
     }
 
@@ -76,6 +80,8 @@ impl PolicyState {
             PolicyRecord::Endpoint(endpoint) => {
                 let address = endpoint.address.clone();
                 if self.endpoints.insert(address.clone(), endpoint).is_none() {
+                    self.people
+                        .insert(address.clone(), self.parse_person(&address));
                     effects.push(Effect::EndpointAdded(address));
                 }
             }
@@ -125,6 +131,7 @@ impl PolicyState {
             }
             PolicyRecord::Endpoint(endpoint) => {
                 self.endpoints.remove(&endpoint.address);
+                self.people.remove(&endpoint.address);
                 effects.push(Effect::EndpointRemoved(endpoint.address.clone()));
             }
             PolicyRecord::Grant(grant) => {
