@@ -86,7 +86,7 @@ impl Mail {
             }
             None => (head.date.is_some() || head.hops > 0).then(|| Digest::of(&[data])),
         };
-        let words = text::cut_to_fit(without_tokens(&written));
+        let words = text::redact_and_cut(&written);
         let failure = report::failure_in(&head, &parts, &words);
         Ok(Self {
             failed_id: failure.and_then(|_| report::message_id_in(body)),

@@ -6,6 +6,7 @@ use windrose_core::text::{html, one_line};
 
 use super::Head;
 use super::parts::{Flow, Part};
+use super::redaction::without_tokens;
 
 /// This limit leaves room in an event for the original, and fits every protocol.
 const MAX_BYTES: usize = 190_000;
@@ -34,7 +35,18 @@ fn heading_of(head: &Head) -> String {
         .collect()
 }
 
-pub(super) fn cut_to_fit(mut text: String) -> String {
+/// Tokens are looked for before the cut, which could otherwise disguise one.
+pub(super) fn redact_and_cut(written: &str) -> String {
+    // The search is slow, and the start of a long text nearly always gives enough.
+    let start = &written[..written.floor_char_boundary(3 * MAX_BYTES)];
+    let mut text = without_tokens(start);
+    if start.len() < written.len() && text.len() < 2 * MAX_BYTES {
+        text = without_tokens(written);
+    }
+    cut_to_fit(text)
+}
+
+fn cut_to_fit(mut text: String) -> String {
     if text.len() > MAX_BYTES {
         text.truncate(text.floor_char_boundary(MAX_BYTES));
         text.extend(["\n", CUT]);

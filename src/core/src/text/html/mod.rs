@@ -61,13 +61,17 @@ pub fn render(html: &str) -> String {
 
 /// `resolve` gives a link's target as a reader needs it, if it has one.
 pub fn render_with(html: &str, resolve: &dyn Fn(&str) -> Option<String>) -> String {
-    let subset = subset::reduce(html, resolve);
-    let renderer = html2text::config::with_decorator(PlainMarks)
-        .unicode_strikeout(false)
-        .allow_width_overflow();
-    let text = renderer
-        .string_from_read(subset.as_bytes(), WIDTH)
-        .unwrap_or_else(|_| subset::TOO_LONG.into());
+    let mut text = String::new();
+    for part in subset::reduce(html, resolve) {
+        let renderer = html2text::config::with_decorator(PlainMarks)
+            .unicode_strikeout(false)
+            .allow_width_overflow();
+        let rendered = renderer.string_from_read(part.html.as_bytes(), WIDTH);
+        text.push_str(rendered.as_deref().unwrap_or(subset::TOO_LONG));
+        if part.is_before_paragraph {
+            text.push('\n');
+        }
+    }
     let mut lines: Vec<String> = text
         .lines()
         .filter(|line| !is_rule(line))
@@ -284,6 +288,21 @@ mod tests {
             );
         }
         assert!(render(&"word ".repeat(300_000)).ends_with(subset::TOO_LONG));
+    }
+
+    #[test]
+    fn a_long_document_is_rendered_in_small_parts_and_reads_the_same() {
+        let resolve = |_: &str| None;
+        for (line, between) in [("x<br>", "\n"), ("<div>x</div>", "\n"), ("<p>x", "\n\n")] {
+            let html = line.repeat(2500);
+            assert!(subset::reduce(&html, &resolve).len() > 2);
+            assert!(render(&html) == ["x"; 2500].join(between), "{line}");
+        }
+        for (start, item) in [("<ul>", "<li>x"), ("<table><tr><td>", "<p>x")] {
+            let html = format!("{start}{}", item.repeat(21_000));
+            assert!(subset::reduce(&html, &resolve).len() > 1);
+            assert_eq!(render(&html).matches('x').count(), 21_000, "{start}");
+        }
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! Reducing strangers' HTML to what `html2text` renders whole, and in time.
 //!
 //! It takes quadratic time over deep nesting and over open formatting tags, and it passes over
-//! captions, table footers and whatever else it does not expect in a list or a table.
+//! captions, table footers and whatever else it does not expect in a list or a table. It also
+//! takes about 5 kB for each element, so a long document is rendered in parts.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
@@ -16,36 +17,57 @@ const MAX_DEPTH: usize = 24;
 /// Each row is padded to its table's width. Later rows count as layout.
 const MAX_ROWS: usize = 10_000;
 const MAX_COLUMNS: usize = 256;
+/// A part ends at the first line break after so many tags, unless a list or a table is open.
+const USUAL_PART_TAGS: usize = 1000;
+/// A part ends here in any case. The rest of a list or a table then counts as layout.
+const MAX_PART_TAGS: usize = 20_000;
 const MAX_URL_BYTES: usize = 2048;
 const HIDDEN: [&str; 4] = ["script", "style", "title", "iframe"];
 
 /// Gives a link's target as a reader needs it.
 pub(super) type Resolve<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-pub(super) fn reduce(html: &str, resolve: Resolve<'_>) -> String {
+/// A stretch of the document that can be rendered by itself. It starts a new line.
+pub(super) struct Part {
+    pub(super) html: String,
+    pub(super) is_before_paragraph: bool,
+}
+
+pub(super) fn reduce(html: &str, resolve: Resolve<'_>) -> Vec<Part> {
     let mut subset = Subset {
         layout_tables: layout_tables_in(html),
         item_labels: labels_in(html),
         ..Subset::default()
     };
-    let mut tokens =
+    let tokens =
         tokens_in(html).filter(|token| !matches!(token, Token::Text(text) if text.is_empty()));
     let mut is_hidden = false;
-    while subset.html.len() < MAX_BYTES {
-        match tokens.next() {
-            Some(Token::Start(tag)) if HIDDEN.contains(&tag.name.as_str()) => is_hidden = true,
-            Some(Token::End(name)) if HIDDEN.contains(&name.as_str()) => is_hidden = false,
-            Some(Token::Start(tag)) => subset.open(&tag, resolve),
-            Some(Token::End(name)) => subset.close(&name),
-            Some(Token::Text(_)) if is_hidden => {}
-            Some(Token::Text(text)) => subset.write(&text[..text.floor_char_boundary(MAX_BYTES)]),
-            None => {
-                subset.end_link();
-                return subset.html;
-            }
+    let mut bytes = 0;
+    for token in tokens {
+        let has_ended_part = subset.end_part_before(&token);
+        let start = subset.html.len();
+        match token {
+            Token::Start(tag) if HIDDEN.contains(&tag.name.as_str()) => is_hidden = true,
+            Token::End(name) if HIDDEN.contains(&name.as_str()) => is_hidden = false,
+            Token::Start(tag) if has_ended_part && tag.name == "br" => {}
+            Token::Start(tag) => subset.open(&tag, resolve),
+            Token::End(name) => subset.close(&name),
+            Token::Text(_) if is_hidden => {}
+            Token::Text(text) => subset.write(&text[..text.floor_char_boundary(MAX_BYTES)]),
+        }
+        let added = &subset.html[start..];
+        bytes += added.len();
+        subset.tags_in_part += added.matches('<').count();
+        if bytes >= MAX_BYTES {
+            subset.link = None;
+            subset.html.push_str("<p>");
+            subset.html.push_str(TOO_LONG);
+            break;
         }
     }
-    subset.html + "<p>" + TOO_LONG
+    subset.end_link();
+    subset.end_part(false);
+    subset.parts
 }
 
 /// The numbers of the tables that only arrange a page, or are too large to align.
@@ -101,7 +123,10 @@ fn span(cell: &Tag, attribute: &str) -> u8 {
 
 #[derive(Default)]
 struct Subset {
+    parts: Vec<Part>,
+    /// The part that is being written.
     html: String,
+    tags_in_part: usize,
     layout_tables: HashSet<usize>,
     tables_seen: usize,
     item_labels: HashMap<usize, String>,
@@ -120,6 +145,41 @@ struct Link {
 }
 
 impl Subset {
+    /// Ends the part if it is long enough, and tells whether it did.
+    fn end_part_before(&mut self, token: &Token) -> bool {
+        if self.tags_in_part < USUAL_PART_TAGS {
+            return false;
+        }
+        let name = match token {
+            Token::Start(tag) => tag.name.as_str(),
+            Token::End(_) | Token::Text(_) => "",
+        };
+        let is_plain =
+            |(_, passed_on): &(String, &str)| matches!(*passed_on, "div" | "span" | "pre");
+        let is_good_place =
+            matches!(name, "br" | "p" | "div" | "tr") && self.open.iter().all(is_plain);
+        if !is_good_place && self.tags_in_part < MAX_PART_TAGS {
+            return false;
+        }
+        self.end_part(matches!(name, "p" | "tr"));
+        self.is_in_data_table = false;
+        for (_, passed_on) in &mut self.open {
+            if matches!(*passed_on, "table" | "ol" | "ul") {
+                *passed_on = "div";
+            }
+            let _ = write!(self.html, "<{passed_on}>");
+        }
+        true
+    }
+
+    fn end_part(&mut self, is_before_paragraph: bool) {
+        self.parts.push(Part {
+            html: std::mem::take(&mut self.html),
+            is_before_paragraph,
+        });
+        self.tags_in_part = 0;
+    }
+
     fn open(&mut self, tag: &Tag, resolve: Resolve<'_>) {
         match tag.name.as_str() {
             "a" => {
