@@ -5,8 +5,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use windrose_core::ingest::Draft;
-use windrose_core::model::{Content, Party, Payload, PrincipalName, Trail};
+use windrose_core::ingest::{Draft, Reference};
+use windrose_core::model::{Content, EventId, MessageName, Party, Payload, PrincipalName, Trail};
 use windrose_http::Problem;
 
 /// An event as its sender writes it: in JSON with a list of tags, or in the query.
@@ -23,6 +23,12 @@ pub(crate) struct Fields<Tags: Default = Vec<String>> {
     pub(crate) recipient: Option<PrincipalName>,
     pub(crate) key: Option<String>,
     pub(crate) thread: Option<String>,
+    /// The id of the message that it answers.
+    pub(crate) reply_to: Option<EventId>,
+    /// The id of your own message whose whole new text it is.
+    pub(crate) replaces: Option<EventId>,
+    /// The text says what you do, as after `/me`.
+    pub(crate) action: bool,
     /// Seconds.
     pub(crate) ttl: Option<u64>,
     pub(crate) ephemeral: bool,
@@ -63,6 +69,9 @@ pub(crate) fn draft(fields: Fields) -> Result<Draft, FieldsError> {
         recipient,
         key,
         thread,
+        reply_to,
+        replaces,
+        action,
         ttl,
         payload,
         trail,
@@ -79,6 +88,7 @@ pub(crate) fn draft(fields: Fields) -> Result<Draft, FieldsError> {
     let content = Content {
         subject,
         text,
+        action,
         tags,
         key,
         thread,
@@ -87,9 +97,19 @@ pub(crate) fn draft(fields: Fields) -> Result<Draft, FieldsError> {
     };
     Ok(Draft {
         content,
+        reference: reference(replaces, reply_to),
         recipient: recipient.map(Party::Member),
         ttl: ttl.map(Duration::from_secs),
         trail,
         ..Draft::default()
     })
+}
+
+/// A correction stays the reply that its message was, and so needs no `reply_to`.
+pub(crate) fn reference(replaces: Option<EventId>, reply_to: Option<EventId>) -> Option<Reference> {
+    match (replaces, reply_to) {
+        (Some(id), _) => Some(Reference::Replaces(MessageName::Id(id))),
+        (None, Some(id)) => Some(Reference::ReplyTo(MessageName::Id(id))),
+        (None, None) => None,
+    }
 }

@@ -8,9 +8,9 @@ use rustls::pki_types::pem::PemObject;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use windrose_core::model::{Channel, Content, Party, PrincipalName};
+use windrose_core::model::{Channel, Content, EventId, Party, PrincipalName};
 
-use crate::event_fields::{FieldsError, signed_draft};
+use crate::event_fields::{FieldsError, reference, signed_draft};
 
 const ALGORITHM: &str = "EdDSA";
 /// Libraries add these. They stay in the JWS, and mean nothing to us.
@@ -165,7 +165,15 @@ impl Jwks {
         let same_content = Content::deserialize(event).is_ok_and(|it| it == draft.content);
         let recipient = Option::<Party>::deserialize(&event["recipient"]);
         let same_recipient = recipient.is_ok_and(|it| it == draft.recipient);
-        if !(same_channel && same_content && same_recipient) {
+        let shown = |field: &str| Option::<EventId>::deserialize(&event[field]).ok();
+        let same_reference = match (shown("replaces"), shown("reply_to")) {
+            (Some(replaces), Some(reply_to)) => {
+                reference(replaces, reply_to) == draft.reference
+                    && !(replaces.is_some() && reply_to.is_some())
+            }
+            _ => false,
+        };
+        if !(same_channel && same_content && same_recipient && same_reference) {
             return Err(VerifyError::Altered);
         }
         Ok(())

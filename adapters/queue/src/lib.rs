@@ -20,7 +20,7 @@ use windrose_core::adapter::{Adapter, Links, Port, Successors, Task};
 use windrose_core::delivery::{Outbox, send_one_by_one};
 use windrose_core::log::SigningKey;
 use windrose_core::model::{Finding, Leg, NoKeys, SettingError};
-use windrose_core::policy::{Location, Locations, Reach};
+use windrose_core::policy::{Abilities, Location, Locations, Reach};
 use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Outbound, Routes, Settings};
 
@@ -60,6 +60,15 @@ impl Adapter for Queue {
     fn add_leg(&mut self, leg: Arc<Leg>, settings: &LinkSettings) -> Result<(), SettingError> {
         self.remotes.push(Remote::of(leg, settings)?);
         Ok(())
+    }
+
+    /// Only another gateway can be told of a change that is no event.
+    fn abilities(destination: &str) -> Abilities {
+        if link::names_gateway(destination) {
+            link::GATEWAY_ABILITIES
+        } else {
+            Abilities::EVENTS
+        }
     }
 
     fn successors(&self) -> Option<Successors<Self>> {

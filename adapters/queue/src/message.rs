@@ -33,6 +33,11 @@ pub(crate) fn envelope(event: &Event) -> Value {
     let mut fields = json!(event.content);
     fields["channel"] = json!(event.channel);
     fields[SENDER] = json!(event.sender);
+    for (name, id) in [("reply_to", event.reply_to), ("replaces", event.replaces())] {
+        if let Some(id) = id {
+            fields[name] = json!(id);
+        }
+    }
     fields
 }
 
@@ -132,7 +137,11 @@ pub(crate) fn content_of(json: &[u8]) -> Content {
 }
 
 /// Returns the event's payload, if that is JSON that can stand for the whole event.
-fn json_in(Event { content, .. }: &Event) -> Option<&[u8]> {
+fn json_in(event: &Event) -> Option<&[u8]> {
+    let content = &event.content;
+    if event.reply_to.is_some() || event.replaces().is_some() || content.action {
+        return None;
+    }
     let Payload { bytes, .. } = content
         .payload
         .as_ref()

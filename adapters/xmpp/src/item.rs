@@ -124,6 +124,7 @@ pub(crate) fn read(item: &Element, service: &BareJid) -> Option<Inbound> {
         sent: updated,
         native_id: None,
         trail: trail_on(item).or_else(|| trail_in(xml)),
+        ..Inbound::default()
     })
 }
 

@@ -5,6 +5,7 @@ mod client;
 mod component;
 mod connect_error;
 mod connection;
+mod conversations;
 mod disconnect;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]

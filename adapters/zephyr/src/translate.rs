@@ -90,6 +90,7 @@ pub(crate) fn inbound(
             &[verified.into()],
         ])),
         trail: notice.extra.iter().find_map(|field| trail_in(field)),
+        ..Inbound::default()
     })
 }
 fn trail_in(field: &[u8]) -> Option<Trail> {

@@ -8,9 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use windrose_core::control::ControlError;
 use windrose_core::control::subscriptions::{Consent, SubscribeRequest};
-use windrose_core::control::{self, Session};
+use windrose_core::control::{self, ControlError, Session};
 use windrose_core::gateway::Gateway;
 use windrose_core::ingest::Draft;
 use windrose_core::log::store::{Batch, Store, StoreError};
@@ -35,6 +34,7 @@ fn session(gateway: &Gateway, who: &str) -> Session {
 
 fn long_poll(channel: &str) -> Query {
     Query {
+        with_changes: false,
         scope: Scope::tree(channel.parse().unwrap()),
         audience: Audience::Broadcast,
         filter: Filter::default(),

@@ -10,7 +10,8 @@ use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use windrose_core::model::{Channel, PrincipalName, Sender};
+use windrose_core::format::fallback;
+use windrose_core::model::{Channel, EventId, PrincipalName, Sender};
 use windrose_core::runtime::Backoff;
 use windrose_core::text::one_line;
 use windrose_http::path_of;
@@ -44,6 +45,15 @@ pub(crate) struct Publish {
     key: Option<String>,
     #[arg(long)]
     thread: Option<String>,
+    /// Answer this message
+    #[arg(long, value_name = "EVENT_ID", conflicts_with = "replaces")]
+    reply_to: Option<EventId>,
+    /// Give this message of yours a whole new text
+    #[arg(long, value_name = "EVENT_ID")]
+    replaces: Option<EventId>,
+    /// The text says what you do, as after /me
+    #[arg(long)]
+    action: bool,
     /// Neither deliver nor show it after this long, such as 10m
     #[arg(long, value_parser = seconds)]
     ttl: Option<u64>,
@@ -65,6 +75,9 @@ impl Publish {
             to,
             key,
             thread,
+            reply_to,
+            replaces,
+            action,
             ttl,
             ephemeral,
             sign,
@@ -89,6 +102,15 @@ impl Publish {
             "ttl": ttl,
             "ephemeral": ephemeral,
         });
+        // These are left out unless they are used, since a gateway of an earlier release refuses them.
+        for (name, id) in [("reply_to", reply_to), ("replaces", replaces)] {
+            if let Some(id) = id {
+                event[name] = json!(id);
+            }
+        }
+        if action {
+            event["action"] = json!(true);
+        }
         let request = api.request(Method::POST, &format!("events/{}", path_of(&channel)));
         let request = match sign {
             None => request.json(&event),
@@ -231,10 +253,17 @@ pub(super) fn line(event: &Value) -> String {
     let time = plain_text(&event["time"]);
     let channel = plain_text(&event["channel"]);
     let author = author(&event["sender"]);
-    format!(
-        "{time} [{channel}] {author}: {}",
-        windrose_core::text::indented(&body)
-    )
+    let mark = if event.get("replaces").is_some() {
+        fallback::CORRECTED
+    } else {
+        ""
+    };
+    let body = windrose_core::text::indented(&body);
+    if event["action"] == true {
+        format!("{time} [{channel}] {mark}* {author} {body}")
+    } else {
+        format!("{time} [{channel}] {author}: {mark}{body}")
+    }
 }
 
 pub(super) fn author(sender: &Value) -> String {

@@ -3,6 +3,7 @@
 mod api;
 mod backlog;
 mod channel;
+mod delete;
 mod describe;
 mod doctor;
 mod events;
@@ -111,6 +112,11 @@ pub(crate) enum Remote {
     /// See, replay and purge deliveries that were given up
     #[command(subcommand)]
     Dead(operations::Dead),
+    /// Erase a message and its corrections, and tell those who had it
+    Delete {
+        #[arg(value_name = "EVENT_ID")]
+        id: windrose_core::model::EventId,
+    },
     /// Show where an event went
     Trace {
         #[arg(value_name = "EVENT_ID")]
@@ -135,6 +141,7 @@ impl Remote {
             Self::Probe(probe) => probe.run(api, output),
             Self::Backlog(command) => command.run(api, output),
             Self::Dead(command) => command.run(api, output),
+            Self::Delete { id } => delete::run(id, api, output),
             Self::Trace { id } => operations::trace(id, api, output),
         }
     }

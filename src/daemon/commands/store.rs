@@ -12,7 +12,7 @@ use windrose_core::gateway::erase_ended_events;
 use windrose_core::gateway::restore::{Plan, Replaced};
 use windrose_core::log::store::{Record, Store as _};
 use windrose_core::log::stored::tables::GATEWAY_ID;
-use windrose_core::model::Cursor;
+use windrose_core::model::{Cursor, Event};
 use windrose_core::policy::Site;
 use windrose_core::text::one_line;
 use windrose_store::{
@@ -178,8 +178,9 @@ async fn restore_to_folder(
     } = Restoration::plan(&backup.open()?, replaced, site).await?;
     let file = PartialFile::create(&folder.database())?;
     file.copy_from(backup.path(), progress("Restoring"))?;
-    let restored = file.open()?;
-    write_records(&restored, plan.changes).await?;
+    let restored = Arc::new(file.open()?);
+    plan.erase_deleted(restored.clone()).await?;
+    write_records(&*restored, plan.changes).await?;
     restored
         .finish(head_after_restore(head, Timestamp::now()))
         .await?;
@@ -214,7 +215,7 @@ async fn restore_to_cluster(
     for record in records {
         values.insert(record.key, Some(record.value));
     }
-    values.extend(plan.changes);
+    values.extend(plan.changes.clone());
     // The site's id is written last, so that a second try does not take a half-filled store for the
     // one that it replaces.
     let id = values.remove_entry(GATEWAY_ID.only().as_str());
@@ -224,7 +225,8 @@ async fn restore_to_cluster(
     } else {
         Nats::open_empty(nats, existing).await?
     };
-    let copied = copy_events(&backup, &cluster, head, progress("Restoring")).await?;
+    let is_wanted = |event: &Event| !plan.leaves_out(event);
+    let copied = copy_events(&backup, &cluster, head, is_wanted, progress("Restoring")).await?;
     eprintln!("Events: {copied}");
     write_records(&cluster, values).await?;
     write_records(&cluster, id).await?;

@@ -33,7 +33,7 @@ pub use root::Root;
 pub use server::{Server, ServerState};
 pub use settings::{Settings, time_setting};
 pub use tls::{certificate_expiry, tls_acceptor};
-pub use view::EventView;
+pub use view::{EntryView, EventView};
 
 /// An adapter that answers HTTP requests.
 pub trait Mount {

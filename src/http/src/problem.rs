@@ -92,6 +92,7 @@ impl From<Refusal> for Problem {
         let status = match refusal {
             Refusal::Denied(_) => StatusCode::FORBIDDEN,
             Refusal::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            Refusal::UnknownMessage => StatusCode::NOT_FOUND,
             Refusal::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Refusal::Invalid(_) | Refusal::Unreachable | Refusal::Echo | Refusal::Loop => {
                 StatusCode::BAD_REQUEST

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use windrose_core::log::store::{Expect, Extent, Store, StoreError, StoreFuture};
-use windrose_core::model::{Channel, Cursor, Entry, Scope};
+use windrose_core::model::{Channel, Cursor, Entry, Event, Scope};
 
 const AT_ONCE: usize = 512;
 /// What an event takes beside its content, to judge progress by.
@@ -39,7 +39,7 @@ pub async fn copy(
         shared.catch_up(Extent::RecordsAndEvents).await?;
     }
     let head = *from.head().borrow();
-    let count = copy_events(from, to, head, progress).await?;
+    let count = copy_events(from, to, head, |_| true, progress).await?;
     let writes = records
         .into_iter()
         .map(|record| (record.key, Some(record.value)));
@@ -48,11 +48,12 @@ pub async fn copy(
     Ok(count)
 }
 
-/// Copies the events up to `head`, and returns how many there were.
+/// Copies the wanted events up to `head`, and returns how many there were.
 pub async fn copy_events(
     from: &dyn Store,
     to: &dyn Import,
     head: Cursor,
+    is_wanted: impl Fn(&Event) -> bool,
     mut progress: impl FnMut(u64, u64),
 ) -> Result<usize, StoreError> {
     let everything: Arc<[Scope]> = [Scope::tree(Channel::root())].into();
@@ -62,7 +63,8 @@ pub async fn copy_events(
     let mut bytes = 0;
     while after < head {
         let mut page = from.read(Arc::clone(&everything), after, AT_ONCE).await?;
-        page.entries.retain(|entry| entry.cursor <= head);
+        page.entries
+            .retain(|entry| entry.cursor <= head && is_wanted(&entry.event));
         for entry in &page.entries {
             bytes += entry.event.content.size() as u64 + USUAL_OVERHEAD;
         }

@@ -108,6 +108,7 @@ async fn take_in(
             .map(|fingerprint| native_id(fingerprint, &author)),
         trail: head.trail.clone(),
         author: Some(author),
+        ..Inbound::default()
     };
     Ok(transaction.service.port.take_in(leg, inbound))
 }

@@ -73,9 +73,10 @@ impl From<Refusal> for Reply {
         match refusal {
             Refusal::Denied(_) => Self::new(550, "5.7.1", refusal),
             Refusal::TooLarge => Self::new(552, "5.3.4", refusal),
-            Refusal::Invalid(_) | Refusal::KeyReused | Refusal::Unreachable => {
-                Self::new(554, "5.6.0", refusal)
-            }
+            Refusal::Invalid(_)
+            | Refusal::KeyReused
+            | Refusal::Unreachable
+            | Refusal::UnknownMessage => Self::new(554, "5.6.0", refusal),
             // A bounce would go round too.
             Refusal::Echo | Refusal::Loop => Self::ok(format_args!("dropped: {refusal}")),
             Refusal::Unavailable(error) => error.into(),

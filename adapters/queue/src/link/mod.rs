@@ -2,6 +2,8 @@
 
 mod error;
 mod native;
+mod native_changes;
+mod native_posting;
 mod remote;
 mod zaqar;
 
@@ -24,6 +26,7 @@ use windrose_core::runtime::{Backoff, Reconnector, StartError};
 use windrose_http::{HttpResponse, Outbound, RequestError, outcome_of};
 
 use self::error::LinkError;
+pub(crate) use self::native_posting::{GATEWAY_ABILITIES, names_gateway};
 use self::remote::Kind;
 pub use self::remote::LinkSettings;
 pub(crate) use self::remote::Remote;
@@ -127,22 +130,21 @@ impl Link {
     }
 
     pub(crate) async fn post(&self, parcel: &Parcel) -> Outcome {
-        let (path, body) = match self.remote.kind {
-            Kind::Windrose => native::request_for(parcel),
-            Kind::ZaqarListing | Kind::ZaqarClaims => zaqar::request_for(parcel),
-        };
-        let mut headers = HeaderMap::new();
-        if let Ok(key) = HeaderValue::try_from(parcel.event.id.to_string()) {
-            headers.insert("idempotency-key", key);
+        if self.remote.kind == Kind::Windrose {
+            return native_posting::send(self, parcel).await;
         }
-        let url = self.url(&path, &[]);
-        match self.send(Method::POST, url, headers, body).await {
+        let (path, body) = zaqar::request_for(parcel);
+        match self
+            .send(
+                Method::POST,
+                self.url(&path, &[]),
+                idempotency_key(parcel),
+                body,
+            )
+            .await
+        {
             // Zaqar says 400 both of a message and of a project or queue that it cannot use.
-            Ok(answer)
-                if answer.status == 400
-                    && self.remote.kind != Kind::Windrose
-                    && zaqar::is_refused(self).await =>
-            {
+            Ok(answer) if answer.status == 400 && zaqar::is_refused(self).await => {
                 Outcome::Broken(LinkError::from_status(&answer).to_string())
             }
             answer => outcome_of(answer.as_ref()),
@@ -227,6 +229,14 @@ impl Link {
             handle,
         }
     }
+}
+
+fn idempotency_key(parcel: &Parcel) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    if let Ok(key) = HeaderValue::try_from(parcel.event.id.to_string()) {
+        headers.insert("idempotency-key", key);
+    }
+    headers
 }
 
 /// Parses the body of a successful answer. An empty body, as in a 204, gives the default.

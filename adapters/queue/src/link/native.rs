@@ -1,18 +1,16 @@
-//! Another gateway's native API.
+//! Following another gateway's native API.
 
 use std::convert::Infallible;
 
 use axum::http::Method;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use windrose_core::delivery::Parcel;
-use windrose_core::ingest::Inbound;
-use windrose_core::model::{Channel, Content, Cursor, Digest, EventId, Sender, Trail};
+use windrose_core::model::Cursor;
 use windrose_core::runtime::Reconnector;
-use windrose_http::{PROBLEM_TYPE, path_of};
+use windrose_http::PROBLEM_TYPE;
 
 use super::error::LinkError;
+use super::native_changes::{RemoteEntry, take_in_order};
 use super::{Link, parse_body};
 use crate::native::EVENTS;
 
@@ -29,20 +27,9 @@ enum Bookmark {
 
 #[derive(Default, Deserialize)]
 struct Page {
-    events: Vec<RemoteEvent>,
+    events: Vec<RemoteEntry>,
     #[serde(default)]
     gap: bool,
-}
-
-#[derive(Deserialize)]
-struct RemoteEvent {
-    id: EventId,
-    time: Timestamp,
-    channel: Channel,
-    sender: Sender,
-    trail: Option<Trail>,
-    #[serde(flatten)]
-    content: Content,
 }
 
 pub(super) async fn follow(
@@ -68,16 +55,23 @@ pub(super) async fn follow(
     };
     // The first answer comes at once, so that the link is known to be up.
     let mut wait = "0";
+    let mut with_changes = true;
     loop {
         let query = [
             ("after", after.as_deref().unwrap_or("now")),
             ("wait", wait),
             ("trail", "true"),
+            ("changes", "true"),
         ];
-        let answer = link.ask(Method::GET, link.url("", &query), None).await?;
+        let query = &query[..query.len() - usize::from(!with_changes)];
+        let answer = link.ask(Method::GET, link.url("", query), None).await?;
         // A proxy's 400 says nothing of the cursor.
         let is_unknown =
             answer.status == 400 && answer.header("content-type") == Some(PROBLEM_TYPE);
+        // A gateway of release 0.1 refuses to be asked for changes.
+        if is_unknown && std::mem::take(&mut with_changes) {
+            continue;
+        }
         if is_unknown
             && let Some(cursor) = &after
             && *cursor != Cursor::START.to_string()
@@ -87,9 +81,12 @@ pub(super) async fn follow(
                 "it no longer knows our cursor, so its log is read from the start",
             );
             after = Some(Cursor::START.to_string());
+            with_changes = true;
             continue;
         }
         let Page { events, gap } = parse_body(&answer)?;
+        // It may have been upgraded by the time that it is next idle.
+        with_changes |= events.is_empty() && wait != "0";
         let next = answer
             .header("windrose-cursor")
             .ok_or(LinkError::NotAGateway)?;
@@ -101,8 +98,7 @@ pub(super) async fn follow(
         }
         let is_past = events.last().is_some_and(|newest| newest.time < since);
         let recent = events.into_iter().filter(|event| event.time >= since);
-        link.take_in(recent.map(|event| inbound(link, &top, event)).collect())
-            .await?;
+        take_in_order(link, &top, recent).await?;
         let has_moved = after.as_deref() != Some(next);
         after = Some(next.into());
         if has_moved && !is_past {
@@ -110,44 +106,5 @@ pub(super) async fn follow(
         }
         link.mark_up(reconnector);
         wait = LONG_POLL_SECONDS;
-    }
-}
-
-fn inbound(link: &Link, top: &Channel, event: RemoteEvent) -> Inbound {
-    Inbound {
-        path: event.channel.below(top).unwrap_or_default(),
-        author: Some(link.author(&event.sender.label())),
-        // Only the first gateway could say whose signature it was.
-        content: Content {
-            jws: None,
-            ..event.content
-        },
-        sent: Some(event.time),
-        native_id: Some(Digest::of(&[event.id.as_bytes()])),
-        trail: event.trail,
-    }
-}
-
-pub(super) fn request_for(Parcel { event, path, .. }: &Parcel) -> (String, String) {
-    let mut body = json!(Content {
-        jws: None,
-        ..event.content.clone()
-    });
-    body["trail"] = json!(event.origin.trail);
-    let seconds_left = |end: Timestamp| end.duration_since(Timestamp::now()).as_secs().max(1);
-    body["ttl"] = json!(event.expires.map(seconds_left));
-    (format!("/{}", path_of(path)), body.to_string())
-}
-
-#[cfg(test)]
-mod tests {
-    use windrose_core::log::stored::tables::bookmarks;
-    use windrose_core::testing::assert_golden;
-
-    use super::*;
-
-    #[test]
-    fn records_keep_their_stored_form() {
-        assert_golden("native-bookmarks", &bookmarks::<Bookmark>());
     }
 }

@@ -8,7 +8,7 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
-use windrose_core::model::{Digest, Direction, Leg, SettingError};
+use windrose_core::model::{Digest, Direction, IdSource, Leg, SettingError};
 use windrose_core::runtime::{Secret, SecretSource, StartError};
 use windrose_http::path_of;
 
@@ -92,6 +92,17 @@ impl Remote {
             project: project.clone(),
             token,
         })
+    }
+
+    /// Where another gateway's API lies.
+    pub(super) fn gateway_url(&self) -> &str {
+        let url = self.url.as_str();
+        url.split_once(EVENTS).map_or(url, |(gateway, _)| gateway)
+    }
+
+    /// All links to one gateway share its ids.
+    pub(super) fn id_source(&self) -> IdSource {
+        IdSource::of(&["gateway", self.gateway_url()])
     }
 
     /// `client` tells this gateway from the queue's other clients.

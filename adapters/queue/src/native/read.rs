@@ -15,9 +15,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use windrose_core::adapter::Port;
 use windrose_core::log::{Query, Reading};
-use windrose_core::model::{Audience, Cursor, Depth, Entry, Filter, Scope};
+use windrose_core::model::{Audience, Cursor, Depth, Filter, Scope};
 use windrose_core::policy::Caller;
-use windrose_http::{Bearer, EventView, Params, Problem, channel_in};
+use windrose_http::{Bearer, EntryView, Params, Problem, channel_in};
 
 use super::{EVENTS, TagList, start_at};
 use crate::cloudevents;
@@ -41,13 +41,15 @@ pub(super) struct ReadParams {
     audience: Audience,
     /// Seconds.
     wait: u64,
+    /// Give reactions and deletions too.
+    changes: bool,
     /// For another gateway: show each event's trail.
     trail: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Events<'a> {
-    events: Vec<EventView<'a>>,
+    events: Vec<EntryView<'a>>,
     next: Cursor,
     /// Events after the cursor that was given may have passed their `retain` time.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -103,9 +105,15 @@ pub(super) async fn read(
         depth,
         audience,
         wait,
+        changes,
         trail,
     } = params;
     let format = Format::asked_in(&headers);
+    if changes && !matches!(format, Format::Page | Format::Stream) {
+        return Err(Problem::bad_request(
+            "CloudEvents have no form for `changes`; ask for JSON or for a stream",
+        ));
+    }
     // A browser that reconnects repeats its first URL.
     let resumed = headers
         .get("last-event-id")
@@ -123,6 +131,7 @@ pub(super) async fn read(
             text,
             sender,
         },
+        with_changes: changes,
         after: start_at(resumed.or(after.as_deref()))?,
         limit: if matches!(format, Format::CloudEvent(_)) {
             1
@@ -147,7 +156,10 @@ pub(super) async fn read(
     let body = match format {
         Format::Stream => return Ok(stream_on(port, bearer.0, query, &found)),
         Format::Page => found.has_news().then(|| {
-            let events = entries.iter().map(|entry| view(entry, trail)).collect();
+            let events = entries
+                .iter()
+                .map(|entry| EntryView::of(entry, trail))
+                .collect();
             Json(Events {
                 events,
                 next: *next,
@@ -183,12 +195,6 @@ pub(super) fn poll_response(next: Cursor, body: Option<impl IntoResponse>) -> Re
     (headers, body.ok_or(StatusCode::NO_CONTENT)).into_response()
 }
 
-fn view(entry: &Entry, with_trail: bool) -> EventView<'_> {
-    let mut view = EventView::from(entry);
-    view.trail = with_trail.then_some(&entry.event.origin.trail);
-    view
-}
-
 /// It ends when the rules or the token no longer let its reader in.
 fn stream_on(port: Port, caller: Caller, query: Query, first: &Reading) -> Response {
     let query = Query {
@@ -217,7 +223,7 @@ fn messages(found: &Reading) -> Vec<Event> {
     }
     for entry in &found.entries {
         let message = Event::default().id(entry.cursor.to_string());
-        if let Ok(message) = message.json_data(EventView::from(entry)) {
+        if let Ok(message) = message.json_data(EntryView::of(entry, false)) {
             messages.push(message);
         }
     }

@@ -362,6 +362,7 @@ impl Entry {
             sent: self.time,
             native_id: Some(native_id),
             trail: self.trail,
+            ..Inbound::default()
         }
     }
 }

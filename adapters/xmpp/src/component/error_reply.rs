@@ -129,6 +129,7 @@ impl From<Refusal> for ErrorReply {
             | Refusal::Echo
             | Refusal::Loop => ErrorKind::NOT_ACCEPTABLE,
             Refusal::Unreachable => ErrorKind::UNAVAILABLE,
+            Refusal::UnknownMessage => ErrorKind::NOT_FOUND,
             Refusal::Unavailable(_) => ErrorKind::BUSY,
         };
         kind.because(refusal)

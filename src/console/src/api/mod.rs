@@ -2,6 +2,7 @@
 
 mod channels;
 mod identity;
+mod messages;
 mod operations;
 mod preconditions;
 mod subscriptions;
@@ -23,6 +24,7 @@ pub(crate) fn routes() -> Routes<Control> {
     subscriptions::routes()
         .merge(channels::routes())
         .merge(identity::routes())
+        .merge(messages::routes())
         .merge(operations::routes())
 }
 

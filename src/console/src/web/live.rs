@@ -79,6 +79,7 @@ pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
         .map(|channel| Scope { channel, depth });
     let query = match (&scope, form.parse("after")?) {
         (Some(scope), Some(after)) => Some(Query {
+            with_changes: false,
             scope: scope.clone(),
             audience,
             filter,

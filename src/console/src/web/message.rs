@@ -63,6 +63,9 @@ fn article(event: &Event, within: Option<&Channel>, body: Markup) -> Markup {
                 @if let Some(recipient) = &event.recipient {
                     (badge(Tone::Plain, format_args!("to {recipient} alone")))
                 }
+                @if let Some(id) = event.replaces() { a href=(paths::event(id)) { (badge(Tone::Plain, "correction")) } }
+                @if let Some(id) = event.reply_to { a href=(paths::event(id)) { (badge(Tone::Plain, "reply")) } }
+                @if event.content.action { (badge(Tone::Plain, "action")) }
                 @if within != Some(&event.channel) { span { "in " (channel_link(&event.channel)) } }
                 a.when href=(paths::event(event.id)) { (time(event.sent().min(event.time))) }
             }

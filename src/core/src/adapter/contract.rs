@@ -11,7 +11,7 @@ use super::port::Port;
 use super::successors::Successors;
 use crate::delivery::Outbox;
 use crate::model::{Direction, DoctorContext, Finding, Leg, Name, SettingError};
-use crate::policy::{AdapterInfo, Credential, EndpointCheck, Locations, Reach, Site};
+use crate::policy::{Abilities, AdapterInfo, Credential, EndpointCheck, Locations, Reach, Site};
 use crate::runtime::StartError;
 
 /// An adapter's work, which ends soon after [`Port::stopping`].
@@ -29,6 +29,9 @@ pub trait Adapter: Sized + Send + 'static {
     const PROTOCOL: &'static str = Self::TYPE;
     /// Whether it is handed [`crate::model::Amendment`]s.
     const AMENDS: bool = false;
+
+    /// Whether its users break their lines by hand, so that other protocols join them again.
+    const HARD_WRAPS: bool = false;
 
     /// The most parcels in one window. More keep a distant peer busy, and are more to repeat after
     /// a crash.
@@ -60,6 +63,12 @@ pub trait Adapter: Sized + Send + 'static {
 
     fn add_leg(&mut self, leg: Arc<Leg>, settings: &Self::LinkSettings)
     -> Result<(), SettingError>;
+
+    /// What a destination can make of replies and of changes to messages. It is given a link's `remote`, or the name of an
+    /// endpoint.
+    fn abilities(_destination: &str) -> Abilities {
+        Abilities::PLAIN_TEXT
+    }
 
     /// What tells it from other adapters of its type, such as its login. By this it keeps its
     /// records when it is renamed.
@@ -133,6 +142,8 @@ pub fn describe<A: Adapter>(name: Name, adapter: &A) -> AdapterInfo {
         locations: adapter.locations(),
         reach: adapter.reach(),
         amends: A::AMENDS,
+        abilities: A::abilities,
+        hard_wraps: A::HARD_WRAPS,
         window: A::WINDOW,
         stays: A::STAYS,
         has_secret_names: A::HAS_SECRET_NAMES,

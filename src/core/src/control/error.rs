@@ -41,6 +41,10 @@ impl From<Refusal> for ControlError {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::Unavailable(error) => Self::Unavailable(error),
+            Refusal::Denied(why) => Self::Denied(why),
+            Refusal::UnknownMessage => Self::NotFound(
+                "message, or it has passed its `retain` time, or it is not yours to see",
+            ),
             other => Self::invalid(other),
         }
     }

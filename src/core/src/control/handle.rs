@@ -121,9 +121,9 @@ impl Control {
     }
 
     /// Whether to send an event now, or to report it as [`crate::Outcome::Unread`]. Personal ones
-    /// never wait.
+    /// never wait, and nor does what has no words to read later.
     pub fn is_welcome(&self, event: &Event, endpoint: &Address, reader: Availability) -> bool {
-        !event.is_broadcast() || self.news_while(endpoint).contains(&reader)
+        !event.is_broadcast() || !event.has_words() || self.news_while(endpoint).contains(&reader)
     }
 
     /// The site's default subscriptions, for an outlet that asks for them.

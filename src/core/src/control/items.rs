@@ -52,6 +52,7 @@ pub async fn list(session: &Session, channel: &Channel) -> ControlResult<Items> 
     let now = Timestamp::now();
     let is_shown = |item: &ItemRef| {
         item.expires.is_none_or(|expires| expires > now)
+            && state.erasures.get(item.message).is_none()
             && state
                 .rules
                 .opens(&session.caller, channel, &item.secure_depths)

@@ -22,6 +22,7 @@ pub mod items;
 pub mod listing;
 pub mod locations;
 mod members;
+pub mod messages;
 mod notices;
 pub mod own_channels;
 mod paging;

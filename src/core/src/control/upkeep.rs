@@ -8,6 +8,7 @@ use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
 
 use super::codes::LONGEST_LIFE;
+use super::messages::erasure;
 use super::paging::PAGE;
 use super::services::Services;
 use super::{deletion, endpoints, members, settling};
@@ -21,8 +22,7 @@ use crate::policy::{Endpoint, PolicyRecord, Subscription, SubscriptionState};
 const EVERY: Duration = Duration::from_secs(60);
 /// Pruning the history reads all of it.
 const ROUNDS_BETWEEN_PRUNINGS: u32 = 60;
-/// A private channel's deletion is remembered this long, so that a restore can hide its events
-/// again.
+/// The deletion of a message or of a private channel is remembered this long, so that a restore does not undo it.
 const BACKUPS_LAST: SignedDuration = SignedDuration::from_hours(400 * 24);
 
 /// The settings may have changed since the last run, or a crash may have cut a change short.
@@ -178,6 +178,7 @@ fn expired(services: &Services, now: Timestamp) -> Vec<PolicyRecord> {
         .map(PolicyRecord::Subscription)
         .collect();
     records.extend(tokens.cloned().map(PolicyRecord::Token));
+    records.extend(erasure::outlived(&state, BACKUPS_LAST, now));
     for (top, through) in unswept {
         records.push(PolicyRecord::Trimmed(top.clone(), *through));
     }

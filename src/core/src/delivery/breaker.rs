@@ -127,9 +127,9 @@ impl Breaker {
     }
 }
 
-/// What did not come in by a link cannot have come round, and an amendment is taken in only once.
+/// What did not come in by a link cannot have come round, and what has no words is taken in only once.
 fn may_have_looped(event: &Event) -> bool {
-    event.origin.link.is_some() && event.amendment().is_none()
+    event.origin.link.is_some() && event.has_words()
 }
 
 fn is_within_period(chain: &Chain, time: Timestamp) -> bool {

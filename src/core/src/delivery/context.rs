@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::conversation_cache::ConversationCache;
 use super::dead_letters::DeadLetters;
 use super::destination::Destination;
 use super::history::open_link_terms;
@@ -10,12 +11,13 @@ use crate::log::store::StoreError;
 use crate::log::stored::tables::OMISSIONS;
 use crate::log::stored::{DeadLetterState, LinkTerms, Omissions, PassReason};
 use crate::log::{Log, PolicyStore};
-use crate::model::{Entry, EventKind, Party, Target};
+use crate::model::{Cursor, Entry, EventId, EventKind, Party, Target};
 
 pub(super) struct WorkerContext {
     pub(super) log: Arc<Log>,
     pub(super) policy: Arc<PolicyStore>,
     pub(super) notifier: Arc<Notifier>,
+    pub(super) conversations: ConversationCache,
 }
 
 impl WorkerContext {
@@ -100,12 +102,17 @@ impl WorkerContext {
         &self,
         to: &Destination,
         passed: &[(&Entry, &PassReason)],
+        spared: &[(EventId, Cursor)],
     ) -> Result<(), StoreError> {
         // If the write fails they stay taken, so that the next round reads them again.
         let mut omissions = to.omissions.lock().take().unwrap_or_default();
-        let mut has_changed = false;
+        let mut has_changed = !spared.is_empty();
+        for (message, through) in spared {
+            omissions.spare_changes(*message, *through);
+        }
         for (entry, reason) in passed {
             has_changed |= omissions.note(&entry.event.channel, entry.cursor, reason);
+            has_changed |= omissions.note_passed(entry);
         }
         if has_changed {
             let key = OMISSIONS.key(&to.target);

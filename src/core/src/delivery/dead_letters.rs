@@ -87,6 +87,19 @@ impl<'a> DeadLetters<'a> {
         self.0.list(&prefix).await
     }
 
+    /// Closes the letters of an erased event. Their reasons go, since a peer's refusal may quote it.
+    pub(crate) async fn close_erased(&self, cursor: Cursor) -> Result<(), StoreError> {
+        for letter in self.of_event(cursor).await? {
+            let closed = DeadLetter {
+                state: DeadLetterState::Purged,
+                reason: "the message was deleted".into(),
+                ..letter
+            };
+            self.put(&closed).await?;
+        }
+        Ok(())
+    }
+
     /// Removes a letter that was replayed, unless it has died again.
     pub(crate) async fn end_replay(
         &self,

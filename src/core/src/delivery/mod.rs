@@ -3,6 +3,7 @@
 mod adapter;
 mod breaker;
 mod context;
+mod conversation_cache;
 mod dead_letters;
 mod destination;
 mod digest_period;
@@ -10,14 +11,19 @@ mod history;
 mod omissions;
 mod parcel;
 mod registry;
+mod renderer;
+mod rendition;
 mod saved_cursor;
 mod service;
 mod worker;
 
 pub(crate) use self::adapter::{AdapterState, STOP_WITHIN};
+pub(crate) use self::conversation_cache::Conversation;
 pub(crate) use self::dead_letters::DeadLetters;
 pub(crate) use self::destination::Destination;
 pub(crate) use self::history::{drop_outlived, ended_terms_above, ended_terms_of};
 pub use self::parcel::{Outbox, Outcome, Parcel, SendOne, Window, send_one_by_one};
 pub(crate) use self::registry::Destinations;
+pub(crate) use self::renderer::Renderer;
+pub use self::rendition::{Parent, Relations, Rendition};
 pub(crate) use self::service::Delivery;

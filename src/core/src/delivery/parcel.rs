@@ -7,7 +7,8 @@ use futures::StreamExt;
 use futures::stream::poll_fn;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::model::{Channel, Cursor, Event, Target};
+use super::rendition::{Relations, Rendition};
+use crate::model::{Channel, Cursor, Event, EventId, Target};
 use crate::policy::Interest;
 
 /// Where an adapter receives what it should send.
@@ -39,7 +40,11 @@ pub enum Outcome {
 /// One event on its way out. Dropping it means [`Outcome::Retry`].
 #[derive(Debug)]
 pub struct Parcel {
+    /// The event as this destination is to be given it, by its [`Abilities`](crate::policy::Abilities).
     pub event: Arc<Event>,
+    /// The id of the entry whose text it has. It differs from the event's once a waiting message has been corrected.
+    pub version: EventId,
+    pub relations: Option<Box<Relations>>,
     pub cursor: Cursor,
     /// The part of the channel's path that must travel with it: all of it, to an endpoint.
     pub path: Channel,
@@ -96,9 +101,20 @@ impl Window {
 impl Parcel {
     /// A parcel, and where its outcome arrives.
     pub fn new(event: Arc<Event>, path: Channel) -> (Self, oneshot::Receiver<Outcome>) {
+        Self::of(Rendition::verbatim(event), path)
+    }
+
+    pub fn of(rendition: Rendition, path: Channel) -> (Self, oneshot::Receiver<Outcome>) {
+        let Rendition {
+            event,
+            version,
+            relations,
+        } = rendition;
         let (outcome, report) = oneshot::channel();
         let parcel = Self {
             event,
+            version,
+            relations,
             cursor: Cursor::START,
             path,
             interest: None,
@@ -106,6 +122,13 @@ impl Parcel {
             outcome,
         };
         (parcel, report)
+    }
+
+    /// Gives a key under which what is written for this parcel may be used for other destinations of its kind. There is
+    /// none where it rests on what each may read.
+    pub fn cache_key(&self) -> Option<(EventId, EventId)> {
+        let is_same_for_all = self.event.reply_to.is_none() && self.relations.is_none();
+        is_same_for_all.then_some((self.event.id, self.version))
     }
 
     pub fn report(self, outcome: Outcome) {

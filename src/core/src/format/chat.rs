@@ -2,12 +2,16 @@
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::fallback::action_prefix;
 use crate::model::{Channel, Event};
 use crate::text::{printable, reorders};
 
 /// Anything longer in brackets is taken for text. It would not fit in a Zephyr header.
 const MAX_INSTANCE_BYTES: usize = 128;
 const MAX_INSTANCE_DEPTH: usize = 16;
+
+/// A client knows an action by this, at the very start of its text.
+const ACTION: &str = "/me ";
 
 /// An event as chat shows it. Neither an instance nor a text can pose as another author.
 pub struct Line {
@@ -19,16 +23,22 @@ pub struct Line {
 impl Line {
     /// Writes the line for a place in which the gateway speaks for everybody.
     pub fn with_author(event: &Event, path: &Channel) -> Self {
+        let author = if event.content.action {
+            action_prefix(event)
+        } else {
+            format!("{}: ", event.sender.label())
+        };
         Self {
-            head: format!("{}{}: ", instance(path), event.sender.label()),
+            head: format!("{}{author}", instance(path)),
             text: indent_lookalikes(&printable(&event.content.body())),
         }
     }
 
     /// Writes the line for a place that shows the author by itself.
     pub fn without_author(event: &Event, path: &Channel) -> Self {
+        let action = if event.content.action { ACTION } else { "" };
         Self {
-            head: instance(path),
+            head: format!("{action}{}", instance(path)),
             text: printable(&event.content.body()).into_owned(),
         }
     }
@@ -61,6 +71,40 @@ fn instance(path: &Channel) -> String {
 /// Returns the path that a line names in brackets, and the rest of the line.
 pub fn read(line: &str) -> (Channel, &str) {
     split_instance(line).unwrap_or((Channel::root(), line))
+}
+
+/// A line that somebody has typed in a room.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Typed<'a> {
+    pub path: Channel,
+    pub is_action: bool,
+    pub text: &'a str,
+}
+
+impl<'a> Typed<'a> {
+    /// `/me` may stand before the instance, or after it.
+    pub fn read(line: &'a str) -> Self {
+        let (leads, line) = split_action(line);
+        let (path, rest) = read(line);
+        let (follows, text) = if leads {
+            (false, rest)
+        } else {
+            split_action(rest)
+        };
+        Self {
+            path,
+            is_action: leads || follows,
+            text,
+        }
+    }
+}
+
+/// Tells whether a text is an action, and gives it without that prefix.
+pub fn split_action(text: &str) -> (bool, &str) {
+    match text.strip_prefix(ACTION) {
+        Some(rest) if !rest.is_empty() => (true, rest),
+        _ => (false, text),
+    }
 }
 
 fn split_instance(line: &str) -> Option<(Channel, &str)> {

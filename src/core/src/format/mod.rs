@@ -2,3 +2,4 @@
 
 pub mod atom;
 pub mod chat;
+pub mod fallback;

@@ -2,17 +2,18 @@
 //!
 //! Nothing records an ending. The store that is replaced shows each one, since it lacks the record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::log::decode_policy_record;
-use crate::log::store::{Record, StoreError};
+use crate::log::store::{Record, Store, StoreError};
 use crate::log::stored::tables::{GATEWAY_ID, POLICY, RESTORE_GAP, split_adapter_key};
 use crate::log::stored::{Key, StoredPolicy};
-use crate::model::{Channel, Cursor};
+use crate::log::{Log, Message, decode_policy_record};
+use crate::model::{Channel, Cursor, Event, EventId};
 use crate::policy::{Deletion, PolicyRecord, Site};
 
 /// The records of one store, by their keys.
@@ -27,6 +28,8 @@ pub struct Plan {
     pub ended: Vec<String>,
     /// The rights that hold again, of which nothing shows whether they had ended.
     pub unchecked: Vec<String>,
+    /// The messages that have been deleted, and that the backup may still hold.
+    deleted: HashSet<EventId>,
 }
 
 /// The store that a restore replaces.
@@ -127,6 +130,22 @@ impl Plan {
         Ok(plan)
     }
 
+    /// Whether an event of the backup has been deleted since.
+    pub fn leaves_out(&self, event: &Event) -> bool {
+        event.has_words() && self.deleted.contains(&event.message_id())
+    }
+
+    /// Erases the messages that have been deleted from a copy of the backup.
+    pub async fn erase_deleted(&self, restored: Arc<dyn Store>) -> Result<(), StoreError> {
+        let log = Log::open(restored).await?;
+        for id in &self.deleted {
+            if let Some(message) = Message::load(&log, *id).await? {
+                message.erase(&log).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Channels keep the rules that they have now, since their members go by those. What was
     /// deleted stays deleted.
     fn take_over_channels(
@@ -157,10 +176,14 @@ impl Plan {
                 policy_record,
                 PolicyRecord::Channel(..)
                     | PolicyRecord::Deletion(_)
+                    | PolicyRecord::Erasure(_)
                     | PolicyRecord::Tombstone(_)
                     | PolicyRecord::Withdrawal(_)
             ) {
                 self.take_over(key, replaced);
+            }
+            if let PolicyRecord::Erasure(erasure) = policy_record {
+                self.deleted.insert(erasure.message);
             }
         }
         // The replaced store forgets a deletion once the events are gone, but the backup still has

@@ -13,6 +13,7 @@ use super::offline::read_token_files;
 use super::open_queues::load_open_queues;
 use crate::adapter::{Adapter, Port};
 use crate::cluster::{Cluster, Locks};
+use crate::control::messages::erasure;
 use crate::control::{Codes, Control, Services, upkeep};
 use crate::delivery::{AdapterState, Delivery, Destination, Destinations, STOP_WITHIN};
 use crate::ingest::{Ingest, Intake, IntakeSource, Notifier};
@@ -135,6 +136,7 @@ impl Gateway {
             services.retention.keep_within_size(is_leader).await;
         });
         self.spawn(upkeep::run);
+        self.spawn(erasure::run);
     }
 
     fn spawn<F: Future<Output = ()> + Send + 'static>(
@@ -202,6 +204,7 @@ impl Gateway {
             id: adapter.id.clone(),
             protocol: adapter.info.protocol,
             scheme,
+            hard_wraps: adapter.info.hard_wraps,
         };
         let intake = Arc::new(self.ingest.intake(source, Arc::clone(&adapter.monitor)));
         Ok(Port {
@@ -331,6 +334,7 @@ fn console_intake(ingest: &Ingest) -> Intake {
         id: AdapterId::of_console(),
         protocol: "Console",
         scheme: None,
+        hard_wraps: false,
     };
     ingest.intake(source, Arc::new(monitor))
 }

@@ -1,7 +1,8 @@
 //! Telling a repeated submission from a new one.
 
+use super::Reference;
 use super::draft::Draft;
-use crate::model::{Content, Digest, Party};
+use crate::model::{Content, Digest, MessageName, Party};
 use crate::policy::Caller;
 
 /// How a repeat is recognized. A repeat is answered as the first submission was, and stores
@@ -84,7 +85,7 @@ impl Group {
 }
 
 fn is_text_alone(draft: &Draft) -> bool {
-    if draft.recipient.is_some() {
+    if draft.recipient.is_some() || draft.reference.is_some() {
         return false;
     }
     let text_alone = Content {
@@ -106,6 +107,7 @@ fn digest_of(draft: &Draft) -> Digest {
     let Content {
         subject,
         text,
+        action,
         tags,
         key,
         thread,
@@ -122,7 +124,12 @@ fn digest_of(draft: &Draft) -> Digest {
         .as_ref()
         .map(|payload| payload.media_type.as_bytes());
     let payload = payload.as_ref().map(|payload| &payload.bytes[..]);
-    let optional: [(&str, Option<&[u8]>); 8] = [
+    let [reply_to, replaces] = match &draft.reference {
+        Some(Reference::ReplyTo(MessageName::Id(id))) => [Some(&id.as_bytes()[..]), None],
+        Some(Reference::Replaces(MessageName::Id(id))) => [None, Some(&id.as_bytes()[..])],
+        _ => [None, None],
+    };
+    let optional: [(&str, Option<&[u8]>); 11] = [
         ("subject", subject.as_ref().map(String::as_bytes)),
         ("key", key.as_ref().map(String::as_bytes)),
         ("thread", thread.as_ref().map(String::as_bytes)),
@@ -131,6 +138,9 @@ fn digest_of(draft: &Draft) -> Digest {
         ("jws", jws.as_ref().map(String::as_bytes)),
         ("recipient", recipient.as_ref().map(String::as_bytes)),
         ("ttl", ttl.as_ref().map(|bytes| &bytes[..])),
+        ("action", action.then_some(&[])),
+        ("reply_to", reply_to),
+        ("replaces", replaces),
     ];
     let mut parts = vec![text.as_bytes()];
     for (name, value) in optional {

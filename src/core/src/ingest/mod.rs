@@ -6,13 +6,16 @@ mod dedupe;
 mod draft;
 mod intake;
 mod notifier;
+mod references;
 mod submission;
 
 pub use self::auto_replies::PossibleAutoReply;
 pub use self::dedupe::Dedupe;
-pub use self::draft::{Draft, Inbound};
+pub use self::draft::{Draft, Inbound, InboundChange, InboundChangeKind, Reference};
+pub use self::intake::MAX_REACTIONS;
 pub(crate) use self::intake::{Ingest, Intake, IntakeSource};
 pub(crate) use self::notifier::{Notice, Notifier};
+pub(crate) use self::references::{Finder, inherit_privacy};
 pub use self::submission::{
     Accepted, Durability, Listeners, Reachability, Refusal, Submission, Verdict,
 };

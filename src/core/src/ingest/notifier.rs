@@ -84,7 +84,8 @@ impl Notifier {
         event: &Event,
         reason: &str,
     ) -> Result<(), StoreError> {
-        let (EventKind::Message, Some(recipient)) = (&event.kind, &event.recipient) else {
+        let is_said = event.has_words() && !event.is_notice();
+        let Some(recipient) = event.recipient.as_ref().filter(|_| is_said) else {
             return Ok(());
         };
         let sender = &event.sender.address;
@@ -112,8 +113,39 @@ impl Notifier {
             ttl: None,
         };
         self.open_endpoint(sender).await?;
-        match self.notify(Party::Outsider(sender.clone()), &notice).await {
-            // A notice must not hold up deliveries, which a full disk needs most.
+        self.notify_unless_full(sender, &notice).await
+    }
+
+    /// Tells the sender of a personal event that it has arrived, if they have asked for that.
+    pub(crate) async fn notify_of_receipt(&self, event: &Event) -> Result<(), StoreError> {
+        let sender = &event.sender.address;
+        let Some(recipient) = event.recipient.clone() else {
+            return Ok(());
+        };
+        if !event.wants_receipt() || !self.policy.read().is_hosted(sender) {
+            return Ok(());
+        }
+        let notice = Notice {
+            tag: "receipt",
+            subject: format!("Your message has reached {recipient}"),
+            advice: String::new(),
+            details: json!({"event": event.id, "recipient": recipient}),
+            notice_kind: Some(NoticeKind::Receipt {
+                recipient,
+                aliases: event.origin.aliases.clone(),
+            }),
+            occasion: Some(event.id.to_string()),
+            ttl: None,
+        };
+        if self.policy.read().endpoint(sender).is_none() {
+            self.open_endpoint(sender).await?;
+        }
+        self.notify_unless_full(sender, &notice).await
+    }
+
+    /// A notice must not hold up deliveries, which a full disk needs most.
+    async fn notify_unless_full(&self, to: &Address, notice: &Notice) -> Result<(), StoreError> {
+        match self.notify(Party::Outsider(to.clone()), notice).await {
             Err(StoreError::Full) => Ok(()),
             told => told,
         }

@@ -7,8 +7,7 @@ use futures::future::BoxFuture;
 use super::dedupe::Dedupe;
 use super::draft::Draft;
 use crate::log::store::StoreError;
-use crate::model::Reason;
-use crate::model::{Address, ChannelError, EventId, LoopError, Receipt};
+use crate::model::{Address, ChannelError, EventId, LoopError, Reason, Receipt};
 
 /// Room for the largest message of any protocol twice: as text and as its original.
 pub(super) const MAX_EVENT_BYTES: usize = 1024 * 1024;
@@ -99,6 +98,11 @@ pub enum Refusal {
     Unreachable,
     #[error("that key was used for another request; choose a new key for each")]
     KeyReused,
+    /// It reads the same whether or not the message exists.
+    #[error(
+        "there is no such message, or it has passed its `retain` time, or it is not yours to see"
+    )]
+    UnknownMessage,
     #[error("this gateway sent it")]
     Echo,
     #[error("it has passed this gateway before, or too many others")]
@@ -134,7 +138,8 @@ impl From<ChannelError> for Refusal {
     }
 }
 
-/// What became of a submission. Its place in the log is fixed before this is awaited.
+/// What became of a submission. Its place in the log is fixed before this is awaited, unless it has a
+/// [`Reference`](super::Reference). To keep the order, await that one before the next is submitted.
 pub type Verdict = BoxFuture<'static, Result<Accepted, Refusal>>;
 
 /// Who would get an event at this moment.

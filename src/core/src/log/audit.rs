@@ -15,7 +15,7 @@ use super::handle::Log;
 use super::store::Batch;
 use crate::model::{
     Address, Amendment, AuditAction, AuditRecord, Channel, Content, Cursor, Entry, EventId,
-    EventKind, Name, Party, Sender, audit_channel,
+    EventKind, MessageChange, Name, Party, Sender, audit_channel,
 };
 use crate::policy::Caller;
 use crate::runtime::RateLimit;
@@ -38,7 +38,7 @@ pub struct AuditEntry {
     pub address: Address,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link: Option<Name>,
-    /// The event that was published.
+    /// The event that was published, or the message that was deleted or reacted to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event: Option<EventId>,
 }
@@ -47,8 +47,18 @@ impl AuditEntry {
     pub(crate) fn of(Entry { cursor, event }: &Entry) -> Option<Self> {
         let of_action = |action: AuditAction| AuditRecord::of(action, &event.channel);
         let (record, published) = match &event.kind {
-            EventKind::Message | EventKind::Relayed => {
-                (of_action(AuditAction::Publish), Some(event.id))
+            EventKind::Message
+            | EventKind::Change(MessageChange::Correction { .. })
+            | EventKind::Relayed => (of_action(AuditAction::Publish), Some(event.id)),
+            EventKind::Change(MessageChange::Reaction { target, .. }) => {
+                (of_action(AuditAction::React), Some(*target))
+            }
+            EventKind::Change(MessageChange::Deletion(deleted)) => {
+                let record = AuditRecord {
+                    holder: deleted.envelope.sender.party(),
+                    ..of_action(AuditAction::Delete)
+                };
+                (record, Some(deleted.envelope.id))
             }
             EventKind::Amendment(Amendment::Retraction { .. }) => {
                 (of_action(AuditAction::Retract), None)
@@ -59,7 +69,7 @@ impl AuditEntry {
                 return None;
             }
             EventKind::Amendment(Amendment::Policy) => (of_action(AuditAction::Configure), None),
-            EventKind::Notice { .. } => return None,
+            EventKind::Aliases { .. } | EventKind::Notice { .. } => return None,
             EventKind::Audit(record) => (AuditRecord::clone(record), None),
         };
         let principal = match event.sender.party() {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::observers::RecordObservers;
+use super::recent_changes::RecentChanges;
 use super::records::Records;
 use super::scan::{SCAN_PAGE, Scan, ScanBack};
 use super::store::{Batch, Page, Store, StoreError};
@@ -29,6 +30,7 @@ pub(crate) struct Log {
     pub(crate) observers: Arc<RecordObservers>,
     pub(crate) clock: DeletionClock,
     pub(crate) watchers: Watchers,
+    pub(crate) recent_changes: Mutex<RecentChanges>,
     /// How far [`Self::follow`] has got.
     announced: Mutex<Cursor>,
 }
@@ -48,6 +50,7 @@ impl Log {
             observers: Arc::default(),
             clock,
             watchers: Watchers::default(),
+            recent_changes: Mutex::new(RecentChanges::after(head)),
             announced: Mutex::new(head),
         })
     }
@@ -90,12 +93,7 @@ impl Log {
     ) -> Event {
         let id = EventId::generate();
         let trail = Trail::starting_at(self.gateway, Digest::of(&[id.as_bytes()]));
-        let origin = Origin {
-            time: None,
-            link: None,
-            program: None,
-            trail,
-        };
+        let origin = Origin::of(trail);
         Event {
             id,
             kind,
@@ -104,6 +102,7 @@ impl Log {
             sender: sender.clone(),
             recipient: None,
             expires: None,
+            reply_to: None,
             content,
             origin,
             metadata: Metadata::default(),
@@ -143,6 +142,7 @@ impl Log {
             let scopes = Arc::clone(&everything);
             match self.store.read(scopes, end, SCAN_PAGE).await {
                 Ok(page) => {
+                    self.recent_changes.lock().note(&page.entries);
                     *self.announced.lock() = page.next;
                     for entry in &page.entries {
                         announce(entry);

@@ -12,7 +12,10 @@ use super::handle::Log;
 use super::policy_store::PolicyStore;
 use super::scan::SCAN_PAGE;
 use super::store::StoreError;
-use crate::model::{Amendment, Channel, Cursor, Digest, Entry, MAX_ITEMS, Scope};
+use crate::model::{
+    Amendment, Channel, Cursor, Digest, Entry, Event, EventId, EventKind, MAX_ITEMS, MessageChange,
+    Scope,
+};
 use crate::policy::Withdrawal;
 
 /// A full item list takes under 2 MB.
@@ -21,6 +24,7 @@ const CACHED_CHANNELS: usize = 64;
 /// Enough of an item to tell who may see it, and to fetch it.
 #[derive(Debug, Clone)]
 pub(crate) struct ItemRef {
+    pub(crate) message: EventId,
     pub(crate) cursor: Cursor,
     pub(crate) time: Timestamp,
     pub(crate) expires: Option<Timestamp>,
@@ -31,6 +35,7 @@ impl ItemRef {
     fn of(Entry { cursor, event }: &Entry) -> Self {
         let secure_depths = event.metadata.secure_depths.clone();
         Self {
+            message: event.message_id(),
             cursor: *cursor,
             time: event.time,
             expires: event.expires,
@@ -60,18 +65,39 @@ impl ItemList {
 
     fn take(&mut self, entry: &Entry) {
         let id = Withdrawal::of_item(&entry.event);
-        match entry.event.amendment() {
-            None if entry.event.is_broadcast() => {
+        match ItemEffect::of(&entry.event) {
+            ItemEffect::Put => {
                 self.items.insert(id, ItemRef::of(entry));
             }
-            Some(Amendment::Retraction { .. }) => {
+            ItemEffect::Remove => {
                 self.items.remove(&id);
             }
-            Some(Amendment::Purge) => self.items.clear(),
-            None | Some(Amendment::Policy) => {}
+            ItemEffect::Clear => self.items.clear(),
+            ItemEffect::None => {}
         }
         if self.items.len() > self.limit {
             self.items.pop_front();
+        }
+    }
+}
+
+/// What an entry does to the item that it names.
+enum ItemEffect {
+    Put,
+    Remove,
+    Clear,
+    None,
+}
+
+impl ItemEffect {
+    fn of(event: &Event) -> Self {
+        match &event.kind {
+            _ if !event.is_broadcast() => Self::None,
+            EventKind::Message | EventKind::Change(MessageChange::Correction { .. }) => Self::Put,
+            EventKind::Change(MessageChange::Deletion(_))
+            | EventKind::Amendment(Amendment::Retraction { .. }) => Self::Remove,
+            EventKind::Amendment(Amendment::Purge) => Self::Clear,
+            _ => Self::None,
         }
     }
 }
@@ -182,14 +208,14 @@ impl ItemIndex {
         {
             for entry in page.iter().filter(|entry| entry.event.is_broadcast()) {
                 let id = Withdrawal::of_item(&entry.event);
-                match entry.event.amendment() {
+                match ItemEffect::of(&entry.event) {
                     _ if entry.cursor <= hidden || newest_first.len() == limit => break 'scan,
-                    Some(Amendment::Purge) => break 'scan,
-                    Some(Amendment::Policy) => {}
-                    Some(Amendment::Retraction { .. }) => {
+                    ItemEffect::Clear => break 'scan,
+                    ItemEffect::None => {}
+                    ItemEffect::Remove => {
                         seen.insert(id);
                     }
-                    None => {
+                    ItemEffect::Put => {
                         if seen.insert(id) {
                             newest_first.push((id, ItemRef::of(entry)));
                         }

@@ -1,12 +1,16 @@
 //! The one ordered log, the records beside it, and how both are read, kept and trimmed.
 
+mod aliases;
 mod audit;
 mod handle;
 mod items;
 
+mod message;
 mod observers;
 mod policy_store;
+mod reactions;
 mod reader;
+mod recent_changes;
 mod records;
 mod retention;
 mod scan;
@@ -15,14 +19,17 @@ pub mod store;
 pub mod stored;
 mod watchers;
 
+pub(crate) use self::aliases::store_alias;
 pub use self::audit::AuditEntry;
 pub(crate) use self::audit::AuditLog;
 
 pub(crate) use self::handle::Log;
 pub(crate) use self::items::{ItemIndex, ItemRef};
 
+pub(crate) use self::message::{Changes, MAX_CORRECTIONS, Message};
 pub(crate) use self::observers::RecordObservers;
 pub(crate) use self::policy_store::{EffectHandler, FollowUp, PolicyStore, decode_policy_record};
+pub(crate) use self::reactions::{MAX_REACTION_ENTRIES, Reactions, Reactor};
 pub(crate) use self::reader::{LONGEST_WAIT, Reader};
 pub use self::reader::{Query, ReadError, Reading};
 pub use self::records::Records;

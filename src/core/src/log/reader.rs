@@ -22,6 +22,8 @@ pub struct Query {
     pub scope: Scope,
     pub audience: Audience,
     pub filter: Filter,
+    /// Reactions and deletions are given too.
+    pub with_changes: bool,
     /// Where to read from. If it is absent, only what comes from now on is read.
     pub after: Option<Cursor>,
     pub limit: usize,
@@ -141,9 +143,11 @@ impl Reader {
         while let Some(mut page) = scan.next_page().await? {
             self.items.drop_pushed_off(&mut page, began).await?;
             let state = self.policy.read();
-            page.retain(|entry| {
-                is_selected(&entry.event) && state.shows(caller, &query.scope, entry)
-            });
+            let is_shown = |entry: &Entry| {
+                state.shows(caller, &query.scope, entry)
+                    || (query.with_changes && state.shows_change(caller, &query.scope, entry))
+            };
+            page.retain(|entry| is_selected(&entry.event) && is_shown(entry));
             for entry in page {
                 let next = entry.cursor;
                 bytes += entry.event.content.size();

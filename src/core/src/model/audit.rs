@@ -24,8 +24,9 @@ pub enum AuditAction {
     Retract,
     Purge,
     Configure,
-    /// Deleting a channel.
+    /// Deleting a channel, or the message that `event` names.
     Delete,
+    React,
     /// Signing some of one's rights over to others.
     Share,
     /// Issuing a token.
@@ -43,7 +44,7 @@ pub struct AuditRecord {
     /// How many events were read, or how many entries a summary stands for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<usize>,
-    /// Whose grant or token it is.
+    /// Whose grant, token or deleted message it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holder: Option<Party>,
     /// How many refusals of unverified callers before this one were too many to note.

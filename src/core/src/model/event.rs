@@ -18,6 +18,7 @@ use super::reserved::chat_channel;
 use super::sender::Sender;
 use super::setting::Name;
 use super::trail::Trail;
+use super::{Alias, MessageChange};
 
 /// One entry of the log. Its [`EventKind`] says who may ever be given it.
 #[derive(Debug, Clone, PartialEq)]
@@ -31,6 +32,8 @@ pub struct Event {
     /// The one party who can read the event, if it is personal.
     pub recipient: Option<Party>,
     pub expires: Option<Timestamp>,
+    /// The message that it answers.
+    pub reply_to: Option<EventId>,
     pub content: Content,
     pub origin: Origin,
     pub(crate) metadata: Metadata,
@@ -44,7 +47,11 @@ pub struct Event {
 pub enum EventKind {
     /// Something that a sender said, to a channel's readers or to its `recipient`.
     Message,
-    /// A change to what was said before. It says nothing itself.
+    /// A correction, a reaction or a deletion.
+    Change(MessageChange),
+    /// Ids that a place gave to a message on its delivery. They are in the entry's origin, and nobody is sent or shown it.
+    Aliases { target: EventId },
+    /// A change to a channel's items. It says nothing itself.
     Amendment(Amendment),
     /// The gateway's own word to one party, who needs no subscription and no right.
     Notice {
@@ -66,6 +73,10 @@ pub(crate) struct Metadata {
     pub(crate) was_undeclared: bool,
     /// The protocol that it came in by.
     pub(crate) came_by: Option<Cow<'static, str>>,
+    /// That protocol's users break their lines by hand.
+    pub(crate) is_hard_wrapped: bool,
+    /// Its sender is to be told when it has reached its recipient.
+    pub(crate) wants_receipt: bool,
 }
 
 impl Event {
@@ -83,15 +94,62 @@ impl Event {
         self.metadata.came_by.as_deref()
     }
 
+    /// Whether its line breaks may be only where its sender's screen ended.
+    pub fn is_hard_wrapped(&self) -> bool {
+        self.metadata.is_hard_wrapped
+    }
+
+    pub fn wants_receipt(&self) -> bool {
+        self.metadata.wants_receipt
+    }
+
+    pub fn change(&self) -> Option<&MessageChange> {
+        match &self.kind {
+            EventKind::Change(change) => Some(change),
+            _ => None,
+        }
+    }
+
+    /// The message that it corrects.
+    pub fn replaces(&self) -> Option<EventId> {
+        match self.change() {
+            Some(MessageChange::Correction { target }) => Some(*target),
+            _ => None,
+        }
+    }
+
+    /// The id of the message that it is, or that it concerns.
+    pub fn message_id(&self) -> EventId {
+        match &self.kind {
+            EventKind::Change(change) => change.target(),
+            EventKind::Aliases { target } => *target,
+            _ => self.id,
+        }
+    }
+
+    /// Whether it has words of its own, as a message, a correction or a notice does.
+    pub fn has_words(&self) -> bool {
+        match &self.kind {
+            EventKind::Message
+            | EventKind::Change(MessageChange::Correction { .. })
+            | EventKind::Notice { .. }
+            | EventKind::Relayed => true,
+            EventKind::Change(MessageChange::Reaction { .. } | MessageChange::Deletion(_))
+            | EventKind::Aliases { .. }
+            | EventKind::Amendment(_)
+            | EventKind::Audit(_) => false,
+        }
+    }
+
     /// What names it where state is shown.
     pub fn item_id(&self) -> Cow<'_, str> {
         match &self.content.key {
             Some(key) => Cow::Borrowed(key),
-            None => Cow::Owned(self.id.to_string()),
+            None => Cow::Owned(self.message_id().to_string()),
         }
     }
 
-    /// The amendment, if the event says nothing itself, but changes what was said.
+    /// The amendment, if the event says nothing itself, but changes its channel's items.
     pub fn amendment(&self) -> Option<Amendment> {
         match self.kind {
             EventKind::Amendment(amendment) => Some(amendment),
@@ -120,8 +178,13 @@ impl Event {
     /// Whether it is for whoever may read its channel.
     pub fn is_broadcast(&self) -> bool {
         match self.kind {
-            EventKind::Message | EventKind::Amendment(_) => self.recipient.is_none(),
-            EventKind::Notice { .. } | EventKind::Audit(_) | EventKind::Relayed => false,
+            EventKind::Message | EventKind::Change(_) | EventKind::Amendment(_) => {
+                self.recipient.is_none()
+            }
+            EventKind::Aliases { .. }
+            | EventKind::Notice { .. }
+            | EventKind::Audit(_)
+            | EventKind::Relayed => false,
         }
     }
 
@@ -138,6 +201,9 @@ pub struct Content {
     pub subject: Option<String>,
     /// The text, which a person can always read.
     pub text: String,
+    /// The text says what its sender does, as after `/me`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub action: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<String>,
     /// A later event with the same key replaces this one where state is shown.
@@ -271,8 +337,26 @@ pub struct Origin {
     pub link: Option<Name>,
     /// Which of its sender's programs gave it, where a protocol tells them apart.
     pub program: Option<Digest>,
+    /// Tells its author from the others who write by its link, where they have proved no name.
+    pub occupant: Option<Digest>,
+    /// The ids that it came with.
+    pub aliases: Vec<Alias>,
     /// The gateways that it has passed, this one last. Adapters send it along.
     pub trail: Trail,
+}
+
+impl Origin {
+    /// The origin of what came by no link, and with nothing but a trail.
+    pub(crate) fn of(trail: Trail) -> Self {
+        Self {
+            time: None,
+            link: None,
+            program: None,
+            occupant: None,
+            aliases: Vec::new(),
+            trail,
+        }
+    }
 }
 
 #[cfg(test)]

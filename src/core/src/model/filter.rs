@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Digest;
 use super::event::Event;
 use super::parse_error::ParseError;
 use crate::text::fold;
@@ -51,8 +52,8 @@ impl Filter {
             let mut names = principal.into_iter().chain([sender.address.as_str()]);
             sender.verified && names.any(|name| name.eq_ignore_ascii_case(wanted))
         };
-        // An amendment always passes, since the event that it amends may have passed.
-        if event.amendment().is_some() {
+        // What has no words always passes, since the event that it concerns may have passed.
+        if !event.has_words() {
             return true;
         }
         let has_subject = |part: &str| contains(subject, part);
@@ -61,6 +62,18 @@ impl Filter {
             && self.subject.as_deref().is_none_or(has_subject)
             && self.text.as_deref().is_none_or(has_text)
             && self.sender.as_deref().is_none_or(is_sender)
+    }
+
+    /// Whether a destination with this filter may be sent an entry. A change goes where its message went, which the
+    /// destination's worker finds out.
+    pub(crate) fn selects(&self, event: &Event) -> bool {
+        event.change().is_some() || self.passes(event)
+    }
+
+    /// Gives nothing for the empty filter.
+    pub(crate) fn digest(&self) -> Option<Digest> {
+        let is_empty = *self == Self::default();
+        (!is_empty).then(|| Digest::of(&[self.identity().to_string().as_bytes()]))
     }
 
     /// What stands for it in ids. Ids that were given out rest on this, so a new field appears only

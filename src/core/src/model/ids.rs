@@ -11,7 +11,7 @@ use super::parse_error::ParseError;
 use super::setting::Name;
 
 /// An event's id. It is unique, ordered by time, and the same on every repeat of a delivery.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct EventId(Uuid);
 
 impl EventId {

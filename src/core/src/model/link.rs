@@ -125,7 +125,7 @@ impl fmt::Display for LegId {
 /// The part of a link that goes to one remote: one class, room or node.
 ///
 /// Each leg has its own cursor, so a remote that is stuck delays no other.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Leg {
     pub(crate) id: LegId,
     pub(crate) link: Name,

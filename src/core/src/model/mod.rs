@@ -1,9 +1,11 @@
 //! Events, channels, addresses and ids. Nothing here does I/O or needs a runtime.
 
 mod address;
+mod alias;
 mod amendment;
 mod audit;
 mod challenge;
+mod change;
 mod channel;
 mod digest;
 mod entry;
@@ -12,6 +14,7 @@ mod filter;
 mod finding;
 mod host;
 mod ids;
+mod index_key;
 mod link;
 mod network;
 mod notice;
@@ -27,10 +30,12 @@ pub mod urn;
 mod version;
 
 pub use self::address::Address;
+pub use self::alias::{Alias, IdSource, MessageName};
 pub use self::amendment::Amendment;
 pub(crate) use self::amendment::MAX_ITEMS;
 pub use self::audit::{AuditAction, AuditRecord};
 pub use self::challenge::Challenge;
+pub use self::change::{DeletedMessage, Envelope, MessageChange};
 pub use self::channel::{Channel, ChannelError, Depth, Scope};
 pub use self::digest::Digest;
 pub use self::entry::{Cursor, Entry, Receipt};
@@ -40,6 +45,7 @@ pub use self::filter::{Audience, Filter};
 pub use self::finding::{DoctorContext, Finding, Severity};
 pub use self::host::Host;
 pub use self::ids::{AdapterId, EventId, SubscriptionId};
+pub use self::index_key::IndexKey;
 pub use self::link::{Direction, Leg, LegId, LinkSettings};
 pub use self::network::Network;
 pub use self::notice::{NoticeKind, SubscriptionChange};

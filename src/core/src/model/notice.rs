@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Alias;
 use super::address::Address;
 use super::channel::Channel;
 use super::ids::{EventId, SubscriptionId};
@@ -26,6 +27,11 @@ pub enum NoticeKind {
     },
     /// The sender of a personal event is told that it was not delivered.
     Undelivered { event: EventId },
+    /// The sender of a personal event is told that it has arrived. The aliases are those that it came with.
+    Receipt {
+        recipient: Party,
+        aliases: Vec<Alias>,
+    },
     /// Somebody who wrote to a service is answered. Both fields are in that service's own terms.
     Answer {
         request: Option<String>,

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use super::Abilities;
 use super::locations::Locations;
 use super::reach::{EndpointError, Reach};
 use crate::model::{Address, Name};
@@ -17,6 +18,9 @@ pub struct AdapterInfo {
     pub locations: Locations,
     pub reach: Option<Reach>,
     pub amends: bool,
+    /// It is given a link's `remote`, or the name of an endpoint.
+    pub abilities: fn(&str) -> Abilities,
+    pub hard_wraps: bool,
     pub window: usize,
     pub stays: bool,
     pub has_secret_names: bool,

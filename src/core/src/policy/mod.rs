@@ -3,11 +3,13 @@
 //! This layer is pure. A change goes in, its effects come out, and a later layer stores it and acts
 //! on them.
 
+mod abilities;
 mod adapter_info;
 mod backlog_control;
 mod directory;
 mod effect;
 mod endpoint;
+mod erasure;
 mod error;
 mod explain;
 mod locations;
@@ -21,6 +23,7 @@ mod state;
 mod subscription;
 mod withdrawal;
 
+pub use self::abilities::{Abilities, Support};
 pub(crate) use self::adapter_info::EndpointCheck;
 pub use self::adapter_info::{AdapterInfo, Credential};
 pub(crate) use self::backlog_control::BacklogControl;
@@ -29,6 +32,7 @@ pub(crate) use self::directory::{Form, Issued};
 pub(crate) use self::effect::{Effect, Ending};
 pub use self::endpoint::Availability;
 pub(crate) use self::endpoint::Endpoint;
+pub(crate) use self::erasure::Erasure;
 pub use self::error::PolicyError;
 pub use self::explain::{Explanation, LinkAnswer, Question};
 pub use self::locations::{Location, LocationQuery, Locations};
@@ -43,7 +47,7 @@ pub(crate) use self::rules::{Decision, Deletion, Tombstone, is_named_after};
 pub(crate) use self::selection::{Filtered, link_selects};
 pub(crate) use self::site::SiteSettings;
 pub use self::site::{DefaultSubscription, Site};
-pub(crate) use self::state::{Due, Mismatch, PolicyState};
+pub(crate) use self::state::{Actor, Due, Mismatch, PolicyState};
 pub use self::subscription::{Awaited, DeliveryOptions, Interest, SubscriptionState};
 pub(crate) use self::subscription::{Subscription, Subscriptions, Terms};
 pub(crate) use self::withdrawal::Withdrawal;

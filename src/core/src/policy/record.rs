@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::backlog_control::BacklogControl;
 use super::directory::{Directory, Issued};
 use super::endpoint::Endpoint;
+use super::erasure::Erasure;
 use super::rules::{ChannelSettings, Deletion, Grant, Tombstone};
 use super::subscription::Subscription;
 use super::withdrawal::Withdrawal;
@@ -15,6 +16,7 @@ pub(crate) enum PolicyRecord {
     Channel(Channel, ChannelSettings),
     Deletion(Deletion),
     Endpoint(Endpoint),
+    Erasure(Erasure),
     Grant(Grant),
     /// A principal has proved that it holds an address.
     Proof(Address, PrincipalName),
@@ -35,6 +37,7 @@ impl PolicyRecord {
             Self::Channel(channel, _) => ("channel", channel.key().to_owned()),
             Self::Deletion(deletion) => ("deletion", deletion.channel.key().to_owned()),
             Self::Endpoint(endpoint) => ("endpoint", endpoint.address.to_string()),
+            Self::Erasure(erasure) => ("erasure", erasure.message.to_string()),
             Self::Grant(grant) => (
                 "grant",
                 format!("{}\0{}", grant.channel.key(), grant.principal),

@@ -12,7 +12,7 @@ pub(crate) fn link_selects(link: &Name, filter: &Filter, event: &Event) -> Resul
         event.origin.link.as_ref() != Some(link),
         "it came in by this link",
     )?;
-    require_that(filter.passes(event), "the link's filter leaves it out")
+    require_that(filter.selects(event), "the link's filter leaves it out")
 }
 
 pub(crate) fn require_that(holds: bool, otherwise: &'static str) -> Result<(), Filtered> {

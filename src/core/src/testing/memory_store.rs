@@ -11,7 +11,7 @@ use crate::log::store::{
     TailCache, Usage,
 };
 use crate::log::stored::{decode_event, encode_event};
-use crate::model::{Channel, Cursor, Digest, Entry, Receipt, Scope};
+use crate::model::{Channel, Cursor, Digest, Entry, IndexKey, Receipt, Scope};
 
 /// It is small, so that tests read both from the cache and from the store.
 const TAIL_ENTRIES: usize = 16;
@@ -184,6 +184,15 @@ impl Store for MemoryStore {
         };
         let found = self.contents.lock().entries(..).rfind(is_wanted);
         answer(Ok(found))
+    }
+
+    fn indexed(&self, key: IndexKey, limit: usize) -> StoreFuture<Vec<Cursor>> {
+        let contents = self.contents.lock();
+        let newest_first = contents.entries(..).rev();
+        let having = newest_first.filter(|entry| IndexKey::all_of(&entry.event).contains(&key));
+        let mut cursors: Vec<Cursor> = having.take(limit).map(|entry| entry.cursor).collect();
+        cursors.reverse();
+        answer(Ok(cursors))
     }
 
     fn trim(&self, spans: Vec<Span>) -> StoreFuture<()> {

@@ -43,16 +43,12 @@ pub fn event(channel: &str, text: &str) -> Event {
         },
         recipient: None,
         expires: None,
+        reply_to: None,
         content: Content {
             text: text.into(),
             ..Content::default()
         },
-        origin: Origin {
-            time: None,
-            link: None,
-            program: None,
-            trail,
-        },
+        origin: Origin::of(trail),
         metadata: Metadata::default(),
     }
 }

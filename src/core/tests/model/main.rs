@@ -31,8 +31,7 @@ use windrose_core::model::{
     Audience, Channel, Content, Cursor, Depth, Filter, Precondition, Scope, Target,
 };
 use windrose_core::policy::{Caller, SubscriptionState};
-use windrose_core::testing::MemoryStore;
-use windrose_core::testing::caller;
+use windrose_core::testing::{MemoryStore, caller};
 
 use self::naive::{Event, Model, Path, Person, Subscription, Table, Visibility};
 
@@ -313,6 +312,7 @@ impl World {
         let filter = Filter::default();
         let wait = Duration::ZERO;
         let query = Query {
+            with_changes: false,
             scope,
             audience: audience(personal),
             filter,

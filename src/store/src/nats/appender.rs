@@ -6,13 +6,15 @@ use std::time::Instant;
 use async_nats::{HeaderMap, StatusCode, Subscriber};
 use bytes::Bytes;
 use futures::StreamExt;
+use futures::future::join_all;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 use windrose_core::log::store::{Appended, Batch, StoreError, StoreFuture};
 use windrose_core::log::stored::encode_event;
-use windrose_core::model::{Cursor, Digest, EventId, Receipt};
+use windrose_core::model::{Cursor, Digest, EventId, IndexKey, Receipt};
 
 use super::format::{MAX_EVENTS, body_of, cursors_up_to, fingerprint_in, subject_of};
+use super::index::{Pointer, pointers_to};
 use super::jetstream::{ANSWER_WITHIN, Ack, JetStreamError, PATIENCE, PAUSE, decode};
 use super::log::Log;
 use super::reserve;
@@ -45,6 +47,8 @@ struct Outgoing {
     fingerprint: Option<Digest>,
     /// The cursor of the last event, if the events are imported.
     cursor: Option<Cursor>,
+    /// The pointers to its events that the index does not have yet.
+    pointers: Vec<(IndexKey, Pointer)>,
     jobs: Vec<Job>,
 }
 
@@ -127,7 +131,19 @@ impl Appender {
             _share: share,
         };
         let subject = subject_of(&self.log.stream.prefix, &channel);
+        let after = match cursor {
+            Some(last) => cursors_up_to(last, events.len())
+                .next()
+                .unwrap_or(last)
+                .just_before(),
+            None => *self.log.head().borrow(),
+        };
+        let pointers = events
+            .iter()
+            .flat_map(|event| pointers_to(event, after))
+            .collect();
         let _ = self.queue.send(Outgoing {
+            pointers,
             subject,
             events: joined,
             dedupe,
@@ -194,6 +210,7 @@ impl Sender {
                     Some(last) if last.can_join(&next) => {
                         last.events.extend([",", &next.events]);
                         last.jobs.extend(next.jobs);
+                        last.pointers.extend(next.pointers);
                     }
                     _ => round.push(next),
                 }
@@ -224,7 +241,15 @@ impl Sender {
             }
             let began = Instant::now();
             let rest = messages.split_off(width.min(messages.len()));
-            let outcomes = self.publish(&messages).await;
+            let outcomes = match self.store_pointers(&mut messages).await {
+                Ok(()) => self.publish(&messages).await,
+                // No event has been sent, so all may be tried again.
+                Err(error) if error.may_pass() => messages
+                    .iter()
+                    .map(|_| Err(JetStreamError::NoLeader))
+                    .collect(),
+                Err(error) => messages.iter().map(|_| Err(error.clone())).collect(),
+            };
             let has_succeeded = outcomes.iter().all(Result::is_ok);
             store_metrics::note_commit(began.elapsed(), has_succeeded);
             let mut again = Vec::new();
@@ -252,6 +277,20 @@ impl Sender {
                 sleep(PAUSE).await;
             }
         }
+    }
+
+    /// Leaves each message with the pointers that could not be stored.
+    async fn store_pointers(&self, messages: &mut [Outgoing]) -> Result<(), JetStreamError> {
+        let pointers = messages.iter().flat_map(|message| &message.pointers);
+        let outcomes =
+            join_all(pointers.map(|(key, pointer)| self.log.index.add(*key, pointer))).await;
+        let mut each = outcomes.iter();
+        for message in messages {
+            message
+                .pointers
+                .retain(|_| each.next().is_some_and(Result::is_err));
+        }
+        outcomes.into_iter().collect()
     }
 
     /// Returns an outcome for each message. One that is not answered in time counts as silence.

@@ -70,9 +70,10 @@ pub enum NatsError {
     Store(#[from] StoreError),
 }
 
-/// The three streams of one store.
+/// The four streams of one store.
 pub(super) struct Streams {
     pub(super) log: Stream,
+    pub(super) index: Stream,
     pub(super) bucket: Stream,
     pub(super) reserve: Stream,
 }
@@ -108,6 +109,11 @@ impl NatsSettings {
                 format!("KV_{name}"),
                 format!("$KV.{name}"),
                 format!("{name}.changed"),
+            ),
+            index: stream(
+                format!("{name}_index"),
+                format!("{name}.index"),
+                String::new(),
             ),
             reserve: stream(
                 format!("{name}_reserve"),
@@ -259,8 +265,7 @@ impl Streams {
 
     /// Creates the streams that are missing, and returns the oldest format among all of them.
     pub(super) async fn create(&self, replicas: Option<u8>) -> Result<u32, NatsError> {
-        let is_clustered = self.log.client.server_info().cluster.is_some();
-        let replicas = replicas.unwrap_or(if is_clustered { 3 } else { 1 });
+        let replicas = self.replicas_or_default(replicas);
         let log_config = json!({"duplicate_window": DEDUPE_WINDOW.as_nanos() as u64});
         let bucket_config =
             json!({"max_msgs_per_subject": 1, "discard": "new", "allow_rollup_hdrs": true});
@@ -269,13 +274,29 @@ impl Streams {
         Ok(log_format.min(bucket_format))
     }
 
-    pub(super) async fn delete(&self) -> Result<(), NatsError> {
+    /// Format 1 has no index, so this waits until the cluster has been upgraded.
+    pub(super) async fn create_index(&self, replicas: Option<u8>) -> Result<(), NatsError> {
+        create(&self.index, self.replicas_or_default(replicas), json!({})).await?;
+        Ok(())
+    }
+
+    fn replicas_or_default(&self, replicas: Option<u8>) -> u8 {
+        let is_clustered = self.log.client.server_info().cluster.is_some();
+        replicas.unwrap_or(if is_clustered { 3 } else { 1 })
+    }
+
+    pub(super) async fn delete_events(&self) -> Result<(), NatsError> {
         delete(&self.log).await?;
+        delete(&self.index).await
+    }
+
+    pub(super) async fn delete(&self) -> Result<(), NatsError> {
+        self.delete_events().await?;
         delete(&self.bucket).await
     }
 }
 
-pub(super) async fn delete(stream: &Stream) -> Result<(), NatsError> {
+async fn delete(stream: &Stream) -> Result<(), NatsError> {
     match stream.ask::<Value>("DELETE", Value::Null).await {
         Err(error) if !error.is(NO_STREAM) => {
             Err(NatsError::Stream(stream.name.clone(), error.to_string()))
@@ -296,12 +317,15 @@ async fn create(stream: &Stream, replicas: u8, mut config: Value) -> Result<u32,
         "storage": "file",
         // A follower that answers may be behind.
         "allow_direct": false,
-        "republish": {"src": stream.everything(), "dest": format!("{}.>", stream.echo)},
     });
     if let Value::Object(fields) = common {
         for (key, value) in fields {
             config[key] = value;
         }
+    }
+    if !stream.echo.is_empty() {
+        config["republish"] =
+            json!({"src": stream.everything(), "dest": format!("{}.>", stream.echo)});
     }
     let began = Instant::now();
     loop {

@@ -32,7 +32,7 @@ const NOT_AVAILABLE: u32 = 10008;
 /// The codes for a full account and a full server.
 const OUT_OF_SPACE: [u32; 2] = [10002, 10023];
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub(super) enum JetStreamError {
     /// The request had no effect.
     #[error("no node leads the stream")]

@@ -7,15 +7,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt};
 use tokio::sync::watch;
 use windrose_core::log::store::{DecodeError, PAGE_BYTES, Page, Span, StoreError, TailCache};
-use windrose_core::model::{Channel, Cursor, Entry, EventId, Scope};
+use windrose_core::model::{Channel, Cursor, Entry, EventId, IndexKey, Scope};
 
 use super::bucket::Bucket;
 use super::feed::{Feed, Reader};
 use super::format::{
     Contents, Numbering, Remainder, filter_of, is_replacement, key_in, subject_of,
 };
+use super::index::Index;
 use super::jetstream::{Message, Stream};
 use super::messages::Messages;
 use crate::damage::DamagedEvents;
@@ -33,6 +35,7 @@ const TAIL_AGE: Duration = Duration::from_secs(1);
 pub(super) struct Log {
     pub(super) stream: Stream,
     pub(super) messages: Messages,
+    pub(super) index: Index,
     pub(super) numbering: Numbering,
     pub(super) feed: Arc<Feed>,
     pub(super) damaged: DamagedEvents,
@@ -44,10 +47,16 @@ pub(super) struct Log {
 }
 
 impl Log {
-    pub(super) fn new(stream: Stream, numbering: Numbering, bucket: Arc<Bucket>) -> Arc<Self> {
+    pub(super) fn new(
+        stream: Stream,
+        index: Index,
+        numbering: Numbering,
+        bucket: Arc<Bucket>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             messages: Messages::new(stream.clone(), Arc::clone(&bucket)),
             stream,
+            index,
             numbering,
             feed: Arc::new(Feed::new()),
             damaged: DamagedEvents::default(),
@@ -258,13 +267,45 @@ impl Log {
     pub(super) async fn trim(&self, spans: Vec<Span>) -> Result<(), StoreError> {
         let _turn = self.removing.lock().await;
         self.prepare_removal().await?;
+        let is_indexed = !self.index.is_empty().await?;
         for span in spans {
             let subject = subject_of(&self.stream.prefix, &span.channel);
             let seqs = self.wholly_within(&subject, &span).await?;
+            let keys = if is_indexed {
+                self.keys_within(&subject, seqs.clone()).await?
+            } else {
+                Vec::new()
+            };
             self.messages.erase(&subject, seqs).await?;
+            self.remove_from_index(keys).await?;
             self.tail.forget_through(span.through);
         }
         Ok(())
+    }
+
+    async fn keys_within(
+        &self,
+        subject: &str,
+        seqs: Range<u64>,
+    ) -> Result<Vec<(IndexKey, EventId)>, StoreError> {
+        let mut keys = Vec::new();
+        let mut from = seqs.start;
+        while from < seqs.end {
+            let (messages, through) = self
+                .messages
+                .scan(subject, from, seqs.end - 1, usize::MAX)
+                .await?;
+            keys.extend(self.entries_in(&messages)?.iter().flat_map(keys_of));
+            from = through + 1;
+        }
+        Ok(keys)
+    }
+
+    async fn remove_from_index(&self, keys: Vec<(IndexKey, EventId)>) -> Result<(), StoreError> {
+        const AT_ONCE: usize = 32;
+        let removals =
+            futures::stream::iter(keys).map(|(key, event)| self.index.remove(key, event));
+        removals.buffer_unordered(AT_ONCE).try_collect().await
     }
 
     /// The messages that hold no event outside a span.
@@ -301,11 +342,15 @@ impl Log {
         let first = self.seq_after(cursor.just_before()).await?;
         if let Some(message) = self.messages.next(&subject, first).await? {
             let seq = message.seq;
+            let entries = self.entries_in(slice::from_ref(&message))?;
+            let erased = entries.iter().filter(|entry| entry.cursor == cursor);
+            let keys = erased.flat_map(keys_of).collect();
             match self.numbering.without(&message, cursor)? {
                 Remainder::Unchanged => self.messages.erase_superseded(&subject, seq).await?,
                 Remainder::Empty => self.messages.erase(&subject, seq..seq + 1).await?,
                 Remainder::Replacement(body) => self.messages.replace(&subject, seq, body).await?,
             }
+            self.remove_from_index(keys).await?;
         }
         self.tail.forget_through(cursor);
         Ok(())
@@ -398,6 +443,11 @@ impl Log {
             .is_fresh_after(entry.cursor.just_before(), TAIL_AGE);
         is_fresh.then_some(entry)
     }
+}
+
+fn keys_of(entry: &Entry) -> impl Iterator<Item = (IndexKey, EventId)> {
+    let keys = IndexKey::all_of(&entry.event).into_iter();
+    keys.map(|key| (key, entry.event.id))
 }
 
 impl Reader for Log {

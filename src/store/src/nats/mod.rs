@@ -6,6 +6,7 @@ mod connect;
 mod feed;
 mod format;
 mod heartbeat;
+mod index;
 mod jetstream;
 mod liveness;
 mod log;
@@ -25,13 +26,14 @@ use windrose_core::log::store::{
     Appended, Batch, Expect, Extent, Lookup, Observer, Page, Record, Shared, Span, Store,
     StoreError, StoreFuture, TailCache, Usage,
 };
-use windrose_core::model::{Channel, Cursor, Digest, Entry, Scope};
+use windrose_core::model::{Channel, Cursor, Digest, Entry, IndexKey, Scope};
 
 use self::appender::Appender;
 use self::bucket::{Bucket, OWN};
 pub use self::connect::{NatsError, NatsSettings};
 use self::format::{Numbering, VERSION};
 use self::heartbeat::Heartbeat;
+use self::index::Index;
 use self::liveness::{Liveness, Mode, STALE_AFTER};
 use self::log::Log;
 use self::reserve::Reserve;
@@ -98,7 +100,7 @@ impl Nats {
         store.mark_half_copied().await?;
         messages::forget_replacements(&store.bucket).await?;
         drop(store);
-        connect::delete(&settings.connect().await?.log).await?;
+        settings.connect().await?.delete_events().await?;
         let (store, _) = Self::open_as_it_is(settings, Mode::ReadWrite).await?;
         Ok(store)
     }
@@ -157,7 +159,9 @@ impl Nats {
             if format < VERSION {
                 upgrade::from_format_1(&streams, &bucket).await?;
             }
-            let reserve = Reserve::new(streams.reserve, streams.log.clone(), Arc::clone(&bucket));
+            streams.create_index(settings.replicas).await?;
+            let counted = [streams.log.clone(), streams.index.clone()];
+            let reserve = Reserve::new(streams.reserve, counted, Arc::clone(&bucket));
             tasks.spawn(reserve.keep());
             let mut heartbeat = Heartbeat::new(Arc::clone(&bucket));
             heartbeat.beat().await?;
@@ -171,6 +175,9 @@ impl Nats {
         };
         let log = Log::new(
             streams.log,
+            Index {
+                stream: streams.index,
+            },
             numbering.unwrap_or_default(),
             Arc::clone(&bucket),
         );
@@ -245,6 +252,10 @@ impl Store for Nats {
         self.with_log(async move |log| search::find(&log, wanted).await)
     }
 
+    fn indexed(&self, key: IndexKey, limit: usize) -> StoreFuture<Vec<Cursor>> {
+        self.with_log(async move |log| search::indexed(&log, key, limit).await)
+    }
+
     fn trim(&self, spans: Vec<Span>) -> StoreFuture<()> {
         self.with_log(async move |log| log.trim(spans).await)
     }
@@ -257,7 +268,7 @@ impl Store for Nats {
         let bucket = Arc::clone(&self.bucket);
         self.with_log(async move |log| {
             bucket.require_current()?;
-            let bytes = reserve::bytes_in_use(&log.stream, &bucket).await?;
+            let bytes = reserve::bytes_in_use([&log.stream, &log.index.stream], &bucket).await?;
             Ok(Usage {
                 bytes,
                 room: None,

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use async_nats::HeaderMap;
 use bytes::Bytes;
-use futures::future::try_join;
+use futures::future::try_join3;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -45,25 +45,35 @@ fn full_key() -> String {
 }
 
 /// What the events and records take.
-pub(super) async fn bytes_in_use(log: &Stream, bucket: &Bucket) -> Result<u64, StoreError> {
-    let size = async |stream: &Stream| stream.ask_once::<Info>("INFO", &Value::Null).await;
-    let (events, records) = try_join(size(log), size(&bucket.stream)).await?;
-    Ok(events.state.bytes + records.state.bytes)
+pub(super) async fn bytes_in_use(
+    [log, index]: [&Stream; 2],
+    bucket: &Bucket,
+) -> Result<u64, StoreError> {
+    let size = async |stream: &Stream| match stream.ask_once::<Info>("INFO", &Value::Null).await {
+        Ok(info) => Ok(info.state.bytes),
+        // A cluster of format 1 has no index, and may be read as it is.
+        Err(error) if error.is(NO_STREAM) && stream.name == index.name => Ok(0),
+        Err(error) => Err(error),
+    };
+    let (events, pointers, records) =
+        try_join3(size(log), size(index), size(&bucket.stream)).await?;
+    Ok(events + pointers + records)
 }
 
 pub(super) struct Reserve {
     stream: Stream,
-    log: Stream,
+    /// The streams of the log and of its index.
+    counted: [Stream; 2],
     bucket: Arc<Bucket>,
     /// The store's size at the last check, or `None` before the first.
     in_use: Option<u64>,
 }
 
 impl Reserve {
-    pub(super) fn new(stream: Stream, log: Stream, bucket: Arc<Bucket>) -> Self {
+    pub(super) fn new(stream: Stream, counted: [Stream; 2], bucket: Arc<Bucket>) -> Self {
         Self {
             stream,
-            log,
+            counted,
             bucket,
             in_use: None,
         }
@@ -102,7 +112,7 @@ impl Reserve {
         if self.bucket.refusal.is_pending.load(Ordering::Relaxed) {
             return self.give_up().await;
         }
-        let in_use = bytes_in_use(&self.log, &self.bucket).await?;
+        let in_use = bytes_in_use(self.counted.each_ref(), &self.bucket).await?;
         let has_just_started = self.in_use.replace(in_use).is_none();
         let Some(full) = self.bucket.get(&full_key()) else {
             return self.fill(in_use).await;
@@ -157,7 +167,7 @@ impl Reserve {
             "description": "Windrose's reserve of space",
             "subjects": [self.stream.everything()],
             "storage": "file",
-            "num_replicas": self.log.info().await?.config["num_replicas"],
+            "num_replicas": self.counted[0].info().await?.config["num_replicas"],
             "max_msgs_per_subject": 1,
         });
         self.stream.ask_once("CREATE", &config).await
@@ -174,7 +184,7 @@ impl Reserve {
             return Err(error.into());
         }
         // Retention may have made room since the refusal.
-        let in_use = bytes_in_use(&self.log, &self.bucket).await?;
+        let in_use = bytes_in_use(self.counted.each_ref(), &self.bucket).await?;
         let bytes = in_use.max(self.in_use.unwrap_or_default()).to_string();
         self.bucket
             .put_once(&full_key(), None, Some(bytes.as_bytes()))

@@ -1,11 +1,12 @@
-//! Finding one event, with no index. An id holds its time, and the stream is nearly in that order.
+//! Finding events. Their ids need no index, since an id holds its time, and the stream is nearly in that order.
 
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
 use windrose_core::log::store::{Lookup, StoreError};
-use windrose_core::model::{Channel, Entry, EventId, Scope};
+use windrose_core::model::{Channel, Cursor, Entry, EventId, IndexKey, Scope};
 
+use super::index::Pointer;
 use super::log::Log;
 
 /// How far out of order an event can be: by its wait in a queue, and by the gateways' clocks.
@@ -19,6 +20,47 @@ pub(super) async fn find(log: &Log, wanted: Lookup) -> Result<Option<Entry>, Sto
     match wanted {
         Lookup::Id(id) => by_id(log, id).await,
         Lookup::Key(channel, key) => by_key(log, channel, &key).await,
+    }
+}
+
+pub(super) async fn indexed(
+    log: &Log,
+    key: IndexKey,
+    limit: usize,
+) -> Result<Vec<Cursor>, StoreError> {
+    let mut cursors = Vec::new();
+    for pointer in log.index.pointers(key).await?.iter().rev() {
+        if cursors.len() == limit {
+            break;
+        }
+        cursors.extend(follow(log, pointer).await?);
+    }
+    cursors.sort_unstable();
+    Ok(cursors)
+}
+
+/// Finds the event that a pointer leads to, if that was stored and is still there.
+async fn follow(log: &Log, pointer: &Pointer) -> Result<Option<Cursor>, StoreError> {
+    let scopes = [Scope::exact(pointer.channel.clone())];
+    let is_far =
+        |entry: &Entry| millis_of(entry.event.id) > millis_of(pointer.event) + DISORDER.as_millis();
+    let mut after = pointer.after;
+    let mut length = 1;
+    loop {
+        let page = log.read(&scopes, after, length).await?;
+        if let Some(found) = page
+            .entries
+            .iter()
+            .find(|entry| entry.event.id == pointer.event)
+        {
+            return Ok(Some(found.cursor));
+        }
+        // The entry of a deletion may be stored long after it got its id, so some pages are read in any case.
+        if page.entries.is_empty() || (length == PAGE && page.entries.iter().all(is_far)) {
+            return Ok(None);
+        }
+        after = page.next;
+        length = (length * 4).min(PAGE);
     }
 }
 

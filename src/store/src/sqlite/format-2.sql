@@ -5,3 +5,11 @@ CREATE TABLE needs_vacuum (unused INTEGER) STRICT;
 
 -- Tells a repeat from another use of its key. Keys from format 1 have none.
 ALTER TABLE seen ADD COLUMN fingerprint TEXT;
+
+-- Finds the entries that concern a message, and a message by an id that it has elsewhere. A plain post has no row here.
+CREATE TABLE index_keys (
+    key BLOB NOT NULL,
+    seq INTEGER NOT NULL,
+    PRIMARY KEY (key, seq)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX index_keys_by_seq ON index_keys (seq);

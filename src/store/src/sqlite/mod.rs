@@ -25,7 +25,7 @@ use windrose_core::log::store::{
     Appended, Batch, Expect, Lookup, PAGE_BYTES, Page, Record, Span, Store, StoreError,
     StoreFuture, TailCache, Usage,
 };
-use windrose_core::model::{Channel, Cursor, Entry, Scope};
+use windrose_core::model::{Channel, Cursor, Entry, IndexKey, Scope};
 
 pub use self::backup::{Backup, BackupError, DataFolder, Existing, PartialFile};
 use self::readers::Readers;
@@ -201,6 +201,13 @@ impl Store for Sqlite {
 
     fn find(&self, wanted: Lookup) -> StoreFuture<Option<Entry>> {
         self.ask_events(move |events| events.find(&wanted))
+    }
+
+    fn indexed(&self, key: IndexKey, limit: usize) -> StoreFuture<Vec<Cursor>> {
+        // A commit can be seen here a moment before the head has moved, and its events cannot be read until then.
+        let head = *self.head().borrow();
+        self.readers
+            .ask(move |connection| reads::indexed(connection, key, head, limit))
     }
 
     fn trim(&self, spans: Vec<Span>) -> StoreFuture<()> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 use windrose_core::log::store::{Lookup, PAGE_BYTES, Page, Record, Revision};
 use windrose_core::log::stored::decode_event;
-use windrose_core::model::{Channel, Cursor, Depth, Entry, Scope};
+use windrose_core::model::{Channel, Cursor, Depth, Entry, IndexKey, Scope};
 
 use crate::damage::DamagedEvents;
 
@@ -199,6 +199,23 @@ fn select(
         }
     }
     Ok(seqs)
+}
+
+pub(super) fn indexed(
+    connection: &Connection,
+    key: IndexKey,
+    head: Cursor,
+    limit: usize,
+) -> Result<Vec<Cursor>> {
+    let mut newest_first = connection.prepare_cached(
+        "SELECT seq FROM index_keys WHERE key = ? AND seq <= ? ORDER BY seq DESC",
+    )?;
+    let found = newest_first.query_map(params![key.as_bytes(), seq(head)], |row| {
+        row.get(0).map(cursor)
+    })?;
+    let mut cursors: Vec<Cursor> = found.take(limit).collect::<Result<_>>()?;
+    cursors.reverse();
+    Ok(cursors)
 }
 
 pub(super) fn record(connection: &Connection, key: &str) -> Result<Option<Record>> {

@@ -5,7 +5,7 @@ use rusqlite::types::Type;
 use rusqlite::{Connection, Error, OptionalExtension, Result, params};
 use windrose_core::log::store::{Appended, Batch, DEDUPE_WINDOW, Expect, Span, StoreError};
 use windrose_core::log::stored::encode_event;
-use windrose_core::model::{Channel, Cursor, Digest, Entry, Receipt};
+use windrose_core::model::{Channel, Cursor, Digest, Entry, IndexKey, Receipt};
 
 use super::reads::{self, cursor, seq};
 use super::space;
@@ -82,6 +82,12 @@ impl<'a> Commit<'a> {
             ])?;
             for (channel, below) in placements(&event.channel) {
                 place.execute(params![channel, below, seq])?;
+            }
+            for key in IndexKey::all_of(&event) {
+                let mut index = self
+                    .connection
+                    .prepare_cached("INSERT INTO index_keys VALUES (?, ?)")?;
+                index.execute(params![key.as_bytes(), seq])?;
             }
             self.head = cursor(seq);
             receipts.push(Receipt {
@@ -168,6 +174,7 @@ impl<'a> Commit<'a> {
         let mut delete = prepare("DELETE FROM events WHERE seq = ?")?;
         let mut delete_placement =
             prepare("DELETE FROM placements WHERE channel = ? AND below = ? AND seq = ?")?;
+        let mut delete_keys = prepare("DELETE FROM index_keys WHERE seq = ?")?;
         for Span {
             channel,
             after,
@@ -180,6 +187,7 @@ impl<'a> Commit<'a> {
             )?;
             for seq in old.collect::<Result<Vec<i64>>>()? {
                 delete.execute([seq])?;
+                delete_keys.execute([seq])?;
                 for (channel, below) in placements(channel) {
                     delete_placement.execute(params![channel, below, seq])?;
                 }

@@ -126,6 +126,7 @@ impl RoomMessage {
                 thread: self.thread,
                 ..Content::default()
             },
+            ..Inbound::default()
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What an adapter can ask of the gateway.
 
+mod conversations;
 mod records;
 mod subscribers;
 mod threads;

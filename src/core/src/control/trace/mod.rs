@@ -25,8 +25,13 @@ pub async fn get(session: &Session, id: EventId) -> ControlResult<Trace> {
     let unknown = ControlError::NotFound(
         "event, or it has passed its `retain` time, or it is not yours to see",
     );
-    let records = &services.log.records;
-    let Some(entry) = services.log.store.find(Lookup::Id(id)).await? else {
+    let found = services.log.store.find(Lookup::Id(id)).await?;
+    let is_traced = |entry: &Entry| {
+        let event = &entry.event;
+        let is_sent_as_such = event.has_words() || event.amendment().is_some();
+        is_sent_as_such && !services.policy.read().erasures.hide(event)
+    };
+    let Some(entry) = found.filter(is_traced) else {
         return Err(unknown);
     };
     let event = &entry.event;
@@ -35,25 +40,6 @@ pub async fn get(session: &Session, id: EventId) -> ControlResult<Trace> {
     if !is_known && !session.caller.admin {
         return Err(unknown);
     }
-    // The cursors are read first. All that explains a cursor is stored before it moves.
-    let mut omissions: HashMap<Target, Omissions> = HashMap::new();
-    for target in targets_past(services, &entry).await? {
-        let stored = records.get(&OMISSIONS.key(&target)).await?;
-        omissions.insert(target, stored.unwrap_or_default());
-    }
-    let letters = DeadLetters(records).of_event(entry.cursor).await?;
-    let unread = records.list_with_keys(&UNREAD.all()).await?;
-    let ended = ended_terms_above(records, &event.channel).await?;
-
-    let state = services.policy.read();
-    let tracer = Tracer {
-        session,
-        state: &state,
-        entry: &entry,
-        letters,
-        unread: unread.into_iter().collect(),
-        omissions,
-    };
     let hop = |(place, (trace_state, reason)): (TraceDestination, Outcome)| {
         let may_know_reason = is_known || trace_state != TraceState::Denied;
         TraceHop {
@@ -68,13 +54,66 @@ pub async fn get(session: &Session, id: EventId) -> ControlResult<Trace> {
         recipient: event.recipient.clone(),
         via: event.origin.link.clone(),
     };
-    let destinations = tracer.hops(ended).into_iter().map(hop).collect();
+    let hops = hops_of(session, &entry).await?.into_iter();
+    let shown = hops.filter_map(|(place, outcome)| Some((place?, outcome)));
+    let destinations = shown.map(hop).collect();
     Ok(Trace {
         id,
         time: event.time,
         about: is_known.then(about),
         destinations,
     })
+}
+
+/// Names the destinations that have an event, as far as the caller may know of them, and counts the others.
+pub(crate) async fn received(
+    session: &Session,
+    entry: &Entry,
+) -> Result<(Vec<TraceDestination>, usize), StoreError> {
+    let is_known = session.caller.party() == entry.event.sender.party()
+        || session
+            .services
+            .policy
+            .read()
+            .may_read(&session.caller, entry);
+    let mut named = Vec::new();
+    let mut others = 0;
+    for (place, (trace_state, _)) in hops_of(session, entry).await? {
+        match place {
+            _ if trace_state != TraceState::Delivered => {}
+            Some(place) if is_known => named.push(place),
+            _ => others += 1,
+        }
+    }
+    Ok((named, others))
+}
+
+/// A destination has no name here if the caller may not know of it.
+async fn hops_of(
+    session: &Session,
+    entry: &Entry,
+) -> Result<Vec<(Option<TraceDestination>, Outcome)>, StoreError> {
+    let services = &session.services;
+    let records = &services.log.records;
+    // The cursors are read first. All that explains a cursor is stored before it moves.
+    let mut omissions: HashMap<Target, Omissions> = HashMap::new();
+    for target in targets_past(services, entry).await? {
+        let stored = records.get(&OMISSIONS.key(&target)).await?;
+        omissions.insert(target, stored.unwrap_or_default());
+    }
+    let letters = DeadLetters(records).of_event(entry.cursor).await?;
+    let unread = records.list_with_keys(&UNREAD.all()).await?;
+    let ended = ended_terms_above(records, &entry.event.channel).await?;
+    let state = services.policy.read();
+    let tracer = Tracer {
+        session,
+        state: &state,
+        entry,
+        letters,
+        unread: unread.into_iter().collect(),
+        omissions,
+    };
+    Ok(tracer.hops(ended))
 }
 
 /// The destinations that may want an event, and whose cursors have passed it.

@@ -38,7 +38,10 @@ pub(super) struct Tracer<'a> {
 impl Tracer<'_> {
     /// Each link and subscription is told of once, by the terms that it had when the event reached
     /// it.
-    pub(super) fn hops(&self, mut ended: Vec<EndedTerms>) -> Vec<(TraceDestination, Outcome)> {
+    pub(super) fn hops(
+        &self,
+        mut ended: Vec<EndedTerms>,
+    ) -> Vec<(Option<TraceDestination>, Outcome)> {
         let covering = self.state.subscriptions.covering(&self.entry.event.channel);
         ended.extend(covering.filter_map(|held| EndedTerms::of_format_1(held)));
         ended.retain(|ended| ended.consumer.covers(self.entry) && self.entry.cursor <= ended.head);
@@ -82,7 +85,7 @@ impl Tracer<'_> {
         hops.sort_by_key(|(consumer, _)| matches!(consumer, Consumer::Subscription(_)));
         let shown = hops
             .into_iter()
-            .filter_map(|(consumer, outcome)| Some((self.place_of(&consumer)?, outcome)));
+            .map(|(consumer, outcome)| (self.place_of(&consumer), outcome));
         shown.chain(self.notified()).collect()
     }
 
@@ -176,7 +179,7 @@ impl Tracer<'_> {
     }
 
     /// A notice needs no subscription.
-    fn notified(&self) -> Vec<(TraceDestination, Outcome)> {
+    fn notified(&self) -> Vec<(Option<TraceDestination>, Outcome)> {
         let EventKind::Notice { to: party, .. } = &self.entry.event.kind else {
             return Vec::new();
         };
@@ -187,7 +190,7 @@ impl Tracer<'_> {
                 && destination.start < self.entry.cursor
             {
                 let outcome = self.progress(&destination.target, None);
-                hops.push((TraceDestination::Endpoint { endpoint }, outcome));
+                hops.push((Some(TraceDestination::Endpoint { endpoint }), outcome));
             }
         }
         hops
@@ -339,6 +342,10 @@ fn omitted(cause: Cause) -> Outcome {
         ),
         Cause::Skipped => (TraceState::Dead, "an administrator skipped it"),
         Cause::LeaseEnded => (TraceState::Filtered, "the lease had ended"),
+        Cause::MessageNotSent => (
+            TraceState::Filtered,
+            "the message that it corrects did not go there",
+        ),
     };
     (trace_state, Some(reason.into()))
 }

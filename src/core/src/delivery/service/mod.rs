@@ -12,6 +12,7 @@ use tokio::time::sleep;
 
 use super::adapter::{AdapterState, Adapters, STOP_WITHIN};
 use super::context::WorkerContext;
+use super::conversation_cache::ConversationCache;
 use super::destination::Destination;
 use super::history::history_start;
 use super::registry::Destinations;
@@ -45,6 +46,7 @@ impl Delivery {
             log: Arc::clone(&log),
             policy: Arc::clone(&policy),
             notifier,
+            conversations: ConversationCache::new(),
         });
         Ok(Self {
             log,

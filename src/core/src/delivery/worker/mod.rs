@@ -1,5 +1,7 @@
 //! The task that moves one destination's cursor along the log.
 
+mod changes;
+mod preparing;
 mod sending;
 mod state;
 mod waiting;
@@ -23,7 +25,7 @@ use crate::log::store::{Lookup, Page, StoreError};
 use crate::log::stored::{DeadLetterState, PassReason};
 use crate::model::{Cursor, Entry, Event, EventId, Scope, Target};
 use crate::monitoring::LegHealth;
-use crate::policy::Due;
+use crate::policy::{Due, Erasure, Support};
 
 /// What to do before reading the log again.
 enum Next {
@@ -60,6 +62,8 @@ pub(super) struct DeliveryWorker {
     /// The events that are not yet saved as unread, each with whether it follows another that is.
     unread: Vec<(Cursor, bool)>,
     breaker: Breaker,
+    /// The messages that have gone with a correction's text, and are not yet saved as such.
+    spared: Vec<(EventId, Cursor)>,
 }
 
 impl DeliveryWorker {
@@ -79,6 +83,7 @@ impl DeliveryWorker {
             scopes: None,
             unread: Vec::new(),
             breaker: Breaker::default(),
+            spared: Vec::new(),
         }
     }
 
@@ -133,14 +138,15 @@ impl DeliveryWorker {
         if self.is_held_up() {
             return Ok(Next::AwaitLink);
         }
+        let first = first.clone();
         let next = match self.breaker.judge(&first.event) {
-            Suspicion::None => match self.send(&due).await? {
+            Suspicion::None => match self.send(due).await? {
                 WindowEnd::AllSettled => Next::Read,
                 WindowEnd::MustRetry => Next::BackOff,
             },
-            Suspicion::Possible(hold) => Next::ProbeLoop(first.clone(), hold),
+            Suspicion::Possible(hold) => Next::ProbeLoop(first, hold),
             Suspicion::Certain => {
-                self.break_loop(first).await?;
+                self.break_loop(&first).await?;
                 Next::Read
             }
         };
@@ -257,7 +263,7 @@ impl DeliveryWorker {
                     .await?;
             } else if self.is_held_up() {
                 return Ok(Next::AwaitLink);
-            } else if self.send(due.as_slice()).await? == WindowEnd::MustRetry {
+            } else if self.send(Vec::from_iter(due)).await? == WindowEnd::MustRetry {
                 return Ok(Next::BackOff);
             }
             DeadLetters(&self.context.log.records)
@@ -271,12 +277,30 @@ impl DeliveryWorker {
     /// Moves the cursor past the settled events at the front of `page`.
     async fn advance(&mut self, page: &Page) -> Result<(), StoreError> {
         let passed: Vec<(&Entry, &PassReason)> = self.state.passable(page).collect();
+        let mut spared = std::mem::take(&mut self.spared);
+        spared.extend(self.cancelled_through(self.state.cursor_after(page)));
         self.context
-            .save_omissions(&self.destination, &passed)
+            .save_omissions(&self.destination, &passed, &spared)
             .await?;
         self.state.advance(page);
         self.destination.progress.lock().cursor = self.state.cursor();
         Ok(())
+    }
+
+    /// The messages up to a cursor that were deleted while they waited, so that their deletion need not be told.
+    fn cancelled_through(&self, through: Cursor) -> Vec<(EventId, Cursor)> {
+        let state = self.context.policy.read();
+        let scopes = self.scopes.iter().flat_map(|(_, scopes)| scopes.iter());
+        let is_cancelled = |erasure: &&Erasure| {
+            self.state.has_never_sent(erasure.cursor)
+                && scopes.clone().any(|scope| scope.covers(&erasure.channel))
+                && state.abilities_of(&self.destination.target).deletions != Support::None
+        };
+        let erasures = state.erasures.between(self.state.cursor(), through);
+        erasures
+            .filter(is_cancelled)
+            .map(|erasure| (erasure.message, Cursor::END))
+            .collect()
     }
 
     async fn break_loop(&mut self, entry: &Entry) -> Result<(), StoreError> {

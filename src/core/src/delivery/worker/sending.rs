@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::DeliveryWorker;
+use super::preparing::Outgoing;
 use super::state::WindowEnd;
 use crate::delivery::breaker::Suspicion;
 use crate::delivery::destination::DeliveryFailure;
@@ -15,7 +16,7 @@ use crate::log::store::StoreError;
 use crate::log::stored::tables::UNREAD;
 use crate::log::stored::{PassReason, UnreadSpans};
 use crate::model::{Content, Entry};
-use crate::policy::Due;
+use crate::policy::{Due, Support};
 
 /// How long a worker waits for a window's outcomes. It is longer than any adapter waits for its
 /// peer.
@@ -23,15 +24,19 @@ const REPORT_WITHIN: Duration = Duration::from_secs(300);
 
 /// A parcel that the adapter has been handed.
 struct InFlight<'a> {
-    entry: &'a Entry,
+    outgoing: &'a Outgoing,
     has_expired: bool,
     outcome: oneshot::Receiver<Outcome>,
 }
 
 impl DeliveryWorker {
-    pub(super) async fn send(&mut self, due: &[Due]) -> Result<WindowEnd, StoreError> {
+    pub(super) async fn send(&mut self, due: Vec<Due>) -> Result<WindowEnd, StoreError> {
         self.unread.clear();
-        let (window, in_flight) = self.pack(due);
+        let prepared = self.prepare(due).await?;
+        if prepared.is_empty() {
+            return Ok(WindowEnd::AllSettled);
+        }
+        let (window, in_flight) = self.pack(&prepared);
         let deadline = Instant::now() + REPORT_WITHIN;
         // A window that the adapter does not take is dropped, which asks for a retry.
         let _ = timeout_at(deadline, self.destination.adapter.outbox.send(window)).await;
@@ -39,14 +44,14 @@ impl DeliveryWorker {
         let mut end = WindowEnd::AllSettled;
         let mut expired = Vec::new();
         for parcel in in_flight {
-            let entry = parcel.entry;
+            let entry = &parcel.outgoing.entry;
             let outcome = match timeout_at(deadline, parcel.outcome).await {
                 Ok(Ok(outcome)) => Some(outcome),
                 Ok(Err(_)) | Err(_) => None,
             };
             if parcel.has_expired && outcome == Some(Outcome::Done) {
                 expired.push(entry.clone());
-            } else if !self.handle_outcome(entry, outcome).await? {
+            } else if !self.handle_outcome(parcel.outgoing, outcome).await? {
                 end = WindowEnd::MustRetry;
             }
         }
@@ -56,17 +61,19 @@ impl DeliveryWorker {
         Ok(end)
     }
 
-    /// Makes a window of the first events that are due.
-    fn pack<'a>(&mut self, due: &'a [Due]) -> (Window, Vec<InFlight<'a>>) {
+    /// Makes a window, which ends before an event that may be part of a loop.
+    fn pack<'a>(&mut self, prepared: &'a [Outgoing]) -> (Window, Vec<InFlight<'a>>) {
         let now = self.context.log.clock.earliest();
-        let width = if self.period.is_some() {
-            due.len()
-        } else {
-            self.state.width()
-        };
+
         let mut parcels = Vec::new();
         let mut in_flight = Vec::new();
-        for Due { entry, interest } in due.iter().take(width) {
+        for outgoing in prepared {
+            let Outgoing {
+                entry,
+                interest,
+                rendition,
+                ..
+            } = outgoing;
             if !parcels.is_empty() && self.breaker.judge(&entry.event) != Suspicion::None {
                 break;
             }
@@ -75,7 +82,7 @@ impl DeliveryWorker {
                 self.breaker.sending(&entry.event, now);
                 path = path.below(&leg.base).unwrap_or_default();
             }
-            let (mut parcel, outcome) = Parcel::new(Arc::clone(&entry.event), path);
+            let (mut parcel, outcome) = Parcel::of(rendition.clone(), path);
             parcel.cursor = entry.cursor;
             parcel.interest.clone_from(interest);
             if self.period.is_some() && entry.event.has_expired(now) {
@@ -83,7 +90,7 @@ impl DeliveryWorker {
                 Arc::make_mut(&mut parcel.event).content = Content::default();
             }
             in_flight.push(InFlight {
-                entry,
+                outgoing,
                 has_expired: parcel.has_expired,
                 outcome,
             });
@@ -96,14 +103,14 @@ impl DeliveryWorker {
     /// Tells whether the event is finished with. Silence asks for a retry.
     async fn handle_outcome(
         &mut self,
-        entry: &Entry,
+        outgoing: &Outgoing,
         outcome: Option<Outcome>,
     ) -> Result<bool, StoreError> {
+        let entry = &outgoing.entry;
         let counts = &self.destination.adapter.monitor.metrics.deliveries;
         match outcome {
             Some(Outcome::Done) => {
-                self.destination.note_delivered(&entry.event);
-                self.state.settle(entry.cursor, PassReason::Handled);
+                self.handle_done(outgoing).await?;
                 return Ok(true);
             }
             Some(Outcome::Unread) => {
@@ -136,9 +143,35 @@ impl DeliveryWorker {
                     .note_failure(DeliveryFailure::Passing(reason));
                 self.state.handle_retry_after(Instant::now(), wait);
             }
-            None => counts.retry.increment(1),
+            None => {
+                counts.retry.increment(1);
+                self.state.handle_silence(entry.cursor);
+            }
         }
         Ok(false)
+    }
+
+    async fn handle_done(&mut self, outgoing: &Outgoing) -> Result<(), StoreError> {
+        let Entry { cursor, event } = &outgoing.entry;
+        self.destination.note_delivered(event);
+        self.state.settle(*cursor, PassReason::Handled);
+        // If the first text has arrived after all, the destination may have taken this for a repeat.
+        if let Some(correction) = outgoing.includes
+            && !self.state.may_have_arrived(*cursor)
+        {
+            self.spared.push((event.id, correction));
+        }
+        if event.wants_receipt() {
+            let abilities = self
+                .context
+                .policy
+                .read()
+                .abilities_of(&self.destination.target);
+            if abilities.receipts == Support::Fallback {
+                self.context.notifier.notify_of_receipt(event).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn save_unread(&mut self) -> Result<(), StoreError> {

@@ -1,7 +1,7 @@
 //! What a worker knows between two reads of the log, and what it does next. It does no I/O, and is
 //! handed the time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -54,6 +54,8 @@ pub(super) struct DeliveryState {
     cursor: Cursor,
     /// The settled events after the cursor.
     settled: BTreeMap<Cursor, PassReason>,
+    /// The events after the cursor of which the adapter has said nothing, and which may thus have arrived.
+    unreported: BTreeSet<Cursor>,
     is_saved: bool,
     /// Something has gone out since the last save, and a crash would repeat it.
     has_sent: bool,
@@ -77,6 +79,7 @@ impl DeliveryState {
             kind,
             cursor,
             settled: BTreeMap::new(),
+            unreported: BTreeSet::new(),
             is_saved: true,
             has_sent: false,
             paced_until: now,
@@ -105,6 +108,31 @@ impl DeliveryState {
         self.settled.insert(event, reason);
     }
 
+    pub(super) fn handle_silence(&mut self, event: Cursor) {
+        self.unreported.insert(event);
+    }
+
+    pub(super) fn may_have_arrived(&self, event: Cursor) -> bool {
+        self.unreported.contains(&event)
+    }
+
+    /// Whether an event lies ahead of the cursor, and has not gone.
+    pub(super) fn has_never_sent(&self, event: Cursor) -> bool {
+        event > self.cursor
+            && self.settled.get(&event) != Some(&PassReason::Handled)
+            && !self.may_have_arrived(event)
+    }
+
+    /// Where [`Self::advance`] would put the cursor.
+    pub(super) fn cursor_after(&self, page: &Page) -> Cursor {
+        let passed = self
+            .passable(page)
+            .last()
+            .map_or(self.cursor, |(last, _)| last.cursor);
+        let is_all_passed = page.entries.last().is_none_or(|last| last.cursor <= passed);
+        if is_all_passed { page.next } else { passed }
+    }
+
     /// The settled events at the front of `page`, which [`Self::advance`] would pass.
     pub(super) fn passable<'a>(
         &'a self,
@@ -120,15 +148,12 @@ impl DeliveryState {
     /// Passing only other channels' events calls for no save, or every event would cost each
     /// destination a write.
     pub(super) fn advance(&mut self, page: &Page) {
-        if let Some((last, _)) = self.passable(page).last() {
-            self.cursor = last.cursor;
+        if self.passable(page).next().is_some() {
             self.is_saved = false;
         }
-        let last = page.entries.last();
-        if last.is_none_or(|last| last.cursor <= self.cursor) {
-            self.cursor = page.next;
-        }
+        self.cursor = self.cursor_after(page);
         self.settled.retain(|event, _| *event > self.cursor);
+        self.unreported.retain(|event| *event > self.cursor);
     }
 
     pub(super) fn handle_window_end(&mut self, end: WindowEnd) {

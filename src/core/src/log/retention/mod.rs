@@ -17,7 +17,8 @@ use super::handle::Log;
 use super::policy_store::PolicyStore;
 use super::scan::Scan;
 use super::store::{Span, StoreError};
-use crate::model::{Channel, Cursor, Entry, Scope};
+use crate::log::Message;
+use crate::model::{Channel, Cursor, Entry, EventId, Scope};
 use crate::monitoring::{TrimLimit, metrics};
 use crate::policy::Deletion;
 
@@ -209,6 +210,17 @@ pub(crate) async fn erase_ended(
             policy.record(mark.into_iter().collect()).await?;
             log.store.trim(old.spans.clone()).await?;
             sweep.pass(&old);
+        }
+    }
+    let deleted: Vec<EventId> = policy
+        .read()
+        .erasures
+        .unfinished()
+        .map(|erasure| erasure.message)
+        .collect();
+    for id in deleted {
+        if let Some(message) = Message::load(log, id).await? {
+            message.erase(log).await?;
         }
     }
     let deletions: Vec<Deletion> = policy.read().rules.deletions.values().cloned().collect();

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 pub use self::decode::{DecodeError, decode};
 pub use self::tail::TailCache;
-use crate::model::{Channel, Cursor, Digest, Entry, Event, EventId, Receipt, Scope};
+use crate::model::{Channel, Cursor, Digest, Entry, Event, EventId, IndexKey, Receipt, Scope};
 use crate::runtime::StartError;
 
 /// A store remembers a dedupe key for at least this long, even after its events are trimmed.
@@ -59,6 +59,10 @@ pub trait Store: Send + Sync {
     ) -> StoreFuture<Vec<Entry>>;
 
     fn find(&self, wanted: Lookup) -> StoreFuture<Option<Entry>>;
+
+    /// The cursors of the newest `limit` events that have a key among [`IndexKey::all_of`], oldest first. An event is
+    /// found from the moment that it can be read, at a cost that does not grow with the log.
+    fn indexed(&self, key: IndexKey, limit: usize) -> StoreFuture<Vec<Cursor>>;
 
     /// Erases the events of each span. Some may stay until those that were stored together with
     /// them go too.

@@ -5,10 +5,12 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::change::StoredChange;
+use super::sender::StoredSender;
 use crate::log::store::{DecodeError, StoreError, decode};
 use crate::model::{
-    Address, Amendment, AuditAction, AuditRecord, Channel, Content, Digest, Event, EventId,
-    EventKind, Metadata, Name, NoticeKind, Origin, Party, Payload, PrincipalName, Sender, Trail,
+    Alias, Amendment, AuditAction, AuditRecord, Channel, Content, Digest, Event, EventId,
+    EventKind, Metadata, Name, NoticeKind, Origin, Party, Payload, Trail,
 };
 
 pub fn encode_event(event: &Event) -> Result<String, StoreError> {
@@ -30,22 +32,12 @@ pub struct StoredEvent<'a> {
     recipient: Option<Cow<'a, Party>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     expires: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reply_to: Option<EventId>,
     content: StoredContent<'a>,
     origin: StoredOrigin<'a>,
     #[serde(default, skip_serializing_if = "super::is_default")]
     handling: Handling<'a>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredSender<'a> {
-    address: Cow<'a, Address>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    principal: Option<Cow<'a, PrincipalName>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    name: Option<Cow<'a, str>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    handle: Option<Cow<'a, str>>,
-    verified: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -54,6 +46,8 @@ struct StoredContent<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     subject: Option<Cow<'a, str>>,
     text: Cow<'a, str>,
+    #[serde(skip_serializing_if = "super::is_default")]
+    action: bool,
     #[serde(skip_serializing_if = "<[String]>::is_empty")]
     tags: Cow<'a, [String]>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,6 +68,10 @@ struct StoredOrigin<'a> {
     link: Option<Cow<'a, Name>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     program: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    occupant: Option<Digest>,
+    #[serde(default, skip_serializing_if = "<[Alias]>::is_empty")]
+    aliases: Cow<'a, [Alias]>,
     trail: Cow<'a, Trail>,
 }
 
@@ -88,6 +86,14 @@ struct Handling<'a> {
     was_undeclared: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     came_by: Option<Cow<'static, str>>,
+    #[serde(skip_serializing_if = "super::is_default")]
+    is_hard_wrapped: bool,
+    #[serde(skip_serializing_if = "super::is_default")]
+    wants_receipt: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    change: Option<Box<StoredChange<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    aliases_of: Option<EventId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     notice_to: Option<Party>,
     #[serde(rename = "tidings", skip_serializing_if = "Option::is_none")]
@@ -120,7 +126,7 @@ struct AuditFields {
 }
 
 impl<'a> StoredEvent<'a> {
-    fn of(event: &'a Event) -> Self {
+    pub(super) fn of(event: &'a Event) -> Self {
         Self {
             id: event.id,
             time: event.time,
@@ -128,6 +134,7 @@ impl<'a> StoredEvent<'a> {
             sender: StoredSender::of(&event.sender),
             recipient: event.recipient.as_ref().map(Cow::Borrowed),
             expires: event.expires,
+            reply_to: event.reply_to,
             content: StoredContent::of(&event.content),
             origin: StoredOrigin::of(&event.origin),
             handling: Handling::of(&event.kind, &event.metadata),
@@ -144,32 +151,11 @@ impl<'a> StoredEvent<'a> {
             sender: self.sender.into_sender(),
             recipient: self.recipient.map(Cow::into_owned),
             expires: self.expires,
+            reply_to: self.reply_to,
             content: self.content.into_content(),
             origin: self.origin.into_origin(),
             metadata,
         })
-    }
-}
-
-impl<'a> StoredSender<'a> {
-    fn of(sender: &'a Sender) -> Self {
-        Self {
-            address: Cow::Borrowed(&sender.address),
-            principal: sender.principal.as_ref().map(Cow::Borrowed),
-            name: sender.name.as_deref().map(Cow::Borrowed),
-            handle: sender.handle.as_deref().map(Cow::Borrowed),
-            verified: sender.verified,
-        }
-    }
-
-    fn into_sender(self) -> Sender {
-        Sender {
-            address: self.address.into_owned(),
-            principal: self.principal.map(Cow::into_owned),
-            name: self.name.map(Cow::into_owned),
-            handle: self.handle.map(Cow::into_owned),
-            verified: self.verified,
-        }
     }
 }
 
@@ -178,6 +164,7 @@ impl<'a> StoredContent<'a> {
         Self {
             subject: content.subject.as_deref().map(Cow::Borrowed),
             text: Cow::Borrowed(&content.text),
+            action: content.action,
             tags: Cow::Borrowed(&content.tags),
             key: content.key.as_deref().map(Cow::Borrowed),
             thread: content.thread.as_deref().map(Cow::Borrowed),
@@ -190,6 +177,7 @@ impl<'a> StoredContent<'a> {
         Content {
             subject: self.subject.map(Cow::into_owned),
             text: self.text.into_owned(),
+            action: self.action,
             tags: self.tags.into_owned(),
             key: self.key.map(Cow::into_owned),
             thread: self.thread.map(Cow::into_owned),
@@ -205,6 +193,8 @@ impl<'a> StoredOrigin<'a> {
             time: origin.time,
             link: origin.link.as_ref().map(Cow::Borrowed),
             program: origin.program,
+            occupant: origin.occupant,
+            aliases: Cow::Borrowed(&origin.aliases),
             trail: Cow::Borrowed(&origin.trail),
         }
     }
@@ -214,21 +204,27 @@ impl<'a> StoredOrigin<'a> {
             time: self.time,
             link: self.link.map(Cow::into_owned),
             program: self.program,
+            occupant: self.occupant,
+            aliases: self.aliases.into_owned(),
             trail: self.trail.into_owned(),
         }
     }
 }
 
 impl<'a> Handling<'a> {
-    fn of(kind: &EventKind, metadata: &'a Metadata) -> Self {
+    fn of(kind: &'a EventKind, metadata: &'a Metadata) -> Self {
         let mut handling = Self {
             secure_depths: Cow::Borrowed(&metadata.secure_depths),
             was_undeclared: metadata.was_undeclared,
             came_by: metadata.came_by.clone(),
+            is_hard_wrapped: metadata.is_hard_wrapped,
+            wants_receipt: metadata.wants_receipt,
             ..Self::default()
         };
         match kind {
             EventKind::Message => {}
+            EventKind::Change(change) => handling.change = Some(Box::new(StoredChange::of(change))),
+            EventKind::Aliases { target } => handling.aliases_of = Some(*target),
             EventKind::Amendment(amendment) => handling.amendment = Some(*amendment),
             EventKind::Notice { to, about } => {
                 handling.notice_to = Some(to.clone());
@@ -244,26 +240,32 @@ impl<'a> Handling<'a> {
 
     /// An entry of two kinds is damaged. Taking it for either could give it to the wrong readers.
     fn into_parts(self) -> Result<(EventKind, Metadata), DecodeError> {
-        let kind = match (
-            self.amendment,
-            self.notice_to,
-            self.notice_kind,
-            self.audit,
-            self.is_relayed,
-        ) {
-            (None, None, None, None, false) => EventKind::Message,
-            (Some(amendment), None, None, None, false) => EventKind::Amendment(amendment),
-            (None, Some(to), about, None, false) => EventKind::Notice { to, about },
-            (None, None, None, Some(StoredAudit(record)), false) => {
-                EventKind::Audit(Box::new(record))
-            }
-            (None, None, None, None, true) => EventKind::Relayed,
-            _ => return Err(DecodeError::Damaged),
+        let notice = match (self.notice_to, self.notice_kind) {
+            (Some(to), about) => Some(EventKind::Notice { to, about }),
+            (None, None) => None,
+            (None, Some(_)) => return Err(DecodeError::Damaged),
         };
+        let named = [
+            self.change
+                .map(|change| EventKind::Change(change.into_change())),
+            self.aliases_of.map(|target| EventKind::Aliases { target }),
+            self.amendment.map(EventKind::Amendment),
+            notice,
+            self.audit
+                .map(|StoredAudit(record)| EventKind::Audit(Box::new(record))),
+            self.is_relayed.then_some(EventKind::Relayed),
+        ];
+        let mut kinds = named.into_iter().flatten();
+        let kind = kinds.next().unwrap_or(EventKind::Message);
+        if kinds.next().is_some() {
+            return Err(DecodeError::Damaged);
+        }
         let metadata = Metadata {
             secure_depths: self.secure_depths.into_owned(),
             was_undeclared: self.was_undeclared,
             came_by: self.came_by,
+            is_hard_wrapped: self.is_hard_wrapped,
+            wants_receipt: self.wants_receipt,
         };
         Ok((kind, metadata))
     }

@@ -7,11 +7,13 @@
 //! not written while it has that. The crate's folder `golden` holds each kind as it is stored.
 
 mod adapters;
+mod change;
 mod cluster;
 mod delivery;
 mod event;
 mod omissions;
 mod policy;
+mod sender;
 mod table;
 pub mod tables;
 mod terms;

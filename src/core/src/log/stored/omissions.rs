@@ -1,12 +1,16 @@
 //! The stretches of the log in which a destination was not sent events that it had asked for.
 
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
-use crate::model::{Channel, Cursor};
+use crate::model::{Channel, Cursor, Entry, EventId, MessageChange};
 
 /// Beyond this the oldest is forgotten, and a trace of what came before its end says that it is
 /// unsure.
 const MAX_STRETCHES: usize = 256;
+
+/// Beyond this the oldest is forgotten, and its changes are sent after all.
+const MAX_SPARED: usize = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -14,6 +18,8 @@ pub(crate) enum Cause {
     Rules,
     Skipped,
     LeaseEnded,
+    /// It corrects a message that the destination never got.
+    MessageNotSent,
 }
 
 /// Why a destination's cursor may pass an event.
@@ -30,6 +36,10 @@ pub(crate) enum PassReason {
 pub(crate) struct Omissions {
     stretches: Vec<Stretch>,
     forgotten_through: Cursor,
+    /// The messages of which no change need be sent up to a cursor, since they went with their newest text or were
+    /// deleted while they waited.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    spared_changes: BTreeMap<EventId, Cursor>,
 }
 
 /// Nothing at or below `top` was sent after one cursor, up to the other. An open one runs to the
@@ -58,6 +68,34 @@ impl Omissions {
 
     pub(crate) fn has_forgotten(&self, event: Cursor) -> bool {
         event <= self.forgotten_through
+    }
+
+    pub(crate) fn is_spared(&self, message: EventId, change: Cursor) -> bool {
+        self.spared_changes
+            .get(&message)
+            .is_some_and(|through| change <= *through)
+    }
+
+    pub(crate) fn spare_changes(&mut self, message: EventId, through: Cursor) {
+        self.spared_changes.insert(message, through);
+        if self.spared_changes.len() > MAX_SPARED {
+            self.spared_changes.pop_first();
+        }
+    }
+
+    /// Forgets a message whose last spared change has been passed, and tells whether there was one.
+    pub(crate) fn note_passed(&mut self, Entry { cursor, event }: &Entry) -> bool {
+        let Some(change) = event.change() else {
+            return false;
+        };
+        let through = self.spared_changes.get(&change.target());
+        let is_last = through.is_some_and(|through| {
+            through <= cursor || matches!(change, MessageChange::Deletion(_))
+        });
+        if is_last {
+            self.spared_changes.remove(&change.target());
+        }
+        is_last
     }
 
     /// Takes events in the order of the log, which may start over after a crash. Tells whether

@@ -10,13 +10,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::StoredEvent;
 use crate::model::{
-    Address, Audience, Channel, Cursor, Digest, Filter, Name, Party, PrincipalName, Scope,
-    SubscriptionId, Target,
+    Address, Audience, Channel, Cursor, Digest, Event, EventId, Filter, Name, Party, PrincipalName,
+    Scope, SubscriptionId, Target,
 };
 use crate::policy::{
-    Availability, BacklogControl, ChannelSettings, Deletion, DeliveryOptions, Endpoint, Form,
-    Grant, Issued, ItemRules, PolicyRecord, SendLast, Subscription, SubscriptionState, Terms,
+    Availability, BacklogControl, ChannelSettings, Deletion, DeliveryOptions, Endpoint, Erasure,
+    Form, Grant, Issued, ItemRules, PolicyRecord, SendLast, Subscription, SubscriptionState, Terms,
     Tombstone, Withdrawal,
 };
 
@@ -30,6 +31,7 @@ enum PolicyRecordFields {
     Channel(Channel, #[serde(with = "ChannelFields")] ChannelSettings),
     Deletion(#[serde(with = "DeletionFields")] Deletion),
     Endpoint(#[serde(with = "EndpointFields")] Endpoint),
+    Erasure(#[serde(with = "ErasureFields")] Erasure),
     Grant(#[serde(with = "GrantFields")] Grant),
     Proof(Address, PrincipalName),
     #[serde(rename = "steering")]
@@ -112,6 +114,42 @@ struct EndpointFields {
     greeted: bool,
     #[serde(default)]
     news_while: Option<BTreeSet<Availability>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Erasure")]
+struct ErasureFields {
+    message: EventId,
+    channel: Channel,
+    cursor: Cursor,
+    time: Timestamp,
+    #[serde(
+        default,
+        with = "OptionalEvent",
+        skip_serializing_if = "Option::is_none"
+    )]
+    announcement: Option<Arc<Event>>,
+    is_erased: bool,
+}
+
+/// The helper for `#[serde(with)]` on an event within a record.
+struct OptionalEvent;
+
+impl OptionalEvent {
+    fn serialize<S: serde::Serializer>(
+        event: &Option<Arc<Event>>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        event.as_deref().map(StoredEvent::of).serialize(serializer)
+    }
+
+    fn deserialize<'de, D: serde::Deserializer<'de>>(
+        input: D,
+    ) -> Result<Option<Arc<Event>>, D::Error> {
+        let stored = StoredEvent::deserialize(input)?;
+        let event = stored.into_event().map_err(serde::de::Error::custom)?;
+        Ok(Some(Arc::new(event)))
+    }
 }
 
 #[derive(Serialize, Deserialize)]

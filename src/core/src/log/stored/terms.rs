@@ -91,6 +91,13 @@ impl Consumer {
         }
     }
 
+    pub(crate) fn filter(&self) -> &Filter {
+        match self {
+            Self::Link(terms) => &terms.filter,
+            Self::Subscription(subscription) => &subscription.terms.filter,
+        }
+    }
+
     /// It differs between any two periods of one destination.
     fn digest(&self) -> Digest {
         let parts: Vec<String> = match self {

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::PolicyState;
+use super::{Actor, PolicyState};
 use crate::model::{
     Address, Audience, Channel, Entry, Event, EventKind, Leg, Party, Scope, Target, notice_channel,
 };
 use crate::policy::rules::Withheld;
 use crate::policy::selection::{Filtered, link_selects, require_that};
 use crate::policy::subscription::{Interest, Subscription, SubscriptionState, Terms};
+use crate::policy::{Abilities, AdapterInfo, Support};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Mismatch {
@@ -37,10 +38,15 @@ impl PolicyState {
     /// Gives each destination that may want an event, perhaps more than once.
     pub(crate) fn route(&self, event: &Event, mut each: impl FnMut(&Target)) {
         match &event.kind {
-            EventKind::Message | EventKind::Amendment(_) if event.recipient.is_some() => {
+            EventKind::Message | EventKind::Change(_) | EventKind::Amendment(_)
+                if event.recipient.is_some() =>
+            {
                 self.route_to_recipient(event, &mut each);
             }
-            EventKind::Message | EventKind::Amendment(_) | EventKind::Relayed => {
+            EventKind::Message
+            | EventKind::Change(_)
+            | EventKind::Amendment(_)
+            | EventKind::Relayed => {
                 self.route_to_channel(&event.channel, &mut each);
             }
             EventKind::Notice { to, .. } => {
@@ -49,7 +55,7 @@ impl PolicyState {
                     each(&Target::Endpoint(address));
                 }
             }
-            EventKind::Audit(_) => {}
+            EventKind::Aliases { .. } | EventKind::Audit(_) => {}
         }
     }
 
@@ -128,13 +134,58 @@ impl PolicyState {
         })
     }
 
-    /// Whether a destination's protocol has a form for an event.
+    /// Whether a destination's protocol has a form for an event, and the event has not been deleted.
     pub(crate) fn can_carry(&self, target: &Target, event: &Event) -> bool {
-        let adapter = || match target {
-            Target::Leg(leg) => self.setup.adapters.get(&self.legs.get(leg)?.leg.adapter),
-            Target::Endpoint(address) => self.carriers.get(address.scheme()),
+        let has_form = match &event.kind {
+            EventKind::Amendment(_) => self
+                .adapter_of(target)
+                .is_some_and(|(adapter, _)| adapter.amends),
+            EventKind::Change(change) => {
+                self.abilities_of(target).support_for(change) != Support::None
+            }
+            _ => true,
         };
-        event.amendment().is_none() || adapter().is_some_and(|adapter| adapter.amends)
+        has_form && !self.erasures.hide(event)
+    }
+
+    pub(crate) fn abilities_of(&self, target: &Target) -> Abilities {
+        match self.adapter_of(target) {
+            Some((adapter, remote)) => (adapter.abilities)(remote),
+            None => Abilities::EVENTS,
+        }
+    }
+
+    /// Gives a destination's adapter, and what that adapter calls the destination.
+    fn adapter_of<'a>(&'a self, target: &'a Target) -> Option<(&'a AdapterInfo, &'a str)> {
+        match target {
+            Target::Leg(leg) => {
+                let leg = &self.legs.get(leg)?.leg;
+                Some((self.setup.adapters.get(&leg.adapter)?, &leg.remote))
+            }
+            Target::Endpoint(address) => {
+                Some((self.carriers.get(address.scheme())?, address.name()))
+            }
+        }
+    }
+
+    /// Whether the people at a destination may read an earlier entry, and so may be shown a quotation of it.
+    pub(crate) fn may_quote_at(&self, target: &Target, entry: &Entry) -> bool {
+        if !self.is_current(entry) {
+            return false;
+        }
+        match target {
+            Target::Leg(leg) => self.legs.get(leg).is_some_and(|route| {
+                let came_from_there = entry.event.origin.link.as_ref() == Some(&route.leg.link);
+                came_from_there
+                    || (self.fits_leg(&route.leg, entry).is_ok() && route.was_linked_for(entry))
+            }),
+            Target::Endpoint(address) => self.subscriptions.delivered_to(address).any(|held| {
+                let holder = self.caller_of(held);
+                held.state == SubscriptionState::Active
+                    && !self.awaits_confirmation(held, &holder)
+                    && self.may_see(&Actor::direct(holder), entry)
+            }),
+        }
     }
 
     pub(crate) fn has_skipped(&self, target: &Target, entry: &Entry) -> bool {

@@ -1,5 +1,6 @@
 //! All that decisions rest on: the settings, and the records that have been decided since.
 
+mod conversations;
 mod endpoints;
 mod matching;
 mod publishing;
@@ -9,6 +10,7 @@ mod visibility;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub(crate) use self::conversations::Actor;
 pub(crate) use self::matching::{Due, Mismatch};
 use super::adapter_info::AdapterInfo;
 use super::backlog_control::BacklogControl;
@@ -23,6 +25,7 @@ use super::site::SiteSettings;
 use super::subscription::{Subscription, SubscriptionState, Subscriptions};
 use super::withdrawal::Withdrawals;
 use crate::model::{Address, Channel, Cursor, Leg, Name, SubscriptionId, Target};
+use crate::policy::erasure::Erasures;
 
 /// The policy in memory. It changes only by [`Self::take_settings`], [`Self::add`],
 /// [`Self::replace`] and [`Self::remove`]. The caller must act on the effects that those return
@@ -39,6 +42,7 @@ pub(crate) struct PolicyState {
     pub(crate) carriers: HashMap<&'static str, Arc<AdapterInfo>>,
     pub(crate) subscriptions: Subscriptions,
     pub(crate) withdrawals: Withdrawals,
+    pub(crate) erasures: Erasures,
     pub(crate) trimmed: HashMap<Channel, Cursor>,
     endpoints: HashMap<Address, Endpoint>,
     /// The person at each of those, as its adapter read it. Each delivery asks for this.
@@ -85,6 +89,7 @@ impl PolicyState {
                     effects.push(Effect::EndpointAdded(address));
                 }
             }
+            PolicyRecord::Erasure(erasure) => self.erasures.add(erasure),
             PolicyRecord::Grant(grant) => self.rules.grants.add(grant),
             PolicyRecord::Proof(address, principal) => {
                 self.directory.set_prover(&address, Some(principal))
@@ -137,6 +142,7 @@ impl PolicyState {
             PolicyRecord::Grant(grant) => {
                 self.rules.grants.remove(&grant.channel, &grant.principal)
             }
+            PolicyRecord::Erasure(erasure) => self.erasures.remove(erasure.message),
             PolicyRecord::Proof(address, _) => self.directory.set_prover(address, None),
             PolicyRecord::BacklogControl(backlog_control) => {
                 self.backlog_control.remove(&backlog_control.target);

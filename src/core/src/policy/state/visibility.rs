@@ -16,9 +16,20 @@ impl PolicyState {
             && self.clears(caller, scope, entry)
     }
 
+    /// Whether one who reads `scope`, and has asked for such entries, is shown a reaction or a deletion in it.
+    pub(crate) fn shows_change(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> bool {
+        let event = &entry.event;
+        event.change().is_some()
+            && !event.has_words()
+            && !self.erasures.hide(event)
+            && !event.has_expired(Timestamp::now())
+            && self.clears(caller, scope, entry)
+    }
+
     /// Whether it says something that has not been taken back.
     pub(crate) fn stands(&self, entry: &Entry) -> bool {
-        entry.event.amendment().is_none()
+        entry.event.has_words()
+            && !self.erasures.hide(&entry.event)
             && !(entry.event.is_broadcast() && self.withdrawals.hide(entry))
     }
 
@@ -34,9 +45,9 @@ impl PolicyState {
     pub(crate) fn clears(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> bool {
         let event = &entry.event;
         match &event.kind {
-            EventKind::Audit(_) | EventKind::Relayed => false,
+            EventKind::Aliases { .. } | EventKind::Audit(_) | EventKind::Relayed => false,
             EventKind::Notice { to, .. } => caller.party().as_ref() == Some(to),
-            EventKind::Message | EventKind::Amendment(_) => {
+            EventKind::Message | EventKind::Change(_) | EventKind::Amendment(_) => {
                 let is_for_caller = event.recipient.is_none() || event.recipient == caller.party();
                 is_for_caller
                     && entry.cursor > self.rules.hidden_through(&event.channel)

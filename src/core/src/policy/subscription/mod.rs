@@ -163,14 +163,20 @@ impl Subscription {
     pub(crate) fn is_for(&self, event: &Event) -> bool {
         let takes_relayed = self.delivery_options.takes_relayed;
         let is_for_audience = match (&event.kind, self.terms.audience) {
-            (EventKind::Audit(_), _) => false,
+            (EventKind::Aliases { .. } | EventKind::Audit(_), _) => false,
             (EventKind::Relayed, _) => takes_relayed,
             (
-                EventKind::Message | EventKind::Amendment(_) | EventKind::Notice { .. },
+                EventKind::Message
+                | EventKind::Change(_)
+                | EventKind::Amendment(_)
+                | EventKind::Notice { .. },
                 Audience::Broadcast,
             ) => !takes_relayed && event.is_broadcast(),
             (
-                EventKind::Message | EventKind::Amendment(_) | EventKind::Notice { .. },
+                EventKind::Message
+                | EventKind::Change(_)
+                | EventKind::Amendment(_)
+                | EventKind::Notice { .. },
                 Audience::Personal,
             ) => {
                 !takes_relayed && event.recipient.is_some() && event.recipient == self.terms.holder
@@ -186,7 +192,7 @@ impl Subscription {
         let levels = self.delivery_options.levels;
         let is_in_reach = levels.is_none_or(|levels| below <= levels);
         require_that(is_in_reach, "it lies deeper than was asked for")?;
-        let passes = self.terms.filter.passes(event);
+        let passes = self.terms.filter.selects(event);
         require_that(passes, "the subscription's filter leaves it out")
     }
 

@@ -1,0 +1,20 @@
+//! Replies, corrections, retractions and reactions in stanzas, for the client and the component alike.
+
+mod read;
+mod write;
+
+pub(crate) use self::read::{Said, Words};
+pub(crate) use self::write::{correction, moderation_notice, reactions, retraction, with_reply};
+
+pub(crate) const CORRECT: &str = "urn:xmpp:message-correct:0";
+pub(crate) const FALLBACK: &str = "urn:xmpp:fallback:0";
+pub(crate) const HINTS: &str = "urn:xmpp:hints";
+pub(crate) const MODERATE: &str = "urn:xmpp:message-moderate:1";
+pub(crate) const REACTIONS: &str = "urn:xmpp:reactions:0";
+pub(crate) const REPLY: &str = "urn:xmpp:reply:0";
+pub(crate) const RETRACT: &str = "urn:xmpp:message-retract:1";
+
+/// The first versions of XEP-0424 and XEP-0425 name their message in this namespace (XEP-0422).
+pub(crate) const FASTEN: &str = "urn:xmpp:fasten:0";
+pub(crate) const MODERATE_0: &str = "urn:xmpp:message-moderate:0";
+pub(crate) const RETRACT_0: &str = "urn:xmpp:message-retract:0";

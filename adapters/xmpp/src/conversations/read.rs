@@ -1,0 +1,146 @@
+//! What a message says, apart from any fallback that it carries for older clients.
+
+use std::ops::Range;
+
+use tokio_xmpp::parsers::ns;
+
+use super::{
+    CORRECT, FALLBACK, FASTEN, MODERATE, MODERATE_0, REACTIONS, REPLY, RETRACT, RETRACT_0,
+};
+use crate::xml::Element;
+
+/// XEP-0380 marks an encrypted message. Not every client adds that, so the schemes' own elements count too.
+const ENCRYPTED: [(&str, &str); 6] = [
+    ("encryption", "urn:xmpp:eme:0"),
+    ("encrypted", "eu.siacs.conversations.axolotl"),
+    ("encrypted", "urn:xmpp:omemo:1"),
+    ("encrypted", "urn:xmpp:omemo:2"),
+    ("openpgp", "urn:xmpp:openpgp:0"),
+    ("x", "jabber:x:encrypted"),
+];
+
+/// Each id is as its sender wrote it. Whose id that is depends on the XEP, and on whether this is a room.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Said {
+    Words(Words),
+    /// Its words cannot be read.
+    Encrypted,
+    Retraction {
+        target: String,
+    },
+    /// Only a room itself may say this. `by` is the moderator's JID in the room.
+    Moderation {
+        target: String,
+        by: Option<String>,
+    },
+    Reactions {
+        target: String,
+        reactions: Vec<String>,
+    },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Words {
+    /// The body, without the quotation that stands for `reply_to`.
+    pub(crate) body: String,
+    pub(crate) replaces: Option<String>,
+    pub(crate) reply_to: Option<String>,
+}
+
+impl Said {
+    /// Gives nothing for a message that says nothing, such as a typing notice.
+    pub(crate) fn in_message(message: &Element) -> Option<Self> {
+        if let Some(deletion) = deletion_in(message) {
+            return deletion;
+        }
+        if let Some(set) = message.get_child("reactions", REACTIONS) {
+            let reactions = set
+                .children()
+                .filter(|child| child.is("reaction", REACTIONS));
+            return Some(Self::Reactions {
+                target: set.attr("id")?.to_owned(),
+                reactions: reactions
+                    .map(|reaction| reaction.text().trim().to_owned())
+                    .collect(),
+            });
+        }
+        let body = message
+            .get_child("body", ns::JABBER_CLIENT)
+            .map(Element::text);
+        let is_encrypted = ENCRYPTED
+            .iter()
+            .any(|(name, namespace)| message.has_child(name, *namespace));
+        if is_encrypted {
+            // OMEMO also sends messages that only carry keys.
+            let has_payload = message
+                .children()
+                .flat_map(Element::children)
+                .any(|it| it.name() == "payload");
+            return (body.is_some() || has_payload).then_some(Self::Encrypted);
+        }
+        let id_of = |name: &str, namespace: &str| {
+            Some(message.get_child(name, namespace)?.attr("id")?.to_owned())
+        };
+        let body = without_quotation(message, &body?);
+        (!body.is_empty()).then(|| {
+            Self::Words(Words {
+                body,
+                replaces: id_of("replace", CORRECT),
+                reply_to: id_of("reply", REPLY),
+            })
+        })
+    }
+}
+
+/// Gives `Some(None)` for a deletion that names no message, whose body is a fallback all the same.
+fn deletion_in(message: &Element) -> Option<Option<Said>> {
+    let (named, moderated) = if let Some(retract) = message.get_child("retract", RETRACT) {
+        (retract, retract.get_child("moderated", MODERATE))
+    } else {
+        let fastened = message.get_child("apply-to", FASTEN)?;
+        let moderated = fastened.get_child("moderated", MODERATE_0);
+        moderated
+            .unwrap_or(fastened)
+            .get_child("retract", RETRACT_0)?;
+        (fastened, moderated)
+    };
+    let deletion = named
+        .attr("id")
+        .map(str::to_owned)
+        .map(|target| match moderated {
+            Some(moderated) => Said::Moderation {
+                target,
+                by: moderated.attr("by").map(str::to_owned),
+            },
+            None => Said::Retraction { target },
+        });
+    Some(deletion)
+}
+
+/// XEP-0428 counts code points. A mark with no range covers the whole body, and so does one that cannot be read, since
+/// the quotation may be of something private.
+fn without_quotation(message: &Element, body: &str) -> String {
+    let marks = message
+        .children()
+        .filter(|child| child.is("fallback", FALLBACK) && child.attr("for") == Some(REPLY));
+    let mut ranges: Vec<Range<usize>> = Vec::new();
+    for mark in marks {
+        if mark.children().next().is_none() {
+            return String::new();
+        }
+        for part in mark.children().filter(|part| part.name() == "body") {
+            let offset = |name: &'static str| part.attr(name)?.parse::<usize>().ok();
+            ranges.push(offset("start").unwrap_or(0)..offset("end").unwrap_or(usize::MAX));
+        }
+    }
+    ranges.sort_by_key(|range| range.start);
+    let mut ranges = ranges.into_iter().peekable();
+    let mut kept = String::new();
+    for (offset, character) in body.chars().enumerate() {
+        while ranges.next_if(|range| range.end <= offset).is_some() {}
+        if ranges.peek().is_none_or(|range| offset < range.start) {
+            kept.push(character);
+        }
+    }
+    kept
+}

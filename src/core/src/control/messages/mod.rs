@@ -1,0 +1,158 @@
+//! A message as it stands, and changing it.
+
+mod deletion;
+pub(crate) mod erasure;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(crate) use self::deletion::delete_by_link;
+pub use self::deletion::{Deleted, delete};
+use super::error::ControlResult;
+use super::{Services, Session};
+use crate::delivery::{Conversation, Renderer, Rendition};
+use crate::ingest::{Finder, Refusal};
+use crate::log::store::StoreError;
+use crate::log::{Message, Reactions};
+use crate::model::{Cursor, Entry, EventId, IndexKey, MessageName, Trail};
+use crate::policy::{Abilities, Actor};
+
+/// Only the newest replies are listed.
+const MAX_REPLIES: usize = 1000;
+
+/// A message, with all that has become of it.
+#[derive(Debug)]
+pub struct MessageState {
+    /// Its first event, with the newest content.
+    pub entry: Entry,
+    pub is_edited: bool,
+    /// Who has given each reaction, as they are shown.
+    pub reactions: BTreeMap<String, Vec<String>>,
+    /// The replies that the caller may read, the oldest first.
+    pub replies: Vec<EventId>,
+}
+
+/// Gives a message by its own id, or by that of one of its corrections.
+pub async fn get(session: &Session, id: EventId) -> ControlResult<MessageState> {
+    let services = &session.services;
+    let message = find(session, &MessageName::Id(id)).await?;
+    let mut first = vec![message.first.clone()];
+    if !message.is_corrected() {
+        services
+            .items
+            .drop_pushed_off(&mut first, Cursor::END)
+            .await?;
+    }
+    let first = first.pop().ok_or(Refusal::UnknownMessage)?;
+
+    let all = Reactions::load(&services.log, message.id()).await?;
+    let mut sets: Vec<(&Entry, &[String])> = all.sets_through(Cursor::END).into_values().collect();
+    sets.sort_by_key(|(entry, _)| entry.cursor);
+    let mut reactions: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for (entry, set) in sets {
+        for reaction in set {
+            reactions
+                .entry(reaction.clone())
+                .or_default()
+                .push(entry.event.sender.label());
+        }
+    }
+
+    let actor = Actor::direct(session.caller.clone());
+    let replies = replies_to(services, &actor, message.id(), |reply| Some(reply.event.id)).await?;
+    session.note_read(message.channel(), 1);
+    Ok(MessageState {
+        entry: Entry {
+            cursor: first.cursor,
+            event: message.as_it_stands(),
+        },
+        is_edited: message.is_corrected(),
+        reactions,
+        replies,
+    })
+}
+
+/// Sets the caller's reactions, for the console and the API. An adapter calls [`crate::Port::react`].
+pub async fn react(
+    session: &Session,
+    id: EventId,
+    reactions: Vec<String>,
+    trail: Option<Trail>,
+) -> ControlResult<()> {
+    let actor = Actor::direct(session.caller.clone());
+    let intake = &session.services.console;
+    match intake
+        .react(&actor, &MessageName::Id(id), reactions, None, trail)
+        .await
+    {
+        // It has been here, and its sender must not try again.
+        Ok(()) | Err(Refusal::Echo | Refusal::Loop) => Ok(()),
+        Err(refusal) => Err(refusal.into()),
+    }
+}
+
+/// Renders an entry that the caller has been shown, as a destination with these abilities would be given it.
+pub async fn render(
+    session: &Session,
+    entry: &Entry,
+    abilities: Abilities,
+) -> ControlResult<Rendition> {
+    let services = &session.services;
+    let actor = Actor::direct(session.caller.clone());
+    let renderer = Renderer {
+        log: &services.log,
+        abilities,
+        link: None,
+        may_quote: &|parent| services.policy.read().may_see(&actor, parent),
+    };
+    Ok(renderer.render(entry, &Conversation::default()).await?)
+}
+
+/// Tells the sender of a personal event that the caller has received it, if they have asked for that.
+pub(crate) async fn note_receipt(session: &Session, id: EventId) -> ControlResult<()> {
+    let message = find(session, &MessageName::Id(id)).await?;
+    let event = &message.first.event;
+    if event.recipient == session.caller.party() {
+        session.services.notifier.notify_of_receipt(event).await?;
+    }
+    Ok(())
+}
+
+async fn find(session: &Session, name: &MessageName) -> Result<Message, Refusal> {
+    let actor = Actor::direct(session.caller.clone());
+    let found = finder(&session.services, &actor)
+        .visible(name, None)
+        .await?;
+    found.ok_or(Refusal::UnknownMessage)
+}
+
+fn finder<'a>(services: &'a Arc<Services>, actor: &'a Actor) -> Finder<'a> {
+    Finder {
+        log: &services.log,
+        policy: &services.policy,
+        actor,
+    }
+}
+
+/// Collects what `show` makes of each reply that an actor can see.
+async fn replies_to<T>(
+    services: &Services,
+    actor: &Actor,
+    parent: EventId,
+    show: impl Fn(&Entry) -> Option<T>,
+) -> Result<Vec<T>, StoreError> {
+    let log = &services.log;
+    let mut shown = Vec::new();
+    for cursor in log
+        .store
+        .indexed(IndexKey::replies_to(parent), MAX_REPLIES)
+        .await?
+    {
+        if let Some(reply) = log.records.event_at(cursor).await?
+            && services.policy.read().may_see(actor, &reply)
+        {
+            shown.extend(show(&reply));
+        }
+    }
+    Ok(shown)
+}

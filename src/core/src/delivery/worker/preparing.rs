@@ -1,0 +1,145 @@
+//! Making a window of the events that are due, each as its destination is to be given it.
+
+use std::sync::Arc;
+
+use super::DeliveryWorker;
+use crate::delivery::renderer::Renderer;
+use crate::delivery::rendition::Rendition;
+use crate::log::store::StoreError;
+use crate::log::stored::PassReason;
+use crate::model::{Cursor, Entry, EventKind, MessageChange, Name, Target};
+use crate::policy::{Abilities, Due, Interest};
+
+/// An event that is ready to go.
+pub(super) struct Outgoing {
+    pub(super) entry: Entry,
+    pub(super) interest: Option<Interest>,
+    pub(super) rendition: Rendition,
+    /// It has the text of the correction at this cursor, which then need not follow.
+    pub(super) includes: Option<Cursor>,
+}
+
+enum Preparation {
+    Send(Rendition, Option<Cursor>),
+    Pass(PassReason),
+}
+
+impl DeliveryWorker {
+    /// Prepares the first events that are due, and settles those that need not go.
+    pub(super) async fn prepare(&mut self, due: Vec<Due>) -> Result<Vec<Outgoing>, StoreError> {
+        let is_digest = self.period.is_some();
+        let width = if is_digest {
+            due.len()
+        } else {
+            self.state.width()
+        };
+        let mut window: Vec<Outgoing> = Vec::new();
+        for due in due.into_iter().take(width) {
+            let event = &due.entry.event;
+            let named = [event.reply_to, event.change().map(MessageChange::target)];
+            let follows_its_message = named != [None, None]
+                && window
+                    .iter()
+                    .any(|earlier| named.contains(&Some(earlier.entry.event.message_id())));
+            // Whether that message arrives, and under which id, is known only once the window has ended.
+            if follows_its_message && !is_digest {
+                break;
+            }
+            let is_included = event.change().is_some()
+                && window.iter().any(|earlier| {
+                    earlier.entry.event.id == event.message_id()
+                        && earlier.includes >= Some(due.entry.cursor)
+                });
+            let preparation = if is_included {
+                Preparation::Pass(PassReason::Handled)
+            } else if self.is_plain(&due.entry) {
+                Preparation::Send(Rendition::verbatim(Arc::clone(event)), None)
+            } else {
+                self.prepare_one(&due).await?
+            };
+            match preparation {
+                Preparation::Send(rendition, includes) => window.push(Outgoing {
+                    entry: due.entry,
+                    interest: due.interest,
+                    rendition,
+                    includes,
+                }),
+                Preparation::Pass(reason) => self.state.settle(due.entry.cursor, reason),
+            }
+        }
+        Ok(window)
+    }
+
+    /// Most events go as they were accepted, and cost no look at the store.
+    fn is_plain(&self, entry: &Entry) -> bool {
+        let event = &entry.event;
+        match event.kind {
+            EventKind::Change(_) => false,
+            EventKind::Message => {
+                event.reply_to.is_none()
+                    && !event.content.action
+                    && !self
+                        .context
+                        .log
+                        .recent_changes
+                        .lock()
+                        .may_have_changed(entry)
+            }
+            _ => true,
+        }
+    }
+
+    pub(super) fn link(&self) -> Option<&Name> {
+        self.destination.leg.as_ref().map(|leg| &leg.link)
+    }
+
+    async fn prepare_one(&self, due: &Due) -> Result<Preparation, StoreError> {
+        let entry = &due.entry;
+        let log = &*self.context.log;
+        let target = &self.destination.target;
+        let conversation = match target {
+            Target::Leg(_) => Arc::default(),
+            Target::Endpoint(_) => self.context.conversations.around(log, entry),
+        };
+        let renderer = Renderer {
+            log,
+            abilities: self.abilities_for(entry),
+            link: self.link(),
+            may_quote: &|parent| self.context.policy.read().may_quote_at(target, parent),
+        };
+        if let Some(change) = entry.event.change()
+            && let Some(reason) = self
+                .reason_to_pass_change(due, change, renderer.abilities, &conversation)
+                .await?
+        {
+            return Ok(Preparation::Pass(reason));
+        }
+        let rendition = renderer.render(entry, &conversation).await?;
+        let mut includes = None;
+        if rendition.version != entry.event.id
+            && let Some(message) = conversation.message(log, entry).await?
+            // A place that has the first text already may take this for a repeat.
+            && !self.is_confirmed_by_link(&message.confirmed_by)
+        {
+            includes = Some(message.newest.cursor);
+        }
+        Ok(Preparation::Send(rendition, includes))
+    }
+
+    /// In a place with a history, an author waits to see each version of their own message come back.
+    fn abilities_for(&self, entry: &Entry) -> Abilities {
+        let state = self.context.policy.read();
+        let mut abilities = state.abilities_of(&self.destination.target);
+        if let Target::Endpoint(address) = &self.destination.target
+            && abilities.has_history
+            && state.person_at(address) == entry.event.sender.address
+        {
+            abilities.takes_newest_text = false;
+        }
+        abilities
+    }
+
+    pub(super) fn is_confirmed_by_link(&self, links: &[Name]) -> bool {
+        self.link().is_some_and(|link| links.contains(link))
+    }
+}

@@ -1,0 +1,327 @@
+//! What people and programs publish themselves, by no link.
+
+use std::sync::Arc;
+
+use futures::future;
+
+use super::Intake;
+use crate::ingest::references::{Placement, Referent, Sent};
+use crate::ingest::{
+    Accepted, Dedupe, Draft, Listeners, Reachability, Refusal, Submission, Verdict,
+};
+use crate::log::store::Batch;
+use crate::model::{
+    Channel, Cursor, Digest, Entry, Event, EventId, Metadata, Origin, Party, Sender, Trail,
+};
+use crate::policy::{Actor, Caller, PolicyState};
+
+const MAX_BATCH: usize = 1000;
+
+impl Intake {
+    pub(crate) fn publish(
+        &self,
+        caller: &Caller,
+        channel: &Channel,
+        submission: Submission,
+    ) -> Verdict {
+        if submission
+            .drafts
+            .iter()
+            .all(|draft| draft.reference.is_none())
+        {
+            return self.publish_placed(
+                &self.policy.read(),
+                caller,
+                channel,
+                submission,
+                Vec::new(),
+            );
+        }
+        let intake = self.clone();
+        let actor = Actor::direct(caller.clone());
+        let channel = channel.clone();
+        Box::pin(async move { intake.publish_referring(&actor, &channel, submission).await })
+    }
+
+    async fn publish_referring(
+        &self,
+        actor: &Actor,
+        channel: &Channel,
+        submission: Submission,
+    ) -> Result<Accepted, Refusal> {
+        let found = self.referents(actor, channel, &submission).await;
+        let referents = found.map_err(|refusal| self.count_refused(refusal))?;
+        let corrected = referents
+            .iter()
+            .flatten()
+            .filter_map(Referent::replaced)
+            .collect();
+        let verdict = {
+            let state = self.policy.read();
+            match place_all(&state, actor, channel, &submission.drafts, referents) {
+                Ok(placements) => {
+                    self.publish_placed(&state, &actor.caller, channel, submission, placements)
+                }
+                Err(refusal) => self.refuse(refusal),
+            }
+        };
+        let accepted = verdict.await?;
+        self.erase_late_corrections(corrected).await?;
+        Ok(accepted)
+    }
+
+    async fn referents(
+        &self,
+        actor: &Actor,
+        channel: &Channel,
+        submission: &Submission,
+    ) -> Result<Vec<Option<Referent>>, Refusal> {
+        check_count(submission.drafts.len(), &submission.dedupe)?;
+        let mut referents = Vec::new();
+        for draft in &submission.drafts {
+            let referent = match &draft.reference {
+                Some(reference) => self.finder(actor).referent(reference, channel).await?,
+                None => None,
+            };
+            referents.push(referent);
+        }
+        Ok(referents)
+    }
+
+    /// `placements` is empty, or has an element for each draft.
+    fn publish_placed(
+        &self,
+        state: &PolicyState,
+        caller: &Caller,
+        channel: &Channel,
+        submission: Submission,
+        placements: Vec<Option<Placement>>,
+    ) -> Verdict {
+        let Submission {
+            drafts,
+            dedupe,
+            durability,
+            reachability,
+        } = submission;
+        let has_own_ids = matches!(dedupe, Dedupe::NativeIds(_));
+        let batches = match self.direct_batches(state, caller, channel, drafts, dedupe, placements)
+        {
+            Ok(batches) => batches,
+            Err(refusal) => return self.refuse(refusal),
+        };
+        let is_heard = match check_reachability(state, &batches, reachability) {
+            Ok(is_heard) => is_heard,
+            Err(refusal) => return self.refuse(refusal),
+        };
+        let mut verdicts: Vec<Verdict> = batches
+            .into_iter()
+            .map(|batch| self.store(batch, durability, None))
+            .collect();
+        // Without an id for each draft there is one batch, whose verdict may stand as it is.
+        if is_heard
+            && !has_own_ids
+            && let Some(only) = verdicts.pop()
+        {
+            return only;
+        }
+        Box::pin(combine(verdicts, is_heard))
+    }
+
+    pub(crate) fn listeners(
+        &self,
+        caller: &Caller,
+        channel: &Channel,
+        draft: Draft,
+    ) -> Result<Listeners, Refusal> {
+        let state = self.policy.read();
+        let batches = self.direct_batches(
+            &state,
+            caller,
+            channel,
+            vec![draft],
+            Dedupe::None,
+            Vec::new(),
+        )?;
+        let entries: Vec<Entry> = prospective_entries(&batches).collect();
+        let consumers = entries.iter().flat_map(|entry| state.consumers_of(entry));
+        let endpoints = consumers
+            .filter_map(|held| held.terms.endpoint.clone())
+            .collect();
+        Ok(Listeners {
+            any: entries.iter().any(|entry| state.is_awaited(entry)),
+            endpoints,
+        })
+    }
+
+    /// There is one batch, unless each draft has its own id. Dedupe keys go by the channel that was addressed, so that
+    /// a repeat is known wherever the first has moved.
+    fn direct_batches(
+        &self,
+        state: &PolicyState,
+        caller: &Caller,
+        addressed: &Channel,
+        drafts: Vec<Draft>,
+        dedupe: Dedupe,
+        placements: Vec<Option<Placement>>,
+    ) -> Result<Vec<Batch>, Refusal> {
+        let channel = &common_channel(addressed, &placements)?;
+        let authorized = self.authorize(state, caller, channel);
+        let metadata = authorized.map_err(|decision| Refusal::Denied(decision.for_caller()))?;
+        check_count(drafts.len(), &dedupe)?;
+        let mut placements = placements.into_iter();
+        let mut batches = Vec::new();
+        for group in dedupe.into_groups(caller, drafts) {
+            let mut events = Vec::with_capacity(group.drafts.len());
+            for draft in group.drafts {
+                let mut event =
+                    self.direct_event(caller.shown(), channel, draft, metadata.clone())?;
+                if let Some(placement) = placements.next().flatten() {
+                    placement.apply(&mut event);
+                }
+                events.push(event);
+            }
+            let dedupe = group.key.map(|key| self.dedupe_key(addressed, key));
+            batches.push(Batch {
+                events,
+                dedupe,
+                fingerprint: group.fingerprint,
+            });
+        }
+        Ok(batches)
+    }
+
+    fn direct_event(
+        &self,
+        sender: &Sender,
+        channel: &Channel,
+        mut draft: Draft,
+        metadata: Metadata,
+    ) -> Result<Arc<Event>, Refusal> {
+        let id = EventId::generate();
+        let trail = match draft.trail.take() {
+            Some(trail) => trail,
+            None => Trail::of_original(Digest::of(&[id.as_bytes()])),
+        };
+        let trail = trail.pass(self.log.gateway)?;
+        let origin = Origin {
+            time: draft.sent,
+            program: draft.program,
+            aliases: std::mem::take(&mut draft.aliases),
+            ..Origin::of(trail)
+        };
+        self.build(id, sender, channel.clone(), draft, origin, metadata)
+    }
+}
+
+fn place_all(
+    state: &PolicyState,
+    actor: &Actor,
+    channel: &Channel,
+    drafts: &[Draft],
+    referents: Vec<Option<Referent>>,
+) -> Result<Vec<Option<Placement>>, Refusal> {
+    let place = |(draft, referent): (&Draft, Option<Referent>)| {
+        let sent = Sent {
+            channel,
+            within: channel,
+            recipient: draft.recipient.as_ref(),
+            signed_reference: draft.content.jws.as_ref().and(draft.reference.as_ref()),
+        };
+        referent
+            .map(|referent| referent.place(state, actor, sent))
+            .transpose()
+    };
+    drafts.iter().zip(referents).map(place).collect()
+}
+
+/// The store takes a submission whole or not at all, and can promise that only on one channel.
+fn common_channel(
+    addressed: &Channel,
+    placements: &[Option<Placement>],
+) -> Result<Channel, Refusal> {
+    let mut channels = placements.iter().map(|placement| match placement {
+        Some(placement) => &placement.channel,
+        None => addressed,
+    });
+    let first = channels.next().unwrap_or(addressed);
+    if channels.any(|other| other != first) {
+        return Err(Refusal::invalid(
+            "these events belong on different channels; send each reply or correction by itself",
+        ));
+    }
+    Ok(first.clone())
+}
+
+fn check_count(count: usize, dedupe: &Dedupe) -> Result<(), Refusal> {
+    let advice = match dedupe {
+        Dedupe::NativeIds(ids) if ids.len() != count => "give each event an id".into(),
+        Dedupe::NativeIds(_) if count > MAX_BATCH => {
+            format!("send up to {MAX_BATCH} events at a time")
+        }
+        Dedupe::NativeIds(_) => return Ok(()),
+        _ if (1..=MAX_BATCH).contains(&count) => return Ok(()),
+        _ => format!("send from 1 to {MAX_BATCH} events at a time"),
+    };
+    Err(Refusal::invalid(advice))
+}
+
+/// Tells whether the sender may be left to think that somebody listens.
+fn check_reachability(
+    state: &PolicyState,
+    batches: &[Batch],
+    wanted: Reachability,
+) -> Result<bool, Refusal> {
+    if wanted == Reachability::Unchecked {
+        return Ok(true);
+    }
+    let mut is_heard = false;
+    for entry in prospective_entries(batches) {
+        let is_reached = match (wanted, &entry.event.recipient) {
+            (Reachability::Now, _) => state.is_awaited(&entry),
+            (_, Some(recipient)) => has_way_to(state, recipient, &entry.event.channel),
+            (_, None) => true,
+        };
+        if !is_reached && entry.event.recipient.is_some() {
+            return Err(Refusal::Unreachable);
+        }
+        is_heard |= is_reached;
+    }
+    Ok(is_heard)
+}
+
+/// A recipient is reached by a subscription, or can come and read with a token.
+fn has_way_to(state: &PolicyState, recipient: &Party, channel: &Channel) -> bool {
+    let mut subscriptions = state.personal_subscriptions(recipient, channel);
+    subscriptions.next().is_some()
+        || matches!(recipient, Party::Member(name) if state.directory.has_token(name))
+}
+
+/// Returns the entries that the batches would become, with a cursor after all that is in the log.
+fn prospective_entries(batches: &[Batch]) -> impl Iterator<Item = Entry> {
+    let events = batches.iter().flat_map(|batch| &batch.events);
+    events.map(|event| Entry {
+        cursor: Cursor::END,
+        event: Arc::clone(event),
+    })
+}
+
+async fn combine(verdicts: Vec<Verdict>, is_heard: bool) -> Result<Accepted, Refusal> {
+    let mut receipts = Vec::new();
+    let mut queued = Vec::new();
+    for verdict in future::join_all(verdicts).await {
+        match verdict? {
+            Accepted::Stored(more) | Accepted::Repeated(more) | Accepted::Unheard(more) => {
+                receipts.extend(more)
+            }
+            Accepted::Queued(more) => queued.extend(more),
+        }
+    }
+    if !queued.is_empty() {
+        return Ok(Accepted::Queued(queued));
+    }
+    if is_heard {
+        Ok(Accepted::Stored(receipts))
+    } else {
+        Ok(Accepted::Unheard(receipts))
+    }
+}

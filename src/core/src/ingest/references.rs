@@ -1,0 +1,306 @@
+//! Finding the message that a reply or a correction names, and where the new event then belongs.
+
+use std::sync::Arc;
+
+use super::{Reference, Refusal};
+use crate::log::store::{Extent, StoreError};
+use crate::log::{Log, MAX_CORRECTIONS, Message, PolicyStore};
+use crate::model::{
+    Channel, Content, Event, EventId, EventKind, MessageChange, MessageName, Metadata, Party,
+};
+use crate::policy::{Actor, PolicyState};
+
+/// Finds messages for one actor, among those that they can see.
+pub(crate) struct Finder<'a> {
+    pub(crate) log: &'a Log,
+    pub(crate) policy: &'a PolicyStore,
+    pub(crate) actor: &'a Actor,
+}
+
+/// A message that a new event refers to. Its words are left out, since a submission may name many.
+#[derive(Debug)]
+pub(super) struct Referent {
+    id: EventId,
+    event: Event,
+    /// The new event corrects it. Otherwise that answers it.
+    is_replaced: bool,
+}
+
+/// Where a reply or a correction goes, and what it takes over from the message that it names.
+#[derive(Debug)]
+pub(super) struct Placement {
+    pub(super) channel: Channel,
+    recipient: Option<Party>,
+    /// A reply that stays apart from its parent has none.
+    thread: Option<String>,
+    referent: Referent,
+}
+
+impl Finder<'_> {
+    /// The message may have been given to another gateway only a moment ago.
+    async fn all_named(&self, name: &MessageName) -> Result<Vec<Message>, StoreError> {
+        if let Some(shared) = self.log.store.shared() {
+            shared.catch_up(Extent::RecordsAndEvents).await?;
+        }
+        Message::all_named(self.log, name).await
+    }
+
+    /// Finds a message that the actor can see. Of several with one alias it takes the newest, but first one that lies
+    /// on exactly `near`, so that nobody draws replies away by using its id again.
+    pub(crate) async fn visible(
+        &self,
+        name: &MessageName,
+        near: Option<&Channel>,
+    ) -> Result<Option<Message>, Refusal> {
+        let mut messages = self.all_named(name).await?;
+        let state = self.policy.read();
+        messages.retain(|message| state.may_see(self.actor, &message.first));
+        if let Some(near) = near {
+            messages.sort_by_key(|message| {
+                (message.channel() != near, !near.contains(message.channel()))
+            });
+        }
+        Ok(messages.into_iter().next())
+    }
+
+    /// Finds a message that the actor has written, even where they may only publish, or that `is_entitled` lets them
+    /// change. Only one who can see somebody else's message is told that it exists.
+    pub(crate) async fn changeable(
+        &self,
+        name: &MessageName,
+        is_entitled: impl Fn(&PolicyState, &Event) -> bool,
+        otherwise: &str,
+    ) -> Result<Message, Refusal> {
+        let messages = self.all_named(name).await?;
+        let state = self.policy.read();
+        let mut refusal = Refusal::UnknownMessage;
+        for message in messages {
+            let event = &message.first.event;
+            if state.erasures.hide(event) {
+                continue;
+            }
+            if self.actor.has_written(event) || is_entitled(&state, event) {
+                return Ok(message);
+            }
+            if state.may_see(self.actor, &message.first) {
+                refusal = Refusal::Denied(otherwise.into());
+            }
+        }
+        Err(refusal)
+    }
+
+    pub(super) async fn referent(
+        &self,
+        reference: &Reference,
+        addressed: &Channel,
+    ) -> Result<Option<Referent>, Refusal> {
+        match reference {
+            Reference::ReplyTo(name) => {
+                let parent = self.visible(name, Some(addressed)).await?;
+                let parent = parent.ok_or(Refusal::UnknownMessage)?;
+                Ok(Some(Referent::of(&parent)))
+            }
+            Reference::ReplyIfKnown(names) => {
+                for name in names {
+                    if let Some(parent) = self.visible(name, Some(addressed)).await? {
+                        return Ok(Some(Referent::of(&parent)));
+                    }
+                }
+                Ok(None)
+            }
+            Reference::Replaces(name) => self.correctable(name).await.map(Some),
+        }
+    }
+
+    async fn correctable(&self, name: &MessageName) -> Result<Referent, Refusal> {
+        let message = self
+            .changeable(name, |_, _| false, "only its author corrects a message")
+            .await?;
+        if !self.policy.read().is_current(&message.first) {
+            return Err(Refusal::UnknownMessage);
+        }
+        if message.envelope.corrections.len() >= MAX_CORRECTIONS {
+            return Err(Refusal::invalid(format!(
+                "a message may be corrected {MAX_CORRECTIONS} times; send a new one"
+            )));
+        }
+        let mut referent = Referent::of(&message);
+        referent.is_replaced = true;
+        referent.event.content.key = message.item_key(self.log).await?;
+        Ok(referent)
+    }
+}
+
+impl Referent {
+    fn of(message: &Message) -> Self {
+        let newest = &message.newest.event.content;
+        let content = Content {
+            subject: newest.subject.clone(),
+            tags: newest.tags.clone(),
+            thread: message.first.event.content.thread.clone(),
+            ..Content::default()
+        };
+        Self {
+            id: message.id(),
+            event: Event {
+                content,
+                ..Event::clone(&message.first.event)
+            },
+            is_replaced: false,
+        }
+    }
+
+    /// The id of the message, if the new event corrects it.
+    pub(super) fn replaced(&self) -> Option<EventId> {
+        self.is_replaced.then_some(self.id)
+    }
+
+    pub(super) fn place(
+        self,
+        state: &PolicyState,
+        actor: &Actor,
+        sent: Sent<'_>,
+    ) -> Result<Placement, Refusal> {
+        if state.erasures.hide(&self.event) && self.is_replaced {
+            return Err(Refusal::UnknownMessage);
+        }
+        let placement = if self.is_replaced {
+            self.place_correction(&sent)?
+        } else {
+            self.place_reply(state, actor, &sent)?
+        };
+        if let Some(reference) = sent.signed_reference {
+            let first = MessageName::Id(placement.referent.id);
+            let names_first = [
+                Reference::ReplyTo(first.clone()),
+                Reference::Replaces(first),
+            ]
+            .contains(reference);
+            let stays = placement.channel == *sent.channel
+                && placement.recipient.as_ref() == sent.recipient;
+            if !(names_first && stays) {
+                return Err(Refusal::invalid(
+                    "a signed event is never changed or moved; sign it with the first id, the `channel` and the `recipient` of the message that it names",
+                ));
+            }
+        }
+        Ok(placement)
+    }
+
+    fn place_correction(self, sent: &Sent<'_>) -> Result<Placement, Refusal> {
+        let message = &self.event;
+        let has_other_recipient =
+            sent.recipient.is_some() && sent.recipient != message.recipient.as_ref();
+        if !sent.within.contains(&message.channel) || has_other_recipient {
+            return Err(Refusal::invalid(
+                "a correction cannot move its message; send it where that went, or delete that and send a new one",
+            ));
+        }
+        Ok(Placement {
+            channel: message.channel.clone(),
+            recipient: message.recipient.clone(),
+            thread: message.content.thread.clone(),
+            referent: self,
+        })
+    }
+
+    fn place_reply(
+        self,
+        state: &PolicyState,
+        actor: &Actor,
+        sent: &Sent<'_>,
+    ) -> Result<Placement, Refusal> {
+        let parent = &self.event;
+        let usual_recipient = other_party(parent, actor)?;
+        let recipient = sent.recipient.cloned().or(usual_recipient.clone());
+        let joins_parent = recipient == usual_recipient
+            && sent.within.contains(&parent.channel)
+            && state.authorize(&actor.caller, &parent.channel).is_ok();
+        let channel = if joins_parent {
+            &parent.channel
+        } else {
+            sent.channel
+        };
+        // A thread's name is its sender's choice, and so is as private as their words.
+        let secure_now = state.rules.metadata_on(&parent.channel).secure_depths;
+        let is_as_private = parent
+            .metadata
+            .secure_depths
+            .iter()
+            .all(|depth| secure_now.contains(depth));
+        let named = parent.content.thread.clone().filter(|_| is_as_private);
+        let thread = named.unwrap_or_else(|| self.id.to_string());
+        Ok(Placement {
+            channel: channel.clone(),
+            recipient,
+            thread: joins_parent.then_some(thread),
+            referent: self,
+        })
+    }
+}
+
+/// The one to whom an actor's answer to a personal event goes. A broadcast has none.
+pub(super) fn other_party(event: &Event, actor: &Actor) -> Result<Option<Party>, Refusal> {
+    match &event.recipient {
+        None => Ok(None),
+        Some(recipient) if actor.has_written(event) => Ok(Some(recipient.clone())),
+        Some(_) => match event.sender.party() {
+            Some(sender) => Ok(Some(sender)),
+            None => Err(Refusal::invalid(
+                "its sender proved no name, so nobody can be answered; write to them anew",
+            )),
+        },
+    }
+}
+
+/// Makes a change as private as its message was when that was written.
+pub(crate) fn inherit_privacy(change: &mut Metadata, message: &Metadata) {
+    change.secure_depths.extend(&message.secure_depths);
+    change.secure_depths.sort_unstable();
+    change.secure_depths.dedup();
+    change.was_undeclared |= message.was_undeclared;
+}
+
+/// Where its sender has sent a reply or a correction.
+pub(super) struct Sent<'a> {
+    pub(super) channel: &'a Channel,
+    /// It may move to its message's channel if that is at or below this one.
+    pub(super) within: &'a Channel,
+    pub(super) recipient: Option<&'a Party>,
+    /// A signed event may not be changed, so this is given only for one.
+    pub(super) signed_reference: Option<&'a Reference>,
+}
+
+impl Placement {
+    /// Completes an event that has been built on [`Self::channel`]. The content of a signed one stays as it is.
+    pub(super) fn apply(self, event: &mut Arc<Event>) {
+        let event = Arc::make_mut(event);
+        let Referent {
+            id,
+            event: message,
+            is_replaced,
+        } = self.referent;
+        let is_signed = event.content.jws.is_some();
+        event.recipient = self.recipient;
+        if !is_signed && self.thread.is_some() {
+            event.content.thread = self.thread;
+        }
+        if !is_replaced {
+            event.reply_to = Some(id);
+            return;
+        }
+        event.kind = EventKind::Change(MessageChange::Correction { target: id });
+
+        event.expires = [event.expires, message.expires].into_iter().flatten().min();
+        inherit_privacy(&mut event.metadata, &message.metadata);
+        if !is_signed {
+            event.reply_to = message.reply_to;
+            let content = &mut event.content;
+            content.key = message.content.key;
+            content.subject = content.subject.take().or(message.content.subject);
+            if content.tags.is_empty() {
+                content.tags = message.content.tags;
+            }
+        }
+    }
+}

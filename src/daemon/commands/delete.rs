@@ -1,0 +1,48 @@
+//! `windrose delete`.
+
+use serde_json::Value;
+use windrose_core::model::EventId;
+
+use super::api::Api;
+use super::output::{Column, Output, items, plain_text, table};
+
+const RECEIVED: &[Column] = &[
+    ("link", &["/link"]),
+    ("subscriber", &["/principal"]),
+    ("destination", &["/remote", "/endpoint"]),
+];
+
+pub(super) fn run(id: EventId, api: &Api, output: Output) -> anyhow::Result<()> {
+    output.show(&api.delete(&format!("messages/{id}"), &[])?, report)
+}
+
+fn report(answer: &Value) -> String {
+    let mut parts = Vec::new();
+    parts.push(if answer["erased"] == true {
+        "Deleted, and erased from the store.".to_owned()
+    } else {
+        "Deleted. The store has yet to erase it; the gateway's log says why.".to_owned()
+    });
+    let received = table(&answer["received"], RECEIVED);
+    let others = answer["others"].as_u64().unwrap_or_default();
+    match received {
+        Some(received) => parts.push(format!("These had it already:\n{received}")),
+        None if others == 0 => {
+            parts.push("No link or subscriber's endpoint had it. Somebody may have read it.".into())
+        }
+        None => {}
+    }
+    if others > 0 {
+        parts.push(format!(
+            "Destinations that had it, and that you may not see: {others}"
+        ));
+    }
+    let quoting: Vec<String> = items(&answer["quoted_by"]).iter().map(plain_text).collect();
+    if !quoting.is_empty() {
+        parts.push(format!(
+            "These replies may quote it, and need deleting too:\n{}",
+            quoting.join("\n")
+        ));
+    }
+    parts.join("\n")
+}

@@ -1,0 +1,97 @@
+//! The index: a stream with a subject for each key, whose messages point to events.
+//!
+//! JetStream cannot write to two streams at once. So a pointer is stored before its event, and removed after it. An
+//! event is then never without its pointers, and a pointer that leads nowhere is passed over.
+
+use std::collections::BTreeSet;
+
+use async_nats::HeaderMap;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use windrose_core::log::store::{StoreError, decode};
+use windrose_core::model::{Channel, Cursor, Event, EventId, IndexKey};
+
+use super::jetstream::{Ack, JetStreamError, Message, Stream};
+
+/// The serde form is the stored format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Pointer {
+    pub(super) event: EventId,
+    pub(super) channel: Channel,
+    /// The event lies shortly after this cursor. Its own is not known until it is stored.
+    pub(super) after: Cursor,
+}
+
+pub(super) struct Index {
+    pub(super) stream: Stream,
+}
+
+impl Index {
+    pub(super) async fn add(&self, key: IndexKey, pointer: &Pointer) -> Result<(), JetStreamError> {
+        let body = json!(pointer).to_string().into();
+        let _: Ack = self
+            .stream
+            .request(self.subject_of(key), HeaderMap::new(), body)
+            .await?;
+        Ok(())
+    }
+
+    /// Gives a key's pointers, oldest first, and one for each event.
+    pub(super) async fn pointers(&self, key: IndexKey) -> Result<Vec<Pointer>, StoreError> {
+        let mut seen = BTreeSet::new();
+        let mut pointers = Vec::new();
+        let mut from = 1;
+        while let Some(message) = self.stream.next(&self.subject_of(key), from).await? {
+            from = message.seq + 1;
+            let pointer = pointer_in(&message).filter(|pointer| seen.insert(pointer.event));
+            pointers.extend(pointer);
+        }
+        Ok(pointers)
+    }
+
+    pub(super) async fn is_empty(&self) -> Result<bool, StoreError> {
+        Ok(self.stream.info().await?.state.bytes == 0)
+    }
+
+    /// Removes one pointer to an event. Events go in the order of their age, so it is usually the key's first.
+    pub(super) async fn remove(&self, key: IndexKey, event: EventId) -> Result<(), StoreError> {
+        let mut from = 1;
+        while let Some(message) = self.stream.next(&self.subject_of(key), from).await? {
+            if pointer_in(&message).is_some_and(|pointer| pointer.event == event) {
+                let question = json!({"seq": message.seq, "no_erase": true});
+                // One that stays does no harm.
+                let _ = self
+                    .stream
+                    .ask_once::<IgnoredAny>("MSG.DELETE", &question)
+                    .await;
+                break;
+            }
+            from = message.seq + 1;
+        }
+        Ok(())
+    }
+
+    fn subject_of(&self, key: IndexKey) -> String {
+        format!("{}.{key}", self.stream.prefix)
+    }
+}
+
+fn pointer_in(message: &Message) -> Option<Pointer> {
+    decode(&message.body).ok()
+}
+
+/// The pointers of an event that is about to be stored after a cursor.
+pub(super) fn pointers_to(
+    event: &Event,
+    after: Cursor,
+) -> impl Iterator<Item = (IndexKey, Pointer)> {
+    IndexKey::all_of(event).into_iter().map(move |key| {
+        let pointer = Pointer {
+            event: event.id,
+            channel: event.channel.clone(),
+            after,
+        };
+        (key, pointer)
+    })
+}
