@@ -10,9 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import realm, service, websub, zephyr
+from harness import realm, service, unique, websub, zephyr
 from harness.cluster import Cluster, Publisher
-from harness.gateway import TOKEN, Gateway, http
+from harness.gateway import BINARY, TOKEN, Gateway, http
 
 from . import whole_site
 from .measuring import compare
@@ -100,6 +100,24 @@ def posts(folder, cleanup):
     assert audited >= sum(accepted)
 
 
+def posts_beside_baseline(folder, cleanup):
+    """Each round starts on an empty store, so that both do the same work."""
+
+    def posting(binary):
+        def measure():
+            gateway = Gateway(folder / unique("site"), binary=binary)
+            cleanup.callback(gateway.kill)
+            report = wrk(gateway.start().api)
+            gateway.kill()
+            assert report["refused"] == 0, report
+            return report
+
+        return measure
+
+    contenders = {"windrose": posting(BINARY), "baseline": posting(os.environ["BASELINE_BINARY"])}
+    compare("Plain posts, 64 connections", ["requests_per_s"], contenders, 9)
+
+
 def deliveries(folder, cleanup):
     gateway = Gateway(folder, websub.adapter(), http=websub.reachable())
     cleanup.callback(gateway.kill)
@@ -142,6 +160,7 @@ def pages(folder, cleanup):
 
 BENCHMARKS = dict(pubsub=pubsub, zephyr=notices, zaqar=posts, websub=deliveries, console=pages, cluster=cluster)
 BENCHMARKS |= dict(latency=whole_site.latency, memory=whole_site.memory, size=whole_site.size, growth=whole_site.growth)
+BENCHMARKS |= dict(replies=whole_site.replies, posts=posts_beside_baseline)
 
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:

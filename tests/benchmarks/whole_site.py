@@ -146,6 +146,27 @@ def size(folder, cleanup):
         compare(title, ["ms"], {name: measure(site) for name, site in sites.items()})
 
 
+def replies(folder, cleanup):
+    site = Gateway(folder)
+    cleanup.callback(site.kill)
+    oldest = site.start().publish("busy", "The oldest")["id"]
+    fill(site, "busy", 1_000_000)
+    newest = site.publish("busy", "The newest")["id"]
+
+    def replying(parent):
+        def measure():
+            began = time.perf_counter()
+            for _ in range(200):
+                site.publish("busy", "Yes", reply_to=parent)
+            return {"ms": round((time.perf_counter() - began) * 5, 3)}
+
+        return measure
+
+    compare(
+        "A reply among a million messages", ["ms"], {"to the oldest": replying(oldest), "the newest": replying(newest)}
+    )
+
+
 def growth(folder, cleanup):
     """Each kind of input at a tenth of its limit, and at nearly all of it."""
 

@@ -19,17 +19,17 @@ def audit(place, accepted, arrived):
     return len(arrived) - len(firsts)
 
 
-def post_until_accepted(urls, channel, text, key=None):
-    """As a careful sender does: with one key, to each gateway in turn."""
+def post_until_accepted(urls, channel, text, key=None, **fields):
+    """As a careful sender does: with one key, to each gateway in turn. Returns the receipt."""
     headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json", "Idempotency-Key": key or text}
 
-    def is_accepted(url):
+    def receipt_from(url):
         try:
             path = f"/api/v1/events/{urllib.parse.quote(channel)}"
-            answer = http(url + path, json.dumps({"text": text}).encode(), headers, patience=3)
+            answer = http(url + path, json.dumps({"text": text} | fields).encode(), headers, patience=3)
         except (OSError, HTTPException):
-            return False
+            return None
         assert answer.status in (200, 201, 503), answer
-        return answer.status != 503
+        return None if answer.status == 503 else answer.json()
 
-    eventually(lambda: any(map(is_accepted, urls)), f"{text} to be accepted")
+    return eventually(lambda: next(filter(None, map(receipt_from, urls)), None), f"{text} to be accepted")

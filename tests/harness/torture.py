@@ -21,6 +21,7 @@ from .load import Stream
 from .mail import DOMAIN, Postfix, letter
 from .network import Weather
 from .person import Person
+from .torture_changes import Changes
 from .webhook import Hook
 
 # zephyrd and Postfix resend in an order of their own, and a feed has none. Theirs is fixed when the gateway takes them.
@@ -58,9 +59,10 @@ class Site:
         self.zaqar, self.entries = cleanup.enter_context(zaqar.server()), []
         self.queues = [zaqar.connect(self.zaqar).queue(name + way, force_create=True) for way in ("in", "out")]
         self.listener, self.rooms = self.keep(zephyr.Listener(f"{name}out")), []
+        self.changes = Changes(name, self.keep)
         self.log_in()
         self.web.pages["/feed"] = lambda _: (200, {"Content-Type": websub.ATOM}, self._feed())
-        links = [link("feed", "hub", [name], f"{self.web.url}/feed", poll_every="1s")]
+        links = [link("feed", "hub", [name], f"{self.web.url}/feed", poll_every="1s"), *self.changes.links()]
         for way in ("in", "out"):
             remotes = {"campus": name + way, "bot": f"xmpp:{name}{way}@{xmpp.ROOMS}?join"}
             links += [link(f"{it}-{way}", it, [name], remote, direction=way) for it, remote in remotes.items()]
@@ -81,6 +83,7 @@ class Site:
         self.web.pages["/hangs"] = self._hang
         for endpoint in (self.mailbox.endpoint, self.hook.url, f"{self.web.url}/hangs"):
             alice.subscribe(self.name, "--endpoint", endpoint)
+        alice.subscribe(self.changes.name, "--endpoint", self.changes.hook.url)
         fields = dict(mode="subscribe", topic=f"{hub}/topics/{self.name}", callback=f"{self.web.url}/callback")
         assert websub.post_form(f"{hub}/hub", alice.token, verify="sync", **fields).status == 204
         eventually(
@@ -99,11 +102,13 @@ class Site:
     def listen_again(self):
         """The same reader, who may hold the first part of a notice."""
         assert self.listener.control("SUBSCRIBE_NODEFS", f"{self.name}out\0*\0\0") == "SERVACK SENT"
+        self.changes.listen_again()
 
     def log_in(self):
         carol = self.keep(xmpp.User("carol"))
         self.room_in = carol.join(f"{self.name}in")
         self.rooms.append(carol.join(f"{self.name}out"))
+        self.changes.rooms.append(carol.join(self.changes.name))
 
     def senders(self):
         """Each returns once the gateway or a peer has taken the message. `v` goes where no destination may look."""
@@ -137,6 +142,7 @@ class Site:
             "w": lambda label: self.entries.append(ENTRY.format(label, whole(label))),
             "z": notice,
             "m": mail,
+            "c": lambda label: self.changes.send(self.gateway, label),
         }
 
     def stored(self):
@@ -220,9 +226,11 @@ class Torture:
         eventually(lambda: not missing(), lambda: f"the gateway to take {sorted(missing())}")
 
     def settle(self):
-        """Returns the number of events, and the repeats at each destination."""
+        """Returns the number of events, the repeats at each destination, and what became of the changes."""
         sent = {prefix: stream.stop() for prefix, stream in self.streams.items()}
         secrets, site = sent.pop("v"), self.site
+        changed = sent.pop("c")
+        told = site.changes.settle(site.gateway, changed)
         self._await_stored(sum(sent.values(), []))
         post_until_accepted([site.gateway.api], site.name, whole("end"), "end")
         stored = labels(event["text"] for event in site.stored())
@@ -241,7 +249,7 @@ class Torture:
             )
             repeats[place] = audit(f"the {place}", stored, labels(received()))
         assert len({(post.json()["id"], post.json()["text"]) for post in site.hook.received()}) == len(stored)
-        return len(stored), repeats
+        return len(stored), repeats, (len(changed), told)
 
 
 def run(folder, cleanup, kills, seed):
@@ -252,10 +260,11 @@ def run(folder, cleanup, kills, seed):
     torture.chance.shuffle(blows)
     for blow in blows:
         blow()
-    events, repeats = torture.settle()
+    events, repeats, (changed, told) = torture.settle()
     return (
         f"Seed {seed}: {kills} kills, {len(restarts)} restarts of peers, datagrams {dict(torture.weather.fates)}\n"
-        f"{events} events reached each destination whole and in order. Repeats: {repeats}"
+        f"{events} events reached each destination whole and in order. Repeats: {repeats}\n"
+        f"{changed} messages were corrected, and as many erased. Those that had arrived were taken back: {told}"
     )
 
 

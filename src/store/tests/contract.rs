@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use windrose_core::log::store::{Appended, Batch, Expect, Lookup, Span, Store};
-use windrose_core::model::{Cursor, Depth, Digest, Entry, Event, EventId, Scope};
+use windrose_core::model::{Cursor, Depth, Digest, Entry, Event, EventId, IndexKey, Scope};
 use windrose_core::testing::event;
 
 use self::test_store::TestStore;
@@ -37,6 +37,7 @@ for_each_store!(
     batches_are_stored_in_the_order_of_the_calls,
     a_repeated_key_gets_the_first_receipts_and_stores_nothing,
     an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key,
+    the_index_finds_an_event_for_as_long_as_it_is_stored,
     trimming_spares_other_channels_and_cursors_never_go_back,
     trimming_a_span_spares_what_lies_before_it,
     an_erased_event_is_gone_and_its_neighbours_keep_their_cursors,
@@ -218,6 +219,57 @@ async fn an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key(backend
     assert_eq!(
         find(Lookup::Key(tree("a").channel, "other".into())).await,
         None
+    );
+}
+
+async fn the_index_finds_an_event_for_as_long_as_it_is_stored(backend: TestStore) {
+    let store = backend.open().await;
+    let parent = EventId::generate();
+    let key = IndexKey::replies_to(parent);
+    let reply = |channel: &str| {
+        let mut reply = event(channel, "reply");
+        reply.reply_to = Some(parent);
+        reply
+    };
+    let mut cursors = Vec::new();
+    for events in [
+        vec![reply("a")],
+        vec![event("b", "other"), reply("b"), reply("b")],
+        vec![reply("a")],
+    ] {
+        let first = batch(events.clone(), Some(&cursors.len().to_string()));
+        // A repeat has other ids, which are never stored.
+        let repeat = Batch {
+            events: vec![Arc::new(reply("a"))],
+            ..first.clone()
+        };
+        let receipts = append_batch(&store, first).await.receipts;
+        assert!(append_batch(&store, repeat).await.repeat);
+        let replies = receipts
+            .iter()
+            .zip(events)
+            .filter(|(_, event)| event.reply_to.is_some());
+        cursors.extend(replies.map(|(receipt, _)| receipt.cursor));
+    }
+    assert_eq!(store.indexed(key, 9).await.unwrap(), cursors);
+    assert_eq!(store.indexed(key, 2).await.unwrap(), cursors[2..]);
+    assert_eq!(
+        store
+            .indexed(IndexKey::changes_to(parent), 9)
+            .await
+            .unwrap(),
+        []
+    );
+
+    store.erase(tree("b").channel, cursors[1]).await.unwrap();
+    store
+        .trim(vec![Span::through(tree("a").channel, cursors[0])])
+        .await
+        .unwrap();
+    drop(store);
+    assert_eq!(
+        backend.open().await.indexed(key, 9).await.unwrap(),
+        cursors[2..]
     );
 }
 

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::parcel::{Outbox, Window};
 
 use crate::log::stored::Backlog;
-use crate::model::{AdapterId, Name};
+use crate::model::{AdapterId, Cursor, Name};
 use crate::monitoring::{AdapterMetrics, AdapterMonitor};
 use crate::policy::AdapterInfo;
 use crate::runtime::{Ownership, TaskGroup};
@@ -28,6 +28,8 @@ pub(crate) struct AdapterState {
     pub(crate) info: Arc<AdapterInfo>,
     /// The adapter is started anew when this changes.
     pub(crate) ownership: Ownership,
+    /// The head of the log at its start. An earlier run may have sent events up to here, and not saved that.
+    pub(crate) head_at_start: Cursor,
     /// The backlog that the gateway which holds the adapter last reported.
     pub(crate) backlog_elsewhere: Mutex<Backlog>,
     pub(crate) monitor: Arc<AdapterMonitor>,
@@ -40,7 +42,12 @@ pub(crate) struct AdapterState {
 }
 
 impl AdapterState {
-    pub(crate) fn new(info: Arc<AdapterInfo>, id: AdapterId, ownership: Ownership) -> Arc<Self> {
+    pub(crate) fn new(
+        info: Arc<AdapterInfo>,
+        id: AdapterId,
+        ownership: Ownership,
+        head_at_start: Cursor,
+    ) -> Arc<Self> {
         let (outbox, receiver) = mpsc::channel(OUTBOX_WINDOWS);
         let metrics = AdapterMetrics::new(&info.name);
         let monitor = AdapterMonitor::new(&info.name, ownership.is_ours(), metrics);
@@ -53,6 +60,7 @@ impl AdapterState {
             own_tasks: TaskGroup::under(ownership.clone()),
             workers: TaskGroup::under(ownership.clone()),
             ownership,
+            head_at_start,
             backlog_elsewhere: Mutex::default(),
         })
     }

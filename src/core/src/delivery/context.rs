@@ -92,7 +92,33 @@ impl WorkerContext {
             open_link_terms(&self.log.records, LinkTerms::of(&route, &to.adapter.id)).await?;
         }
         let stored: Option<Omissions> = self.log.records.get(&OMISSIONS.key(&to.target)).await?;
-        *to.omissions.lock() = Some(stored.unwrap_or_default());
+        let omissions = stored.unwrap_or_default();
+        let sent_through = omissions.held_after.unwrap_or(to.adapter.head_at_start);
+        to.progress
+            .lock()
+            .may_have_sent_through
+            .get_or_insert(sent_through);
+        *to.omissions.lock() = Some(omissions);
+        Ok(())
+    }
+
+    /// Stores that a destination is held up, or no longer is, if that is news. A later run then knows which events cannot
+    /// have arrived.
+    pub(super) async fn save_held_after(
+        &self,
+        to: &Destination,
+        held_after: Option<Cursor>,
+    ) -> Result<(), StoreError> {
+        let differs = |known: &mut Omissions| known.held_after.is_some() != held_after.is_some();
+        let Some(mut omissions) = to.omissions.lock().take_if(differs) else {
+            return Ok(());
+        };
+        omissions.held_after = held_after;
+        self.log
+            .records
+            .put(&OMISSIONS.key(&to.target), &omissions)
+            .await?;
+        *to.omissions.lock() = Some(omissions);
         Ok(())
     }
 

@@ -27,6 +27,8 @@ pub struct MemoryStore {
 struct Contents {
     /// They are kept in their stored form, so that what cannot be stored is lost here too.
     events: BTreeMap<Cursor, (Channel, String)>,
+    /// It keeps the cursors of removed events too.
+    index: HashMap<IndexKey, Vec<Cursor>>,
     seen: HashMap<Digest, Appended>,
     records: BTreeMap<String, Record>,
     last_revision: u64,
@@ -72,6 +74,9 @@ impl MemoryStore {
             contents
                 .events
                 .insert(head, (event.channel.clone(), encode_event(&event)?));
+            for key in IndexKey::all_of(&event) {
+                contents.index.entry(key).or_default().push(head);
+            }
             entries.push(Entry {
                 cursor: head,
                 event,
@@ -188,9 +193,9 @@ impl Store for MemoryStore {
 
     fn indexed(&self, key: IndexKey, limit: usize) -> StoreFuture<Vec<Cursor>> {
         let contents = self.contents.lock();
-        let newest_first = contents.entries(..).rev();
-        let having = newest_first.filter(|entry| IndexKey::all_of(&entry.event).contains(&key));
-        let mut cursors: Vec<Cursor> = having.take(limit).map(|entry| entry.cursor).collect();
+        let newest_first = contents.index.get(&key).into_iter().flatten().rev();
+        let stored = newest_first.filter(|cursor| contents.events.contains_key(cursor));
+        let mut cursors: Vec<Cursor> = stored.take(limit).copied().collect();
         cursors.reverse();
         answer(Ok(cursors))
     }

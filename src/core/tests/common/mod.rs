@@ -9,8 +9,7 @@ use windrose_core::delivery::Outbox;
 use windrose_core::gateway::Gateway;
 use windrose_core::log::store::Store;
 use windrose_core::model::{Leg, Name, NoKeys, SettingError};
-use windrose_core::policy::ParsedEndpoint;
-use windrose_core::policy::{Directory, Reach, Scheme, Site};
+use windrose_core::policy::{Abilities, Directory, ParsedEndpoint, Reach, Scheme, Site};
 use windrose_core::runtime::StartError;
 
 /// Hands its outbox to the test.
@@ -28,6 +27,14 @@ impl Adapter for TestAdapter {
 
     fn add_leg(&mut self, _: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
         Ok(())
+    }
+
+    fn abilities(destination: &str) -> Abilities {
+        match destination {
+            "plain" => Abilities::PLAIN_TEXT,
+            "events" => Abilities::EVENTS,
+            _ => Abilities::CHAT,
+        }
     }
 
     fn reach(&self) -> Option<Reach> {

@@ -60,7 +60,12 @@ impl Delivery {
             }
             let info = Arc::new(info);
             let adapter = running.cloned().unwrap_or_else(|| {
-                AdapterState::new(Arc::clone(&info), id.clone(), ownership_of(id))
+                AdapterState::new(
+                    Arc::clone(&info),
+                    id.clone(),
+                    ownership_of(id),
+                    self.log.head(),
+                )
             });
             adapters.0.insert(info.name.clone(), adapter);
             setup.adapters.insert(info.name.clone(), info);

@@ -114,6 +114,7 @@ impl DeliveryWorker {
     async fn deliver_next(&mut self) -> Result<Next, StoreError> {
         let replay = self.destination.begin_round();
         self.context.load_history(&self.destination).await?;
+        self.allow_for_earlier_run();
         if let Some(event) = replay {
             return self.replay(event).await;
         }
@@ -136,6 +137,10 @@ impl DeliveryWorker {
             });
         };
         if self.is_held_up() {
+            let held_after = Some(self.state.sent_through());
+            self.context
+                .save_held_after(&self.destination, held_after)
+                .await?;
             return Ok(Next::AwaitLink);
         }
         let first = first.clone();
@@ -157,6 +162,26 @@ impl DeliveryWorker {
             self.save_cursor().await?;
         }
         Ok(next)
+    }
+
+    /// A crash may have come between a delivery and the saving of its cursor. A linked place that gives out ids shows by
+    /// them what it has, and a digest is a new mail each time.
+    fn allow_for_earlier_run(&mut self) {
+        let Some(through) = self.destination.progress.lock().may_have_sent_through else {
+            return;
+        };
+        if through <= self.state.cursor() || self.period.is_some() {
+            return;
+        }
+        let abilities = self
+            .context
+            .policy
+            .read()
+            .abilities_of(&self.destination.target);
+        let gives_ids = self.destination.leg.is_some() && abilities.deletions == Support::Native;
+        if !gives_ids {
+            self.state.handle_uncertainty(through);
+        }
     }
 
     /// Reads the next page. For a digest that is not yet due, it also tells how long its period

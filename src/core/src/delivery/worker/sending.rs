@@ -36,6 +36,9 @@ impl DeliveryWorker {
         if prepared.is_empty() {
             return Ok(WindowEnd::AllSettled);
         }
+        self.context
+            .save_held_after(&self.destination, None)
+            .await?;
         let (window, in_flight) = self.pack(&prepared);
         let deadline = Instant::now() + REPORT_WITHIN;
         // A window that the adapter does not take is dropped, which asks for a retry.
@@ -145,7 +148,7 @@ impl DeliveryWorker {
             }
             None => {
                 counts.retry.increment(1);
-                self.state.handle_silence(entry.cursor);
+                self.state.handle_uncertainty(entry.cursor);
             }
         }
         Ok(false)

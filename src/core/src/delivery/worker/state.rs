@@ -1,7 +1,7 @@
 //! What a worker knows between two reads of the log, and what it does next. It does no I/O, and is
 //! handed the time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -54,8 +54,9 @@ pub(super) struct DeliveryState {
     cursor: Cursor,
     /// The settled events after the cursor.
     settled: BTreeMap<Cursor, PassReason>,
-    /// The events after the cursor of which the adapter has said nothing, and which may thus have arrived.
-    unreported: BTreeSet<Cursor>,
+    /// The events up to here may have arrived although they are not settled, since the adapter or an earlier run has not
+    /// said.
+    uncertain_through: Cursor,
     is_saved: bool,
     /// Something has gone out since the last save, and a crash would repeat it.
     has_sent: bool,
@@ -79,7 +80,7 @@ impl DeliveryState {
             kind,
             cursor,
             settled: BTreeMap::new(),
-            unreported: BTreeSet::new(),
+            uncertain_through: Cursor::START,
             is_saved: true,
             has_sent: false,
             paced_until: now,
@@ -108,12 +109,22 @@ impl DeliveryState {
         self.settled.insert(event, reason);
     }
 
-    pub(super) fn handle_silence(&mut self, event: Cursor) {
-        self.unreported.insert(event);
+    pub(super) fn handle_uncertainty(&mut self, through: Cursor) {
+        self.uncertain_through = self.uncertain_through.max(through);
     }
 
     pub(super) fn may_have_arrived(&self, event: Cursor) -> bool {
-        self.unreported.contains(&event)
+        event <= self.uncertain_through
+    }
+
+    /// No event after this has arrived.
+    pub(super) fn sent_through(&self) -> Cursor {
+        let settled = self
+            .settled
+            .iter()
+            .rfind(|(_, reason)| **reason == PassReason::Handled);
+        let last_settled = settled.map_or(self.cursor, |(event, _)| *event);
+        last_settled.max(self.uncertain_through)
     }
 
     /// Whether an event lies ahead of the cursor, and has not gone.
@@ -153,7 +164,6 @@ impl DeliveryState {
         }
         self.cursor = self.cursor_after(page);
         self.settled.retain(|event, _| *event > self.cursor);
-        self.unreported.retain(|event| *event > self.cursor);
     }
 
     pub(super) fn handle_window_end(&mut self, end: WindowEnd) {

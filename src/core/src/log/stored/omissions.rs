@@ -40,6 +40,9 @@ pub(crate) struct Omissions {
     /// deleted while they waited.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     spared_changes: BTreeMap<EventId, Cursor>,
+    /// While the destination is held up, no event after this cursor has been handed to its adapter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) held_after: Option<Cursor>,
 }
 
 /// Nothing at or below `top` was sent after one cursor, up to the other. An open one runs to the

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{StoredPolicy, decode_event, encode_event, tables};
 use crate::log::store::{DecodeError, decode};
-use crate::model::{Amendment, EventKind, Target};
+use crate::model::{Amendment, EventKind, IndexKey, MessageChange, Target};
 use crate::policy::PolicyRecord;
 use crate::testing::assert_golden;
 
@@ -33,6 +33,12 @@ fn each_kind_of_entry_is_read_as_what_it_is_and_written_back_the_same() {
             EventKind::Notice { .. },
             EventKind::Audit(_),
             EventKind::Relayed,
+            EventKind::Message,
+            EventKind::Change(MessageChange::Correction { .. }),
+            EventKind::Change(MessageChange::Reaction { .. }),
+            EventKind::Change(MessageChange::Deletion(_)),
+            EventKind::Aliases { .. },
+            EventKind::Notice { .. },
         ]
     ));
 }
@@ -87,6 +93,19 @@ fn records_have_the_keys_that_format_1_gave_them() {
         tables::POLICY.key(&record).as_str(),
         "state/endpoint/3f6a191e46876227b945dc6f8ae401ff"
     );
+}
+
+#[test]
+fn the_keys_of_the_index_never_change() {
+    let reply = decode_event(EVENTS.lines().nth(7).unwrap().as_bytes()).unwrap();
+    let parent = reply.reply_to.unwrap();
+    let mut keys = IndexKey::all_of(&reply);
+    keys.extend([IndexKey::changes_to(parent), IndexKey::reactions_to(parent)]);
+    let written: Vec<String> = keys
+        .iter()
+        .map(|key| format!("{:.8}", key.to_string()))
+        .collect();
+    assert_eq!(written, ["d122a4bc", "ebfc46b9", "4e575fff", "10ec9736"]);
 }
 
 #[test]

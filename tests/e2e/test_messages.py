@@ -1,0 +1,185 @@
+"""Replies, corrections, reactions and deletions by the API and the commands, on each store and between gateways."""
+
+import json
+import uuid
+
+import pytest
+
+from harness import eventually
+from harness.cluster import Streams, holdings
+from harness.gateway import OPEN_RULES, TOKEN, link
+from harness.webhook import ALLOW_LOOPBACK
+
+RULES = OPEN_RULES + '[channel."help/staff"]\nsubscribe = ["alice"]'
+
+
+def stands(site, id):
+    answer = site.ask(TOKEN, "GET", f"messages/{id}")
+    return answer.json() if answer.status == 200 else None
+
+
+def files_holding(folder, words):
+    def holds(file):
+        try:
+            return words.encode() in file.read_bytes()
+        except (FileNotFoundError, IsADirectoryError):
+            return False
+
+    return [file for file in folder.rglob("*") if holds(file)]
+
+
+def test_a_message_stands_with_its_newest_text_its_reactions_and_the_replies_that_one_may_read(gateway, people):
+    site = gateway(rules=RULES).start()
+    alice, bob = people(site, "alice", "bob")
+    first = alice("publish", "help/printers", "No tonr", "--tag", "urgent")["id"]
+    reply = bob("publish", "help", "Ordered", "--reply-to", first)["id"]
+    hidden = alice("publish", "help/staff", "He is slow", "--reply-to", first)["id"]
+    correction = alice("publish", "help", "No toner", "--replaces", first)["id"]
+    bob("publish", "help", "sighs", "--action")
+    assert bob.ask("PUT", f"messages/{correction}/reactions", {"reactions": ["👍"]}).status == 200
+
+    seen = bob.ask("GET", f"messages/{first}").json()
+    assert (seen["id"], seen["text"], seen["edited"], seen["tags"]) == (first, "No toner", True, ["urgent"])
+    assert (seen["reactions"], seen["replies"]) == ({"👍": ["bob"]}, [reply])
+    assert alice.ask("GET", f"messages/{correction}").json()["replies"] == [reply, hidden]
+    assert [line.split(" ", 1)[1] for line in bob.sees("tail", "help", "--no-follow").splitlines()] == [
+        "[help/printers] alice: No tonr",
+        "[help/printers] bob: Ordered",
+        "[help/printers] alice: (corrected) No toner",
+        "[help] * bob sighs",
+    ]
+    change = site.events("help", changes="true")[-1]
+    assert (change["kind"], change["target"], change["reactions"]) == ("reaction", first, ["👍"])
+
+    def answers(id):
+        requests = [
+            ("GET", f"messages/{id}", None),
+            ("DELETE", f"messages/{id}", None),
+            ("PUT", f"messages/{id}/reactions", {"reactions": ["👍"]}),
+        ]
+        posts = [site.call("help", {"text": "x", field: id}, bob.token) for field in ("reply_to", "replaces")]
+        return [(it.status, it.body) for it in [bob.ask(*request) for request in requests] + posts]
+
+    assert answers(hidden) == answers(str(uuid.uuid4())) and {status for status, _ in answers(hidden)} == {404}
+    assert "only its author" in bob.is_refused("delete", first)
+    assert "only its author" in bob.is_refused("publish", "help", "x", "--replaces", first)
+
+
+def test_a_signed_reply_verifies_and_is_never_moved(gateway, people, tmp_path):
+    key = tmp_path / "ann.pem"
+    site = gateway()
+    public_key = next(it for it in site.command("keygen", key).stdout.splitlines() if it.startswith("public_key"))
+    site.configure(f"[principal.ann]\n{public_key}")
+    [ann] = people(site.start(), "ann")
+    first = ann("publish", "builds/v2", "Out", "--sign", key)["id"]
+    assert "never changed or moved" in ann.is_refused("publish", "builds", "Yes", "--reply-to", first, "--sign", key)
+    reply = ann("publish", "builds/v2", "Yes", "--reply-to", first, "--sign", key)["id"]
+    ann("publish", "builds/v2", "No", "--replaces", reply, "--sign", key)
+    assert ann.reads("builds", "--verify") == ["Out", "Yes", "No"]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("store", ["sqlite", "nats"])
+def test_a_deleted_secret_is_in_no_file_letter_or_backup_and_a_restore_keeps_it_deleted(
+    store, gateway, nats, hook, people, tmp_path
+):
+    nodes = nats(size=1) if store == "nats" else None
+    site = gateway(*[nodes.table("a")] if nodes else [], http=ALLOW_LOOPBACK).start()
+    frank, alice, bob = people(site, "frank", "alice", "bob")
+    had, refused, waiting = hook(), hook(), hook()
+    for receiver in (had, refused, waiting):
+        bob.subscribe("help", "--endpoint", receiver.url)
+    eventually(lambda: {it["state"] for it in bob("subscription", "list")["subscriptions"]} == {"active"}, "consent")
+    frank("backlog", "pause", waiting.url)
+    refused.statuses = [200, 400]
+    batch = [{"text": "before"}, {"text": "it is hunter2"}, {"text": "after"}]
+    secret = site.call("help", batch, alice.token).json()["events"][1]["id"]
+    alice("publish", "help", "it is hunter3", "--replaces", secret)
+    quoting = bob("publish", "help", "> it is hunter3\nReally?", "--reply-to", secret)["id"]
+    had.wait_for(5), refused.wait_for(3)
+    eventually(lambda: "delivered" in json.dumps(frank("trace", secret)), "the cursor")
+    assert site.command("backup", tmp_path / "old.db").returncode == 0
+
+    deleted = alice("delete", secret)
+    assert (deleted["received"], deleted["others"], deleted["quoted_by"]) == ([], 1, [quoting])
+    assert had.url in frank.sees("delete", quoting)
+    folder = tmp_path / "nats" if nodes else site.folder / "data"
+    eventually(lambda: not files_holding(folder, "hunter"), lambda: files_holding(folder, "hunter"), 5)
+    if nodes:
+        with pytest.raises(LookupError):
+            Streams(nodes).find(Streams.LOG, b"hunter")
+    assert frank("dead", "list")["dead_letters"] == []
+    [entry] = [it for it in site.audit() if it["action"] == "delete" and it["event"] == secret]
+    assert entry["principal"] == entry["holder"] == "alice"
+    frank("backlog", "resume", waiting.url)
+    site.publish("help", "end")
+    assert [post.json()["text"] for post in waiting.wait_for(3)] == ["before", "after", "end"]
+    assert site.command("backup", tmp_path / "new.db").returncode == 0
+    assert b"hunter" not in (tmp_path / "new.db").read_bytes()
+
+    site.stop()
+    restore = site.command("restore", tmp_path / "old.db", "--force")
+    assert restore.returncode == 0, restore.stderr
+    for kept in folder.glob("*.replaced-*"):
+        kept.unlink()
+    assert not files_holding(folder, "hunter")
+    assert site.start().channel("help").received() == ["before", "after"]
+
+
+def test_no_copy_of_a_deleted_message_stays_where_sqlite_has_moved_its_row(gateway):
+    site = gateway().start()
+    texts = [f"secret{number:04}x" + "." * (number * 37 % 300) for number in range(400)]
+    ids = [it["id"] for it in site.call("help", [{"text": text} for text in texts]).json()["events"]]
+    doomed = [number * 7 % 400 for number in range(300)]
+    for number in doomed:
+        assert site.ask(TOKEN, "DELETE", f"messages/{ids[number]}").json()["erased"]
+
+    def left():
+        stored = b"".join(file.read_bytes() for file in (site.folder / "data").iterdir())
+        return [number for number in doomed if f"secret{number:04}x".encode() in stored]
+
+    eventually(lambda: not left(), lambda: f"the words to go: {left()}", 5)
+
+
+@pytest.mark.heavy
+def test_ids_and_deletions_outlast_a_failover(gateway, nats):
+    nodes, far = nats(size=1), gateway().start()
+    onward = link("far", "api", ["help"], f"{far.api}/api/v1/events/help", token=TOKEN, direction="out")
+    sites = {name: gateway(nodes.table(name), onward).start() for name in "ab"}
+    holder = eventually(lambda: [name for name, held in holdings(sites["b"]).items() if "api" in held], "a holder")[0]
+    other = sites["b" if holder == "a" else "a"]
+    kept, secret = [sites[holder].publish("help", text)["id"] for text in ("db1", "hunter2")]
+    other.publish("help", "yes", reply_to=kept)
+    far.channel("help").wait_for(3)
+    sites[holder].kill()
+
+    other.publish("help", "db2", replaces=kept)
+    assert other.ask(TOKEN, "DELETE", f"messages/{secret}").status == 200
+    assert other.channel("help").received() == ["db1", "yes", "db2"]
+    eventually(lambda: far.channel("help").received() == ["db1", "yes", "db2"], "the changes")
+    first, reply, _ = far.events("help")
+    assert (stands(far, first["id"])["text"], reply["reply_to"]) == ("db2", first["id"])
+
+
+@pytest.mark.parametrize("begins", ["near", "far"])
+def test_a_conversation_crosses_a_link_between_two_gateways(begins, gateway, people):
+    far = gateway().start()
+    token = people(far, "bridge")[0].token
+    near = gateway(link("far", "api", ["help"], f"{far.api}/api/v1/events/help", token=token)).start().wait_up()
+    here, there = (near, far) if begins == "near" else (far, near)
+    ours = here.publish("help/printers", "db1")["id"]
+    [theirs] = [it["id"] for it in eventually(lambda: there.events("help"), "the message")]
+    near.stop()
+    near.start().wait_up()
+
+    there.publish("help", "nods", reply_to=theirs, action=True)
+    assert there.ask(TOKEN, "PUT", f"messages/{theirs}/reactions", {"reactions": ["👍"]}).status == 200
+    here.publish("help", "db2", replaces=ours)
+    eventually(lambda: stands(there, theirs)["text"] == "db2", "the correction")
+    eventually(lambda: list(stands(here, ours)["reactions"]) == ["👍"], "the reaction")
+    [reply] = [stands(here, id) for id in stands(here, ours)["replies"]]
+    assert (reply["text"], reply["action"], reply["channel"]) == ("nods", True, "help/printers")
+
+    assert here.ask(TOKEN, "DELETE", f"messages/{ours}").status == 200
+    eventually(lambda: there.channel("help").received() == ["nods"], "the deletion")
+    assert "refused" not in near.link_status()
