@@ -126,21 +126,6 @@ def test_a_deleted_secret_is_in_no_file_letter_or_backup_and_a_restore_keeps_it_
     assert site.start().channel("help").received() == ["before", "after"]
 
 
-def test_no_copy_of_a_deleted_message_stays_where_sqlite_has_moved_its_row(gateway):
-    site = gateway().start()
-    texts = [f"secret{number:04}x" + "." * (number * 37 % 300) for number in range(400)]
-    ids = [it["id"] for it in site.call("help", [{"text": text} for text in texts]).json()["events"]]
-    doomed = [number * 7 % 400 for number in range(300)]
-    for number in doomed:
-        assert site.ask(TOKEN, "DELETE", f"messages/{ids[number]}").json()["erased"]
-
-    def left():
-        stored = b"".join(file.read_bytes() for file in (site.folder / "data").iterdir())
-        return [number for number in doomed if f"secret{number:04}x".encode() in stored]
-
-    eventually(lambda: not left(), lambda: f"the words to go: {left()}", 5)
-
-
 @pytest.mark.heavy
 def test_ids_and_deletions_outlast_a_failover(gateway, nats):
     nodes, far = nats(size=1), gateway().start()

@@ -37,12 +37,21 @@ fn report(answer: &Value) -> String {
             "Destinations that had it, and that you may not see: {others}"
         ));
     }
-    let quoting: Vec<String> = items(&answer["quoted_by"]).iter().map(plain_text).collect();
-    if !quoting.is_empty() {
-        parts.push(format!(
-            "These replies may quote it, and need deleting too:\n{}",
-            quoting.join("\n")
-        ));
+    let lists = [
+        (
+            "quoted_by",
+            "These replies may hold its words, and need deleting too:",
+        ),
+        (
+            "replies",
+            "These replies may have been delivered with a line of it:",
+        ),
+    ];
+    for (field, heading) in lists {
+        let ids: Vec<String> = items(&answer[field]).iter().map(plain_text).collect();
+        if !ids.is_empty() {
+            parts.push(format!("{heading}\n{}", ids.join("\n")));
+        }
     }
     parts.join("\n")
 }

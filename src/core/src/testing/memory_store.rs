@@ -11,7 +11,7 @@ use crate::log::store::{
     TailCache, Usage,
 };
 use crate::log::stored::{decode_event, encode_event};
-use crate::model::{Channel, Cursor, Digest, Entry, IndexKey, Receipt, Scope};
+use crate::model::{Channel, Cursor, Digest, Entry, EventId, IndexKey, Receipt, Scope};
 
 /// It is small, so that tests read both from the cache and from the store.
 const TAIL_ENTRIES: usize = 16;
@@ -27,7 +27,8 @@ pub struct MemoryStore {
 struct Contents {
     /// They are kept in their stored form, so that what cannot be stored is lost here too.
     events: BTreeMap<Cursor, (Channel, String)>,
-    /// It keeps the cursors of removed events too.
+    /// These two keep the cursors of removed events too.
+    by_id: HashMap<EventId, Cursor>,
     index: HashMap<IndexKey, Vec<Cursor>>,
     seen: HashMap<Digest, Appended>,
     records: BTreeMap<String, Record>,
@@ -74,6 +75,7 @@ impl MemoryStore {
             contents
                 .events
                 .insert(head, (event.channel.clone(), encode_event(&event)?));
+            contents.by_id.insert(event.id, head);
             for key in IndexKey::all_of(&event) {
                 contents.index.entry(key).or_default().push(head);
             }
@@ -181,13 +183,16 @@ impl Store for MemoryStore {
     }
 
     fn find(&self, wanted: Lookup) -> StoreFuture<Option<Entry>> {
-        let is_wanted = |Entry { event, .. }: &Entry| match &wanted {
-            Lookup::Id(id) => event.id == *id,
-            Lookup::Key(channel, key) => {
+        let contents = self.contents.lock();
+        let found = match &wanted {
+            Lookup::Id(id) => contents
+                .by_id
+                .get(id)
+                .and_then(|cursor| contents.entries(cursor..=cursor).next()),
+            Lookup::Key(channel, key) => contents.entries(..).rfind(|Entry { event, .. }| {
                 event.channel == *channel && event.content.key.as_ref() == Some(key)
-            }
+            }),
         };
-        let found = self.contents.lock().entries(..).rfind(is_wanted);
         answer(Ok(found))
     }
 

@@ -8,6 +8,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod conversations;
 mod naive;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,6 +34,7 @@ use windrose_core::model::{
 use windrose_core::policy::{Caller, SubscriptionState};
 use windrose_core::testing::{MemoryStore, caller};
 
+use self::conversations::Talk;
 use self::naive::{Event, Model, Path, Person, Subscription, Table, Visibility};
 
 const SEEDS: u64 = 150;
@@ -540,10 +542,10 @@ fn audience(personal: bool) -> Audience {
     }
 }
 
-#[test]
-fn nothing_leaks_and_nothing_is_missed() {
+/// Plays a world for each seed, and checks that each of so many kinds of thing has happened often enough.
+fn for_each_seed(seeds: u64, kinds: usize, play: impl AsyncFn(&mut World)) {
     let mut tally: BTreeMap<&str, usize> = BTreeMap::new();
-    for seed in 0..SEEDS {
+    for seed in 0..seeds {
         println!("seed {seed}");
         let store = Arc::new(MemoryStore::default());
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -552,21 +554,38 @@ fn nothing_leaks_and_nothing_is_missed() {
             .unwrap();
         let run = async {
             let mut world = World::new(seed, &store).await;
-            for _ in 0..STEPS {
-                world.step().await;
-            }
-            world.flush().await;
+            play(&mut world).await;
             world.tally
         };
         let counted = runtime
             .block_on(async { tokio::time::timeout(Duration::from_secs(120), run).await })
             .unwrap();
-        counted
-            .into_iter()
-            .for_each(|(what, times)| *tally.entry(what).or_default() += times);
+        for (what, times) in counted {
+            *tally.entry(what).or_default() += times;
+        }
     }
     assert!(
-        tally.len() == 11 && tally.values().all(|times| *times >= 20),
+        tally.len() == kinds && tally.values().all(|times| *times >= 20),
         "the runs were too tame: {tally:?}"
     );
+}
+
+#[test]
+fn nothing_leaks_and_nothing_is_missed() {
+    for_each_seed(SEEDS, 11, async |world| {
+        for _ in 0..STEPS {
+            world.step().await;
+        }
+        world.flush().await;
+    });
+}
+
+#[test]
+fn no_conversation_shows_a_word_to_somebody_who_may_not_read_it() {
+    for_each_seed(SEEDS / 4, 7, async |world| {
+        let mut talk = Talk::new(world);
+        for _ in 0..STEPS {
+            talk.step().await;
+        }
+    });
 }

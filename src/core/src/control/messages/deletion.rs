@@ -44,6 +44,8 @@ pub struct Deleted {
     pub others: usize,
     /// The replies that may hold its words, and need deleting themselves.
     pub quoted_by: Vec<EventId>,
+    /// The other replies, which may have been delivered with a quotation of it.
+    pub replies: Vec<EventId>,
     /// If this is false, nobody is given the message any more, and the store erases it as soon as it can.
     pub erased: bool,
 }
@@ -59,10 +61,16 @@ pub async fn delete(session: &Session, name: &MessageName) -> ControlResult<Dele
     let id = message.id();
     let (received, others) = trace::received(session, &message.first).await?;
     let lines = lines_of(services, &message).await?;
-    let quoted_by = replies_to(services, &actor, id, |reply| {
-        may_quote(reply, &lines).then_some(reply.event.id)
-    })
-    .await?;
+    let judge = |reply: &Entry| (reply.event.id, may_quote(reply, &lines));
+    let mut quoted_by = Vec::new();
+    let mut replies = Vec::new();
+    for (reply, is_quoting) in replies_to(services, &actor, id, judge).await? {
+        if is_quoting {
+            quoted_by.push(reply);
+        } else {
+            replies.push(reply);
+        }
+    }
     record(services, actor, message).await?;
 
     let mut changes = services.policy.changes.subscribe();
@@ -82,6 +90,7 @@ pub async fn delete(session: &Session, name: &MessageName) -> ControlResult<Dele
         received,
         others,
         quoted_by,
+        replies,
         erased,
     })
 }

@@ -59,7 +59,7 @@ pub async fn get(session: &Session, id: EventId) -> ControlResult<MessageState> 
     }
 
     let actor = Actor::direct(session.caller.clone());
-    let replies = replies_to(services, &actor, message.id(), |reply| Some(reply.event.id)).await?;
+    let replies = replies_to(services, &actor, message.id(), |reply| reply.event.id).await?;
     session.note_read(message.channel(), 1);
     Ok(MessageState {
         entry: Entry {
@@ -139,7 +139,7 @@ async fn replies_to<T>(
     services: &Services,
     actor: &Actor,
     parent: EventId,
-    show: impl Fn(&Entry) -> Option<T>,
+    show: impl Fn(&Entry) -> T,
 ) -> Result<Vec<T>, StoreError> {
     let log = &services.log;
     let mut shown = Vec::new();
@@ -151,7 +151,7 @@ async fn replies_to<T>(
         if let Some(reply) = log.records.event_at(cursor).await?
             && services.policy.read().may_see(actor, &reply)
         {
-            shown.extend(show(&reply));
+            shown.push(show(&reply));
         }
     }
     Ok(shown)
