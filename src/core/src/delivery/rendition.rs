@@ -120,6 +120,7 @@ impl Rendition {
         {
             lead = format!("{}\n{lead}", parent.quotation);
         }
+        let says_the_same = lead.is_empty();
         let writes_action = event.content.action && abilities.actions == Support::Fallback;
         if writes_action {
             lead.push_str(&fallback::action_prefix(event));
@@ -129,7 +130,10 @@ impl Rendition {
         }
 
         let event = Arc::make_mut(&mut self.event);
+        // An action's original is still true, and its own protocol is sent that.
+        let original = event.content.payload.take().filter(|_| says_the_same);
         event.content = with_lead(&lead, &event.content, abilities.has_subjects);
+        event.content.payload = original;
         event.content.action &= !writes_action;
         if is_plain_message {
             event.kind = EventKind::Message;
