@@ -179,7 +179,14 @@ impl Message {
     pub(crate) fn as_it_stands(&self) -> Arc<Event> {
         let mut event = Arc::clone(&self.first.event);
         if self.newest.cursor != self.first.cursor {
-            Arc::make_mut(&mut event).content = self.newest.event.content.clone();
+            let newest = &self.newest.event;
+            let event = Arc::make_mut(&mut event);
+            event.content = newest.content.clone();
+            event.metadata.is_hard_wrapped = newest.is_hard_wrapped();
+            // Adapters trust an original by its sender's protocol, which did not check this one.
+            if newest.sender.address.scheme() != event.sender.address.scheme() {
+                event.content.payload = None;
+            }
         }
         event
     }
