@@ -5,7 +5,6 @@
 //! up, several laps are held back: only a loop falls silent each time, and starts again with us.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -36,7 +35,8 @@ pub(crate) enum Suspicion {
 /// A run of messages, each of which contains the one before it.
 #[derive(Clone)]
 struct Chain {
-    latest: Arc<Event>,
+    /// The words of its latest message.
+    latest: String,
     began: Timestamp,
     sent: Timestamp,
     laps: u32,
@@ -80,12 +80,12 @@ impl Breaker {
     }
 
     /// Notes that `event` goes out at `now`.
-    pub(crate) fn sending(&mut self, event: &Arc<Event>, now: Timestamp) {
+    pub(crate) fn sending(&mut self, event: &Event, now: Timestamp) {
         if !may_have_looped(event) {
             return;
         }
         let mut next = Chain {
-            latest: Arc::clone(event),
+            latest: words_of(event),
             began: now,
             sent: now,
             laps: 0,
@@ -96,7 +96,7 @@ impl Breaker {
         if let Some(index) = self.continued_by(event)
             && let Some(chain) = self.chains.remove(index)
         {
-            let wrapped = !event.content.text.starts_with(&chain.latest.content.text);
+            let wrapped = !next.latest.starts_with(&chain.latest);
             // Our own holding back must not run the period out.
             next.began = if chain.probes > 0 { now } else { chain.began };
             next.probes = chain.probes;
@@ -110,21 +110,33 @@ impl Breaker {
 
     /// Forgets the laps that led to `event`, once it is found to be innocent.
     pub(crate) fn acquit(&mut self, event: &Event) {
-        self.chains
-            .retain(|chain| !Self::resembles(event, &chain.latest));
+        if may_have_looped(event) {
+            let words = words_of(event);
+            self.chains.retain(|chain| !words.contains(&chain.latest));
+        }
     }
 
     pub(crate) fn resembles(event: &Event, earlier: &Event) -> bool {
-        may_have_looped(event) && event.content.text.contains(&earlier.content.text)
+        may_have_looped(event) && words_of(event).contains(&words_of(earlier))
     }
 
     fn continued_by(&self, event: &Event) -> Option<usize> {
+        if !may_have_looped(event) {
+            return None;
+        }
+        let words = words_of(event);
         self.chains.iter().position(|chain| {
             chain.sent <= event.time
                 && is_within_period(chain, event.time)
-                && Self::resembles(event, &chain.latest)
+                && words.contains(&chain.latest)
         })
     }
+}
+
+/// Line breaks and indentation are left out, since each lap may change them.
+fn words_of(event: &Event) -> String {
+    let words: Vec<&str> = event.content.text.split_ascii_whitespace().collect();
+    words.join(" ")
 }
 
 /// What did not come in by a link cannot have come round, and what has no words is taken in only once.
@@ -140,11 +152,11 @@ fn is_within_period(chain: &Chain, time: Timestamp) -> bool {
 mod tests {
     use super::*;
 
-    fn event(text: String, millis: i64) -> Arc<Event> {
+    fn event(text: String, millis: i64) -> Event {
         let mut event = crate::testing::event("a", &text);
         event.time = Timestamp::from_millisecond(millis).unwrap();
         event.origin.link = "l".parse().ok();
-        Arc::new(event)
+        event
     }
 
     /// Sends 300 texts, each arriving `gap` after the last and leaving `delay` later.
@@ -172,6 +184,13 @@ mod tests {
             first_suspected(text, 2000, 1),
             Some((11, Suspicion::Possible(Duration::from_millis(3 * 1999))))
         );
+    }
+
+    #[test]
+    fn new_line_breaks_do_not_hide_a_loop() {
+        let text = |lap| crate::text::wrapping::wrap(&("bot: ".repeat(lap) + &"hello ".repeat(30)));
+        let suspected = first_suspected(text, 2000, 1);
+        assert_eq!(suspected.map(|(lap, _)| lap), Some(11));
     }
 
     #[test]
