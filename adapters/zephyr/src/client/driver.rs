@@ -235,19 +235,17 @@ impl Driver {
 
     fn settle(&mut self, settled: Settled) {
         self.reassembly.settle(settled.key);
-        self.spool.discard(settled.key);
-        self.acknowledge(settled.acks);
+        let acks = self.spool.settle(settled.key, settled.acks);
+        self.acknowledge(acks);
     }
 
     fn send_window(&mut self, Window { to, parcels }: Window) {
         let with_notice = |parcel: Parcel| {
             let notice = match &to {
-                Target::Leg(leg) => translate::outbound(
-                    &parcel.event,
-                    &self.classes.of_leg(leg)?.mapping,
-                    &parcel.path,
-                ),
-                Target::Endpoint(address) => translate::personal(&parcel.event, address.name()),
+                Target::Leg(leg) => {
+                    translate::outbound(&parcel, &self.classes.of_leg(leg)?.mapping)
+                }
+                Target::Endpoint(address) => translate::personal(&parcel, address.name()),
             };
             Some((parcel, notice))
         };

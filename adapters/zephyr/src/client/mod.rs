@@ -34,6 +34,7 @@ pub struct Client {
 impl Adapter for Client {
     const TYPE: &'static str = "zephyr-client";
     const PROTOCOL: &'static str = "Zephyr";
+    const HARD_WRAPS: bool = true;
     const STAYS: bool = true;
     type Settings = Settings;
     type LinkSettings = NoKeys;

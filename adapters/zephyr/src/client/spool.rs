@@ -164,7 +164,22 @@ impl Spool {
         self.due.insert((key, uid), fragment.acks.pop());
     }
 
-    pub(super) fn discard(&mut self, key: Digest) {
+    /// Removes a whole notice's fragments, and returns the acknowledgements that may go at once.
+    ///
+    /// If it had any here, they wait for the removal. After a crash the server then completes the
+    /// notice again, so its words do not stay on disk, where deleting it would not reach them.
+    pub(super) fn settle(&mut self, key: Digest, acks: Vec<PendingAck>) -> Vec<PendingAck> {
+        if !self.sets.by_key.contains_key(&key) {
+            return acks;
+        }
+        self.discard(key);
+        for ack in acks {
+            self.due.insert((key, ack.uid()), Some(ack));
+        }
+        Vec::new()
+    }
+
+    fn discard(&mut self, key: Digest) {
         for uid in self.sets.remove(key) {
             self.due.entry((key, uid)).or_default();
         }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use windrose_core::delivery::{Outcome, Parcel, Window};
-use windrose_core::model::{Audience, Digest, Event, NoticeKind, Party, Target};
+use windrose_core::model::{Audience, NoticeKind, Party, Target};
 use windrose_core::policy::SubscriptionState;
 use windrose_core::text::one_line;
 
@@ -14,7 +14,7 @@ use super::request::{Reply, Work};
 use super::retransmitter::{Datagrams, Receipt};
 use super::service::Service;
 use crate::naming::{ServerClass, names_of};
-use crate::wire::{Fragments, Notice, TooLarge, Uid};
+use crate::wire::{Fragments, Notice, TooLarge};
 use crate::{SCHEME, translate};
 
 const MAX_SENDER_BYTES: usize = 128;
@@ -66,13 +66,15 @@ fn deliver_to_port(
     parcel: Parcel,
 ) {
     let event = &parcel.event;
-    if let Some(datagrams) = service.notice_cache.peek(&event.id).and_then(Weak::upgrade) {
+    let cache_key = parcel.cache_key().filter(|_| event.is_broadcast());
+    let cached = cache_key.and_then(|key| service.notice_cache.peek(&key));
+    if let Some(datagrams) = cached.and_then(Weak::upgrade) {
         return service
             .retransmitter
             .deliver(now, at, &datagrams, Receipt::new(parcel));
     }
     let recipient = if event.is_broadcast() { "" } else { owner };
-    let notice = translate::original_notice(event).or_else(|| {
+    let notice = translate::original_notice(&parcel).or_else(|| {
         // Zephyr has no way to tell of a changed subscription, and only the server speaks in its
         // own classes.
         let [class, instance] =
@@ -80,17 +82,19 @@ fn deliver_to_port(
         if matches!(event.notice_kind(), Some(NoticeKind::Change { .. })) {
             return None;
         }
-        let notice = translate::compose(event, &class, &instance, recipient, "");
-        Some(signed(service, event, notice))
+        let notice = translate::compose(&parcel, &class, &instance, recipient);
+        Some(signed(service, &parcel, notice))
     });
     match notice.map(datagrams_of) {
+        // A personal that is done counts as received.
+        None if event.recipient.is_some() && !event.is_notice() => parcel.report(
+            Outcome::Undeliverable("its channel is no class that Zephyr delivers on".into()),
+        ),
         None => parcel.report(Outcome::Done),
         Some(Err(error)) => parcel.report(Outcome::Undeliverable(error.to_string())),
         Some(Ok(datagrams)) => {
-            if event.is_broadcast() {
-                service
-                    .notice_cache
-                    .insert(event.id, Arc::downgrade(&datagrams));
+            if let Some(key) = cache_key {
+                service.notice_cache.insert(key, Arc::downgrade(&datagrams));
             }
             service
                 .retransmitter
@@ -116,9 +120,9 @@ fn deliver_to_person(service: &mut Service, now: Instant, name: &str, parcels: V
     for parcel in parcels {
         let event = &parcel.event;
         let away = "they are not logged in to Zephyr";
-        let notice = match translate::original_notice(event) {
+        let notice = match translate::original_notice(&parcel) {
             Some(original) if !event.is_broadcast() => original,
-            _ => signed(service, event, translate::personal(event, name)),
+            _ => signed(service, &parcel, translate::personal(&parcel, name)),
         };
         match datagrams_of(notice) {
             Err(error) => parcel.report(Outcome::Undeliverable(error.to_string())),
@@ -140,7 +144,8 @@ fn deliver_to_person(service: &mut Service, now: Instant, name: &str, parcels: V
 
 /// A principal with a name in the realm is authentic under it. Anybody else appears under an
 /// address with its scheme, which no name in the realm can be taken for.
-fn signed(service: &Service, event: &Event, notice: Notice) -> Notice {
+fn signed(service: &Service, parcel: &Parcel, notice: Notice) -> Notice {
+    let event = &parcel.event;
     let member = event.sender.principal.clone().map(Party::Member);
     let own = member.and_then(|member| service.port.control().address_of(&member, SCHEME));
     let own = own.filter(|address| service.realm.holds(address.name()));
@@ -149,7 +154,7 @@ fn signed(service: &Service, event: &Event, notice: Notice) -> Notice {
     let sender = one_line(own.as_ref().map_or(foreign, |address| address.name()));
     Notice {
         // The uid is the same by every route, so that a client shows an event once.
-        uid: Uid::derived(Digest::of(&[event.id.as_bytes()]), event.time),
+        uid: translate::uid_of(parcel, &[]),
         claims_authentic: own.is_some(),
         sender: sender.into(),
         address: Some(service.realm.address().into()),

@@ -40,6 +40,7 @@ pub struct Server(Realm);
 impl Adapter for Server {
     const TYPE: &'static str = "zephyr-server";
     const PROTOCOL: &'static str = "Zephyr";
+    const HARD_WRAPS: bool = true;
     const STAYS: bool = true;
     const HAS_SECRET_NAMES: bool = true;
     type Settings = Settings;

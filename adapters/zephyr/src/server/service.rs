@@ -41,7 +41,7 @@ pub(super) struct Service {
     pub(super) hosts: BTreeSet<IpAddr>,
     pub(super) retransmitter: Retransmitter,
     /// Broadcasts that are in flight are cached, so that each is encoded once for all of its ports.
-    pub(super) notice_cache: LruCache<EventId, Weak<[PreparedDatagram]>>,
+    pub(super) notice_cache: LruCache<(EventId, EventId), Weak<[PreparedDatagram]>>,
     /// These datagrams are sent once, and never again.
     pub(super) outgoing: Vec<(SocketAddr, Vec<u8>)>,
     pub(super) started: Instant,

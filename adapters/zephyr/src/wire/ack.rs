@@ -37,6 +37,10 @@ impl PendingAck {
         }
     }
 
+    pub(crate) fn uid(&self) -> Uid {
+        self.header.uid
+    }
+
     pub(crate) fn by_client(self) -> Vec<u8> {
         Notice {
             kind: Kind::ClientAck,

@@ -84,7 +84,7 @@ impl Harness {
             .iter()
             .map(|text| {
                 let (parcel, report) = Parcel::new(Arc::new(event("help", text)), Channel::root());
-                let notice = translate::outbound(&parcel.event, &mapping, &parcel.path);
+                let notice = translate::outbound(&parcel, &mapping);
                 ((parcel, notice), report)
             })
             .unzip();
