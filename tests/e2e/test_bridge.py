@@ -68,8 +68,9 @@ def test_the_room_and_the_node_reach_the_class_once(name, gateway, places):
     node.publish(LONG)
     node.publish("end of node")
 
-    from_room = ["Schöne Grüße, me@@host(work)", LONG, "delete� next line�\tend of room"]
-    assert klass.until("end of node") == [*from_room, "Свежий тонер", LONG]
+    wrapped = "\n".join([" ".join(["žluťoučký kůň 🐎"] * 4)] * 55)
+    from_room = ["Schöne Grüße, me@@host(work)", wrapped, "delete� next line�\tend of room"]
+    assert klass.until("end of node") == [*from_room, "Свежий тонер", wrapped]
     first, second, _, fourth, *_ = klass.relayed()
     assert [notice["instance"] for notice in (first, second, fourth)] == ["printers", "personal", "supplies"]
     assert first["fields"][0] == "carol" and first["sender"].startswith("gateway@")

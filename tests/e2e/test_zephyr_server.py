@@ -139,7 +139,7 @@ def test_fragments_are_answered_once_the_whole_is_stored(name, serving, listen, 
 def test_a_dead_port_delays_nobody_and_a_slow_one_misses_nothing(name, serving, listen):
     running, slow, quick = serving(), listen(name), listen(name)
     slow.process.send_signal(signal.SIGSTOP)
-    texts = [f"{number} {'x' * 2000}" for number in range(300)]
+    texts = [f"{number}{'x' * 2000}" for number in range(300)]
     running.call(name, [{"text": text} for text in texts])
     assert quick.wait_for(300) == texts
     slow.process.send_signal(signal.SIGCONT)
@@ -196,8 +196,8 @@ def test_another_gateway_joins_the_realm_as_a_client(name, serving, gateway, lis
     long = "x" * 100_000
     client.publish(name, long)
     assert running.channel(name).wait_for(1) == [long]
-    running.publish(name, long + " back")
-    assert client.channel(name).until("x back") == [long]
+    running.publish(name, long + "back")
+    assert client.channel(name).until("xback") == [long]
 
 
 @pytest.mark.peers(zephyr=["krb5", "plain"], xmpp=["prosody", "ejabberd"], paired=True)
