@@ -7,7 +7,9 @@ use super::session::Session;
 use crate::ingest::{Draft, Submission, Verdict};
 use crate::log::store::Lookup;
 use crate::log::{Query, ReadError, Reading};
-use crate::model::{Audience, Channel, Cursor, Entry, Event, EventId, Filter, Scope};
+use crate::model::{
+    Audience, Channel, Cursor, Entry, Event, EventId, Filter, MessageChange, Scope,
+};
 use crate::policy::Action;
 
 /// The most pages after the first that one call searches for what the caller may see, among much
@@ -57,6 +59,26 @@ pub async fn latest(
     let found = read_back(session, scope, Audience::Broadcast, &filter, through, limit).await?;
     let oldest_first = found.entries.into_iter().rev();
     Ok(oldest_first.map(|entry| entry.event).collect())
+}
+
+/// The last broadcasts and deletions in a scope, the newest first.
+pub async fn latest_with_deletions(
+    session: &Session,
+    scope: &Scope,
+    limit: usize,
+) -> ControlResult<Vec<Entry>> {
+    session.require(Action::Subscribe(scope.depth), &scope.channel)?;
+    let show = |entry: Entry| {
+        let state = session.services.policy.read();
+        let is_shown = match entry.event.change() {
+            Some(MessageChange::Deletion(_)) => state.shows_change(&session.caller, scope, &entry),
+            _ => state.shows(&session.caller, scope, &entry),
+        };
+        (is_shown && entry.event.is_broadcast()).then_some(entry)
+    };
+    let found = look_back(session, Some(scope), None, limit, show).await?;
+    session.note_read(&scope.channel, found.entries.len());
+    Ok(found.entries)
 }
 
 pub async fn read(session: &Session, query: &Query) -> Result<Reading, ReadError> {

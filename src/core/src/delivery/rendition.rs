@@ -26,6 +26,8 @@ pub struct Parent {
     pub envelope: Envelope,
     /// One short line, for readers whose programs know nothing of replies.
     pub quotation: String,
+    /// Its `key`, by which a feed names it.
+    pub key: Option<String>,
 }
 
 /// An event as it is to be shown.
@@ -69,6 +71,7 @@ impl Rendition {
         self.relations_mut().parent = Some(Parent {
             envelope: parent.envelope.clone(),
             quotation: fallback::quotation(&parent.newest.event),
+            key: parent.first.event.content.key.clone(),
         });
     }
 
