@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from harness import eventually, websub, xmpp, zephyr
-from harness.gateway import ROOT, link
+from harness.gateway import ROOT, TOKEN, link
 
 PUBLIC = '[channel.news]\nsubscribe = ["anyone"]'
 NODE_SUBSCRIBER = """
@@ -35,8 +35,10 @@ def test_flask_websubs_subscriber_subscribes_renews_and_leaves(with_hub, run):
     site = with_hub(PUBLIC)
     peer = run(websub.TOOLS / "bin/python", "-B", ROOT / "tests/lab/flask_websub_peer.py", site.topics + "news")
     peer.says("subscribe")
-    site.publish("news", "hello")
+    event = site.publish("news", "hello")
     peer.says(">hello</content>")
+    site.ask(TOKEN, "DELETE", f"messages/{event['id']}")
+    peer.says("</at:deleted-entry>")
     peer.stdin.write(b"renew\n")
     peer.says("subscribe", 2)
     peer.stdin.write(b"unsubscribe\n")
@@ -47,8 +49,10 @@ def test_nodes_pubsubhubbub_subscribes(with_hub, run):
     site = with_hub(PUBLIC)
     peer = run("node", "-e", NODE_SUBSCRIBER, site.topics + "news", site.hub)
     peer.says("subscribe")
-    site.publish("news", "hello")
+    event = site.publish("news", "hello")
     peer.says(">hello</content>")
+    site.ask(TOKEN, "DELETE", f"messages/{event['id']}")
+    peer.says("</at:deleted-entry>")
 
 
 @pytest.mark.peers(zephyr=["plain"], xmpp=["prosody"])

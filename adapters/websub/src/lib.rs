@@ -29,7 +29,7 @@ use windrose_core::control::Control;
 use windrose_core::delivery::{Outbox, Outcome, Parcel, SendOne, send_one_by_one};
 use windrose_core::log::SigningKey;
 use windrose_core::model::{Direction, Finding, Leg, SettingError, Target};
-use windrose_core::policy::{Location, Locations, Reach};
+use windrose_core::policy::{Abilities, Location, Locations, Reach};
 use windrose_core::runtime::StartError;
 use windrose_http::{HttpResponse, Mount, Outbound, RequestError, Routes};
 
@@ -135,6 +135,10 @@ impl Adapter for WebSub {
         settings.check()?;
         self.remotes.push((Remote { leg, url }, settings.clone()));
         Ok(())
+    }
+
+    fn abilities(_destination: &str) -> Abilities {
+        own_feed::ABILITIES
     }
 
     fn successors(&self) -> Option<Successors<Self>> {

@@ -1,9 +1,17 @@
 //! The feed of one of our own channels.
 
-use std::sync::Arc;
-
-use windrose_core::format::atom;
+use windrose_core::delivery::Relations;
+use windrose_core::format::atom::{self, FeedEntry};
 use windrose_core::model::{Channel, Event};
+use windrose_core::policy::{Abilities, Support};
+
+/// A callback gets each event as it was accepted. A hub that is pinged must hear of the same.
+pub(crate) const ABILITIES: Abilities = Abilities {
+    replies: Support::Native,
+    deletions: Support::Native,
+    actions: Support::Native,
+    ..Abilities::EVENTS
+};
 
 pub(crate) const MEDIA_TYPE: &str = "application/atom+xml; charset=utf-8";
 
@@ -30,7 +38,17 @@ impl FeedUrls<'_> {
     }
 }
 
-/// `events` are newest first.
-pub(crate) fn write(urls: &FeedUrls<'_>, channel: &Channel, events: &[Arc<Event>]) -> String {
-    atom::feed(urls.topic, urls.links(), channel, events)
+pub(crate) fn entry_of<'a>(event: &'a Event, relations: Option<&'a Relations>) -> FeedEntry<'a> {
+    let target = relations.and_then(|relations| relations.target.as_ref());
+    let parent = relations.and_then(|relations| relations.parent.as_ref());
+    FeedEntry {
+        event,
+        published: target.map(|message| message.time),
+        parent: parent.map(|parent| (parent.envelope.id, parent.key.as_deref())),
+    }
+}
+
+/// `entries` are newest first.
+pub(crate) fn write(urls: &FeedUrls<'_>, channel: &Channel, entries: &[FeedEntry<'_>]) -> String {
+    atom::feed(urls.topic, urls.links(), channel, entries)
 }

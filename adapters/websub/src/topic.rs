@@ -8,7 +8,8 @@ use axum::http::header::{
 };
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use windrose_core::control;
+use windrose_core::control::{ControlError, Session, history, messages};
+use windrose_core::delivery::Rendition;
 use windrose_core::format::atom;
 use windrose_core::model::{Digest, Scope};
 use windrose_http::{Bearer, Problem, channel_in};
@@ -29,21 +30,13 @@ pub(crate) async fn serve(
 ) -> Result<Response, Problem> {
     let scope = Scope::tree(channel_in(&uri, urls::TOPICS)?);
     let session = service.port.control().session(bearer.0.clone());
-    let latest = control::history::latest(&session, &scope, None, MAX_ENTRIES)
+    let newest = newest_entries(&session, &scope)
         .await
         .map_err(|error| bearer.refused(error))?;
-    let mut shown = HashSet::new();
-    let mut bytes = 0;
-    let mut events = Vec::new();
-    for event in latest.into_iter().rev() {
-        if bytes >= MAX_TEXT_BYTES {
-            break;
-        }
-        if shown.insert(atom::item_id(&event)) {
-            bytes += event.content.body().len();
-            events.push(event);
-        }
-    }
+    let entries: Vec<_> = newest
+        .iter()
+        .map(|it| own_feed::entry_of(&it.event, it.relations.as_deref()))
+        .collect();
 
     let base = service.base_for(&headers);
     let channel = &scope.channel;
@@ -58,7 +51,7 @@ pub(crate) async fn serve(
         topic: &topic,
         hubs: [own_hub.as_str()].into_iter().chain(others).collect(),
     };
-    let feed = own_feed::write(&feed_urls, channel, &events);
+    let feed = own_feed::write(&feed_urls, channel, &entries);
 
     let tag = format!("\"{}\"", Digest::of(&[feed.as_bytes()]));
     let mut known = headers
@@ -82,4 +75,26 @@ pub(crate) async fn serve(
         return Ok((about, StatusCode::NOT_MODIFIED).into_response());
     }
     Ok((about, body).into_response())
+}
+
+/// Gives the last word on each message and on each key, the newest first. That may be a deletion.
+async fn newest_entries(session: &Session, scope: &Scope) -> Result<Vec<Rendition>, ControlError> {
+    let mut seen_items = HashSet::new();
+    let mut seen_messages = HashSet::new();
+    let mut bytes = 0;
+    let mut renditions = Vec::new();
+    for entry in history::latest_with_deletions(session, scope, MAX_ENTRIES).await? {
+        if bytes >= MAX_TEXT_BYTES {
+            break;
+        }
+        let is_new_item = seen_items.insert(atom::item_id(&entry.event));
+        let is_new_message = seen_messages.insert(entry.event.message_id());
+        // A gateway that follows the feed must hear of a deletion even if its key is in use again.
+        let is_deletion = !entry.event.has_words();
+        if is_deletion || (is_new_item && is_new_message) {
+            bytes += entry.event.content.body().len();
+            renditions.push(messages::render(session, &entry, own_feed::ABILITIES).await?);
+        }
+    }
+    Ok(renditions)
 }

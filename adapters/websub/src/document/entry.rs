@@ -15,6 +15,7 @@ use super::error::FeedError;
 use super::item::{Extras, Item};
 use super::links::resolve;
 use super::mask::Mask;
+use super::message_mark::MessageMark;
 use crate::urls::web_url;
 
 const MAX_TEXT_BYTES: usize = 128 * 1024;
@@ -51,6 +52,9 @@ pub(crate) struct Entry {
     format_1_version: Option<Digest>,
     original: Option<Payload>,
     trail: Option<Trail>,
+    /// This is the id of the entry that it answers.
+    parent: Option<String>,
+    pub(crate) mark: Option<MessageMark>,
 }
 
 impl Text {
@@ -121,6 +125,8 @@ impl Entry {
             about,
             enclosures,
             trail,
+            parent,
+            mark,
         } = item.extras;
         let words = |text: model::Text| Text::new(text.content, text.content_type.as_str());
         let content = parsed
@@ -178,6 +184,8 @@ impl Entry {
             time: published.or(updated),
             changed: updated.max(published),
             trail,
+            parent,
+            mark,
             ..Self::of_text("", mask)
         };
         entry.format_1_version = Some(entry.digest_as_written());
@@ -242,6 +250,8 @@ impl Entry {
             format_1_version: None,
             original: None,
             trail: None,
+            parent: None,
+            mark: None,
         }
     }
 
@@ -252,7 +262,16 @@ impl Entry {
     /// Returns the digest of the entry's id, or else its link.
     pub(crate) fn name(&self) -> Option<Digest> {
         let identity = self.identity().or(self.is_page.then_some(""));
-        identity.map(|identity| Digest::of(&[self.mask.reveal(identity.trim()).as_bytes()]))
+        identity.map(|identity| self.name_of(identity))
+    }
+
+    /// Returns the [`Self::name`] of the entry that this one answers.
+    pub(crate) fn parents_name(&self) -> Option<Digest> {
+        self.parent.as_deref().map(|id| self.name_of(id))
+    }
+
+    fn name_of(&self, identity: &str) -> Digest {
+        Digest::of(&[self.mask.reveal(identity.trim()).as_bytes()])
     }
 
     /// Returns the digest of what a reader sees, which neither markup nor the target of a link

@@ -17,6 +17,7 @@ use windrose_core::model::Trail;
 use windrose_core::text::charset;
 
 use super::error::FeedError;
+use super::message_mark::MessageMark;
 use super::outline::{FeedFormat, root_of};
 use super::xml::{
     Scanner, attribute, base_in, has_tags, is_well_formed, local_name, prefix, text_of,
@@ -60,6 +61,9 @@ pub(super) struct Extras {
     pub(super) about: Option<String>,
     pub(super) enclosures: Vec<String>,
     pub(super) trail: Option<Trail>,
+    /// This is the id of the entry that it answers, by RFC 4685.
+    pub(super) parent: Option<String>,
+    pub(super) mark: Option<MessageMark>,
 }
 
 /// A child of an entry.
@@ -241,6 +245,10 @@ impl Item {
             {
                 self.extras.link = attribute(&field.tag, "href");
             }
+            "in-reply-to" if self.extras.parent.is_none() => {
+                self.extras.parent = attribute(&field.tag, "ref")
+            }
+            "message" if !self.is_rss => self.extras.mark = MessageMark::of(&field.tag),
             "trail" if !self.is_rss => self.extras.trail = text.parse().ok(),
             _ => {}
         }

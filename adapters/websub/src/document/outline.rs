@@ -30,6 +30,8 @@ pub(super) enum FeedFormat {
 pub(super) struct Outline<'a> {
     pub(super) format: FeedFormat,
     pub(super) entries: Vec<Range<usize>>,
+    /// This is what each `deleted-entry` of RFC 6721 holds.
+    pub(super) deleted_entries: Vec<&'a str>,
     /// These links are the feed's own, and not an entry's.
     pub(super) links: Vec<BytesStart<'a>>,
     /// These elements hold the entries.
@@ -60,6 +62,7 @@ impl<'a> Outline<'a> {
         let mut outline = Self {
             format,
             entries: Vec::new(),
+            deleted_entries: Vec::new(),
             links: Vec::new(),
             parents: Vec::new(),
             inherited: inherited_in(&root),
@@ -79,6 +82,9 @@ impl<'a> Outline<'a> {
                 Event::Start(tag) if local_name(&tag) == entry_name && is_native(&tag) => {
                     scanner.skip(&tag)?;
                     outline.entries.push(start..scanner.position());
+                }
+                Event::Start(tag) if local_name(&tag) == "deleted-entry" => {
+                    outline.deleted_entries.push(scanner.skip(&tag)?);
                 }
                 Event::Start(tag)
                     if local_name(&tag) == "link" && attribute(&tag, "rel").is_some() =>

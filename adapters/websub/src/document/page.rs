@@ -39,5 +39,6 @@ pub(super) fn read(page: &str, url: &Url, mask: &Arc<Mask>) -> Document {
         is_feed: false,
         links,
         entries: vec![Entry::of_page(page, mask)],
+        deleted: Vec::new(),
     }
 }

@@ -1,11 +1,11 @@
 //! What a link that follows a feed keeps in the store.
 
 use serde::{Deserialize, Serialize};
-use windrose_core::ingest::Inbound;
 use windrose_core::log::SigningKey;
 use windrose_core::model::Digest;
 
 use super::history::History;
+use super::news::News;
 use super::schedule::Schedule;
 
 /// What is polled. The serde form is the stored format.
@@ -36,7 +36,7 @@ pub(super) struct Bookmark {
     pub(super) history: History,
     /// These entries wait for a rule that lets the link publish them. The oldest is first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) waiting: Vec<Inbound>,
+    pub(super) waiting: Vec<News>,
     #[serde(rename = "held")]
     pub(super) active: Option<HubSubscription>,
     #[serde(rename = "asked")]

@@ -14,7 +14,7 @@ use windrose_http::{Body, Form};
 use super::Follower;
 use super::bookmark::HubSubscription;
 use super::error::FollowError;
-use super::intake::{GAP_WARNING, take_in};
+use super::intake::{GAP_WARNING, take_in, take_in_deletions};
 use crate::{Service, Shared, document, signature};
 
 /// This lease is assumed if a hub names none.
@@ -129,6 +129,7 @@ pub(crate) async fn receive(
     };
     bookmark.schedule.is_hub_silent = false;
     let stored = async {
+        take_in_deletions(&follower, &service, &mut bookmark, document.deleted).await?;
         // A hub may send only what is new. As many entries as a poll finds are probably the whole
         // feed.
         let history = bookmark.history.clone();

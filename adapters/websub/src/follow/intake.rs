@@ -1,12 +1,13 @@
 //! Publishing a feed's news, and holding it while no rule lets the link publish.
 
 use jiff::Timestamp;
-use windrose_core::ingest::Inbound;
-use windrose_core::model::Channel;
+use windrose_core::ingest::Refusal;
+use windrose_core::model::{Channel, EventId};
 
 use super::Follower;
 use super::bookmark::Bookmark;
 use super::error::FollowError;
+use super::news::{News, deletion_of};
 use crate::Shared;
 use crate::document::{self, Entry};
 
@@ -27,7 +28,7 @@ pub(super) async fn take_in(
     let sizes = bookmark
         .waiting
         .iter()
-        .map(|inbound| inbound.content.size());
+        .map(|news| news.inbound.content.size());
     if sizes.sum::<usize>() > MAX_WAITING_BYTES {
         published?;
     }
@@ -42,6 +43,40 @@ pub(super) async fn take_in(
     bookmark.waiting.extend(denied);
     bookmark.history = history;
     Ok(has_news)
+}
+
+/// Deletes what the other gateway has deleted, be it published or held. Call this before a
+/// document's entries are taken in.
+pub(super) async fn take_in_deletions(
+    follower: &Follower,
+    shared: &Shared,
+    bookmark: &mut Bookmark,
+    deleted: Vec<EventId>,
+) -> Result<(), FollowError> {
+    if deleted.is_empty() {
+        return Ok(());
+    }
+    let mut history = bookmark.history.clone();
+    let deleted = history.take_deletions(deleted);
+    if deleted.is_empty() {
+        return Ok(());
+    }
+    let leg = &follower.remote.leg;
+    for change in deleted.iter().filter_map(|id| deletion_of(leg, *id)) {
+        // The core refuses a deletion whose message never came here, and then there is nothing to do.
+        if let Err(Refusal::Unavailable(error)) = shared.port.take_in_change(leg, change).await {
+            return Err(error.into());
+        }
+    }
+    let is_deleted = |news: &News| news.message.is_some_and(|id| deleted.contains(&id));
+    bookmark.waiting.retain(|news| !is_deleted(news));
+    let earlier = std::mem::replace(&mut bookmark.history, history);
+    if let Err(error) = follower.save(shared, bookmark).await {
+        // The next try must save again, or held words would stay in the store.
+        bookmark.history = earlier;
+        return Err(error.into());
+    }
+    Ok(())
 }
 
 /// Fails, with the cause, if any are left.
@@ -72,16 +107,27 @@ pub(super) async fn publish_waiting(
 async fn publish(
     follower: &Follower,
     shared: &Shared,
-    news: Vec<Inbound>,
-) -> Result<Vec<Inbound>, FollowError> {
-    let is_open = |path: &Channel| shared.port.may_take_in(&follower.remote.leg, path).is_ok();
+    news: Vec<News>,
+) -> Result<Vec<News>, FollowError> {
+    let leg = &follower.remote.leg;
+    let is_open = |path: &Channel| shared.port.may_take_in(leg, path).is_ok();
     let is_link_allowed = is_open(&Channel::root());
-    let (offered, denied) = news
+    let (offered, denied): (Vec<News>, Vec<News>) = news
         .into_iter()
-        .partition(|inbound| is_link_allowed || is_open(&inbound.path));
-    shared
-        .port
-        .take_in_all(&follower.remote.leg, offered)
-        .await?;
+        .partition(|news| is_link_allowed || is_open(&news.inbound.path));
+    // Plain entries share their syncs. One that names another waits for all before it.
+    let mut plain = Vec::new();
+    for inbound in offered.into_iter().map(|news| news.into_inbound(leg)) {
+        if inbound.reference.is_none() {
+            plain.push(inbound);
+            continue;
+        }
+        shared
+            .port
+            .take_in_all(leg, std::mem::take(&mut plain))
+            .await?;
+        shared.port.take_in_all(leg, vec![inbound]).await?;
+    }
+    shared.port.take_in_all(leg, plain).await?;
     Ok(denied)
 }

@@ -5,6 +5,7 @@ mod callback;
 mod error;
 mod history;
 mod intake;
+mod news;
 mod polling;
 mod schedule;
 mod settings;

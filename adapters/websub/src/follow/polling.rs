@@ -10,7 +10,7 @@ use windrose_http::Redirects;
 use super::Follower;
 use super::bookmark::Source;
 use super::error::FollowError;
-use super::intake::{GAP_WARNING, take_in};
+use super::intake::{GAP_WARNING, take_in, take_in_deletions};
 use super::subscribe::subscribe;
 use crate::Shared;
 use crate::document::{self, Document, Entry, Links, MAX_DOCUMENT_BYTES, MAX_ENTRIES};
@@ -67,8 +67,10 @@ pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), Fol
     }
 
     let listed = document.entries.len();
+    let deleted = document.deleted.clone();
     let (entries, has_gap) = with_older_entries(follower, shared, &url, document).await?;
     let mut bookmark = follower.bookmark(shared).await;
+    take_in_deletions(follower, shared, &mut bookmark, deleted).await?;
     // Entries of another kind of document were never seen, and are no news for that.
     if let Some(known) = &bookmark.source
         && known.is_feed != source.is_feed

@@ -34,6 +34,7 @@ pub(crate) async fn deliver(
         event,
         cursor,
         interest,
+        relations,
         ..
     }: &Parcel,
 ) -> Outcome {
@@ -73,7 +74,8 @@ pub(crate) async fn deliver(
             (document.media_type.clone(), bytes)
         }
         _ => {
-            let feed = own_feed::write(&feed_urls, &interest.channel, std::slice::from_ref(event));
+            let entry = own_feed::entry_of(event, relations.as_deref());
+            let feed = own_feed::write(&feed_urls, &interest.channel, &[entry]);
             (own_feed::MEDIA_TYPE.into(), feed.into())
         }
     };

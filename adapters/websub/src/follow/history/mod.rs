@@ -4,14 +4,17 @@
 //! always news, and words that were seen before are news only with a later date that can be
 //! believed.
 
+mod remote_messages;
+
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use hashlink::LinkedHashMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use windrose_core::ingest::Inbound;
-use windrose_core::model::Digest;
+use windrose_core::model::{Digest, EventId};
 
+use self::remote_messages::RemoteMessages;
+use super::news::News;
 use crate::document::{Entry, MAX_ENTRIES};
 
 const MAX_VERSIONS: usize = 2 * MAX_ENTRIES;
@@ -44,6 +47,9 @@ pub(super) struct History {
     /// The time of the first poll since format 1, for as long as any of those digests are left.
     #[serde(skip_serializing_if = "Option::is_none")]
     upgraded: Option<Timestamp>,
+    /// There are some only if the feed is another gateway's.
+    #[serde(skip_serializing_if = "RemoteMessages::is_empty")]
+    messages: RemoteMessages,
 }
 
 /// One wording of an entry.
@@ -152,7 +158,7 @@ impl History {
     }
 
     /// Remembers a document's entries, and gives those that are news, oldest first.
-    pub(super) fn take(&mut self, mut entries: Vec<Entry>, now: Timestamp) -> Vec<Inbound> {
+    pub(super) fn take(&mut self, mut entries: Vec<Entry>, now: Timestamp) -> Vec<News> {
         // Most feeds list the newest first, but not all.
         entries.reverse();
         if entries.iter().all(|entry| entry.time.is_some()) {
@@ -191,12 +197,14 @@ impl History {
                 has_duplicate: !listed.insert((name, words)),
             };
             let mut versions = names.remove(&name.short()).unwrap_or_default();
-            let status = classify(&versions, version, &siblings, entry.has_id());
+            let status = classify(&versions, version, &siblings, &entry);
             remember(&mut versions, version, status);
             let most = counts[&name.short()] + EARLIER_VERSIONS;
             versions.drain(..versions.len().saturating_sub(most));
             names.insert(name.short(), versions);
-            if let Some(digest) = self.known_to_format_1(&entry) {
+            if entry.mark.is_some_and(|mark| self.messages.has(mark.id)) {
+                news.extend(self.take_correction(entry));
+            } else if let Some(digest) = self.known_to_format_1(&entry) {
                 taken_over.push(digest);
             } else if status != EntryStatus::Known {
                 let dated = if status == EntryStatus::New {
@@ -215,7 +223,10 @@ impl History {
                 } else {
                     String::new()
                 };
-                news.push(entry.into_inbound(id, &suffix));
+                if let (Some(mark), Some(changed)) = (entry.mark, entry.changed) {
+                    self.messages.note_version(mark.id, changed);
+                }
+                news.push(News::of(entry, id, &suffix));
             }
         }
         // Until the first poll, the digests also show that it is due.
@@ -226,6 +237,25 @@ impl History {
         }
         self.names = forget_oldest(names, &counts);
         news
+    }
+
+    /// A message that the link has offered before is news only with a later correction.
+    fn take_correction(&mut self, entry: Entry) -> Option<News> {
+        let mark = entry.mark.filter(|mark| mark.is_corrected)?;
+        let changed = entry.changed?;
+        if !self.messages.note_version(mark.id, changed) {
+            return None;
+        }
+        let id = Digest::of(&[mark.id.as_bytes(), &changed.as_millisecond().to_be_bytes()]);
+        let mut news = News::of(entry, id, "");
+        news.is_correction = true;
+        Some(news)
+    }
+
+    /// Remembers that another gateway has deleted messages, and gives those of which that is news.
+    pub(super) fn take_deletions(&mut self, mut deleted: Vec<EventId>) -> Vec<EventId> {
+        deleted.retain(|message| self.messages.note_deletion(*message));
+        deleted
     }
 
     /// Gives the digest by which format 1 knew the entry, if it did.
@@ -241,7 +271,7 @@ fn classify(
     versions: &[Version],
     current: Version,
     siblings: &Siblings,
-    has_id: bool,
+    entry: &Entry,
 ) -> EntryStatus {
     let Some(earlier) = versions
         .iter()
@@ -253,7 +283,9 @@ fn classify(
     let is_latest = versions
         .last()
         .is_some_and(|version| version.words == current.words);
-    if !is_latest && !siblings.shares_name && is_later_than_all {
+    // A gateway makes up no dates, and may have deleted the earlier message with these words.
+    let is_worth_repeating = !is_latest || entry.mark.is_some();
+    if is_worth_repeating && !siblings.shares_name && is_later_than_all {
         return EntryStatus::Reverted;
     }
     let moved_on = match (current.date, earlier.date) {
@@ -262,7 +294,7 @@ fn classify(
     };
     let has_real_date = !earlier.may_be_made_up || !current.may_be_made_up;
     let follows_duplicate = siblings.has_duplicate && moved_on > 0;
-    let has_recurred = !has_id && has_real_date && moved_on >= RECURRENCE_SECONDS;
+    let has_recurred = !entry.has_id() && has_real_date && moved_on >= RECURRENCE_SECONDS;
     if follows_duplicate || has_recurred {
         EntryStatus::Recurred
     } else {

@@ -21,7 +21,7 @@ fn poll(history: &mut History, now: i64, items: &[(&str, i64)]) -> Vec<(String, 
         .unwrap()
         .entries;
     let news = history.take(entries, at(now)).into_iter();
-    news.map(|inbound| (inbound.content.key.unwrap(), inbound.content.text))
+    news.map(|News { inbound, .. }| (inbound.content.key.unwrap(), inbound.content.text))
         .collect()
 }
 
@@ -166,4 +166,48 @@ fn what_format_1_had_seen_is_kept_for_ninety_days_after_the_first_poll() {
         assert_eq!(history.of_format_1.len(), left);
         assert!(!history.is_of_format_1());
     }
+}
+
+/// Offers one version of another gateway's message, and tells of each piece of news whether it is a
+/// correction. Any version but the first is marked as corrected.
+fn offer(history: &mut History, message: EventId, version: u8, text: &str) -> Vec<bool> {
+    let feed = format!(
+        r#"<feed><entry><id>urn:windrose:item:shared</id><title>{text}</title>
+        <updated>2026-01-01T00:00:00.00{version}Z</updated>
+        <message xmlns="urn:windrose:0" id="{message}" corrected="{}"/></entry></feed>"#,
+        version > 0
+    );
+    let served = Payload {
+        media_type: String::new(),
+        bytes: feed.into(),
+    };
+    let document = document::read_now(served, &"http://example.org/".parse().unwrap(), &[]);
+    let news = history.take(document.unwrap().entries, Timestamp::UNIX_EPOCH);
+    news.iter().map(|news| news.is_correction).collect()
+}
+
+#[test]
+fn a_gateways_corrections_count_in_their_order_however_they_arrive() {
+    let mut history = History::default();
+    let message = EventId::generate();
+    assert_eq!(offer(&mut history, message, 0, "db1"), [false]);
+    assert_eq!(offer(&mut history, message, 2, "db3"), [true]);
+    assert!(offer(&mut history, message, 1, "db2").is_empty());
+    assert!(offer(&mut history, message, 2, "db3").is_empty());
+    assert_eq!(offer(&mut history, message, 3, "db1"), [true]);
+
+    // This one has the same key, and was corrected before the link saw it.
+    let other = EventId::generate();
+    assert_eq!(offer(&mut history, other, 5, "db5"), [false]);
+    assert!(offer(&mut history, other, 4, "db4").is_empty());
+}
+
+#[test]
+fn a_stale_copy_does_not_bring_a_deleted_message_back() {
+    let mut history = History::default();
+    let message = EventId::generate();
+    assert_eq!(history.take_deletions(vec![message]), [message]);
+    assert!(history.take_deletions(vec![message]).is_empty());
+    assert!(offer(&mut history, message, 0, "secret").is_empty());
+    assert!(offer(&mut history, message, 1, "still secret").is_empty());
 }
