@@ -32,7 +32,7 @@ def test_mail_reaches_a_class_and_a_room_and_a_reply_joins_the_notices_thread(
     room.say("[printers] Thanks", f"<thread>{thread}</thread>")
     mailbox.wait_for(3)
     _, answer, thanks = mailbox.messages()
-    assert thanks["References"].split() == [notice["Message-ID"], answer["Message-ID"]]
+    assert thanks["References"].split() == [notice["Message-ID"]]
     assert thanks["Subject"] == answer["Subject"] == "Re: Out of toner"
 
 

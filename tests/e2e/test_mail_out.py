@@ -95,17 +95,6 @@ def test_a_reply_reaches_a_channel_whose_name_no_address_can_hold(with_mail, pos
     assert [event["channel"] for event in site.events("help")] == [channel] * 2
 
 
-def test_an_answer_to_a_personal_event_cannot_become_public(with_mail, postfix, people):
-    site = with_mail()
-    [bob], mailbox = people(site, "bob"), postfix.mailbox("bob")
-    bob.subscribe("help", "--personal", "--endpoint", mailbox.endpoint)
-    site.publish("help", "private", recipient="bob")
-    got = mailbox.expect("private")
-    postfix.send(reply(got, "bob@example.org", "also private"))
-    assert b"nobody reads this address" in mailbox.expect("Undelivered").raw
-    assert (got["List-Post"], site.events("help")) == ("NO", [])
-
-
 def test_no_text_reaches_another_header_or_ends_the_message(with_mail, postfix, subscribed, people):
     site = with_mail()
     bob, attack = (

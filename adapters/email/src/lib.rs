@@ -23,7 +23,7 @@ use windrose_core::control::Control;
 use windrose_core::delivery::Outbox;
 use windrose_core::log::SigningKey;
 use windrose_core::model::{DoctorContext, Finding, Leg, LegId, NoKeys, SettingError};
-use windrose_core::policy::{Credential, Location, Locations, Reach};
+use windrose_core::policy::{Abilities, Credential, Location, Locations, Reach, Support};
 use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Routes};
 
@@ -121,6 +121,17 @@ impl Adapter for Email {
         self.settings.check_link(leg.direction())?;
         self.links.push(Link { leg, remote });
         Ok(())
+    }
+
+    /// A mail cannot be taken back, and one that only said so would be noise.
+    fn abilities(_destination: &str) -> Abilities {
+        Abilities {
+            replies: Support::Native,
+            deletions: Support::None,
+            receipts: Support::None,
+            has_subjects: true,
+            ..Abilities::PLAIN_TEXT
+        }
     }
 
     fn successors(&self) -> Option<Successors<Self>> {

@@ -37,6 +37,7 @@ pub(crate) enum Purpose {
     Leave,
     Link,
     Post,
+    Reply,
 }
 
 impl Request {
@@ -61,12 +62,13 @@ impl Request {
 }
 
 impl Purpose {
-    pub(crate) const ALL: [Self; 5] = [
+    pub(crate) const ALL: [Self; 6] = [
         Self::Bounce,
         Self::Confirm,
         Self::Leave,
         Self::Link,
         Self::Post,
+        Self::Reply,
     ];
 
     pub(crate) fn prefix(self) -> &'static str {
@@ -76,6 +78,7 @@ impl Purpose {
             Self::Leave => "leave--",
             Self::Link => "link--",
             Self::Post => "post--",
+            Self::Reply => "reply--",
         }
     }
 }

@@ -1,30 +1,45 @@
-//! An event's `thread`, to and from Message-ID, In-Reply-To and References.
+//! Messages and their threads, to and from the ids in Message-ID, In-Reply-To and References.
 //!
-//! A thread that began as a mail is named by that mail's id, in its brackets. One that began as
-//! another event is named by that event's id. Any other is cited by a made-up root.
+//! Our ids hold the id of their event, and any other is an alias. A thread that began as a mail is
+//! named by that mail's id, in its brackets. One that began as another event is named by that
+//! event's id. Any other is cited by a made-up root.
 
-use std::sync::Arc;
-
-use windrose_core::model::{Digest, Event, EventId};
+use windrose_core::model::{Alias, Digest, Event, EventId, IdSource, MessageName};
 
 use crate::mail::{self, Head};
 
 /// This prefix tells our ids from those that mail programs make of UUIDs.
 const OURS: &str = "windrose.";
+/// A personal mail says so in its id, so that an answer is known for one even when the store has
+/// lost the message.
+const PERSONAL: &str = "personal.";
 const MAX_SPELLED_THREAD_BYTES: usize = 100;
-const MAX_ANCESTORS: usize = 10;
 
 /// Message ids at our domain, without their brackets.
 #[derive(Clone, Copy)]
 pub(crate) struct MessageIds<'a>(pub(crate) &'a str);
 
-/// Where an event stands in its thread.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct ThreadPosition {
-    /// The references run from the root down to the parent.
-    pub(crate) references: Vec<String>,
-    /// This is the subject of the thread's first event.
-    pub(crate) topic: Option<String>,
+/// Message-IDs are meant to be unique in the world, so all mail has one source.
+pub(crate) fn alias_of(id: &str) -> Option<Alias> {
+    source().alias(id)
+}
+
+fn source() -> IdSource {
+    IdSource::of(&["mail"])
+}
+
+/// Tells whether an event is the mail that its thread is named after.
+pub(crate) fn begins_thread(event: &Event) -> bool {
+    let Some(id) = event.content.thread.as_deref().and_then(mail_that_began) else {
+        return false;
+    };
+    // A mail that release 0.1 stored has no alias.
+    source().ids_among(&event.origin.aliases).any(|it| it == id) || mail::came_with_id(event, id)
+}
+
+fn mail_that_began(thread: &str) -> Option<&str> {
+    let id = thread.strip_prefix('<')?.strip_suffix('>')?;
+    mail::is_plain_id(id).then_some(id)
 }
 
 impl MessageIds<'_> {
@@ -32,12 +47,44 @@ impl MessageIds<'_> {
         format!("{OURS}{name}@{}", self.0)
     }
 
+    pub(crate) fn of_personal(self, name: impl std::fmt::Display) -> String {
+        self.of(format_args!("{PERSONAL}{name}"))
+    }
+
+    /// Returns the id of a message that has the same kind of audience as an event.
+    pub(crate) fn of_same_kind(self, id: EventId, event: &Event) -> String {
+        if event.is_broadcast() {
+            self.of(id)
+        } else {
+            self.of_personal(id)
+        }
+    }
+
+    pub(crate) fn of_event(self, event: &Event) -> String {
+        self.of_same_kind(event.id, event)
+    }
+
     pub(crate) fn is_ours(self, id: &str) -> bool {
         self.name_in(id).is_some()
     }
 
+    pub(crate) fn is_personal(self, id: &str) -> bool {
+        self.name_in(id)
+            .is_some_and(|name| name.starts_with(PERSONAL))
+    }
+
     pub(crate) fn event_in(self, id: &str) -> Option<EventId> {
-        self.name_in(id)?.parse().ok()
+        let name = self.name_in(id)?;
+        name.strip_prefix(PERSONAL).unwrap_or(name).parse().ok()
+    }
+
+    /// The id of a digest, or of a made-up root, names no message.
+    pub(crate) fn message_named(self, id: &str) -> Option<MessageName> {
+        if self.is_ours(id) {
+            self.event_in(id).map(MessageName::Id)
+        } else {
+            alias_of(id).map(MessageName::Alias)
+        }
     }
 
     /// `parent` is the event that the mail answers, if that is still known.
@@ -64,55 +111,8 @@ impl MessageIds<'_> {
         String::from_utf8(bytes).ok()
     }
 
-    /// Tells whether an id is an event's: the one that we gave it, or the one that it came with.
-    pub(crate) fn names(self, id: &str, event: &Event) -> bool {
-        self.event_in(id) == Some(event.id) || mail::came_with_id(event, id)
-    }
-
-    /// `earlier` are events before it on its channel, the oldest first.
-    pub(crate) fn position_of(self, event: &Event, earlier: &[Arc<Event>]) -> ThreadPosition {
-        let Some(thread) = &event.content.thread else {
-            return ThreadPosition::default();
-        };
-        let members: Vec<&Event> = earlier
-            .iter()
-            .map(|it| &**it)
-            .filter(|it| thread_begun_by(it) == *thread)
-            .collect();
-        let mut references = Vec::new();
-        let mut child = event;
-        let mut before = &members[..];
-        while references.len() < MAX_ANCESTORS
-            && let Some(index) = self.parent_among(child, before)
-        {
-            child = before[index];
-            before = &before[..index];
-            references.insert(0, self.of(child.id));
-        }
-        references.insert(0, self.root_of(thread));
-        references.dedup();
-        ThreadPosition {
-            references,
-            topic: members
-                .first()
-                .map(|first| first.content.title().to_owned()),
-        }
-    }
-
-    /// An event's parent is the one that it names or, since other protocols name none, the one
-    /// before it.
-    fn parent_among(self, event: &Event, members: &[&Event]) -> Option<usize> {
-        let named = mail::head_of(event).and_then(|head| head.parent);
-        named
-            .and_then(|id| members.iter().rposition(|it| self.names(&id, it)))
-            .or(members.len().checked_sub(1))
-    }
-
-    fn root_of(self, thread: &str) -> String {
-        let bracketed = thread.strip_prefix('<').and_then(|id| id.strip_suffix('>'));
-        if let Some(id) = bracketed
-            && mail::is_plain_id(id)
-        {
+    pub(crate) fn root_of(self, thread: &str) -> String {
+        if let Some(id) = mail_that_began(thread) {
             return id.into();
         }
         let event_id = thread.parse::<EventId>();
@@ -141,17 +141,9 @@ fn thread_begun_by(event: &Event) -> String {
 
 #[cfg(test)]
 mod tests {
-    use windrose_core::testing::event;
-
     use super::*;
 
     const IDS: MessageIds<'static> = MessageIds("lists.example.org");
-
-    fn in_thread(thread: &str, text: &str) -> Arc<Event> {
-        let mut event = event("help", text);
-        event.content.thread = Some(thread.into());
-        event.into()
-    }
 
     #[test]
     fn a_reply_finds_its_thread_even_after_its_parent_is_trimmed() {
@@ -162,7 +154,7 @@ mod tests {
             "<not an id>",
             &id,
         ] {
-            let references = IDS.position_of(&in_thread(thread, "hi"), &[]).references;
+            let references = vec![IDS.root_of(thread)];
             assert!(references.iter().all(|id| mail::is_plain_id(id)));
             assert_eq!(
                 IDS.thread_of(
@@ -179,22 +171,21 @@ mod tests {
     }
 
     #[test]
-    fn references_are_the_parents_and_then_the_parent() {
-        let root = Arc::new(event("help", "Out of toner\nagain"));
-        let thread = root.id.to_string();
-        let earlier = [
-            root,
-            in_thread(&thread, "Which?"),
-            in_thread("other", "Lunch"),
-        ];
-        let references = vec![IDS.of(earlier[0].id), IDS.of(earlier[1].id)];
-        let expected = ThreadPosition {
-            references,
-            topic: Some("Out of toner".into()),
-        };
+    fn our_ids_name_their_events_and_all_others_are_aliases() {
+        let id = EventId::generate();
+        for (ours, is_personal) in [(IDS.of(id), false), (IDS.of_personal(id), true)] {
+            assert_eq!(IDS.message_named(&ours), Some(MessageName::Id(id)));
+            assert_eq!(IDS.is_personal(&ours), is_personal);
+        }
+        let digest = IDS.of_personal("digest.00");
+        assert!(IDS.is_personal(&digest));
+        assert_eq!(IDS.message_named(&digest), None);
+
+        let other_gateways = MessageIds("far.example").of_personal(id);
+        assert!(!IDS.is_personal(&other_gateways));
         assert_eq!(
-            IDS.position_of(&in_thread(&thread, "Cyan"), &earlier),
-            expected
+            IDS.message_named(&other_gateways),
+            alias_of(&other_gateways).map(MessageName::Alias)
         );
     }
 }

@@ -1,7 +1,7 @@
 //! Tokens that only this gateway can make. They are hexadecimal, so that they survive case folding.
 
 use windrose_core::log::SigningKey;
-use windrose_core::model::SubscriptionId;
+use windrose_core::model::{EventId, SubscriptionId};
 
 use crate::Link;
 use crate::local::Purpose;
@@ -35,12 +35,34 @@ impl Tokens {
         let is_ours = SigningKey::is_same(&self.sign(purpose, id), token);
         is_ours.then_some(id)
     }
+
+    /// Names the personal message that a mail answers. It proves nothing of who wrote that mail.
+    pub(crate) fn sign_reply(&self, message: EventId) -> String {
+        let digits = hex::encode(message.as_bytes());
+        format!("{digits}{:.20}", self.mark(Purpose::Reply, &digits))
+    }
+
+    pub(crate) fn open_reply(&self, token: &str) -> Option<EventId> {
+        let id = token.get(..LEAST_DIGITS)?.parse().ok()?;
+        SigningKey::is_same(&self.sign_reply(id), token).then_some(id)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::local::LocalPart;
+
+    #[test]
+    fn a_reply_address_fits_and_opens_for_no_other_message() {
+        let tokens = Tokens(SigningKey::new(&[1; 32]));
+        let id = EventId::generate();
+        let token = tokens.sign_reply(id);
+        assert!(LocalPart::Keyed(Purpose::Reply, token.clone()).fits());
+        assert_eq!(tokens.open_reply(&token), Some(id));
+        let other = hex::encode(EventId::generate().as_bytes());
+        assert_eq!(tokens.open_reply(&(other + &token[LEAST_DIGITS..])), None);
+    }
 
     #[test]
     fn a_token_opens_only_for_its_own_purpose_and_key() {

@@ -2,6 +2,7 @@
 
 mod author;
 mod dedupe;
+mod parent;
 mod posting;
 mod recipient;
 mod requests;

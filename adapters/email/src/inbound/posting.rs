@@ -1,21 +1,24 @@
 //! A mail as an event.
 
-use std::sync::Arc;
-
 use tokio::task::spawn_blocking;
-use windrose_core::ingest::{Draft, Inbound, PossibleAutoReply, Refusal, Submission, Verdict};
+use windrose_core::adapter::Versions;
+use windrose_core::ingest::{
+    Draft, Inbound, PossibleAutoReply, Reachability, Reference, Refusal, Submission, Verdict,
+};
 use windrose_core::log::store::StoreError;
-use windrose_core::model::{Channel, Content, Digest, Event, Leg};
+use windrose_core::model::{Alias, Channel, Content, Digest, Leg, MessageName};
 use windrose_core::policy::{Caller, Claim};
 use windrose_core::runtime::contain_panic;
 
 use super::Transaction;
 use super::author::Author;
 use super::dedupe::native_id;
+use super::parent::{Ancestry, PersonalParent};
 use super::recipient::Destination;
 use crate::local::{self, LocalPart};
-use crate::mail::{Automation, Head, Mail, MailContent};
+use crate::mail::{Automation, Mail, MailContent};
 use crate::smtp::Reply;
+use crate::threads;
 
 pub(super) async fn post(
     transaction: &Transaction<'_>,
@@ -33,10 +36,23 @@ pub(super) async fn post(
             publish(transaction, channel, proved.as_deref(), mail, author.claim).await?
         }
         Destination::Link(leg) => take_in(transaction, leg, mail, author.claim).await?,
+        Destination::SenderOf(parent, proved) => {
+            if proved.is_some() {
+                verification_error = None;
+            }
+            answer(transaction, parent, proved.as_deref(), mail, author.claim).await?
+        }
     };
     let receipt = match (verdict.await, verification_error) {
         (Err(Refusal::Denied(why)), Some(verification_error)) => {
             return Err(Refusal::Denied(format!("{verification_error} ({why})")).into());
+        }
+        (Err(Refusal::Unreachable), _) => {
+            return Err(Reply::new(
+                550,
+                "5.2.1",
+                "the sender of that message takes no personal messages here; write to them in another way",
+            ));
         }
         (outcome, _) => outcome?,
     };
@@ -55,14 +71,18 @@ async fn publish(
     author: Claim,
 ) -> Result<Verdict, Reply> {
     let port = &transaction.service.port;
-    let head = &mail.head;
-    // A channel whose name is too long for an address is written to at an ancestor's.
-    let is_meant = |channel: &Channel| {
-        channel == addressed || LocalPart::nearest(channel) == LocalPart::Post(addressed.clone())
-    };
-    let parent = parent_of(transaction, head, addressed, is_meant).await?;
-    let channel = parent.as_ref().map_or(addressed, |parent| &parent.channel);
-    let content = content_of(transaction, mail, parent.as_ref()).await?;
+    let caller = transaction.caller(proved, author.clone());
+    let ancestry = Ancestry::find(transaction, &mail.head, addressed).await?;
+    let joined = ancestry.nearest().filter(|parent| {
+        // A channel whose name is too long for an address is written to at an ancestor's.
+        let is_meant = LocalPart::nearest(&parent.channel) == LocalPart::Post(addressed.clone());
+        let may_join = |versions: &Versions| port.may_join(&caller, &versions.first);
+        is_meant
+            || (addressed.contains(&parent.channel)
+                && parent.versions.as_ref().is_some_and(may_join))
+    });
+    let channel = joined.map_or(addressed, |parent| &parent.channel);
+    let content = content_of(transaction, mail, ancestry.parent_on(channel)).await?;
     stop_loops(
         transaction,
         channel,
@@ -72,17 +92,67 @@ async fn publish(
         proved.is_some(),
     )?;
     let draft = Draft {
-        content,
-        sent: head.date,
-        trail: head.trail.clone(),
-        ..Draft::default()
+        reference: ancestry.reference(),
+        ..draft_of(mail, content)
     };
     let key = mail
         .fingerprint
         .as_ref()
         .map(|fingerprint| &fingerprint.as_bytes()[..]);
-    let caller = transaction.caller(proved, author);
     Ok(port.publish(&caller, channel, Submission::of_one(draft, key)))
+}
+
+/// The address says who gets the answer. Who has written it is judged as for any other mail, and so
+/// is whether they may publish.
+async fn answer(
+    transaction: &Transaction<'_>,
+    parent: &PersonalParent,
+    proved: Option<&Caller>,
+    mail: &Mail,
+    author: Claim,
+) -> Result<Verdict, Reply> {
+    let channel = &parent.channel;
+    let content = content_of(transaction, mail, Some(&parent.versions)).await?;
+    stop_loops(
+        transaction,
+        channel,
+        mail,
+        &content,
+        &author,
+        proved.is_some(),
+    )?;
+    let draft = Draft {
+        recipient: Some(parent.sender.clone()),
+        reference: Some(Reference::ReplyIfKnown(vec![MessageName::Id(parent.id)])),
+        ..draft_of(mail, content)
+    };
+    // One mail may answer several people on one channel, and is a repeat only for each.
+    let key = mail
+        .fingerprint
+        .map(|fingerprint| [&fingerprint.as_bytes()[..], parent.id.as_bytes()].concat());
+    let submission = Submission {
+        reachability: Reachability::Eventually,
+        ..Submission::of_one(draft, key.as_deref())
+    };
+    let caller = transaction.caller(proved, author);
+    Ok(transaction
+        .service
+        .port
+        .publish(&caller, channel, submission))
+}
+
+fn draft_of(mail: &Mail, content: Content) -> Draft {
+    Draft {
+        content,
+        sent: mail.head.date,
+        trail: mail.head.trail.clone(),
+        aliases: aliases_of(mail),
+        ..Draft::default()
+    }
+}
+
+fn aliases_of(mail: &Mail) -> Vec<Alias> {
+    Vec::from_iter(mail.head.id.as_deref().and_then(threads::alias_of))
 }
 
 async fn take_in(
@@ -93,10 +163,12 @@ async fn take_in(
 ) -> Result<Verdict, Reply> {
     let head = &mail.head;
     let is_linked =
-        |channel: &Channel| leg.channels().iter().any(|linked| linked.contains(channel));
-    let parent = parent_of(transaction, head, leg.base(), is_linked).await?;
-    let channel = parent.as_ref().map_or(leg.base(), |parent| &parent.channel);
-    let content = content_of(transaction, mail, parent.as_ref()).await?;
+        |channel: &&Channel| leg.channels().iter().any(|linked| linked.contains(channel));
+    let ancestry = Ancestry::find(transaction, head, leg.base()).await?;
+    let parents_channel = ancestry.nearest().map(|parent| &parent.channel);
+    let channel = parents_channel.filter(is_linked).unwrap_or(leg.base());
+    let parent = ancestry.parent_on(channel).filter(|_| is_linked(&channel));
+    let content = content_of(transaction, mail, parent).await?;
     stop_loops(transaction, channel, mail, &content, &author, false)?;
 
     let inbound = Inbound {
@@ -108,6 +180,8 @@ async fn take_in(
             .map(|fingerprint| native_id(fingerprint, &author)),
         trail: head.trail.clone(),
         author: Some(author),
+        reference: ancestry.reference(),
+        aliases: aliases_of(mail),
         ..Inbound::default()
     };
     Ok(transaction.service.port.take_in(leg, inbound))
@@ -169,12 +243,14 @@ fn stop_loops(
 async fn content_of(
     transaction: &Transaction<'_>,
     mail: &Mail,
-    parent: Option<&Arc<Event>>,
+    parent: Option<&Versions>,
 ) -> Result<Content, StoreError> {
     let MailContent { text, original } = match parent.cloned() {
         Some(parent) => {
             let reply = mail.clone();
-            let cut = spawn_blocking(move || contain_panic(|| reply.as_reply_to(&parent)));
+            let cut = spawn_blocking(move || {
+                contain_panic(|| reply.as_reply_to(&parent.first.event, &parent.newest))
+            });
             cut.await
                 .map_err(StoreError::failed)?
                 .unwrap_or_else(|| mail.whole())
@@ -186,31 +262,8 @@ async fn content_of(
         text,
         thread: transaction
             .ids()
-            .thread_of(&mail.head, parent.map(|parent| &**parent)),
+            .thread_of(&mail.head, parent.map(|parent| &*parent.first.event)),
         payload: Some(original),
         ..Content::default()
     })
-}
-
-/// Finds the event that a mail answers. One that it names by its original id is looked for on
-/// `likeliest`.
-async fn parent_of(
-    transaction: &Transaction<'_>,
-    head: &Head,
-    likeliest: &Channel,
-    is_meant: impl Fn(&Channel) -> bool,
-) -> Result<Option<Arc<Event>>, StoreError> {
-    let port = &transaction.service.port;
-    let ids = transaction.ids();
-    let nearest = head.cited().next();
-    let ours = head.cited().find_map(|id| ids.event_in(id));
-    if let Some(id) = ours {
-        let event = port.broadcast(id).await?;
-        return Ok(event.filter(|event| is_meant(&event.channel)));
-    }
-    let Some(id) = nearest else {
-        return Ok(None);
-    };
-    let recent = port.recent(likeliest, None).await?;
-    Ok(recent.into_iter().rfind(|event| ids.names(id, event)))
 }

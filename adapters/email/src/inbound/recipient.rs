@@ -10,6 +10,7 @@ use windrose_core::policy::{Action, Caller};
 
 use super::Transaction;
 use super::author::envelope_author;
+use super::parent::PersonalParent;
 use crate::lists::{self, ReturnPath};
 use crate::local::{LocalPart, Purpose, Request};
 use crate::smtp::{Protocol, Reply};
@@ -31,6 +32,8 @@ pub(super) enum Destination {
     /// The caller is known already if a token or a secret address proves them.
     Channel(Channel, Option<Box<Caller>>),
     Link(Arc<Leg>),
+    /// The mail answers a personal message. The caller is known already if a token proves them.
+    SenderOf(Box<PersonalParent>, Option<Box<Caller>>),
 }
 
 pub(crate) async fn check_recipient(
@@ -78,7 +81,7 @@ async fn role_of(transaction: &Transaction<'_>, local: &LocalPart) -> Result<Rol
             return Err(Reply::new(
                 550,
                 "5.1.1",
-                "nobody reads this address; write to a channel's",
+                "nobody reads this address, and what comes from it cannot be answered; write to a channel's only what all may read",
             ));
         }
         LocalPart::Post(channel) => {
@@ -104,6 +107,14 @@ async fn role_of(transaction: &Transaction<'_>, local: &LocalPart) -> Result<Rol
             });
             link.map(|link| Role::Post(Destination::Link(Arc::clone(&link.leg))))
         }
+        LocalPart::Keyed(Purpose::Reply, token) => match signing_key.open_reply(token) {
+            Some(id) => {
+                let parent = Box::new(PersonalParent::find(transaction, id).await?);
+                let proved = logged_in(transaction)?.map(Box::new);
+                Some(Role::Post(Destination::SenderOf(parent, proved)))
+            }
+            None => None,
+        },
         LocalPart::Keyed(Purpose::Confirm, token) => lists::action_at(service, token)
             .await?
             .map(|_| Role::Confirm(token.clone())),
@@ -161,7 +172,7 @@ fn posting_role(
 fn is_undecided(transaction: &Transaction<'_>, role: &Role) -> bool {
     match role {
         Role::Post(Destination::Channel(_, None)) => transaction.authserv_id().is_some(),
-        Role::Post(Destination::Link(_)) => true,
+        Role::Post(Destination::Link(_) | Destination::SenderOf(..)) => true,
         _ => false,
     }
 }

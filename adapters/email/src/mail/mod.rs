@@ -13,6 +13,7 @@ mod verification;
 
 use std::str::FromStr;
 
+use windrose_core::format::fallback;
 use windrose_core::model::{Digest, Event, Payload};
 
 pub(crate) use self::head::{Automation, Head, TRAIL_HEADER, is_plain_id};
@@ -116,11 +117,18 @@ impl Mail {
         }
     }
 
-    /// Returns the content without its quotation of `parent`. Takes long enough to block.
-    pub(crate) fn as_reply_to(&self, parent: &Event) -> MailContent {
+    /// Returns the content without its quotation of its parent, whose first and newest versions are
+    /// given. Takes long enough to block.
+    pub(crate) fn as_reply_to(&self, first: &Event, newest: &Event) -> MailContent {
         let whole = self.whole();
-        let parents_text = whole_text_of(parent);
-        let Some(own_words) = quotes::cut(&self.words, &parents_text) else {
+        let mut texts = vec![mailed_text_of(first)];
+        if newest.id != first.id {
+            let text = mailed_text_of(newest);
+            texts.push(format!("{}{text}", fallback::CORRECTED));
+            texts.push(text);
+        }
+        let cut = |text: &String| quotes::cut(&self.words, text);
+        let Some(own_words) = texts.iter().find_map(cut) else {
             return whole;
         };
         // Readers by mail get the whole text, so the payload must have it.
@@ -205,6 +213,14 @@ pub(crate) fn whole_text_of(event: &Event) -> String {
         return text::join(&words, &attachment_lines);
     }
     event.content.text.clone()
+}
+
+/// The core puts the sender before an action.
+fn mailed_text_of(event: &Event) -> String {
+    if event.content.action {
+        return fallback::action_prefix(event) + &event.content.text;
+    }
+    whole_text_of(event)
 }
 
 pub(crate) fn came_with_id(event: &Event, id: &str) -> bool {

@@ -143,7 +143,7 @@ fn a_reply_loses_its_quotation_and_its_payload_keeps_it() {
             max_kept_bytes,
         )
         .unwrap();
-        let MailContent { text, original } = mail.as_reply_to(&parent);
+        let MailContent { text, original } = mail.as_reply_to(&parent, &parent);
         let mut event = windrose_core::testing::event("help", &text);
         event.content.payload = Some(original);
         assert_eq!(

@@ -8,7 +8,7 @@ use windrose_core::text::indented;
 
 use super::body;
 use super::headers::Headers;
-use super::list::ListMember;
+use super::list::{AnswerTo, ListMember};
 use super::message::author_of;
 use crate::Service;
 use crate::mail::TRAIL_HEADER;
@@ -41,11 +41,17 @@ pub(super) fn write(service: &Service, member: &ListMember, parcels: &[Parcel]) 
     let count = parcels.len();
     let list = format!("{:.80}", member.list.to_string());
     let is_public = parcels.iter().all(|parcel| parcel.event.is_broadcast());
+    // An answer would quote all of the digest, so nobody may get one that holds a personal.
+    let answer_to = if is_public {
+        AnswerTo::List(&member.list)
+    } else {
+        AnswerTo::Nobody
+    };
     member.put_headers(
         service,
         &mut headers,
         &format!("Digest of {list}"),
-        is_public.then_some(&member.list),
+        answer_to,
     );
     let plural = if count == 1 { "" } else { "s" };
     let subject = format!("Digest of {list}: {count} message{plural}");
@@ -54,8 +60,13 @@ pub(super) fn write(service: &Service, member: &ListMember, parcels: &[Parcel]) 
         .iter()
         .map(|parcel| &parcel.event.id.as_bytes()[..])
         .collect();
-    let name = Digest::of(&event_ids);
-    let id = MessageIds(&service.settings.domain).of(format_args!("digest.{name}"));
+    let name = format!("digest.{}", Digest::of(&event_ids));
+    let ids = MessageIds(&service.settings.domain);
+    let id = if is_public {
+        ids.of(name)
+    } else {
+        ids.of_personal(name)
+    };
     headers.put_bracketed("Message-ID", "", &[id]);
     headers.put("Auto-Submitted", "auto-generated");
     if let Some(Parcel { event: last, .. }) = parcels.last() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use windrose_core::delivery::Parcel;
-use windrose_core::model::{Channel, Target};
+use windrose_core::model::{Channel, Event, EventId, Target};
 use windrose_core::policy::Action;
 
 use super::headers::Headers;
@@ -18,6 +18,27 @@ pub(super) struct ListMember {
     pub(super) list: Channel,
     pub(super) return_path: ReturnPath,
     link: Option<Arc<Link>>,
+}
+
+/// Where an answer to a mail is to go.
+#[derive(Clone, Copy)]
+pub(super) enum AnswerTo<'a> {
+    List(&'a Channel),
+    /// It goes to the sender of this personal message alone.
+    SenderOf(EventId),
+    Nobody,
+}
+
+impl<'a> AnswerTo<'a> {
+    pub(super) fn of(event: &'a Event) -> Self {
+        if event.is_broadcast() {
+            Self::List(&event.channel)
+        } else if event.sender.party().is_some() {
+            Self::SenderOf(event.id)
+        } else {
+            Self::Nobody
+        }
+    }
 }
 
 impl ListMember {
@@ -60,15 +81,17 @@ impl ListMember {
         })
     }
 
-    /// `channel` is where an answer would go. There is none for what is personal, since an answer
-    /// would be public.
     pub(super) fn put_headers(
         &self,
         service: &Service,
         headers: &mut Headers,
         shown: &str,
-        channel: Option<&Channel>,
+        answer_to: AnswerTo<'_>,
     ) {
+        let channel = match answer_to {
+            AnswerTo::List(channel) => Some(channel),
+            AnswerTo::SenderOf(_) | AnswerTo::Nobody => None,
+        };
         let listens = service.settings.listens();
         let from = channel.map_or(LocalPart::NoReply, LocalPart::nearest);
         let by_link = self.link.as_ref().and_then(|link| service.secret_of(link));
@@ -80,9 +103,16 @@ impl ListMember {
         let post = channel
             .filter(may_post)
             .map(|_| service.address(by_link.as_ref().unwrap_or(&from)));
+        let reply_to = match answer_to {
+            AnswerTo::SenderOf(message) if listens => {
+                let token = service.tokens.sign_reply(message);
+                Some(service.address(&LocalPart::Keyed(Purpose::Reply, token)))
+            }
+            _ => post.clone(),
+        };
         headers.put_named("From", shown, &service.address(&from));
         headers.put("To", &self.mailbox);
-        headers.put_bracketed("Reply-To", ",", post.as_slice());
+        headers.put_bracketed("Reply-To", ",", reply_to.as_slice());
         headers.put_named(
             "List-Id",
             &format!("{:.80}", self.list.to_string()),

@@ -8,6 +8,7 @@ mod message;
 mod notice;
 mod relay;
 mod send_error;
+mod thread;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -27,6 +28,7 @@ use self::list::ListMember;
 use self::message::OutgoingMail;
 use self::relay::{Relay, RelayPermit};
 use self::send_error::SendError;
+use self::thread::ThreadPosition;
 use crate::lists::{self, ReturnPath};
 use crate::{Service, Settings, endpoint};
 
@@ -40,7 +42,7 @@ pub(crate) struct MailSender {
     service: Service,
     relay: Relay,
     probe_requested: Notify,
-    mail_cache: Mutex<LruCache<EventId, Arc<OutgoingMail>>>,
+    mail_cache: Mutex<LruCache<(EventId, EventId), Arc<OutgoingMail>>>,
 }
 
 pub(crate) fn report_up(service: &Service) {
@@ -103,14 +105,29 @@ impl MailSender {
         }
     }
 
+    async fn write(
+        &self,
+        to: &Target,
+        member: &ListMember,
+        parcel: &Parcel,
+    ) -> Result<String, StoreError> {
+        let mail = self.mail_for(parcel).await?;
+        let cited = mail.cited.as_deref();
+        let position = ThreadPosition::find(&self.service, to, parcel, cited).await?;
+        Ok(mail.addressed_to(&self.service, member, &parcel.event, &position))
+    }
+
     async fn mail_for(&self, parcel: &Parcel) -> Result<Arc<OutgoingMail>, StoreError> {
-        if let Some(written) = self.mail_cache.lock().get(&parcel.event.id) {
+        let key = parcel.cache_key();
+        if let Some(key) = &key
+            && let Some(written) = self.mail_cache.lock().get(key)
+        {
             return Ok(Arc::clone(written));
         }
-        let mail = Arc::new(OutgoingMail::of(&self.service, parcel).await?);
-        self.mail_cache
-            .lock()
-            .insert(parcel.event.id, Arc::clone(&mail));
+        let mail = Arc::new(OutgoingMail::of(&parcel.event).await?);
+        if let Some(key) = key {
+            self.mail_cache.lock().insert(key, Arc::clone(&mail));
+        }
         Ok(mail)
     }
 
@@ -176,9 +193,7 @@ impl SendOne for MailSender {
         let message = if parcel.event.is_notice() {
             notice::write(&self.service, &member.mailbox, &parcel.event).await
         } else {
-            self.mail_for(parcel)
-                .await
-                .map(|mail| mail.addressed_to(&self.service, &member, parcel))
+            self.write(to, &member, parcel).await
         };
         match message {
             Ok(message) => {

@@ -9,5 +9,5 @@ mod successors;
 pub use self::contract::{Adapter, Listening, Task, describe};
 pub use self::links::Links;
 pub use self::mirror::Mirror;
-pub use self::port::Port;
+pub use self::port::{CitedMessage, Port, Versions};
 pub use self::successors::Successors;

@@ -12,6 +12,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::sync::watch;
 
+pub use self::threads::{CitedMessage, Versions};
 use crate::control::{Control, ControlError, items};
 use crate::delivery::AdapterState;
 use crate::ingest::{

@@ -1,36 +1,106 @@
-//! Finding what an event answers, for a protocol that must name it. The log itself is the map of
-//! ids.
+//! Looking up earlier messages, for a protocol whose replies quote their parents and take over their subjects.
 
 use std::sync::Arc;
 
 use super::Port;
-use crate::log::store::{Lookup, StoreError};
-use crate::model::{Channel, Cursor, Event, EventId, Scope};
+use crate::log::store::{Extent, StoreError};
+use crate::log::{Changes, Message};
+use crate::model::{Channel, Cursor, Entry, Event, EventId, MessageName, Target};
+use crate::policy::{Actor, Caller};
 
-const LOOK_BACK: usize = 256;
+/// A message that a sender names. They may have no right to read it, so nothing of it is for them to be told.
+#[derive(Debug, Clone)]
+pub struct CitedMessage {
+    pub id: EventId,
+    pub channel: Channel,
+    pub is_personal: bool,
+    /// There are none once it has been deleted or has expired, or if it is more private than its channel is today.
+    pub versions: Option<Versions>,
+}
+
+/// The two ends of a message, which are the same unless it has been corrected.
+#[derive(Debug, Clone)]
+pub struct Versions {
+    pub first: Entry,
+    pub newest: Arc<Event>,
+}
 
 impl Port {
-    /// An event that is no more private than its channel is today.
-    pub async fn broadcast(&self, id: EventId) -> Result<Option<Arc<Event>>, StoreError> {
+    /// Finds a message, whoever may read it. Of several with one alias it takes a broadcast before a personal one, then
+    /// one on or below `near`, and then the newest.
+    pub async fn cited(
+        &self,
+        name: &MessageName,
+        near: &Channel,
+    ) -> Result<Option<CitedMessage>, StoreError> {
         let services = &self.control.services;
-        let found = services.log.store.find(Lookup::Id(id)).await?;
-        let citable = found.filter(|entry| services.policy.read().can_be_cited(entry));
-        Ok(citable.map(|entry| entry.event))
+        // Another gateway may have been given it only a moment ago.
+        if let Some(shared) = services.log.store.shared() {
+            shared.catch_up(Extent::RecordsAndEvents).await?;
+        }
+        let named = Message::all_named(&services.log, name).await?;
+        let nearest = named.into_iter().min_by_key(|message| {
+            let channel = message.channel();
+            let is_personal = !message.first.event.is_broadcast();
+            (is_personal, channel != near, !near.contains(channel))
+        });
+        let Some(message) = nearest else {
+            return self.cited_after_deletion(name).await;
+        };
+        let can_be_cited = services.policy.read().can_be_cited(&message.first);
+        Ok(Some(CitedMessage {
+            id: message.id(),
+            channel: message.channel().clone(),
+            is_personal: !message.first.event.is_broadcast(),
+            versions: can_be_cited.then_some(Versions {
+                first: message.first,
+                newest: message.newest.event,
+            }),
+        }))
     }
 
-    /// Gives the last events that [`Self::broadcast`] would give, on exactly one channel, before a
-    /// cursor or now. The oldest is first.
-    pub async fn recent(
+    /// The entry that tells of a deletion has its message's channel and recipient.
+    async fn cited_after_deletion(
         &self,
+        name: &MessageName,
+    ) -> Result<Option<CitedMessage>, StoreError> {
+        let MessageName::Id(id) = name else {
+            return Ok(None);
+        };
+        let changes = Changes::load(&self.control.services.log, *id).await?;
+        Ok(changes.deletion.map(|Entry { event, .. }| CitedMessage {
+            id: event.message_id(),
+            channel: event.channel.clone(),
+            is_personal: !event.is_broadcast(),
+            versions: None,
+        }))
+    }
+
+    /// Whether a caller may read a message and publish beside it, so that their reply moves down to it.
+    pub fn may_join(&self, caller: &Caller, parent: &Entry) -> bool {
+        let state = self.control.services.policy.read();
+        state.may_see(&Actor::direct(caller.clone()), parent)
+            && state.authorize(caller, &parent.event.channel).is_ok()
+    }
+
+    /// Gives a message as it stands, if it lies on exactly one channel before a cursor, and a destination may be shown
+    /// its words. Of several with one alias it takes the oldest.
+    pub async fn quotable_at(
+        &self,
+        to: &Target,
+        name: &MessageName,
         channel: &Channel,
-        before: Option<Cursor>,
-    ) -> Result<Vec<Arc<Event>>, StoreError> {
+        before: Cursor,
+    ) -> Result<Option<Arc<Event>>, StoreError> {
         let services = &self.control.services;
-        let through = before.map_or(Cursor::END, Cursor::just_before);
-        let scope = Scope::exact(channel.clone());
-        let mut entries = services.log.store.newest(scope, through, LOOK_BACK).await?;
+        let named = Message::all_named(&services.log, name).await?;
         let state = services.policy.read();
-        entries.retain(|entry| state.can_be_cited(entry));
-        Ok(entries.into_iter().map(|entry| entry.event).collect())
+        let found = named.iter().rfind(|message| {
+            message.channel() == channel
+                && message.first.cursor < before
+                && state.can_be_cited(&message.first)
+                && state.may_quote_at(to, &message.first)
+        });
+        Ok(found.map(Message::as_it_stands))
     }
 }

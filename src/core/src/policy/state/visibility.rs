@@ -104,14 +104,12 @@ impl PolicyState {
         self.shows(caller, &Scope::exact(entry.event.channel.clone()), entry)
     }
 
+    /// Whether a message stands, and is no more private than its channel is today.
     pub(crate) fn can_be_cited(&self, entry: &Entry) -> bool {
-        let Entry { cursor, event } = entry;
+        let event = &entry.event;
         let is_still_secure =
             |depth: &usize| self.rules.is_secure(&event.channel.truncated(*depth));
-        event.is_broadcast()
-            && self.stands(entry)
-            && *cursor > self.rules.hidden_through(&event.channel)
-            && event.metadata.secure_depths.iter().all(is_still_secure)
+        self.is_current(entry) && event.metadata.secure_depths.iter().all(is_still_secure)
     }
 
     pub(crate) fn linked_under<'a>(
