@@ -1,5 +1,8 @@
 """Replies, corrections and deletions in our feeds, at callbacks, and in feeds that are followed."""
 
+import sqlite3
+from contextlib import closing
+
 import feedparser
 import pytest
 
@@ -104,12 +107,13 @@ def test_a_conversation_crosses_to_a_gateway_that_follows_the_feed(with_hub, web
     eventually(lambda: set(by_text(far)) == {"disk full", "why?"}, "both versions to go")
 
 
-def test_a_held_entry_goes_from_the_store_when_its_gateway_deletes_it(with_hub):
+def test_a_held_entry_is_dropped_when_its_gateway_deletes_it(with_hub):
     near, rule = with_hub(), '[channel.news]\npublish = ["frank"]\n'
     far = with_hub(link("near", "hub", ["news"], near.topics + "news", token=TOKEN, poll_every="1s"), rule).wait_up()
 
     def is_stored():
-        return any(b"hunter2" in file.read_bytes() for file in far.settings.parent.rglob("*.db*"))
+        with closing(sqlite3.connect(far.folder / "data/windrose.db")) as store:
+            return "hunter2" in str(store.execute("SELECT * FROM records").fetchall())
 
     secret = near.publish("news", "hunter2")
     eventually(is_stored, "it to be held")
