@@ -6,7 +6,7 @@ use super::conversation_cache::Conversation;
 use super::rendition::Rendition;
 use crate::log::Log;
 use crate::log::store::StoreError;
-use crate::model::{Entry, Envelope, MessageChange, Name};
+use crate::model::{Address, Entry, Envelope, Event, MessageChange, Name};
 use crate::policy::{Abilities, Support};
 
 pub(crate) struct Renderer<'a> {
@@ -14,6 +14,8 @@ pub(crate) struct Renderer<'a> {
     pub(crate) abilities: Abilities,
     /// The link that the rendition goes out by.
     pub(crate) link: Option<&'a Name>,
+    /// The person whose endpoint it goes to.
+    pub(crate) person: Option<Address>,
     /// Whether the reader may be shown an earlier message's words.
     pub(crate) may_quote: &'a (dyn Fn(&Entry) -> bool + Sync),
 }
@@ -42,11 +44,19 @@ impl Renderer<'_> {
         }
         if let Some(MessageChange::Reaction { .. }) = entry.event.change() {
             let reactions = conversation.reactions(self.log, entry).await?;
-            rendition.set_all_reactions(reactions, entry.cursor, self.link);
+            rendition
+                .set_all_reactions(reactions, entry.cursor, |event| self.came_from_there(event));
         }
         self.add_parent(entry, conversation, &mut rendition).await?;
         rendition.write_fallbacks(abilities);
         Ok(rendition)
+    }
+
+    fn came_from_there(&self, event: &Event) -> bool {
+        match &event.origin.link {
+            Some(link) => self.link == Some(link),
+            None => self.person.as_ref() == Some(&event.sender.address),
+        }
     }
 
     /// The message that a change concerns, unless all of it has passed its `retain` time.

@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use crate::format::fallback;
 use crate::log::{Message, Reactions};
-use crate::model::{
-    Content, Cursor, Entry, Envelope, Event, EventId, EventKind, MessageChange, Name,
-};
+use crate::model::{Content, Cursor, Entry, Envelope, Event, EventId, EventKind, MessageChange};
 use crate::policy::{Abilities, Support};
 
 /// What an adapter needs to name the earlier messages that an event refers to.
@@ -72,18 +70,16 @@ impl Rendition {
         });
     }
 
-    /// Gathers the reactions up to a cursor, but for those that came in by the destination's own link.
+    /// Gathers the reactions up to a cursor, but for those that the destination shows already.
     pub(crate) fn set_all_reactions(
         &mut self,
         reactions: &Reactions,
         through: Cursor,
-        link: Option<&Name>,
+        came_from_there: impl Fn(&Event) -> bool,
     ) {
-        let is_from_elsewhere =
-            |entry: &Entry| link.is_none() || entry.event.origin.link.as_ref() != link;
         let mut sets: Vec<(&Entry, &[String])> =
             reactions.sets_through(through).into_values().collect();
-        sets.retain(|(entry, _)| is_from_elsewhere(entry));
+        sets.retain(|(entry, _)| !came_from_there(&entry.event));
         sets.sort_by_key(|(entry, _)| entry.cursor);
         let all = &mut self.relations_mut().all_reactions;
         for reaction in sets.into_iter().flat_map(|(_, set)| set) {

@@ -103,6 +103,7 @@ pub async fn render(
         log: &services.log,
         abilities,
         link: None,
+        person: None,
         may_quote: &|parent| services.policy.read().may_see(&actor, parent),
     };
     Ok(renderer.render(entry, &Conversation::default()).await?)

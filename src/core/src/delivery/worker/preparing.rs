@@ -105,6 +105,10 @@ impl DeliveryWorker {
             log,
             abilities: self.abilities_for(entry),
             link: self.link(),
+            person: match target {
+                Target::Leg(_) => None,
+                Target::Endpoint(address) => Some(self.context.policy.read().person_at(address)),
+            },
             may_quote: &|parent| self.context.policy.read().may_quote_at(target, parent),
         };
         if let Some(change) = entry.event.change()
