@@ -185,8 +185,18 @@ impl Conversation {
         }
     }
 
-    /// Every handler ends with this, which resets, starts a due check, and sends what may now go.
+    /// Every handler ends with this. A delivered parcel that it leaves unreported is the journal's to report.
     fn advance(&mut self) {
+        self.check_and_send();
+        if !self.machine.keeps_aliases() {
+            for parcel in self.exchange.unconfirmed.take_delivered() {
+                parcel.report(Outcome::Done);
+            }
+        }
+    }
+
+    /// Resets, starts a due check, and sends what may now go.
+    fn check_and_send(&mut self) {
         if self.exchange.take_reset() {
             self.machine.reset();
             self.parked.clear();

@@ -325,6 +325,7 @@ impl Driver {
         while let Some(RemoteUpdate {
             remote,
             to_take_in,
+            delivered,
             found_gap,
             health,
             warnings,
@@ -332,9 +333,10 @@ impl Driver {
             to_send_later,
         }) = session.poll_update()
         {
-            for incoming in &to_take_in {
+            for incoming in to_take_in {
                 self.journal.take_in(&remote, incoming);
             }
+            self.journal.report_done(delivered);
             if found_gap {
                 for leg in remote.listeners() {
                     self.port.report_gap(

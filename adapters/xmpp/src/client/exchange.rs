@@ -5,13 +5,16 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use windrose_core::delivery::{Outcome, Parcel};
-use windrose_core::ingest::Inbound;
-use windrose_core::model::{Address, Channel, EventId, Target};
+use windrose_core::ingest::{Inbound, InboundChangeKind};
+use windrose_core::model::{Address, Alias, Channel, Digest, EventId, MessageName, Target, Trail};
 use windrose_core::monitoring::LegHealth;
+use windrose_core::policy::Claim;
 use windrose_core::runtime::Backoff;
 
 use super::bookmark::Bookmark;
-use super::unconfirmed::Unconfirmed;
+use super::chat_message::ChatMessage;
+use super::unconfirmed::{self, Unconfirmed};
+use crate::peer::Peer;
 use crate::stanza::iq;
 use crate::stanza_error::{Condition, ErrorType, StanzaError};
 use crate::xml::{Build, Element, serialize};
@@ -40,9 +43,14 @@ pub(super) trait StateMachine: Send {
     /// Returns the stanzas that carry a parcel. Each needs an id that is the same on a repeat.
     fn compose(&mut self, to: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element>;
 
-    /// This is like [`Self::compose`], for a parcel that says that an item is gone.
+    /// This is like [`Self::compose`], for an amendment that says that an item is gone.
     fn compose_retraction(&mut self, _: &Parcel, _: &mut Exchange) -> Option<Element> {
         None
+    }
+
+    /// Returns whether a parcel is done only once all that came in before its arrival is stored, its alias included.
+    fn keeps_aliases(&self) -> bool {
+        false
     }
 
     /// Returns how many composed stanzas may be in flight at once.
@@ -61,6 +69,20 @@ pub(super) trait StateMachine: Send {
 #[derive(Debug, Clone)]
 pub(super) enum Incoming {
     Message(Box<Inbound>),
+    /// `tell` is the occupant who is to hear of a refusal.
+    Correction {
+        inbound: Box<Inbound>,
+        tell: Option<Peer>,
+    },
+    Change(Box<RoomChange>),
+    /// This occupant is to be told that their words cannot be relayed.
+    Encrypted(Peer),
+    /// A room has given an id to one of our lines.
+    Alias {
+        event: EventId,
+        alias: Alias,
+    },
+    Chat(Box<ChatMessage>),
     /// Without an item, all items are retracted.
     Retraction {
         path: Channel,
@@ -72,6 +94,20 @@ pub(super) enum Incoming {
         event: EventId,
         reason: String,
     },
+}
+
+/// A reaction or a deletion in a room.
+#[derive(Debug, Clone)]
+pub(super) struct RoomChange {
+    /// It concerns the first of these that is known.
+    pub(super) targets: Vec<MessageName>,
+    pub(super) kind: InboundChangeKind,
+    pub(super) author: Option<Claim>,
+    pub(super) occupant: Option<Digest>,
+    pub(super) native_id: Option<Digest>,
+    pub(super) trail: Option<Trail>,
+    /// This occupant is to hear of a refusal.
+    pub(super) tell: Option<Peer>,
 }
 
 /// The last probe of a room or node showed this.
@@ -240,6 +276,10 @@ impl Exchange {
     pub(super) fn confirm(&mut self, id: &str) {
         self.unconfirmed
             .confirm(self.now.instant, id, &mut self.bookmark.arrived);
+    }
+
+    pub(super) fn has_arrived(&self, id: &str) -> bool {
+        self.bookmark.arrived.contains(&unconfirmed::short(id))
     }
 
     /// Reports a refused stanza with the outcome that its error type calls for.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot::Receiver;
-use windrose_core::delivery::{Outcome, Parcel};
+use windrose_core::delivery::{Outcome, Parcel, Relations, Rendition};
 use windrose_core::ingest::Inbound;
-use windrose_core::model::{Channel, Event, Target};
+use windrose_core::model::{Alias, Channel, Cursor, Envelope, Event, Target};
 use windrose_core::monitoring::LegHealth;
 use windrose_core::policy::Readership;
 use windrose_core::testing::leg;
@@ -23,8 +23,30 @@ const LIMITS: Limits = Limits {
     check_every: Duration::from_secs(60),
 };
 
+/// What the core would know of a message.
+pub(super) fn envelope(first: &Event, aliases: Vec<Alias>) -> Envelope {
+    Envelope {
+        id: first.id,
+        cursor: Cursor::START,
+        time: first.time,
+        sender: first.sender.clone(),
+        link: None,
+        aliases,
+        corrections: Vec::new(),
+        max_body_bytes: 1024,
+    }
+}
+
+pub(super) fn about(message: &Envelope) -> Relations {
+    Relations {
+        target: Some(message.clone()),
+        ..Relations::default()
+    }
+}
+
 pub(super) struct Harness {
     pub(super) conversation: Conversation,
+    pub(super) target: Target,
     now: CurrentTime,
 }
 
@@ -47,7 +69,12 @@ impl Harness {
             access,
             Exchange::new(0, bookmark, LIMITS, now),
         );
-        let mut harness = Self { conversation, now };
+        let target = Target::Leg(leg("help", "there").id().clone());
+        let mut harness = Self {
+            conversation,
+            target,
+            now,
+        };
         harness.wait(0);
         harness
     }
@@ -95,13 +122,31 @@ impl Harness {
     }
 
     pub(super) fn hand_over(&mut self, event: &Event) -> Receiver<Outcome> {
-        let (parcel, report) = Parcel::new(Arc::new(event.clone()), Channel::root());
-        self.conversation.handle_parcels(
-            self.now,
-            Target::Leg(leg("help", "there").id().clone()),
-            vec![parcel],
-        );
+        self.hand_over_related(event, Relations::default())
+    }
+
+    pub(super) fn hand_over_related(
+        &mut self,
+        event: &Event,
+        relations: Relations,
+    ) -> Receiver<Outcome> {
+        let rendition = Rendition {
+            relations: Some(relations.into()),
+            ..Rendition::verbatim(Arc::new(event.clone()))
+        };
+        let (parcel, report) = Parcel::of(rendition, Channel::root());
+        self.conversation
+            .handle_parcels(self.now, self.target.clone(), vec![parcel]);
         report
+    }
+
+    /// Does what the journal would: takes all that came in, and then reports what has been delivered.
+    pub(super) fn store(&mut self) -> Vec<Incoming> {
+        let exchange = &mut self.conversation.exchange;
+        for parcel in exchange.unconfirmed.take_delivered() {
+            parcel.report(Outcome::Done);
+        }
+        std::mem::take(&mut exchange.to_take_in)
     }
 
     pub(super) fn set_readership(&mut self, readership: Readership) {
@@ -115,24 +160,24 @@ impl Harness {
             .iter()
             .filter_map(|incoming| match incoming {
                 Incoming::Message(inbound) => Some(&**inbound),
-                Incoming::Retraction { .. } | Incoming::LateBounce { .. } => None,
+                _ => None,
             })
     }
 
     /// Takes the texts that came in.
     pub(super) fn texts(&mut self) -> Vec<String> {
         let text = |incoming| match incoming {
-            Incoming::Message(inbound) if inbound.path.is_root() => inbound.content.text,
-            Incoming::Message(inbound) => format!("[{}] {}", inbound.path, inbound.content.text),
-            Incoming::LateBounce { reason, .. } => reason,
-            Incoming::Retraction { item, .. } => format!("not {}", item.unwrap_or("any".into())),
+            Incoming::Message(inbound) if inbound.path.is_root() => Some(inbound.content.text),
+            Incoming::Message(inbound) => {
+                Some(format!("[{}] {}", inbound.path, inbound.content.text))
+            }
+            Incoming::Retraction { item, .. } => {
+                Some(format!("not {}", item.unwrap_or("any".into())))
+            }
+            Incoming::Alias { .. } => None,
+            other => Some(format!("{other:?}")),
         };
-        self.conversation
-            .exchange
-            .to_take_in
-            .drain(..)
-            .map(text)
-            .collect()
+        self.store().into_iter().filter_map(text).collect()
     }
 
     pub(super) fn health(&self) -> &LegHealth {

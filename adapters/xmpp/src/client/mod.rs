@@ -2,6 +2,7 @@
 
 mod access;
 mod bookmark;
+mod chat_message;
 mod chats;
 mod connect;
 mod conversation;
@@ -12,6 +13,7 @@ mod exchange;
 #[cfg(test)]
 mod harness;
 mod journal;
+mod messages;
 mod node;
 mod pacing;
 mod remote;
@@ -26,7 +28,7 @@ use futures::FutureExt;
 use windrose_core::adapter::{Adapter, Port, Successors, Task};
 use windrose_core::delivery::Outbox;
 use windrose_core::model::{DoctorContext, Finding, Leg, SettingError};
-use windrose_core::policy::{Locations, Reach, Site};
+use windrose_core::policy::{Abilities, Locations, Reach, Site};
 use windrose_core::runtime::StartError;
 
 use self::connect::Connector;
@@ -64,6 +66,14 @@ impl Adapter for Client {
             settings.password()?,
             &self.account.user,
         )
+    }
+
+    fn abilities(destination: &str) -> Abilities {
+        if remote::is_node(destination) {
+            node::ABILITIES
+        } else {
+            Abilities::CHAT
+        }
     }
 
     fn account(&self) -> Option<String> {

@@ -69,7 +69,7 @@ impl Remotes {
         password: Option<SecretSource>,
         user: &str,
     ) -> Result<(), SettingError> {
-        let is_node = leg.remote(|_| String::new()).contains(";node=");
+        let is_node = is_node(&leg.remote(|_| String::new()));
         let spell = |channel: &Channel| {
             let name = if is_node {
                 channel.to_foreign()
@@ -194,6 +194,13 @@ impl RemoteKind {
             },
         }
     }
+}
+
+/// Returns whether a destination is a node. A person's JID has no scheme, and so is none.
+pub(super) fn is_node(destination: &str) -> bool {
+    destination
+        .split_once(':')
+        .is_some_and(|(_, rest)| rest.contains(";node="))
 }
 
 #[derive(Debug, thiserror::Error)]

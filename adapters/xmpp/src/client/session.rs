@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::delivery::{Outcome, Window};
+use windrose_core::delivery::{Outcome, Parcel, Window};
 use windrose_core::model::{GatewayId, LegId, Target};
 use windrose_core::monitoring::LegHealth;
 use windrose_core::policy::Readership;
@@ -52,6 +52,8 @@ pub(super) struct RemoteSetup {
 pub(super) struct RemoteUpdate {
     pub(super) remote: Arc<Remote>,
     pub(super) to_take_in: Vec<Incoming>,
+    /// These parcels are done once `to_take_in` is stored.
+    pub(super) delivered: Vec<Parcel>,
     pub(super) found_gap: bool,
     pub(super) health: Option<LegHealth>,
     pub(super) warnings: Option<Vec<String>>,
@@ -172,7 +174,10 @@ impl Session {
         } = setup;
         let machine: Box<dyn StateMachine> = match remote.kind.clone() {
             RemoteKind::Room(occupant) => Box::new(Room::new(occupant, password, profile.gateway)),
-            RemoteKind::Chats(server) => Box::new(Chats { server }),
+            RemoteKind::Chats(server) => Box::new(Chats {
+                server,
+                account: profile.jid.clone(),
+            }),
             RemoteKind::Node { service, name } => {
                 let has_listeners = remote.listeners().next().is_some();
                 let subscriber = has_listeners.then(|| profile.jid.clone());
@@ -328,6 +333,7 @@ impl Session {
         Some(RemoteUpdate {
             remote: Arc::clone(&state.remote),
             to_take_in: std::mem::take(&mut exchange.to_take_in),
+            delivered: exchange.unconfirmed.take_delivered(),
             found_gap: std::mem::take(&mut exchange.found_gap),
             health: has_changed.then_some(health),
             warnings,
@@ -384,7 +390,8 @@ impl Session {
             node: Node::named_in(stanza),
             ..room
         };
-        self.by_id.get(&node).copied()
+        let is_chat = stanza.name() == "message" && !has_type(stanza, "error");
+        self.by_id.get(&node).copied().or(is_chat.then_some(CHATS))
     }
 
     fn with_remote(&mut self, index: Option<usize>, step: impl FnOnce(&mut Conversation)) {

@@ -19,7 +19,7 @@ struct PendingParcel {
     parcel: Option<Parcel>,
 }
 
-/// A parcel is reported as done only when all of its stanzas have arrived.
+/// A parcel is delivered only when all of its stanzas have arrived. Stanzas that share an id count as one.
 ///
 /// Every stanza in `unsent` belongs to a parcel in `pending`. A parcel that is removed unreported
 /// is offered again by the core.
@@ -30,6 +30,8 @@ pub(super) struct Unconfirmed {
     /// These stanzas have not been sent yet. They are in order, each with its id.
     unsent: VecDeque<(String, Vec<u8>)>,
     deadline: Option<Instant>,
+    /// These parcels have arrived whole, and are yet to be reported.
+    delivered: Vec<Parcel>,
 }
 
 impl Unconfirmed {
@@ -51,7 +53,7 @@ impl Unconfirmed {
             return;
         }
         if stanzas.is_empty() {
-            parcel.report(Outcome::Done);
+            self.delivered.push(parcel);
             return;
         }
         let sizes = stanzas
@@ -77,11 +79,23 @@ impl Unconfirmed {
             .map(|pending| pending.stanzas.len())
             .sum();
         let in_flight = all.saturating_sub(self.unsent.len());
-        if in_flight >= most {
+        let (next, _) = self.unsent.front()?;
+        if in_flight >= most && !self.is_partly_sent(next) {
             return None;
         }
         let (_, bytes) = self.unsent.pop_front()?;
         Some(bytes)
+    }
+
+    fn is_partly_sent(&self, id: &str) -> bool {
+        let all = self.pending.values().flat_map(|pending| &pending.stanzas);
+        let unsent = self.unsent.iter().take_while(|(unsent, _)| unsent == id);
+        all.filter(|(each, _)| each == id).count() > unsent.count()
+    }
+
+    /// Returns the parcels to report as done.
+    pub(super) fn take_delivered(&mut self) -> Vec<Parcel> {
+        std::mem::take(&mut self.delivered)
     }
 
     /// Gives back each parcel that has not been sent whole.
@@ -106,7 +120,7 @@ impl Unconfirmed {
             pending.stanzas.is_empty()
         };
         for (_, pending) in self.pending.extract_if(is_complete) {
-            pending.report(Outcome::Done);
+            self.delivered.extend(pending.parcel);
         }
         self.restart_clock(now);
     }
@@ -127,9 +141,12 @@ impl Unconfirmed {
         self.restart_clock(now);
     }
 
-    /// Forgets all, which asks for each parcel again.
+    /// Forgets all that has not arrived, which asks for each such parcel again.
     pub(super) fn clear(&mut self) {
-        *self = Self::default();
+        *self = Self {
+            delivered: self.take_delivered(),
+            ..Self::default()
+        };
     }
 
     pub(super) fn release_parcels(&mut self) {
@@ -173,6 +190,6 @@ impl PendingParcel {
     }
 }
 
-fn short(id: &str) -> u64 {
+pub(super) fn short(id: &str) -> u64 {
     Digest::of(&[id.as_bytes()]).short()
 }

@@ -1,10 +1,15 @@
 //! Replies, corrections, retractions and reactions in stanzas, for the client and the component alike.
 
 mod read;
+#[cfg(test)]
+mod tests;
 mod write;
 
-pub(crate) use self::read::{Said, Words};
-pub(crate) use self::write::{correction, moderation_notice, reactions, retraction, with_reply};
+pub(crate) use self::read::{Said, Words, is_tombstone, moderated_in};
+pub(crate) use self::write::{
+    ModerationVersion, bare_retraction, correction, moderation_notice, moderation_request,
+    reactions, retraction, with_reply,
+};
 
 pub(crate) const CORRECT: &str = "urn:xmpp:message-correct:0";
 pub(crate) const FALLBACK: &str = "urn:xmpp:fallback:0";

@@ -9,6 +9,9 @@ use super::{
 };
 use crate::xml::Element;
 
+/// Some clients marked quotations in this namespace before XEP-0428 had ranges.
+const EARLY_FALLBACK: &str = "urn:xmpp:feature-fallback:0";
+
 /// XEP-0380 marks an encrypted message. Not every client adds that, so the schemes' own elements count too.
 const ENCRYPTED: [(&str, &str); 6] = [
     ("encryption", "urn:xmpp:eme:0"),
@@ -50,6 +53,9 @@ pub(crate) struct Words {
 impl Said {
     /// Gives nothing for a message that says nothing, such as a typing notice.
     pub(crate) fn in_message(message: &Element) -> Option<Self> {
+        if is_tombstone(message) {
+            return None;
+        }
         if let Some(deletion) = deletion_in(message) {
             return deletion;
         }
@@ -92,17 +98,36 @@ impl Said {
     }
 }
 
+/// Returns whether an archive has put this in the place of a deleted message.
+pub(crate) fn is_tombstone(message: &Element) -> bool {
+    let moderated = message.get_child("moderated", MODERATE_0);
+    message.has_child("retracted", RETRACT)
+        || moderated
+            .unwrap_or(message)
+            .has_child("retracted", RETRACT_0)
+}
+
+/// Returns the part of a room's announcement that tells of the moderator.
+pub(crate) fn moderated_in(message: &Element) -> Option<&Element> {
+    match message.get_child("retract", RETRACT) {
+        Some(retract) => retract.get_child("moderated", MODERATE),
+        None => message
+            .get_child("apply-to", FASTEN)?
+            .get_child("moderated", MODERATE_0),
+    }
+}
+
 /// Gives `Some(None)` for a deletion that names no message, whose body is a fallback all the same.
 fn deletion_in(message: &Element) -> Option<Option<Said>> {
-    let (named, moderated) = if let Some(retract) = message.get_child("retract", RETRACT) {
-        (retract, retract.get_child("moderated", MODERATE))
+    let moderated = moderated_in(message);
+    let named = if let Some(retract) = message.get_child("retract", RETRACT) {
+        retract
     } else {
         let fastened = message.get_child("apply-to", FASTEN)?;
-        let moderated = fastened.get_child("moderated", MODERATE_0);
         moderated
             .unwrap_or(fastened)
             .get_child("retract", RETRACT_0)?;
-        (fastened, moderated)
+        fastened
     };
     let deletion = named
         .attr("id")
@@ -120,9 +145,10 @@ fn deletion_in(message: &Element) -> Option<Option<Said>> {
 /// XEP-0428 counts code points. A mark with no range covers the whole body, and so does one that cannot be read, since
 /// the quotation may be of something private.
 fn without_quotation(message: &Element, body: &str) -> String {
-    let marks = message
-        .children()
-        .filter(|child| child.is("fallback", FALLBACK) && child.attr("for") == Some(REPLY));
+    let marks = message.children().filter(|child| {
+        let is_mark = child.is("fallback", FALLBACK) || child.is("fallback", EARLY_FALLBACK);
+        is_mark && child.attr("for") == Some(REPLY)
+    });
     let mut ranges: Vec<Range<usize>> = Vec::new();
     for mark in marks {
         if mark.children().next().is_none() {

@@ -50,7 +50,34 @@ pub(crate) fn retraction(target: &str, fallback: &str) -> [Element; 4] {
     ]
 }
 
-/// The children of a room's own message which says that a moderator has retracted another, in both versions of XEP-0425.
+/// Like [`retraction`], but an older client shows nothing.
+pub(crate) fn bare_retraction(target: &str) -> [Element; 2] {
+    [
+        element("retract", RETRACT).with("id", target),
+        element("store", HINTS),
+    ]
+}
+
+/// The versions of XEP-0425.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ModerationVersion {
+    V0,
+    V1,
+}
+
+/// The payload of an IQ that asks a room to retract an occupant's message.
+pub(crate) fn moderation_request(version: ModerationVersion, target: &str) -> Element {
+    match version {
+        ModerationVersion::V1 => element("moderate", MODERATE)
+            .with("id", target)
+            .with_child(element("retract", RETRACT)),
+        ModerationVersion::V0 => element("apply-to", FASTEN)
+            .with("id", target)
+            .with_child(element("moderate", MODERATE_0).with_child(element("retract", RETRACT_0))),
+    }
+}
+
+/// The children of a room's own message which tells of a moderation, in both versions of XEP-0425.
 pub(crate) fn moderation_notice(target: &str, by: &str) -> [Element; 2] {
     let moderated = element("moderated", MODERATE).with("by", by);
     let moderated_0 = element("moderated", MODERATE_0)

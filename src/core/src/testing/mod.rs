@@ -16,8 +16,8 @@ use crate::control::upkeep;
 use crate::delivery::drop_outlived;
 use crate::gateway::Gateway;
 use crate::model::{
-    Address, Channel, Content, Cursor, Digest, Entry, Event, EventId, EventKind, GatewayId, Leg,
-    LinkSettings, Metadata, Origin, Sender, Trail,
+    Address, Channel, Content, Cursor, DeletedMessage, Digest, Entry, Envelope, Event, EventId,
+    EventKind, GatewayId, Leg, LinkSettings, MessageChange, Metadata, Origin, Sender, Trail,
 };
 use crate::policy::Caller;
 
@@ -51,6 +51,24 @@ pub fn event(channel: &str, text: &str) -> Event {
         origin: Origin::of(trail),
         metadata: Metadata::default(),
     }
+}
+
+/// Such an event that changes a message. Only a correction has words.
+pub fn change(channel: &str, text: &str, change: MessageChange) -> Event {
+    Event {
+        kind: EventKind::Change(change),
+        ..event(channel, text)
+    }
+}
+
+/// The entry that tells of a message's deletion by its author.
+pub fn deletion(channel: &str, envelope: Envelope) -> Event {
+    let deleted = DeletedMessage {
+        envelope,
+        is_by_author: true,
+        filters_passed: Vec::new(),
+    };
+    change(channel, "", MessageChange::Deletion(deleted.into()))
 }
 
 /// Such an event, at a place in the log.

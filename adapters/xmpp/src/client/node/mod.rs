@@ -4,11 +4,14 @@ mod events;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
+
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::delivery::Parcel;
-use windrose_core::model::Target;
+use windrose_core::delivery::{Outcome, Parcel};
+use windrose_core::model::{MessageChange, Target};
 use windrose_core::monitoring::LegHealth;
+use windrose_core::policy::{Abilities, Support};
 
 use self::events::{Item, NodeEvent};
 use super::bookmark::Seen;
@@ -31,6 +34,15 @@ const MAX_BUFFERED: usize = 1000;
 const MAX_PAGES: usize = 100;
 /// This starts the id of a request to retract.
 const RETRACTION: &str = "retract-";
+/// This starts the id of a request to retract a message that has been deleted.
+const DELETION: &str = "delete-";
+
+/// A correction replaces its message's item, and a deletion retracts it.
+pub(super) const ABILITIES: Abilities = Abilities {
+    deletions: Support::Native,
+    actions: Support::Fallback,
+    ..Abilities::EVENTS
+};
 
 #[derive(Debug, Default, Clone, Copy)]
 enum State {
@@ -83,6 +95,16 @@ impl Node {
 
     fn request(&self, name: &str) -> Element {
         element(name, ns::PUBSUB).with("node", &self.name)
+    }
+
+    fn retract(&self, purpose: &str, parcel: &Parcel, exchange: &Exchange) -> Element {
+        let item = element("item", ns::PUBSUB).with("id", item_id(parcel));
+        let retract = self
+            .request("retract")
+            .with("notify", "true")
+            .with_child(item);
+        let id = exchange.iq_id(format_args!("{purpose}{}", parcel.event.id));
+        iq("set", self.service.as_str(), &id).with_child(pubsub(retract))
     }
 
     fn create(&mut self, attempt: usize, exchange: &mut Exchange) {
@@ -373,7 +395,10 @@ impl StateMachine for Node {
     }
 
     fn compose(&mut self, _: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element> {
-        let item = item::write(&parcel.event, &parcel.path);
+        if let Some(MessageChange::Deletion(_)) = parcel.event.change() {
+            return vec![self.retract(DELETION, parcel, exchange)];
+        }
+        let item = item::write(&parcel.event, &parcel.path).with("id", item_id(parcel));
         let id = exchange.iq_id(parcel.event.id);
         let seen = seen_as(&item);
         // An item named after its event is there only if we put it there, as before a crash.
@@ -391,24 +416,23 @@ impl StateMachine for Node {
         vec![iq("set", self.service.as_str(), &id).with_child(pubsub(publish.with_child(item)))]
     }
 
-    fn compose_retraction(
-        &mut self,
-        Parcel { event, path, .. }: &Parcel,
-        exchange: &mut Exchange,
-    ) -> Option<Element> {
-        let item = element("item", ns::PUBSUB).with("id", item::id_of(event, path));
-        let retract = self
-            .request("retract")
-            .with("notify", "true")
-            .with_child(item);
-        let id = exchange.iq_id(format_args!("{RETRACTION}{}", event.id));
-        Some(iq("set", self.service.as_str(), &id).with_child(pubsub(retract)))
+    fn compose_retraction(&mut self, parcel: &Parcel, exchange: &mut Exchange) -> Option<Element> {
+        Some(self.retract(RETRACTION, parcel, exchange))
     }
 
     fn handle_refusal(&mut self, id: &str, failure: &StanzaError, exchange: &mut Exchange) {
         match failure.condition {
             // The item is gone already, or was never ours there.
             _ if id.starts_with(RETRACTION) && !failure.is_temporary() => exchange.confirm(id),
+            Condition::NotFound if id.starts_with(DELETION) => exchange.confirm(id),
+            // The words may still be there, which the operator must learn. The events behind it can go.
+            _ if id.starts_with(DELETION) && !failure.is_temporary() => {
+                let why =
+                    format!("cannot retract a deleted message: {failure}; ask the node's owner to");
+                exchange
+                    .unconfirmed
+                    .fail(exchange.now.instant, id, &Outcome::Undeliverable(why));
+            }
             Condition::NotFound => exchange.give_up("the node is gone".into()),
             _ => exchange.refuse(id, failure, "make the gateway a publisher of the node"),
         }
@@ -418,6 +442,17 @@ impl StateMachine for Node {
         self.state = State::Unknown;
         self.buffered.clear();
     }
+}
+
+/// A change takes the id of its message's item, whichever way the change itself has come.
+fn item_id(parcel: &Parcel) -> String {
+    let mut event = Cow::Borrowed(&*parcel.event);
+    if let Some(message) = parcel.relations.as_ref().and_then(|it| it.target.as_ref()) {
+        let first = event.to_mut();
+        first.id = message.id;
+        first.origin.link.clone_from(&message.link);
+    }
+    item::id_of(&event, &parcel.path)
 }
 
 fn pubsub(request: Element) -> Element {

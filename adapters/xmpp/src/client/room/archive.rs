@@ -33,7 +33,8 @@ impl Page {
     /// There is no first page if the history is the better source.
     pub(super) fn first(history: &[RoomMessage], exchange: &Exchange) -> Option<Self> {
         let bookmark = &exchange.bookmark;
-        let is_last_seen = |message: &RoomMessage| bookmark.seen.back() == Some(&message.seen());
+        let is_last_seen =
+            |message: &RoomMessage| bookmark.seen.back().is_some_and(|seen| message.was(*seen));
         match &bookmark.archive_id {
             _ if exchange.skips_backlog() => Some(Self::Newest),
             Some(id) => Some(Self::After(id.clone())),
@@ -95,11 +96,17 @@ pub(super) fn archived(
 ) -> Option<RoomMessage> {
     let forwarded = result.get_child("forwarded", ns::FORWARD)?;
     let message = forwarded.get_child("message", ns::JABBER_CLIENT)?;
+    let room_message = RoomMessage::read(message, room)?;
+    let real_jid = if room_message.is_from_room() {
+        occupants.moderator_of(&room_message)
+    } else {
+        occupants.author_of(message)
+    };
     Some(RoomMessage {
-        real_jid: occupants.author_of(message),
+        real_jid,
         archive_id: result.attr("id").map(str::to_owned),
         sent: delayed_from(forwarded),
-        ..RoomMessage::read(message, room)?
+        ..room_message
     })
 }
 
@@ -108,7 +115,7 @@ pub(super) fn starts_too_late(history: &[RoomMessage], bookmark: &Bookmark) -> b
     let (Some(last_seen), Some(oldest)) = (bookmark.seen.back(), history.first()) else {
         return false;
     };
-    let has_last_seen = history.iter().any(|message| message.seen() == *last_seen);
+    let has_last_seen = history.iter().any(|message| message.was(*last_seen));
     !has_last_seen && after_bookmark(oldest, bookmark) > -STAMP_ERROR
 }
 
@@ -122,7 +129,7 @@ pub(super) fn unseen(mut history: Vec<RoomMessage>, bookmark: &Bookmark) -> Vec<
     let copies = history
         .iter()
         .enumerate()
-        .filter(|(_, room_message)| room_message.seen() == *last_seen);
+        .filter(|(_, room_message)| room_message.was(*last_seen));
     match copies.min_by_key(|(_, room_message)| after_bookmark(room_message, bookmark).abs()) {
         Some((index, _)) => history.split_off(index + 1),
         None => history

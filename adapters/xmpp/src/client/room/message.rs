@@ -3,13 +3,11 @@
 use jiff::Timestamp;
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::format::chat;
-use windrose_core::ingest::Inbound;
-use windrose_core::model::{Address, Content, Digest, Trail};
-use windrose_core::policy::{Claim, Proof};
+use windrose_core::model::{Digest, Trail};
 
-use crate::SCHEME;
 use crate::client::bookmark::Seen;
+use crate::client::messages::body_of;
+use crate::conversations::{Said, is_tombstone, moderated_in};
 use crate::peer::Peer;
 use crate::stanza::{has_type, only_one, sender};
 use crate::trail::trail_in;
@@ -19,7 +17,13 @@ const ADDRESSES: &str = "http://jabber.org/protocol/address";
 
 #[derive(Debug, Clone)]
 pub(super) struct RoomMessage {
+    /// It is the room itself that announces a moderation.
     pub(super) occupant: Peer,
+    /// A moderation names this JID. The fields below that tell of the author then tell of the moderator.
+    pub(super) moderator: Option<Peer>,
+    pub(super) is_live: bool,
+    /// This stands for the nick's holder until they leave. Only a live message has it.
+    pub(super) stay: Option<Digest>,
     /// Only the room's own word is trusted for this.
     pub(super) real_jid: Option<BareJid>,
     /// The room showed `real_jid` to its moderators alone.
@@ -32,20 +36,38 @@ pub(super) struct RoomMessage {
     pub(super) origin_id: Option<String>,
     pub(super) archive_id: Option<String>,
     pub(super) sent: Option<Timestamp>,
+    /// This is the whole body, with any fallback. It serves only to know the message again.
     pub(super) body: String,
+    /// A tombstone says nothing, and nor does a body that is all fallback.
+    pub(super) said: Option<Said>,
     pub(super) thread: Option<String>,
     pub(super) trail: Option<Trail>,
 }
 
 impl RoomMessage {
-    /// Private messages, the room's own announcements, and those without words are left out.
+    /// Private messages, typing notices and the room's own announcements, but for a moderation, are left out.
     pub(super) fn read(message: &Element, room: &BareJid) -> Option<Self> {
         let occupant =
-            sender(message).filter(|from| from.bare == *room && from.resource.is_some())?;
-        let text_of = |name: &str| {
+            sender(message).filter(|from| from.bare == *room && has_type(message, "groupchat"))?;
+        let is_from_room = occupant.resource.is_none();
+        let (said, moderator) = match (Said::in_message(message), is_from_room) {
+            (Some(Said::Moderation { target, by }), true) => {
+                let moderator = by.as_deref().and_then(Peer::parse);
+                (Some(Said::Moderation { target, by }), moderator)
+            }
+            (_, true) => return None,
+            (Some(Said::Moderation { .. }), false) => (None, None),
+            (said, false) => (said, None),
+        };
+        let body = body_of(message);
+        if said.is_none() && body.is_none() && !is_tombstone(message) {
+            return None;
+        }
+        // Beside a moderation, Prosody puts the id of the author whose message it was.
+        let about_author = if is_from_room {
+            moderated_in(message)?
+        } else {
             message
-                .get_child(name, ns::JABBER_CLIENT)
-                .map(Element::text)
         };
         let is_the_rooms = |id: &&Element| {
             let by = || id.attr("by")?.parse::<BareJid>().ok();
@@ -53,9 +75,12 @@ impl RoomMessage {
         };
         Some(Self {
             occupant,
+            moderator,
+            is_live: false,
+            stay: None,
             real_jid: None,
             is_anonymous: true,
-            occupant_id: id_in(message).map(str::to_owned),
+            occupant_id: id_in(about_author).map(str::to_owned),
             original_sender: original_sender_of(message),
             id: message.attr("id").map(str::to_owned),
             origin_id: message
@@ -66,9 +91,11 @@ impl RoomMessage {
                 .and_then(|id| id.attr("id"))
                 .map(str::to_owned),
             sent: None,
-            body: text_of("body")
-                .filter(|body| !body.is_empty() && has_type(message, "groupchat"))?,
-            thread: text_of("thread"),
+            body: body.unwrap_or_default(),
+            said,
+            thread: message
+                .get_child("thread", ns::JABBER_CLIENT)
+                .map(Element::text),
             trail: trail_in(message),
         })
     }
@@ -90,44 +117,13 @@ impl RoomMessage {
         Seen::new(self.id.as_deref(), self.fingerprint())
     }
 
-    pub(super) fn into_inbound(self, native_id: Digest) -> Inbound {
-        let (path, text) = chat::read(&self.body);
-        let by = self.occupant.bare.domain().to_string();
-        let occupant = self.occupant.to_string();
-        let (address, proof) = match &self.real_jid {
-            Some(jid) if self.is_anonymous => (
-                jid.as_str(),
-                Proof::Confided {
-                    by,
-                    pseudonym: Address::new(SCHEME, &occupant),
-                },
-            ),
-            Some(jid) => (jid.as_str(), Proof::VouchedBy(by)),
-            None => (occupant.as_str(), Proof::None),
-        };
-        let nick = self.occupant.resource.clone();
-        Inbound {
-            path,
-            author: Some(Claim {
-                address: Address::new(SCHEME, address),
-                proof,
-                name: nick.clone(),
-                handle: nick,
-            }),
-            sent: self.sent,
-            native_id: Some(native_id),
-            trail: Some(
-                self.trail
-                    .clone()
-                    .unwrap_or_else(|| Trail::of_original(self.fingerprint())),
-            ),
-            content: Content {
-                text: text.to_owned(),
-                thread: self.thread,
-                ..Content::default()
-            },
-            ..Inbound::default()
-        }
+    /// Returns whether the bookmark was at this message. A tombstone has kept only the id.
+    pub(super) fn was(&self, seen: Seen) -> bool {
+        self.seen() == seen || (self.said.is_none() && self.id.is_some() && self.seen().0 == seen.0)
+    }
+
+    pub(super) fn is_from_room(&self) -> bool {
+        self.occupant.resource.is_none()
     }
 }
 

@@ -2,8 +2,12 @@
 
 mod archive;
 mod catch_up;
+mod ids;
+mod incoming;
 mod message;
 mod occupants;
+mod outgoing;
+mod refusals;
 #[cfg(test)]
 mod tests;
 
@@ -17,12 +21,12 @@ use windrose_core::model::{Digest, GatewayId, Target};
 use windrose_core::runtime::Secret;
 
 use self::catch_up::CatchingUp;
+use self::ids::OwnIds;
 use self::message::RoomMessage;
 use self::occupants::{Occupants, muc_user_in};
 use super::access::requests;
-use super::exchange::{Exchange, Existence, StateMachine};
+use super::exchange::{Exchange, Existence, Incoming, StateMachine};
 use super::remote::RemoteId;
-use crate::line;
 use crate::peer::Peer;
 use crate::stanza::{MUC_OWNER, delayed_from, has_type, sender, submitted_form};
 use crate::stanza_error::{Condition, StanzaError};
@@ -37,8 +41,6 @@ const NOW_MEMBERS_ONLY: &str = "322";
 /// At most this many messages are buffered, both of the history and of what is said while we catch
 /// up.
 const MAX_BUFFERED: usize = 1000;
-/// This is more than a window has, so every unconfirmed line is remembered.
-const MAX_LINES: usize = 256;
 const MAX_NICK_CLASHES: usize = 8;
 /// The subject ends a join, but not every room sends one.
 const SUBJECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -63,13 +65,14 @@ pub(super) struct Room {
     wanted: Peer,
     nick_clashes: usize,
     occupant: Peer,
-    /// This starts our messages' ids. Two gateways may share an account, and so a nick.
-    id_prefix: String,
+    own_ids: OwnIds,
     state: State,
     occupants: Occupants,
     /// We last joined again after this message was refused. A second refusal is about the message
     /// itself.
     suspect: Option<String>,
+    /// The room has refused the requests with these ids, so their deletions go as words.
+    refused_moderations: VecDeque<String>,
     password: Option<Secret>,
     /// We keep the ids and texts of our latest lines, for a room that gives them back with no id of
     /// ours.
@@ -83,10 +86,11 @@ impl Room {
             wanted: occupant.clone(),
             nick_clashes: 0,
             occupant,
-            id_prefix: format!("{gateway}-"),
+            own_ids: OwnIds::new(gateway),
             state: State::Outside,
             occupants: Occupants::default(),
             suspect: None,
+            refused_moderations: VecDeque::new(),
             password,
             lines: VecDeque::new(),
         }
@@ -146,7 +150,8 @@ impl Room {
             self.occupants.we_moderate = parts().any(|item| item.attr("role") == Some("moderator"));
         }
         let is_leaving = has_type(presence, "unavailable");
-        self.occupants.handle_presence(&occupant, presence);
+        self.occupants
+            .handle_presence(exchange.now.time, &occupant, presence);
         self.occupants
             .remember(&occupant, &mut exchange.bookmark.known_occupants);
         match (&self.state, codes.contains(&OWN_PRESENCE), is_leaving) {
@@ -255,11 +260,7 @@ impl Room {
         let Some(room_message) = room_message else {
             return;
         };
-        let room_message = RoomMessage {
-            real_jid: self.occupants.holder_of(&room_message.occupant),
-            is_anonymous: self.occupants.is_anonymous(),
-            ..room_message
-        };
+        let room_message = self.occupants.with_live_author(room_message);
         self.occupants.remember(
             &room_message.occupant,
             &mut exchange.bookmark.known_occupants,
@@ -279,15 +280,31 @@ impl Room {
     fn take(&self, room_message: RoomMessage, exchange: &mut Exchange) {
         advance_bookmark(&room_message, exchange);
         match self.our_id_of(&room_message, exchange) {
-            Some(id) if room_message.occupant == self.occupant => exchange.confirm(id),
+            Some(id) if room_message.occupant == self.occupant => {
+                self.note_id(id, &room_message, exchange);
+                exchange.confirm(id);
+            }
             Some(_) => {}
             None => {
                 let native_id = match &room_message.archive_id {
                     Some(id) => Digest::of(&[self.jid.as_str().as_bytes(), id.as_bytes()]),
+                    // A history may lack such a message, so it must not use up a number.
+                    None if room_message.body.is_empty() => room_message.fingerprint(),
                     None => exchange.bookmark.next_id(room_message.fingerprint()),
                 };
-                exchange.take_in(room_message.into_inbound(native_id));
+                let occupant = self.occupants.identity_of(&room_message);
+                let incoming = room_message.to_incoming(native_id, occupant);
+                exchange.to_take_in.extend(incoming);
             }
+        }
+    }
+
+    /// Keeps the id by which the room knows one of our lines.
+    fn note_id(&self, our_id: &str, echo: &RoomMessage, exchange: &mut Exchange) {
+        if let Some((event, kind)) = self.own_ids.line_in(our_id)
+            && let Some(alias) = kind.alias(&self.jid, echo.archive_id.as_deref(), our_id)
+        {
+            exchange.to_take_in.push(Incoming::Alias { event, alias });
         }
     }
 
@@ -298,7 +315,7 @@ impl Room {
         room_message: &'a RoomMessage,
         exchange: &Exchange,
     ) -> Option<&'a str> {
-        let is_ours = |id: &str| id.starts_with(&self.id_prefix);
+        let is_ours = |id: &str| self.own_ids.is_ours(id);
         if let Some(id) = room_message.id.as_deref()
             && is_ours(id)
         {
@@ -309,6 +326,9 @@ impl Room {
         }
         if let Some(id) = room_message.origin_id.as_deref() {
             return is_ours(id).then_some(id);
+        }
+        if room_message.body.is_empty() {
+            return None;
         }
         let alike = || {
             self.lines
@@ -339,6 +359,13 @@ fn is_excluded(affiliation: Option<&str>, existence: Existence) -> bool {
 /// Moves the bookmark past a message.
 fn advance_bookmark(room_message: &RoomMessage, exchange: &mut Exchange) {
     let bookmark = &mut exchange.bookmark;
+    if room_message.body.is_empty() {
+        // A history need not have such a message, so we could not find our place there by it.
+        if room_message.archive_id.is_some() {
+            bookmark.archive_id.clone_from(&room_message.archive_id);
+        }
+        return;
+    }
     bookmark.time = room_message.sent.unwrap_or(exchange.now.time);
     bookmark.archive_id.clone_from(&room_message.archive_id);
     bookmark.mark_seen(room_message.seen(), 1);
@@ -383,18 +410,11 @@ impl StateMachine for Room {
     }
 
     fn compose(&mut self, _: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element> {
-        let event = &parcel.event;
-        let mut messages = Vec::new();
-        let lines = line::write(event, &parcel.path, exchange.max_stanza_bytes);
-        for (part, line) in lines.into_iter().enumerate() {
-            let id = format!("{}{}-{part}", self.id_prefix, event.id);
-            let message = line::message("groupchat", self.jid.as_str(), &id, &line, event);
-            messages.push(message);
-            self.lines.push_back((id, line));
-        }
-        self.lines
-            .drain(..self.lines.len().saturating_sub(MAX_LINES));
-        messages
+        self.stanzas_for(parcel, exchange)
+    }
+
+    fn keeps_aliases(&self) -> bool {
+        true
     }
 
     /// A room that limits its rate refuses one message and takes the next, so only one at a time
@@ -404,17 +424,9 @@ impl StateMachine for Room {
     }
 
     fn handle_refusal(&mut self, id: &str, failure: &StanzaError, exchange: &mut Exchange) {
-        // `not-acceptable` means that we are not in the room or, if we have just joined, what it
-        // says.
-        let may_be_outside = match failure.condition {
-            Condition::NotAcceptable => self.suspect.replace(id.to_owned()).as_deref() != Some(id),
-            Condition::NotFound | Condition::Unreachable | Condition::Unsupported => true,
-            _ => false,
-        };
-        if may_be_outside {
-            exchange.give_up(format!("the room has forgotten us: {failure}"));
-        } else {
-            exchange.refuse(id, failure, "give the gateway a voice in the room");
+        match OwnIds::purpose_in(id) {
+            Some(purpose) => self.handle_refused_change(id, purpose, failure, exchange),
+            None => self.handle_refused_line(id, failure, exchange),
         }
     }
 

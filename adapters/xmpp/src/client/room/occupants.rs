@@ -1,11 +1,14 @@
-//! Whose real JID the room has shown us.
+//! Who is who in a room, and what it lets us do.
 
 use std::collections::{HashMap, VecDeque};
 
+use jiff::Timestamp;
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
+use windrose_core::model::Digest;
 
 use super::message::{RoomMessage, id_in};
+use crate::conversations::{MODERATE, MODERATE_0, ModerationVersion};
 use crate::peer::Peer;
 use crate::stanza::{has_feature, has_type, only_one};
 use crate::xml::{Element, descendants};
@@ -19,6 +22,10 @@ const ANONYMOUS: [&str; 2] = ["173", "174"];
 #[derive(Default)]
 pub(super) struct Occupants {
     by_nick: HashMap<Peer, Occupant>,
+    /// Each nick has a new value whenever somebody takes it, and whenever we join.
+    stays: HashMap<Peer, Digest>,
+    arrivals: u64,
+    offered_moderation: Option<ModerationVersion>,
     /// The room gives each account a lasting id, and removes any that an occupant wrote (XEP-0421).
     has_ids: bool,
     is_non_anonymous: bool,
@@ -43,6 +50,11 @@ impl Occupants {
     pub(super) fn handle_description(&mut self, answer: &Element) {
         self.has_ids = has_feature(answer, ns::OID);
         self.is_non_anonymous = has_feature(answer, "muc_nonanonymous");
+        self.offered_moderation = if has_feature(answer, MODERATE) {
+            Some(ModerationVersion::V1)
+        } else {
+            has_feature(answer, MODERATE_0).then_some(ModerationVersion::V0)
+        };
         // No feature says so, and other servers pass on what an author wrote. These two together
         // mark ejabberd.
         self.names_historic_authors = has_feature(answer, "http://jabber.org/protocol/commands")
@@ -70,7 +82,20 @@ impl Occupants {
         }
     }
 
-    pub(super) fn handle_presence(&mut self, occupant: &Peer, presence: &Element) {
+    /// Returns how we may have an occupant's message retracted.
+    pub(super) fn moderation(&self) -> Option<ModerationVersion> {
+        self.offered_moderation.filter(|_| self.we_moderate)
+    }
+
+    pub(super) fn handle_presence(&mut self, now: Timestamp, occupant: &Peer, presence: &Element) {
+        if has_type(presence, "unavailable") {
+            self.stays.remove(occupant);
+        } else if self.stays.len() < MAX_OCCUPANTS && !self.stays.contains_key(occupant) {
+            self.arrivals += 1;
+            let stay = format!("stay {now} {} {occupant}", self.arrivals);
+            self.stays
+                .insert(occupant.clone(), Digest::of(&[stay.as_bytes()]));
+        }
         self.by_nick.remove(occupant);
         let is_kept = !has_type(presence, "unavailable") && self.by_nick.len() < MAX_OCCUPANTS;
         if is_kept && let Some(real_jid) = muc_user_in(presence).and_then(jid_in) {
@@ -80,11 +105,49 @@ impl Occupants {
         }
     }
 
-    /// Returns who has a nick now.
-    pub(super) fn holder_of(&self, occupant: &Peer) -> Option<BareJid> {
-        self.by_nick
-            .get(occupant)
-            .map(|occupant| occupant.real_jid.clone())
+    /// Adds what we know of whoever has the nick now.
+    pub(super) fn with_live_author(&self, room_message: RoomMessage) -> RoomMessage {
+        let nick = room_message
+            .moderator
+            .as_ref()
+            .unwrap_or(&room_message.occupant);
+        let real_jid = match self.by_nick.get(nick) {
+            Some(occupant) => Some(occupant.real_jid.clone()),
+            None => self.moderator_of(&room_message),
+        };
+        RoomMessage {
+            real_jid,
+            is_anonymous: self.is_anonymous(),
+            is_live: true,
+            stay: self.stays.get(nick).copied(),
+            ..room_message
+        }
+    }
+
+    /// Returns who has moderated, without relying on a nick. Some rooms name the real JID.
+    pub(super) fn moderator_of(&self, room_message: &RoomMessage) -> Option<BareJid> {
+        let named = room_message.moderator.as_ref()?;
+        if named.bare != room_message.occupant.bare {
+            return Some(named.bare.clone());
+        }
+        self.with_id(
+            room_message
+                .occupant_id
+                .as_deref()
+                .filter(|_| self.has_ids)?,
+        )
+    }
+
+    /// Returns what tells a message's author from the other occupants. Anybody can write an occupant id in a room that
+    /// does not set them.
+    pub(super) fn identity_of(&self, room_message: &RoomMessage) -> Option<Digest> {
+        let room = room_message.occupant.bare.as_str();
+        let of = |kind: &str, id: &str| Some(Digest::of(&[kind, room, id].map(str::as_bytes)));
+        match (&room_message.occupant_id, &room_message.real_jid) {
+            (Some(id), _) if self.has_ids => of("occupant-id", id),
+            (_, Some(jid)) => of("jid", jid.as_str()),
+            _ => room_message.stay,
+        }
     }
 
     /// Returns who wrote an archived message, when the nick may have been another's.
@@ -116,6 +179,9 @@ impl Occupants {
         was_open: bool,
         known: &VecDeque<(String, String)>,
     ) -> Option<BareJid> {
+        if room_message.is_from_room() {
+            return self.moderator_of(room_message);
+        }
         if self.has_ids
             && let Some(id) = room_message.occupant_id.as_deref()
         {
@@ -192,7 +258,11 @@ mod tests {
     fn only_the_rooms_own_word_names_an_archived_author() {
         let mut occupants = Occupants::default();
         let presence = stanza(&format!("<presence>{}{}</presence>", jid("carol"), id("c")));
-        occupants.handle_presence(&Peer::parse("room@rooms/nick").unwrap(), &presence);
+        occupants.handle_presence(
+            Timestamp::UNIX_EPOCH,
+            &Peer::parse("room@rooms/nick").unwrap(),
+            &presence,
+        );
         let ids = ns::OID;
         let open = "muc_nonanonymous";
         for (feature, parts, author) in [

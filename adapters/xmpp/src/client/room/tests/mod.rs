@@ -1,3 +1,5 @@
+mod changes;
+
 use tokio::sync::oneshot::error::TryRecvError;
 use windrose_core::delivery::Outcome;
 use windrose_core::monitoring::LegHealth;
@@ -236,8 +238,8 @@ fn our_message_is_done_when_it_comes_back_and_is_not_taken_in() {
     let echo = reflected(harness.sent().remove(0));
     harness.receive(&echo);
     assert_eq!(
-        (report.try_recv(), harness.texts()),
-        (Ok(Outcome::Done), vec![])
+        (harness.texts(), report.try_recv()),
+        (vec![], Ok(Outcome::Done))
     );
 }
 
@@ -249,8 +251,11 @@ fn a_message_that_arrived_just_before_a_crash_is_not_said_again() {
     let mut after = entered(before.bookmark(), &[]);
     after.receive(&archived("ours", &reflected(before.sent().remove(0))));
     after.answer(ALL_READ);
+    let mut report = after.hand_over(&event);
+    assert_eq!(report.try_recv(), Err(TryRecvError::Empty));
+    assert!(matches!(after.store()[..], [Incoming::Alias { .. }]));
     assert_eq!(
-        (after.hand_over(&event).try_recv(), after.sent()),
+        (report.try_recv(), after.sent()),
         (Ok(Outcome::Done), vec![])
     );
 }
@@ -315,7 +320,7 @@ fn a_line_that_comes_back_with_no_id_of_ours_is_known_by_its_words() {
         harness.receive(&message(text, "").replace("/bob", "/gateway"));
     }
     assert_eq!(
-        (report.try_recv(), harness.texts()),
-        (Ok(Outcome::Done), vec![])
+        (harness.texts(), report.try_recv()),
+        (vec![], Ok(Outcome::Done))
     );
 }

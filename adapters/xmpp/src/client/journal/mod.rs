@@ -1,23 +1,30 @@
 //! Writes to the store in order: messages, then the bookmark behind them, and only then a link's
 //! health, or a stanza that the bookmark must know of.
 
+mod chats;
+mod feedback;
+mod rooms;
+
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use futures::FutureExt;
 use futures::future::{self, BoxFuture, try_join_all};
+use futures::{FutureExt, TryFutureExt};
 use windrose_core::adapter::Port;
 use windrose_core::control::ControlError;
-use windrose_core::ingest::{Refusal, Verdict};
+use windrose_core::delivery::{Outcome, Parcel};
+use windrose_core::ingest::{Inbound, Refusal, Verdict};
 use windrose_core::log::store::StoreError;
 use windrose_core::log::stored::{Format, Table};
 use windrose_core::model::{Channel, Digest, Direction, Leg, Target};
 use windrose_core::monitoring::LegHealth;
 
+use self::feedback::Feedback;
 use super::access::Record;
 use super::bookmark::Bookmark;
 use super::exchange::Incoming;
 use super::remote::Remote;
+use crate::peer::Peer;
 
 /// Beyond this, stanzas wait in the socket.
 const MAX_STEPS: usize = 1024;
@@ -28,14 +35,14 @@ const ACCESS: Table<str, (String, Record)> = Table::new("place/", Format::V2, |i
 
 enum Kind {
     Bookmarks,
-    Stanzas(Vec<Vec<u8>>),
-    /// No message behind it is begun until its turn: a retraction, a failure, or a message behind
-    /// either.
+    /// No message behind it is begun until its turn: a change, a reply, a failure, or a message
+    /// behind one of those.
     Sequential,
     Other,
 }
 
-type Step = (Kind, BoxFuture<'static, Result<(), StoreError>>);
+/// A step ends with the stanzas that may then be sent.
+type Step = (Kind, BoxFuture<'static, Result<Vec<Vec<u8>>, StoreError>>);
 
 /// The journal completes its steps in the order in which they were queued.
 ///
@@ -43,6 +50,7 @@ type Step = (Kind, BoxFuture<'static, Result<(), StoreError>>);
 /// stored. `saves_queued` and `sequential` count the queued steps of their kinds.
 pub(super) struct Journal {
     port: Port,
+    feedback: Arc<Feedback>,
     steps: VecDeque<Step>,
     saves_queued: usize,
     sequential: usize,
@@ -53,6 +61,7 @@ impl Journal {
     pub(super) fn new(port: Port) -> Self {
         Self {
             port,
+            feedback: Arc::new(Feedback::new()),
             steps: VecDeque::new(),
             saves_queued: 0,
             sequential: 0,
@@ -108,45 +117,97 @@ impl Journal {
                 .put(&ACCESS.key(&id), &(id.clone(), record))
                 .await
         };
-        self.steps.push_back((Kind::Other, save.boxed()));
+        self.push(step(Kind::Other, save));
     }
 
-    pub(super) fn take_in(&mut self, remote: &Remote, incoming: &Incoming) {
-        if let Incoming::LateBounce {
-            person,
-            event,
-            reason,
-        } = incoming.clone()
-        {
-            let port = self.port.clone();
-            let report = async move {
-                port.report_late_bounce(&Target::Endpoint(person), event, reason)
-                    .await
-            };
-            return self.steps.push_back((Kind::Other, report.boxed()));
-        }
-        for leg in remote.listeners() {
-            let port = self.port.clone();
-            let leg = Arc::clone(leg);
-            let incoming = incoming.clone();
-            let step = match incoming {
-                Incoming::Message(inbound) if self.sequential == 0 => {
-                    start_storing(port.take_in(&leg, *inbound))
+    pub(super) fn take_in(&mut self, remote: &Remote, incoming: Incoming) {
+        let port = self.port.clone();
+        let legs: Vec<Arc<Leg>> = remote.listeners().cloned().collect();
+        match incoming {
+            Incoming::Message(inbound) => {
+                for leg in legs {
+                    self.take_in_message(leg, Inbound::clone(&inbound));
                 }
-                Incoming::Message(inbound) => (
-                    Kind::Sequential,
-                    async move { stored(port.take_in(&leg, *inbound)).await }.boxed(),
-                ),
-                Incoming::Retraction { path, item } => {
-                    (Kind::Sequential, take_back(port, leg, path, item).boxed())
-                }
-                Incoming::LateBounce { .. } => continue,
-            };
-            if matches!(step.0, Kind::Sequential) {
-                self.sequential += 1;
             }
-            self.steps.push_back(step);
+            Incoming::Correction { inbound, tell } => {
+                self.push_explained(
+                    tell,
+                    async move { rooms::correct(&port, &legs, *inbound).await },
+                );
+            }
+            Incoming::Change(change) => {
+                let tell = change.tell.clone();
+                self.push_explained(
+                    tell,
+                    async move { rooms::change(&port, &legs, &change).await },
+                );
+            }
+            Incoming::Encrypted(_) if legs.is_empty() => {}
+            Incoming::Encrypted(occupant) => {
+                self.hold(self.feedback.to_occupant(&occupant, feedback::ENCRYPTED));
+            }
+            Incoming::Alias { event, alias } => {
+                // An alias belongs to the room, so every link to it finds the one that is kept.
+                let sends = |leg: &&Arc<Leg>| leg.direction() != Direction::In;
+                if let Some(leg) = remote.legs.iter().find(sends) {
+                    self.push(step(Kind::Other, port.note_alias(leg, event, alias)));
+                }
+            }
+            Incoming::Retraction { path, item } => {
+                for leg in legs {
+                    let work = take_back(port.clone(), leg, path.clone(), item.clone());
+                    self.push(step(Kind::Sequential, work));
+                }
+            }
+            Incoming::Chat(message) => {
+                let feedback = Arc::clone(&self.feedback);
+                let answer = async move {
+                    let error = chats::carry_out(&port, &message).await;
+                    // Another gateway would take the error for a failed delivery.
+                    Ok(match error.filter(|_| message.trail.is_none()) {
+                        Some(error) => {
+                            feedback.to_person(&message.from, message.id.as_deref(), error)
+                        }
+                        None => Vec::new(),
+                    })
+                };
+                self.push((Kind::Other, answer.boxed()));
+            }
+            Incoming::LateBounce {
+                person,
+                event,
+                reason,
+            } => {
+                let report = async move {
+                    port.report_late_bounce(&Target::Endpoint(person), event, reason)
+                        .await
+                };
+                self.push(step(Kind::Other, report));
+            }
         }
+    }
+
+    /// A reply is looked up only once its parent, or that one's alias, is stored.
+    fn take_in_message(&mut self, leg: Arc<Leg>, inbound: Inbound) {
+        if self.sequential == 0 && inbound.reference.is_none() {
+            return self.push(start_storing(self.port.take_in(&leg, inbound)));
+        }
+        let port = self.port.clone();
+        let store = async move { stored(port.take_in(&leg, inbound)).await };
+        self.push(step(Kind::Sequential, store));
+    }
+
+    fn push_explained(
+        &mut self,
+        tell: Option<Peer>,
+        change: impl Future<Output = Result<rooms::Explanation, StoreError>> + Send + 'static,
+    ) {
+        let feedback = Arc::clone(&self.feedback);
+        let explain = move |explanation: rooms::Explanation| match tell.zip(explanation) {
+            Some((occupant, text)) => feedback.to_occupant(&occupant, &text),
+            None => Vec::new(),
+        };
+        self.push((Kind::Sequential, change.map_ok(explain).boxed()));
     }
 
     pub(super) fn save(&mut self, bookmarks: Vec<(Arc<Remote>, Bookmark)>) {
@@ -164,15 +225,36 @@ impl Journal {
             try_join_all(saves).await?;
             Ok(())
         };
-        self.saves_queued += 1;
-        self.steps.push_back((Kind::Bookmarks, save.boxed()));
+        self.push(step(Kind::Bookmarks, save));
     }
 
     pub(super) fn hold(&mut self, stanzas: Vec<Vec<u8>>) {
         if !stanzas.is_empty() {
-            self.steps
-                .push_back((Kind::Stanzas(stanzas), future::ok(()).boxed()));
+            self.push((Kind::Other, future::ok(stanzas).boxed()));
         }
+    }
+
+    /// The core then finds each parcel's alias when it prepares the next.
+    pub(super) fn report_done(&mut self, parcels: Vec<Parcel>) {
+        if parcels.is_empty() {
+            return;
+        }
+        let report = async move {
+            for parcel in parcels {
+                parcel.report(Outcome::Done);
+            }
+            Ok(())
+        };
+        self.push(step(Kind::Other, report));
+    }
+
+    fn push(&mut self, step: Step) {
+        match step.0 {
+            Kind::Bookmarks => self.saves_queued += 1,
+            Kind::Sequential => self.sequential += 1,
+            Kind::Other => {}
+        }
+        self.steps.push_back(step);
     }
 
     /// Returns the stanzas that were held and may now be sent.
@@ -198,7 +280,7 @@ impl Journal {
             }
             Ok(())
         };
-        self.steps.push_back((Kind::Other, report.boxed()));
+        self.push(step(Kind::Other, report));
     }
 
     /// Completes the oldest step, if there is one. After a failure the others are dropped, so that
@@ -209,7 +291,6 @@ impl Journal {
         let (kind, _) = self.steps.pop_front()?;
         match kind {
             Kind::Bookmarks => self.saves_queued -= 1,
-            Kind::Stanzas(stanzas) => self.released.extend(stanzas),
             Kind::Sequential => self.sequential -= 1,
             Kind::Other => {}
         }
@@ -218,7 +299,7 @@ impl Journal {
             self.saves_queued = 0;
             self.sequential = 0;
         }
-        Some(outcome)
+        Some(outcome.map(|stanzas| self.released.extend(stanzas)))
     }
 
     pub(super) async fn finish(&mut self) -> Result<(), StoreError> {
@@ -227,14 +308,18 @@ impl Journal {
     }
 }
 
+fn step(kind: Kind, work: impl Future<Output = Result<(), StoreError>> + Send + 'static) -> Step {
+    (kind, work.map_ok(|()| Vec::new()).boxed())
+}
+
 /// A refusal may wait long behind a slow write. If the store recovers meanwhile, later messages
 /// must not overtake it.
 fn start_storing(verdict: Verdict) -> Step {
     let mut storing = stored(verdict).boxed();
     match storing.as_mut().now_or_never() {
-        Some(Err(error)) => (Kind::Sequential, future::err(error).boxed()),
-        Some(Ok(())) => (Kind::Other, future::ok(()).boxed()),
-        None => (Kind::Other, storing),
+        Some(Err(error)) => step(Kind::Sequential, future::err(error)),
+        Some(Ok(())) => step(Kind::Other, future::ok(())),
+        None => step(Kind::Other, storing),
     }
 }
 

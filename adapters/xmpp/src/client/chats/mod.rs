@@ -1,20 +1,28 @@
-//! Sending events to people as chat.
+//! Sending events to people as chat, and reading what they answer.
+
+mod ids;
+mod incoming;
+mod outgoing;
+#[cfg(test)]
+mod tests;
 
 use tokio_xmpp::jid::BareJid;
-use tokio_xmpp::parsers::ns;
 use windrose_core::delivery::{Outcome, Parcel};
-use windrose_core::model::{Address, Channel, Digest, Target};
+use windrose_core::model::{Address, Target};
 use windrose_core::monitoring::LegHealth;
 use windrose_core::policy::{EndpointError, ParsedEndpoint};
 
+use self::outgoing::Outgoing;
 use super::exchange::{Exchange, Incoming, StateMachine};
-use crate::stanza::{has_type, iq, sender};
+use super::messages::fence;
+use crate::stanza::{has_type, sender};
 use crate::stanza_error::StanzaError;
-use crate::xml::{Build, Element, element};
+use crate::xml::Element;
 use crate::{SCHEME, line};
 
 pub(super) struct Chats {
     pub(super) server: BareJid,
+    pub(super) account: BareJid,
 }
 
 pub(super) fn parse_endpoint(written: &str) -> Result<ParsedEndpoint, EndpointError> {
@@ -31,8 +39,13 @@ impl StateMachine for Chats {
         exchange.settle(LegHealth::Up);
     }
 
-    /// Another server's bounce comes after the message was settled.
     fn handle_stanza(&mut self, stanza: &Element, exchange: &mut Exchange) {
+        if let Some(message) = incoming::read(stanza)
+            && message.from.bare != self.account
+        {
+            exchange.to_take_in.push(Incoming::Chat(message.into()));
+        }
+        // Another server's bounce comes after the message was settled.
         if has_type(stanza, "error")
             && let Some(event) = stanza.attr("id").and_then(line::event_in_id)
             && let Some(from) = sender(stanza)
@@ -49,36 +62,25 @@ impl StateMachine for Chats {
 
     fn handle_answer(&mut self, _: Result<&Element, StanzaError>, _: &mut Exchange) {}
 
-    /// Each message is followed by a question to the server, under the same id. A local bounce
-    /// comes before its answer, so whichever comes first settles the message.
+    /// Nothing comes back from a person, so each message is followed by a question to our server.
     fn compose(&mut self, to: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element> {
-        let Target::Endpoint(address) = to else {
+        let Target::Endpoint(person) = to else {
             return Vec::new();
         };
-        let event = &parcel.event;
-        let path = if event.recipient.is_some() {
-            &Channel::root()
-        } else {
-            &parcel.path
+        let outgoing = Outgoing {
+            account: &self.account,
+            person,
+            parcel,
+            exchange,
         };
-        let delivery = format!(
-            "{}.{:016x}",
-            event.id,
-            Digest::of(&[address.as_str().as_bytes()]).short()
-        );
-        let with_query = |(part, line): (usize, &String)| {
-            let id = exchange.iq_id(format_args!("{delivery}-{part}"));
-            let query =
-                iq("get", self.server.as_str(), &id).with_child(element("query", ns::DISCO_INFO));
-            [
-                line::message("chat", address.name(), &id, line, event),
-                query,
-            ]
+        let with_fence = |message: Element| {
+            let fence = fence(self.server.as_str(), message.attr("id").unwrap_or_default());
+            [message, fence]
         };
-        line::write(event, path, exchange.max_stanza_bytes)
-            .iter()
-            .enumerate()
-            .flat_map(with_query)
+        outgoing
+            .messages()
+            .into_iter()
+            .flat_map(with_fence)
             .collect()
     }
 

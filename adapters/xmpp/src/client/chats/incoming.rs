@@ -1,0 +1,70 @@
+//! Reading a message that a person has sent to the account.
+
+use tokio_xmpp::parsers::ns;
+use windrose_core::format::chat::split_action;
+use windrose_core::ingest::{Draft, Reference};
+use windrose_core::model::{Address, Content, MessageName};
+
+use super::ids;
+use crate::client::chat_message::{ChatMessage, ChatRequest};
+use crate::conversations::{Said, Words};
+use crate::stanza::sender;
+use crate::trail::trail_in;
+use crate::xml::Element;
+
+/// A longer id is not repeated in an error.
+const MAX_ID_BYTES: usize = 256;
+
+/// Gives nothing for a service's message, and for one that says nothing.
+pub(super) fn read(message: &Element) -> Option<ChatMessage> {
+    let is_chat = message.name() == "message"
+        && matches!(message.attr("type"), None | Some("chat" | "normal"));
+    let from = sender(message).filter(|from| is_chat && from.bare.node().is_some())?;
+    let person = from.address();
+    let id = message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES);
+    let trail = trail_in(message);
+    let request = match Said::in_message(message) {
+        None => {
+            let received = message.get_child("received", ns::RECEIPTS)?.attr("id")?;
+            Some(ChatRequest::Receipt(ids::event_in(received, &person)?))
+        }
+        Some(Said::Words(words)) => {
+            let draft = Draft {
+                aliases: Vec::from_iter(id.and_then(|id| ids::alias(&person, id))),
+                trail: trail.clone(),
+                ..Draft::default()
+            };
+            request_in(&words, &person, draft)
+        }
+        Some(Said::Encrypted) => Some(ChatRequest::Encrypted),
+        Some(Said::Retraction { target }) => {
+            ids::name(&person, &target).map(ChatRequest::Retraction)
+        }
+        Some(Said::Reactions { target, reactions }) => {
+            ids::name(&person, &target).map(|name| ChatRequest::Reactions(name, reactions))
+        }
+        Some(Said::Moderation { .. }) => None,
+    };
+    Some(ChatMessage {
+        from,
+        id: id.map(str::to_owned),
+        trail,
+        request: request.unwrap_or(ChatRequest::Unaddressed),
+    })
+}
+
+fn request_in(words: &Words, person: &Address, mut draft: Draft) -> Option<ChatRequest> {
+    let (action, text) = split_action(&words.body);
+    draft.content = Content {
+        text: text.to_owned(),
+        action,
+        ..Content::default()
+    };
+    if let Some(replaced) = &words.replaces {
+        draft.reference = Some(Reference::Replaces(ids::name(person, replaced)?));
+        return Some(ChatRequest::Correction(draft));
+    }
+    let parent = ids::event_in(words.reply_to.as_deref()?, person)?;
+    draft.reference = Some(Reference::ReplyTo(MessageName::Id(parent)));
+    Some(ChatRequest::Reply { parent, draft })
+}
