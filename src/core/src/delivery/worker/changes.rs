@@ -88,8 +88,14 @@ impl DeliveryWorker {
         let change = &due.entry.event;
         let is_for_its_author =
             change.recipient.is_some() && change.recipient == message.sender.party();
-        if abilities.has_history || is_for_its_author {
+        if is_for_its_author {
             return Ok(true);
+        }
+        if abilities.has_history {
+            return Ok(self
+                .present_terms()
+                .iter()
+                .any(|terms| passes(terms.filter())));
         }
         // The change has its message's channel and recipient, and so can stand in for it.
         let stand_in = Entry {
