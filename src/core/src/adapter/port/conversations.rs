@@ -5,22 +5,35 @@ use crate::control::{ControlError, Session, messages};
 use crate::ingest::{InboundChange, InboundChangeKind, Refusal};
 use crate::log::store::StoreFuture;
 use crate::log::store_alias;
-use crate::model::{Alias, EventId, Leg, MessageName, Trail};
+use crate::model::{Alias, Channel, EventId, Leg, MessageName, Trail};
 use crate::policy::{Actor, Caller};
 
 impl Port {
-    /// Sets a caller's whole set of reactions to a message.
+    /// Sets a caller's whole set of reactions to a message. `aliases` are the ids that they gave to this change. Gives
+    /// the channel of the new entry, or nothing if the set is the one that they had.
     pub async fn react(
         &self,
         caller: &Caller,
         target: &MessageName,
         reactions: Vec<String>,
         trail: Option<Trail>,
-    ) -> Result<(), Refusal> {
+        aliases: Vec<Alias>,
+    ) -> Result<Option<Channel>, Refusal> {
         let actor = Actor::direct(caller.clone());
         self.intake
-            .react(&actor, target, reactions, None, trail)
+            .react(&actor, target, reactions, None, trail, aliases)
             .await
+    }
+
+    /// Deletes a message of the caller's own, and gives its channel. `aliases` are the ids that they gave to this change.
+    pub async fn retract(
+        &self,
+        caller: &Caller,
+        target: &MessageName,
+        aliases: Vec<Alias>,
+    ) -> Result<Channel, Refusal> {
+        let actor = Actor::direct(caller.clone());
+        messages::retract(&self.control.services, actor, target, aliases).await
     }
 
     /// Applies a reaction or a deletion that came in by a link. Await the verdicts on earlier messages first, and take
@@ -39,8 +52,9 @@ impl Port {
         match kind {
             InboundChangeKind::Reactions(reactions) => {
                 self.intake
-                    .react(&actor, &target, reactions, native_id, trail)
-                    .await
+                    .react(&actor, &target, reactions, native_id, trail, Vec::new())
+                    .await?;
+                Ok(())
             }
             InboundChangeKind::Retraction => {
                 messages::delete_by_link(services, actor, &target, false).await

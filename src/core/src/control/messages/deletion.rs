@@ -17,7 +17,7 @@ use crate::ingest::{Refusal, inherit_privacy};
 use crate::log::Message;
 use crate::log::store::StoreError;
 use crate::model::{
-    AuditAction, Channel, Content, DeletedMessage, Digest, Entry, Event, EventId, EventKind,
+    Alias, AuditAction, Channel, Content, DeletedMessage, Digest, Entry, Event, EventId, EventKind,
     MessageChange, MessageName, Target,
 };
 use crate::policy::{Actor, Erasure, PolicyRecord, PolicyState};
@@ -63,14 +63,8 @@ pub async fn delete(session: &Session, name: &MessageName) -> ControlResult<Dele
         may_quote(reply, &lines).then_some(reply.event.id)
     })
     .await?;
-    record(services, actor, message).await?;
-
-    let mut changes = services.policy.changes.subscribe();
-    let is_finished = |(): &()| {
-        let state = services.policy.read();
-        state.erasures.get(id).is_none_or(Erasure::is_finished)
-    };
-    let _ = timeout(ERASED_WITHIN, changes.wait_for(is_finished)).await;
+    record(services, actor, message, Vec::new()).await?;
+    await_finish(services, id).await;
     let erased = services
         .policy
         .read()
@@ -86,6 +80,30 @@ pub async fn delete(session: &Session, name: &MessageName) -> ControlResult<Dele
     })
 }
 
+/// Deletes a message for its author alone, and gives its channel. The deletion keeps `aliases`.
+pub(crate) async fn retract(
+    services: &Arc<Services>,
+    actor: Actor,
+    name: &MessageName,
+    aliases: Vec<Alias>,
+) -> Result<Channel, Refusal> {
+    let message = deletable(services, &actor, name, |_, _| false).await?;
+    let id = message.id();
+    let channel = message.channel().clone();
+    record(services, actor, message, aliases).await?;
+    await_finish(services, id).await;
+    Ok(channel)
+}
+
+async fn await_finish(services: &Services, id: EventId) {
+    let mut changes = services.policy.changes.subscribe();
+    let is_finished = |(): &()| {
+        let state = services.policy.read();
+        state.erasures.get(id).is_none_or(Erasure::is_finished)
+    };
+    let _ = timeout(ERASED_WITHIN, changes.wait_for(is_finished)).await;
+}
+
 /// Deletes a message for somebody in a linked place. A moderator there may delete what came in from there.
 pub(crate) async fn delete_by_link(
     services: &Arc<Services>,
@@ -97,7 +115,7 @@ pub(crate) async fn delete_by_link(
         is_moderator && (actor.is_where_it_came_from(event) || state.may_moderate(&actor, event))
     };
     let message = deletable(services, &actor, name, is_entitled).await?;
-    Ok(record(services, actor, message).await?)
+    Ok(record(services, actor, message, Vec::new()).await?)
 }
 
 async fn deletable(
@@ -123,10 +141,12 @@ async fn record(
     services: &Arc<Services>,
     actor: Actor,
     message: Message,
+    aliases: Vec<Alias>,
 ) -> Result<(), StoreError> {
     items::pin_floor(services, message.channel()).await?;
     let key = message.item_key(&services.log).await?;
-    let announcement = announcement(services, &actor, &message, key);
+    let mut announcement = announcement(services, &actor, &message, key);
+    announcement.origin.aliases = aliases;
     let erasure = Erasure {
         message: message.id(),
         channel: message.channel().clone(),

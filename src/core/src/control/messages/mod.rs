@@ -6,15 +6,15 @@ pub(crate) mod erasure;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(crate) use self::deletion::delete_by_link;
 pub use self::deletion::{Deleted, delete};
+pub(crate) use self::deletion::{delete_by_link, retract};
 use super::error::ControlResult;
 use super::{Services, Session};
 use crate::delivery::{Conversation, Renderer, Rendition};
 use crate::ingest::{Finder, Refusal};
 use crate::log::store::StoreError;
 use crate::log::{Message, Reactions};
-use crate::model::{Cursor, Entry, EventId, IndexKey, MessageName, Trail};
+use crate::model::{Channel, Cursor, Entry, EventId, IndexKey, MessageName, Trail};
 use crate::policy::{Abilities, Actor};
 
 /// Only the newest replies are listed.
@@ -72,6 +72,11 @@ pub async fn get(session: &Session, id: EventId) -> ControlResult<MessageState> 
     })
 }
 
+/// Tells where a message lies that the caller can see.
+pub async fn channel_of(session: &Session, name: &MessageName) -> Result<Channel, Refusal> {
+    Ok(find(session, name).await?.channel().clone())
+}
+
 /// Sets the caller's reactions, for the console and the API. An adapter calls [`crate::Port::react`].
 pub async fn react(
     session: &Session,
@@ -82,11 +87,18 @@ pub async fn react(
     let actor = Actor::direct(session.caller.clone());
     let intake = &session.services.console;
     match intake
-        .react(&actor, &MessageName::Id(id), reactions, None, trail)
+        .react(
+            &actor,
+            &MessageName::Id(id),
+            reactions,
+            None,
+            trail,
+            Vec::new(),
+        )
         .await
     {
         // It has been here, and its sender must not try again.
-        Ok(()) | Err(Refusal::Echo | Refusal::Loop) => Ok(()),
+        Ok(_) | Err(Refusal::Echo | Refusal::Loop) => Ok(()),
         Err(refusal) => Err(refusal.into()),
     }
 }
@@ -111,7 +123,12 @@ pub async fn render(
 /// Tells the sender of a personal event that the caller has received it, if they have asked for that.
 pub(crate) async fn note_receipt(session: &Session, id: EventId) -> ControlResult<()> {
     let message = find(session, &MessageName::Id(id)).await?;
-    let event = &message.first.event;
+    let version = if message.newest.event.id == id {
+        &message.newest
+    } else {
+        &message.first
+    };
+    let event = &version.event;
     if event.recipient == session.caller.party() {
         session.services.notifier.notify_of_receipt(event).await?;
     }

@@ -7,7 +7,9 @@ use crate::ingest::references::{inherit_privacy, other_party};
 use crate::ingest::{Draft, Durability, Refusal};
 use crate::log::store::Batch;
 use crate::log::{MAX_REACTION_ENTRIES, Reactions, Reactor};
-use crate::model::{Cursor, Digest, EventId, EventKind, MessageChange, MessageName, Origin, Trail};
+use crate::model::{
+    Alias, Channel, Cursor, Digest, EventId, EventKind, MessageChange, MessageName, Origin, Trail,
+};
 use crate::policy::Actor;
 use crate::text::reorders;
 
@@ -19,7 +21,7 @@ const MAX_REACTION_BYTES: usize = 64;
 const MAX_ENTRIES_OF_ONE: usize = 50;
 
 impl Intake {
-    /// Stores an actor's whole set, unless that is what they had.
+    /// Stores an actor's whole set, unless that is what they had. Gives the channel of the new entry.
     pub(crate) async fn react(
         &self,
         actor: &Actor,
@@ -27,7 +29,8 @@ impl Intake {
         reactions: Vec<String>,
         native_id: Option<Digest>,
         trail: Option<Trail>,
-    ) -> Result<(), Refusal> {
+        aliases: Vec<Alias>,
+    ) -> Result<Option<Channel>, Refusal> {
         let id = EventId::generate();
         let trail = trail.unwrap_or_else(|| Trail::of_original(Digest::of(&[id.as_bytes()])));
         let trail = trail.pass(self.log.gateway)?;
@@ -40,7 +43,7 @@ impl Intake {
             .ok_or_else(|| Refusal::Denied("reacting needs a verified name".into()))?;
         let earlier = Reactions::load(&self.log, message.id()).await?;
         if !is_news(&earlier, &reactor, &reactions)? {
-            return Ok(());
+            return Ok(None);
         }
 
         let first = &message.first.event;
@@ -51,6 +54,7 @@ impl Intake {
         let origin = Origin {
             link,
             occupant: actor.occupant,
+            aliases,
             ..Origin::of(trail)
         };
         let verdict = {
@@ -76,7 +80,7 @@ impl Intake {
             self.store(batch, Durability::Synced, None)
         };
         verdict.await?;
-        Ok(())
+        Ok(Some(first.channel.clone()))
     }
 }
 
