@@ -4,16 +4,29 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::error::{ControlError, ControlResult};
+use super::messages;
 use super::session::Session;
 use crate::delivery::{Destination, ended_terms_of};
-use crate::log::stored::tables::UNREAD;
-use crate::log::stored::{Consumer, EndedTerms, UnreadSpans};
+use crate::log::Message;
+use crate::log::stored::tables::{OMISSIONS, UNREAD};
+use crate::log::stored::{Consumer, EndedTerms, Omissions, UnreadSpans};
 use crate::model::{Address, Channel, Cursor, Entry, Event, Scope, Target};
-use crate::policy::{Availability, Endpoint, PolicyRecord, Subscription, SubscriptionState};
+use crate::policy::{
+    Abilities, Availability, Endpoint, PolicyRecord, Subscription, SubscriptionState, Support,
+};
+
+/// What is unread is shown apart from the messages that it refers to, so its text says how it relates to them.
+const SHOWN_APART: Abilities = Abilities {
+    replies: Support::Fallback,
+    corrections: Support::Fallback,
+    has_subjects: true,
+    ..Abilities::CHAT
+};
 
 /// The oldest of what is unread.
 #[derive(Debug)]
 pub struct Unread {
+    /// Each message is as it now stands.
     pub events: Vec<Arc<Event>>,
     pub has_more: bool,
     /// The cursor to give to [`mark_read`] once these have been shown.
@@ -81,13 +94,30 @@ pub async fn list(
         .iter()
         .map(|(held, _)| held.terms.scope.clone())
         .collect();
+    let omissions = services
+        .log
+        .records
+        .get(&OMISSIONS.key(&destination.target))
+        .await?;
+    let omissions = omissions.unwrap_or_default();
+    let was_due = |entry: &Entry| is_news(session, &destination, &periods, entry);
     for (after, through) in spans.stretches.iter().copied() {
         let mut scan = services.log.scan(Arc::clone(&scopes), after, through);
         while let Some(page) = scan.next_page().await? {
-            let is_wanted = |entry: &&Entry| {
-                spans.is_unread(entry) && is_news(session, &destination, &periods, entry)
-            };
-            for entry in page.iter().filter(is_wanted) {
+            for entry in &page {
+                if !spans.is_unread(entry) || !was_due(entry) {
+                    continue;
+                }
+                if entry.event.replaces().is_some() {
+                    let message = Message::load(&services.log, entry.event.id).await?;
+                    let is_needed = message.is_some_and(|message| {
+                        was_due(&message.first)
+                            && corrects_what_was_read(entry, &message, &spans, &omissions)
+                    });
+                    if !is_needed {
+                        continue;
+                    }
+                }
                 if unread.events.len() == limit {
                     return Ok(Unread {
                         has_more: true,
@@ -95,7 +125,8 @@ pub async fn list(
                         ..unread
                     });
                 }
-                unread.events.push(Arc::clone(&entry.event));
+                let rendition = messages::render(session, entry, SHOWN_APART).await?;
+                unread.events.push(rendition.event);
             }
         }
         unread.through = through;
@@ -191,6 +222,20 @@ fn is_news(
         && !state.has_skipped(&destination.target, entry)
         && periods.iter().any(was_due)
         && state.may_read(&session.caller, entry)
+}
+
+/// Whether a correction is the newest of a message that its reader has had with an older text. Delivery omits the
+/// corrections of a message that is still unread, since that is then shown with their text.
+fn corrects_what_was_read(
+    correction: &Entry,
+    message: &Message,
+    spans: &UnreadSpans,
+    omissions: &Omissions,
+) -> bool {
+    let omission = omissions.cause_for(message.channel(), correction.cursor);
+    correction.cursor == message.newest.cursor
+        && !spans.is_unread(&message.first)
+        && omission.is_none()
 }
 
 fn require_holder_of(session: &Session, endpoint: &Address) -> ControlResult<()> {
