@@ -4,6 +4,7 @@
 
 pub mod addresses;
 pub mod approvals;
+pub mod archive;
 pub mod audit;
 pub mod backlog;
 pub mod channels;
