@@ -9,6 +9,7 @@ use crate::xml::{Build, Element, element};
 
 const UNSTYLED: &str = "urn:xmpp:styling:0";
 
+const UUID_LENGTH: usize = 36;
 const MAX_THREAD_BYTES: usize = 256;
 const MAX_PART_BYTES: usize = 32 * 1024;
 /// Escaping can make text five times as long, and the stanza has other parts too.
@@ -36,12 +37,23 @@ pub(crate) fn cut(head: &str, text: &str, max_stanza_bytes: usize) -> Vec<String
     let mut rest = text;
     let mut lines = Vec::new();
     while lines.is_empty() || !rest.is_empty() {
-        let end = rest.floor_char_boundary(MAX_PART_BYTES.min(max_stanza_bytes / STANZA_TO_TEXT));
+        let end = rest.floor_char_boundary(part_bytes(max_stanza_bytes));
         let (part, tail) = rest.split_at(end);
         rest = tail;
         lines.push(format!("{head}{part}"));
     }
     lines
+}
+
+/// A text of this length is cut into no more parts.
+pub(crate) fn most_parts(text_bytes: usize, max_stanza_bytes: usize) -> usize {
+    /// A part ends this much short at most, so as to end between characters.
+    const SHORTFALL: usize = 3;
+    text_bytes.div_ceil(part_bytes(max_stanza_bytes) - SHORTFALL)
+}
+
+fn part_bytes(max_stanza_bytes: usize) -> usize {
+    MAX_PART_BYTES.min(max_stanza_bytes / STANZA_TO_TEXT)
 }
 
 pub(crate) fn id_of_part(whole: impl std::fmt::Display, part: usize) -> String {
@@ -54,8 +66,21 @@ pub(crate) fn id_of_part(whole: impl std::fmt::Display, part: usize) -> String {
 
 /// The id of each of our stanzas starts with its event's id, so that a bounce can be traced.
 pub(crate) fn event_in_id(id: &str) -> Option<EventId> {
-    const UUID_LENGTH: usize = 36;
     id.get(..UUID_LENGTH)?.parse().ok()
+}
+
+/// This is the inverse of [`id_of_part`].
+pub(crate) fn part_in_id(id: &str) -> Option<(EventId, usize)> {
+    let event = event_in_id(id)?;
+    match id.get(UUID_LENGTH..)? {
+        "" => Some((event, 0)),
+        suffix => Some((event, suffix.strip_prefix('-')?.parse().ok()?)),
+    }
+}
+
+/// Any part of a message names the whole.
+pub(crate) fn message_in_id(id: &str) -> Option<EventId> {
+    part_in_id(id).map(|(event, _)| event)
 }
 
 pub(crate) fn message(kind: &str, to: &str, id: &str, line: &str, event: &Event) -> Element {
@@ -90,6 +115,17 @@ mod tests {
 
     fn write(event: &Event, path: &Channel) -> Vec<String> {
         super::write(event, path, crate::stanza::DEFAULT_STANZA_BYTES)
+    }
+
+    #[test]
+    fn only_the_id_of_a_part_names_a_message() {
+        let id = EventId::generate();
+        for part in [0, 1, 12] {
+            assert_eq!(part_in_id(&id_of_part(id, part)), Some((id, part)));
+        }
+        for suffix in ["-", "-notice", "1", "é"] {
+            assert_eq!(message_in_id(&format!("{id}{suffix}")), None);
+        }
     }
 
     #[test]

@@ -19,6 +19,13 @@ pub(super) struct RoomName {
 }
 
 impl RoomName {
+    /// Returns the room of a channel, if its name fits in a JID.
+    pub(super) fn of(channel: &Channel, domain: &str) -> Option<Self> {
+        let name = localpart::escape(&channel.to_foreign());
+        let jid = Peer::parse(&format!("{ROOM_MARK}{name}@{domain}"))?;
+        Self::parse(jid.bare.node()?).filter(|room| room.channel == *channel)
+    }
+
     fn parse(localpart: &str) -> Option<Self> {
         let path = localpart
             .strip_prefix(ROOM_MARK)
@@ -27,6 +34,10 @@ impl RoomName {
             localpart: localpart.to_owned(),
             channel: Channel::from_foreign(&localpart::unescape(path)).ok()?,
         })
+    }
+
+    pub(super) fn jid_of(&self, nick: &str, domain: &str) -> String {
+        format!("{}@{domain}/{nick}", self.localpart)
     }
 
     pub(super) fn jid(&self, domain: &str) -> String {
@@ -111,7 +122,7 @@ impl Outlet {
         })
     }
 
-    fn parse(name: &str) -> Option<Self> {
+    pub(super) fn parse(name: &str) -> Option<Self> {
         let (jid, query) = split_query(name);
         let peer = Peer::parse(jid)?;
         let form = match query {

@@ -25,6 +25,7 @@ pub(super) struct StanzaContext {
     pub(super) session: Session,
     /// These stanzas follow the answer, if there is one.
     reply: Reply,
+    before_answer: Vec<Element>,
 }
 
 impl StanzaContext {
@@ -34,12 +35,20 @@ impl StanzaContext {
             service,
             from,
             reply: Reply::default(),
+            before_answer: Vec::new(),
         }
     }
 
-    pub(super) fn into_reply(self) -> Reply {
+    pub(super) fn into_reply(mut self, answer: Option<Element>) -> Reply {
+        let first = self.before_answer.into_iter().chain(answer);
+        self.reply.stanzas.splice(..0, first);
         self.reply
     }
+
+    pub(super) fn send_before_answer(&mut self, stanzas: impl IntoIterator<Item = Element>) {
+        self.before_answer.extend(stanzas);
+    }
+
     pub(super) fn send(&mut self, stanzas: impl IntoIterator<Item = Element>) {
         self.reply.stanzas.extend(stanzas);
     }
@@ -67,7 +76,7 @@ where
     let mut context = StanzaContext::new(Arc::clone(service), peer.clone());
     let work = async move {
         let _ = work(&mut context).await;
-        context.reply
+        context.into_reply(None)
     };
     Job {
         person: peer.bare.clone(),

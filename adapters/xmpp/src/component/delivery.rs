@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use windrose_core::delivery::{Outcome, Parcel};
+use windrose_core::policy::{Abilities, Support};
 
 use super::address::{Form, Outlet};
 use super::service::Service;
@@ -10,6 +11,22 @@ use super::task::Dispatch;
 use super::{chat, pubsub, room};
 use crate::stanza_error::StanzaError;
 use crate::xml::Element;
+
+pub(super) fn abilities(form: &Form) -> Abilities {
+    match form {
+        Form::Chat => Abilities::CHAT,
+        Form::Room(_) => Abilities {
+            has_history: true,
+            ..Abilities::CHAT
+        },
+        // A subscriber may have fetched an item that they were never notified of.
+        Form::Notification => Abilities {
+            deletions: Support::Native,
+            has_history: true,
+            ..Abilities::EVENTS
+        },
+    }
+}
 
 pub(super) fn dispatch(service: &Arc<Service>, outlet: &Outlet, parcel: &Parcel) -> Dispatch {
     match &outlet.form {

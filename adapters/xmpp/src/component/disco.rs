@@ -4,7 +4,7 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::control::listing::ChannelView;
 use windrose_core::model::Channel;
 
-use super::address::Addressee;
+use super::address::{Addressee, RoomName};
 use super::context::{Answer, StanzaContext};
 use super::entity_info::{Info, identity};
 use super::error_reply::{ErrorKind, ErrorReply};
@@ -33,9 +33,11 @@ pub(super) async fn info(
         (Addressee::Room { .. }, Some("x-roomuser-item")) => {
             return Err(ErrorKind::NOT_IMPLEMENTED.because("no nick is reserved"));
         }
-        (Addressee::Person(name), None) => {
-            Info::new(identity("client", "pc", Some(name.as_str())), &[ns::PING])
-        }
+        (Addressee::Person(name), None) => Info::new(
+            identity("client", "pc", Some(name.as_str())),
+            &[ns::PING, ns::RECEIPTS],
+        )
+        .with_conversations(),
         (_, Some(_)) => return Err(no_such_node()),
     };
     let features = features
@@ -62,15 +64,14 @@ pub(super) async fn items(
     let item = || element("item", ns::DISCO_ITEMS).with("jid", &context.service.domain);
     let page = match (addressee, node) {
         (Addressee::Service, None) => {
-            let entry = |view: ChannelView| {
-                let node = view.channel.to_foreign();
-                (
-                    node.clone(),
-                    item().with("node", node).with_optional("name", view.title),
-                )
-            };
-            let views = channels(&context.session, Channel::root(), MAX_LISTED).await?;
-            Page::of(query, views.map(entry).collect(), bytes)?
+            let views: Vec<_> = channels(&context.session, Channel::root(), MAX_LISTED)
+                .await?
+                .collect();
+            Page::of(
+                query,
+                nodes_and_rooms(&context.service.domain, &views),
+                bytes,
+            )?
         }
         (Addressee::Service, Some(pubsub::COMMANDS)) => {
             let command = item()
@@ -93,10 +94,33 @@ pub(super) async fn items(
     ))
 }
 
+/// Lists each channel as a node and then each as a room, with the id by which a page names it.
+fn nodes_and_rooms(domain: &str, views: &[ChannelView]) -> Vec<(String, Element)> {
+    let item = |jid: &str| element("item", ns::DISCO_ITEMS).with("jid", jid);
+    let nodes = views.iter().map(|view| {
+        let node = view.channel.to_foreign();
+        let entry = item(domain)
+            .with("node", &node)
+            .with_optional("name", view.title.as_ref());
+        (node, entry)
+    });
+    let rooms = views.iter().filter_map(|view| {
+        let jid = RoomName::of(&view.channel, domain)?.jid(domain);
+        let name = view
+            .title
+            .clone()
+            .unwrap_or_else(|| format!("#{}", view.channel));
+        let entry = item(&jid).with("name", name);
+        Some((jid, entry))
+    });
+    nodes.chain(rooms).collect()
+}
+
 /// `jabber:iq:gateway` keeps clients from making their users' own groups here.
 fn service_info() -> Info {
     let general = [
         ns::PING,
+        ns::RECEIPTS,
         ns::RSM,
         ns::MUC,
         ns::PUBSUB,
@@ -112,7 +136,7 @@ fn service_info() -> Info {
     for feature in pubsub::FEATURES {
         info.features.push(format!("{}#{feature}", ns::PUBSUB));
     }
-    info
+    info.with_conversations()
 }
 
 fn no_such_node() -> ErrorReply {

@@ -118,6 +118,9 @@ impl Driver {
         let port = self.service.port.clone();
         let mut last_heard = Instant::now();
         let mut stopping = std::pin::pin!(port.stopping());
+        let mut rule_changes = port.readership_changes();
+        // The rules may have changed while we were away.
+        rule_changes.mark_changed();
         loop {
             self.flush(active)?;
             let is_idle = active.connection.backlog() < BUSY_BYTES;
@@ -129,6 +132,7 @@ impl Driver {
                 },
                 Some(ended) = self.queues.next() => self.handle_finished(ended, active),
                 Some(window) = self.outbox.recv(), if is_idle => self.take_windows(window, active),
+                Ok(()) = rule_changes.changed() => self.send(active, &room::follow_rules(&self.service)),
                 _ = ticks.tick() => {
                     let silence = last_heard.elapsed();
                     let unread = active.unconfirmed.unconfirmed_bytes() as u32;

@@ -2,6 +2,7 @@
 
 use tokio_xmpp::parsers::ns;
 
+use crate::conversations::{CORRECT, FALLBACK, REACTIONS, REPLY, RETRACT};
 use crate::xml::{Build, Element, element};
 
 pub(super) struct Info {
@@ -17,6 +18,13 @@ impl Info {
             features: features.iter().map(|it| (*it).to_owned()).collect(),
             form: None,
         }
+    }
+
+    /// Adds the features that rooms, people and the bot share.
+    pub(super) fn with_conversations(mut self) -> Self {
+        let features = [CORRECT, FALLBACK, REACTIONS, REPLY, RETRACT];
+        self.features.extend(features.map(str::to_owned));
+        self
     }
 }
 

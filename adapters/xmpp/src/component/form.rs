@@ -55,10 +55,15 @@ impl SubmittedForm {
             .is_none_or(|claimed| claimed == form_type)
     }
 
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        let names = self.fields.iter().map(|(name, _)| name.as_str());
+        names.filter(|name| *name != "FORM_TYPE")
+    }
+
     /// Returns the fields that `known` lacks.
     pub(super) fn unknown<'a, T>(&'a self, known: &'a [Field<T>]) -> impl Iterator<Item = &'a str> {
-        let names = self.fields.iter().map(|(name, _)| name.as_str());
-        names.filter(|name| *name != "FORM_TYPE" && known.iter().all(|field| field.var != *name))
+        self.names()
+            .filter(|name| known.iter().all(|field| field.var != *name))
     }
 
     /// Sets what differs from how `value` shows, so that two fields can show one thing.

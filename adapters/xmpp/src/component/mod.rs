@@ -12,16 +12,21 @@ mod disco;
 mod driver;
 mod entity_info;
 mod error_reply;
+mod event_stanzas;
 mod form;
 mod handshake;
 mod job_queues;
 mod listing;
+mod message_ids;
+mod occupant_ids;
+mod occupant_presence;
 mod occupants;
 mod paging;
 mod presence;
 mod pubsub;
 mod room;
 mod router;
+mod saying;
 mod service;
 mod settings;
 mod task;
@@ -34,7 +39,7 @@ use futures::FutureExt;
 use windrose_core::adapter::{Adapter, Port, Task};
 use windrose_core::delivery::Outbox;
 use windrose_core::model::{DoctorContext, Finding, Leg, NoKeys, SettingError};
-use windrose_core::policy::{Locations, Reach};
+use windrose_core::policy::{Abilities, Locations, Reach};
 use windrose_core::runtime::StartError;
 
 use self::address::Outlet;
@@ -65,6 +70,10 @@ impl Adapter for Component {
     fn add_leg(&mut self, _: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
         let why = "a component serves every channel with no link; to reach a room or node elsewhere, name an `xmpp-client`";
         Err(SettingError::new("adapter", why))
+    }
+
+    fn abilities(endpoint: &str) -> Abilities {
+        Outlet::parse(endpoint).map_or(Abilities::CHAT, |outlet| delivery::abilities(&outlet.form))
     }
 
     fn reach(&self) -> Option<Reach> {

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use hashlink::LruCache;
-use tokio_xmpp::parsers::ns;
 use windrose_core::control::SubscriptionView;
 use windrose_core::model::{Party, SubscriptionId};
 use windrose_core::policy::SubscriptionState;
@@ -12,6 +11,10 @@ use windrose_core::text::fold;
 
 use super::address::{Form, Outlet, Peer, RoomName};
 use super::error_reply::{ErrorKind, ErrorReply};
+use super::occupant_ids::{OccupantId, OccupantIds};
+use super::occupant_presence::{
+    Appearance, LeaveReason, NICK_ASSIGNED, NICK_CHANGED, NON_ANONYMOUS, SELF,
+};
 use super::wire::stanza;
 use crate::xml::{Build, Element, element};
 
@@ -24,23 +27,9 @@ const MAX_BRIDGED_AUTHORS: usize = 64;
 /// anew.
 const MAX_WAIT: Duration = Duration::from_secs(600);
 
-const NON_ANONYMOUS: &str = "100";
-const SELF: &str = "110";
-const NICK_ASSIGNED: &str = "210";
-const NICK_CHANGED: &str = "303";
-
-/// The reason decides which status codes the room sends.
-pub(super) enum LeaveReason {
-    /// They left, perhaps with a status of their own.
-    Chosen(Vec<Element>),
-    Unreachable,
-    /// The rules no longer let them read.
-    Removed,
-    RoomDeleted,
-    /// They joined while the room hid its occupants' JIDs.
-    Outdated,
-    /// They act as if they were in the room, and are not.
-    NeverJoined,
+struct BridgedAuthor {
+    party: Option<Party>,
+    id: OccupantId,
 }
 
 pub(super) struct Occupant {
@@ -48,10 +37,13 @@ pub(super) struct Occupant {
     /// The nick is not the one that they asked for.
     pub(super) is_assigned: bool,
     pub(super) party: Option<Party>,
+    pub(super) is_owner: bool,
+    /// They were last told this subject.
+    pub(super) subject: String,
     /// These elements are the `<show/>` and `<status/>` that they sent.
     pub(super) status: Vec<Element>,
     /// They have been shown these bridged authors, by nick.
-    bridged_authors: LruCache<String, Option<Party>>,
+    bridged_authors: LruCache<String, BridgedAuthor>,
     /// These are the first and the last of the latest times that their server asked us to wait.
     waits: Option<(Instant, Instant)>,
 }
@@ -62,6 +54,8 @@ impl Occupant {
             nick,
             is_assigned: false,
             party,
+            is_owner: false,
+            subject: String::new(),
             status,
             bridged_authors: LruCache::new_unbounded(),
             waits: None,
@@ -83,6 +77,7 @@ struct Room {
 /// [`Self::restore`] rebuilds it from the subscriptions.
 pub(super) struct Rooms {
     domain: String,
+    ids: OccupantIds,
     rooms: HashMap<RoomName, Room>,
     /// These presences tell the occupants who were removed at the start, and wait until the server
     /// is attached.
@@ -94,10 +89,12 @@ impl Rooms {
     /// JIDs, and are told when they join again.
     pub(super) fn restore(
         domain: &str,
+        ids: OccupantIds,
         subscriptions: Vec<SubscriptionView>,
     ) -> (Self, Vec<SubscriptionId>) {
         let mut rooms = Self {
             domain: domain.to_owned(),
+            ids,
             rooms: HashMap::new(),
             departures: Vec::new(),
         };
@@ -117,11 +114,12 @@ impl Rooms {
             let Some(nick) = subscription.delivery_options.nick else {
                 continue;
             };
+            let occupant = Occupant::new(nick, subscription.principal, Vec::new());
             if subscription.delivery_options.shows_address {
-                let occupant = Occupant::new(nick, subscription.principal, Vec::new());
                 rooms.rooms.entry(name).or_default().add(peer, occupant);
             } else {
-                let departure = rooms.own_departure(&name, &nick, &peer, &LeaveReason::Outdated);
+                let departure =
+                    rooms.own_departure(&name, &occupant, &peer, &LeaveReason::Outdated);
                 rooms.departures.push(departure);
                 outdated.push(subscription.id);
             }
@@ -160,6 +158,53 @@ impl Rooms {
             .flat_map(|room| room.occupants.keys())
     }
 
+    pub(super) fn nick_of_party(&self, name: &RoomName, party: &Party) -> Option<&str> {
+        let occupants = self.rooms.get(name)?.occupants.values();
+        let theirs = occupants.filter(|occupant| occupant.party.as_ref() == Some(party));
+        theirs.map(|occupant| occupant.nick.as_str()).min()
+    }
+
+    pub(super) fn all_occupants(&self) -> Vec<(RoomName, Peer)> {
+        let mut all = Vec::new();
+        for (name, room) in &self.rooms {
+            all.extend(
+                room.occupants
+                    .keys()
+                    .map(|peer| (name.clone(), peer.clone())),
+            );
+        }
+        all
+    }
+
+    /// Notes the subject that an occupant is to have, and tells whether it is new to them.
+    pub(super) fn note_subject(&mut self, name: &RoomName, peer: &Peer, subject: &str) -> bool {
+        match self.occupant_mut(name, peer) {
+            Some(occupant) if occupant.subject != subject => {
+                occupant.subject = subject.to_owned();
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Returns what tells the room that an occupant has become an owner, or has ceased to be one.
+    pub(super) fn set_owner(
+        &mut self,
+        name: &RoomName,
+        peer: &Peer,
+        is_owner: bool,
+    ) -> Vec<Element> {
+        match self.occupant_mut(name, peer) {
+            Some(occupant) if occupant.is_owner != is_owner => occupant.is_owner = is_owner,
+            _ => return Vec::new(),
+        }
+        let occupant = self
+            .rooms
+            .get(name)
+            .and_then(|room| room.occupants.get(peer));
+        occupant.map_or_else(Vec::new, |occupant| self.show_to_all(name, peer, occupant))
+    }
+
     /// Returns the occupant who goes by a nick.
     pub(super) fn holder_of(&self, name: &RoomName, nick: &str) -> Option<&Occupant> {
         let room = self.rooms.get(name)?;
@@ -182,7 +227,7 @@ impl Rooms {
                 || occupant
                     .bridged_authors
                     .iter()
-                    .any(|(shown, author)| author != party && fold(shown) == wanted)
+                    .any(|(shown, author)| author.party != *party && fold(shown) == wanted)
         });
         if is_taken && self.nick_of(name, peer) != Some(nick) {
             Err(ErrorKind::CONFLICT.because("somebody here has that nick; choose another"))
@@ -212,7 +257,8 @@ impl Rooms {
         let others = first_devices.filter(|(_, occupant)| occupant.nick != own_nick);
         others
             .map(|(peer, occupant)| {
-                self.available_presence(name, &occupant.nick, Some(peer), to, &[])
+                self.appearance(name, occupant)
+                    .available(Some(peer), to, &[])
                     .with_children(occupant.status.clone())
             })
             .collect()
@@ -226,41 +272,24 @@ impl Rooms {
         mut occupant: Occupant,
         is_joining: bool,
     ) -> Vec<Element> {
-        let nick = occupant.nick.clone();
-        let status = occupant.status.clone();
         let mut stanzas = Vec::new();
         if let Some(earlier) = self.rooms.entry(name.clone()).or_default().remove(peer) {
-            if earlier.nick != nick {
-                let mut gone = |to: &Peer, codes: &[&str]| {
-                    let item = item("participant")
-                        .with("jid", peer.to_string())
-                        .with("nick", &nick);
-                    stanzas.push(
-                        self.presence(name, &earlier.nick, to, item, codes)
-                            .with("type", "unavailable"),
-                    );
-                };
+            if earlier.nick != occupant.nick {
+                let gone = self.appearance(name, &earlier);
                 for to in self.departure_recipients(name, &earlier.nick) {
-                    gone(to, &[NICK_CHANGED]);
+                    stanzas.push(gone.renamed(peer, &occupant.nick, to, &[NICK_CHANGED]));
                 }
                 if !is_joining {
-                    gone(peer, &[NICK_CHANGED, SELF]);
+                    stanzas.push(gone.renamed(peer, &occupant.nick, peer, &[NICK_CHANGED, SELF]));
                 }
             }
-            // A client that joins again has forgotten them.
+            // A client that joins again has forgotten these.
             if !is_joining {
                 occupant.bridged_authors = earlier.bridged_authors;
+                occupant.subject = earlier.subject;
             }
         }
-        let shown = |to: &Peer, codes: &[&str]| {
-            self.available_presence(name, &nick, Some(peer), to, codes)
-                .with_children(status.clone())
-        };
-        let is_own = |to: &Peer| self.nick_of(name, to) == Some(&nick);
-        for to in self.occupants(name) {
-            let codes: &[&str] = if is_own(to) { &[SELF] } else { &[] };
-            stanzas.push(shown(to, codes));
-        }
+        stanzas.extend(self.show_to_all(name, peer, &occupant));
         let mut own_codes = Vec::new();
         if is_joining {
             own_codes.push(NON_ANONYMOUS);
@@ -269,7 +298,10 @@ impl Rooms {
         if occupant.is_assigned {
             own_codes.push(NICK_ASSIGNED);
         }
-        stanzas.push(shown(peer, &own_codes));
+        let own = self
+            .appearance(name, &occupant)
+            .available(Some(peer), peer, &own_codes);
+        stanzas.push(own.with_children(occupant.status.clone()));
         self.rooms
             .entry(name.clone())
             .or_default()
@@ -283,19 +315,18 @@ impl Rooms {
         peer: &Peer,
         reason: &LeaveReason,
     ) -> Vec<Element> {
-        let Some(Occupant { nick, .. }) =
-            self.rooms.get_mut(name).and_then(|room| room.remove(peer))
-        else {
+        let Some(occupant) = self.rooms.get_mut(name).and_then(|room| room.remove(peer)) else {
             return Vec::new();
         };
         let mut stanzas = Vec::new();
         if !matches!(reason, LeaveReason::RoomDeleted) {
-            for to in self.departure_recipients(name, &nick) {
-                stanzas.push(self.departure(name, &nick, to, reason, None));
+            let gone = self.appearance(name, &occupant);
+            for to in self.departure_recipients(name, &occupant.nick) {
+                stanzas.push(gone.departure(to, reason, None));
             }
         }
         // One who could not be reached a moment ago may be now, and their client then joins again.
-        stanzas.push(self.own_departure(name, &nick, peer, reason));
+        stanzas.push(self.own_departure(name, &occupant, peer, reason));
         if self.occupants(name).next().is_none() {
             self.rooms.remove(name);
         }
@@ -304,8 +335,7 @@ impl Rooms {
 
     /// Notes that an occupant's server has asked us to wait, and tells whether that may still pass.
     pub(super) fn can_wait_for(&mut self, name: &RoomName, peer: &Peer, now: Instant) -> bool {
-        let room = self.rooms.get_mut(name);
-        let Some(occupant) = room.and_then(|room| room.occupants.get_mut(peer)) else {
+        let Some(occupant) = self.occupant_mut(name, peer) else {
             return false;
         };
         let first = match occupant.waits {
@@ -319,11 +349,12 @@ impl Rooms {
     pub(super) fn own_departure(
         &self,
         name: &RoomName,
-        nick: &str,
+        occupant: &Occupant,
         peer: &Peer,
         reason: &LeaveReason,
     ) -> Element {
-        self.departure(name, nick, peer, reason, Some(SELF))
+        self.appearance(name, occupant)
+            .departure(peer, reason, Some(SELF))
     }
 
     /// Returns what an occupant must be shown before a bridged author speaks under a nick.
@@ -333,24 +364,31 @@ impl Rooms {
         to: &Peer,
         nick: &str,
         party: Option<Party>,
+        id: OccupantId,
     ) -> Vec<Element> {
         if self.holder_of(name, nick).is_some() {
             return Vec::new();
         }
-        let room = self.rooms.get_mut(name);
-        let Some(occupant) = room.and_then(|room| room.occupants.get_mut(to)) else {
+        let Some(occupant) = self.occupant_mut(name, to) else {
             return Vec::new();
         };
-        let bridged_authors = &mut occupant.bridged_authors;
-        let is_new = bridged_authors.insert(nick.to_owned(), party).is_none();
+        let authors = &mut occupant.bridged_authors;
+        let earlier = authors.insert(nick.to_owned(), BridgedAuthor { party, id });
+        let oldest = (authors.len() > MAX_BRIDGED_AUTHORS)
+            .then(|| authors.remove_lru())
+            .flatten();
+        let appearance = |nick: &str, id| Appearance {
+            jid: name.jid_of(nick, &self.domain),
+            id,
+            is_owner: false,
+        };
         let mut stanzas = Vec::new();
-        if bridged_authors.len() > MAX_BRIDGED_AUTHORS
-            && let Some((oldest, _)) = bridged_authors.remove_lru()
-        {
-            stanzas.push(self.departure(name, &oldest, to, &LeaveReason::Chosen(Vec::new()), None));
+        if let Some((nick, author)) = oldest {
+            let reason = LeaveReason::Chosen(Vec::new());
+            stanzas.push(appearance(&nick, author.id).departure(to, &reason, None));
         }
-        if is_new {
-            stanzas.push(self.available_presence(name, nick, None, to, &[]));
+        if earlier.is_none_or(|earlier| earlier.id != id) {
+            stanzas.push(appearance(nick, id).available(None, to, &[]));
         }
         stanzas
     }
@@ -366,62 +404,28 @@ impl Rooms {
         recipients.into_iter().flatten()
     }
 
-    /// A bridged author is no occupant, and so has no JID to show.
-    fn available_presence(
-        &self,
-        name: &RoomName,
-        nick: &str,
-        occupant: Option<&Peer>,
-        to: &Peer,
-        codes: &[&str],
-    ) -> Element {
-        let item = item("participant").with_optional("jid", occupant.map(Peer::to_string));
-        self.presence(name, nick, to, item, codes)
-    }
-
-    fn departure(
-        &self,
-        name: &RoomName,
-        nick: &str,
-        to: &Peer,
-        reason: &LeaveReason,
-        own: Option<&str>,
-    ) -> Element {
-        let (codes, status): (&[&str], &[Element]) = match reason {
-            LeaveReason::Chosen(status) => (&[], status),
-            LeaveReason::Unreachable | LeaveReason::Outdated => (&["333"], &[]),
-            LeaveReason::Removed => (&["321"], &[]),
-            LeaveReason::RoomDeleted => (&[], &[]),
-            LeaveReason::NeverJoined => (&["307", "333"], &[]),
+    fn show_to_all(&self, name: &RoomName, peer: &Peer, occupant: &Occupant) -> Vec<Element> {
+        let appearance = self.appearance(name, occupant);
+        let show = |to: &Peer| {
+            let is_own = self.nick_of(name, to) == Some(&occupant.nick);
+            let codes: &[&str] = if is_own { &[SELF] } else { &[] };
+            appearance
+                .available(Some(peer), to, codes)
+                .with_children(occupant.status.clone())
         };
-        let codes: Vec<&str> = codes.iter().copied().chain(own).collect();
-        let mut presence = self.presence(name, nick, to, item("none"), &codes);
-        if matches!(reason, LeaveReason::RoomDeleted)
-            && let Some(details) = presence.get_child_mut("x", ns::MUC_USER)
-        {
-            details.append_child(element("destroy", ns::MUC_USER));
-        }
-        presence
-            .with("type", "unavailable")
-            .with_children(status.iter().cloned())
+        self.occupants(name).map(show).collect()
     }
 
-    fn presence(
-        &self,
-        name: &RoomName,
-        nick: &str,
-        to: &Peer,
-        item: Element,
-        codes: &[&str],
-    ) -> Element {
-        let codes = codes
-            .iter()
-            .map(|code| element("status", ns::MUC_USER).with("code", code));
-        let details = element("x", ns::MUC_USER)
-            .with_child(item)
-            .with_children(codes);
-        let from = format!("{}/{nick}", name.jid(&self.domain));
-        stanza("presence", &from, to).with_child(details)
+    fn appearance(&self, name: &RoomName, occupant: &Occupant) -> Appearance {
+        Appearance {
+            jid: name.jid_of(&occupant.nick, &self.domain),
+            id: self.ids.of_party(name, occupant.party.as_ref()),
+            is_owner: occupant.is_owner,
+        }
+    }
+
+    fn occupant_mut(&mut self, name: &RoomName, peer: &Peer) -> Option<&mut Occupant> {
+        self.rooms.get_mut(name)?.occupants.get_mut(peer)
     }
 }
 
@@ -446,11 +450,4 @@ impl Room {
         }
         Some(occupant)
     }
-}
-
-/// Rights are the channel's, and are managed as a node's. So nobody is shown as having any.
-fn item(role: &str) -> Element {
-    element("item", ns::MUC_USER)
-        .with("affiliation", "none")
-        .with("role", role)
 }

@@ -13,7 +13,8 @@ use super::job_queues::{Concurrency, Job};
 use super::service::{ENVELOPE_BYTES, Service};
 use super::task::Task;
 use super::wire::stanza;
-use super::{bot, chat, disco, presence, pubsub, room};
+use super::{bot, chat, disco, presence, pubsub, room, saying};
+use crate::conversations::{FASTEN, MODERATE};
 use crate::stanza::{has_type, only_one};
 use crate::xml::{Build, Element, descendants, serialize};
 
@@ -30,7 +31,7 @@ pub(super) fn job(service: Arc<Service>, from: Peer, stanza: Element) -> Task {
     let is_publishing = match (&addressee, stanza.name()) {
         (Some(Addressee::Service), "iq") => pubsub::is_plain_publish(&stanza),
         (Some(Addressee::Room { .. } | Addressee::Person(_)), "message") => {
-            !has_type(&stanza, "error")
+            !has_type(&stanza, "error") && !saying::names_earlier(&stanza)
         }
         _ => false,
     };
@@ -48,9 +49,7 @@ pub(super) fn job(service: Arc<Service>, from: Peer, stanza: Element) -> Task {
             Ok(payload) => result(&stanza, payload, context.service.max_answer_bytes()),
             Err(error) => refusal(&stanza, error),
         };
-        let mut reply = context.into_reply();
-        reply.stanzas.splice(..0, first);
-        reply
+        context.into_reply(first)
     };
     Job {
         person,
@@ -131,7 +130,7 @@ async fn handle(
         ("message", _) if has_type(stanza, "headline") => {}
         ("message", Addressee::Service) => match pubsub::approval_in(stanza) {
             Some(form) => pubsub::handle_approval(context, &form).await?,
-            None => bot::handle_message(context, stanza).await,
+            None => bot::handle_message(context, stanza).await?,
         },
         ("message", Addressee::Room { room, nick }) => {
             room::handle_message(context, &room, nick.as_deref(), stanza).await?
@@ -185,6 +184,12 @@ async fn answer(context: &mut StanzaContext, addressee: &Addressee, iq: &Element
         }
         (Addressee::Service, pubsub::COMMANDS, true) => pubsub::run_command(context, query).await,
         (Addressee::Service, chat::GATEWAY, _) => chat::answer_gateway(context, query, is_set),
+        (Addressee::Room { room, .. }, ns::MAM, _) => {
+            room::answer_archive(context, room, query, is_set).await
+        }
+        (Addressee::Room { room, .. }, FASTEN | MODERATE, true) => {
+            room::moderate(context, room, query).await
+        }
         _ => Err(ErrorKind::UNAVAILABLE.because("this request is not one that is served here")),
     }
 }

@@ -14,6 +14,7 @@ use windrose_core::model::{Cursor, EventId, Party};
 use super::address::{Form, Outlet, Peer};
 use super::contacts::Contacts;
 use super::job_queues::{Concurrency, Job};
+use super::occupant_ids::OccupantIds;
 use super::occupants::Rooms;
 use super::task::{Reply, Task};
 use crate::xml::Element;
@@ -27,7 +28,7 @@ const MAX_BOT_USERS: usize = 4096;
 const MAX_CHAT_ERRORS: usize = 4096;
 const MAX_NOTIFICATIONS: usize = 1024;
 
-type NotificationCache = LruCache<(EventId, String), Arc<[u8]>>;
+type NotificationCache = LruCache<((EventId, EventId), String), Arc<[u8]>>;
 
 pub(super) struct BotState {
     /// The bot counts each sender's unknown commands in a row, so that it can stop answering
@@ -44,6 +45,7 @@ pub(super) struct Service {
     pub(super) port: Port,
     pub(super) domain: String,
     pub(super) max_stanza_bytes: usize,
+    pub(super) occupant_ids: OccupantIds,
     pub(super) rooms: Mutex<Rooms>,
     pub(super) contacts: Mutex<Contacts>,
     pub(super) bot: Mutex<BotState>,
@@ -61,13 +63,16 @@ impl Service {
         domain: String,
         max_stanza_bytes: usize,
     ) -> Result<Self, StoreError> {
-        let (rooms, outdated) = Rooms::restore(&domain, port.subscriptions(None));
+        let occupant_ids = OccupantIds(port.signing_key().await?);
+        let (rooms, outdated) =
+            Rooms::restore(&domain, occupant_ids.clone(), port.subscriptions(None));
         if !outdated.is_empty() {
             port.end_subscriptions(outdated)
                 .await
                 .map_err(StoreError::failed)?;
         }
         Ok(Self {
+            occupant_ids,
             rooms: Mutex::new(rooms),
             contacts: Mutex::new(Contacts::recall(&port).await?),
             bot: Mutex::new(BotState {

@@ -17,7 +17,9 @@ use super::chat;
 use super::context::StanzaContext;
 use super::error_reply::{ErrorKind, ErrorReply};
 use super::listing::{channels, pending_approvals};
+use super::saying;
 use super::wire::{body, stanza};
+use crate::conversations::{Said, Words};
 use crate::line;
 use crate::stanza::has_type;
 use crate::trail::trail_in;
@@ -33,21 +35,41 @@ const SHORT_ID: usize = 8;
 
 type BotAnswer = Result<String, ErrorReply>;
 
-pub(super) async fn handle_message(context: &mut StanzaContext, message: &Element) {
+pub(super) async fn handle_message(
+    context: &mut StanzaContext,
+    message: &Element,
+) -> Result<(), ErrorReply> {
     let is_for_us = !has_type(message, "groupchat") && trail_in(message).is_none();
     if !is_for_us {
-        return;
+        return Ok(());
     }
-    let Some(typed) = chat::content_in(message).map(|content| content.text) else {
-        return;
-    };
+    match saying::said_in(message)? {
+        None => chat::note_receipt(context, message).await,
+        Some(Said::Words(words)) if is_command(&words) => {
+            answer_command(context, &words.body).await;
+            Ok(())
+        }
+        Some(said) => chat::handle_reference(context, said, message).await,
+    }
+}
+
+/// A reply to the bot's own words is a command. A correction never is, since the first version has been carried out.
+fn is_command(words: &Words) -> bool {
+    let answers_news = words
+        .reply_to
+        .as_ref()
+        .is_some_and(|id| !id.ends_with(chat::NOTICE_SUFFIX));
+    words.replaces.is_none() && !answers_news
+}
+
+async fn answer_command(context: &mut StanzaContext, typed: &str) {
     context
         .service
         .contacts
         .lock()
         .handle_activity(&context.from.bare);
     let command = if typed.len() <= MAX_COMMAND_BYTES {
-        Command::parse(&typed)
+        Command::parse(typed)
     } else {
         Err(CommandError::Usage(format!(
             "A command may hold {MAX_COMMAND_BYTES} bytes."
@@ -68,7 +90,10 @@ pub(super) async fn handle_message(context: &mut StanzaContext, message: &Elemen
         let message =
             stanza("message", &context.service.domain, &context.from).with("type", "chat");
         message
-            .with("id", EventId::generate().to_string())
+            .with(
+                "id",
+                format!("{}{}", EventId::generate(), chat::NOTICE_SUFFIX),
+            )
             .with_child(body(&text))
     };
     let replies: Vec<_> = line::cut("", &answer, context.service.max_stanza_bytes)
@@ -246,7 +271,7 @@ async fn unread(context: &mut StanzaContext) -> BotAnswer {
     let messages: Vec<_> = unread
         .events
         .iter()
-        .flat_map(|event| chat::chat(&context.service, &context.from, event))
+        .flat_map(|event| chat::write(&context.service, &context.from, event, None))
         .collect();
     context.send(messages);
     for run in unread

@@ -1,8 +1,11 @@
 //! Writing events as items, and answering requests for them.
 
+use std::borrow::Cow;
+
 use tokio_xmpp::parsers::ns;
 use windrose_core::control;
 use windrose_core::control::items::Items;
+use windrose_core::format::fallback::action_prefix;
 use windrose_core::model::{Channel, Content, Depth, Event};
 use windrose_core::policy::Access;
 use windrose_core::text::shorten;
@@ -43,12 +46,13 @@ pub(super) fn id_of(event: &Event) -> String {
     if (1..=MAX_ID_BYTES).contains(&id.len()) {
         id.into_owned()
     } else {
-        event.id.to_string()
+        event.message_id().to_string()
     }
 }
 
 /// An item that would not fit in a stanza goes as an entry with the start of its text.
 pub(super) fn whole(service: &Service, event: &Event, namespace: &str) -> Element {
+    let event = &*with_action_as_text(event);
     let root = Channel::root();
     let most = service.max_payload_bytes();
     let payload = (!item::is_bare(event)).then(|| {
@@ -65,6 +69,17 @@ pub(super) fn whole(service: &Service, event: &Event, namespace: &str) -> Elemen
         atom::write(&shortened, &root)
     });
     bare(service, event, namespace).with_children(payload)
+}
+
+/// An item has no mark for an action, whether it is announced or fetched.
+pub(super) fn with_action_as_text(event: &Event) -> Cow<'_, Event> {
+    if !event.content.action {
+        return Cow::Borrowed(event);
+    }
+    let mut written = event.clone();
+    written.content.text.insert_str(0, &action_prefix(event));
+    written.content.action = false;
+    Cow::Owned(written)
 }
 
 pub(super) async fn retrieve(context: &StanzaContext, request: Request<'_>) -> Answer {

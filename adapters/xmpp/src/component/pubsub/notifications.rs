@@ -6,7 +6,9 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::control;
 use windrose_core::control::SubscriptionView;
 use windrose_core::delivery::Parcel;
-use windrose_core::model::{Amendment, Channel, Event, EventId, NoticeKind, SubscriptionChange};
+use windrose_core::model::{
+    Amendment, Channel, Event, EventId, MessageChange, NoticeKind, SubscriptionChange,
+};
 use windrose_core::policy::{Interest, ItemRules, SendLast, SubscriptionState};
 use windrose_core::text::shorten;
 
@@ -38,7 +40,9 @@ pub(in crate::component) fn dispatch(
             notify_of_change(service, to, event, channel, turn)
         }
         (_, Some(interest)) => Dispatch::Send {
-            stanzas: announce(service, to, event, interest).into_iter().collect(),
+            stanzas: announce(service, to, parcel, interest)
+                .into_iter()
+                .collect(),
             task: None,
         },
         _ => Dispatch::of([]),
@@ -48,9 +52,10 @@ pub(in crate::component) fn dispatch(
 fn announce(
     service: &Service,
     to: &Peer,
-    event: &Event,
+    parcel: &Parcel,
     interest: &Interest,
 ) -> Option<SerializedStanza> {
+    let event = &parcel.event;
     let rules = service.port.control().item_rules(&event.channel);
     // A subscriber knows the node by their own spelling.
     let is_below = interest.channel != event.channel;
@@ -60,12 +65,14 @@ fn announce(
         interest.channel.to_foreign()
     };
     let about = |name: &str| element(name, ns::PUBSUB_EVENT).with("node", &node);
+    let retraction = || {
+        let retract = element("retract", ns::PUBSUB_EVENT).with("id", items::id_of(event));
+        serialize(&wrap(about("items").with_child(retract))).into()
+    };
     let payload: Arc<[u8]> = match event.amendment() {
-        None if rules.announce_items => announce_item(service, event, &node, &rules),
-        Some(Amendment::Retraction { announced: true }) => {
-            let retract = element("retract", ns::PUBSUB_EVENT).with("id", items::id_of(event));
-            serialize(&wrap(about("items").with_child(retract))).into()
-        }
+        None if matches!(event.change(), Some(MessageChange::Deletion(_))) => retraction(),
+        None if rules.announce_items => announce_item(service, parcel, &node, &rules),
+        Some(Amendment::Retraction { announced: true }) => retraction(),
         Some(Amendment::Purge) if rules.announce_retractions => {
             serialize(&wrap(about("purge"))).into()
         }
@@ -85,7 +92,7 @@ fn announce(
             .with("name", "Collection")
             .with_text(&interest.channel.to_foreign())
     };
-    let with_text = interest.delivery_options.with_text && event.amendment().is_none();
+    let with_text = interest.delivery_options.with_text && event.has_words();
     let message = message(service, to, event.id, &rules)
         .with_child(trail_element(&event.origin.trail))
         .with_children(with_text.then(|| text_of(service, event, payload.len())))
@@ -93,12 +100,16 @@ fn announce(
     Some(SerializedStanza::around(&message, &payload))
 }
 
-fn announce_item(service: &Service, event: &Event, node: &str, rules: &ItemRules) -> Arc<[u8]> {
-    let key = (event.id, node.to_owned());
+fn announce_item(service: &Service, parcel: &Parcel, node: &str, rules: &ItemRules) -> Arc<[u8]> {
+    let write = || Arc::<[u8]>::from(serialize(&item_event(service, &parcel.event, node, rules)));
+    let Some(version) = parcel.cache_key() else {
+        return write();
+    };
+    let key = (version, node.to_owned());
     if let Some(cached) = service.notifications.lock().get(&key) {
         return Arc::clone(cached);
     }
-    let written: Arc<[u8]> = serialize(&item_event(service, event, node, rules)).into();
+    let written = write();
     if written.len() <= MAX_CACHED_BYTES {
         service
             .notifications
@@ -247,5 +258,8 @@ fn wrap(payload: Element) -> Element {
 /// Returns as much of the text as fits beside `taken` bytes.
 fn text_of(service: &Service, event: &Event, taken: usize) -> Element {
     let most = service.max_answer_bytes().saturating_sub(taken) / STANZA_TO_TEXT;
-    body(&shorten(&event.content.body(), most))
+    body(&shorten(
+        &items::with_action_as_text(event).content.body(),
+        most,
+    ))
 }

@@ -8,22 +8,22 @@ use windrose_core::delivery::Parcel;
 use windrose_core::model::{Event, NoticeKind, SubscriptionChange};
 use windrose_core::policy::SubscriptionState;
 
-use super::messages::stored_stanza;
-use super::nicks::nick_for;
+use super::stanzas::Showing;
 use super::subscriptions::{subscriptions_of, unsubscribe};
 use crate::component::address::{Peer, RoomName};
-use crate::component::occupants::LeaveReason;
+use crate::component::occupant_presence::LeaveReason;
 use crate::component::service::Service;
 use crate::component::task::{Dispatch, Task};
 use crate::component::wire::{body, stanza};
-use crate::line;
 use crate::xml::{Build, Element, element};
 
 pub(in crate::component) fn dispatch(
     service: &Arc<Service>,
     room: &RoomName,
     to: &Peer,
-    Parcel { event, .. }: &Parcel,
+    Parcel {
+        event, relations, ..
+    }: &Parcel,
 ) -> Dispatch {
     let is_occupant = service.rooms.lock().nick_of(room, to).is_some();
     match (event.notice_kind(), is_occupant) {
@@ -56,48 +56,23 @@ pub(in crate::component) fn dispatch(
         ),
         (_, false) => Dispatch::with_task([], Some(clean_up(service, room, to))),
         (None, true) if event.is_broadcast() && event.amendment().is_none() => {
+            let showing = Showing::new(service, room, event, relations.as_deref());
             let mut stanzas = Vec::new();
-            let stored = stored_stanza(event);
-            if stored.is_none() || event.channel != room.channel {
+            if let Some(author) = showing.author_from_elsewhere() {
                 let mut rooms = service.rooms.lock();
-                let chosen = stored.and(event.sender.name.as_deref());
-                let nick = nick_for(&rooms, room, &event.sender, chosen);
-                stanzas = rooms.introduce_author(room, to, &nick, event.sender.party());
+                stanzas = rooms.introduce_author(
+                    room,
+                    to,
+                    &author.nick,
+                    author.sender.party(),
+                    author.id,
+                );
             }
-            Dispatch::of(stanzas.into_iter().chain(lines(service, room, to, event)))
+            stanzas.extend(showing.write(to));
+            Dispatch::of(stanzas)
         }
         (_, true) => Dispatch::of([]),
     }
-}
-
-/// Writes one message, or several if the text is long. What was said in a room keeps its id and
-/// extensions.
-pub(super) fn lines(service: &Service, room: &RoomName, to: &Peer, event: &Event) -> Vec<Element> {
-    let stored = stored_stanza(event);
-    let by = room.jid(&service.domain);
-    let chosen = stored.as_ref().and(event.sender.name.as_deref());
-    let nick = nick_for(&service.rooms.lock(), room, &event.sender, chosen);
-    let from = format!("{by}/{nick}");
-    let path = event.channel.below(&room.channel).unwrap_or_default();
-    let message = |(part, text): (usize, &String)| {
-        let id = line::id_of_part(event.id, part);
-        let message = match &stored {
-            Some(stored) if part == 0 => {
-                let own_id = stored.attr("id").unwrap_or(&id);
-                line::plain_message("groupchat", &to.to_string(), own_id, text, event)
-                    .with_children(stored.children().cloned())
-            }
-            _ => line::message("groupchat", &to.to_string(), &id, text, event),
-        };
-        message
-            .with("from", &from)
-            .with_child(element("stanza-id", ns::SID).with("id", id).with("by", &by))
-    };
-    line::write_unsigned(event, &path, service.max_stanza_bytes)
-        .iter()
-        .enumerate()
-        .map(message)
-        .collect()
 }
 
 fn invitation(service: &Service, room: &RoomName, to: &Peer, notice: &Event) -> Element {

@@ -1,180 +1,298 @@
 //! Messages that are sent to a room.
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::format::chat;
-use windrose_core::ingest::{Accepted, Draft, Refusal, Submission};
-use windrose_core::model::{Content, Event, Payload};
-use windrose_core::policy::{Action, Claim};
+use windrose_core::format::chat::Typed;
+use windrose_core::format::fallback;
+use windrose_core::ingest::{Accepted, Draft, Reference, Refusal, Submission};
+use windrose_core::model::{Channel, Content, EventId, IdSource, MessageName};
+use windrose_core::policy::{Action, Caller, Claim};
 
+use super::stanzas::stanza_id;
 use super::subscriptions::endpoint_of;
-use crate::SCHEME;
+use super::{extensions, subject};
 use crate::component::address::{Peer, RoomName};
-use crate::component::chat::content_in;
 use crate::component::context::StanzaContext;
 use crate::component::dedupe::dedupe_key;
 use crate::component::error_reply::{ErrorKind, ErrorReply};
+use crate::component::event_stanzas::origin_id;
+use crate::component::message_ids::{self, MAX_ID_BYTES, Purpose, SenderIds, names_for};
+use crate::component::saying::{self, Change};
 use crate::component::wire::{body, stanza};
-use crate::item::STANZA_TYPE;
+use crate::conversations::{self, REPLY, Said, Words};
 use crate::stanza::has_type;
-use crate::trail::{WINDROSE, trail_in};
-use crate::xml::{Build, Element, element, is_shallow, parse_document, serialize};
+use crate::trail::trail_in;
+use crate::xml::{Build, Element, element};
 
-const MAX_ID_BYTES: usize = 256;
-/// A message's extensions may take a twentieth of a stanza, since they go beside the longest line.
-const EXTENSIONS_SHARE: usize = 20;
-/// These namespaces are dropped, because only a room or a server may use them, or the event itself
-/// holds their content.
-const NOT_PASSED_ON: [&str; 11] = [
-    ns::JABBER_CLIENT,
-    ns::MUC_USER,
-    ns::DELAY,
-    ns::MAM,
-    ns::CARBONS,
-    ns::NICK,
-    "http://jabber.org/protocol/address",
-    WINDROSE,
-    "jabber:x:delay",
-    "urn:xmpp:mam:tmp",
-    "urn:xmpp:occupant-id:0",
-];
-
-/// It awaits nothing before the message has its place in the log.
+/// It awaits nothing before a message that names no other has its place in the log.
 pub(in crate::component) async fn handle_message(
     context: &mut StanzaContext,
     room: &RoomName,
     to_nick: Option<&str>,
     message: &Element,
 ) -> Result<(), ErrorReply> {
-    let content = content_in(message);
     if to_nick.is_some() || !has_type(message, "groupchat") {
         let why = format!(
             "a room takes only group chat; to reach a person, write to NAME@{}",
             context.service.domain
         );
-        let has_purpose =
-            content.is_some() || (to_nick.is_none() && message.has_child("x", ns::MUC_USER));
+        let has_purpose = Said::in_message(message).is_some()
+            || (to_nick.is_none() && message.has_child("x", ns::MUC_USER));
         return if has_purpose {
             Err(ErrorKind::NOT_IMPLEMENTED.because(why))
         } else {
             Ok(())
         };
     }
-    let nick = context
-        .service
-        .rooms
-        .lock()
-        .nick_of(room, &context.from)
-        .map(str::to_owned)
-        .ok_or_else(not_an_occupant)?;
-    let stored = stanza_to_store(message, context.service.max_stanza_bytes / EXTENSIONS_SHARE);
-    let from = format!("{}/{nick}", room.jid(&context.service.domain));
-    let reflection = |to: &Peer| {
-        let reflection = stanza("message", &from, to)
-            .with("type", "groupchat")
-            .with_optional("id", stored.attr("id"));
-        reflection.with_children(stored.children().cloned())
-    };
-    let Some(content) = content else {
-        if message.has_child("subject", ns::JABBER_CLIENT) {
-            return Err(ErrorKind::FORBIDDEN
-                .because("the subject is the channel's description, which its owners set"));
-        }
-        // Typing notices, reactions and the like are for those who are here now.
-        if stored.children().next().is_some() && context.session.may(Action::Publish, &room.channel)
-        {
-            let reflections: Vec<_> = context
-                .service
-                .rooms
-                .lock()
-                .occupants(room)
-                .map(reflection)
-                .collect();
-            context.send(reflections);
-        }
-        return Ok(());
-    };
-
-    let (path, text) = chat::read(&content.text);
-    let payload = Some(Payload {
-        media_type: STANZA_TYPE.into(),
-        bytes: serialize(&stored),
-    });
-    let trail = trail_in(message);
-    // Another gateway sends a line again if it crashed before our reflection.
-    let dedupe = trail
-        .as_ref()
-        .map(|trail| dedupe_key(trail, stored.attr("id")));
-    let draft = Draft {
-        content: Content {
-            text: text.into(),
-            payload,
-            ..content.clone()
-        },
-        trail,
-        ..Draft::default()
-    };
-    let port = &context.service.port;
-    let dedupe = dedupe.as_ref().map(String::as_bytes);
-    let author = port.control().identify(Claim {
-        name: Some(nick),
+    let nick = nick_of_sender(context, room)?;
+    let claim = Claim {
+        name: Some(nick.clone()),
         ..context.from.claim()
-    });
-    let channel = room.channel.join(&path)?;
-    let endpoint = endpoint_of(room, &context.from);
-    let reaches_sender = || {
-        port.listeners(&author, &channel, Draft::default())
-            .is_ok_and(|it| it.endpoints.contains(&endpoint))
     };
-    match port
-        .publish(&author, &channel, Submission::of_one(draft, dedupe))
-        .await
-    {
-        Ok(Accepted::Stored(_)) if path.is_root() || reaches_sender() => {}
-        // It will not be delivered to its sender, who waits for the reflection.
-        Ok(_) | Err(Refusal::Echo | Refusal::Loop) => {
-            context.send([reflection(&context.from).with_child(body(&content.text))])
+    let incoming = Incoming {
+        author: context.service.port.control().identify(claim),
+        nick,
+        ids: SenderIds::of(message),
+        context,
+        room,
+        message,
+    };
+    let stanzas = match saying::said_in(message)? {
+        Some(Said::Words(words)) => incoming.say(&words).await?,
+        Some(Said::Retraction { target }) => incoming.retract(&target).await?,
+        Some(Said::Reactions { target, reactions }) => incoming.react(&target, &reactions).await?,
+        Some(Said::Moderation { .. }) => return Err(saying::cannot_announce_moderation()),
+        Some(Said::Encrypted) => {
+            incoming.mark_encrypted().await?;
+            return Err(saying::cannot_be_decrypted());
         }
-        Err(refusal) => return Err(refusal.into()),
-    }
+        None => match message.get_child("subject", ns::JABBER_CLIENT) {
+            Some(subject) => subject::set(context, room, subject.text()).await?,
+            None => incoming.relay_chat_state(),
+        },
+    };
+    context.send(stanzas);
     Ok(())
 }
 
-/// Returns the stored part of the stanza, if the event was said in one of our rooms.
-pub(super) fn stored_stanza(event: &Event) -> Option<Element> {
-    let is_ours = event.sender.address.scheme() == SCHEME && event.origin.link.is_none();
-    let payload = event.content.payload.as_ref()?;
-    if is_ours && payload.media_type == STANZA_TYPE {
-        parse_document(&payload.bytes)
-    } else {
-        None
-    }
-}
-
-/// Keeps a message's id, and as many of its extensions as fit.
-fn stanza_to_store(message: &Element, most: usize) -> Element {
-    let mut bytes = 0;
-    let is_passed_on = |child: &&Element| {
-        let is_moderation = child.ns().starts_with("urn:xmpp:message-moderate")
-            || child.children().any(|it| it.name() == "moderated");
-        !NOT_PASSED_ON.contains(&child.ns().as_str())
-            && !child.is("stanza-id", ns::SID)
-            && !is_moderation
-    };
-    let fits = |child: &&Element| {
-        let size = serialize(child).len();
-        let fits = bytes + size <= most && is_shallow(child);
-        if fits {
-            bytes += size;
-        }
-        fits
-    };
-    let id = message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES);
-    let extensions = message.children().filter(is_passed_on).filter(fits);
-    element("message", ns::JABBER_CLIENT)
-        .with_optional("id", id)
-        .with_children(extensions.cloned())
+pub(super) fn nick_of_sender(
+    context: &StanzaContext,
+    room: &RoomName,
+) -> Result<String, ErrorReply> {
+    let rooms = context.service.rooms.lock();
+    let nick = rooms
+        .nick_of(room, &context.from)
+        .ok_or_else(not_an_occupant)?;
+    Ok(nick.to_owned())
 }
 
 pub(super) fn not_an_occupant() -> ErrorReply {
     ErrorKind::NOT_IN_ROOM.because("you are not in this room; join it")
+}
+
+/// An occupant's message. Its sender waits for the reflection, so where delivery will bring none, the method that takes
+/// the message in returns one.
+struct Incoming<'a> {
+    context: &'a StanzaContext,
+    room: &'a RoomName,
+    message: &'a Element,
+    author: Caller,
+    nick: String,
+    ids: SenderIds,
+}
+
+impl Incoming<'_> {
+    async fn say(&self, words: &Words) -> Result<Vec<Element>, ErrorReply> {
+        let typed = Typed::read(&words.body);
+        let addressed = self.room.channel.join(&typed.path)?;
+        let mut draft = Draft {
+            content: Content {
+                payload: Some(extensions::payload_of(self.message, typed.text)),
+                ..saying::content_of(self.message, typed.text, typed.is_action)
+            },
+            trail: trail_in(self.message),
+            aliases: self.ids.aliases(self.source(Purpose::Words)),
+            ..Draft::default()
+        };
+        // Another gateway sends a line again if it crashed before our reflection.
+        let id = self
+            .message
+            .attr("id")
+            .filter(|id| id.len() <= MAX_ID_BYTES);
+        let dedupe = draft.trail.as_ref().map(|trail| dedupe_key(trail, id));
+        let dedupe = dedupe.as_ref().map(String::as_bytes);
+        let verdict = if let Some(target) = &words.replaces {
+            self.change(target)
+                .correct(&addressed, &draft, dedupe)
+                .await
+        } else {
+            if let Some(parent) = &words.reply_to {
+                draft.reference = self.reference_to(parent, &addressed, &draft).await?;
+            }
+            let port = &self.context.service.port;
+            port.publish(&self.author, &addressed, Submission::of_one(draft, dedupe))
+                .await
+        };
+        let accepted = match verdict {
+            Ok(accepted) => Some(accepted),
+            Err(Refusal::Echo | Refusal::Loop) => None,
+            Err(refusal) => return Err(refusal.into()),
+        };
+        let event = accepted.as_ref().and_then(Accepted::first_id);
+        if let (Some(Accepted::Stored(_)), Some(event)) = (accepted, event) {
+            let may_have_moved = words.replaces.is_some() || words.reply_to.is_some();
+            let channel = if may_have_moved {
+                self.channel_of(event).await
+            } else {
+                Some(addressed)
+            };
+            if channel.is_some_and(|channel| self.reaches_sender(&channel)) {
+                return Ok(Vec::new());
+            }
+        }
+        let reply = |id: &String| element("reply", REPLY).with("id", id);
+        let reflection = self
+            .reflection(&self.context.from)
+            .with_child(body(&words.body))
+            .with_children(words.replaces.as_deref().map(conversations::correction))
+            .with_children(words.reply_to.as_ref().map(reply))
+            .with_children(
+                event.map(|event| stanza_id(&self.context.service, self.room, &event.to_string())),
+            );
+        Ok(vec![reflection])
+    }
+
+    async fn reference_to(
+        &self,
+        parent: &str,
+        addressed: &Channel,
+        draft: &Draft,
+    ) -> Result<Option<Reference>, ErrorReply> {
+        let session = &self.context.session;
+        let names = names_for(parent, self.source(Purpose::Words));
+        let (name, channel) = match saying::locate(session, names).await {
+            // The author of what another gateway relays would not hear of a refusal.
+            Err(Refusal::UnknownMessage) if draft.trail.is_some() => return Ok(None),
+            found => found?,
+        };
+        // Not every client marks the quotation that it adds.
+        let may_quote = draft.content.text.lines().any(|line| line.starts_with('>'));
+        let joins_parent = addressed.contains(&channel) && session.may(Action::Publish, &channel);
+        if may_quote && !joins_parent {
+            return Err(ErrorKind::FORBIDDEN.because(
+                "this reply cannot go to its parent's channel, and would show its quotation to other readers; leave out the lines that start with >",
+            ));
+        }
+        Ok(Some(Reference::ReplyTo(name)))
+    }
+
+    async fn retract(&self, target: &str) -> Result<Vec<Element>, ErrorReply> {
+        let aliases = self.ids.aliases(self.source(Purpose::WordlessChange));
+        let channel = self.change(target).retract(&aliases).await?;
+        if self.reaches_sender(&channel) {
+            return Ok(Vec::new());
+        }
+        let retraction = element("retract", conversations::RETRACT).with("id", target);
+        Ok(vec![
+            self.reflection(&self.context.from).with_child(retraction),
+        ])
+    }
+
+    async fn react(&self, target: &str, set: &[String]) -> Result<Vec<Element>, ErrorReply> {
+        let aliases = self.ids.aliases(self.source(Purpose::WordlessChange));
+        let trail = trail_in(self.message);
+        let channel = self
+            .change(target)
+            .react(set, trail.as_ref(), &aliases)
+            .await?;
+        if channel.is_some_and(|channel| self.reaches_sender(&channel)) {
+            return Ok(Vec::new());
+        }
+        let reactions = conversations::reactions(target, set);
+        Ok(vec![
+            self.reflection(&self.context.from).with_children(reactions),
+        ])
+    }
+
+    /// The marker gets an id of its own, or the sender's client would take it for a sign that the message went.
+    async fn mark_encrypted(&self) -> Result<(), ErrorReply> {
+        let draft = Draft {
+            content: Content {
+                text: fallback::ENCRYPTED.into(),
+                ..Content::default()
+            },
+            aliases: SenderIds::generate().aliases(self.source(Purpose::Words)),
+            ..Draft::default()
+        };
+        let port = &self.context.service.port;
+        port.publish(
+            &self.author,
+            &self.room.channel,
+            Submission::of_one(draft, None),
+        )
+        .await?;
+        Ok(())
+    }
+
+    /// A typing notice is for those who are here now.
+    fn relay_chat_state(&self) -> Vec<Element> {
+        let Some(state) = extensions::chat_state_in(self.message) else {
+            return Vec::new();
+        };
+        if !self
+            .context
+            .session
+            .may(Action::Publish, &self.room.channel)
+        {
+            return Vec::new();
+        }
+        let rooms = self.context.service.rooms.lock();
+        let relay = |to| self.reflection(to).with_child(state.clone());
+        rooms.occupants(self.room).map(relay).collect()
+    }
+
+    fn change(&self, target: &str) -> Change<'_> {
+        Change {
+            port: &self.context.service.port,
+            author: &self.author,
+            names: names_for(target, self.source(Purpose::Words)),
+        }
+    }
+
+    fn source(&self, purpose: Purpose) -> IdSource {
+        message_ids::in_room(&self.room.channel, &self.context.from.address(), purpose)
+    }
+
+    async fn channel_of(&self, event: EventId) -> Option<Channel> {
+        let found = saying::locate(&self.context.session, vec![MessageName::Id(event)]).await;
+        found.ok().map(|(_, channel)| channel)
+    }
+
+    fn reaches_sender(&self, channel: &Channel) -> bool {
+        if *channel == self.room.channel {
+            return true;
+        }
+        let endpoint = endpoint_of(self.room, &self.context.from);
+        let listeners =
+            self.context
+                .service
+                .port
+                .listeners(&self.author, channel, Draft::default());
+        listeners.is_ok_and(|it| it.endpoints.contains(&endpoint))
+    }
+
+    fn reflection(&self, to: &Peer) -> Element {
+        let service = &self.context.service;
+        let id = service
+            .occupant_ids
+            .of_party(self.room, self.author.party().as_ref());
+        stanza(
+            "message",
+            &self.room.jid_of(&self.nick, &service.domain),
+            to,
+        )
+        .with("type", "groupchat")
+        .with("id", &self.ids.id)
+        .with_child(origin_id(&self.ids.origin_id))
+        .with_child(id.element())
+    }
 }

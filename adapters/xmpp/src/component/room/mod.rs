@@ -1,20 +1,28 @@
 //! A room for every channel (XEP-0045). An occupant is a subscription, and history is the log.
 
+mod archive;
 mod delivery;
+mod extensions;
+mod history;
 mod messages;
+mod moderation;
 mod nicks;
 mod presence;
+mod stanzas;
+mod subject;
 mod subscriptions;
 
 use std::time::Instant;
 
 use tokio_xmpp::parsers::ns;
 use windrose_core::control;
-use windrose_core::policy::Privacy;
+use windrose_core::policy::{Action, Privacy};
 
+pub(super) use self::archive::answer as answer_archive;
 pub(super) use self::delivery::dispatch;
 pub(super) use self::messages::handle_message;
 use self::messages::not_an_occupant;
+pub(super) use self::moderation::moderate;
 pub(super) use self::presence::handle_presence;
 use self::presence::leave;
 use super::address::{Addressee, Peer, RoomName};
@@ -22,7 +30,10 @@ use super::context::{Answer, StanzaContext};
 use super::entity_info::{Info, identity};
 use super::error_reply::{ErrorKind, ErrorReply};
 use super::form::{field, form};
-use super::occupants::LeaveReason;
+use super::occupant_ids::OCCUPANT_ID;
+use super::occupant_presence::LeaveReason;
+use super::service::Service;
+use crate::conversations::{MODERATE, MODERATE_0};
 use crate::stanza_error::{ErrorType, StanzaError};
 use crate::xml::Element;
 
@@ -36,6 +47,12 @@ pub(super) fn info(context: &StanzaContext, room: &RoomName) -> Result<Info, Err
         "http://jabber.org/protocol/muc#self-ping-optimization",
         ns::SID,
         ns::PING,
+        ns::MAM,
+        ns::RSM,
+        OCCUPANT_ID,
+        MODERATE,
+        MODERATE_0,
+        "urn:xmpp:message-retract:1#tombstone",
         "muc_persistent",
         "muc_nonanonymous",
         "muc_unmoderated",
@@ -55,8 +72,25 @@ pub(super) fn info(context: &StanzaContext, room: &RoomName) -> Result<Info, Err
     let about = form("result", ROOM_INFO, [description]);
     Ok(Info {
         form: Some(about),
-        ..Info::new(identity("conference", "text", Some(&name)), &features)
+        ..Info::new(identity("conference", "text", Some(&name)), &features).with_conversations()
     })
+}
+
+/// Returns what tells the occupants of every room how its owners or its subject have changed.
+pub(super) fn follow_rules(service: &Service) -> Vec<Element> {
+    let mut stanzas = Vec::new();
+    let occupants = service.rooms.lock().all_occupants();
+    for (room, peer) in occupants {
+        let session = service.session(&peer);
+        let is_owner = session.may(Action::Own, &room.channel);
+        stanzas.extend(service.rooms.lock().set_owner(&room, &peer, is_owner));
+        if let Ok(subject) = subject::of(&session, &room)
+            && service.rooms.lock().note_subject(&room, &peer, &subject)
+        {
+            stanzas.push(subject::message(service, &room, &peer, &subject));
+        }
+    }
+    stanzas
 }
 
 /// Answers a ping to one's own nick (XEP-0410). Any other error would tell a client that it is

@@ -1,30 +1,26 @@
 //! Presence that is sent to a room: joining, applying, changing one's nick or status, and leaving.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use jiff::Timestamp;
 use tokio_xmpp::parsers::ns;
 use windrose_core::control;
 use windrose_core::control::ControlError;
 use windrose_core::control::subscriptions::SubscribeRequest;
-use windrose_core::model::{Depth, Event, Scope};
+use windrose_core::model::{Depth, Scope};
 use windrose_core::policy::{Access, Action, DeliveryOptions, SubscriptionState};
 
-use super::delivery;
+use super::history::History;
 use super::nicks::granted;
+use super::subject;
 use super::subscriptions::{endpoint_of, subscriptions_of, unsubscribe};
 use crate::component::address::{Peer, RoomName};
 use crate::component::context::StanzaContext;
 use crate::component::error_reply::{ErrorKind, ErrorReply};
-use crate::component::occupants::{LeaveReason, Occupant};
+use crate::component::occupant_presence::LeaveReason;
+use crate::component::occupants::Occupant;
 use crate::component::service::Service;
-use crate::component::wire::{delay, stanza};
-use crate::xml::{Build, Element, element, serialize};
+use crate::xml::{Build, Element, element};
 
-const DEFAULT_HISTORY: usize = 20;
-const MAX_HISTORY: usize = 500;
-const MAX_HISTORY_BYTES: usize = 1 << 20;
 const MAX_STATUS_CHARS: usize = 200;
 const MAX_NICK_BYTES: usize = 256;
 
@@ -61,13 +57,15 @@ async fn enter(
         status_in(presence),
     );
     occupant.is_assigned = occupant.nick != wanted;
+    occupant.is_owner = context.session.may(Action::Own, &room.channel);
     if let Some(request) = presence.get_child("x", ns::MUC) {
         return join(context, room, occupant, request, presence.attr("id")).await;
     }
     let mut rooms = service.rooms.lock();
     let Some(earlier_nick) = rooms.nick_of(room, &context.from) else {
         let reason = LeaveReason::NeverJoined;
-        context.send([rooms.own_departure(room, &wanted, &context.from, &reason)]);
+        occupant.nick = wanted;
+        context.send([rooms.own_departure(room, &occupant, &context.from, &reason)]);
         return Ok(());
     };
     let is_renamed = earlier_nick != occupant.nick;
@@ -84,7 +82,7 @@ async fn enter(
 async fn join(
     context: &mut StanzaContext,
     room: &RoomName,
-    occupant: Occupant,
+    mut occupant: Occupant,
     request: &Element,
     id: Option<&str>,
 ) -> Result<(), ErrorReply> {
@@ -100,9 +98,9 @@ async fn join(
     let subscription = control::subscriptions::subscribe(&context.session, wanted).await?;
     let limits = History::asked_in(request);
     let until = if is_back { None } else { subscription.cursor };
-    let past = control::history::latest(&context.session, &scope, until, limits.stanzas).await?;
-    let policy = control::policies::policy(&context.session, &room.channel)?;
-    let subject = policy.description.or(policy.title);
+    let past = limits.read(&context.session, &scope, until).await?;
+    let subject = subject::of(&context.session, room)?;
+    occupant.subject.clone_from(&subject);
 
     // Somebody may have taken the nick meanwhile.
     let checked = service.rooms.lock().check(room, &peer, &occupant);
@@ -124,9 +122,7 @@ async fn join(
     context.send(stanzas);
     context.send(own);
     context.send(limits.write(&service, room, &peer, &past));
-    let subject = element("subject", ns::JABBER_CLIENT).with_text(&subject.unwrap_or_default());
-    let message = stanza("message", &room.jid(&service.domain), &peer).with("type", "groupchat");
-    context.send([message.with_child(subject)]);
+    context.send([subject::message(&service, room, &peer, &subject)]);
     Ok(())
 }
 
@@ -214,72 +210,6 @@ fn status_in(presence: &Element) -> Vec<Element> {
         Some(element(name, ns::JABBER_CLIENT).with_text(&text))
     };
     ["show", "status"].into_iter().filter_map(part).collect()
-}
-
-/// A joiner limits the history in these ways.
-struct History {
-    stanzas: usize,
-    bytes: usize,
-    since: Option<Timestamp>,
-}
-
-impl History {
-    fn asked_in(request: &Element) -> Self {
-        let limit = |name: &'static str| request.get_child("history", ns::MUC)?.attr(name);
-        let number = |name: &'static str| limit(name)?.trim().parse::<usize>().ok();
-        let ago = number("seconds").and_then(|it| {
-            Timestamp::now()
-                .checked_sub(Duration::from_secs(it as u64))
-                .ok()
-        });
-        let since = ago.max(limit("since").and_then(|time| time.parse().ok()));
-        let default = if since.is_some() || number("maxchars").is_some() {
-            MAX_HISTORY
-        } else {
-            DEFAULT_HISTORY
-        };
-        let bytes = number("maxchars")
-            .unwrap_or(usize::MAX)
-            .min(MAX_HISTORY_BYTES);
-        Self {
-            stanzas: if bytes == 0 {
-                0
-            } else {
-                number("maxstanzas").unwrap_or(default).min(MAX_HISTORY)
-            },
-            bytes,
-            since,
-        }
-    }
-
-    fn write(
-        &self,
-        service: &Service,
-        room: &RoomName,
-        to: &Peer,
-        past: &[Arc<Event>],
-    ) -> Vec<Element> {
-        let by = room.jid(&service.domain);
-        let mut bytes = 0;
-        let recent = past
-            .iter()
-            .rev()
-            .take_while(|event| self.since.is_none_or(|since| event.time > since));
-        let stanzas = recent.flat_map(|event| {
-            let stamp = delay(&by, event.time);
-            delivery::lines(service, room, to, event)
-                .into_iter()
-                .rev()
-                .map(move |line| line.with_child(stamp.clone()))
-        });
-        let fits = |stanza: &Element| {
-            bytes += serialize(stanza).len();
-            bytes <= self.bytes
-        };
-        let mut written: Vec<Element> = stanzas.take(self.stanzas).take_while(fits).collect();
-        written.reverse();
-        written
-    }
 }
 
 pub(super) async fn leave(

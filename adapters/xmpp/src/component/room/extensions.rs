@@ -1,0 +1,96 @@
+//! The extensions of an occupant's message that the others get too.
+//!
+//! Only known ones pass. Any other may hold a quotation, a second copy of the words, or the id of a message that has
+//! fewer readers.
+
+use tokio_xmpp::parsers::ns;
+use windrose_core::model::{Event, Payload};
+
+use crate::SCHEME;
+use crate::item::STANZA_TYPE;
+use crate::xml::{Build, Element, element, parse_document, serialize};
+
+const OOB: &str = "jabber:x:oob";
+const SPOILER: &str = "urn:xmpp:spoiler:0";
+const CHAT_STATES: [&str; 5] = ["active", "composing", "paused", "inactive", "gone"];
+/// These say all that they say by being there.
+const MARKS: [(&str, &str); 3] = [
+    ("attention", "urn:xmpp:attention:0"),
+    ("markable", "urn:xmpp:chat-markers:0"),
+    ("unstyled", "urn:xmpp:styling:0"),
+];
+/// A longer URL or hint might not fit a stanza beside the longest line.
+const MAX_TEXT_BYTES: usize = 1000;
+
+pub(super) fn chat_state_in(message: &Element) -> Option<Element> {
+    let mut states = CHAT_STATES.into_iter();
+    let state = states.find(|state| message.has_child(state, ns::CHATSTATES))?;
+    Some(element(state, ns::CHATSTATES))
+}
+
+/// Makes anew the extensions that may go with a message whose words are `text`.
+pub(super) fn passed_on(message: &Element, text: &str) -> Vec<Element> {
+    let mut passed = Vec::from_iter(chat_state_in(message));
+    for (name, namespace) in MARKS {
+        if message.has_child(name, namespace) {
+            passed.push(element(name, namespace));
+        }
+    }
+    if let Some(spoiler) = message.get_child("spoiler", SPOILER) {
+        let hint = Some(spoiler.text()).filter(|hint| hint.len() <= MAX_TEXT_BYTES);
+        passed.push(element("spoiler", SPOILER).with_text(&hint.unwrap_or_default()));
+    }
+    let url = message
+        .get_child("x", OOB)
+        .and_then(|file| file.get_child("url", OOB));
+    if text.len() <= MAX_TEXT_BYTES && url.is_some_and(|url| url.text() == text) {
+        passed.push(element("x", OOB).with_child(element("url", OOB).with_text(text)));
+    }
+    passed
+}
+
+pub(super) fn payload_of(message: &Element, text: &str) -> Payload {
+    let stored = element("message", ns::JABBER_CLIENT).with_children(passed_on(message, text));
+    Payload {
+        media_type: STANZA_TYPE.into(),
+        bytes: serialize(&stored),
+    }
+}
+
+/// Returns the stored part of the stanza, if the event was said in one of our rooms. Release 0.1 stored any extension.
+pub(super) fn stored_stanza(event: &Event) -> Option<Element> {
+    let is_ours = event.sender.address.scheme() == SCHEME && event.origin.link.is_none();
+    let payload = event.content.payload.as_ref()?;
+    if is_ours && payload.media_type == STANZA_TYPE {
+        parse_document(&payload.bytes)
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::xml::stanza;
+
+    #[test]
+    fn nothing_that_could_hold_other_words_is_passed_on() {
+        let message = stanza(
+            "<message><html xmlns='http://jabber.org/protocol/xhtml-im'>secret</html>\
+             <active xmlns='http://jabber.org/protocol/chatstates' a='secret'>secret</active>\
+             <displayed xmlns='urn:xmpp:chat-markers:0' id='secret'/><new xmlns='urn:example'>secret</new>\
+             <x xmlns='jabber:x:oob'><url>https://a.example/f</url><desc>secret</desc></x></message>",
+        );
+        let names = |text| {
+            Vec::from_iter(
+                passed_on(&message, text)
+                    .iter()
+                    .map(|it| it.name().to_owned()),
+            )
+        };
+        assert_eq!(names("https://a.example/f"), ["active", "x"]);
+        assert_eq!(names("see this"), ["active"]);
+        let stored = payload_of(&message, "https://a.example/f").bytes;
+        assert!(!String::from_utf8(stored).unwrap().contains("secret"));
+    }
+}
