@@ -350,7 +350,7 @@ def test_discovery_tells_what_is_there(name, hosting, clients):
     alice.node(name).create(title="News")
     running.publish("used/only", "hi")
     listed = [(item.get("node"), item.get("name")) for item in alice.disco("items").findall(".//{*}item")]
-    assert listed == [(name, "News"), ("used/only", None)]
+    assert listed == [(name, "News"), ("used/only", None), (None, "News"), (None, "#used/only")]
     assert alice.disco("info", node="used").find(".//{*}identity").get("type") == "leaf"
     assert refused(alice.disco, "info", node="none") == "cancel item-not-found"
     assert refused(alice.ask, "get", "<query xmlns='urn:unheard:of'/>") == "cancel service-unavailable"

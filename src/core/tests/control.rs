@@ -4,10 +4,12 @@
 
 mod common;
 
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use windrose_core::control::archive::{ArchiveQuery, Archived, Order, PageEnd};
 use windrose_core::control::subscriptions::{Consent, SubscribeRequest};
 use windrose_core::control::{self, ControlError, Session};
 use windrose_core::gateway::Gateway;
@@ -156,6 +158,72 @@ async fn one_search_of_history_looks_back_sixteen_pages_of_500_events() {
     assert!(cut_short.entries.is_empty());
     assert!(cut_short.older.is_some());
     assert_eq!(search("too old", cut_short.older).await.entries.len(), 1);
+}
+
+#[tokio::test]
+async fn an_archive_query_stops_after_much_that_does_not_fit_and_finds_a_time_without_a_search() {
+    let store = Arc::new(MemoryStore::default());
+    let now = jiff::Timestamp::now();
+    let hours_ago = |hours| now - jiff::SignedDuration::from_hours(hours);
+    let said = |text, hours, recipient: Option<&str>| {
+        let mut event = event("help", text);
+        event.time = hours_ago(hours);
+        event.recipient = recipient.map(|name| name.parse().unwrap());
+        Arc::new(event)
+    };
+    let mut events = vec![said("old", 5, None)];
+    events.extend((0..20_100).map(|_| said("personal", 3, Some("bob"))));
+    events.push(said("new", 1, None));
+    let batch = Batch {
+        events,
+        ..Batch::default()
+    };
+    store.append(batch).unwrap().await.unwrap();
+
+    let gateway = start(&store).await;
+    let alice = session(&gateway, "alice");
+    let read = async |query: ArchiveQuery| {
+        let page = control::archive::read(&alice, &query).await.unwrap();
+        let text = |entry: &Archived| match entry {
+            Archived::Entry(rendition) => rendition.event.content.text.clone(),
+            Archived::Tombstone(_) => "deleted".into(),
+        };
+        (
+            Vec::from_iter(page.entries.iter().map(text)).join(" "),
+            page.end,
+        )
+    };
+    let backwards = ArchiveQuery::newest(Scope::tree("help".parse().unwrap()), 10);
+    let forwards = ArchiveQuery {
+        order: Order::OldestFirst,
+        ..backwards.clone()
+    };
+    let complete = |text: &str| (text.to_owned(), PageEnd::Complete);
+
+    let (texts, PageEnd::Interrupted(place)) = read(forwards.clone()).await else {
+        panic!("the search has no bound");
+    };
+    assert_eq!(texts, "old");
+    let from = Bound::Excluded(place);
+    assert_eq!(
+        read(ArchiveQuery {
+            from,
+            ..forwards.clone()
+        })
+        .await,
+        complete("new")
+    );
+
+    let start = Some(hours_ago(2));
+    assert_eq!(
+        read(ArchiveQuery { start, ..forwards }).await,
+        complete("new")
+    );
+    let end = Some(hours_ago(4));
+    assert_eq!(
+        read(ArchiveQuery { end, ..backwards }).await,
+        complete("old")
+    );
 }
 
 fn request(channel: &str, endpoint: &str, consent: Consent) -> SubscribeRequest {
