@@ -19,8 +19,10 @@ const MARKS: [(&str, &str); 3] = [
     ("markable", "urn:xmpp:chat-markers:0"),
     ("unstyled", "urn:xmpp:styling:0"),
 ];
-/// A longer URL or hint might not fit a stanza beside the longest line.
-const MAX_TEXT_BYTES: usize = 1000;
+/// A longer hint might not fit a stanza beside the longest line.
+const MAX_HINT_BYTES: usize = 100;
+/// A longer URL might not fit a stanza twice.
+const MAX_URL_BYTES: usize = 1000;
 
 pub(super) fn chat_state_in(message: &Element) -> Option<Element> {
     let mut states = CHAT_STATES.into_iter();
@@ -37,13 +39,13 @@ pub(super) fn passed_on(message: &Element, text: &str) -> Vec<Element> {
         }
     }
     if let Some(spoiler) = message.get_child("spoiler", SPOILER) {
-        let hint = Some(spoiler.text()).filter(|hint| hint.len() <= MAX_TEXT_BYTES);
+        let hint = Some(spoiler.text()).filter(|hint| hint.len() <= MAX_HINT_BYTES);
         passed.push(element("spoiler", SPOILER).with_text(&hint.unwrap_or_default()));
     }
     let url = message
         .get_child("x", OOB)
         .and_then(|file| file.get_child("url", OOB));
-    if text.len() <= MAX_TEXT_BYTES && url.is_some_and(|url| url.text() == text) {
+    if text.len() <= MAX_URL_BYTES && url.is_some_and(|url| url.text() == text) {
         passed.push(element("x", OOB).with_child(element("url", OOB).with_text(text)));
     }
     passed

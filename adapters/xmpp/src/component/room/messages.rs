@@ -89,6 +89,11 @@ pub(super) fn not_an_occupant() -> ErrorReply {
     ErrorKind::NOT_IN_ROOM.because("you are not in this room; join it")
 }
 
+/// Not every client marks the quotation that it adds to a reply.
+fn has_quoted_line(text: &str) -> bool {
+    text.lines().any(|line| line.starts_with('>'))
+}
+
 /// An occupant's message. Its sender waits for the reflection, so where delivery will bring none, the method that takes
 /// the message in returns one.
 struct Incoming<'a> {
@@ -120,14 +125,17 @@ impl Incoming<'_> {
             .filter(|id| id.len() <= MAX_ID_BYTES);
         let dedupe = draft.trail.as_ref().map(|trail| dedupe_key(trail, id));
         let dedupe = dedupe.as_ref().map(String::as_bytes);
+        // A correction keeps its message's parent, but may repeat a quotation of that.
+        if let Some(parent) = &words.reply_to
+            && (words.replaces.is_none() || has_quoted_line(typed.text))
+        {
+            draft.reference = self.reference_to(parent, &addressed, &draft).await?;
+        }
         let verdict = if let Some(target) = &words.replaces {
             self.change(target)
                 .correct(&addressed, &draft, dedupe)
                 .await
         } else {
-            if let Some(parent) = &words.reply_to {
-                draft.reference = self.reference_to(parent, &addressed, &draft).await?;
-            }
             let port = &self.context.service.port;
             port.publish(&self.author, &addressed, Submission::of_one(draft, dedupe))
                 .await
@@ -174,10 +182,8 @@ impl Incoming<'_> {
             Err(Refusal::UnknownMessage) if draft.trail.is_some() => return Ok(None),
             found => found?,
         };
-        // Not every client marks the quotation that it adds.
-        let may_quote = draft.content.text.lines().any(|line| line.starts_with('>'));
         let joins_parent = addressed.contains(&channel) && session.may(Action::Publish, &channel);
-        if may_quote && !joins_parent {
+        if has_quoted_line(&draft.content.text) && !joins_parent {
             return Err(ErrorKind::FORBIDDEN.because(
                 "this reply cannot go to its parent's channel, and would show its quotation to other readers; leave out the lines that start with >",
             ));
