@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
+use windrose_core::control::archive::{self, ArchiveQuery};
 use windrose_core::control::messages;
 use windrose_core::delivery::Outcome;
 use windrose_core::ingest::{Draft, Reference, Submission};
@@ -231,6 +232,13 @@ impl<'a> Talk<'a> {
             channel: spell(path, &mut self.world.random),
             depth: depth(tree),
         };
+        let archive = ArchiveQuery {
+            with_tombstones: true,
+            ..ArchiveQuery::newest(scope.clone(), usize::MAX)
+        };
+        if let Ok(page) = archive::read(&session, &archive).await {
+            self.check(who, "words in the archive", &page);
+        }
         let query = Query {
             scope,
             audience: audience(personal),

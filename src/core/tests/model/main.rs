@@ -582,7 +582,7 @@ fn nothing_leaks_and_nothing_is_missed() {
 
 #[test]
 fn no_conversation_shows_a_word_to_somebody_who_may_not_read_it() {
-    for_each_seed(SEEDS / 4, 7, async |world| {
+    for_each_seed(SEEDS / 4, 8, async |world| {
         let mut talk = Talk::new(world);
         for _ in 0..STEPS {
             talk.step().await;

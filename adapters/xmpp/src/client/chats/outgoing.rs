@@ -100,8 +100,7 @@ impl Outgoing<'_> {
 
     /// No ids are stored for chats, so the parts are counted by cutting a text of the greatest length.
     fn most_parts_of(&self, message: &Envelope) -> usize {
-        let longest = " ".repeat(message.max_body_bytes);
-        line::cut("", &longest, self.exchange.max_stanza_bytes).len()
+        line::most_parts(message.max_body_bytes, self.exchange.max_stanza_bytes).max(1)
     }
 
     /// Returns the id by which the person's client knows a message, and who has sent it there.

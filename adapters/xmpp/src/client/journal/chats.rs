@@ -45,8 +45,10 @@ pub(super) async fn carry_out(port: &Port, message: &ChatMessage) -> Option<Elem
         ChatRequest::Retraction(name) => messages::delete(&session, &name).await.map(drop),
         ChatRequest::Reactions(name, reactions) => {
             let trail = message.trail.clone();
-            let verdict = port.react(session.caller(), &name, reactions, trail).await;
-            verdict.map_err(ControlError::from)
+            let verdict = port
+                .react(session.caller(), &name, reactions, trail, Vec::new())
+                .await;
+            verdict.map(drop).map_err(ControlError::from)
         }
     };
     outcome.err().as_ref().map(error_for)

@@ -299,6 +299,7 @@ fn without_stanza_ids_a_reply_only_quotes_and_a_retraction_names_our_own_id() {
     let parent = Parent {
         envelope: first.clone(),
         quotation: "> alice: question".into(),
+        key: None,
     };
     let relations = Relations {
         parent: Some(parent),
