@@ -20,7 +20,7 @@ SOURCES = {
     "reaction": ["api", "linked", "hosted"],
     "action": ["api", "linked", "hosted", "zephyr"],
 }
-AUTHORS = {"api": "frank", "linked": "carol", "hosted": "dave", "mail": "bob", "zephyr": "alice"}
+AUTHORS = {"api": "frank", "linked": "carol", "hosted": "alice", "mail": "bob", "zephyr": "alice"}
 
 # What each place shows of a change by WHO. The message that it names says "db1", and is frank's unless WHO must own it.
 SHOWN = {
@@ -200,7 +200,10 @@ def phone(cleanup):
     return lambda user: cleanup.enter_context(contextlib.closing(Phone(user)))
 
 
-def test_each_change_from_each_protocol_reads_rightly_in_every_other(name, with_mail, postfix, listen, phone, people):
+def test_each_change_from_each_protocol_reads_rightly_in_every_other(
+    name, with_mail, postfix, listen, log_in, phone, people
+):
+    log_in("bob").join(name).configure(whois="anyone")
     linked = phone("carol").join(f"{name}@{xmpp.ROOMS}")
     listener, mailbox = listen(name), postfix.mailbox("bob")
     links = [link("classes", "campus", [name], "{channel}"), link("rooms", "bot", [name], xmpp.ROOM_REMOTE)]
@@ -209,7 +212,7 @@ def test_each_change_from_each_protocol_reads_rightly_in_every_other(name, with_
     places = {
         "api": Api(site, name),
         "linked": Room(linked),
-        "hosted": Room(phone("dave").join(f"#{name}@{service.DOMAIN}")),
+        "hosted": Room(phone("alice").join(f"#{name}@{service.DOMAIN}")),
         "zephyr": Class(listener, name),
         "mail": Mail(postfix, mailbox),
     }
@@ -240,8 +243,8 @@ def test_each_change_from_each_protocol_reads_rightly_in_every_other(name, with_
 
 def test_personals_cross_with_their_changes_and_receipts(gateway, phone):
     site = gateway(service.adapter(), rules=service.RULES).start().wait_up()
-    carol, dave = phone("carol").chat(f"dave@{service.DOMAIN}"), phone("dave").chat(f"carol@{service.DOMAIN}")
-    for user in ("carol", "dave"):
+    carol, alice = phone("carol").chat(f"alice@{service.DOMAIN}"), phone("alice").chat(f"carol@{service.DOMAIN}")
+    for user in ("carol", "alice"):
         token = site.ask(TOKEN, "POST", "tokens", {"principal": user}).json()["token"]
         request = {"channel": "message", "audience": "personal", "endpoint": f"xmpp:{user}@example.org"}
         assert site.ask(token, "POST", "subscriptions", request).status == 201
@@ -250,22 +253,22 @@ def test_personals_cross_with_their_changes_and_receipts(gateway, phone):
         return eventually(lambda: [it for it in thread.messages() if it[field]], f"a message with {field}")[0]
 
     own = carol.do("say", text="db1", receipt=True)
-    theirs = next_with(dave, "text")["id"]
+    theirs = next_with(alice, "text")["id"]
     eventually(lambda: own in [it["receipt"] for it in carol.phone.messages], "the receipt")
-    dave.do("reply", text="why?", parent=theirs, author=dave.jid, quoted="db1")
-    dave.do("react", target=theirs, reactions=["👍"])
+    alice.do("reply", text="why?", parent=theirs, author=alice.jid, quoted="db1")
+    alice.do("react", target=theirs, reactions=["👍"])
     assert [next_with(carol, "reply_to")[field] for field in ("reply_to", "text")] == [own, "why?"]
     assert next_with(carol, "reacts_to")["reacts_to"] == own
     carol.do("correct", text="db2", target=own)
-    assert [next_with(dave, "replaces")[field] for field in ("replaces", "text")] == [theirs, "db2"]
+    assert [next_with(alice, "replaces")[field] for field in ("replaces", "text")] == [theirs, "db2"]
     carol.do("retract", target=own)
-    assert next_with(dave, "retracts")["retracts"] == theirs
+    assert next_with(alice, "retracts")["retracts"] == theirs
 
 
 def test_a_phone_pages_through_a_hosted_rooms_archive_and_an_owner_moderates(hosting, phone, name):
-    site = hosting(f'[channel.{name}]\nowners = ["dave"]')
+    site = hosting(f'[channel.{name}]\nowners = ["alice"]')
     ids = [site.publish(name, f"line {number}")["id"] for number in range(8)]
-    room = phone("dave").join(f"#{name}@{service.DOMAIN}")
+    room = phone("alice").join(f"#{name}@{service.DOMAIN}")
     room.do("moderate", target=ids[2])
     eventually(lambda: [it for it in room.messages() if it["retracts"] == ids[2] and it["is_moderated"]], "the notice")
     archive = room.do("archive")

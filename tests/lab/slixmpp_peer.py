@@ -13,7 +13,7 @@ PLUGINS = (30, 45, 184, 308, 313, 359, 421, 424, 425, 428, 444, 461)
 
 class Peer(slixmpp.ClientXMPP):
     def __init__(self, user: str) -> None:
-        super().__init__(f"{user}@example.org/phone", os.environ["XMPP_PASSWORD"])
+        super().__init__(f"{user}@example.org", os.environ["XMPP_PASSWORD"])
         self.ca_certs = os.environ["XMPP_CA_FILE"]
         self.enable_direct_tls = False
         for number in PLUGINS:
@@ -26,7 +26,7 @@ class Peer(slixmpp.ClientXMPP):
         return stanza
 
     async def join(self, room: str) -> None:
-        await self["xep_0045"].join_muc_wait(slixmpp.JID(room), self.boundjid.user, maxstanzas=0, timeout=30)
+        await self.plugin["xep_0045"].join_muc_wait(slixmpp.JID(room), self.boundjid.user, maxstanzas=0, timeout=30)
 
     async def say(self, to: str, kind: str, text: str, receipt: bool = False) -> str:
         message = self.make_message(to, text, mtype=kind)
@@ -35,25 +35,25 @@ class Peer(slixmpp.ClientXMPP):
         return sent(message)
 
     async def reply(self, to: str, kind: str, text: str, parent: str, author: str, quoted: str) -> str:
-        return sent(self["xep_0461"].make_reply(author, parent, quoted, mto=to, mbody=text, mtype=kind))
+        return sent(self.plugin["xep_0461"].make_reply(author, parent, quoted, mto=to, mbody=text, mtype=kind))
 
     async def correct(self, to: str, kind: str, text: str, target: str) -> str:
-        return sent(self["xep_0308"].build_correction(target, slixmpp.JID(to), mtype=kind, mbody=text))
+        return sent(self.plugin["xep_0308"].build_correction(target, slixmpp.JID(to), mtype=kind, mbody=text))
 
     async def retract(self, to: str, kind: str, target: str) -> str:
-        return self["xep_0424"].send_retraction(slixmpp.JID(to), target, kind)["id"]
+        return self.plugin["xep_0424"].send_retraction(slixmpp.JID(to), target, kind)["id"]
 
     async def react(self, to: str, kind: str, target: str, reactions: list[str]) -> str:
         message = self.make_message(to, mtype=kind)
-        self["xep_0444"].set_reactions(message, target, reactions)
+        self.plugin["xep_0444"].set_reactions(message, target, reactions)
         message.enable("store")
         return sent(message)
 
     async def moderate(self, to: str, kind: str, target: str) -> None:
-        await self["xep_0425"].moderate(slixmpp.JID(to), target)
+        await self.plugin["xep_0425"].moderate(slixmpp.JID(to), target)
 
     async def archive(self, to: str, kind: str) -> list[dict[str, Any]]:
-        results = self["xep_0313"].iterate(jid=slixmpp.JID(to), rsm={"max": 3})
+        results = self.plugin["xep_0313"].iterate(jid=slixmpp.JID(to), rsm={"max": 3})
         return [understood(result["mam_result"]["forwarded"]["stanza"]) async for result in results]
 
 
