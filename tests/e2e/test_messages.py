@@ -65,6 +65,68 @@ def test_a_message_stands_with_its_newest_text_its_reactions_and_the_replies_tha
     assert "only its author" in bob.is_refused("publish", "help", "x", "--replaces", first)
 
 
+def test_no_id_or_change_shows_what_its_reader_could_not_otherwise_find(gateway, people):
+    rules = OPEN_RULES + '[channel.hideout]\nlisted = false\n[channel.ops]\nowners = ["alice"]\n'
+    site = gateway(rules=rules).start()
+    alice, bob = people(site, "alice", "bob")
+    public, unlisted = [alice("publish", channel, "meet at noon")["id"] for channel in ("help", "hideout")]
+    from_unlisted = alice("publish", "hideout", "look", "--reply-to", public)["id"]
+    in_public = alice("publish", "help", "> meet at noon", "--reply-to", unlisted)["id"]
+    assert [it.ask("GET", f"messages/{public}").json()["replies"] for it in (alice, bob)] == [[from_unlisted], []]
+    assert unlisted.encode() not in bob.ask("GET", f"messages/{in_public}").body
+    assert alice("delete", unlisted)["quoted_by"] == [in_public]
+
+    older = alice("publish", "ops", "hello")["id"]
+    site.configure(rules=rules + "secure = true")
+    site.reload()
+    assert "before its channel was secure" in alice.is_refused("publish", "ops", "secret", "--replaces", older)
+    assert alice.ask("PUT", f"messages/{older}/reactions", {"reactions": ["👍"]}).status == 400
+
+
+def test_a_correction_stays_with_its_message_and_within_limits(gateway, hook, people):
+    site = gateway(http=ALLOW_LOOPBACK).start()
+    receiver = hook()
+    [frank] = people(site, "frank")
+    frank.subscribe("help", "--endpoint", receiver.url)
+    eventually(lambda: frank("subscription", "list")["subscriptions"][0]["state"] == "active", "consent")
+    receiver.statuses = [400]
+    first = site.publish("help", "reboot db1")["id"]
+    site.publish("help", "reboot db2", replaces=first)
+    assert [[it["text"] for it in site.events("help", text=word)] for word in ("db1", "db2")] == [
+        ["reboot db1", "reboot db2"],
+        [],
+    ]
+    eventually(lambda: len(frank("dead", "list")["dead_letters"]) == 2, "two dead letters")
+    frank("dead", "replay", "--all")
+    assert [post.json()["text"] for post in receiver.wait_for(3)] == ["reboot db1", "reboot db1", "reboot db2"]
+
+    many = [it["id"] for it in site.call("other", [{"text": "x"}] * 101, TOKEN).json()["events"]]
+    for channel, unfit, cause in [
+        ("help", [{"text": "x", "replaces": first}] * 2, "correct a message once"),
+        ("help", {"text": "x", "replaces": first, "ttl": 1}, "as long as its message"),
+        ("other", [{"text": "x", "reply_to": id} for id in many], "100 earlier messages"),
+    ]:
+        answer = site.call(channel, unfit, TOKEN)
+        assert (answer.status, cause in answer.body.decode()) == (400, True)
+    large = [site.call("other", {"text": "x" * 900_000, "replaces": many[0]}, TOKEN).status for _ in range(6)]
+    assert large == [201] * 5 + [400]
+
+
+@pytest.mark.parametrize("store", ["sqlite", "nats"])
+def test_a_deletion_names_every_reply_that_holds_its_words(store, gateway, nats):
+    nodes = nats(size=1) if store == "nats" else None
+    site = gateway(*[nodes.table("a")] if nodes else []).start()
+    secret = site.publish("help", "it is hunter2")["id"]
+    batch = [{"text": "hm", "reply_to": secret}] * 200
+    answers = [site.call("help", batch, TOKEN, headers={"Idempotency-Key": "k"}).json() for _ in range(2)]
+    plain = [it["id"] for it in answers[0]["events"]]
+    site.publish("help", "> it is hunter2", replaces=plain[0])
+    deeper = site.publish("help", "yes", subject="Re: it is hunter2", reply_to=plain[1])["id"]
+    site.publish("help", "nothing of it", reply_to=deeper)
+    deleted = site.ask(TOKEN, "DELETE", f"messages/{secret}").json()
+    assert (deleted["quoted_by"], deleted["replies"]) == ([plain[0], deeper], plain[1:])
+
+
 def test_a_signed_reply_verifies_and_is_never_moved(gateway, people, tmp_path):
     key = tmp_path / "ann.pem"
     site = gateway()
@@ -124,6 +186,7 @@ def test_a_deleted_secret_is_in_no_file_letter_or_backup_and_a_restore_keeps_it_
         kept.unlink()
     assert not files_holding(folder, "hunter")
     assert site.start().channel("help").received() == ["before", "after"]
+    assert frank("dead", "list")["dead_letters"] == []
 
 
 @pytest.mark.heavy
@@ -168,3 +231,18 @@ def test_a_conversation_crosses_a_link_between_two_gateways(begins, gateway, peo
     assert here.ask(TOKEN, "DELETE", f"messages/{ours}").status == 200
     eventually(lambda: there.channel("help").received() == ["nods"], "the deletion")
     assert "refused" not in near.link_status()
+
+
+def test_a_correction_does_not_bring_back_what_the_other_gateway_has_deleted(gateway):
+    far = gateway().start()
+    onward = link("far", "api", ["help"], f"{far.api}/api/v1/events/help", token=TOKEN, direction="out")
+    near = gateway(onward).start().wait_up()
+    ours = near.publish("help", "hunter2", ttl=600)["id"]
+    near.publish("help", "hunter3", replaces=ours)
+    far.channel("help").wait_for(2)
+    first, correction = far.events("help")
+    assert correction["replaces"] == first["id"]
+    assert far.ask(TOKEN, "DELETE", f"messages/{first['id']}").status == 200
+    near.publish("help", "hunter4", replaces=ours)
+    near.publish("help", "end")
+    assert eventually(lambda: far.channel("help").received(), "the last message") == ["end"]

@@ -27,9 +27,10 @@ fn report(answer: &Value) -> String {
     let others = answer["others"].as_u64().unwrap_or_default();
     match received {
         Some(received) => parts.push(format!("These had it already:\n{received}")),
-        None if others == 0 => {
-            parts.push("No link or subscriber's endpoint had it. Somebody may have read it.".into())
-        }
+        None if others == 0 => parts.push(
+            "No link or subscriber's endpoint has accepted it. Somebody may still have read it."
+                .into(),
+        ),
         None => {}
     }
     if others > 0 {

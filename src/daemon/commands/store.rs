@@ -128,13 +128,15 @@ impl Restoration {
         let records = backup.records(String::new()).await?;
         let head = *backup.head().borrow();
         let replaced = replaced.and_then(|replaced| Ok(Replaced::read(replaced, &records, site)?));
-        let plan = Plan::new(
+        let mut plan = Plan::new(
             &records,
             head,
             replaced.as_ref().ok(),
             site,
             Timestamp::now(),
         )?;
+
+        plan.leave_out_dead_letters(backup, &records).await?;
 
         let mut report = Vec::new();
         for right in &plan.ended {

@@ -26,6 +26,12 @@ pub(crate) fn names_gateway(destination: &str) -> bool {
     !destination.starts_with("//") && destination.contains(EVENTS)
 }
 
+/// How an event names an earlier message, by that message's id at the other gateway.
+enum Relation {
+    ReplyTo(String),
+    Replaces(String),
+}
+
 #[derive(Deserialize)]
 struct Receipt {
     id: EventId,
@@ -51,16 +57,28 @@ pub(super) async fn send(link: &Link, parcel: &Parcel) -> Outcome {
             )
             .await
         }
-        (Some(MessageChange::Deletion(_)), Some(target)) => {
-            change(link, Method::DELETE, &target, String::new()).await
-        }
+        (Some(MessageChange::Deletion(_)), _) => delete(link, relations.target.as_ref()).await,
         // That gateway had the message by another way, and gets its changes by that too.
-        (Some(MessageChange::Reaction { .. } | MessageChange::Deletion(_)), None) => Outcome::Done,
+        (Some(MessageChange::Reaction { .. }), None) => Outcome::Done,
         (Some(MessageChange::Correction { .. }), target) => {
-            post(link, parcel, target.map(|id| ("replaces", id))).await
+            post(link, parcel, target.map(Relation::Replaces)).await
         }
-        (None, _) => post(link, parcel, parent.map(|id| ("reply_to", id))).await,
+        (None, _) => post(link, parcel, parent.map(Relation::ReplyTo)).await,
     }
+}
+
+/// A correction that went as a plain message is a message of its own there, so every id is deleted.
+async fn delete(link: &Link, message: Option<&Envelope>) -> Outcome {
+    let aliases = message.map_or(&[][..], |message| &message.aliases);
+    let mut outcome = Outcome::Done;
+    for id in link.remote.id_source().ids_among(aliases) {
+        match change(link, Method::DELETE, id, String::new()).await {
+            Outcome::Done => {}
+            refusal @ Outcome::Undeliverable(_) => outcome = refusal,
+            failure => return failure,
+        }
+    }
+    outcome
 }
 
 async fn change(link: &Link, method: Method, path: &str, body: String) -> Outcome {
@@ -79,25 +97,20 @@ async fn change(link: &Link, method: Method, path: &str, body: String) -> Outcom
     }
 }
 
-/// `reference` is the field that names an earlier message, and that message's id there.
-async fn post(link: &Link, parcel: &Parcel, reference: Option<(&str, String)>) -> Outcome {
+async fn post(link: &Link, parcel: &Parcel, relation: Option<Relation>) -> Outcome {
     let event = &parcel.event;
-    let mut answer = None;
-    if reference.is_some() || event.content.action {
-        let mut body = body_of(parcel, event.content.clone());
-        match reference {
-            Some((field, id)) => body[field] = json!(id),
-            None => body = body_of(parcel, marked_if_correction(parcel, event.content.clone())),
+    let mut answer = send_event(link, parcel, &full_body(parcel, relation.as_ref())).await;
+    let status = answer.as_ref().ok().map(|answer| answer.status.as_u16());
+    let is_plain = relation.is_none() && !event.content.action;
+    match (status, relation) {
+        // Posting it anew would bring back what was deleted there.
+        (Some(404), Some(Relation::Replaces(_))) => return Outcome::Done,
+        // That gateway may have lost the parent, or be of a release that knows no such fields.
+        (Some(400 | 403 | 404), _) if !is_plain => {
+            answer = send_event(link, parcel, &body_of(parcel, as_plain_message(parcel))).await;
         }
-        // That gateway may have lost the message, or be of a release that knows no such fields.
-        let is_refused = |answer: &HttpResponse| [400, 403, 404].contains(&answer.status.as_u16());
-        answer = Some(send_event(link, parcel, &body).await)
-            .filter(|answer| !answer.as_ref().is_ok_and(is_refused));
+        _ => {}
     }
-    let answer = match answer {
-        Some(answer) => answer,
-        None => send_event(link, parcel, &body_of(parcel, as_plain_message(parcel))).await,
-    };
     if let Ok(HttpResponse {
         body: Ok(body),
         status: StatusCode::CREATED,
@@ -120,6 +133,23 @@ async fn send_event(
     let url = link.url(&format!("/{}", path_of(&parcel.path)), &[]);
     link.send(Method::POST, url, idempotency_key(parcel), body.to_string())
         .await
+}
+
+fn full_body(parcel: &Parcel, relation: Option<&Relation>) -> Value {
+    let content = parcel.event.content.clone();
+    let Some(relation) = relation else {
+        return body_of(parcel, marked_if_correction(parcel, content));
+    };
+    let mut body = body_of(parcel, content);
+    match relation {
+        Relation::ReplyTo(id) => body["reply_to"] = json!(id),
+        Relation::Replaces(id) => {
+            body["replaces"] = json!(id);
+            // A correction lasts as long as its message.
+            body["ttl"] = Value::Null;
+        }
+    }
+    body
 }
 
 fn as_plain_message(parcel: &Parcel) -> Content {

@@ -10,9 +10,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::log::store::{Record, Store, StoreError};
-use crate::log::stored::tables::{GATEWAY_ID, POLICY, RESTORE_GAP, split_adapter_key};
-use crate::log::stored::{Key, StoredPolicy};
-use crate::log::{Log, Message, decode_policy_record};
+use crate::log::stored::tables::{
+    DEAD_LETTERS, GATEWAY_ID, POLICY, RESTORE_GAP, split_adapter_key,
+};
+use crate::log::stored::{DeadLetter, Key, StoredPolicy};
+use crate::log::{Log, Message, decode_policy_record, decode_record, event_at};
 use crate::model::{Channel, Cursor, Event, EventId};
 use crate::policy::{Deletion, PolicyRecord, Site};
 
@@ -133,6 +135,26 @@ impl Plan {
     /// Whether an event of the backup has been deleted since.
     pub fn leaves_out(&self, event: &Event) -> bool {
         event.has_words() && self.deleted.contains(&event.message_id())
+    }
+
+    /// Leaves out the dead letters of deleted messages, since a peer's refusal may quote them.
+    pub async fn leave_out_dead_letters(
+        &mut self,
+        backup: &dyn Store,
+        records: &[Record],
+    ) -> Result<(), StoreError> {
+        let prefix = DEAD_LETTERS.all();
+        for record in records
+            .iter()
+            .filter(|record| record.key.starts_with(prefix.as_str()))
+        {
+            let letter: DeadLetter = decode_record(record)?;
+            let entry = event_at(backup, letter.cursor).await?;
+            if entry.is_some_and(|entry| self.leaves_out(&entry.event)) {
+                self.changes.insert(record.key.clone(), None);
+            }
+        }
+        Ok(())
     }
 
     /// Erases the messages that have been deleted from a copy of the backup.

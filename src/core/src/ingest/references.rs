@@ -10,6 +10,9 @@ use crate::model::{
 };
 use crate::policy::{Actor, PolicyState};
 
+/// Whoever names a message makes the gateway read all its corrections.
+const MAX_CORRECTION_BYTES: usize = 4 << 20;
+
 /// Finds messages for one actor, among those that they can see.
 pub(crate) struct Finder<'a> {
     pub(crate) log: &'a Log,
@@ -18,12 +21,20 @@ pub(crate) struct Finder<'a> {
 }
 
 /// A message that a new event refers to. Its words are left out, since a submission may name many.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Referent {
     id: EventId,
     event: Event,
-    /// The new event corrects it. Otherwise that answers it.
-    is_replaced: bool,
+    relation: Relation,
+}
+
+/// What a new event is to the message that it names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Relation {
+    Reply,
+    Correction,
+    /// It is an ordinary message, since its sender may not see the other or its readers may not learn of that.
+    Citation,
 }
 
 /// Where a reply or a correction goes, and what it takes over from the message that it names.
@@ -52,7 +63,14 @@ impl Finder<'_> {
         name: &MessageName,
         near: Option<&Channel>,
     ) -> Result<Option<Message>, Refusal> {
-        let mut messages = self.all_named(name).await?;
+        Ok(self.nearest_visible(self.all_named(name).await?, near))
+    }
+
+    fn nearest_visible(
+        &self,
+        mut messages: Vec<Message>,
+        near: Option<&Channel>,
+    ) -> Option<Message> {
         let state = self.policy.read();
         messages.retain(|message| state.may_see(self.actor, &message.first));
         if let Some(near) = near {
@@ -60,7 +78,7 @@ impl Finder<'_> {
                 (message.channel() != near, !near.contains(message.channel()))
             });
         }
-        Ok(messages.into_iter().next())
+        messages.into_iter().next()
     }
 
     /// Finds a message that the actor has written, even where they may only publish, or that `is_entitled` lets them
@@ -98,18 +116,27 @@ impl Finder<'_> {
             Reference::ReplyTo(name) => {
                 let parent = self.visible(name, Some(addressed)).await?;
                 let parent = parent.ok_or(Refusal::UnknownMessage)?;
-                Ok(Some(Referent::of(&parent)))
+                Ok(Some(Referent::of(&parent, Relation::Reply)))
             }
-            Reference::ReplyIfKnown(names) => {
-                for name in names {
-                    if let Some(parent) = self.visible(name, Some(addressed)).await? {
-                        return Ok(Some(Referent::of(&parent)));
-                    }
-                }
-                Ok(None)
-            }
+            Reference::ReplyIfKnown(names) => self.first_known(names, addressed).await,
             Reference::Replaces(name) => self.correctable(name).await.map(Some),
         }
+    }
+
+    async fn first_known(
+        &self,
+        names: &[MessageName],
+        addressed: &Channel,
+    ) -> Result<Option<Referent>, Refusal> {
+        let mut unseen = None;
+        for name in names {
+            let messages = self.all_named(name).await?;
+            unseen = unseen.or_else(|| Some(Referent::of(messages.first()?, Relation::Citation)));
+            if let Some(parent) = self.nearest_visible(messages, Some(addressed)) {
+                return Ok(Some(Referent::of(&parent, Relation::Reply)));
+            }
+        }
+        Ok(unseen)
     }
 
     async fn correctable(&self, name: &MessageName) -> Result<Referent, Refusal> {
@@ -119,20 +146,22 @@ impl Finder<'_> {
         if !self.policy.read().is_current(&message.first) {
             return Err(Refusal::UnknownMessage);
         }
-        if message.envelope.corrections.len() >= MAX_CORRECTIONS {
+        if message.envelope.corrections.len() >= MAX_CORRECTIONS
+            || message.correction_bytes >= MAX_CORRECTION_BYTES
+        {
             return Err(Refusal::invalid(format!(
-                "a message may be corrected {MAX_CORRECTIONS} times; send a new one"
+                "a message may be corrected {MAX_CORRECTIONS} times, and until its corrections hold {} MB; send a new one",
+                MAX_CORRECTION_BYTES >> 20
             )));
         }
-        let mut referent = Referent::of(&message);
-        referent.is_replaced = true;
+        let mut referent = Referent::of(&message, Relation::Correction);
         referent.event.content.key = message.item_key(self.log).await?;
         Ok(referent)
     }
 }
 
 impl Referent {
-    fn of(message: &Message) -> Self {
+    fn of(message: &Message, relation: Relation) -> Self {
         let newest = &message.newest.event.content;
         let content = Content {
             subject: newest.subject.clone(),
@@ -146,13 +175,13 @@ impl Referent {
                 content,
                 ..Event::clone(&message.first.event)
             },
-            is_replaced: false,
+            relation,
         }
     }
 
     /// The id of the message, if the new event corrects it.
     pub(super) fn replaced(&self) -> Option<EventId> {
-        self.is_replaced.then_some(self.id)
+        (self.relation == Relation::Correction).then_some(self.id)
     }
 
     pub(super) fn place(
@@ -161,13 +190,10 @@ impl Referent {
         actor: &Actor,
         sent: Sent<'_>,
     ) -> Result<Placement, Refusal> {
-        if state.erasures.hide(&self.event) && self.is_replaced {
-            return Err(Refusal::UnknownMessage);
-        }
-        let placement = if self.is_replaced {
-            self.place_correction(&sent)?
-        } else {
-            self.place_reply(state, actor, &sent)?
+        let placement = match self.relation {
+            Relation::Correction => self.place_correction(state, &sent)?,
+            Relation::Reply => self.place_reply(state, actor, &sent)?,
+            Relation::Citation => self.place_citation(&sent),
         };
         if let Some(reference) = sent.signed_reference {
             let first = MessageName::Id(placement.referent.id);
@@ -177,7 +203,8 @@ impl Referent {
             ]
             .contains(reference);
             let stays = placement.channel == *sent.channel
-                && placement.recipient.as_ref() == sent.recipient;
+                && placement.recipient.as_ref() == sent.recipient
+                && placement.referent.relation != Relation::Citation;
             if !(names_first && stays) {
                 return Err(Refusal::invalid(
                     "a signed event is never changed or moved; sign it with the first id, the `channel` and the `recipient` of the message that it names",
@@ -187,8 +214,24 @@ impl Referent {
         Ok(placement)
     }
 
-    fn place_correction(self, sent: &Sent<'_>) -> Result<Placement, Refusal> {
+    fn place_citation(self, sent: &Sent<'_>) -> Placement {
+        Placement {
+            channel: sent.channel.clone(),
+            recipient: sent.recipient.cloned(),
+            thread: None,
+            referent: Self {
+                relation: Relation::Citation,
+                ..self
+            },
+        }
+    }
+
+    fn place_correction(self, state: &PolicyState, sent: &Sent<'_>) -> Result<Placement, Refusal> {
         let message = &self.event;
+        if state.erasures.hide(message) {
+            return Err(Refusal::UnknownMessage);
+        }
+        require_same_readers(state, message)?;
         let has_other_recipient =
             sent.recipient.is_some() && sent.recipient != message.recipient.as_ref();
         if !sent.within.contains(&message.channel) || has_other_recipient {
@@ -216,6 +259,13 @@ impl Referent {
         let joins_parent = recipient == usual_recipient
             && sent.within.contains(&parent.channel)
             && state.authorize(&actor.caller, &parent.channel).is_ok();
+        // Knowing the parent's id is as good as knowing the name of its channel.
+        let shared = parent.channel.common_ancestor(sent.channel);
+        let is_unlisted =
+            parent.is_broadcast() && state.rules.unlisted_name_of(parent, &shared).is_some();
+        if is_unlisted && !joins_parent {
+            return Ok(self.place_citation(sent));
+        }
         let channel = if joins_parent {
             &parent.channel
         } else {
@@ -253,6 +303,18 @@ pub(super) fn other_party(event: &Event, actor: &Actor) -> Result<Option<Party>,
     }
 }
 
+/// A change is shown to whoever may read its message, so that must be no less private than the change.
+pub(super) fn require_same_readers(state: &PolicyState, message: &Event) -> Result<(), Refusal> {
+    let secure_now = state.rules.metadata_on(&message.channel).secure_depths;
+    let secure_then = &message.metadata.secure_depths;
+    if secure_now.iter().all(|depth| secure_then.contains(depth)) {
+        return Ok(());
+    }
+    Err(Refusal::invalid(
+        "that message is from before its channel was secure, and can only be deleted or answered; send a new one",
+    ))
+}
+
 /// Makes a change as private as its message was when that was written.
 pub(crate) fn inherit_privacy(change: &mut Metadata, message: &Metadata) {
     change.secure_depths.extend(&message.secure_depths);
@@ -278,29 +340,32 @@ impl Placement {
         let Referent {
             id,
             event: message,
-            is_replaced,
+            relation,
         } = self.referent;
         let is_signed = event.content.jws.is_some();
         event.recipient = self.recipient;
         if !is_signed && self.thread.is_some() {
             event.content.thread = self.thread;
         }
-        if !is_replaced {
-            event.reply_to = Some(id);
-            return;
+        match relation {
+            Relation::Reply => event.reply_to = Some(id),
+            Relation::Citation => event.metadata.cites = Some(id),
+            Relation::Correction => make_correction(event, id, message),
         }
-        event.kind = EventKind::Change(MessageChange::Correction { target: id });
+    }
+}
 
-        event.expires = [event.expires, message.expires].into_iter().flatten().min();
-        inherit_privacy(&mut event.metadata, &message.metadata);
-        if !is_signed {
-            event.reply_to = message.reply_to;
-            let content = &mut event.content;
-            content.key = message.content.key;
-            content.subject = content.subject.take().or(message.content.subject);
-            if content.tags.is_empty() {
-                content.tags = message.content.tags;
-            }
+fn make_correction(event: &mut Event, target: EventId, message: Event) {
+    event.kind = EventKind::Change(MessageChange::Correction { target });
+    event.expires = message.expires;
+    inherit_privacy(&mut event.metadata, &message.metadata);
+    if event.content.jws.is_none() {
+        event.reply_to = message.reply_to;
+        let content = &mut event.content;
+        content.key = message.content.key;
+        content.subject = content.subject.take().or(message.content.subject);
+        if content.tags.is_empty() {
+            content.tags = message.content.tags;
         }
     }
 }

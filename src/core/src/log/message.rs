@@ -26,6 +26,8 @@ pub(crate) struct Message {
     pub(crate) envelope: Envelope,
     /// The links whose places have given it an id, and so are known to have it.
     pub(crate) confirmed_by: Vec<Name>,
+    /// The size of all its corrections together.
+    pub(crate) correction_bytes: usize,
 }
 
 /// What the index holds on one message.
@@ -35,6 +37,7 @@ pub(crate) struct Changes {
     ends: Option<(Entry, Entry)>,
     corrections: Vec<(EventId, Cursor)>,
     max_body_bytes: usize,
+    correction_bytes: usize,
     pub(crate) aliases: Vec<Alias>,
     pub(crate) confirmed_by: Vec<Name>,
     pub(crate) deletion: Option<Entry>,
@@ -58,6 +61,7 @@ impl Changes {
         match &event.kind {
             EventKind::Change(MessageChange::Correction { .. }) => {
                 self.corrections.push((event.id, entry.cursor));
+                self.correction_bytes += event.content.size();
                 self.max_body_bytes = self.max_body_bytes.max(event.content.body().len());
                 let oldest = self
                     .ends
@@ -152,6 +156,7 @@ impl Message {
             newest,
             envelope,
             confirmed_by: changes.confirmed_by,
+            correction_bytes: changes.correction_bytes,
         })
     }
 
@@ -192,9 +197,15 @@ impl Message {
     }
 
     /// Erases all its versions from the store.
-    pub(crate) async fn erase(&self, log: &Log) -> Result<(), StoreError> {
-        for cursor in self.cursors() {
-            log.store.erase(self.channel().clone(), cursor).await?;
+    pub(crate) async fn erase(self, log: &Log) -> Result<(), StoreError> {
+        let mut next = Some(self);
+        while let Some(message) = next {
+            for cursor in message.cursors() {
+                log.store.erase(message.channel().clone(), cursor).await?;
+            }
+            // One load gives only its newest changes.
+            let rest = Self::load(log, message.id()).await?;
+            next = rest.filter(|rest| rest.newest.cursor < message.newest.cursor);
         }
         Ok(())
     }

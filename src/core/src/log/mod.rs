@@ -33,6 +33,7 @@ pub(crate) use self::reactions::{MAX_REACTION_ENTRIES, Reactions, Reactor};
 pub(crate) use self::reader::{LONGEST_WAIT, Reader};
 pub use self::reader::{Query, ReadError, Reading};
 pub use self::records::Records;
+pub(crate) use self::records::{decode_record, event_at};
 pub(crate) use self::retention::{Retention, TrimObserver, erase_ended};
 pub(crate) use self::scan::Scan;
 pub use self::signing_key::SigningKey;

@@ -11,6 +11,7 @@ use super::handle::Log;
 use super::items::ItemIndex;
 use super::policy_store::PolicyStore;
 use super::store::{PAGE_BYTES, Page, StoreError};
+use crate::log::store::Lookup;
 use crate::model::{Audience, AuditAction, Cursor, Entry, Event, Filter, Scope, notice_channel};
 use crate::policy::{Action, Caller, PolicyState};
 
@@ -128,10 +129,6 @@ impl Reader {
         end: Cursor,
         began: Cursor,
     ) -> Result<Page, ReadError> {
-        let is_selected = |event: &Event| {
-            event.is_broadcast() == (query.audience == Audience::Broadcast)
-                && query.filter.passes(event)
-        };
         let mut scan = self
             .log
             .scan([query.scope.clone()], after, end)
@@ -142,13 +139,11 @@ impl Reader {
         // would tell how many are hidden.
         while let Some(mut page) = scan.next_page().await? {
             self.items.drop_pushed_off(&mut page, began).await?;
-            let state = self.policy.read();
-            let is_shown = |entry: &Entry| {
-                state.shows(caller, &query.scope, entry)
-                    || (query.with_changes && state.shows_change(caller, &query.scope, entry))
-            };
-            page.retain(|entry| is_selected(&entry.event) && is_shown(entry));
+            self.keep_shown(&mut page, caller, query);
             for entry in page {
+                if !self.passes(&query.filter, &entry.event).await? {
+                    continue;
+                }
                 let next = entry.cursor;
                 bytes += entry.event.content.size();
                 entries.push(entry);
@@ -161,6 +156,25 @@ impl Reader {
             entries,
             next: scan.position(),
         })
+    }
+
+    fn keep_shown(&self, page: &mut Vec<Entry>, caller: &Caller, query: &Query) {
+        let state = self.policy.read();
+        let is_shown = |entry: &Entry| {
+            state.shows(caller, &query.scope, entry)
+                || (query.with_changes && state.shows_change(caller, &query.scope, entry))
+        };
+        let wants_broadcasts = query.audience == Audience::Broadcast;
+        page.retain(|entry| entry.event.is_broadcast() == wants_broadcasts && is_shown(entry));
+    }
+
+    /// A correction goes where its message went, so the filter is asked about that.
+    async fn passes(&self, filter: &Filter, event: &Event) -> Result<bool, StoreError> {
+        let message = match event.replaces() {
+            Some(id) if *filter != Filter::default() => self.log.store.find(Lookup::Id(id)).await?,
+            _ => None,
+        };
+        Ok(filter.passes(message.as_ref().map_or(event, |message| &message.event)))
     }
 }
 

@@ -164,10 +164,7 @@ impl Records {
     /// Finds the event at a cursor. For some stores this is cheaper than looking for the event by
     /// its id.
     pub(crate) async fn event_at(&self, cursor: Cursor) -> Result<Option<Entry>, StoreError> {
-        let everything = [Scope::tree(Channel::root())].into();
-        let page = self.store.read(everything, cursor.just_before(), 1).await?;
-        let mut entries = page.entries.into_iter();
-        Ok(entries.find(|entry| entry.cursor == cursor))
+        event_at(&*self.store, cursor).await
     }
 
     /// Gives the cursor of a scope's oldest event, or the end of the log if there is none.
@@ -176,6 +173,16 @@ impl Records {
         let oldest = page.entries.first();
         Ok(oldest.map_or(Cursor::END, |oldest| oldest.cursor))
     }
+}
+
+pub(crate) async fn event_at(
+    store: &dyn Store,
+    cursor: Cursor,
+) -> Result<Option<Entry>, StoreError> {
+    let everything = [Scope::tree(Channel::root())].into();
+    let page = store.read(everything, cursor.just_before(), 1).await?;
+    let mut entries = page.entries.into_iter();
+    Ok(entries.find(|entry| entry.cursor == cursor))
 }
 
 pub(crate) fn decode_record<T: DeserializeOwned>(record: &Record) -> Result<T, StoreError> {

@@ -77,6 +77,8 @@ pub(crate) struct Metadata {
     pub(crate) is_hard_wrapped: bool,
     /// Its sender is to be told when it has reached its recipient.
     pub(crate) wants_receipt: bool,
+    /// The message that it names but is not shown to answer. It may quote that, so a deletion must find it.
+    pub(crate) cites: Option<EventId>,
 }
 
 impl Event {

@@ -18,6 +18,7 @@ impl IndexKey {
         Self(Digest::of(&[b"reactions", message.as_bytes()]))
     }
 
+    /// Finds the messages that answer or cite one.
     pub fn replies_to(message: EventId) -> Self {
         Self(Digest::of(&[b"replies", message.as_bytes()]))
     }
@@ -30,7 +31,10 @@ impl IndexKey {
     pub fn all_of(event: &Event) -> Vec<Self> {
         let mut keys: Vec<Self> = event.origin.aliases.iter().map(Self::of_alias).collect();
         match &event.kind {
-            EventKind::Message => keys.extend(event.reply_to.map(Self::replies_to)),
+            EventKind::Message => {
+                let parent = event.reply_to.or(event.metadata.cites);
+                keys.extend(parent.map(Self::replies_to));
+            }
             EventKind::Change(MessageChange::Correction { target })
             | EventKind::Aliases { target } => keys.push(Self::changes_to(*target)),
             EventKind::Change(MessageChange::Reaction { target, .. }) => {

@@ -49,6 +49,8 @@ struct Outgoing {
     cursor: Option<Cursor>,
     /// The pointers to its events that the index does not have yet.
     pointers: Vec<(IndexKey, Pointer)>,
+    /// The numbers of those that it has.
+    stored_pointers: Vec<u64>,
     jobs: Vec<Job>,
 }
 
@@ -144,6 +146,7 @@ impl Appender {
             .collect();
         let _ = self.queue.send(Outgoing {
             pointers,
+            stored_pointers: Vec::new(),
             subject,
             events: joined,
             dedupe,
@@ -286,11 +289,17 @@ impl Sender {
             join_all(pointers.map(|(key, pointer)| self.log.index.add(*key, pointer))).await;
         let mut each = outcomes.iter();
         for message in messages {
-            message
-                .pointers
-                .retain(|_| each.next().is_some_and(Result::is_err));
+            let unstored = std::mem::take(&mut message.pointers);
+            for (pointer, outcome) in unstored.into_iter().zip(&mut each) {
+                match outcome {
+                    Ok(seq) => message.stored_pointers.push(*seq),
+                    Err(_) => message.pointers.push(pointer),
+                }
+            }
         }
-        outcomes.into_iter().collect()
+        outcomes
+            .into_iter()
+            .try_for_each(|outcome| outcome.map(drop))
     }
 
     /// Returns an outcome for each message. One that is not answered in time counts as silence.
@@ -357,8 +366,14 @@ impl Sender {
                 .collect();
             if duplicate {
                 let log = Arc::clone(&self.log);
+                let pointers = message.stored_pointers.clone();
                 tokio::spawn(async move {
-                    let _ = answer.send(as_first_stored(&log, seq, receipts).await);
+                    let appended = as_first_stored(&log, seq, receipts).await;
+                    // The events of a repeat were never stored, so no trimming would remove their pointers.
+                    if appended.as_ref().is_ok_and(|appended| appended.repeat) {
+                        join_all(pointers.into_iter().map(|seq| log.index.remove_at(seq))).await;
+                    }
+                    let _ = answer.send(appended);
                 });
             } else {
                 let _ = answer.send(Ok(Appended::new(receipts)));

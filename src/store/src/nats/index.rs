@@ -28,13 +28,18 @@ pub(super) struct Index {
 }
 
 impl Index {
-    pub(super) async fn add(&self, key: IndexKey, pointer: &Pointer) -> Result<(), JetStreamError> {
+    /// Gives the number of the pointer in the stream.
+    pub(super) async fn add(
+        &self,
+        key: IndexKey,
+        pointer: &Pointer,
+    ) -> Result<u64, JetStreamError> {
         let body = json!(pointer).to_string().into();
-        let _: Ack = self
+        let ack: Ack = self
             .stream
             .request(self.subject_of(key), HeaderMap::new(), body)
             .await?;
-        Ok(())
+        Ok(ack.seq)
     }
 
     /// Gives a key's pointers, oldest first, and one for each event.
@@ -59,17 +64,21 @@ impl Index {
         let mut from = 1;
         while let Some(message) = self.stream.next(&self.subject_of(key), from).await? {
             if pointer_in(&message).is_some_and(|pointer| pointer.event == event) {
-                let question = json!({"seq": message.seq, "no_erase": true});
-                // One that stays does no harm.
-                let _ = self
-                    .stream
-                    .ask_once::<IgnoredAny>("MSG.DELETE", &question)
-                    .await;
+                self.remove_at(message.seq).await;
                 break;
             }
             from = message.seq + 1;
         }
         Ok(())
+    }
+
+    pub(super) async fn remove_at(&self, seq: u64) {
+        let question = json!({"seq": seq, "no_erase": true});
+        // One that stays only costs time.
+        let _ = self
+            .stream
+            .ask_once::<IgnoredAny>("MSG.DELETE", &question)
+            .await;
     }
 
     fn subject_of(&self, key: IndexKey) -> String {

@@ -1,5 +1,6 @@
 //! Finding events. Their ids need no index, since an id holds its time, and the stream is nearly in that order.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
@@ -28,40 +29,46 @@ pub(super) async fn indexed(
     key: IndexKey,
     limit: usize,
 ) -> Result<Vec<Cursor>, StoreError> {
+    let pointers = log.index.pointers(key).await?;
+    let begin_together = |a: &Pointer, b: &Pointer| a.channel == b.channel && a.after == b.after;
     let mut cursors = Vec::new();
-    for pointer in log.index.pointers(key).await?.iter().rev() {
-        if cursors.len() == limit {
+    for group in pointers.chunk_by(begin_together).rev() {
+        if cursors.len() >= limit {
             break;
         }
-        cursors.extend(follow(log, pointer).await?);
+        cursors.extend(follow(log, group).await?);
     }
     cursors.sort_unstable();
-    Ok(cursors)
+    Ok(cursors.split_off(cursors.len().saturating_sub(limit)))
 }
 
-/// Finds the event that a pointer leads to, if that was stored and is still there.
-async fn follow(log: &Log, pointer: &Pointer) -> Result<Option<Cursor>, StoreError> {
-    let scopes = [Scope::exact(pointer.channel.clone())];
+/// Finds the events that are still there, for pointers that begin at one place.
+async fn follow(log: &Log, pointers: &[Pointer]) -> Result<Vec<Cursor>, StoreError> {
+    let Some(newest) = pointers.iter().max_by_key(|pointer| pointer.event) else {
+        return Ok(Vec::new());
+    };
+    let scopes = [Scope::exact(newest.channel.clone())];
     let is_far =
-        |entry: &Entry| millis_of(entry.event.id) > millis_of(pointer.event) + DISORDER.as_millis();
-    let mut after = pointer.after;
-    let mut length = 1;
-    loop {
+        |entry: &Entry| millis_of(entry.event.id) > millis_of(newest.event) + DISORDER.as_millis();
+    let mut missing: BTreeSet<EventId> = pointers.iter().map(|pointer| pointer.event).collect();
+    let mut cursors = Vec::new();
+    let mut after = newest.after;
+    let mut length = pointers.len().min(PAGE);
+    while !missing.is_empty() {
         let page = log.read(&scopes, after, length).await?;
-        if let Some(found) = page
+        let found = page
             .entries
             .iter()
-            .find(|entry| entry.event.id == pointer.event)
-        {
-            return Ok(Some(found.cursor));
-        }
+            .filter(|entry| missing.remove(&entry.event.id));
+        cursors.extend(found.map(|entry| entry.cursor));
         // The entry of a deletion may be stored long after it got its id, so some pages are read in any case.
         if page.entries.is_empty() || (length == PAGE && page.entries.iter().all(is_far)) {
-            return Ok(None);
+            break;
         }
         after = page.next;
         length = (length * 4).min(PAGE);
     }
+    Ok(cursors)
 }
 
 async fn by_id(log: &Log, id: EventId) -> Result<Option<Entry>, StoreError> {

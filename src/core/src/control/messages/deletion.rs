@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::{finder, replies_to};
+use super::finder;
+use super::replies::Words;
 use crate::control::error::ControlResult;
 
 use crate::control::trace::{self, TraceDestination};
@@ -17,7 +18,7 @@ use crate::ingest::{Refusal, inherit_privacy};
 use crate::log::Message;
 use crate::log::store::StoreError;
 use crate::model::{
-    Alias, AuditAction, Channel, Content, DeletedMessage, Digest, Entry, Event, EventId, EventKind,
+    Alias, AuditAction, Channel, Content, DeletedMessage, Digest, Event, EventId, EventKind,
     MessageChange, MessageName, Target,
 };
 use crate::policy::{Actor, Erasure, PolicyRecord, PolicyState};
@@ -28,17 +29,11 @@ const ERASED_WITHIN: Duration = Duration::from_secs(5);
 /// This many digests take a third of a megabyte.
 const MAX_FILTERS: usize = 10_000;
 
-/// A shorter line, such as "ok", is in many texts that do not quote it.
-const MIN_QUOTED_CHARS: usize = 4;
-
-/// Only so many of a message's lines are looked for in each reply.
-const MAX_QUOTED_LINES: usize = 200;
-
 /// What is known of the copies that a deletion cannot erase.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Deleted {
     pub id: EventId,
-    /// The destinations that already had it, as far as a trace would show them to the caller.
+    /// The destinations that had accepted it, as far as a trace would show them to the caller.
     pub received: Vec<TraceDestination>,
     /// How many more had it.
     pub others: usize,
@@ -60,18 +55,10 @@ pub async fn delete(session: &Session, name: &MessageName) -> ControlResult<Dele
     .await?;
     let id = message.id();
     let (received, others) = trace::received(session, &message.first).await?;
-    let lines = lines_of(services, &message).await?;
-    let judge = |reply: &Entry| (reply.event.id, may_quote(reply, &lines));
-    let mut quoted_by = Vec::new();
-    let mut replies = Vec::new();
-    for (reply, is_quoting) in replies_to(services, &actor, id, judge).await? {
-        if is_quoting {
-            quoted_by.push(reply);
-        } else {
-            replies.push(reply);
-        }
-    }
-    record(services, actor, message, Vec::new()).await?;
+    let words = Words::of(&services.log, &message).await?;
+    record(services, actor.clone(), message, Vec::new()).await?;
+    // A long thread takes time to read, and the message is hidden by now.
+    let followers = words.followers(services, &actor).await?;
     await_finish(services, id).await;
     let erased = services
         .policy
@@ -83,8 +70,8 @@ pub async fn delete(session: &Session, name: &MessageName) -> ControlResult<Dele
         id,
         received,
         others,
-        quoted_by,
-        replies,
+        quoted_by: followers.quoting,
+        replies: followers.others,
         erased,
     })
 }
@@ -218,29 +205,4 @@ fn filters_passed(state: &PolicyState, event: &Event) -> Vec<Digest> {
         }
     });
     passed.into_iter().take(MAX_FILTERS).collect()
-}
-
-/// The lines of all versions of a message that are long enough to be recognized.
-async fn lines_of(services: &Services, message: &Message) -> Result<BTreeSet<String>, StoreError> {
-    let mut lines = BTreeSet::new();
-    for cursor in message.cursors() {
-        let Some(version) = services.log.records.event_at(cursor).await? else {
-            continue;
-        };
-        let text = version.event.content.text.lines().map(str::trim);
-        let telling = text.filter(|line| line.chars().count() >= MIN_QUOTED_CHARS);
-        let room = MAX_QUOTED_LINES.saturating_sub(lines.len());
-        lines.extend(telling.take(room).map(str::to_owned));
-    }
-    Ok(lines)
-}
-
-/// A reply that keeps a whole mail as its payload may quote there, encoded, what its text leaves out.
-fn may_quote(reply: &Entry, lines: &BTreeSet<String>) -> bool {
-    let content = &reply.event.content;
-    let keeps_original = content
-        .payload
-        .as_ref()
-        .is_some_and(|payload| payload.media_type.starts_with("message/"));
-    keeps_original || lines.iter().any(|line| content.text.contains(line))
 }

@@ -2,6 +2,7 @@
 
 mod deletion;
 pub(crate) mod erasure;
+mod replies;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,13 +13,10 @@ use super::error::ControlResult;
 use super::{Services, Session};
 use crate::delivery::{Conversation, Renderer, Rendition};
 use crate::ingest::{Finder, Refusal};
-use crate::log::store::StoreError;
-use crate::log::{Message, Reactions};
-use crate::model::{Channel, Cursor, Entry, EventId, IndexKey, MessageName, Trail};
-use crate::policy::{Abilities, Actor};
 
-/// Only the newest replies are listed.
-const MAX_REPLIES: usize = 1000;
+use crate::log::{Message, Reactions};
+use crate::model::{Channel, Cursor, Entry, EventId, MessageName, Trail};
+use crate::policy::{Abilities, Actor};
 
 /// A message, with all that has become of it.
 #[derive(Debug)]
@@ -59,7 +57,7 @@ pub async fn get(session: &Session, id: EventId) -> ControlResult<MessageState> 
     }
 
     let actor = Actor::direct(session.caller.clone());
-    let replies = replies_to(services, &actor, message.id(), |reply| reply.event.id).await?;
+    let replies = replies::direct(services, &actor, &message).await?;
     session.note_read(message.channel(), 1);
     Ok(MessageState {
         entry: Entry {
@@ -150,27 +148,4 @@ fn finder<'a>(services: &'a Arc<Services>, actor: &'a Actor) -> Finder<'a> {
         policy: &services.policy,
         actor,
     }
-}
-
-/// Collects what `show` makes of each reply that an actor can see.
-async fn replies_to<T>(
-    services: &Services,
-    actor: &Actor,
-    parent: EventId,
-    show: impl Fn(&Entry) -> T,
-) -> Result<Vec<T>, StoreError> {
-    let log = &services.log;
-    let mut shown = Vec::new();
-    for cursor in log
-        .store
-        .indexed(IndexKey::replies_to(parent), MAX_REPLIES)
-        .await?
-    {
-        if let Some(reply) = log.records.event_at(cursor).await?
-            && services.policy.read().may_see(actor, &reply)
-        {
-            shown.push(show(&reply));
-        }
-    }
-    Ok(shown)
 }

@@ -6,9 +6,10 @@ use super::DeliveryWorker;
 use crate::delivery::DeadLetters;
 use crate::delivery::conversation_cache::Conversation;
 use crate::delivery::history::ended_terms_of;
+use crate::log::Message;
 use crate::log::store::StoreError;
 use crate::log::stored::tables::UNREAD;
-use crate::log::stored::{Cause, Consumer, DeadLetter, LinkTerms, PassReason};
+use crate::log::stored::{Cause, Consumer, DeadLetter, DeadLetterState, LinkTerms, PassReason};
 use crate::model::{Entry, Envelope, Filter, MessageChange, Target};
 use crate::policy::{Abilities, Due, SubscriptionState};
 
@@ -56,6 +57,16 @@ impl DeliveryWorker {
             if has_message && entry.event.has_words() && is_outdated {
                 return Ok(Some(PassReason::Handled));
             }
+            if !has_message
+                && entry.event.has_words()
+                && self.awaits_replay(message, abilities).await?
+            {
+                let reason = "the message that it corrects is a dead letter; replay both";
+                self.context
+                    .add_dead_letter(&self.destination, entry, reason.into())
+                    .await?;
+                return Ok(Some(PassReason::Handled));
+            }
             has_message
         } else {
             false
@@ -71,6 +82,26 @@ impl DeliveryWorker {
                 Some(PassReason::NotAskedFor)
             }
         })
+    }
+
+    /// Whether a replay may yet send a message with its first text, which its corrections must then follow.
+    async fn awaits_replay(
+        &self,
+        message: &Message,
+        abilities: Abilities,
+    ) -> Result<bool, StoreError> {
+        if abilities.takes_newest_text {
+            return Ok(false);
+        }
+        let id = DeadLetter::id_of(&self.destination.target, message.first.cursor);
+        let letter = DeadLetters(&self.context.log.records).get(&id).await?;
+        let is_open = |letter: DeadLetter| {
+            matches!(
+                letter.state,
+                DeadLetterState::Dead | DeadLetterState::Replaying
+            )
+        };
+        Ok(letter.is_some_and(is_open))
     }
 
     fn came_from_here(&self, message: &Envelope) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::future;
 
 use super::Intake;
+use crate::ingest::Reference;
 use crate::ingest::references::{Placement, Referent, Sent};
 use crate::ingest::{
     Accepted, Dedupe, Draft, Listeners, Reachability, Refusal, Submission, Verdict,
@@ -16,6 +17,8 @@ use crate::model::{
 use crate::policy::{Actor, Caller, PolicyState};
 
 const MAX_BATCH: usize = 1000;
+/// Each costs a look at the store.
+const MAX_REFERENCES: usize = 100;
 
 impl Intake {
     pub(crate) fn publish(
@@ -51,11 +54,8 @@ impl Intake {
     ) -> Result<Accepted, Refusal> {
         let found = self.referents(actor, channel, &submission).await;
         let referents = found.map_err(|refusal| self.count_refused(refusal))?;
-        let corrected = referents
-            .iter()
-            .flatten()
-            .filter_map(Referent::replaced)
-            .collect();
+        let corrected =
+            corrected_once(&referents).map_err(|refusal| self.count_refused(refusal))?;
         let verdict = {
             let state = self.policy.read();
             match place_all(&state, actor, channel, &submission.drafts, referents) {
@@ -77,15 +77,18 @@ impl Intake {
         submission: &Submission,
     ) -> Result<Vec<Option<Referent>>, Refusal> {
         check_count(submission.drafts.len(), &submission.dedupe)?;
-        let mut referents = Vec::new();
-        for draft in &submission.drafts {
-            let referent = match &draft.reference {
-                Some(reference) => self.finder(actor).referent(reference, channel).await?,
-                None => None,
-            };
-            referents.push(referent);
+        let references = distinct_references(&submission.drafts)?;
+        let mut found = Vec::new();
+        for reference in &references {
+            found.push(self.finder(actor).referent(reference, channel).await?);
         }
-        Ok(referents)
+        let referent_of = |draft: &Draft| {
+            let index = references
+                .iter()
+                .position(|it| draft.reference.as_ref() == Some(it))?;
+            found.get(index)?.clone()
+        };
+        Ok(submission.drafts.iter().map(referent_of).collect())
     }
 
     /// `placements` is empty, or has an element for each draft.
@@ -211,6 +214,43 @@ impl Intake {
         };
         self.build(id, sender, channel.clone(), draft, origin, metadata)
     }
+}
+
+fn distinct_references(drafts: &[Draft]) -> Result<Vec<&Reference>, Refusal> {
+    let mut references = Vec::new();
+    for draft in drafts {
+        let Some(reference) = &draft.reference else {
+            continue;
+        };
+        if matches!(reference, Reference::Replaces(_)) && draft.ttl.is_some() {
+            return Err(Refusal::invalid(
+                "a correction lasts as long as its message; leave out its `ttl`",
+            ));
+        }
+        if !references.contains(&reference) {
+            references.push(reference);
+        }
+        if references.len() > MAX_REFERENCES {
+            return Err(Refusal::invalid(format!(
+                "one request may name {MAX_REFERENCES} earlier messages; send fewer at a time"
+            )));
+        }
+    }
+    Ok(references)
+}
+
+/// Gives the messages that are corrected. The limit on corrections counts only those that are stored.
+fn corrected_once(referents: &[Option<Referent>]) -> Result<Vec<EventId>, Refusal> {
+    let mut corrected = Vec::new();
+    for id in referents.iter().flatten().filter_map(Referent::replaced) {
+        if corrected.contains(&id) {
+            return Err(Refusal::invalid(
+                "one request may correct a message once; send only the last text",
+            ));
+        }
+        corrected.push(id);
+    }
+    Ok(corrected)
 }
 
 fn place_all(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Intake;
-use crate::ingest::references::{inherit_privacy, other_party};
+use crate::ingest::references::{inherit_privacy, other_party, require_same_readers};
 use crate::ingest::{Draft, Durability, Refusal};
 use crate::log::store::Batch;
 use crate::log::{MAX_REACTION_ENTRIES, Reactions, Reactor};
@@ -19,6 +19,8 @@ pub const MAX_REACTIONS: usize = 16;
 const MAX_REACTION_BYTES: usize = 64;
 /// Nobody can use up all of a message's entries, and so keep others from reacting.
 const MAX_ENTRIES_OF_ONE: usize = 50;
+/// Another gateway gives the reactions of all its people as one sender.
+const MAX_ENTRIES_OF_GATEWAY: usize = 500;
 
 impl Intake {
     /// Stores an actor's whole set, unless that is what they had. Gives the channel of the new entry.
@@ -32,6 +34,11 @@ impl Intake {
         aliases: Vec<Alias>,
     ) -> Result<Option<Channel>, Refusal> {
         let id = EventId::generate();
+        let share = if trail.is_some() {
+            MAX_ENTRIES_OF_GATEWAY
+        } else {
+            MAX_ENTRIES_OF_ONE
+        };
         let trail = trail.unwrap_or_else(|| Trail::of_original(Digest::of(&[id.as_bytes()])));
         let trail = trail.pass(self.log.gateway)?;
         let reactions = checked(reactions)?;
@@ -42,7 +49,7 @@ impl Intake {
         let reactor = Reactor::of(sender, link.as_ref(), actor.occupant)
             .ok_or_else(|| Refusal::Denied("reacting needs a verified name".into()))?;
         let earlier = Reactions::load(&self.log, message.id()).await?;
-        if !is_news(&earlier, &reactor, &reactions)? {
+        if !is_news(&earlier, &reactor, &reactions, share)? {
             return Ok(None);
         }
 
@@ -62,6 +69,7 @@ impl Intake {
             let authorized = self.authorize(&state, &actor.caller, &first.channel);
             let mut metadata =
                 authorized.map_err(|decision| Refusal::Denied(decision.for_caller()))?;
+            require_same_readers(&state, first)?;
             inherit_privacy(&mut metadata, &first.metadata);
             let mut event =
                 self.build(id, sender, first.channel.clone(), draft, origin, metadata)?;
@@ -109,7 +117,12 @@ fn checked(reactions: Vec<String>) -> Result<Vec<String>, Refusal> {
 }
 
 /// Tells whether a set differs from the reactor's last one, and refuses it if there is no room for it.
-fn is_news(earlier: &Reactions, reactor: &Reactor, reactions: &[String]) -> Result<bool, Refusal> {
+fn is_news(
+    earlier: &Reactions,
+    reactor: &Reactor,
+    reactions: &[String],
+    share: usize,
+) -> Result<bool, Refusal> {
     let sets = earlier.sets_through(Cursor::END);
     let present = sets.get(reactor).map_or(&[][..], |(_, set)| set);
     if present == reactions {
@@ -119,9 +132,9 @@ fn is_news(earlier: &Reactions, reactor: &Reactor, reactions: &[String]) -> Resu
         .0
         .iter()
         .filter(|entry| Reactor::of_event(&entry.event).as_ref() == Some(reactor));
-    if own.count() >= MAX_ENTRIES_OF_ONE || earlier.0.len() >= MAX_REACTION_ENTRIES {
+    if own.count() >= share || earlier.0.len() >= MAX_REACTION_ENTRIES {
         return Err(Refusal::invalid(format!(
-            "the reactions to a message may change {MAX_REACTION_ENTRIES} times, and one sender's {MAX_ENTRIES_OF_ONE} times; reply to it instead"
+            "the reactions to a message may change {MAX_REACTION_ENTRIES} times, and one sender's {share} times; reply to it instead"
         )));
     }
     Ok(true)

@@ -91,6 +91,8 @@ struct Handling<'a> {
     #[serde(skip_serializing_if = "super::is_default")]
     wants_receipt: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
+    cites: Option<EventId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     change: Option<Box<StoredChange<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     aliases_of: Option<EventId>,
@@ -219,6 +221,7 @@ impl<'a> Handling<'a> {
             came_by: metadata.came_by.clone(),
             is_hard_wrapped: metadata.is_hard_wrapped,
             wants_receipt: metadata.wants_receipt,
+            cites: metadata.cites,
             ..Self::default()
         };
         match kind {
@@ -266,6 +269,7 @@ impl<'a> Handling<'a> {
             came_by: self.came_by,
             is_hard_wrapped: self.is_hard_wrapped,
             wants_receipt: self.wants_receipt,
+            cites: self.cites,
         };
         Ok((kind, metadata))
     }
