@@ -98,7 +98,7 @@ def test_a_correction_stays_with_its_message_and_within_limits(gateway, hook, pe
     ]
     eventually(lambda: len(frank("dead", "list")["dead_letters"]) == 2, "two dead letters")
     frank("dead", "replay", "--all")
-    assert [post.json()["text"] for post in receiver.wait_for(3)] == ["reboot db1", "reboot db1", "reboot db2"]
+    assert [post.json()["text"] for post in receiver.wait_for(2)] == ["reboot db1", "reboot db2"]
 
     many = [it["id"] for it in site.call("other", [{"text": "x"}] * 101, TOKEN).json()["events"]]
     for channel, unfit, cause in [

@@ -376,6 +376,26 @@ async fn a_reply_joins_its_parent_only_where_that_widens_nothing() {
 }
 
 #[tokio::test]
+async fn a_deletion_names_a_quotation_by_somebody_who_could_not_answer() {
+    let site = Harness::new("plain").await;
+    let private = site.say("ann", "help/staff", "it is hunter2").await;
+    let reference = Reference::ReplyIfKnown(vec![MessageName::Id(private)]);
+    let quoting = draft("> it is hunter2", Some(reference));
+    let quoting = site.publish("bob", "help", quoting).await.unwrap();
+    let ann = site.session("ann");
+    let stored = messages::get(&ann, quoting).await.unwrap().entry.event;
+    assert_eq!(
+        (stored.channel.to_string(), stored.reply_to),
+        ("help".into(), None)
+    );
+    assert_eq!(messages::get(&ann, private).await.unwrap().replies, []);
+    assert_eq!(
+        site.delete("ann", private).await.unwrap().quoted_by,
+        [quoting]
+    );
+}
+
+#[tokio::test]
 async fn a_signed_event_is_refused_where_it_would_have_to_change() {
     let site = Harness::new("events").await;
     let parent = site.say("ann", "help/printers", "no toner").await;

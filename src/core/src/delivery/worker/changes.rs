@@ -9,7 +9,7 @@ use crate::delivery::history::ended_terms_of;
 use crate::log::Message;
 use crate::log::store::StoreError;
 use crate::log::stored::tables::UNREAD;
-use crate::log::stored::{Cause, Consumer, DeadLetter, DeadLetterState, LinkTerms, PassReason};
+use crate::log::stored::{Cause, Consumer, DeadLetter, LinkTerms, PassReason};
 use crate::model::{Entry, Envelope, Filter, MessageChange, Target};
 use crate::policy::{Abilities, Due, SubscriptionState};
 
@@ -95,13 +95,7 @@ impl DeliveryWorker {
         }
         let id = DeadLetter::id_of(&self.destination.target, message.first.cursor);
         let letter = DeadLetters(&self.context.log.records).get(&id).await?;
-        let is_open = |letter: DeadLetter| {
-            matches!(
-                letter.state,
-                DeadLetterState::Dead | DeadLetterState::Replaying
-            )
-        };
-        Ok(letter.is_some_and(is_open))
+        Ok(letter.is_some_and(|letter| letter.is_open()))
     }
 
     fn came_from_here(&self, message: &Envelope) -> bool {
