@@ -68,9 +68,10 @@ pub(super) struct Room {
     own_ids: OwnIds,
     state: State,
     occupants: Occupants,
-    /// We last joined again after this message was refused. A second refusal is about the message
-    /// itself.
-    suspect: Option<String>,
+    /// We have joined again after the stanzas with these ids were refused.
+    suspects: VecDeque<String>,
+    /// The room did not find what this change names. It is done if a ping shows that we are still there.
+    without_target: Option<String>,
     /// The room has refused the requests with these ids, so their deletions go as words.
     refused_moderations: VecDeque<String>,
     password: Option<Secret>,
@@ -89,7 +90,8 @@ impl Room {
             own_ids: OwnIds::new(gateway),
             state: State::Outside,
             occupants: Occupants::default(),
-            suspect: None,
+            suspects: VecDeque::new(),
+            without_target: None,
             refused_moderations: VecDeque::new(),
             password,
             lines: VecDeque::new(),
@@ -216,6 +218,11 @@ impl Room {
         exchange.request("set", self.jid.as_str(), requests::make_temporary(&room));
         self.leave(exchange);
         exchange.give_up("the room is gone".into());
+    }
+
+    /// A ping to our own nick shows whether we are still in the room (XEP-0410).
+    fn ping(&self, exchange: &mut Exchange) {
+        exchange.ask("get", &self.occupant.to_string(), element("ping", ns::PING));
     }
 
     fn leave(&self, exchange: &mut Exchange) {
@@ -376,10 +383,7 @@ impl StateMachine for Room {
         match self.state {
             State::Outside => self.join(exchange),
             State::Entering(_) => self.start_catching_up(exchange),
-            // A ping to our own nick shows whether we are still in the room (XEP-0410).
-            State::Inside => {
-                exchange.ask("get", &self.occupant.to_string(), element("ping", ns::PING))
-            }
+            State::Inside => self.ping(exchange),
             State::Joining | State::CatchingUp(_) => {
                 exchange.give_up("the room does not answer; check `remote`".into())
             }
@@ -402,10 +406,7 @@ impl StateMachine for Room {
             (State::CatchingUp(progress), answer) => {
                 self.continue_catching_up(progress, answer, exchange)
             }
-            (_, Err(failure)) if failure.condition != Condition::Unsupported => {
-                exchange.give_up(format!("the room has forgotten us: {failure}"));
-            }
-            _ => exchange.check_later(),
+            (_, answer) => self.handle_ping_answer(answer.err(), exchange),
         }
     }
 
@@ -432,6 +433,7 @@ impl StateMachine for Room {
 
     fn reset(&mut self) {
         self.state = State::Outside;
+        self.without_target = None;
         self.occupants = Occupants::default();
     }
 }

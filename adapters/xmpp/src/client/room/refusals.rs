@@ -1,5 +1,7 @@
 //! What follows when a room refuses one of our stanzas.
 
+use std::collections::VecDeque;
+
 use windrose_core::delivery::Outcome;
 
 use super::Room;
@@ -7,8 +9,8 @@ use super::ids::Purpose;
 use crate::client::exchange::Exchange;
 use crate::stanza_error::{Condition, StanzaError};
 
-/// This is more than one message has versions.
-const MAX_REFUSED_MODERATIONS: usize = 128;
+/// This is more than one message has versions, and than a room has links.
+const MAX_REMEMBERED: usize = 128;
 const IF_FORBIDDEN: &str = "give the gateway a voice in the room";
 
 impl Room {
@@ -18,15 +20,11 @@ impl Room {
         failure: &StanzaError,
         exchange: &mut Exchange,
     ) {
-        // `not-acceptable` means that we are not in the room or, if we have just joined, what it
-        // says.
-        let may_be_outside = match failure.condition {
-            Condition::NotAcceptable => self.is_first_refusal(id),
-            Condition::NotFound | Condition::Unreachable | Condition::Unsupported => true,
-            _ => false,
-        };
-        if may_be_outside {
-            exchange.give_up(format!("the room has forgotten us: {failure}"));
+        if failure.condition == Condition::Unreachable || self.may_be_outside(id, failure) {
+            join_again(failure, exchange);
+        } else if is_said_to_outsiders(failure) && !failure.is_temporary() {
+            // A correction of what the room has deleted ends here. As new words it would undo that deletion.
+            fail(id, &undeliverable(failure), exchange);
         } else {
             exchange.refuse(id, failure, IF_FORBIDDEN);
         }
@@ -40,36 +38,92 @@ impl Room {
         failure: &StanzaError,
         exchange: &mut Exchange,
     ) {
-        let may_be_outside = matches!(
-            failure.condition,
-            Condition::NotAcceptable | Condition::NotFound | Condition::Unsupported
-        );
-        let outcome = match purpose {
-            _ if failure.is_temporary() => return self.handle_refused_line(id, failure, exchange),
+        if failure.is_temporary() {
+            return self.handle_refused_line(id, failure, exchange);
+        }
+        if failure.condition == Condition::NotFound {
+            return self.handle_missing_target(id, exchange);
+        }
+        if self.may_be_outside(id, failure) {
+            return join_again(failure, exchange);
+        }
+        match purpose {
             Purpose::Moderation => {
-                self.refused_moderations.push_front(id.to_owned());
-                self.refused_moderations.truncate(MAX_REFUSED_MODERATIONS);
-                Outcome::Retry(format!(
-                    "cannot moderate: {failure}; the room is told in words"
-                ))
+                remember(&mut self.refused_moderations, id);
+                let why = format!("cannot moderate: {failure}; the room is told in words");
+                fail(id, &Outcome::Retry(why), exchange);
             }
-            _ if may_be_outside && self.is_first_refusal(id) => {
-                return exchange.give_up(format!("the room has forgotten us: {failure}"));
-            }
-            Purpose::Cleanup => return exchange.confirm(id),
+            Purpose::Cleanup => exchange.confirm(id),
             Purpose::Deletion if failure.condition == Condition::Forbidden => {
-                return exchange.refuse(id, failure, IF_FORBIDDEN);
+                exchange.refuse(id, failure, IF_FORBIDDEN);
             }
-            Purpose::Deletion | Purpose::Reaction => {
-                Outcome::Undeliverable(format!("refused: {failure}"))
-            }
-        };
-        exchange
-            .unconfirmed
-            .fail(exchange.now.instant, id, &outcome);
+            Purpose::Deletion | Purpose::Reaction => fail(id, &undeliverable(failure), exchange),
+        }
     }
 
-    fn is_first_refusal(&mut self, id: &str) -> bool {
-        self.suspect.replace(id.to_owned()).as_deref() != Some(id)
+    /// Either the message is gone, which leaves nothing to do, or the room is. A ping tells which.
+    fn handle_missing_target(&mut self, id: &str, exchange: &mut Exchange) {
+        if self.suspects.iter().any(|suspect| suspect == id) {
+            return exchange.confirm(id);
+        }
+        self.without_target = Some(id.to_owned());
+        self.ping(exchange);
     }
+
+    pub(super) fn handle_ping_answer(
+        &mut self,
+        failure: Option<StanzaError>,
+        exchange: &mut Exchange,
+    ) {
+        let change = self.without_target.take();
+        match failure.filter(|failure| failure.condition != Condition::Unsupported) {
+            Some(failure) => {
+                if let Some(id) = change {
+                    remember(&mut self.suspects, &id);
+                }
+                join_again(&failure, exchange);
+            }
+            None => {
+                if let Some(id) = change {
+                    exchange.confirm(&id);
+                }
+                exchange.check_later();
+            }
+        }
+    }
+
+    /// We join again once for each stanza. A second refusal is about the stanza itself.
+    fn may_be_outside(&mut self, id: &str, failure: &StanzaError) -> bool {
+        is_said_to_outsiders(failure) && remember(&mut self.suspects, id)
+    }
+}
+
+/// A room says the first to somebody who is not in it. The others come when the room, or its service, is gone.
+fn is_said_to_outsiders(failure: &StanzaError) -> bool {
+    matches!(
+        failure.condition,
+        Condition::NotAcceptable | Condition::NotFound | Condition::Unsupported
+    )
+}
+
+/// Returns whether the id is new.
+fn remember(ids: &mut VecDeque<String>, id: &str) -> bool {
+    let is_new = ids.iter().all(|known| known != id);
+    if is_new {
+        ids.push_front(id.to_owned());
+        ids.truncate(MAX_REMEMBERED);
+    }
+    is_new
+}
+
+fn join_again(failure: &StanzaError, exchange: &mut Exchange) {
+    exchange.give_up(format!("the room has forgotten us: {failure}"));
+}
+
+fn undeliverable(failure: &StanzaError) -> Outcome {
+    Outcome::Undeliverable(format!("refused: {failure}"))
+}
+
+fn fail(id: &str, outcome: &Outcome, exchange: &mut Exchange) {
+    exchange.unconfirmed.fail(exchange.now.instant, id, outcome);
 }

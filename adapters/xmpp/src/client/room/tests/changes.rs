@@ -366,7 +366,7 @@ fn an_occupants_message_is_moderated_if_that_works_and_else_called_deleted() {
         let deletion = deletion("help", secret.clone());
         if can_ask {
             let mut report = harness.hand_over_related(&deletion, about(&secret));
-            let request = harness.refuse("modify", "item-not-found");
+            let request = harness.refuse("auth", "forbidden");
             assert!(
                 request.contains(feature) && request.contains("id-secret"),
                 "{request}"
@@ -388,5 +388,44 @@ fn an_occupants_message_is_moderated_if_that_works_and_else_called_deleted() {
             ),
             (None, 1, Ok(Outcome::Done))
         );
+    }
+}
+
+#[test]
+fn a_deletion_of_what_is_gone_is_done_but_not_while_we_are_outside() {
+    for is_ours in [true, false] {
+        for (refusal, ping_refusal, is_done) in [
+            ("item-not-found", None, true),
+            ("item-not-found", Some("item-not-found"), false),
+            ("not-acceptable", None, false),
+        ] {
+            let mut harness = inside_with(&[MODERATE], "moderator");
+            let message = if is_ours {
+                delivered(&mut harness, &event("help", "secret"), Some("s")).1
+            } else {
+                bobs_message(&mut harness)
+            };
+            let deletion = deletion("help", message.clone());
+            let mut report = harness.hand_over_related(&deletion, about(&message));
+            harness.refuse("cancel", refusal);
+            if refusal == "item-not-found" {
+                let asked = match ping_refusal {
+                    Some(condition) => harness.refuse("cancel", condition),
+                    None => harness.answer(""),
+                };
+                assert!(asked.contains("ping"), "{asked}");
+            }
+            harness.store();
+            let expected = is_done.then_some(Outcome::Done);
+            assert_eq!(
+                (
+                    report.try_recv(),
+                    harness.health() == &LegHealth::Up,
+                    harness.sent()
+                ),
+                (expected.ok_or(TryRecvError::Closed), is_done, vec![]),
+                "{is_ours} {refusal} {ping_refusal:?}"
+            );
+        }
     }
 }

@@ -89,6 +89,12 @@ fn enter(harness: &mut Harness, history: &[String]) {
         .answer("<query><feature var='urn:xmpp:mam:2'/><feature var='muc_nonanonymous'/></query>");
 }
 
+fn enter_again(harness: &mut Harness) {
+    harness.wait(1);
+    enter(harness, &[]);
+    harness.answer(ALL_READ);
+}
+
 fn inside() -> Harness {
     let mut harness = entered(None, &[]);
     harness.answer(ALL_READ);
@@ -261,18 +267,24 @@ fn a_message_that_arrived_just_before_a_crash_is_not_said_again() {
 }
 
 #[test]
-fn not_acceptable_means_join_again_and_then_give_the_message_up() {
-    let mut harness = inside();
-    let event = event("help", "hello");
-    let mut report = harness.hand_over(&event);
-    harness.refuse("modify", "not-acceptable");
-    assert_eq!(report.try_recv(), Err(TryRecvError::Closed));
-    harness.wait(1);
-    enter(&mut harness, &[]);
-    harness.answer(ALL_READ);
-    let mut report = harness.hand_over(&event);
-    harness.refuse("modify", "not-acceptable");
-    assert!(matches!(report.try_recv(), Ok(Outcome::Undeliverable(_))));
+fn a_doubtful_refusal_means_join_again_and_then_give_the_message_up() {
+    for condition in ["not-acceptable", "item-not-found", "service-unavailable"] {
+        let mut harness = inside();
+        // Two links to one room may take turns.
+        let events = [event("help", "hello"), event("other", "hello")];
+        for event in &events {
+            let mut report = harness.hand_over(event);
+            harness.refuse("cancel", condition);
+            assert_eq!(report.try_recv(), Err(TryRecvError::Closed));
+            enter_again(&mut harness);
+        }
+        for event in &events {
+            let mut report = harness.hand_over(event);
+            harness.refuse("cancel", condition);
+            assert!(matches!(report.try_recv(), Ok(Outcome::Undeliverable(_))));
+            assert_eq!(harness.health(), &LegHealth::Up);
+        }
+    }
 }
 
 #[test]
