@@ -15,6 +15,7 @@ const MAX_TEXT_BYTES: usize = 1000;
 pub(super) struct ErrorKind(&'static str, &'static str);
 
 impl ErrorKind {
+    pub(super) const AGAINST_POLICY: Self = Self("modify", "policy-violation");
     pub(super) const BAD_REQUEST: Self = Self("modify", "bad-request");
     pub(super) const BUSY: Self = Self("wait", "resource-constraint");
     pub(super) const CONFLICT: Self = Self("cancel", "conflict");

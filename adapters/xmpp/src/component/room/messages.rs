@@ -7,6 +7,7 @@ use windrose_core::ingest::{Accepted, Draft, Reference, Refusal, Submission};
 use windrose_core::model::{Channel, Content, EventId, IdSource, MessageName};
 use windrose_core::policy::{Action, Caller, Claim};
 
+use super::quotations::{has_quoted_line, quoted_paths};
 use super::stanzas::stanza_id;
 use super::subscriptions::endpoint_of;
 use super::{extensions, subject};
@@ -89,9 +90,9 @@ pub(super) fn not_an_occupant() -> ErrorReply {
     ErrorKind::NOT_IN_ROOM.because("you are not in this room; join it")
 }
 
-/// Not every client marks the quotation that it adds to a reply.
-fn has_quoted_line(text: &str) -> bool {
-    text.lines().any(|line| line.starts_with('>'))
+/// With `forbidden`, another gateway would hold back all that follows, and with `not-acceptable` a client joins again.
+fn would_show_quotation(why: &str) -> ErrorReply {
+    ErrorKind::AGAINST_POLICY.because(format!("{why}; leave out the lines that start with >"))
 }
 
 /// An occupant's message. Its sender waits for the reflection, so where delivery will bring none, the method that takes
@@ -126,13 +127,24 @@ impl Incoming<'_> {
         let dedupe = draft.trail.as_ref().map(|trail| dedupe_key(trail, id));
         let dedupe = dedupe.as_ref().map(String::as_bytes);
         // A correction keeps its message's parent, but may repeat a quotation of that.
+        let mut destination = addressed.clone();
         if let Some(parent) = &words.reply_to
             && (words.replaces.is_none() || has_quoted_line(typed.text))
+            && let Some((name, channel)) = self.parent_of(&draft, parent, &addressed).await?
         {
-            draft.reference = self.reference_to(parent, &addressed, &draft).await?;
+            draft.reference = Some(Reference::ReplyTo(name));
+            destination = channel;
+        }
+        if has_quoted_line(typed.text) {
+            if let Some(target) = &words.replaces {
+                let found =
+                    saying::locate(&self.context.session, self.names_for(target, &addressed)).await;
+                destination = found.map_or_else(|_| addressed.clone(), |(_, channel)| channel);
+            }
+            self.check_quotations(typed.text, &destination)?;
         }
         let verdict = if let Some(target) = &words.replaces {
-            self.change(target)
+            self.change(target, &addressed)
                 .correct(&addressed, &draft, dedupe)
                 .await
         } else {
@@ -169,31 +181,55 @@ impl Incoming<'_> {
         Ok(vec![reflection])
     }
 
-    async fn reference_to(
+    /// Returns the name of a reply's parent, and the channel to which the reply will go.
+    async fn parent_of(
         &self,
+        draft: &Draft,
         parent: &str,
         addressed: &Channel,
-        draft: &Draft,
-    ) -> Result<Option<Reference>, ErrorReply> {
+    ) -> Result<Option<(MessageName, Channel)>, ErrorReply> {
         let session = &self.context.session;
-        let names = names_for(parent, self.source(Purpose::Words));
-        let (name, channel) = match saying::locate(session, names).await {
+        let (name, channel) = match saying::locate(session, self.names_for(parent, addressed)).await
+        {
             // The author of what another gateway relays would not hear of a refusal.
             Err(Refusal::UnknownMessage) if draft.trail.is_some() => return Ok(None),
             found => found?,
         };
-        let joins_parent = addressed.contains(&channel) && session.may(Action::Publish, &channel);
-        if has_quoted_line(&draft.content.text) && !joins_parent {
-            return Err(ErrorKind::FORBIDDEN.because(
-                "this reply cannot go to its parent's channel, and would show its quotation to other readers; leave out the lines that start with >",
+        if addressed.contains(&channel) && session.may(Action::Publish, &channel) {
+            return Ok(Some((name, channel)));
+        }
+        if has_quoted_line(&draft.content.text) {
+            return Err(would_show_quotation(
+                "this reply cannot go to its parent's channel, and would show its quotation to other readers",
             ));
         }
-        Ok(Some(Reference::ReplyTo(name)))
+        Ok(Some((name, addressed.clone())))
+    }
+
+    /// A channel that the sender may not read is passed over, since a refusal would tell them of it.
+    fn check_quotations(&self, text: &str, destination: &Channel) -> Result<(), ErrorReply> {
+        let StanzaContext {
+            service, session, ..
+        } = self.context;
+        for path in quoted_paths(text) {
+            if let Ok(quoted) = self.room.channel.join(&path)
+                && service.port.is_kept_from_readers_of(&quoted, destination)
+                && session.readable_depth(&quoted).is_some()
+            {
+                return Err(would_show_quotation(&format!(
+                    "this quotes {quoted}, which has fewer readers than {destination}, and was not sent"
+                )));
+            }
+        }
+        Ok(())
     }
 
     async fn retract(&self, target: &str) -> Result<Vec<Element>, ErrorReply> {
         let aliases = self.ids.aliases(self.source(Purpose::WordlessChange));
-        let channel = self.change(target).retract(&aliases).await?;
+        let channel = self
+            .change(target, &self.room.channel)
+            .retract(&aliases)
+            .await?;
         if self.reaches_sender(&channel) {
             return Ok(Vec::new());
         }
@@ -207,7 +243,7 @@ impl Incoming<'_> {
         let aliases = self.ids.aliases(self.source(Purpose::WordlessChange));
         let trail = trail_in(self.message);
         let channel = self
-            .change(target)
+            .change(target, &self.room.channel)
             .react(set, trail.as_ref(), &aliases)
             .await?;
         if channel.is_some_and(|channel| self.reaches_sender(&channel)) {
@@ -256,12 +292,26 @@ impl Incoming<'_> {
         rooms.occupants(self.room).map(relay).collect()
     }
 
-    fn change(&self, target: &str) -> Change<'_> {
+    fn change(&self, target: &str, addressed: &Channel) -> Change<'_> {
         Change {
             port: &self.context.service.port,
             author: &self.author,
-            names: names_for(target, self.source(Purpose::Words)),
+            names: self.names_for(target, addressed),
         }
+    }
+
+    /// A message keeps its sender's ids in every room that shows it, so they may have said it in any room above it.
+    fn names_for(&self, id: &str, addressed: &Channel) -> Vec<MessageName> {
+        let sender = self.context.from.address();
+        let other_rooms = (1..=addressed.depth())
+            .rev()
+            .filter(|depth| *depth != self.room.channel.depth())
+            .map(|depth| {
+                message_ids::in_room(&addressed.truncated(depth), &sender, Purpose::Words)
+            });
+        let mut names = names_for(id, self.source(Purpose::Words));
+        names.extend(other_rooms.filter_map(|source| source.alias(id).map(MessageName::Alias)));
+        names
     }
 
     fn source(&self, purpose: Purpose) -> IdSource {

@@ -83,6 +83,13 @@ impl Port {
             && state.authorize(caller, &parent.event.channel).is_ok()
     }
 
+    /// Whether `other` may have readers from whom the rules keep what is said on `channel`.
+    pub fn is_kept_from_readers_of(&self, channel: &Channel, other: &Channel) -> bool {
+        let state = self.control.services.policy.read();
+        let top = channel.common_ancestor(other);
+        state.rules.rises_to_link(channel, &top).is_err()
+    }
+
     /// Gives a message as it stands, if it lies on exactly one channel before a cursor, and a destination may be shown
     /// its words. Of several with one alias it takes the oldest.
     pub async fn quotable_at(
