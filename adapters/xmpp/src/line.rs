@@ -1,9 +1,12 @@
 //! Events as chat messages that each fit a stanza.
 
+use std::iter;
+
 use tokio_xmpp::parsers::ns;
 use windrose_core::format::chat::Line;
-use windrose_core::model::{Channel, Event, EventId};
+use windrose_core::model::{Channel, Envelope, Event, EventId};
 
+use crate::stanza::origin_id;
 use crate::trail::trail_element;
 use crate::xml::{Build, Element, element};
 
@@ -13,7 +16,7 @@ const UUID_LENGTH: usize = 36;
 const MAX_THREAD_BYTES: usize = 256;
 const MAX_PART_BYTES: usize = 32 * 1024;
 /// Escaping can make text five times as long, and the stanza has other parts too.
-const STANZA_TO_TEXT: usize = 6;
+pub(crate) const STANZA_TO_TEXT: usize = 6;
 
 /// Writes one line, or several if the text is long. Each names the author, since each is read
 /// alone.
@@ -56,6 +59,11 @@ fn part_bytes(max_stanza_bytes: usize) -> usize {
     MAX_PART_BYTES.min(max_stanza_bytes / STANZA_TO_TEXT)
 }
 
+/// Returns the ids of a message's first event and of its corrections, the oldest first.
+pub(crate) fn versions_of(message: &Envelope) -> impl Iterator<Item = EventId> {
+    iter::once(message.id).chain(message.corrections.iter().map(|(id, _)| *id))
+}
+
 pub(crate) fn id_of_part(whole: impl std::fmt::Display, part: usize) -> String {
     if part == 0 {
         whole.to_string()
@@ -84,10 +92,9 @@ pub(crate) fn message_in_id(id: &str) -> Option<EventId> {
 }
 
 pub(crate) fn message(kind: &str, to: &str, id: &str, line: &str, event: &Event) -> Element {
-    let origin = element("origin-id", ns::SID).with("id", id);
     plain_message(kind, to, id, line, event)
         .with_child(element("unstyled", UNSTYLED))
-        .with_child(origin)
+        .with_child(origin_id(id))
 }
 
 /// This leaves out the elements that only a stanza's first sender should add.
@@ -98,12 +105,17 @@ pub(crate) fn plain_message(kind: &str, to: &str, id: &str, line: &str, event: &
         .iter()
         .filter(|thread| thread.len() <= MAX_THREAD_BYTES)
         .map(|thread| element("thread", ns::JABBER_CLIENT).with_text(thread));
+    wordless_message(kind, to, id, event)
+        .with_child(element("body", ns::JABBER_CLIENT).with_text(line))
+        .with_children(thread)
+}
+
+/// Starts any message that stands for an event.
+pub(crate) fn wordless_message(kind: &str, to: &str, id: &str, event: &Event) -> Element {
     element("message", ns::JABBER_CLIENT)
         .with("type", kind)
         .with("to", to)
         .with("id", id)
-        .with_child(element("body", ns::JABBER_CLIENT).with_text(line))
-        .with_children(thread)
         .with_child(trail_element(&event.origin.trail))
 }
 

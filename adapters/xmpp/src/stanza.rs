@@ -13,6 +13,8 @@ pub(crate) const SHIM: &str = "http://jabber.org/protocol/shim";
 pub(crate) const DEFAULT_STANZA_BYTES: usize = 200_000;
 /// RFC 6120 has every server take this much.
 pub(crate) const SAFE_STANZA_BYTES: usize = 10_000;
+/// A longer id of somebody's stanza is neither kept nor repeated.
+pub(crate) const MAX_ID_BYTES: usize = 256;
 
 /// Checks the setting `max_stanza_bytes`.
 pub(crate) fn stanza_limit(set: Option<usize>) -> Result<usize, SettingError> {
@@ -63,6 +65,10 @@ pub(crate) fn delayed_from(parent: &Element) -> Option<Timestamp> {
         .attr("stamp")?
         .parse()
         .ok()
+}
+
+pub(crate) fn origin_id(id: &str) -> Element {
+    element("origin-id", ns::SID).with("id", id)
 }
 
 pub(crate) fn iq(kind: &str, to: &str, id: &str) -> Element {

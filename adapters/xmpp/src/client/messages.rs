@@ -5,18 +5,13 @@ use windrose_core::format::chat::Line;
 use windrose_core::format::fallback;
 use windrose_core::model::{Channel, Envelope, Event};
 
-use crate::stanza::iq;
-use crate::trail::trail_element;
+use crate::line;
+use crate::stanza::{iq, origin_id};
 use crate::xml::{Build, Element, element};
 
 /// Starts a message that changes another, and has no words of its own.
 pub(super) fn change(kind: &str, to: &str, id: &str, event: &Event) -> Element {
-    element("message", ns::JABBER_CLIENT)
-        .with("type", kind)
-        .with("to", to)
-        .with("id", id)
-        .with_child(element("origin-id", ns::SID).with("id", id))
-        .with_child(trail_element(&event.origin.trail))
+    line::wordless_message(kind, to, id, event).with_child(origin_id(id))
 }
 
 /// Returns a question to send after a message, under the same id. A refusal of the message comes before the answer,

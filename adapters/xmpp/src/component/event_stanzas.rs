@@ -1,16 +1,12 @@
 //! The messages that stand for one event, alike in rooms and in chat.
 
-use std::iter;
-
-use tokio_xmpp::parsers::ns;
-use windrose_core::model::{Envelope, Event};
+use windrose_core::model::{Envelope, Event, EventId, MessageChange};
 
 use super::address::Peer;
 use super::message_ids::SenderIds;
-use crate::conversations::{HINTS, RETRACT};
 use crate::line;
-use crate::trail::trail_element;
-use crate::xml::{Build, Element, element};
+use crate::stanza::origin_id;
+use crate::xml::{Build, Element};
 
 /// Each stanza's id is that of its part of the event, but the first keeps the ids that its sender gave it.
 pub(super) struct EventStanzas<'a> {
@@ -58,26 +54,14 @@ impl<'a> EventStanzas<'a> {
 
     pub(super) fn add_wordless(&mut self, children: impl IntoIterator<Item = Element>) {
         let (id, origin) = match self.sender_ids.take() {
-            Some(ids) => (ids.id, origin_id(&ids.origin_id)),
-            None => (self.next_id(), origin_id(&self.next_id())),
+            Some(ids) => (ids.id, ids.origin_id),
+            None => (self.next_id(), self.next_id()),
         };
-        let message = element("message", ns::JABBER_CLIENT)
-            .with("type", self.kind)
+        let message = line::wordless_message(self.kind, &self.to, &id, self.event)
             .with("from", &self.from)
-            .with("to", &self.to)
-            .with("id", id)
             .with_children(children)
-            .with_child(trail_element(&self.event.origin.trail))
-            .with_child(origin);
+            .with_child(origin_id(&origin));
         self.written.push(message);
-    }
-
-    /// Adds a retraction that only clients which know XEP-0424 show.
-    pub(super) fn add_quiet_retraction(&mut self, id: &str) {
-        self.add_wordless([
-            element("retract", RETRACT).with("id", id),
-            element("store", HINTS),
-        ]);
     }
 
     pub(super) fn finish(self) -> Vec<Element> {
@@ -89,22 +73,21 @@ impl<'a> EventStanzas<'a> {
     }
 }
 
-/// The ids of the later parts that a long message may have had before a change. A client takes each part for a message
-/// of its own, so a correction or a deletion must retract them.
-pub(super) fn outdated_parts(
+/// The ids of the stanzas that a change must retract, beside the message's first. A client takes each later part of a
+/// long text for a message of its own, and so it does a correction whose first version it never had.
+pub(super) fn outdated_stanzas(
     message: &Envelope,
     change: &Event,
     max_stanza_bytes: usize,
 ) -> Vec<String> {
-    let parts = line::most_parts(message.max_body_bytes, max_stanza_bytes);
-    let corrections = message.corrections.iter().map(|(id, _)| *id);
-    let versions = iter::once(message.id).chain(corrections);
-    versions
+    let parts = line::most_parts(message.max_body_bytes, max_stanza_bytes).max(1);
+    let is_deletion = matches!(change.change(), Some(MessageChange::Deletion(_)));
+    let ids_of = |version: EventId| {
+        let first = usize::from(!is_deletion || version == message.id);
+        (first..parts).map(move |part| line::id_of_part(version, part))
+    };
+    line::versions_of(message)
         .take_while(|version| *version != change.id)
-        .flat_map(|version| (1..parts).map(move |part| line::id_of_part(version, part)))
+        .flat_map(ids_of)
         .collect()
-}
-
-pub(super) fn origin_id(id: &str) -> Element {
-    element("origin-id", ns::SID).with("id", id)
 }

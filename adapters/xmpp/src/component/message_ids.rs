@@ -5,9 +5,8 @@ use windrose_core::model::{Address, Alias, Channel, EventId, IdSource, MessageNa
 
 use super::address::Peer;
 use crate::line;
+use crate::stanza::MAX_ID_BYTES;
 use crate::xml::Element;
-
-pub(super) const MAX_ID_BYTES: usize = 256;
 
 /// What a sender's stanza in a room does. A reaction's id must not name the message that it reacts to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -8,12 +8,9 @@ use windrose_core::model::{Address, Content, MessageName};
 use super::ids;
 use crate::client::chat_message::{ChatMessage, ChatRequest};
 use crate::conversations::{Said, Words};
-use crate::stanza::sender;
+use crate::stanza::{MAX_ID_BYTES, sender};
 use crate::trail::trail_in;
 use crate::xml::Element;
-
-/// A longer id is not repeated in an error.
-const MAX_ID_BYTES: usize = 256;
 
 /// Gives nothing for a service's message, and for one that says nothing.
 pub(super) fn read(message: &Element) -> Option<ChatMessage> {

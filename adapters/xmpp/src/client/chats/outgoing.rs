@@ -1,7 +1,5 @@
 //! The messages that carry a parcel to one person.
 
-use std::iter;
-
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 use windrose_core::delivery::Parcel;
@@ -11,7 +9,7 @@ use super::ids;
 use crate::client::exchange::Exchange;
 use crate::client::messages::{self, deletion_line};
 use crate::conversations::{bare_retraction, correction, reactions, retraction, with_reply};
-use crate::line;
+use crate::line::{self, versions_of};
 use crate::xml::{Build, Element, element};
 
 const CHAT: &str = "chat";
@@ -131,8 +129,4 @@ impl Outgoing<'_> {
             None => self.parcel.path.clone(),
         }
     }
-}
-
-fn versions_of(message: &Envelope) -> impl Iterator<Item = EventId> {
-    iter::once(message.id).chain(message.corrections.iter().map(|(id, _)| *id))
 }

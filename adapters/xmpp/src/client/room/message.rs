@@ -38,7 +38,7 @@ pub(super) struct RoomMessage {
     pub(super) sent: Option<Timestamp>,
     /// This is the whole body, with any fallback. It serves only to know the message again.
     pub(super) body: String,
-    /// A tombstone says nothing, and nor does a body that is all fallback.
+    /// A tombstone says nothing.
     pub(super) said: Option<Said>,
     pub(super) thread: Option<String>,
     pub(super) trail: Option<Trail>,
@@ -120,6 +120,10 @@ impl RoomMessage {
     /// Returns whether the bookmark was at this message. A tombstone has kept only the id.
     pub(super) fn was(&self, seen: Seen) -> bool {
         self.seen() == seen || (self.said.is_none() && self.id.is_some() && self.seen().0 == seen.0)
+    }
+
+    pub(super) fn is_correction(&self) -> bool {
+        matches!(&self.said, Some(Said::Words(words)) if words.replaces.is_some())
     }
 
     pub(super) fn is_from_room(&self) -> bool {

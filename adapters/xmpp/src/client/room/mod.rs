@@ -291,6 +291,10 @@ impl Room {
                 self.note_id(id, &room_message, exchange);
                 exchange.confirm(id);
             }
+            // A hosted room shows a correction under the nick that we had for its message.
+            Some(id) if room_message.is_correction() && exchange.unconfirmed.holds(id) => {
+                exchange.confirm(id);
+            }
             Some(_) => {}
             None => {
                 let native_id = match &room_message.archive_id {

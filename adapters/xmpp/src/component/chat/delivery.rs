@@ -9,7 +9,7 @@ use windrose_core::model::{
 
 use crate::component::address::{Peer, jid_of_person};
 use crate::component::error_reply::ErrorKind;
-use crate::component::event_stanzas::{EventStanzas, outdated_parts};
+use crate::component::event_stanzas::{EventStanzas, outdated_stanzas};
 use crate::component::message_ids::{self, SenderIds};
 use crate::component::pubsub;
 use crate::component::service::Service;
@@ -71,7 +71,7 @@ pub(in crate::component) fn write(
     };
     let mut stanzas = EventStanzas::new("chat", chat.from.clone(), to, event, None);
     let mut outdated = target.map_or_else(Vec::new, |it| {
-        outdated_parts(it, event, service.max_stanza_bytes)
+        outdated_stanzas(it, event, service.max_stanza_bytes)
     });
     match event.change() {
         Some(MessageChange::Reaction { reactions, .. }) => {
@@ -90,17 +90,13 @@ pub(in crate::component) fn write(
             let message = &deleted.envelope;
             let text = fallback::deletion(message.time, event.time);
             stanzas.add_wordless(conversations::retraction(&message.id.to_string(), &text));
-            // A correction that was kept as unread has been shown as a line of its own.
-            if event.is_broadcast() {
-                outdated.extend(message.corrections.iter().map(|(id, _)| id.to_string()));
-            }
         }
         Some(MessageChange::Correction { .. }) | None => {
             stanzas.add_words(&chat.lines(), |first| chat.relate(first, relations));
         }
     }
     for id in outdated {
-        stanzas.add_quiet_retraction(&id);
+        stanzas.add_wordless(conversations::bare_retraction(&id));
     }
     stanzas.finish()
 }

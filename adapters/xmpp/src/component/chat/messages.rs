@@ -10,12 +10,12 @@ use windrose_core::model::{Channel, Content, IdSource, Party, PrincipalName, cha
 use crate::component::address::jid_of_person;
 use crate::component::context::StanzaContext;
 use crate::component::error_reply::{ErrorKind, ErrorReply};
-use crate::component::message_ids::{self, MAX_ID_BYTES, SenderIds, names_for};
+use crate::component::message_ids::{self, SenderIds, names_for};
 use crate::component::saying::{self, Change};
 use crate::component::wire::stanza;
 use crate::conversations::{Said, Words};
 use crate::line;
-use crate::stanza::has_type;
+use crate::stanza::{MAX_ID_BYTES, has_type};
 use crate::trail::trail_in;
 use crate::xml::{Build, Element};
 

@@ -19,13 +19,12 @@ use crate::component::error_reply::ErrorReply;
 use crate::component::service::Service;
 use crate::component::task::{Dispatch, Task};
 use crate::component::wire::{SerializedStanza, body, delay, stanza};
+use crate::line::STANZA_TO_TEXT;
 use crate::stanza::SHIM;
 use crate::trail::trail_element;
 use crate::xml::{Build, Element, element, serialize};
 
 const MAX_CACHED_BYTES: usize = 16 * 1024;
-/// Escaping can make text five times as long.
-const STANZA_TO_TEXT: usize = 6;
 
 pub(in crate::component) fn dispatch(
     service: &Arc<Service>,

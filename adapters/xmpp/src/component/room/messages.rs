@@ -15,12 +15,11 @@ use crate::component::address::{Peer, RoomName};
 use crate::component::context::StanzaContext;
 use crate::component::dedupe::dedupe_key;
 use crate::component::error_reply::{ErrorKind, ErrorReply};
-use crate::component::event_stanzas::origin_id;
-use crate::component::message_ids::{self, MAX_ID_BYTES, Purpose, SenderIds, names_for};
+use crate::component::message_ids::{self, Purpose, SenderIds, names_for};
 use crate::component::saying::{self, Change};
 use crate::component::wire::{body, stanza};
 use crate::conversations::{self, REPLY, Said, Words};
-use crate::stanza::has_type;
+use crate::stanza::{MAX_ID_BYTES, has_type, origin_id};
 use crate::trail::trail_in;
 use crate::xml::{Build, Element, element};
 

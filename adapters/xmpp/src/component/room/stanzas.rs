@@ -10,7 +10,7 @@ use windrose_core::model::{
 use super::extensions::{passed_on, stored_stanza};
 use super::nicks::nick_for;
 use crate::component::address::{Peer, RoomName};
-use crate::component::event_stanzas::{EventStanzas, outdated_parts};
+use crate::component::event_stanzas::{EventStanzas, outdated_stanzas};
 use crate::component::message_ids::{self, Purpose, SenderIds};
 use crate::component::occupant_ids::OccupantId;
 use crate::component::service::Service;
@@ -123,7 +123,7 @@ impl<'a> Showing<'a> {
                 let mut stanzas = self.begin(from, to);
                 let text = fallback::deletion(message.time, self.event.time);
                 stanzas.add_wordless(conversations::retraction(&message.id.to_string(), &text));
-                (self.without_outdated_parts(stanzas), Some(author.id))
+                (self.without_outdated_stanzas(stanzas), Some(author.id))
             }
             Some(MessageChange::Reaction { target, reactions }) => {
                 let mut stanzas = self.begin(from, to);
@@ -139,7 +139,7 @@ impl<'a> Showing<'a> {
                 let parts = line::write_unsigned(self.event, &path, self.service.max_stanza_bytes);
                 let mut stanzas = self.begin(from, to);
                 stanzas.add_words(&parts, |first| self.relate(first));
-                (self.without_outdated_parts(stanzas), Some(author.id))
+                (self.without_outdated_stanzas(stanzas), Some(author.id))
             }
         };
         let stamp = |(part, stanza): (usize, Element)| {
@@ -245,16 +245,16 @@ impl<'a> Showing<'a> {
                 .into_iter()
                 .chain(for_older_clients),
         );
-        for id in outdated_parts(message, self.event, self.service.max_stanza_bytes) {
+        for id in outdated_stanzas(message, self.event, self.service.max_stanza_bytes) {
             stanzas.add_wordless(notice(&id));
         }
         stanzas
     }
 
-    fn without_outdated_parts(&self, mut stanzas: EventStanzas<'a>) -> EventStanzas<'a> {
+    fn without_outdated_stanzas(&self, mut stanzas: EventStanzas<'a>) -> EventStanzas<'a> {
         if let Some(message) = self.target() {
-            for id in outdated_parts(message, self.event, self.service.max_stanza_bytes) {
-                stanzas.add_quiet_retraction(&id);
+            for id in outdated_stanzas(message, self.event, self.service.max_stanza_bytes) {
+                stanzas.add_wordless(conversations::bare_retraction(&id));
             }
         }
         stanzas
@@ -262,14 +262,20 @@ impl<'a> Showing<'a> {
 
     /// A client takes a change only from the message's own author, by whichever protocol they have made it.
     fn author(&self) -> Author<'a> {
-        let is_authors_change = self.event.replaces().is_some()
-            || self.deleted().is_some_and(|deleted| deleted.is_by_author);
         let sender = &self.event.sender;
-        if self.origin.is_some() || self.stored.is_some() {
-            return self.named(sender, sender.name.as_deref());
-        }
+        let is_said_in_room = self.origin.is_some() || self.stored.is_some();
+        let is_authors_deletion = self.deleted().is_some_and(|deleted| deleted.is_by_author);
         match self.target() {
-            Some(message) if is_authors_change => self.author_of(message),
+            Some(message) if self.event.replaces().is_some() => self.author_of(message),
+            // A deletion erases the message's nick, so the one under which they retract it is the best guess.
+            Some(message)
+                if is_authors_deletion
+                    && !(is_said_in_room
+                        && Origin::of_message(message, &self.event.channel).is_some()) =>
+            {
+                self.author_of(message)
+            }
+            _ if is_said_in_room => self.named(sender, sender.name.as_deref()),
             _ if self.deleted().is_some() => {
                 self.named(sender, self.present_nick(sender).as_deref())
             }

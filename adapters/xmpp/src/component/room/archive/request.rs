@@ -11,8 +11,8 @@ use windrose_core::model::{Cursor, EventId};
 use crate::component::address::Peer;
 use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::form::{SubmittedForm, field, form};
-use crate::component::message_ids::MAX_ID_BYTES;
 use crate::line;
+use crate::stanza::MAX_ID_BYTES;
 use crate::xml::Element;
 
 const DEFAULT_PAGE: usize = 50;
