@@ -7,6 +7,7 @@ mod connect_error;
 mod connection;
 mod conversations;
 mod disconnect;
+mod error_reply;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;

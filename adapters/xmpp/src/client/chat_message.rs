@@ -10,6 +10,7 @@ pub(super) struct ChatMessage {
     pub(super) from: Peer,
     pub(super) id: Option<String>,
     pub(super) trail: Option<Trail>,
+    pub(super) wants_receipt: bool,
     pub(super) request: ChatRequest,
 }
 
@@ -18,13 +19,14 @@ pub(super) enum ChatRequest {
     Receipt(EventId),
     /// It goes to its parent's channel.
     Reply {
-        parent: EventId,
+        parent: MessageName,
         draft: Draft,
     },
     Correction(Draft),
     Retraction(MessageName),
     Reactions(MessageName, Vec<String>),
     Encrypted,
+    OnlyFallback,
     /// It names no message of this chat, so nothing says whom it is for.
     Unaddressed,
 }

@@ -77,6 +77,10 @@ pub(super) enum Incoming {
     Change(Box<RoomChange>),
     /// This occupant is to be told that their words cannot be relayed.
     Encrypted(Peer),
+    /// A message had nothing but a fallback, and so is refused.
+    OnlyFallback {
+        tell: Option<Peer>,
+    },
     /// A room has given an id to one of our lines.
     Alias {
         event: EventId,

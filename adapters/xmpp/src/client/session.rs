@@ -22,6 +22,8 @@ use super::exchange::{CurrentTime, Exchange, Incoming, Limits, StateMachine};
 use super::node::Node;
 use super::remote::{Remote, RemoteId, RemoteKind};
 use super::room::Room;
+use crate::conversations::FEATURES;
+use crate::error_reply::ErrorKind;
 use crate::stanza::{SAFE_STANZA_BYTES, has_type, iq, sender};
 use crate::xml::{Build, Element, element, serialize};
 
@@ -447,6 +449,27 @@ fn answer_to(request: &Element) -> Element {
     if request.has_child("ping", ns::PING) {
         return reply("result");
     }
-    let error = element("error", ns::JABBER_CLIENT).with("type", "cancel");
-    reply("error").with_child(error.with_child(element("service-unavailable", ns::XMPP_STANZAS)))
+    let query = request.get_child("query", ns::DISCO_INFO);
+    let refusal = match query.filter(|_| has_type(request, "get")) {
+        Some(query) if query.attr("node").is_none() => {
+            return reply("result").with_child(own_info());
+        }
+        Some(_) => ErrorKind::NOT_FOUND.because("this account has no nodes"),
+        None => ErrorKind::UNAVAILABLE.because("this account does not answer that request"),
+    };
+    refusal.into_stanza(reply("error"))
+}
+
+/// Some clients offer a correction or a reaction only to somebody who lists it here (XEP-0030).
+fn own_info() -> Element {
+    let identity = element("identity", ns::DISCO_INFO)
+        .with("category", "client")
+        .with("type", "bot");
+    let features = [ns::DISCO_INFO, ns::PING, ns::RECEIPTS]
+        .into_iter()
+        .chain(FEATURES)
+        .map(|name| element("feature", ns::DISCO_INFO).with("var", name));
+    element("query", ns::DISCO_INFO)
+        .with_child(identity)
+        .with_children(features)
 }

@@ -7,10 +7,10 @@ use futures::future::BoxFuture;
 use windrose_core::control::{ControlError, Session};
 
 use super::address::Peer;
-use super::error_reply::ErrorReply;
 use super::job_queues::{Concurrency, Job};
 use super::service::Service;
 use super::task::{Reply, Task};
+use crate::error_reply::ErrorReply;
 use crate::xml::Element;
 
 /// A queued job takes about this much memory, apart from its stanza.

@@ -7,10 +7,10 @@ use windrose_core::model::Channel;
 use super::address::{Addressee, RoomName};
 use super::context::{Answer, StanzaContext};
 use super::entity_info::{Info, identity};
-use super::error_reply::{ErrorKind, ErrorReply};
 use super::listing::channels;
 use super::paging::Page;
 use super::{chat, pubsub, room};
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, Element, element};
 
 /// At most this many channels are listed, which bounds the work of one request.

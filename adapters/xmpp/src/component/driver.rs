@@ -13,7 +13,6 @@ use windrose_core::delivery::{Outbox, Outcome, Window};
 use windrose_core::model::{Address, Target};
 
 use super::address::{Outlet, Peer};
-use super::error_reply::ErrorKind;
 use super::handshake::Handshake;
 use super::job_queues::JobQueues;
 use super::router::{self, refusal};
@@ -24,6 +23,7 @@ use super::wire::{SerializedStanza, stanza};
 use super::{delivery, room};
 use crate::connection::Connection;
 use crate::disconnect::Disconnect;
+use crate::error_reply::ErrorKind;
 use crate::stanza::has_type;
 use crate::stanza_error::StanzaError;
 use crate::stream_failures::StreamFailures;

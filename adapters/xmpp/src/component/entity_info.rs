@@ -2,7 +2,7 @@
 
 use tokio_xmpp::parsers::ns;
 
-use crate::conversations::{CORRECT, FALLBACK, REACTIONS, REPLY, RETRACT};
+use crate::conversations::FEATURES;
 use crate::xml::{Build, Element, element};
 
 pub(super) struct Info {
@@ -22,8 +22,7 @@ impl Info {
 
     /// Adds the features that rooms, people and the bot share.
     pub(super) fn with_conversations(mut self) -> Self {
-        let features = [CORRECT, FALLBACK, REACTIONS, REPLY, RETRACT];
-        self.features.extend(features.map(str::to_owned));
+        self.features.extend(FEATURES.map(str::to_owned));
         self
     }
 }

@@ -7,7 +7,7 @@ use windrose_core::model::Channel;
 use windrose_core::policy::{Action, SubscriptionState};
 
 use super::context::StanzaContext;
-use super::error_reply::ErrorReply;
+use crate::error_reply::ErrorReply;
 
 /// Returns the first channels that a caller may know of. The root is left out, since it has no name
 /// as a node or room.

@@ -11,7 +11,6 @@ mod delivery;
 mod disco;
 mod driver;
 mod entity_info;
-mod error_reply;
 mod event_stanzas;
 mod form;
 mod handshake;

@@ -10,12 +10,12 @@ use windrose_core::policy::SubscriptionState;
 use windrose_core::text::fold;
 
 use super::address::{Form, Outlet, Peer, RoomName};
-use super::error_reply::{ErrorKind, ErrorReply};
 use super::occupant_ids::{OccupantId, OccupantIds};
 use super::occupant_presence::{
     Appearance, LeaveReason, NICK_ASSIGNED, NICK_CHANGED, NON_ANONYMOUS, SELF,
 };
 use super::wire::stanza;
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, Element, element};
 
 /// Each arrival is told to all and of all, so the traffic grows with the square of this.

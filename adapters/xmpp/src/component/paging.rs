@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use tokio_xmpp::parsers::ns;
 
-use super::error_reply::{ErrorKind, ErrorReply};
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, Element, element, serialize};
 
 /// Ask [`Self::wanted`] for a position, and [`Self::add`] what is there, until it wants no more.

@@ -7,9 +7,9 @@ use windrose_core::control;
 use super::address::Peer;
 use super::contacts::{FOLLOWED, probe};
 use super::context::StanzaContext;
-use super::error_reply::ErrorReply;
 use super::pubsub;
 use super::wire::stanza;
+use crate::error_reply::ErrorReply;
 use crate::stanza::has_type;
 use crate::xml::{Build, Element};
 

@@ -8,13 +8,13 @@ use windrose_core::control;
 
 use super::address::{Addressee, Peer};
 use super::context::{Answer, JOB_BYTES, StanzaContext};
-use super::error_reply::{ErrorKind, ErrorReply};
 use super::job_queues::{Concurrency, Job};
 use super::service::{ENVELOPE_BYTES, Service};
 use super::task::Task;
 use super::wire::stanza;
 use super::{bot, chat, disco, presence, pubsub, room, saying};
 use crate::conversations::{FASTEN, MODERATE};
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::stanza::{has_type, only_one};
 use crate::xml::{Build, Element, descendants, serialize};
 

@@ -3,12 +3,16 @@
 use tokio_xmpp::parsers::ns;
 use windrose_core::adapter::Port;
 use windrose_core::control::{self, Session};
+use windrose_core::format::fallback;
 use windrose_core::ingest::{Accepted, Draft, Reference, Refusal, Submission};
 use windrose_core::model::{Alias, Channel, Content, MessageName, Trail};
 use windrose_core::policy::Caller;
 
-use super::error_reply::{ErrorKind, ErrorReply};
-use crate::conversations::{CORRECT, FASTEN, REACTIONS, REPLY, RETRACT, Said};
+use crate::conversations::{
+    CORRECT, FASTEN, REACTIONS, REPLY, RETRACT, Said, WHY_NOT_ENCRYPTED, WHY_NOT_FALLBACK,
+    with_first_known,
+};
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::Element;
 
 /// Whether a message may refer to an earlier one, and so must wait for that and be waited for.
@@ -44,10 +48,23 @@ pub(super) fn content_of(message: &Element, text: &str, is_action: bool) -> Cont
     }
 }
 
+/// Makes what readers get in the place of an encrypted message.
+pub(super) fn encryption_marker() -> Draft {
+    Draft {
+        content: Content {
+            text: fallback::ENCRYPTED.into(),
+            ..Content::default()
+        },
+        ..Draft::default()
+    }
+}
+
 pub(super) fn cannot_be_decrypted() -> ErrorReply {
-    ErrorKind::NOT_ACCEPTABLE.because(
-        "an encrypted message cannot cross this gateway, so nobody can read it; turn encryption off here, and send it again",
-    )
+    ErrorKind::NOT_ACCEPTABLE.because(WHY_NOT_ENCRYPTED)
+}
+
+pub(super) fn has_only_fallback() -> ErrorReply {
+    ErrorKind::BAD_REQUEST.because(WHY_NOT_FALLBACK)
 }
 
 pub(super) fn cannot_announce_moderation() -> ErrorReply {
@@ -129,20 +146,4 @@ impl Change<'_> {
             verdict => verdict,
         }
     }
-}
-
-async fn with_first_known<T, F>(
-    names: Vec<MessageName>,
-    attempt: impl Fn(MessageName) -> F,
-) -> Result<T, Refusal>
-where
-    F: Future<Output = Result<T, Refusal>>,
-{
-    for name in names {
-        match attempt(name).await {
-            Err(Refusal::UnknownMessage) => {}
-            verdict => return verdict,
-        }
-    }
-    Err(Refusal::UnknownMessage)
 }

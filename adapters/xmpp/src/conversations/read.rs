@@ -12,6 +12,11 @@ use crate::xml::Element;
 /// Some clients marked quotations in this namespace before XEP-0428 had ranges.
 const EARLY_FALLBACK: &str = "urn:xmpp:feature-fallback:0";
 
+/// The fallback of a shared file is its URL, which is all that there is to relay.
+const FILES: [&str; 3] = ["jabber:x:oob", "urn:xmpp:sfs:0", "urn:xmpp:sims:1"];
+/// This follows the words of a message that also had a fallback for something which we do not know.
+const LEFT_OUT: &str = " (and something that cannot be shown here)";
+
 /// XEP-0380 marks an encrypted message. Not every client adds that, so the schemes' own elements count too.
 const ENCRYPTED: [(&str, &str); 6] = [
     ("encryption", "urn:xmpp:eme:0"),
@@ -28,6 +33,8 @@ pub(crate) enum Said {
     Words(Words),
     /// Its words cannot be read.
     Encrypted,
+    /// Its whole body is marked as a fallback, so it has no words of its author's.
+    OnlyFallback,
     Retraction {
         target: String,
     },
@@ -44,7 +51,7 @@ pub(crate) enum Said {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Words {
-    /// The body, without the quotation that stands for `reply_to`.
+    /// The body, without its fallbacks, such as the quotation that stands for `reply_to`.
     pub(crate) body: String,
     pub(crate) replaces: Option<String>,
     pub(crate) reply_to: Option<String>,
@@ -87,13 +94,14 @@ impl Said {
         let id_of = |name: &str, namespace: &str| {
             Some(message.get_child(name, namespace)?.attr("id")?.to_owned())
         };
-        let body = without_quotation(message, &body?);
-        (!body.is_empty()).then(|| {
-            Self::Words(Words {
+        let body = body.filter(|body| !body.is_empty())?;
+        Some(match words_in(message, &body) {
+            Some(body) => Self::Words(Words {
                 body,
                 replaces: id_of("replace", CORRECT),
                 reply_to: id_of("reply", REPLY),
-            })
+            }),
+            None => Self::OnlyFallback,
         })
     }
 }
@@ -142,13 +150,36 @@ fn deletion_in(message: &Element) -> Option<Option<Said>> {
     Some(deletion)
 }
 
+/// Gives nothing if the whole body is fallback.
+fn words_in(message: &Element, body: &str) -> Option<String> {
+    let marks: Vec<&Element> = message
+        .children()
+        .filter(|child| {
+            let is_mark = child.is("fallback", FALLBACK) || child.is("fallback", EARLY_FALLBACK);
+            is_mark
+                && !child
+                    .attr("for")
+                    .is_some_and(|feature| FILES.contains(&feature))
+        })
+        .collect();
+    let quotations = marks
+        .iter()
+        .copied()
+        .filter(|mark| mark.attr("for") == Some(REPLY));
+    let unquoted = without_marked(quotations, body);
+    let words = without_marked(marks.iter().copied(), body);
+    if words.is_empty() {
+        None
+    } else if words == unquoted {
+        Some(words)
+    } else {
+        Some(words + LEFT_OUT)
+    }
+}
+
 /// XEP-0428 counts code points. A mark with no range covers the whole body, and so does one that cannot be read, since
 /// the quotation may be of something private.
-fn without_quotation(message: &Element, body: &str) -> String {
-    let marks = message.children().filter(|child| {
-        let is_mark = child.is("fallback", FALLBACK) || child.is("fallback", EARLY_FALLBACK);
-        is_mark && child.attr("for") == Some(REPLY)
-    });
+fn without_marked<'a>(marks: impl Iterator<Item = &'a Element>, body: &str) -> String {
     let mut ranges: Vec<Range<usize>> = Vec::new();
     for mark in marks {
         if mark.children().next().is_none() {

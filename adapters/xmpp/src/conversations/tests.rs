@@ -16,8 +16,9 @@ fn body(text: &str) -> Element {
 }
 
 fn words_of(said: Option<Said>) -> Option<String> {
-    match said? {
+    match said.unwrap() {
         Said::Words(words) => Some(words.body),
+        Said::OnlyFallback => None,
         other => panic!("{other:?}"),
     }
 }
@@ -33,6 +34,7 @@ fn a_quotation_is_cut_by_code_points_and_a_doubtful_one_takes_the_whole_body() {
         ("<body start='4' end='99'/>", Some("> 🦀\n")),
         ("<subject/>", Some("> 🦀\nyes")),
         ("<body start='0' end='many'/>", None),
+        ("<body start='0' end='99'/>", None),
         ("<body/>", None),
         ("", None),
     ] {
@@ -112,4 +114,23 @@ fn an_encrypted_message_counts_unless_it_only_carries_keys() {
     assert_eq!(said(marked), Some(Said::Encrypted));
     assert_eq!(said(&omemo("<payload/>")), Some(Said::Encrypted));
     assert_eq!(said(&omemo("")), None);
+}
+
+#[test]
+fn no_fallback_is_words_but_that_of_a_file() {
+    for (feature, ranges, kept) in [
+        ("for='urn:xmpp:call-invites:0'", "", None),
+        ("", "", None),
+        (
+            "for='urn:example'",
+            "<body start='1' end='3'/>",
+            Some("a (and something that cannot be shown here)"),
+        ),
+        ("for='jabber:x:oob'", "<body/>", Some("a b")),
+        ("for='urn:xmpp:sfs:0'", "", Some("a b")),
+    ] {
+        let mark = format!("<fallback xmlns='{FALLBACK}' {feature}>{ranges}</fallback>");
+        let found = words_of(said(&format!("<body>a b</body>{mark}")));
+        assert_eq!(found.as_deref(), kept, "{feature}");
+    }
 }

@@ -3,7 +3,7 @@
 use tokio_xmpp::parsers::ns;
 use windrose_core::format::chat::split_action;
 use windrose_core::ingest::{Draft, Reference};
-use windrose_core::model::{Address, Content, MessageName};
+use windrose_core::model::{Address, Content};
 
 use super::ids;
 use crate::client::chat_message::{ChatMessage, ChatRequest};
@@ -33,6 +33,7 @@ pub(super) fn read(message: &Element) -> Option<ChatMessage> {
             };
             request_in(&words, &person, draft)
         }
+        Some(Said::OnlyFallback) => Some(ChatRequest::OnlyFallback),
         Some(Said::Encrypted) => Some(ChatRequest::Encrypted),
         Some(Said::Retraction { target }) => {
             ids::name(&person, &target).map(ChatRequest::Retraction)
@@ -42,10 +43,14 @@ pub(super) fn read(message: &Element) -> Option<ChatMessage> {
         }
         Some(Said::Moderation { .. }) => None,
     };
+    // A receipt is never answered with another.
+    let wants_receipt = message.has_child("request", ns::RECEIPTS)
+        && !matches!(request, Some(ChatRequest::Receipt(_)));
     Some(ChatMessage {
         from,
         id: id.map(str::to_owned),
         trail,
+        wants_receipt,
         request: request.unwrap_or(ChatRequest::Unaddressed),
     })
 }
@@ -61,7 +66,7 @@ fn request_in(words: &Words, person: &Address, mut draft: Draft) -> Option<ChatR
         draft.reference = Some(Reference::Replaces(ids::name(person, replaced)?));
         return Some(ChatRequest::Correction(draft));
     }
-    let parent = ids::event_in(words.reply_to.as_deref()?, person)?;
-    draft.reference = Some(Reference::ReplyTo(MessageName::Id(parent)));
+    let parent = ids::name(person, words.reply_to.as_deref()?)?;
+    draft.reference = Some(Reference::ReplyTo(parent.clone()));
     Some(ChatRequest::Reply { parent, draft })
 }

@@ -72,7 +72,7 @@ fn an_id_names_an_event_only_for_the_person_whom_it_was_sent_to() {
     let receipt = format!("<received xmlns='urn:xmpp:receipts' id='{id}'/>");
     let retraction = format!("<retract xmlns='{RETRACT}' id='{id}'/><body>fallback</body>");
     assert!(
-        matches!(request("bob", &reply), Some(ChatRequest::Reply { parent, .. }) if parent == first.id)
+        matches!(request("bob", &reply), Some(ChatRequest::Reply { parent, .. }) if parent == MessageName::Id(first.id))
     );
     assert_eq!(
         request("bob", &receipt),
@@ -82,7 +82,13 @@ fn an_id_names_an_event_only_for_the_person_whom_it_was_sent_to() {
         request("bob", &retraction),
         Some(ChatRequest::Retraction(MessageName::Id(first.id)))
     );
-    assert_eq!(request("mallory", &reply), Some(ChatRequest::Unaddressed));
+    assert!(matches!(
+        request("mallory", &reply),
+        Some(ChatRequest::Reply {
+            parent: MessageName::Alias(_),
+            ..
+        })
+    ));
     assert_eq!(request("mallory", &receipt), None);
     assert_eq!(request("gateway", "<body>to ourselves</body>"), None);
 }

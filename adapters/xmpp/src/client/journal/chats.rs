@@ -6,20 +6,21 @@ use windrose_core::control::{ControlError, Session, messages};
 use windrose_core::ingest::{Draft, Reachability, Refusal, Submission};
 use windrose_core::model::{Channel, Digest};
 
-use super::feedback::ENCRYPTED;
 use crate::client::chat_message::{ChatMessage, ChatRequest};
-use crate::xml::{Build, Element, element};
+use crate::conversations::{HINTS, WHY_NOT_ENCRYPTED, WHY_NOT_FALLBACK};
+use crate::error_reply::{ErrorKind, ErrorReply};
+use crate::xml::{Build, element, serialize};
 
 const UNADDRESSED: &str = "This account relays only its subscribers' replies to the messages that it sends them. \
                            Use your client's Reply on one of those.";
 
-/// Returns the error to answer with, if the message is not relayed.
-pub(super) async fn carry_out(port: &Port, message: &ChatMessage) -> Option<Element> {
+/// Fails with the error to answer with, if the message is not relayed.
+pub(super) async fn carry_out(port: &Port, message: &ChatMessage) -> Result<(), ErrorReply> {
     let session = port
         .control()
         .session(port.control().identify(message.from.claim()));
     let is_subscriber = !port.subscriptions(Some(&message.from.address())).is_empty();
-    let outcome = match message.request.clone() {
+    match message.request.clone() {
         ChatRequest::Receipt(event) => {
             if is_subscriber
                 && let Err(ControlError::Unavailable(error)) =
@@ -27,31 +28,31 @@ pub(super) async fn carry_out(port: &Port, message: &ChatMessage) -> Option<Elem
             {
                 tracing::warn!(%error, "cannot pass on a receipt");
             }
-            return None;
+            Ok(())
         }
-        ChatRequest::Unaddressed => return Some(not_relayed(UNADDRESSED)),
-        _ if !is_subscriber => return Some(not_relayed(UNADDRESSED)),
-        ChatRequest::Encrypted => return Some(not_relayed(ENCRYPTED)),
-        ChatRequest::Reply { parent, draft } => match messages::get(&session, parent).await {
-            Ok(parent) => {
-                publish(port, &session, &parent.entry.event.channel, message, draft).await
-            }
-            Err(error) => Err(error),
-        },
+        ChatRequest::Unaddressed => not_relayed(UNADDRESSED),
+        _ if !is_subscriber => not_relayed(UNADDRESSED),
+        ChatRequest::Encrypted => not_relayed(WHY_NOT_ENCRYPTED),
+        ChatRequest::OnlyFallback => not_relayed(WHY_NOT_FALLBACK),
+        ChatRequest::Reply { parent, draft } => {
+            let channel = messages::channel_of(&session, &parent).await?;
+            publish(port, &session, &channel, message, draft).await
+        }
         // The core moves a correction to its message's channel.
         ChatRequest::Correction(draft) => {
             publish(port, &session, &Channel::root(), message, draft).await
         }
-        ChatRequest::Retraction(name) => messages::delete(&session, &name).await.map(drop),
+        ChatRequest::Retraction(name) => {
+            messages::delete(&session, &name).await?;
+            Ok(())
+        }
         ChatRequest::Reactions(name, reactions) => {
             let trail = message.trail.clone();
-            let verdict = port
-                .react(session.caller(), &name, reactions, trail, Vec::new())
-                .await;
-            verdict.map(drop).map_err(ControlError::from)
+            port.react(session.caller(), &name, reactions, trail, Vec::new())
+                .await?;
+            Ok(())
         }
-    };
-    outcome.err().as_ref().map(error_for)
+    }
 }
 
 async fn publish(
@@ -60,7 +61,7 @@ async fn publish(
     channel: &Channel,
     message: &ChatMessage,
     draft: Draft,
-) -> Result<(), ControlError> {
+) -> Result<(), ErrorReply> {
     // The server sends a message again if we crash before acknowledging it. Some clients also use their ids again.
     let with_words = |id: &String| Digest::of(&[id.as_bytes(), draft.content.text.as_bytes()]);
     let native_id = message.id.as_ref().map(with_words);
@@ -74,23 +75,17 @@ async fn publish(
     }
 }
 
-fn error_for(refusal: &ControlError) -> Element {
-    let (kind, condition) = match refusal {
-        ControlError::Denied(_) => ("auth", "forbidden"),
-        ControlError::NotFound(_) => ("cancel", "item-not-found"),
-        ControlError::Unavailable(_) | ControlError::TooMany(_) => ("wait", "resource-constraint"),
-        _ => ("modify", "not-acceptable"),
-    };
-    error(kind, condition, &format!("This was not relayed: {refusal}"))
+/// Returns the receipt for a message that has been stored, if its sender has asked for one (XEP-0184).
+pub(super) fn receipt_for(message: &ChatMessage) -> Option<Vec<u8>> {
+    let id = message.id.as_ref().filter(|_| message.wants_receipt)?;
+    let receipt = element("message", ns::JABBER_CLIENT)
+        .with("type", "chat")
+        .with("to", message.from.to_string())
+        .with_child(element("received", ns::RECEIPTS).with("id", id))
+        .with_child(element("store", HINTS));
+    Some(serialize(&receipt))
 }
 
-fn not_relayed(text: &str) -> Element {
-    error("modify", "not-acceptable", text)
-}
-
-fn error(kind: &str, condition: &str, text: &str) -> Element {
-    element("error", ns::JABBER_CLIENT)
-        .with("type", kind)
-        .with_child(element(condition, ns::XMPP_STANZAS))
-        .with_child(element("text", ns::XMPP_STANZAS).with_text(text))
+fn not_relayed(why: &str) -> Result<(), ErrorReply> {
+    Err(ErrorKind::NOT_ACCEPTABLE.because(why))
 }

@@ -5,11 +5,9 @@ use std::time::Duration;
 use tokio_xmpp::parsers::ns;
 use windrose_core::runtime::RateLimit;
 
+use crate::error_reply::ErrorReply;
 use crate::peer::Peer;
 use crate::xml::{Build, Element, element, serialize};
-
-pub(super) const ENCRYPTED: &str =
-    "Your message is encrypted, so the gateway cannot relay its words. Send it again unencrypted.";
 
 const PERIOD: Duration = Duration::from_secs(60);
 const MOST_TO_ONE: u32 = 10;
@@ -45,14 +43,12 @@ impl Feedback {
         &self,
         person: &Peer,
         id: Option<&str>,
-        error: Element,
+        error: ErrorReply,
     ) -> Vec<Vec<u8>> {
         let message = element("message", ns::JABBER_CLIENT)
-            .with("type", "error")
             .with("to", person.to_string())
-            .with_optional("id", id)
-            .with_child(error);
-        self.limited(person.without_resource(), &message)
+            .with_optional("id", id);
+        self.limited(person.without_resource(), &error.into_stanza(message))
     }
 
     fn limited(&self, to: Peer, message: &Element) -> Vec<Vec<u8>> {

@@ -24,6 +24,7 @@ use super::access::Record;
 use super::bookmark::Bookmark;
 use super::exchange::Incoming;
 use super::remote::Remote;
+use crate::conversations::WHY_NOT_ENCRYPTED;
 use crate::peer::Peer;
 
 /// Beyond this, stanzas wait in the socket.
@@ -144,7 +145,11 @@ impl Journal {
             }
             Incoming::Encrypted(_) if legs.is_empty() => {}
             Incoming::Encrypted(occupant) => {
-                self.hold(self.feedback.to_occupant(&occupant, feedback::ENCRYPTED));
+                self.hold(self.feedback.to_occupant(&occupant, WHY_NOT_ENCRYPTED));
+            }
+            Incoming::OnlyFallback { tell } => {
+                let explanation = rooms::refuse_fallback(&port, &legs);
+                self.push_explained(tell, future::ok(explanation));
             }
             Incoming::Alias { event, alias } => {
                 // An alias belongs to the room, so every link to it finds the one that is kept.
@@ -162,13 +167,13 @@ impl Journal {
             Incoming::Chat(message) => {
                 let feedback = Arc::clone(&self.feedback);
                 let answer = async move {
-                    let error = chats::carry_out(&port, &message).await;
-                    // Another gateway would take the error for a failed delivery.
-                    Ok(match error.filter(|_| message.trail.is_none()) {
-                        Some(error) => {
+                    Ok(match chats::carry_out(&port, &message).await {
+                        Ok(()) => Vec::from_iter(chats::receipt_for(&message)),
+                        // Another gateway would take the error for a failed delivery.
+                        Err(_) if message.trail.is_some() => Vec::new(),
+                        Err(error) => {
                             feedback.to_person(&message.from, message.id.as_deref(), error)
                         }
-                        None => Vec::new(),
                     })
                 };
                 self.push((Kind::Other, answer.boxed()));

@@ -8,6 +8,7 @@ use windrose_core::log::store::StoreError;
 use windrose_core::model::Leg;
 
 use crate::client::exchange::RoomChange;
+use crate::conversations::{WHY_NOT_FALLBACK, with_first_known};
 
 /// What its author is to be told of a change that no link has taken.
 pub(super) type Explanation = Option<String>;
@@ -64,21 +65,30 @@ pub(super) async fn change(
 }
 
 async fn change_by(port: &Port, leg: &Leg, change: &RoomChange) -> Result<(), Refusal> {
-    for target in &change.targets {
+    let attempt = |target| {
         let inbound = InboundChange {
-            target: target.clone(),
+            target,
             kind: change.kind.clone(),
             author: change.author.clone(),
             occupant: change.occupant,
             native_id: change.native_id,
             trail: change.trail.clone(),
         };
-        match port.take_in_change(leg, inbound).await {
-            Err(Refusal::UnknownMessage) => {}
-            verdict => return verdict,
-        }
+        port.take_in_change(leg, inbound)
+    };
+    with_first_known(change.targets.clone(), attempt).await
+}
+
+/// Refuses a message that has no words of its author's.
+pub(super) fn refuse_fallback(port: &Port, legs: &[Arc<Leg>]) -> Explanation {
+    for leg in legs {
+        port.note_link_refusal(
+            leg,
+            "all of a message's text was marked as a fallback".into(),
+        );
+        port.count_invalid();
     }
-    Err(Refusal::UnknownMessage)
+    (!legs.is_empty()).then(|| WHY_NOT_FALLBACK.to_owned())
 }
 
 /// Several links may share a room, and a message may have come in by only one of them.

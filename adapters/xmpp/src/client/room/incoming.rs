@@ -35,6 +35,9 @@ impl RoomMessage {
         match &self.said {
             None => Vec::new(),
             Some(Said::Words(words)) => Vec::from_iter(self.words(words, native_id, occupant)),
+            Some(Said::OnlyFallback) => vec![Incoming::OnlyFallback {
+                tell: self.sender_to_tell(),
+            }],
             Some(Said::Encrypted) => {
                 let marker = self.inbound(fallback::ENCRYPTED, native_id, occupant);
                 let mut incoming = vec![Incoming::Message(marker.into())];

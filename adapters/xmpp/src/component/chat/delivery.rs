@@ -8,7 +8,6 @@ use windrose_core::model::{
 };
 
 use crate::component::address::{Peer, jid_of_person};
-use crate::component::error_reply::ErrorKind;
 use crate::component::event_stanzas::{EventStanzas, outdated_stanzas};
 use crate::component::message_ids::{self, SenderIds};
 use crate::component::pubsub;
@@ -16,6 +15,7 @@ use crate::component::service::Service;
 use crate::component::task::Dispatch;
 use crate::component::wire::stanza;
 use crate::conversations::{self, HINTS};
+use crate::error_reply::ErrorKind;
 use crate::line;
 use crate::xml::{Build, Element, element};
 

@@ -3,17 +3,16 @@
 use tokio_xmpp::parsers::ns;
 use windrose_core::control::ControlError;
 use windrose_core::format::chat::split_action;
-use windrose_core::format::fallback;
 use windrose_core::ingest::{Accepted, Draft, Reachability, Reference, Refusal, Submission};
-use windrose_core::model::{Channel, Content, IdSource, Party, PrincipalName, chat_channel};
+use windrose_core::model::{Channel, IdSource, Party, PrincipalName, chat_channel};
 
 use crate::component::address::jid_of_person;
 use crate::component::context::StanzaContext;
-use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::message_ids::{self, SenderIds, names_for};
 use crate::component::saying::{self, Change};
 use crate::component::wire::stanza;
 use crate::conversations::{Said, Words};
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::line;
 use crate::stanza::{MAX_ID_BYTES, has_type};
 use crate::trail::trail_in;
@@ -100,6 +99,7 @@ impl Incoming<'_> {
                     .await?;
             }
             Said::Moderation { .. } => return Err(saying::cannot_announce_moderation()),
+            Said::OnlyFallback => return Err(saying::has_only_fallback()),
             Said::Encrypted => {
                 if self.recipient.is_some() {
                     self.mark_encrypted().await?;
@@ -147,12 +147,8 @@ impl Incoming<'_> {
 
     async fn mark_encrypted(&self) -> Result<Accepted, Refusal> {
         let draft = Draft {
-            content: Content {
-                text: fallback::ENCRYPTED.into(),
-                ..Content::default()
-            },
             recipient: self.recipient.clone(),
-            ..Draft::default()
+            ..saying::encryption_marker()
         };
         self.publish(&chat_channel(), draft).await
     }

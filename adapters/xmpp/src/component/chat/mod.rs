@@ -9,7 +9,7 @@ pub(super) use self::delivery::{NOTICE_SUFFIX, dispatch, write};
 pub(super) use self::messages::{handle_message, handle_reference, note_receipt};
 use super::address::jid_of_person;
 use super::context::{Answer, StanzaContext};
-use super::error_reply::ErrorKind;
+use crate::error_reply::ErrorKind;
 use crate::xml::{Build, Element, element};
 
 pub(super) const GATEWAY: &str = "jabber:iq:gateway";

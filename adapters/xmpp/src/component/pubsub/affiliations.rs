@@ -8,7 +8,7 @@ use super::nodes;
 use super::request::Request;
 use crate::component::address::Peer;
 use crate::component::context::{Answer, StanzaContext};
-use crate::component::error_reply::{ErrorKind, ErrorReply};
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, Element};
 
 const NAMES: [(&str, Option<Role>); 5] = [

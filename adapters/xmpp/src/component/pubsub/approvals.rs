@@ -9,11 +9,11 @@ use windrose_core::policy::{Action, Role, SubscriptionState};
 use super::lookup;
 use crate::component::address::{Outlet, Peer};
 use crate::component::context::{Answer, StanzaContext};
-use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::form::{SubmittedForm, field, form, option, read_switch};
 use crate::component::listing;
 use crate::component::service::Service;
 use crate::component::wire::{body, stanza};
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, Element, element};
 
 pub(in crate::component) const COMMANDS: &str = "http://jabber.org/protocol/commands";

@@ -5,11 +5,11 @@ use std::time::Duration;
 use tokio_xmpp::parsers::ns;
 use windrose_core::policy::{ItemRules, Policy, Publishers, Readers, SendLast};
 
-use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::form::{
     Field, FieldKind, SubmittedForm, assign, assign_text, field, form, read_switch, switch,
 };
 use crate::component::service::Service;
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, Element};
 
 const READERS: [(&str, Readers); 3] = [

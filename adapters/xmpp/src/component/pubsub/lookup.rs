@@ -7,8 +7,8 @@ use windrose_core::policy::SubscriptionState;
 
 use crate::component::address::{Form, Outlet, Peer};
 use crate::component::context::StanzaContext;
-use crate::component::error_reply::ErrorReply;
 use crate::component::service::Service;
+use crate::error_reply::ErrorReply;
 
 /// Returns the sender's subscriptions that go to any of their JIDs as notifications.
 pub(super) fn own(

@@ -24,7 +24,7 @@ pub(super) use self::nodes::node_info;
 pub(super) use self::notifications::{dispatch, handle_arrival};
 use self::request::Request;
 use super::context::{Answer, StanzaContext};
-use super::error_reply::ErrorKind;
+use crate::error_reply::ErrorKind;
 use crate::stanza::has_type;
 use crate::xml::Element;
 

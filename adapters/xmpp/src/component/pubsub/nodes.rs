@@ -11,8 +11,8 @@ use super::request::Request;
 use super::{configuration, lookup};
 use crate::component::context::{Answer, StanzaContext};
 use crate::component::entity_info::{Info, identity};
-use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::form::{SubmittedForm, field, form};
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, Element};
 
 const METADATA: &str = "http://jabber.org/protocol/pubsub#meta-data";

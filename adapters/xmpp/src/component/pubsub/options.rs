@@ -6,10 +6,10 @@ use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::model::{Depth, Filter};
 use windrose_core::policy::{DeliveryOptions, SubscriptionState};
 
-use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::form::{
     Field, FieldKind, SubmittedForm, assign, assign_text, form, read_switch, switch,
 };
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::trail::WINDROSE;
 use crate::xml::Element;
 

@@ -5,8 +5,8 @@ use windrose_core::model::{Channel, Depth};
 use windrose_core::policy::{Access, Action};
 
 use crate::component::context::{Answer, StanzaContext};
-use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::paging::Page;
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, Element, element};
 
 /// One request may ask for at most this many changes, since each is a write to the store.

@@ -11,7 +11,7 @@ use super::request::Request;
 use super::subscriptions::entry;
 use crate::component::address::Peer;
 use crate::component::context::{Answer, StanzaContext};
-use crate::component::error_reply::{ErrorKind, ErrorReply};
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::Build;
 
 /// The XEP leaves out those that are pending.

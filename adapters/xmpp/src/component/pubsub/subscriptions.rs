@@ -13,9 +13,9 @@ use super::options::{self, Options};
 use super::request::{Request, read_refusal};
 use crate::component::address::Peer;
 use crate::component::context::{Answer, StanzaContext};
-use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::form::SubmittedForm;
 use crate::component::service::Service;
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, Element};
 
 pub(super) async fn subscribe(context: &mut StanzaContext, request: Request<'_>) -> Answer {

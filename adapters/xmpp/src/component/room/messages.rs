@@ -2,7 +2,6 @@
 
 use tokio_xmpp::parsers::ns;
 use windrose_core::format::chat::Typed;
-use windrose_core::format::fallback;
 use windrose_core::ingest::{Accepted, Draft, Reference, Refusal, Submission};
 use windrose_core::model::{Channel, Content, EventId, IdSource, MessageName};
 use windrose_core::policy::{Action, Caller, Claim};
@@ -14,11 +13,11 @@ use super::{extensions, subject};
 use crate::component::address::{Peer, RoomName};
 use crate::component::context::StanzaContext;
 use crate::component::dedupe::dedupe_key;
-use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::message_ids::{self, Purpose, SenderIds, names_for};
 use crate::component::saying::{self, Change};
 use crate::component::wire::{body, stanza};
 use crate::conversations::{self, REPLY, Said, Words};
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::stanza::{MAX_ID_BYTES, has_type, origin_id};
 use crate::trail::trail_in;
 use crate::xml::{Build, Element, element};
@@ -61,6 +60,7 @@ pub(in crate::component) async fn handle_message(
         Some(Said::Retraction { target }) => incoming.retract(&target).await?,
         Some(Said::Reactions { target, reactions }) => incoming.react(&target, &reactions).await?,
         Some(Said::Moderation { .. }) => return Err(saying::cannot_announce_moderation()),
+        Some(Said::OnlyFallback) => return Err(saying::has_only_fallback()),
         Some(Said::Encrypted) => {
             incoming.mark_encrypted().await?;
             return Err(saying::cannot_be_decrypted());
@@ -257,12 +257,8 @@ impl Incoming<'_> {
     /// The marker gets an id of its own, or the sender's client would take it for a sign that the message went.
     async fn mark_encrypted(&self) -> Result<(), ErrorReply> {
         let draft = Draft {
-            content: Content {
-                text: fallback::ENCRYPTED.into(),
-                ..Content::default()
-            },
             aliases: SenderIds::generate().aliases(self.source(Purpose::Words)),
-            ..Draft::default()
+            ..saying::encryption_marker()
         };
         let port = &self.context.service.port;
         port.publish(

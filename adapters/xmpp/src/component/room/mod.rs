@@ -29,12 +29,12 @@ use self::presence::leave;
 use super::address::{Addressee, Peer, RoomName};
 use super::context::{Answer, StanzaContext};
 use super::entity_info::{Info, identity};
-use super::error_reply::{ErrorKind, ErrorReply};
 use super::form::{field, form};
 use super::occupant_ids::OCCUPANT_ID;
 use super::occupant_presence::LeaveReason;
 use super::service::Service;
 use crate::conversations::{MODERATE, MODERATE_0};
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::stanza_error::{ErrorType, StanzaError};
 use crate::xml::Element;
 

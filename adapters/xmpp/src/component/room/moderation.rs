@@ -7,8 +7,8 @@ use windrose_core::model::MessageName;
 use super::messages::nick_of_sender;
 use crate::component::address::RoomName;
 use crate::component::context::{Answer, StanzaContext};
-use crate::component::error_reply::ErrorKind;
 use crate::conversations::{FASTEN, MODERATE, MODERATE_0, RETRACT, RETRACT_0};
+use crate::error_reply::ErrorKind;
 use crate::line;
 use crate::xml::Element;
 

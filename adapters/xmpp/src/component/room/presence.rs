@@ -15,10 +15,10 @@ use super::subject;
 use super::subscriptions::{endpoint_of, subscriptions_of, unsubscribe};
 use crate::component::address::{Peer, RoomName};
 use crate::component::context::StanzaContext;
-use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::occupant_presence::LeaveReason;
 use crate::component::occupants::Occupant;
 use crate::component::service::Service;
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, Element, element};
 
 const MAX_STATUS_CHARS: usize = 200;

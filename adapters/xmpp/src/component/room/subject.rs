@@ -7,9 +7,9 @@ use windrose_core::policy::{Action, Policy};
 
 use crate::component::address::{Peer, RoomName};
 use crate::component::context::StanzaContext;
-use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::service::Service;
 use crate::component::wire::stanza;
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, Element, element};
 
 pub(super) fn of(session: &Session, room: &RoomName) -> Result<String, ControlError> {

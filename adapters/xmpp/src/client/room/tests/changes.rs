@@ -239,6 +239,12 @@ fn only_a_person_who_has_just_spoken_is_told() {
         harness.store()[..],
         [Incoming::Message(_), Incoming::Encrypted(_)]
     ));
+    let all_marked = format!("<fallback xmlns='{FALLBACK}' for='{REPLY}'/>");
+    harness.receive(&message("yes", &all_marked));
+    assert!(matches!(
+        harness.store()[..],
+        [Incoming::OnlyFallback { tell: Some(_) }]
+    ));
 }
 
 #[test]

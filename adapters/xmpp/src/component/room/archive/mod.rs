@@ -16,8 +16,8 @@ use self::request::{Anchor, Request, blank_form, not_in_archive};
 use super::stanzas::Showing;
 use crate::component::address::{Peer, RoomName};
 use crate::component::context::{Answer, StanzaContext};
-use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::wire::{delay, stanza};
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, Element, element};
 
 /// Both anchors are read again, since a page may have ended within a long message.

@@ -9,8 +9,8 @@ use windrose_core::ingest::Refusal;
 use windrose_core::model::{Cursor, EventId};
 
 use crate::component::address::Peer;
-use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::form::{SubmittedForm, field, form};
+use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::line;
 use crate::stanza::MAX_ID_BYTES;
 use crate::xml::Element;

@@ -12,34 +12,34 @@ const MAX_TEXT_BYTES: usize = 1000;
 
 /// A kind pairs an error's type with its defined condition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct ErrorKind(&'static str, &'static str);
+pub(crate) struct ErrorKind(&'static str, &'static str);
 
 impl ErrorKind {
-    pub(super) const AGAINST_POLICY: Self = Self("modify", "policy-violation");
-    pub(super) const BAD_REQUEST: Self = Self("modify", "bad-request");
-    pub(super) const BUSY: Self = Self("wait", "resource-constraint");
-    pub(super) const CONFLICT: Self = Self("cancel", "conflict");
-    pub(super) const FORBIDDEN: Self = Self("auth", "forbidden");
-    pub(super) const MALFORMED_JID: Self = Self("modify", "jid-malformed");
-    pub(super) const NOT_ACCEPTABLE: Self = Self("modify", "not-acceptable");
-    pub(super) const NOT_ALLOWED: Self = Self("cancel", "not-allowed");
-    pub(super) const NOT_AUTHORIZED: Self = Self("auth", "not-authorized");
-    pub(super) const NOT_FOUND: Self = Self("cancel", "item-not-found");
-    pub(super) const NOT_IMPLEMENTED: Self = Self("cancel", "feature-not-implemented");
-    pub(super) const NOT_IN_ROOM: Self = Self("cancel", "not-acceptable");
-    pub(super) const NOT_REGISTERED: Self = Self("auth", "registration-required");
-    pub(super) const TOO_LARGE: Self = Self("modify", "policy-violation");
-    pub(super) const TOO_MANY: Self = Self("wait", "policy-violation");
-    pub(super) const UNAVAILABLE: Self = Self("cancel", "service-unavailable");
-    pub(super) const UNEXPECTED: Self = Self("cancel", "unexpected-request");
-    pub(super) const UNREACHABLE: Self = Self("cancel", "recipient-unavailable");
+    pub(crate) const AGAINST_POLICY: Self = Self("modify", "policy-violation");
+    pub(crate) const BAD_REQUEST: Self = Self("modify", "bad-request");
+    pub(crate) const BUSY: Self = Self("wait", "resource-constraint");
+    pub(crate) const CONFLICT: Self = Self("cancel", "conflict");
+    pub(crate) const FORBIDDEN: Self = Self("auth", "forbidden");
+    pub(crate) const MALFORMED_JID: Self = Self("modify", "jid-malformed");
+    pub(crate) const NOT_ACCEPTABLE: Self = Self("modify", "not-acceptable");
+    pub(crate) const NOT_ALLOWED: Self = Self("cancel", "not-allowed");
+    pub(crate) const NOT_AUTHORIZED: Self = Self("auth", "not-authorized");
+    pub(crate) const NOT_FOUND: Self = Self("cancel", "item-not-found");
+    pub(crate) const NOT_IMPLEMENTED: Self = Self("cancel", "feature-not-implemented");
+    pub(crate) const NOT_IN_ROOM: Self = Self("cancel", "not-acceptable");
+    pub(crate) const NOT_REGISTERED: Self = Self("auth", "registration-required");
+    pub(crate) const TOO_LARGE: Self = Self("modify", "policy-violation");
+    pub(crate) const TOO_MANY: Self = Self("wait", "policy-violation");
+    pub(crate) const UNAVAILABLE: Self = Self("cancel", "service-unavailable");
+    pub(crate) const UNEXPECTED: Self = Self("cancel", "unexpected-request");
+    pub(crate) const UNREACHABLE: Self = Self("cancel", "recipient-unavailable");
 
     /// Returns the same condition under another type, as some XEPs ask.
-    pub(super) const fn with_type(self, kind: &'static str) -> Self {
+    pub(crate) const fn with_type(self, kind: &'static str) -> Self {
         Self(kind, self.1)
     }
 
-    pub(super) fn because(self, text: impl ToString) -> ErrorReply {
+    pub(crate) fn because(self, text: impl ToString) -> ErrorReply {
         ErrorReply {
             kind: self,
             text: text.to_string(),
@@ -50,8 +50,8 @@ impl ErrorKind {
 }
 
 #[derive(Debug)]
-pub(super) struct ErrorReply {
-    pub(super) kind: ErrorKind,
+pub(crate) struct ErrorReply {
+    pub(crate) kind: ErrorKind,
     text: String,
     detail: Option<Box<Element>>,
     /// These elements go before the error in its stanza.
@@ -60,14 +60,14 @@ pub(super) struct ErrorReply {
 
 impl ErrorReply {
     /// Adds one of pubsub's own conditions.
-    pub(super) fn with_pubsub_condition(self, condition: &str) -> Self {
+    pub(crate) fn with_pubsub_condition(self, condition: &str) -> Self {
         Self {
             detail: Some(Box::new(element(condition, ns::PUBSUB_ERRORS))),
             ..self
         }
     }
 
-    pub(super) fn unsupported(feature: &str) -> Self {
+    pub(crate) fn unsupported(feature: &str) -> Self {
         let detail = element("unsupported", ns::PUBSUB_ERRORS).with("feature", feature);
         Self {
             detail: Some(Box::new(detail)),
@@ -75,13 +75,13 @@ impl ErrorReply {
         }
     }
 
-    pub(super) fn with_sibling(mut self, child: Element) -> Self {
+    pub(crate) fn with_sibling(mut self, child: Element) -> Self {
         self.siblings.push(child);
         self
     }
 
     /// Turns a reply into an error stanza.
-    pub(super) fn into_stanza(self, reply: Element) -> Element {
+    pub(crate) fn into_stanza(self, reply: Element) -> Element {
         let Self {
             kind: ErrorKind(kind, condition),
             text,
@@ -100,7 +100,7 @@ impl ErrorReply {
             .with_child(error)
     }
 
-    pub(super) fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         &self.text
     }
 }
