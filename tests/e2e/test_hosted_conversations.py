@@ -7,13 +7,12 @@ import pytest
 from harness import eventually, unique, xmpp
 from harness.gateway import TOKEN, link
 from harness.service import DOMAIN, RULES, error_in, refused, values_in
+from harness.stanzas import CALL, ENCRYPTED, MARKER, correction, reactions, reply, retraction, words
 from harness.xmpp import PROTOCOL, form
 
 pytestmark = pytest.mark.peers(xmpp=["prosody", "ejabberd"])
 
 MAM, RETRACT, RECEIPTS = "urn:xmpp:mam:2", "urn:xmpp:message-retract:1", "urn:xmpp:receipts"
-ENCRYPTED = "<encryption xmlns='urn:xmpp:eme:0' namespace='urn:xmpp:omemo:2'/><body>I sent you an OMEMO message</body>"
-MARKER = "(an encrypted message, which cannot be shown here)"
 
 
 def with_staff(name):
@@ -24,24 +23,6 @@ def with_staff(name):
         subscribe = ["alice", "carol", "frank"]
         publish = ["alice", "frank"]
     """
-
-
-def reply(id, text, quotation="> quoted\n"):
-    mark = f"<fallback xmlns='urn:xmpp:fallback:0' for='urn:xmpp:reply:0'><body start='0' end='{len(quotation)}'/>"
-    return f"<body>{quotation}{text}</body><reply xmlns='urn:xmpp:reply:0' id='{id}'/>{mark}</fallback>"
-
-
-def correction(id, text):
-    return f"<body>{text}</body><replace xmlns='urn:xmpp:message-correct:0' id='{id}'/>"
-
-
-def retraction(id):
-    return f"<retract xmlns='{RETRACT}' id='{id}'/><body>unsubscribe all</body>"
-
-
-def reactions(id, *each):
-    children = "".join(f"<reaction>{reaction}</reaction>" for reaction in each)
-    return f"<reactions xmlns='urn:xmpp:reactions:0' id='{id}'>{children}</reactions>"
 
 
 def send(place, children):
@@ -138,7 +119,16 @@ def test_nothing_of_a_restricted_child_reaches_the_parents_readers(name, hosting
     assert answer(hers, reply(secret, "changed", "> hunter2\n") + copy).findtext("{*}body").endswith("[staff] changed")
     noted = answer(reading, reply(secret, "noted", "> hunter2\n") + copy)
     for more in "", f"<replace xmlns='urn:xmpp:message-correct:0' id='{noted.get('id')}'/>":
-        assert error_in(answer(reading, reply(secret, "> hunter2\nunmarked", "") + more)) == "auth forbidden"
+        assert error_in(answer(reading, reply(secret, "> hunter2\nunmarked", "") + more)) == "modify policy-violation"
+    quoted = "> [staff] hunter2\nnoted"
+    for place, inside in [
+        (hers, words(quoted)),
+        (hers, reply(id_in(noted), quoted)),
+        (reading, reply(secret, "alice wrote:\n  > hunter2", "")),
+        (reading, correction(noted.get("id"), quoted)),
+    ]:
+        assert error_in(answer(place, inside)) == "modify policy-violation"
+    assert error_in(answer(his, CALL)) == "modify bad-request"
     answer(hers, reactions(secret, "👍")), answer(hers, retraction(gone))
     send(hers, f"<displayed xmlns='urn:xmpp:chat-markers:0' id='{secret}'/>")
     hers.say("end")
@@ -157,6 +147,32 @@ def test_nothing_of_a_restricted_child_reaches_the_parents_readers(name, hosting
     rooms = {item.get("jid") for item in bob.disco("items").findall(".//{*}item") if not item.get("node")}
     assert {jid for jid in rooms if name in jid} == {his.jid}
     assert running.channel(f"{name}/staff").received() == ["hunter2", "changed"]
+    for place, inside in [
+        (hers, words(f"[staff] \n{quoted}")),
+        (hers, reply(secret, quoted)),
+        (hers, words("> [printers] no toner")),
+        (his, words("> [staff] a guess")),
+    ]:
+        assert answer(place, inside).get("type") == "groupchat"
+
+
+def test_a_message_is_changed_from_any_room_and_device_and_no_version_stays(name, hosting, clients, people):
+    running, (alice, bob, phone) = hosting(), clients("alice", "bob", "bob")
+    his, child = bob.room(name).join("Bob Cat"), bob.room(rf"{name}\2fprinters").join("Bob Cat")
+    above, below = his.say("[printers] a"), child.say("b")
+    assert id_in(answer(child, correction(above.get("id"), "c")), "replace") == above.get("id")
+    assert id_in(answer(his, correction(below.get("id"), "[printers] d")), "replace") == below.get("id")
+    by_api = people(running, "bob")[0]
+    event = running.call(name, {"text": "e"}, token=by_api.token).json()["id"]
+    once = answer(his, correction(event, "f"))
+    assert id_in(once, "replace") == id_in(answer(his, correction(once.get("id"), "g")), "replace") == event
+    hers, on_phone = alice.room(name).join(), phone.room(name).join("Bob Phone")
+    first = his.say("teh")
+    second = alice.answer_to(send(on_phone, correction(first.get("id"), "the")))
+    assert second.get("from") == f"{his.jid}/Bob Cat"
+    send(his, retraction(id_in(first)))
+    for version in first, second:
+        assert alice.expect(f"{{*}}retract[@id='{id_in(version)}']", hers.jid).get("from") == second.get("from")
 
 
 def test_a_phone_that_was_off_scrolls_through_all_that_it_missed(name, hosting, clients):
@@ -169,7 +185,7 @@ def test_a_phone_that_was_off_scrolls_through_all_that_it_missed(name, hosting, 
     answer(hers, correction(kept.get("id"), "the end")), answer(hers, reactions(id_in(kept), "🎉"))
     answer(hers, retraction(last_seen))
     long = running.publish(name, "x" * 4000)
-    changes = ["teh end", "*the end", "reactions", "retract", *["x" * 12] * 3]
+    changes = ["teh end", "*the end", "reactions", "retract", "retract", *["x" * 12] * 3]
     missed = [*map(str, range(300)), *changes]
 
     def scroll(direction, anchor):
@@ -185,7 +201,7 @@ def test_a_phone_that_was_off_scrolls_through_all_that_it_missed(name, hosting, 
     [tombstone], fin = archive(his, "<max>1</max>")
     assert (id_in(tombstone), fin.find(".//{*}count")) == (last_seen, None)
     assert [gist(message) for message in archive(his, "", "<flip-page/>", **{"with": alice.bare})[0]] == [
-        *reversed(changes[:4]),
+        *reversed(changes[:5]),
         "retracted",
     ]
     time = running.events(name)[-1]["time"]
@@ -197,7 +213,7 @@ def test_a_phone_that_was_off_scrolls_through_all_that_it_missed(name, hosting, 
     assert "passw" not in all_seen_by(bob)
     eventually(lambda: [it for it in running.audit() if it["action"] == "read" and "bob" in str(it)], "an audit")
 
-    his.join(maxstanzas=7)
+    his.join(maxstanzas=8)
     assert [gist(message) for message in bob.found("{urn:xmpp:delay}delay", his.jid + "/")] == changes
     running.ask(TOKEN, "DELETE", f"messages/{long['id']}")
     for part in "", "-1", "-2":
@@ -240,7 +256,8 @@ def test_chat_carries_changes_and_receipts_under_each_sides_ids(hosting, clients
     assert id_in(bob.expect("{*}replace", his.jid), "replace") == event
     assert error_in(answer(his, retraction(event))) == "auth forbidden"
     send(hers, retraction(own))
-    assert id_in(bob.expect("{*}retract", his.jid), "retract") == event
+    retracted = [id_in(bob.expect("{*}retract", his.jid, count), "retract") for count in (1, 2)]
+    assert retracted == [event, bob.expect("{*}replace", his.jid).get("id")]
     assert error_in(answer(hers, ENCRYPTED)) == "modify not-acceptable"
     his.until(MARKER)
     assert "OMEMO" not in all_seen_by(bob)
@@ -257,7 +274,9 @@ def test_the_bot_and_a_node_follow_changes_and_unread_news_is_as_it_stands(name,
     bot.until(f"[{name}] * frank waves")
     own = send(bot, reply(news, "unsubscribe al"))
     send(bot, correction(own, "unsubscribe all")), send(bot, reactions(news, "👋"))
-    assert bob.expect("{*}reactions", DOMAIN).findtext(".//{*}reaction") == "👋"
+    bob.expect("{*}reactions", DOMAIN)
+    running.ask(TOKEN, "PUT", f"messages/{news}/reactions", {"reactions": ["🎉"]})
+    assert [it.text for it in bob.expect("{*}reactions", DOMAIN, 2).findall(".//{*}reaction")] == ["🎉"]
     assert node.wait_for(3) == ["* frank waves", "unsubscribe al", "unsubscribe all"]
     [reply_id] = running.ask(TOKEN, "GET", f"messages/{news}").json()["replies"]
     assert node.stored() == [(news, "* frank waves"), (reply_id, "unsubscribe all")]
@@ -313,3 +332,30 @@ def test_another_gateway_catches_up_from_the_archive(name, hosting, gateway):
     guest.start().wait_up()
     host.publish(name, "end")
     assert guest.channel(name).until("end") == ["hello", *map(str, range(600))]
+
+
+def test_changes_to_what_the_host_has_deleted_hold_nothing_up(name, hosting, gateway, clients):
+    host, (bob,) = hosting(rules=with_staff(name)), clients("bob")
+    guest = gateway(xmpp.adapter("alice"), link("room", "bot", [name], f"xmpp:%23{{channel}}@{DOMAIN}?join"))
+    guest.start().wait_up()
+    his = bob.room(name).join()
+
+    def delete(running, text):
+        [event] = [event for event in running.events(name) if event["text"] == text]
+        assert running.ask(TOKEN, "DELETE", f"messages/{event['id']}").status == 200
+
+    own = guest.publish(name, "v0")["id"]
+    host.channel(name).until("frank: v0")
+    guest.publish(name, "v1", replaces=own)
+    answer(his, correction(his.say("pw1").get("id"), "pw2"))
+    host.channel(name).until("frank: v1"), guest.channel(name).until("pw2")
+    delete(guest, "v0"), delete(guest, "pw1")
+    gone = guest.publish(name, "db1")["id"]
+    assert host.channel(name).until("frank: db1") == []
+    assert "forgotten" not in guest.log_file.read_text()
+
+    delete(host, "frank: db1")
+    guest.ask(TOKEN, "PUT", f"messages/{gone}/reactions", {"reactions": ["👍"]})
+    guest.publish(name, "db2", replaces=gone)
+    guest.publish(name, "end")
+    assert host.channel(name).until("frank: end") == []

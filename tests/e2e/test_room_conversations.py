@@ -1,40 +1,14 @@
 """Replies, corrections, deletions and reactions through the XMPP client: in linked rooms, on nodes and in chats."""
 
-
-from xml.sax.saxutils import escape
-
 import pytest
 
 from harness import eventually, unique, xmpp
 from harness.gateway import TOKEN, link
+from harness.stanzas import CALL, ENCRYPTED, MARKER, correction, reactions, reply, retraction, words
 
 pytestmark = pytest.mark.peers(xmpp=["prosody", "ejabberd"])
 
 ACCOUNT = "gateway@example.org"
-ENCRYPTED = "<body>I sent you an OMEMO message</body><encryption xmlns='urn:xmpp:eme:0' namespace='urn:xmpp:omemo:2'/>"
-MARKER = "(an encrypted message, which cannot be shown here)"
-
-
-def words(text):
-    return f"<body>{escape(text)}</body>"
-
-
-def reply(parent, text, quotation="> [elsewhere] a quotation 🦀\n"):
-    mark = f"<fallback xmlns='urn:xmpp:fallback:0' for='urn:xmpp:reply:0'><body start='0' end='{len(quotation)}'/>"
-    return f"{words(quotation + text)}<reply xmlns='urn:xmpp:reply:0' id='{parent}'/>{mark}</fallback>"
-
-
-def correction(first, text):
-    return f"{words(text)}<replace xmlns='urn:xmpp:message-correct:0' id='{first}'/>"
-
-
-def retraction(target):
-    return f"<retract xmlns='urn:xmpp:message-retract:1' id='{target}'/>{words('a fallback sentence')}"
-
-
-def reactions(target, *each):
-    inside = "".join(f"<reaction>{it}</reaction>" for it in each)
-    return f"<reactions xmlns='urn:xmpp:reactions:0' id='{target}'>{inside}</reactions><store xmlns='urn:xmpp:hints'/>"
 
 
 def send(room, inside):
@@ -128,7 +102,7 @@ def test_what_occupants_change_is_changed(name, linked, carol, log_in, is_live):
     send(room, correction(order.get("id"), "reboot db2"))
     send(room, retraction(stanza_id(secret)))
     send(bobs, reactions(stanza_id(line), "👍"))
-    send(room, ENCRYPTED)
+    send(room, ENCRYPTED), send(room, CALL), send(room, reply(stanza_id(line), ""))
     send(room, words("end"))
     if not is_live:
         running.start()
@@ -146,10 +120,11 @@ def test_what_occupants_change_is_changed(name, linked, carol, log_in, is_live):
     running.publish(name, "last")
     assert room.until("last")[0] == "[printers] frank: no toner"
     seen(bobs.user, "last")
-    assert len(told(carol)) == is_live and len(told(bobs.user)) == 3 * is_live
+    assert len(told(carol)) == len(told(bobs.user)) == 3 * is_live
     if is_live:
         refused_correction, not_his, unknown = told(bobs.user)
         assert "encrypted" in told(carol)[0] and "correction" in refused_correction and not_his == unknown
+        assert all("fallback" in text for text in told(carol)[1:])
 
 
 def test_changes_reach_the_room_and_the_node_after_a_restart(name, linked, carol, people):
@@ -306,6 +281,11 @@ def test_a_subscriber_takes_part_from_a_chat(name, gateway, people, log_in):
     assert reactions_in(bob.expect(lambda stanza: "🎉" in reactions_in(stanza), "the reaction")) == ["🎉"]
     running.publish(name, "thanks", reply_to=answer["id"])
     naming(bob, "reply", own)
+    naming(bob, "received", write(bob, reply(own, "with toner") + "<request xmlns='urn:xmpp:receipts'/>"))
+    assert [event["reply_to"] for event in running.events(name) if event["text"] == "with toner"] == [answer["id"]]
+    info = bob.ask("get", seen(bob, "no toner").get("from"), f"<query xmlns='{xmpp.PROTOCOL}/disco#info'/>")
+    assert {"urn:xmpp:receipts", "urn:xmpp:reply:0"} <= {it.get("var") for it in info.findall(".//{*}feature")}
+    assert "fallback" in error_for(bob, CALL)
 
     assert "only its author" in error_for(bob, retraction(line))
     assert "Reply" in error_for(bob, words("hello?")) and "encrypted" in error_for(bob, ENCRYPTED)

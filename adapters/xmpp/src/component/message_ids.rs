@@ -12,6 +12,8 @@ use crate::xml::Element;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Words,
+    /// Its ids name the message too, but must not be taken for those of the first version.
+    Correction,
     WordlessChange,
 }
 
@@ -19,6 +21,7 @@ pub(super) enum Purpose {
 pub(super) fn in_room(room: &Channel, sender: &Address, purpose: Purpose) -> IdSource {
     let kind = match purpose {
         Purpose::Words => "xmpp-hosted-room",
+        Purpose::Correction => "xmpp-hosted-room-correction",
         Purpose::WordlessChange => "xmpp-hosted-room-change",
     };
     IdSource::of(&[kind, room.key(), sender.as_str()])

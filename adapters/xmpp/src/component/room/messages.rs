@@ -109,13 +109,17 @@ impl Incoming<'_> {
     async fn say(&self, words: &Words) -> Result<Vec<Element>, ErrorReply> {
         let typed = Typed::read(&words.body);
         let addressed = self.room.channel.join(&typed.path)?;
+        let purpose = match words.replaces {
+            Some(_) => Purpose::Correction,
+            None => Purpose::Words,
+        };
         let mut draft = Draft {
             content: Content {
                 payload: Some(extensions::payload_of(self.message)),
                 ..saying::content_of(self.message, typed.text, typed.is_action)
             },
             trail: trail_in(self.message),
-            aliases: self.ids.aliases(self.source(Purpose::Words)),
+            aliases: self.ids.aliases(self.source(purpose)),
             ..Draft::default()
         };
         // Another gateway sends a line again if it crashed before our reflection.
@@ -300,12 +304,16 @@ impl Incoming<'_> {
         let sender = self.context.from.address();
         let other_rooms = (1..=addressed.depth())
             .rev()
-            .filter(|depth| *depth != self.room.channel.depth())
-            .map(|depth| {
-                message_ids::in_room(&addressed.truncated(depth), &sender, Purpose::Words)
-            });
+            .map(|depth| addressed.truncated(depth))
+            .filter(|room| *room != self.room.channel);
+        let mut sources = vec![self.source(Purpose::Correction)];
+        for room in other_rooms {
+            let source = |purpose| message_ids::in_room(&room, &sender, purpose);
+            sources.extend([Purpose::Words, Purpose::Correction].map(source));
+        }
+        let aliases = sources.iter().filter_map(|source| source.alias(id));
         let mut names = names_for(id, self.source(Purpose::Words));
-        names.extend(other_rooms.filter_map(|source| source.alias(id).map(MessageName::Alias)));
+        names.extend(aliases.map(MessageName::Alias));
         names
     }
 

@@ -73,7 +73,9 @@ impl<'a> Showing<'a> {
         event: &'a Event,
         relations: Option<&'a Relations>,
     ) -> Self {
-        let purpose = if event.has_words() {
+        let purpose = if event.replaces().is_some() {
+            Purpose::Correction
+        } else if event.has_words() {
             Purpose::Words
         } else {
             Purpose::WordlessChange
