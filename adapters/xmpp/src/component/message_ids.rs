@@ -5,14 +5,15 @@ use windrose_core::model::{Address, Alias, Channel, EventId, IdSource, MessageNa
 
 use super::address::Peer;
 use crate::line;
+use crate::stanza::MAX_ID_BYTES;
 use crate::xml::Element;
-
-pub(super) const MAX_ID_BYTES: usize = 256;
 
 /// What a sender's stanza in a room does. A reaction's id must not name the message that it reacts to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Words,
+    /// Its ids name the message too, but must not be taken for those of the first version.
+    Correction,
     WordlessChange,
 }
 
@@ -20,6 +21,7 @@ pub(super) enum Purpose {
 pub(super) fn in_room(room: &Channel, sender: &Address, purpose: Purpose) -> IdSource {
     let kind = match purpose {
         Purpose::Words => "xmpp-hosted-room",
+        Purpose::Correction => "xmpp-hosted-room-correction",
         Purpose::WordlessChange => "xmpp-hosted-room-change",
     };
     IdSource::of(&[kind, room.key(), sender.as_str()])
