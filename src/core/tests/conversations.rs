@@ -396,6 +396,34 @@ async fn a_deletion_names_a_quotation_by_somebody_who_could_not_answer() {
 }
 
 #[tokio::test]
+async fn a_quotation_does_not_carry_a_narrow_channels_line_to_the_wide_one_beside_it() {
+    let table = "adapter = 'test'\nchannels = ['help', 'help/staff']\nremote = 'chat'";
+    let settings: LinkSettings = toml::from_str(table).unwrap();
+    let leg = settings
+        .into_legs(&"far".parse().unwrap())
+        .unwrap()
+        .remove(0);
+    let site = common::site(RULES, vec![leg.clone()]);
+    let (_gateway, port, _outbox) = common::start(Arc::new(MemoryStore::default()), site).await;
+    for (path, text, is_taken) in [
+        ("/", "> [staff] ann: hunter2\nnoted", false),
+        ("staff", "> [staff] ann: hunter2\nnoted", true),
+        ("/", "> [printers] ann: no toner\nnoted", true),
+    ] {
+        let inbound = Inbound {
+            path: path.parse().unwrap(),
+            content: draft(text, None).content,
+            ..Inbound::default()
+        };
+        assert_eq!(
+            port.take_in(&leg, inbound).await.is_ok(),
+            is_taken,
+            "{text}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_signed_event_is_refused_where_it_would_have_to_change() {
     let site = Harness::new("events").await;
     let parent = site.say("ann", "help/printers", "no toner").await;

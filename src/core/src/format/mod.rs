@@ -3,3 +3,4 @@
 pub mod atom;
 pub mod chat;
 pub mod fallback;
+pub mod quotations;

@@ -2,11 +2,11 @@
 
 use tokio_xmpp::parsers::ns;
 use windrose_core::format::chat::Typed;
+use windrose_core::format::quotations::{has_quoted_line, quoted_paths};
 use windrose_core::ingest::{Accepted, Draft, Reference, Refusal, Submission};
 use windrose_core::model::{Channel, Content, EventId, IdSource, MessageName};
 use windrose_core::policy::{Action, Caller, Claim};
 
-use super::quotations::{has_quoted_line, quoted_paths};
 use super::stanzas::stanza_id;
 use super::subscriptions::endpoint_of;
 use super::{extensions, subject};

@@ -8,7 +8,7 @@ mod messages;
 mod moderation;
 mod nicks;
 mod presence;
-mod quotations;
+
 mod stanzas;
 mod subject;
 mod subscriptions;

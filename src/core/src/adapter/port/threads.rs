@@ -86,8 +86,7 @@ impl Port {
     /// Whether `other` may have readers from whom the rules keep what is said on `channel`.
     pub fn is_kept_from_readers_of(&self, channel: &Channel, other: &Channel) -> bool {
         let state = self.control.services.policy.read();
-        let top = channel.common_ancestor(other);
-        state.rules.rises_to_link(channel, &top).is_err()
+        state.is_kept_from_readers_of(channel, other)
     }
 
     /// Gives a message as it stands, if it lies on exactly one channel before a cursor, and a destination may be shown

@@ -1,6 +1,7 @@
 //! What comes in by a link.
 
 use super::Intake;
+use crate::format::quotations::quoted_paths;
 use crate::ingest::references::{Placement, Referent, Sent};
 use crate::ingest::{Accepted, Draft, Durability, Inbound, Reference, Refusal, Verdict};
 use crate::log::store::Batch;
@@ -159,6 +160,7 @@ impl Intake {
         let metadata = self
             .authorize(state, &caller, &channel)
             .map_err(|decision| denial(&caller, &decision))?;
+        check_quotations(state, leg, &content.text, &channel)?;
         let origin = Origin {
             time: sent,
             link: Some(leg.link.clone()),
@@ -189,6 +191,30 @@ impl Intake {
             fingerprint: None,
         })
     }
+}
+
+/// A link may show a narrow channel beside a wide one, and a client's plain Quote then copies a line across.
+fn check_quotations(
+    state: &PolicyState,
+    leg: &Leg,
+    text: &str,
+    destination: &Channel,
+) -> Result<(), Refusal> {
+    if leg.channels.len() < 2 {
+        return Ok(());
+    }
+    for path in quoted_paths(text) {
+        if let Ok(quoted) = leg.channel_for(&path)
+            && let Some(linked) = leg.nearest_above(&quoted)
+            && !state.is_kept_from_readers_of(&quoted, linked)
+            && state.is_kept_from_readers_of(&quoted, destination)
+        {
+            return Err(Refusal::invalid(format!(
+                "it quotes {quoted}, which has fewer readers than {destination}; leave out the lines that start with >"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Words a denial in full, since only the operator reads it.

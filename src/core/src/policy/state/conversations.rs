@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::PolicyState;
-use crate::model::{Digest, Entry, Event, Leg};
+use crate::model::{Channel, Digest, Entry, Event, Leg};
 use crate::policy::{Action, Caller};
 
 /// Somebody who refers to a message.
@@ -61,6 +61,12 @@ impl PolicyState {
         self.stands(entry)
             && !entry.event.has_expired(Timestamp::now())
             && entry.cursor > self.rules.hidden_through(&entry.event.channel)
+    }
+
+    /// Whether `other` may have readers from whom the rules keep what is said on `channel`.
+    pub(crate) fn is_kept_from_readers_of(&self, channel: &Channel, other: &Channel) -> bool {
+        let top = channel.common_ancestor(other);
+        self.rules.rises_to_link(channel, &top).is_err()
     }
 
     /// Whether an actor may delete somebody else's message. No owner has a say over personal ones.

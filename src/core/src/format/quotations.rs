@@ -2,18 +2,18 @@
 
 use std::collections::HashSet;
 
-use windrose_core::format::chat;
-use windrose_core::model::Channel;
+use super::chat;
+use crate::model::Channel;
 
 /// A quoted line's instance may stand behind a time and a nick, which may have brackets too.
 const BRACKETS_TRIED: usize = 4;
 
-pub(super) fn has_quoted_line(text: &str) -> bool {
+pub fn has_quoted_line(text: &str) -> bool {
     quoted_lines(text).next().is_some()
 }
 
 /// Returns the paths that the quoted lines of a text name in brackets.
-pub(super) fn quoted_paths(text: &str) -> HashSet<Channel> {
+pub fn quoted_paths(text: &str) -> HashSet<Channel> {
     let mut paths = HashSet::new();
     for line in quoted_lines(text) {
         // An instance counts only with words behind it, and those may be on the next line.
