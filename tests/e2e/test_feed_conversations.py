@@ -1,7 +1,5 @@
 """Replies, corrections and deletions in our feeds, at callbacks, and in feeds that are followed."""
 
-import sqlite3
-from contextlib import closing
 
 import feedparser
 import pytest
@@ -112,8 +110,7 @@ def test_a_held_entry_is_dropped_when_its_gateway_deletes_it(with_hub):
     far = with_hub(link("near", "hub", ["news"], near.topics + "news", token=TOKEN, poll_every="1s"), rule).wait_up()
 
     def is_stored():
-        with closing(sqlite3.connect(far.folder / "data/windrose.db")) as store:
-            return "hunter2" in str(store.execute("SELECT * FROM records").fetchall())
+        return any(b"hunter2" in file.read_bytes() for file in far.folder.glob("data/windrose.db*"))
 
     secret = near.publish("news", "hunter2")
     eventually(is_stored, "it to be held")

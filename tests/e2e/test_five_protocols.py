@@ -24,7 +24,8 @@ def test_mail_reaches_a_class_and_a_room_and_a_reply_joins_the_notices_thread(
     postfix.send(reply(notice, "bob@example.org", "Ordered"))
     assert klass.wait_for(1) == ["Re: Out of toner\nOrdered"]
     assert (klass.relayed()[0]["instance"], klass.relayed()[0]["fields"][0]) == ("printers", "bob")
-    assert room.wait_for(2)[1] == "[printers] bob: Re: Out of toner\nOrdered"
+    quotation = f"> {zephyr.shown('alice')}: Out of toner\n"
+    assert room.wait_for(2)[1] == quotation + "[printers] bob: Re: Out of toner\nOrdered"
     first, second = site.events(name)
     [thread] = [stanza.findtext("{*}thread") for stanza in room.user.stanzas if stanza.find("{*}thread") is not None]
     assert second["thread"] == thread == first["id"]

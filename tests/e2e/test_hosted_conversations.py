@@ -288,9 +288,10 @@ def test_the_bot_and_a_node_follow_changes_and_unread_news_is_as_it_stands(name,
     bot.until("All news is kept as unread.")
 
     def wait_until_passed():
-        text = unique("personal")
-        running.publish("message", text, recipient="bob")
-        bob.chat("frank").until(text)
+        """What is unread is noted when its window ends, which the second personal shows."""
+        for text in unique("personal"), unique("personal"):
+            running.publish("message", text, recipient="bob")
+            bob.chat("frank").until(text)
 
     changed, deleted = (running.publish(name, text)["id"] for text in ("teh", "oops"))
     wait_until_passed()

@@ -76,7 +76,7 @@ pub(super) async fn take_in_deletions(
         bookmark.history = earlier;
         return Err(error.into());
     }
-    Ok(())
+    Ok(shared.port.erase_earlier_bookmarks().await?)
 }
 
 /// Fails, with the cause, if any are left.

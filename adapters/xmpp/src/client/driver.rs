@@ -236,13 +236,15 @@ impl Driver {
         loop {
             self.flush(connection, active)?;
             let is_busy = connection.backlog() + active.pacer.waiting_bytes() >= BUSY_BYTES;
+            // More chat would put off the acknowledgement further.
+            let may_read = self.journal.has_room() && !active.pacer.owes_acknowledgement();
             tokio::select! {
                 () = self.port.stopping() => return Err(Disconnect::Stopping),
-                frame = connection.next(), if self.journal.has_room() => {
+                frame = connection.next(), if may_read => {
                     if let Some(frame) = frame? {
                         last_heard = Instant::now();
                         has_pinged = false;
-                        self.receive(frame, connection, active)?;
+                        self.receive(frame, active)?;
                     }
                 }
                 successor = self.successors.next() => self.relink(successor, Some(active)).await?,
@@ -277,7 +279,6 @@ impl Driver {
     fn receive(
         &self,
         frame: Frame,
-        connection: &mut Connection,
         ActiveSession { session, pacer, .. }: &mut ActiveSession,
     ) -> Result<(), Disconnect> {
         if let Some(end) = Disconnect::in_frame(&frame) {
@@ -285,11 +286,7 @@ impl Driver {
         }
         match frame {
             Frame::EndOfStream => {}
-            Frame::Whole(request) if request.is("r", ns::SM) => {
-                if let Some(ack) = &pacer.acknowledgement() {
-                    connection.queue(ack);
-                }
-            }
+            Frame::Whole(request) if request.is("r", ns::SM) => pacer.handle_request(),
             Frame::Whole(answer) if answer.is("a", ns::SM) => pacer.handle_acknowledgement(&answer),
             Frame::Whole(other) | Frame::Pruned(other) if !other.has_ns(ns::JABBER_CLIENT) => {}
             Frame::Whole(stanza) | Frame::Pruned(stanza) => {
@@ -366,6 +363,12 @@ impl Driver {
             self.journal.report(remote, health);
         }
 
+        // The server forgets what is acknowledged, and a chat has no archive to catch up from.
+        if !self.journal.has_chat()
+            && let Some(acknowledgement) = pacer.take_acknowledgement()
+        {
+            connection.queue(&acknowledgement);
+        }
         pacer.queue(self.journal.take_released());
         pacer.queue(session.take_stanzas());
         connection.queue_bytes(&pacer.poll_transmit(Instant::now()));

@@ -32,6 +32,8 @@ struct Managed {
     /// There is no id if the server will not resume.
     id: Option<String>,
     received: u32,
+    /// The server has asked how many stanzas we have handled, and has not been told yet.
+    owes_acknowledgement: bool,
     acknowledged: u32,
     unacknowledged: VecDeque<Vec<u8>>,
     asked_at: Option<Instant>,
@@ -113,8 +115,23 @@ impl Pacer {
         }
     }
 
-    pub(super) fn acknowledgement(&self) -> Option<Element> {
-        Some(element("a", ns::SM).with("h", self.managed.as_ref()?.received.to_string()))
+    pub(super) fn handle_request(&mut self) {
+        if let Some(managed) = &mut self.managed {
+            managed.owes_acknowledgement = true;
+        }
+    }
+
+    pub(super) fn owes_acknowledgement(&self) -> bool {
+        self.managed
+            .as_ref()
+            .is_some_and(|managed| managed.owes_acknowledgement)
+    }
+
+    /// Returns the answer to the server's request, if one is owed.
+    pub(super) fn take_acknowledgement(&mut self) -> Option<Element> {
+        let managed = self.managed.as_mut()?;
+        let is_owed = std::mem::take(&mut managed.owes_acknowledgement);
+        is_owed.then(|| element("a", ns::SM).with("h", managed.received.to_string()))
     }
 
     pub(super) fn handle_acknowledgement(&mut self, answer: &Element) {

@@ -223,6 +223,13 @@ impl Store for Sqlite {
         }])
     }
 
+    fn erase_earlier_values(&self) -> StoreFuture<()> {
+        self.writer.write(0, |commit| {
+            commit.erases_earlier_values = true;
+            Ok(())
+        })
+    }
+
     fn forget_keys(&self, before: Timestamp) -> StoreFuture<()> {
         self.writer
             .write(0, move |commit| commit.forget_keys(before.as_second()))

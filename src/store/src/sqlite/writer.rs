@@ -253,11 +253,15 @@ impl Committer {
             head,
             appended,
             trimmed_through,
+            erases_earlier_values,
             ..
         } = commit;
         transaction.commit()?;
 
         self.tail.extend(appended, head);
+        if erases_earlier_values {
+            self.eraser.note_deletion();
+        }
         if let Some(cursor) = trimmed_through {
             self.tail.forget_through(cursor);
             self.eraser.note_deletion();

@@ -45,6 +45,7 @@ pub(super) struct Commit<'a> {
     pub(super) appended: Vec<Entry>,
     /// No event after this has been removed.
     pub(super) trimmed_through: Option<Cursor>,
+    pub(super) erases_earlier_values: bool,
 }
 
 impl<'a> Commit<'a> {
@@ -55,6 +56,7 @@ impl<'a> Commit<'a> {
             head,
             appended: Vec::new(),
             trimmed_through: None,
+            erases_earlier_values: false,
         }
     }
 

@@ -39,6 +39,8 @@ enum Kind {
     /// No message behind it is begun until its turn: a change, a reply, a failure, or a message
     /// behind one of those.
     Sequential,
+    /// What a person has asked for in a chat.
+    Chat,
     Other,
 }
 
@@ -72,6 +74,12 @@ impl Journal {
 
     pub(super) fn has_room(&self) -> bool {
         self.steps.len() < MAX_STEPS
+    }
+
+    pub(super) fn has_chat(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|(kind, _)| matches!(kind, Kind::Chat))
     }
 
     pub(super) fn is_saving(&self) -> bool {
@@ -176,7 +184,7 @@ impl Journal {
                         }
                     })
                 };
-                self.push((Kind::Other, answer.boxed()));
+                self.push((Kind::Chat, answer.boxed()));
             }
             Incoming::LateBounce {
                 person,
@@ -257,7 +265,7 @@ impl Journal {
         match step.0 {
             Kind::Bookmarks => self.saves_queued += 1,
             Kind::Sequential => self.sequential += 1,
-            Kind::Other => {}
+            Kind::Chat | Kind::Other => {}
         }
         self.steps.push_back(step);
     }
@@ -297,7 +305,7 @@ impl Journal {
         match kind {
             Kind::Bookmarks => self.saves_queued -= 1,
             Kind::Sequential => self.sequential -= 1,
-            Kind::Other => {}
+            Kind::Chat | Kind::Other => {}
         }
         if outcome.is_err() {
             self.steps.clear();

@@ -37,6 +37,11 @@ impl Port {
         self.control.services.log.records.get(&key).await
     }
 
+    /// Erases what the store's files still hold of earlier bookmarks, after a deleted message was taken out of one.
+    pub fn erase_earlier_bookmarks(&self) -> StoreFuture<()> {
+        self.control.services.log.store.erase_earlier_values()
+    }
+
     /// Keeps how far a leg's remote has been read, for as long as the link goes there.
     pub fn set_bookmark<T: Serialize>(&self, leg: &Leg, value: &T) -> StoreFuture<()> {
         let records = &self.control.services.log.records;

@@ -74,6 +74,11 @@ pub trait Store: Send + Sync {
     /// Of gateways that share a store, only one at a time may erase or trim.
     fn erase(&self, channel: Channel, cursor: Cursor) -> StoreFuture<()>;
 
+    /// Erases what the files still hold of the records' earlier values.
+    fn erase_earlier_values(&self) -> StoreFuture<()> {
+        Box::pin(async { Ok(()) })
+    }
+
     /// Forgets some thousands of the dedupe keys from before a time, if they count in
     /// [`Self::usage`].
     fn forget_keys(&self, _before: Timestamp) -> StoreFuture<()> {
