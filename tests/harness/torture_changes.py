@@ -73,5 +73,9 @@ class Changes:
         stanzas = [it for room in self.rooms for it in room.user.stanzas if it.get("from", "").startswith(self.name)]
         secrets = {it.find("{*}stanza-id").get("id") for it in stanzas if "secret c" in it.findtext("{*}body", "")}
         retracted = {retract.get("id") for it in stanzas for retract in it.findall("{*}retract")}
-        assert secrets == retracted, f"the room's retractions differ by {secrets ^ retracted}"
+        assert secrets <= retracted, f"the room was not told of {secrets - retracted}"
+        # After a kill, a secret that may have been sent is retracted even if it never arrived.
+        kept = [it for it in stanzas if re.search(r"(draft|final) c", it.findtext("{*}body", ""))]
+        kept_ids = {id for it in kept for id in (it.get("id"), it.find("{*}stanza-id").get("id"))}
+        assert not kept_ids & retracted, f"{kept_ids & retracted} were retracted and never deleted"
         return len(secrets)

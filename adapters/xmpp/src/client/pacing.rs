@@ -182,6 +182,17 @@ mod tests {
     }
 
     #[test]
+    fn an_acknowledgement_is_owed_until_it_is_taken() {
+        let mut pacer = managed();
+        pacer.count_received();
+        assert_eq!(pacer.take_acknowledgement(), None);
+        pacer.handle_request();
+        assert!(pacer.owes_acknowledgement());
+        assert_eq!(pacer.take_acknowledgement().unwrap().attr("h"), Some("1"));
+        assert!(!pacer.owes_acknowledgement());
+    }
+
+    #[test]
     fn only_what_the_server_has_not_handled_is_sent_again() {
         let mut pacer = managed();
         let now = Instant::now();
