@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import eventually, realm, service, torture, websub, zaqar, zephyr
+from harness import eventually, realm, service, stanzas, torture, websub, xmpp, zaqar, zephyr
 from harness.gateway import TOKEN, http, link
 from harness.ledger import audit
 from harness.mail import WITHOUT_MTA, connect, letter
@@ -54,6 +54,27 @@ def attach(site, cleanup, *options):
     cleanup.callback(tracer.terminate)
     assert "attached" in tracer.stderr.readline()
     return tracer, file
+
+
+@pytest.mark.peers(xmpp=["prosody"])
+def test_a_reply_in_a_chat_is_not_acknowledged_before_it_is_stored(name, gateway, people, log_in, cleanup):
+    site, bob = gateway(xmpp.adapter()).start().wait_up(), log_in("bob")
+    bob.chats()
+    people(site, "bob")[0].subscribe(name, "--endpoint", "xmpp:bob@example.org")
+    site.publish(name, name)
+    line = bob.expect(lambda stanza: name in (stanza.findtext("{*}body") or ""), "the message")
+    _, trace = attach(site, cleanup, "-e", "trace=pwrite64", "-e", "inject=pwrite64:delay_enter=2s")
+    bob.send(f"<message type='chat' to='{line.get('from')}' id='r'>{stanzas.reply(line.get('id'), 'yes')}</message>")
+    eventually(lambda: "pwrite64" in trace.read_text(), "the write to begin")
+    site.kill()
+    site.start()
+
+    # Prosody sends again what was not acknowledged or, if the account has other sessions, returns it.
+    def is_stored_or_returned():
+        is_returned = any((it.get("id"), it.get("type")) == ("r", "error") for it in bob.stanzas)
+        return is_returned or site.channel(name).received() == [name, "yes"]
+
+    eventually(is_stored_or_returned, "the reply to be stored, or bob to be told")
 
 
 @pytest.fixture
