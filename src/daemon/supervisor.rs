@@ -288,7 +288,8 @@ impl Supervisor {
             .running
             .values()
             .filter_map(|running| running.routes.clone())
-            .fold(console, Routes::merge);
+            .fold(console, Routes::merge)
+            .merge(windrose_http::file_routes(self.gateway.control()));
         let routes = windrose_http::with_catch_up(routes.finish(), self.gateway.control());
         self.api
             .replace(ServerState::new(http.clone(), routes).await?);
@@ -345,7 +346,7 @@ fn fixed_at_start(settings: &Settings) -> Vec<(&'static str, String)> {
         .store
         .keys
         .iter()
-        .filter(|(key, _)| *key != "max_size")
+        .filter(|(key, _)| !["max_size", "max_file_size"].contains(&key.as_str()))
         .collect();
     vec![
         ("data_dir", data_dir.display().to_string()),

@@ -23,6 +23,8 @@ const OWN_TYPE: &str = "windrose.event";
 /// The post that hands a webhook's receiver its secret has this `type`.
 pub(crate) const CONFIRMATION: &str = "confirmation";
 const PREFIX: &str = "ce-";
+/// A request with this header is a CloudEvent in binary mode.
+pub(crate) const VERSION_HEADER: &str = "ce-specversion";
 const IN_A_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -55,7 +57,7 @@ pub(crate) fn read(headers: &HeaderMap, body: &Body) -> Result<Option<Received>,
     let events: Vec<Box<RawValue>> = match body.media_type.essence_str() {
         STRUCTURED => vec![body.json()?],
         BATCH => body.json()?,
-        _ if headers.contains_key("ce-specversion") => vec![raw(from_binary(headers, body)?)],
+        _ if headers.contains_key(VERSION_HEADER) => vec![raw(from_binary(headers, body)?)],
         _ => return Ok(None),
     };
     // Only a gateway's webhook passes an event on. Anybody else who copies the attribute makes a

@@ -6,11 +6,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use windrose_core::ingest::{Draft, Reference};
-use windrose_core::model::{Content, EventId, MessageName, Party, Payload, PrincipalName, Trail};
+use windrose_core::log::Upload;
+use windrose_core::model::{
+    Attachment, Content, EventId, MessageName, Party, Payload, PrincipalName, Trail,
+};
 use windrose_http::Problem;
 
 /// An event as its sender writes it: in JSON with a list of tags, or in the query.
-#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(
     default,
     deny_unknown_fields,
@@ -33,6 +36,10 @@ pub(crate) struct Fields<Tags: Default = Vec<String>> {
     pub(crate) ttl: Option<u64>,
     pub(crate) ephemeral: bool,
     pub(crate) payload: Option<Payload>,
+    /// Files that lie elsewhere. They are never fetched.
+    pub(crate) attachments: Vec<Attachment>,
+    /// In a query, it makes the body a file of this name.
+    pub(crate) filename: Option<String>,
     /// Set by another gateway.
     pub(crate) trail: Option<Trail>,
 }
@@ -44,8 +51,10 @@ pub enum FieldsError {
     SignedJson(#[source] serde_json::Error),
     #[error("a `ttl` of 0 would end the event at once; give seconds, or leave it out")]
     ZeroTtl,
-    #[error("the event is empty; give it a `text`, a `subject` or a `payload`")]
+    #[error("the event is empty; give it a `text`, a `subject`, a `payload` or a file")]
     Empty,
+    #[error("`filename` names a request's whole body; put it in the query, or leave it out")]
+    MisplacedFilename,
 }
 
 impl From<FieldsError> for Problem {
@@ -62,6 +71,10 @@ pub(crate) fn signed_draft(fields: Map<String, Value>, jws: &str) -> Result<Draf
 }
 
 pub(crate) fn draft(fields: Fields) -> Result<Draft, FieldsError> {
+    draft_with(fields, Vec::new())
+}
+
+pub(crate) fn draft_with(fields: Fields, uploads: Vec<Upload>) -> Result<Draft, FieldsError> {
     let Fields {
         text,
         subject,
@@ -74,16 +87,23 @@ pub(crate) fn draft(fields: Fields) -> Result<Draft, FieldsError> {
         action,
         ttl,
         payload,
+        attachments,
+        filename,
         trail,
         ..
     } = fields;
     if ttl == Some(0) {
         return Err(FieldsError::ZeroTtl);
     }
+    if filename.is_some() {
+        return Err(FieldsError::MisplacedFilename);
+    }
+    let has_files = !uploads.is_empty() || !attachments.is_empty();
     let text = text
         .filter(|text| !text.is_empty())
         .or_else(|| payload.as_ref().map(Payload::as_text))
         .or_else(|| subject.clone())
+        .or_else(|| has_files.then(String::new))
         .ok_or(FieldsError::Empty)?;
     let content = Content {
         subject,
@@ -93,10 +113,12 @@ pub(crate) fn draft(fields: Fields) -> Result<Draft, FieldsError> {
         key,
         thread,
         payload,
+        attachments,
         jws: None,
     };
     Ok(Draft {
         content,
+        uploads,
         reference: reference(replaces, reply_to),
         recipient: recipient.map(Party::Member),
         ttl: ttl.map(Duration::from_secs),

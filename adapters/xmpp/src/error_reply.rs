@@ -125,6 +125,7 @@ impl From<Refusal> for ErrorReply {
         let kind = match refusal {
             Refusal::Denied(_) => ErrorKind::FORBIDDEN,
             Refusal::TooLarge
+            | Refusal::FileLimit(_)
             | Refusal::Invalid(_)
             | Refusal::KeyReused
             | Refusal::Echo

@@ -13,6 +13,7 @@ use nix::unistd::{AccessFlags, Uid, access};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use windrose_core::gateway::examine_queues;
+use windrose_core::log::FILES_PATH;
 use windrose_core::log::store::Store;
 use windrose_core::model::{DoctorContext, Finding, Severity};
 use windrose_core::policy::Site;
@@ -62,6 +63,7 @@ pub(crate) fn doctor(settings: Settings, options: &CommonOptions) -> anyhow::Res
     }
     findings.extend(runtime.block_on(examine_files(&raw)));
     findings.extend(site.examine());
+    findings.push(examine_file_urls(&http));
     findings.extend(runtime.block_on(examine_store(&data_dir, store.nats.as_ref(), &mut site)));
     let examined = adapters.into_iter().map(async |(name, adapter)| {
         let mut found = adapter.examine(&site, &http, situation).await;
@@ -93,6 +95,19 @@ pub(crate) fn doctor(settings: Settings, options: &CommonOptions) -> anyhow::Res
     } else {
         ExitCode::FAILURE
     })
+}
+
+fn examine_file_urls(http: &windrose_http::Settings) -> Finding {
+    const SUBJECT: &str = "http.public_url";
+    match http.public_url() {
+        Some(url) => Finding::ok(SUBJECT, format!("files are served below {url}{FILES_PATH}")),
+
+        None => Finding::warning(
+            SUBJECT,
+            "it is not set, so rooms, classes, feeds and webhooks get the name and size of a file but no URL; \
+             set it to where people reach this gateway",
+        ),
+    }
 }
 
 fn examine_listener(key: &str, address: SocketAddr) -> Finding {

@@ -17,7 +17,7 @@ use windrose_core::policy::Site;
 use windrose_core::text::one_line;
 use windrose_store::{
     DataFolder, Existing, Import, Nats, NatsSettings, PartialFile, Sqlite, copy, copy_events,
-    head_after_restore, write_records,
+    copy_files, head_after_restore, write_records,
 };
 
 use super::progress::progress;
@@ -45,15 +45,22 @@ impl Backup {
         );
         let runtime = Runtime::new()?;
         let backup = PartialFile::create(&self.file)?;
-        match &store.nats {
-            None => backup.copy_from(&Sqlite::file_in(&data_dir), progress("Backing up"))?,
+        let missing_files = match &store.nats {
+            None => {
+                backup.copy_from(&Sqlite::file_in(&data_dir), progress("Backing up"))?;
+                let folder = Sqlite::open_folder_read_only(&data_dir)?;
+                let target = backup.open()?;
+                runtime.block_on(copy_files(&*folder.blobs(), &target, progress("Files")))?
+            }
             Some(nats) => runtime.block_on(async {
                 let cluster = open_cluster(nats).await?;
                 let target = backup.open()?;
-                copy(&cluster, &target, progress("Backing up")).await?;
-                anyhow::Ok(())
+                let copied =
+                    copy(&cluster, &target, progress("Backing up"), progress("Files")).await?;
+                anyhow::Ok(copied.missing_files)
             })?,
-        }
+        };
+        report_missing(missing_files);
         let copied = Arc::new(backup.open()?);
         runtime.block_on(erase_ended_events(site, copied, Timestamp::now()))?;
         backup.finish()?;
@@ -231,6 +238,7 @@ async fn restore_to_cluster(
     let copied = copy_events(&backup, &cluster, head, is_wanted, progress("Restoring")).await?;
     eprintln!("Events: {copied}");
     write_records(&cluster, values).await?;
+    report_missing(copy_files(&*backup.blobs(), &cluster, progress("Files")).await?);
     write_records(&cluster, id).await?;
     cluster
         .finish(head_after_restore(head, Timestamp::now()))
@@ -240,7 +248,7 @@ async fn restore_to_cluster(
 
 fn about_old_store(path: &Path) -> String {
     format!(
-        "The old store is kept as {}. Nothing in it expires, so delete it when all is well.",
+        "The old store is kept as {}, with any folder of files beside it. Nothing in it expires, so delete it when all is well.",
         path.display()
     )
 }
@@ -295,8 +303,7 @@ async fn copy_to_cluster(
     );
     let from = Sqlite::open(data_dir, None)?;
     let to = Nats::open_empty(nats, existing).await?;
-    let copied = copy(&from, &to, progress("Copying")).await?;
-    eprintln!("Events: {copied}");
+    copy_and_report(&from, &to).await?;
     println!("{}", about_old_store(&database));
     println!("Copied. Start the gateways with these settings.");
     Ok(())
@@ -312,14 +319,29 @@ async fn copy_to_folder(
     from.require_unused().await?;
     let file = PartialFile::create(&folder.database())?;
     let to = file.open()?;
-    let copied = copy(&from, &to, progress("Copying")).await?;
-    eprintln!("Events: {copied}");
+    copy_and_report(&from, &to).await?;
     drop(to);
     if let Some(kept) = folder.install(file)? {
         println!("{}", about_old_store(&kept));
     }
     println!("Copied. Take `store.nats` out of the settings, and start one gateway.");
     Ok(())
+}
+
+async fn copy_and_report(
+    from: &dyn windrose_core::log::store::Store,
+    to: &dyn Import,
+) -> anyhow::Result<()> {
+    let copied = copy(from, to, progress("Copying"), progress("Files")).await?;
+    eprintln!("Events: {}", copied.events);
+    report_missing(copied.missing_files);
+    Ok(())
+}
+
+fn report_missing(files: usize) {
+    if files > 0 {
+        eprintln!("Files that were removed meanwhile, or that the disk has lost: {files}");
+    }
 }
 
 async fn open_cluster(nats: &NatsSettings) -> anyhow::Result<Nats> {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use windrose_core::model::{Channel, Leg, Name, PrincipalName};
-use windrose_core::policy::{Directory, Rules, Site};
+use windrose_core::policy::{Directory, FileSettings, Rules, Site};
 use windrose_http::Settings as Http;
 
 pub(crate) use self::built_in::admin_token_file;
@@ -92,9 +92,15 @@ impl Settings {
             .iter()
             .map(|(name, adapter)| adapter.describe(name.clone()))
             .collect();
+        let http: Http = root.child("http").read_checked(Http::check)?;
+        let files = FileSettings {
+            max_file_size: store.max_file_size,
+            public_url: http.public_url().map(str::to_owned),
+            format_1_reader: None,
+        };
         Ok(Self {
             data_dir,
-            http: root.child("http").read_checked(Http::check)?,
+            http,
             metrics: root.child("metrics").read()?,
             log: root.child("log").read()?,
             site: Site {
@@ -104,6 +110,7 @@ impl Settings {
                 adapters: described,
                 legs,
                 max_size: store.max_size,
+                files,
                 member,
             },
             store,

@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use windrose_core::model::{Name, SettingError};
+use windrose_core::policy::FileSettings;
 use windrose_core::runtime::{Secret, SecretSource};
 use windrose_store::NatsSettings;
 
@@ -14,6 +15,8 @@ use windrose_store::NatsSettings;
 pub(super) struct StoreTable {
     /// Beyond this the oldest events are removed.
     max_size: Option<Size>,
+    /// A larger attachment is refused.
+    max_file_size: Option<Size>,
     /// With less free space on the disk, new events are refused.
     min_free: Option<Size>,
     /// The servers of a JetStream cluster. With none, the store is SQLite in `data_dir`.
@@ -35,6 +38,7 @@ pub(super) struct StoreTable {
 /// The table, checked.
 pub(crate) struct StoreSettings {
     pub(crate) max_size: Option<u64>,
+    pub(crate) max_file_size: u64,
     pub(crate) min_free: Option<u64>,
     pub(crate) member: Option<Name>,
     pub(crate) nats: Option<NatsSettings>,
@@ -94,6 +98,9 @@ impl StoreTable {
         };
         Ok(StoreSettings {
             max_size: self.max_size.map(|size| size.0),
+            max_file_size: self
+                .max_file_size
+                .map_or(FileSettings::USUAL_MAX_SIZE, |size| size.0),
             min_free: self.min_free.map(|size| size.0),
             member: self.member,
             nats: has_cluster.then_some(nats),

@@ -18,6 +18,18 @@ impl Form {
         Self(fields.filter(|(_, value)| !value.is_empty()).collect())
     }
 
+    pub(crate) fn add(&mut self, name: String, value: String) {
+        if !value.is_empty() {
+            self.0.push((name, value));
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0
             .iter()

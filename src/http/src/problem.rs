@@ -15,7 +15,8 @@ use windrose_core::model::ChannelError;
 
 pub const PROBLEM_TYPE: &str = "application/problem+json";
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{detail}")]
 pub struct Problem {
     pub status: StatusCode,
     pub detail: String,
@@ -93,7 +94,7 @@ impl From<Refusal> for Problem {
             Refusal::Denied(_) => StatusCode::FORBIDDEN,
             Refusal::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Refusal::UnknownMessage => StatusCode::NOT_FOUND,
-            Refusal::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Refusal::TooLarge | Refusal::FileLimit(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Refusal::Invalid(_) | Refusal::Unreachable | Refusal::Echo | Refusal::Loop => {
                 StatusCode::BAD_REQUEST
             }

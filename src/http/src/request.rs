@@ -6,7 +6,7 @@ use axum::body::{BodyDataStream, Bytes, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Query, Request};
 use axum::http::header::{CONTENT_TYPE, EXPECT};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use encoding_rs::Encoding;
 use futures::{StreamExt, TryStreamExt};
 use mime::Mime;
@@ -98,20 +98,7 @@ impl<S: Sync> FromRequest<S> for Body {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
-        let media_type = match request.headers().get(CONTENT_TYPE) {
-            None => mime::TEXT_PLAIN,
-            Some(header) => {
-                let parsed = header
-                    .to_str()
-                    .ok()
-                    .and_then(|written| written.parse().ok());
-                parsed.ok_or_else(|| {
-                    Problem::bad_request(
-                        "Content-Type is not a media type; write it as type/subtype",
-                    )
-                })?
-            }
-        };
+        let media_type = media_type_of(request.headers())?;
         let max_bytes = request
             .extensions()
             .get::<RequestContext>()
@@ -133,12 +120,8 @@ impl<S: Sync> FromRequest<S> for Body {
                 return Ok(Self { media_type, bytes });
             }
         }
-        // Most clients send all before they read, and would see a broken connection in place of the
-        // answer.
         if !(is_unsent && announced > 0) {
-            tokio::spawn(timeout(DISCARD_WITHIN, async move {
-                while let Some(Ok(_)) = rest.next().await {}
-            }));
+            discard(rest);
         }
         Err(Problem::new(
             StatusCode::PAYLOAD_TOO_LARGE,
@@ -147,18 +130,61 @@ impl<S: Sync> FromRequest<S> for Body {
     }
 }
 
+/// A body that names no type is plain text.
+pub fn media_type_of(headers: &HeaderMap) -> Result<Mime, Problem> {
+    let Some(header) = headers.get(CONTENT_TYPE) else {
+        return Ok(mime::TEXT_PLAIN);
+    };
+    let parsed = header
+        .to_str()
+        .ok()
+        .and_then(|written| written.parse().ok());
+    parsed.ok_or_else(|| {
+        Problem::bad_request("Content-Type is not a media type; write it as type/subtype")
+    })
+}
+
+/// Most clients send all before they read, and would see a broken connection in place of a refusal.
+pub(crate) fn discard(mut rest: BodyDataStream) {
+    tokio::spawn(timeout(DISCARD_WITHIN, async move {
+        while let Some(Ok(_)) = rest.next().await {
+            // A compressed body can be ready for a long time.
+            tokio::task::yield_now().await;
+        }
+    }));
+}
+
+pub(crate) fn broken_body() -> Problem {
+    Problem::bad_request("the body broke off, or is not the gzip that it says; send it again")
+}
+
 /// Returns `None` if there is more than `max_bytes`.
 async fn collect(chunks: &mut BodyDataStream, max_bytes: usize) -> Result<Option<Bytes>, Problem> {
     let mut body = BufferedBody::default();
-    let broken = |_| {
-        Problem::bad_request("the body broke off, or is not the gzip that it says; send it again")
-    };
-    while let Some(chunk) = chunks.try_next().await.map_err(broken)? {
-        let length = body.bytes.len() + chunk.len();
-        if length > max_bytes {
+    while let Some(chunk) = chunks.try_next().await.map_err(|_| broken_body())? {
+        if body.len() + chunk.len() > max_bytes {
             return Ok(None);
         }
-        if length > SMALL_BODY_BYTES {
+        body.push(&chunk)?;
+    }
+    Ok(Some(Bytes::from_owner(body)))
+}
+
+/// A body's bytes. Their share of the budget for large bodies is returned only when the last reader
+/// drops them.
+#[derive(Default)]
+pub(crate) struct BufferedBody {
+    bytes: Vec<u8>,
+    share: Option<SemaphorePermit<'static>>,
+}
+
+impl BufferedBody {
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub(crate) fn push(&mut self, chunk: &[u8]) -> Result<(), Problem> {
+        if self.len() + chunk.len() > SMALL_BODY_BYTES {
             let busy = || {
                 Problem::new(
                     StatusCode::SERVICE_UNAVAILABLE,
@@ -169,22 +195,14 @@ async fn collect(chunks: &mut BodyDataStream, max_bytes: usize) -> Result<Option
                 .ok()
                 .and_then(|bytes| LARGE_BODY_BUDGET.try_acquire_many(bytes).ok());
             let share = share.ok_or_else(busy)?;
-            match &mut body.share {
+            match &mut self.share {
                 Some(earlier) => earlier.merge(share),
-                None => body.share = Some(share),
+                None => self.share = Some(share),
             }
         }
-        body.bytes.extend_from_slice(&chunk);
+        self.bytes.extend_from_slice(chunk);
+        Ok(())
     }
-    Ok(Some(Bytes::from_owner(body)))
-}
-
-/// A body's bytes. Their share of the budget for large bodies is returned only when the last reader
-/// drops them.
-#[derive(Default)]
-struct BufferedBody {
-    bytes: Vec<u8>,
-    share: Option<SemaphorePermit<'static>>,
 }
 
 impl AsRef<[u8]> for BufferedBody {

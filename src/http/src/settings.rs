@@ -38,6 +38,10 @@ pub struct Settings {
     #[serde(deserialize_with = "time_setting")]
     #[schemars(with = "String")]
     pub(crate) header_timeout: Duration,
+    /// An upload is given up once nothing of it has come for so long.
+    #[serde(deserialize_with = "time_setting")]
+    #[schemars(with = "String")]
+    pub(crate) upload_timeout: Duration,
 }
 
 impl Default for Settings {
@@ -59,6 +63,7 @@ impl Default for Settings {
             max_connections_per_address: None,
             rate_limit: None,
             header_timeout: Duration::from_secs(30),
+            upload_timeout: Duration::from_secs(30),
         }
     }
 }

@@ -72,7 +72,7 @@ impl From<Refusal> for Reply {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::Denied(_) => Self::new(550, "5.7.1", refusal),
-            Refusal::TooLarge => Self::new(552, "5.3.4", refusal),
+            Refusal::TooLarge | Refusal::FileLimit(_) => Self::new(552, "5.3.4", refusal),
             Refusal::Invalid(_)
             | Refusal::KeyReused
             | Refusal::Unreachable

@@ -102,6 +102,7 @@ fn inbound(link: &Link, top: &Channel, event: RemoteEntry) -> Inbound {
             jws: None,
             ..event.content
         },
+        uploads: Vec::new(),
         sent: Some(event.time),
         native_id: Some(Digest::of(&[event.id.as_bytes()])),
         trail: event.trail,

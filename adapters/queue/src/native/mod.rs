@@ -3,6 +3,7 @@
 mod publish;
 mod read;
 mod reports;
+mod upload;
 
 use axum::Router;
 use axum::http::Method;
@@ -31,6 +32,8 @@ pub(crate) fn routes() -> Routes<Port> {
         )
         .takes::<publish::PublishBody>()
         .takes_as::<String>("text/plain")
+        .takes_as::<upload::FormParts>("multipart/form-data")
+        .takes_as::<String>("application/octet-stream")
         .takes_as::<String>(publish::JOSE)
         .takes_as::<Value>(cloudevents::STRUCTURED)
         .takes_as::<Vec<Value>>(cloudevents::BATCH)
@@ -85,6 +88,29 @@ impl From<String> for TagList {
         let tags = written.split(',').map(str::trim);
         let tags = tags.filter(|tag| !tag.is_empty());
         Self(tags.map(str::to_owned).collect())
+    }
+}
+
+impl Fields<TagList> {
+    /// Gives a query's fields as a body would have them.
+    fn into_body_fields(self) -> Fields {
+        Fields {
+            text: self.text,
+            subject: self.subject,
+            tags: self.tags.0,
+            recipient: self.recipient,
+            key: self.key,
+            thread: self.thread,
+            reply_to: self.reply_to,
+            replaces: self.replaces,
+            action: self.action,
+            ttl: self.ttl,
+            ephemeral: self.ephemeral,
+            payload: self.payload,
+            attachments: self.attachments,
+            filename: self.filename,
+            trail: self.trail,
+        }
     }
 }
 

@@ -1,17 +1,18 @@
 //! `POST /api/v1/events/CHANNEL`.
 
 use axum::Json;
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::extract::{FromRequest, Request, State};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use windrose_core::adapter::Port;
 use windrose_core::ingest::{Accepted, Dedupe, Draft, Durability, Refusal, Submission};
-use windrose_core::model::{Channel, Cursor, EventId, Payload};
-use windrose_http::{Bearer, Body, Params, Problem, channel_in};
+use windrose_core::model::{Channel, Cursor, EventId};
+use windrose_http::{Bearer, Body, Params, Problem, UploadBody, channel_in, media_type_of};
 
+use super::upload::{self, Uploaded};
 use super::{EVENTS, TagList};
 use crate::cloudevents;
 use crate::event_fields::{Fields, draft, signed_draft};
@@ -51,50 +52,59 @@ struct PublishRequest {
     own_keys: Option<Vec<Vec<u8>>>,
 }
 
+/// What a request's body is, by its headers and its query.
+enum BodyKind {
+    /// Text, an event's fields, a signed event or a CloudEvent.
+    Whole,
+    Form,
+    Bytes,
+}
+
+impl BodyKind {
+    fn of(headers: &HeaderMap, query: &Fields<TagList>) -> Result<Self, Problem> {
+        // `curl -d` calls whatever it is given a form, so a form counts as text.
+        const WHOLE: [&str; 6] = [
+            "application/json",
+            "text/plain",
+            "application/x-www-form-urlencoded",
+            JOSE,
+            cloudevents::STRUCTURED,
+            cloudevents::BATCH,
+        ];
+        let kind = match media_type_of(headers)?.essence_str() {
+            _ if headers.contains_key(cloudevents::VERSION_HEADER) => Self::Whole,
+            "multipart/form-data" => Self::Form,
+            essence if WHOLE.contains(&essence) && query.filename.is_none() => Self::Whole,
+            _ => Self::Bytes,
+        };
+        Ok(kind)
+    }
+}
+
 pub(super) async fn publish(
     State(port): State<Port>,
     bearer: Bearer,
-    uri: Uri,
-    headers: HeaderMap,
     query: Result<Params<Fields<TagList>>, Problem>,
-    body: Result<Body, Problem>,
+    request: Request,
 ) -> Result<Response, Problem> {
-    let parse = || {
-        let channel = channel_in(&uri, EVENTS)?;
-        let Params(query) = query?;
-        let body = body?;
-        let has_own_fields = [JOSE, "application/json"].contains(&body.media_type.essence_str());
-        let request = match cloudevents::read(&headers, &body)? {
-            cloud if (cloud.is_some() || has_own_fields) && query != Fields::default() => {
-                return Err(Problem::bad_request(
-                    "with this body, the fields go in the body and not in the query",
-                ));
-            }
-            Some(cloudevents::Received {
-                drafts,
-                is_batch,
-                keys,
-            }) => PublishRequest {
-                drafts,
-                is_array: is_batch,
-                is_ephemeral: false,
-                own_keys: Some(keys),
-            },
-            None if body.media_type.essence_str() == JOSE => {
-                signed_request(&port, &bearer, &channel, body.text()?.trim())?
-            }
-            None => PublishRequest::of(submission(query, &body)?)?,
-        };
-        Ok((channel, request))
-    };
-    let (channel, request) = parse().inspect_err(|_| port.count_invalid())?;
+    let idempotency_key = request
+        .headers()
+        .get("idempotency-key")
+        .filter(|key| !key.is_empty())
+        .cloned();
+    let (channel, request) = parse(&port, &bearer, query, request)
+        .await
+        .map_err(|problem| {
+            port.count_invalid();
+            bearer.refused(problem)
+        })?;
     let PublishRequest {
         drafts,
         is_array,
         is_ephemeral,
         own_keys,
     } = request;
-    let idempotency_key = headers.get("idempotency-key").filter(|key| !key.is_empty());
+
     let dedupe = match (idempotency_key, own_keys) {
         (Some(key), _) if !drafts.is_empty() => Dedupe::IdempotencyKey(key.as_bytes().to_vec()),
         (_, Some(keys)) => Dedupe::NativeIds(keys),
@@ -117,6 +127,95 @@ pub(super) async fn publish(
         Ok(accepted) => Ok(Published::answer(accepted, is_array)),
         Err(Refusal::Echo | Refusal::Loop) => Ok(StatusCode::ALREADY_REPORTED.into_response()),
         Err(refusal) => Err(bearer.refused(refusal)),
+    }
+}
+
+async fn parse(
+    port: &Port,
+    bearer: &Bearer,
+    query: Result<Params<Fields<TagList>>, Problem>,
+    request: Request,
+) -> Result<(Channel, PublishRequest), Problem> {
+    let head = channel_in(request.uri(), EVENTS)
+        .map_err(Problem::from)
+        .and_then(|channel| {
+            let Params(query) = query?;
+            Ok((channel, BodyKind::of(request.headers(), &query)?, query))
+        });
+    let (channel, kind, query) = match head {
+        Ok(head) => head,
+        Err(problem) => {
+            UploadBody::discard(request);
+            return Err(problem);
+        }
+    };
+    let session = || port.control().session(bearer.0.clone());
+    let parsed = match kind {
+        BodyKind::Whole => {
+            let headers = request.headers().clone();
+            let body = Body::from_request(request, &()).await?;
+            parse_whole(port, bearer, &channel, &headers, query, &body)?
+        }
+        BodyKind::Form => {
+            let query = request.uri().query().unwrap_or_default().to_owned();
+            let body = UploadBody::from_request(request, &()).await?;
+            upload::read_form(&session(), &channel, &query, body)
+                .await?
+                .into()
+        }
+        BodyKind::Bytes => {
+            let body = UploadBody::from_request(request, &()).await?;
+            upload::read_bytes(&session(), &channel, query.into_body_fields(), body)
+                .await?
+                .into()
+        }
+    };
+    Ok((channel, parsed))
+}
+
+fn parse_whole(
+    port: &Port,
+    bearer: &Bearer,
+    channel: &Channel,
+    headers: &HeaderMap,
+    query: Fields<TagList>,
+    body: &Body,
+) -> Result<PublishRequest, Problem> {
+    let has_own_fields = [JOSE, "application/json"].contains(&body.media_type.essence_str());
+    match cloudevents::read(headers, body)? {
+        cloud if (cloud.is_some() || has_own_fields) && query != Fields::default() => Err(
+            Problem::bad_request("with this body, the fields go in the body and not in the query"),
+        ),
+        Some(cloudevents::Received {
+            drafts,
+            is_batch,
+            keys,
+        }) => Ok(PublishRequest {
+            drafts,
+            is_array: is_batch,
+            is_ephemeral: false,
+            own_keys: Some(keys),
+        }),
+        None if body.media_type.essence_str() == JOSE => {
+            signed_request(port, bearer, channel, body.text()?.trim())
+        }
+        None => PublishRequest::of(submission(query, body)?),
+    }
+}
+
+impl From<Uploaded> for PublishRequest {
+    fn from(
+        Uploaded {
+            draft,
+            is_ephemeral,
+        }: Uploaded,
+    ) -> Self {
+        Self {
+            drafts: vec![draft],
+            is_array: false,
+            is_ephemeral,
+            own_keys: None,
+        }
     }
 }
 
@@ -212,50 +311,11 @@ fn submission(query: Fields<TagList>, body: &Body) -> Result<PublishBody, Proble
             body.json().map(PublishBody::One)
         };
     }
-    let Fields {
-        mut text,
-        subject,
-        tags: TagList(tags),
-        recipient,
-        key,
-        thread,
-        reply_to,
-        replaces,
-        action,
-        ttl,
-        ephemeral,
-        trail,
-        ..
-    } = query;
-    let mut payload = None;
-    // `curl -d` calls whatever it is given a form, so a form counts as text.
-    if media_type != mime::TEXT_PLAIN && media_type != mime::APPLICATION_WWW_FORM_URLENCODED {
-        payload = Some(Payload {
-            media_type: body.media_type.to_string(),
-            bytes: body.bytes.to_vec(),
-        });
-    } else if !body.bytes.is_empty() {
-        let in_body = body.text()?;
-        if text.is_some() {
-            return Err(Problem::bad_request(
-                "give the text in the body or in the query, not in both",
-            ));
-        }
-        text = Some(in_body);
+    let mut fields = query.into_body_fields();
+    if !body.bytes.is_empty() && fields.text.replace(body.text()?).is_some() {
+        return Err(Problem::bad_request(
+            "give the text in the body or in the query, not in both",
+        ));
     }
-    Ok(PublishBody::One(Box::new(Fields {
-        text,
-        subject,
-        tags,
-        recipient,
-        key,
-        thread,
-        reply_to,
-        replaces,
-        action,
-        ttl,
-        ephemeral,
-        payload,
-        trail,
-    })))
+    Ok(PublishBody::One(Box::new(fields)))
 }

@@ -313,7 +313,7 @@ async fn shown_entry(
     let rendition = match event.change() {
         Some(MessageChange::Reaction { .. }) => Rendition::verbatim(entry.event),
         _ if event.change().is_none() && event.reply_to.is_none() => {
-            Rendition::verbatim(entry.event)
+            Rendition::verbatim(session.with_files(entry).await?.event)
         }
         _ => messages::render(session, &entry, AS_ACCEPTED).await?,
     };

@@ -59,7 +59,9 @@ pub async fn list(
 /// Gives a dead letter, with its event if the caller may read that.
 pub async fn get(session: &Session, id: String) -> ControlResult<(DeadLetterView, Option<Entry>)> {
     let letter = find_open(session, &id).await?;
-    view_with_event(session, letter).await
+    let (view, mut entry) = view_with_event(session, letter).await?;
+    session.show_files(entry.as_mut_slice()).await?;
+    Ok((view, entry))
 }
 
 /// Sends one again, or all. Returns how many. Those whose destination is gone stay as they are.

@@ -43,7 +43,8 @@ pub async fn read_back(
         let state = session.services.policy.read();
         state.shows(&session.caller, scope, &entry).then_some(entry)
     };
-    let found = look_back(session, Some(scope), through, limit, show).await?;
+    let mut found = look_back(session, Some(scope), through, limit, show).await?;
+    session.show_files(&mut found.entries).await?;
     session.note_read(&scope.channel, found.entries.len());
     Ok(found)
 }
@@ -76,7 +77,8 @@ pub async fn latest_with_deletions(
         };
         (is_shown && entry.event.is_broadcast()).then_some(entry)
     };
-    let found = look_back(session, Some(scope), None, limit, show).await?;
+    let mut found = look_back(session, Some(scope), None, limit, show).await?;
+    session.show_files(&mut found.entries).await?;
     session.note_read(&scope.channel, found.entries.len());
     Ok(found.entries)
 }
@@ -100,7 +102,7 @@ pub async fn event(session: &Session, id: EventId) -> ControlResult<Entry> {
         "event, or it has passed its `retain` time, or it is not yours to see",
     ))?;
     session.note_read(&entry.event.channel, 1);
-    Ok(entry)
+    Ok(session.with_files(entry).await?)
 }
 
 /// Publishes for the console, which is no adapter. A repeated key is answered as its first use was.

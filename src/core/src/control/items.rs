@@ -20,7 +20,7 @@ const MAX_WITHDRAWALS: usize = 500_000;
 
 /// The items of one channel that a caller may see, oldest first.
 pub struct Items {
-    services: Arc<Services>,
+    session: Session,
     ids: Vec<(Digest, Cursor)>,
 }
 
@@ -39,8 +39,10 @@ impl Items {
         let Some((_, cursor)) = self.ids.get(position) else {
             return Ok(None);
         };
-        let entry = self.services.log.records.event_at(*cursor).await?;
-        Ok(entry.map(|entry| entry.event))
+        let Some(entry) = self.session.services.log.records.event_at(*cursor).await? else {
+            return Ok(None);
+        };
+        Ok(Some(self.session.with_files(entry).await?.event))
     }
 }
 
@@ -64,7 +66,7 @@ pub async fn list(session: &Session, channel: &Channel) -> ControlResult<Items> 
         }
     }
     Ok(Items {
-        services: Arc::clone(services),
+        session: session.clone(),
         ids,
     })
 }

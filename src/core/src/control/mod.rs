@@ -15,6 +15,7 @@ pub mod deletion;
 pub mod endpoints;
 mod error;
 pub mod explain;
+pub mod files;
 mod grants;
 mod handle;
 pub mod history;

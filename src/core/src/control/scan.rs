@@ -23,14 +23,18 @@ pub async fn read(
         .items
         .drop_pushed_off(&mut page.entries, Cursor::END)
         .await?;
-    let state = services.policy.read();
-    let hidden = state.rules.hidden_through(channel);
-    page.entries
-        .retain(|entry| entry.event.is_broadcast() && entry.cursor > hidden && state.stands(entry));
-    let standing = page.entries.len();
-    page.entries
-        .retain(|entry| state.clears(&session.caller, &scope, entry));
-    let is_whole = page.entries.len() == standing;
+    let is_whole = {
+        let state = services.policy.read();
+        let hidden = state.rules.hidden_through(channel);
+        page.entries.retain(|entry| {
+            entry.event.is_broadcast() && entry.cursor > hidden && state.stands(entry)
+        });
+        let standing = page.entries.len();
+        page.entries
+            .retain(|entry| state.clears(&session.caller, &scope, entry));
+        page.entries.len() == standing
+    };
+    session.show_files(&mut page.entries).await?;
     Ok((page, is_whole))
 }
 

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 
 use super::error::{ControlError, ControlResult};
 use super::services::Services;
+use crate::log::AttachmentViewer;
 use crate::log::store::StoreError;
-use crate::model::{AuditAction, AuditRecord, Channel, Depth, Party, PrincipalName};
+use crate::model::{AuditAction, AuditRecord, Channel, Depth, Entry, Party, PrincipalName};
 use crate::policy::{Access, Action, Caller, PolicyState, Ruling};
 
 /// Every request to manage or read something is made through one of these, so no protocol can
@@ -83,6 +84,20 @@ impl Session {
         } else {
             self.require(action, channel)
         }
+    }
+
+    /// Gives events that the caller may read their attachments, with URLs that are the caller's own.
+    pub(crate) async fn show_files(&self, entries: &mut [Entry]) -> Result<(), StoreError> {
+        let viewer = AttachmentViewer {
+            log: &self.services.log,
+            policy: &self.services.policy,
+        };
+        viewer.show_to(&self.caller, entries).await
+    }
+
+    pub(crate) async fn with_files(&self, mut entry: Entry) -> Result<Entry, StoreError> {
+        self.show_files(std::slice::from_mut(&mut entry)).await?;
+        Ok(entry)
     }
 
     pub fn note_read(&self, channel: &Channel, count: usize) {

@@ -125,9 +125,11 @@ impl Parcel {
     }
 
     /// Gives a key under which what is written for this parcel may be used for other destinations of its kind. There is
-    /// none where it rests on what each may read.
+    /// none where it rests on what each may read, as the URL of a file does.
     pub fn cache_key(&self) -> Option<(EventId, EventId)> {
-        let is_same_for_all = self.event.reply_to.is_none() && self.relations.is_none();
+        let is_same_for_all = self.event.reply_to.is_none()
+            && self.relations.is_none()
+            && self.event.content.attachments.is_empty();
         is_same_for_all.then_some((self.event.id, self.version))
     }
 

@@ -4,18 +4,21 @@ use std::sync::Arc;
 
 use super::conversation_cache::Conversation;
 use super::rendition::Rendition;
-use crate::log::Log;
 use crate::log::store::StoreError;
+use crate::log::{AttachmentViewer, Log, PolicyStore};
 use crate::model::{Address, Entry, Envelope, Event, MessageChange, Name};
-use crate::policy::{Abilities, Support};
+use crate::policy::{Abilities, FileReader, Support};
 
 pub(crate) struct Renderer<'a> {
     pub(crate) log: &'a Log,
+    pub(crate) policy: &'a PolicyStore,
     pub(crate) abilities: Abilities,
     /// The link that the rendition goes out by.
     pub(crate) link: Option<&'a Name>,
     /// The person whose endpoint it goes to.
     pub(crate) person: Option<Address>,
+    /// The one for whom the URLs of files are signed.
+    pub(crate) file_reader: Option<FileReader>,
     /// Whether the reader may be shown an earlier message's words.
     pub(crate) may_quote: &'a (dyn Fn(&Entry) -> bool + Sync),
 }
@@ -27,6 +30,7 @@ impl Renderer<'_> {
         conversation: &Conversation,
     ) -> Result<Rendition, StoreError> {
         let mut rendition = Rendition::verbatim(Arc::clone(&entry.event));
+        let mut version = entry.cursor;
         let mut abilities = self.abilities;
         if entry.event.change().is_some() {
             if let Some(target) = self.target(entry, conversation).await? {
@@ -41,7 +45,15 @@ impl Renderer<'_> {
             && let Some(message) = conversation.message(self.log, entry).await?
         {
             rendition = Rendition::as_it_stands(message);
+            version = message.newest.cursor;
         }
+        let viewer = AttachmentViewer {
+            log: self.log,
+            policy: self.policy,
+        };
+        viewer
+            .show(&mut rendition.event, version, self.file_reader.as_ref())
+            .await?;
         if let Some(MessageChange::Reaction { .. }) = entry.event.change() {
             let reactions = conversation.reactions(self.log, entry).await?;
             rendition

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::format::fallback;
+use crate::format::{fallback, files};
 use crate::log::{Message, Reactions};
 use crate::model::{Content, Cursor, Entry, Envelope, Event, EventId, EventKind, MessageChange};
 use crate::policy::{Abilities, Support};
@@ -92,8 +92,22 @@ impl Rendition {
         }
     }
 
+    /// The original is left out, since it has no URLs.
+    fn write_file_lines(&mut self) {
+        if self.event.content.attachments.is_empty() {
+            return;
+        }
+        let content = &mut Arc::make_mut(&mut self.event).content;
+        content.text = files::text_with_lines(content, |_| true);
+        content.payload = None;
+        content.jws = None;
+    }
+
     /// Writes as text all that a destination has no form for.
     pub(crate) fn write_fallbacks(&mut self, abilities: Abilities) {
+        if abilities.files == Support::Fallback {
+            self.write_file_lines();
+        }
         let event = &self.event;
         let mut lead = String::new();
         if let Some(change) = event.change()
@@ -154,6 +168,7 @@ fn with_lead(lead: &str, content: &Content, has_subjects: bool) -> Content {
         tags: content.tags.clone(),
         key: content.key.clone(),
         thread: content.thread.clone(),
+        attachments: content.attachments.clone(),
         payload: None,
         jws: None,
     }

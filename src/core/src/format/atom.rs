@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use quick_xml::escape::escape;
 
 use super::fallback::action_prefix;
+use super::files;
 use crate::model::urn::{self, PATH_SCHEME, TAG_SCHEME};
 use crate::model::{Channel, Digest, Event, EventId, MessageChange};
 use crate::text::printable;
@@ -152,12 +153,38 @@ fn related_entry<'a>(entry: &FeedEntry<'a>, path: &Channel, of: EntryOf) -> Node
             .iter()
             .map(|tag| Node::category(TAG_SCHEME, tag)),
     );
-    children.push(Node::new("content", as_said(event, &content.text)).with("type", "text"));
+    children.extend(enclosures(event));
+    children.push(Node::new("content", text_of(event)).with("type", "text"));
     children.push(trail(event));
     if of == EntryOf::Item {
         children.push(message_mark(event));
     }
     Node::parent("entry", children)
+}
+
+/// Gives a link for each attachment that has a URL.
+pub fn enclosures(event: &Event) -> impl Iterator<Item = Node<'_>> {
+    event.content.attachments.iter().filter_map(|attachment| {
+        let link = Node::new("link", "")
+            .with("rel", "enclosure")
+            .with("href", attachment.url()?)
+            .with("type", attachment.info.media_type())
+            .with("title", attachment.info.shown_name());
+        Some(match attachment.size {
+            Some(size) => link.with("length", size.to_string()),
+            None => link,
+        })
+    })
+}
+
+/// A file that has no URL can be no enclosure, so the text names it.
+fn text_of(event: &Event) -> Cow<'_, str> {
+    let content = &event.content;
+    if content.attachments.iter().all(|it| it.url().is_some()) {
+        return as_said(event, &content.text);
+    }
+    let text = files::text_with_lines(content, |it| it.url().is_none());
+    as_said(event, &text).into_owned().into()
 }
 
 fn as_said<'a>(event: &Event, words: &'a str) -> Cow<'a, str> {

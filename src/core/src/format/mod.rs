@@ -3,4 +3,5 @@
 pub mod atom;
 pub mod chat;
 pub mod fallback;
+pub mod files;
 pub mod quotations;

@@ -135,6 +135,10 @@ impl Gateway {
             let is_leader = || services.cluster.is_leader();
             services.retention.keep_within_size(is_leader).await;
         });
+        self.spawn(async |services| {
+            let is_leader = || services.cluster.is_leader();
+            services.log.files.keep_tidy(is_leader).await;
+        });
         self.spawn(upkeep::run);
         self.spawn(erasure::run);
     }

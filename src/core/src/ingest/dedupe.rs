@@ -2,7 +2,7 @@
 
 use super::Reference;
 use super::draft::Draft;
-use crate::model::{Content, Digest, MessageName, Party};
+use crate::model::{Attachment, Content, Digest, MessageName, Party};
 use crate::policy::Caller;
 
 /// How a repeat is recognized. A repeat is answered as the first submission was, and stores
@@ -112,6 +112,7 @@ fn digest_of(draft: &Draft) -> Digest {
         key,
         thread,
         payload,
+        attachments,
         jws,
     } = &draft.content;
     let recipient = draft.recipient.as_ref().map(Party::to_string);
@@ -151,5 +152,16 @@ fn digest_of(draft: &Draft) -> Digest {
     for tag in tags {
         parts.extend([b"tag", tag.as_bytes()]);
     }
+    let files: Vec<Digest> = attachments.iter().map(digest_of_attachment).collect();
+    for file in &files {
+        parts.extend([b"attachment", &file.as_bytes()[..]]);
+    }
     Digest::of(&parts)
+}
+
+fn digest_of_attachment(attachment: &Attachment) -> Digest {
+    let hash = attachment.hash().map(|hash| hash.to_string());
+    let source = hash.as_deref().or(attachment.href()).unwrap_or_default();
+    let info = &attachment.info;
+    Digest::of(&[info.name(), info.media_type(), source].map(str::as_bytes))
 }

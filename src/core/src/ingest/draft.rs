@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::log::Upload;
 use crate::model::{Alias, Channel, Content, Digest, MessageName, Party, Trail};
 use crate::policy::Claim;
 
@@ -12,6 +13,8 @@ use crate::policy::Claim;
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Draft {
     pub content: Content,
+    /// They become the first of its attachments.
+    pub uploads: Vec<Upload>,
     pub recipient: Option<Party>,
     /// After this long it is neither delivered nor read.
     pub ttl: Option<Duration>,
@@ -48,6 +51,9 @@ pub struct Inbound {
     #[serde(skip)]
     pub author: Option<Claim>,
     pub content: Content,
+    /// They become the first of its attachments.
+    #[serde(skip)]
+    pub uploads: Vec<Upload>,
     /// The time that its protocol gave it.
     pub sent: Option<Timestamp>,
     /// What identifies it in its protocol. A second message with this id is dropped.

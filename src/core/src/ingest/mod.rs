@@ -8,6 +8,7 @@ mod intake;
 mod notifier;
 mod references;
 mod submission;
+mod uploader;
 
 pub use self::auto_replies::PossibleAutoReply;
 pub use self::dedupe::Dedupe;
@@ -16,6 +17,9 @@ pub use self::intake::MAX_REACTIONS;
 pub(crate) use self::intake::{Ingest, Intake, IntakeSource};
 pub(crate) use self::notifier::{Notice, Notifier};
 pub(crate) use self::references::{Finder, inherit_privacy};
+
 pub use self::submission::{
-    Accepted, Durability, Listeners, Reachability, Refusal, Submission, Verdict,
+    Accepted, Durability, FileLimit, Listeners, MAX_EVENT_BYTES, Reachability, Refusal, Submission,
+    Verdict,
 };
+pub use self::uploader::Uploader;

@@ -156,6 +156,7 @@ impl Finder<'_> {
         }
         let mut referent = Referent::of(&message, Relation::Correction);
         referent.event.content.key = message.item_key(self.log).await?;
+        referent.event.content.attachments = message.newest.event.content.attachments.clone();
         Ok(referent)
     }
 }
@@ -366,6 +367,9 @@ fn make_correction(event: &mut Event, target: EventId, message: Event) {
         content.subject = content.subject.take().or(message.content.subject);
         if content.tags.is_empty() {
             content.tags = message.content.tags;
+        }
+        if content.attachments.is_empty() {
+            content.attachments = message.content.attachments;
         }
     }
 }

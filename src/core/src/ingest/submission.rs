@@ -6,11 +6,12 @@ use futures::future::BoxFuture;
 
 use super::dedupe::Dedupe;
 use super::draft::Draft;
+use crate::format::files::size_in_words;
 use crate::log::store::StoreError;
-use crate::model::{Address, ChannelError, EventId, LoopError, Reason, Receipt};
+use crate::model::{Address, Attachment, ChannelError, EventId, LoopError, Reason, Receipt};
 
 /// Room for the largest message of any protocol twice: as text and as its original.
-pub(super) const MAX_EVENT_BYTES: usize = 1024 * 1024;
+pub const MAX_EVENT_BYTES: usize = 1024 * 1024;
 
 /// What a caller publishes at once on one channel. If the rules or the limits refuse one draft,
 /// none is published.
@@ -90,6 +91,8 @@ pub enum Refusal {
     Denied(String),
     #[error("an event may hold {MAX_EVENT_BYTES} bytes; send less")]
     TooLarge,
+    #[error(transparent)]
+    FileLimit(#[from] FileLimit),
     #[error("{0}")]
     Invalid(Reason),
     #[error(
@@ -109,6 +112,20 @@ pub enum Refusal {
     Loop,
     #[error("{0}; try again")]
     Unavailable(StoreError),
+}
+
+/// A limit that an event's files have passed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum FileLimit {
+    #[error("a file may hold {0} bytes ({words}); send a smaller one, or a link to it", words = size_in_words(*.0))]
+    Size(u64),
+    #[error("the files of one message may hold {0} bytes  together; send less")]
+    TotalSize(u64),
+    #[error(
+        "a message may have {} files; send fewer, or an archive of them",
+        Attachment::MAX_COUNT
+    )]
+    Count,
 }
 
 impl Refusal {

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::files::{FileUrls, Files};
 use super::observers::RecordObservers;
 use super::recent_changes::RecentChanges;
 use super::records::Records;
 use super::scan::{SCAN_PAGE, Scan, ScanBack};
+use super::signing_key::SigningKey;
 use super::store::{Batch, Page, Store, StoreError};
-use super::stored::tables::GATEWAY_ID;
+use super::stored::tables::{FILE_URL_KEY, GATEWAY_ID};
 use super::watchers::Watchers;
 use crate::model::{
     Channel, Content, Cursor, Digest, Entry, Event, EventId, EventKind, GatewayId, Metadata,
@@ -27,6 +29,8 @@ pub(crate) struct Log {
     pub(crate) gateway: GatewayId,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) records: Records,
+    pub(crate) files: Arc<Files>,
+    pub(crate) file_urls: FileUrls,
     pub(crate) observers: Arc<RecordObservers>,
     pub(crate) clock: DeletionClock,
     pub(crate) watchers: Watchers,
@@ -41,11 +45,14 @@ impl Log {
         let gateway = records
             .get_or_put(&GATEWAY_ID.only(), GatewayId::generate())
             .await?;
+        let file_urls = FileUrls::new(&SigningKey::open(&records, FILE_URL_KEY).await?)?;
         let head = *store.head().borrow();
         let clock = DeletionClock::new();
         Ok(Self {
             gateway,
             store,
+            files: Arc::new(Files::new(records.clone())),
+            file_urls,
             records,
             observers: Arc::default(),
             clock,

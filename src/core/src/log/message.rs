@@ -196,12 +196,14 @@ impl Message {
         event
     }
 
-    /// Erases all its versions from the store.
+    /// Erases all its versions from the store, and the files that no other message has.
     pub(crate) async fn erase(self, log: &Log) -> Result<(), StoreError> {
         let mut next = Some(self);
         while let Some(message) = next {
             for cursor in message.cursors() {
+                let version = log.records.event_at(cursor).await?;
                 log.store.erase(message.channel().clone(), cursor).await?;
+                log.files.remove_those_of(version.as_slice()).await?;
             }
             // One load gives only its newest changes.
             let rest = Self::load(log, message.id()).await?;

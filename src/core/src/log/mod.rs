@@ -1,7 +1,9 @@
 //! The one ordered log, the records beside it, and how both are read, kept and trimmed.
 
 mod aliases;
+mod attachments;
 mod audit;
+mod files;
 mod handle;
 mod items;
 
@@ -20,9 +22,12 @@ pub mod stored;
 mod watchers;
 
 pub(crate) use self::aliases::store_alias;
+pub(crate) use self::attachments::{AttachmentViewer, attachments_of};
 pub use self::audit::AuditEntry;
 pub(crate) use self::audit::AuditLog;
 
+pub use self::files::{FILES_PATH, FileContent, TOKEN_PREFIX as FILE_TOKEN_PREFIX, Upload};
+pub(crate) use self::files::{FileUrls, UploadWriter, url_name_of};
 pub(crate) use self::handle::Log;
 pub(crate) use self::items::{ItemIndex, ItemRef};
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use super::attachments::AttachmentViewer;
 use super::audit::AuditLog;
 use super::handle::Log;
 use super::items::ItemIndex;
@@ -108,6 +109,11 @@ impl Reader {
             found.entries = page.entries;
             found.next = page.next;
             if found.has_news() || Instant::now() >= deadline {
+                let viewer = AttachmentViewer {
+                    log: &self.log,
+                    policy: &self.policy,
+                };
+                viewer.show_to(caller, &mut found.entries).await?;
                 self.audit.note_read(caller, channel, found.entries.len());
                 return Ok(found);
             }

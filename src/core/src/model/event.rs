@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::amendment::Amendment;
+use super::attachment::{Attachment, FileHash};
 use super::audit::AuditRecord;
 use super::channel::Channel;
 use super::digest::Digest;
@@ -216,6 +217,8 @@ pub struct Content {
     /// The original, so that leaving by the same protocol loses nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payload: Option<Payload>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
     /// The signed form in which its sender gave it, untouched.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub jws: Option<String>,
@@ -249,7 +252,7 @@ impl Content {
         }
     }
 
-    /// The bytes in all fields.
+    /// The bytes in all fields. Those of its files are not among them.
     pub fn size(&self) -> usize {
         let optional = [&self.subject, &self.key, &self.thread, &self.jws]
             .into_iter()
@@ -260,7 +263,18 @@ impl Content {
             .map(String::len)
             .sum();
         let payload = self.payload.as_ref();
-        texts + payload.map_or(0, |payload| payload.media_type.len() + payload.bytes.len())
+        let payload = payload.map_or(0, |payload| payload.media_type.len() + payload.bytes.len());
+        let descriptions: usize = self
+            .attachments
+            .iter()
+            .map(Attachment::description_size)
+            .sum();
+        texts + payload + descriptions
+    }
+
+    /// The files that the store keeps for it.
+    pub(crate) fn stored_files(&self) -> impl Iterator<Item = FileHash> {
+        self.attachments.iter().filter_map(Attachment::hash)
     }
 }
 
@@ -272,6 +286,21 @@ pub struct Payload {
 }
 
 impl Payload {
+    /// Whether it is no text in any sense.
+    pub fn is_binary(&self) -> bool {
+        const KINDS: [&str; 5] = [
+            "image/",
+            "audio/",
+            "video/",
+            "application/pdf",
+            "application/octet-stream",
+        ];
+        let is_of_kind = |kind: &&str| self.media_type.starts_with(kind);
+        KINDS.iter().any(is_of_kind)
+            || self.bytes.contains(&0)
+            || str::from_utf8(&self.bytes).is_err()
+    }
+
     /// What to show a person when the sender gave no text.
     pub fn as_text(&self) -> String {
         const LONGEST: usize = 16 * 1024;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::attachment::FileHash;
 use super::{Alias, Digest, Event, EventId, EventKind, MessageChange};
 
 /// What goes into a key is part of the store's format.
@@ -23,6 +24,11 @@ impl IndexKey {
         Self(Digest::of(&[b"replies", message.as_bytes()]))
     }
 
+    /// Finds the events that have a stored file.
+    pub fn of_file(hash: FileHash) -> Self {
+        Self(Digest::of(&[b"file", &hash.0]))
+    }
+
     pub fn of_alias(alias: &Alias) -> Self {
         Self(alias.digest())
     }
@@ -30,6 +36,7 @@ impl IndexKey {
     /// The keys of an entry, each once. A plain post has none, and so costs the index nothing.
     pub fn all_of(event: &Event) -> Vec<Self> {
         let mut keys: Vec<Self> = event.origin.aliases.iter().map(Self::of_alias).collect();
+        keys.extend(event.content.stored_files().map(Self::of_file));
         match &event.kind {
             EventKind::Message => {
                 let parent = event.reply_to.or(event.metadata.cites);

@@ -3,6 +3,7 @@
 mod address;
 mod alias;
 mod amendment;
+mod attachment;
 mod audit;
 mod challenge;
 mod change;
@@ -34,6 +35,8 @@ pub use self::address::Address;
 pub use self::alias::{Alias, IdSource, MessageName};
 pub use self::amendment::Amendment;
 pub(crate) use self::amendment::MAX_ITEMS;
+pub use self::attachment::{Attachment, Disposition, FileHash, FileInfo};
+pub(crate) use self::attachment::{FileBytes, FileSource, SignedUrl, shorten_name};
 pub use self::audit::{AuditAction, AuditRecord};
 pub use self::challenge::Challenge;
 pub use self::change::{DeletedMessage, Envelope, MessageChange};

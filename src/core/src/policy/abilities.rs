@@ -1,4 +1,4 @@
-//! What a protocol can make of replies, corrections, deletions, reactions and actions.
+//! What a protocol can make of replies, corrections, deletions, reactions, actions and files.
 
 use crate::model::MessageChange;
 
@@ -21,6 +21,8 @@ pub struct Abilities {
     pub deletions: Support,
     pub reactions: Support,
     pub actions: Support,
+    /// With `Fallback`, the text has a line for each attachment. Otherwise the adapter shows them.
+    pub files: Support,
     /// With `Native`, the adapter calls [`crate::Port::note_receipt`]. With `Fallback`, a delivery that
     /// is done counts as received.
     pub receipts: Support,
@@ -41,6 +43,7 @@ impl Abilities {
         deletions: Support::Fallback,
         reactions: Support::None,
         actions: Support::Fallback,
+        files: Support::Fallback,
         receipts: Support::Fallback,
         takes_newest_text: true,
         has_subjects: false,
@@ -65,6 +68,7 @@ impl Abilities {
         deletions: Support::None,
         reactions: Support::None,
         actions: Support::None,
+        files: Support::None,
         receipts: Support::None,
         takes_newest_text: false,
         has_subjects: true,

@@ -10,6 +10,7 @@ use super::adapter_info::AdapterInfo;
 use super::directory::{Caller, Directory};
 use super::error::PolicyError;
 use super::explain::{Explanation, Question};
+use super::files::FileSettings;
 use super::rules::{Action, Discovery, Listing, Readership, Rules};
 use crate::model::{Audience, Channel, Depth, Filter, Finding, Leg, Name};
 
@@ -23,6 +24,7 @@ pub struct Site {
     pub legs: Vec<Arc<Leg>>,
     /// Beyond so many bytes the oldest events are removed, whatever their `retain` time.
     pub max_size: Option<u64>,
+    pub files: FileSettings,
     /// What other gateways on the same store call this one.
     pub member: String,
 }
@@ -103,6 +105,7 @@ pub(crate) struct SiteSettings {
     pub(crate) adapters: BTreeMap<Name, Arc<AdapterInfo>>,
     pub(crate) legs: Vec<Arc<Leg>>,
     pub(crate) max_size: Option<u64>,
+    pub(crate) files: FileSettings,
 }
 
 impl SiteSettings {

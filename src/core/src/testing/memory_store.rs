@@ -6,9 +6,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::memory_blobs::MemoryBlobs;
 use crate::log::store::{
-    Appended, Batch, Expect, Lookup, Page, Record, Revision, Span, Store, StoreError, StoreFuture,
-    TailCache, Usage,
+    Appended, Batch, BlobStore, Expect, Lookup, Page, Record, Revision, Span, Store, StoreError,
+    StoreFuture, TailCache, Usage,
 };
 use crate::log::stored::{decode_event, encode_event};
 use crate::model::{Channel, Cursor, Digest, Entry, EventId, IndexKey, Receipt, Scope};
@@ -21,6 +22,7 @@ pub struct MemoryStore {
     contents: Mutex<Contents>,
     head: watch::Sender<Cursor>,
     tail: TailCache,
+    blobs: Arc<MemoryBlobs>,
 }
 
 #[derive(Default)]
@@ -42,6 +44,7 @@ impl Default for MemoryStore {
         Self {
             contents: Mutex::default(),
             head: watch::Sender::default(),
+            blobs: Arc::default(),
             tail: TailCache::new(Cursor::START, TAIL_ENTRIES),
         }
     }
@@ -205,6 +208,10 @@ impl Store for MemoryStore {
         answer(Ok(cursors))
     }
 
+    fn blobs(&self) -> Arc<dyn BlobStore> {
+        self.blobs.clone()
+    }
+
     fn trim(&self, spans: Vec<Span>) -> StoreFuture<()> {
         answer(self.write(|contents| {
             for span in spans {
@@ -227,15 +234,17 @@ impl Store for MemoryStore {
     }
 
     fn usage(&self) -> StoreFuture<Usage> {
-        let bytes = self
+        let bytes: u64 = self
             .contents
             .lock()
             .events
             .values()
             .map(|(_, stored)| stored.len() as u64)
             .sum();
+        let blob_bytes = self.blobs.size();
         answer(Ok(Usage {
-            bytes,
+            bytes: bytes + blob_bytes,
+            blob_bytes,
             ..Usage::default()
         }))
     }

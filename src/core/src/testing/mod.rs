@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "only tests call these")]
 
 mod golden;
+mod memory_blobs;
 mod memory_store;
 
 use std::sync::Arc;

@@ -70,10 +70,11 @@ pub enum NatsError {
     Store(#[from] StoreError),
 }
 
-/// The four streams of one store.
+/// The five streams of one store.
 pub(super) struct Streams {
     pub(super) log: Stream,
     pub(super) index: Stream,
+    pub(super) files: Stream,
     pub(super) bucket: Stream,
     pub(super) reserve: Stream,
 }
@@ -113,6 +114,11 @@ impl NatsSettings {
             index: stream(
                 format!("{name}_index"),
                 format!("{name}.index"),
+                String::new(),
+            ),
+            files: stream(
+                format!("{name}_files"),
+                format!("{name}.files"),
                 String::new(),
             ),
             reserve: stream(
@@ -274,9 +280,14 @@ impl Streams {
         Ok(log_format.min(bucket_format))
     }
 
-    /// Format 1 has no index, so this waits until the cluster has been upgraded.
-    pub(super) async fn create_index(&self, replicas: Option<u8>) -> Result<(), NatsError> {
-        create(&self.index, self.replicas_or_default(replicas), json!({})).await?;
+    /// Format 1 has no index and no files, so this waits until the cluster has been upgraded.
+    pub(super) async fn create_those_of_format_2(
+        &self,
+        replicas: Option<u8>,
+    ) -> Result<(), NatsError> {
+        for stream in [&self.index, &self.files] {
+            create(stream, self.replicas_or_default(replicas), json!({})).await?;
+        }
         Ok(())
     }
 
@@ -287,7 +298,8 @@ impl Streams {
 
     pub(super) async fn delete_events(&self) -> Result<(), NatsError> {
         delete(&self.log).await?;
-        delete(&self.index).await
+        delete(&self.index).await?;
+        delete(&self.files).await
     }
 
     pub(super) async fn delete(&self) -> Result<(), NatsError> {

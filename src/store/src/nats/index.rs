@@ -12,7 +12,7 @@ use serde_json::json;
 use windrose_core::log::store::{StoreError, decode};
 use windrose_core::model::{Channel, Cursor, Event, EventId, IndexKey};
 
-use super::jetstream::{Ack, JetStreamError, Message, Stream};
+use super::jetstream::{Ack, JetStreamError, Stream};
 
 /// The serde form is the stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -47,12 +47,21 @@ impl Index {
         let mut seen = BTreeSet::new();
         let mut pointers = Vec::new();
         let mut from = 1;
-        while let Some(message) = self.stream.next(&self.subject_of(key), from).await? {
-            from = message.seq + 1;
-            let pointer = pointer_in(&message).filter(|pointer| seen.insert(pointer.event));
-            pointers.extend(pointer);
+        while let Some((seq, pointer)) = self.next(key, from).await? {
+            from = seq + 1;
+            pointers.extend(pointer.filter(|pointer| seen.insert(pointer.event)));
         }
         Ok(pointers)
+    }
+
+    /// Gives the number of a key's first pointer from `seq` on, and the pointer unless it is damaged.
+    pub(super) async fn next(
+        &self,
+        key: IndexKey,
+        seq: u64,
+    ) -> Result<Option<(u64, Option<Pointer>)>, StoreError> {
+        let message = self.stream.next(&self.subject_of(key), seq).await?;
+        Ok(message.map(|message| (message.seq, decode(&message.body).ok())))
     }
 
     pub(super) async fn is_empty(&self) -> Result<bool, StoreError> {
@@ -62,12 +71,12 @@ impl Index {
     /// Removes one pointer to an event. Events go in the order of their age, so it is usually the key's first.
     pub(super) async fn remove(&self, key: IndexKey, event: EventId) -> Result<(), StoreError> {
         let mut from = 1;
-        while let Some(message) = self.stream.next(&self.subject_of(key), from).await? {
-            if pointer_in(&message).is_some_and(|pointer| pointer.event == event) {
-                self.remove_at(message.seq).await;
+        while let Some((seq, pointer)) = self.next(key, from).await? {
+            if pointer.is_some_and(|pointer| pointer.event == event) {
+                self.remove_at(seq).await;
                 break;
             }
-            from = message.seq + 1;
+            from = seq + 1;
         }
         Ok(())
     }
@@ -84,10 +93,6 @@ impl Index {
     fn subject_of(&self, key: IndexKey) -> String {
         format!("{}.{key}", self.stream.prefix)
     }
-}
-
-fn pointer_in(message: &Message) -> Option<Pointer> {
-    decode(&message.body).ok()
 }
 
 /// The pointers of an event that is about to be stored after a cursor.

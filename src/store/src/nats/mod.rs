@@ -1,6 +1,7 @@
 //! The store of several gateways: a replicated stream and a key-value bucket of NATS JetStream.
 
 mod appender;
+mod blobs;
 mod bucket;
 mod connect;
 mod feed;
@@ -23,12 +24,13 @@ use futures::future::{FutureExt, ready, try_join, try_join_all};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use windrose_core::log::store::{
-    Appended, Batch, Expect, Extent, Lookup, Observer, Page, Record, Shared, Span, Store,
-    StoreError, StoreFuture, TailCache, Usage,
+    Appended, Batch, BlobStore, Expect, Extent, Lookup, Observer, Page, Record, Shared, Span,
+    Store, StoreError, StoreFuture, TailCache, Usage,
 };
 use windrose_core::model::{Channel, Cursor, Digest, Entry, IndexKey, Scope};
 
 use self::appender::Appender;
+use self::blobs::Blobs;
 use self::bucket::{Bucket, OWN};
 pub use self::connect::{NatsError, NatsSettings};
 use self::format::{Numbering, VERSION};
@@ -44,6 +46,7 @@ use crate::copy::Import;
 pub struct Nats {
     log: Arc<Log>,
     bucket: Arc<Bucket>,
+    blobs: Blobs,
     appender: Appender,
     _tasks: JoinSet<()>,
 }
@@ -159,8 +162,12 @@ impl Nats {
             if format < VERSION {
                 upgrade::from_format_1(&streams, &bucket).await?;
             }
-            streams.create_index(settings.replicas).await?;
-            let counted = [streams.log.clone(), streams.index.clone()];
+            streams.create_those_of_format_2(settings.replicas).await?;
+            let counted = [
+                streams.log.clone(),
+                streams.index.clone(),
+                streams.files.clone(),
+            ];
             let reserve = Reserve::new(streams.reserve, counted, Arc::clone(&bucket));
             tasks.spawn(reserve.keep());
             let mut heartbeat = Heartbeat::new(Arc::clone(&bucket));
@@ -186,6 +193,7 @@ impl Nats {
         let (appender, sending) = Appender::open(Arc::clone(&log)).await?;
         tasks.spawn(sending);
         let store = Self {
+            blobs: Blobs::new(streams.files, Arc::clone(&bucket)),
             log,
             bucket,
             appender,
@@ -256,6 +264,14 @@ impl Store for Nats {
         self.with_log(async move |log| search::indexed(&log, key, limit).await)
     }
 
+    fn is_indexed(&self, key: IndexKey) -> StoreFuture<bool> {
+        self.with_log(async move |log| search::is_indexed(&log, key).await)
+    }
+
+    fn blobs(&self) -> Arc<dyn BlobStore> {
+        Arc::new(self.blobs.clone())
+    }
+
     fn trim(&self, spans: Vec<Span>) -> StoreFuture<()> {
         self.with_log(async move |log| log.trim(spans).await)
     }
@@ -265,15 +281,16 @@ impl Store for Nats {
     }
 
     fn usage(&self) -> StoreFuture<Usage> {
+        let blobs = self.blobs.clone();
         let bucket = Arc::clone(&self.bucket);
         self.with_log(async move |log| {
             bucket.require_current()?;
-            let bytes = reserve::bytes_in_use([&log.stream, &log.index.stream], &bucket).await?;
+            let counted = [&log.stream, &log.index.stream, blobs.stream()];
+            let in_use = reserve::bytes_in_use(counted, &bucket).await?;
             Ok(Usage {
-                bytes,
-                room: None,
                 is_full: reserve::is_full(&bucket),
                 damaged_events: log.damaged.count(),
+                ..in_use
             })
         })
     }

@@ -15,11 +15,11 @@ use std::time::Duration;
 
 use async_nats::HeaderMap;
 use bytes::Bytes;
-use futures::future::try_join3;
+use futures::future::try_join4;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::timeout;
-use windrose_core::log::store::{Record, StoreError};
+use windrose_core::log::store::{Record, StoreError, Usage};
 
 use super::bucket::{Bucket, OWN};
 use super::jetstream::{Info, JetStreamError, NO_STREAM, Stream};
@@ -44,33 +44,45 @@ fn full_key() -> String {
     format!("{OWN}full")
 }
 
-/// What the events and records take.
+/// What the streams of the log, its index and the files take, with the records.
 pub(super) async fn bytes_in_use(
-    [log, index]: [&Stream; 2],
+    [log, index, files]: [&Stream; 3],
     bucket: &Bucket,
-) -> Result<u64, StoreError> {
-    let size = async |stream: &Stream| match stream.ask_once::<Info>("INFO", &Value::Null).await {
-        Ok(info) => Ok(info.state.bytes),
-        // A cluster of format 1 has no index, and may be read as it is.
-        Err(error) if error.is(NO_STREAM) && stream.name == index.name => Ok(0),
-        Err(error) => Err(error),
+) -> Result<Usage, StoreError> {
+    let size = async |stream: &Stream| {
+        let info: Info = stream.ask_once("INFO", &Value::Null).await?;
+        Ok(info.state.bytes)
     };
-    let (events, pointers, records) =
-        try_join3(size(log), size(index), size(&bucket.stream)).await?;
-    Ok(events + pointers + records)
+    // A cluster of format 1 lacks two streams, and may be read as it is.
+    let size_if_any = async |stream: &Stream| match size(stream).await {
+        Err(error) if JetStreamError::is(&error, NO_STREAM) => Ok(0),
+        size => size,
+    };
+    let (events, pointers, blob_bytes, records) = try_join4(
+        size(log),
+        size_if_any(index),
+        size_if_any(files),
+        size(&bucket.stream),
+    )
+    .await?;
+    Ok(Usage {
+        bytes: events + pointers + blob_bytes + records,
+        blob_bytes,
+        ..Usage::default()
+    })
 }
 
 pub(super) struct Reserve {
     stream: Stream,
-    /// The streams of the log and of its index.
-    counted: [Stream; 2],
+    /// The streams of the log, of its index and of the files.
+    counted: [Stream; 3],
     bucket: Arc<Bucket>,
     /// The store's size at the last check, or `None` before the first.
     in_use: Option<u64>,
 }
 
 impl Reserve {
-    pub(super) fn new(stream: Stream, counted: [Stream; 2], bucket: Arc<Bucket>) -> Self {
+    pub(super) fn new(stream: Stream, counted: [Stream; 3], bucket: Arc<Bucket>) -> Self {
         Self {
             stream,
             counted,
@@ -112,7 +124,9 @@ impl Reserve {
         if self.bucket.refusal.is_pending.load(Ordering::Relaxed) {
             return self.give_up().await;
         }
-        let in_use = bytes_in_use(self.counted.each_ref(), &self.bucket).await?;
+        let in_use = bytes_in_use(self.counted.each_ref(), &self.bucket)
+            .await?
+            .bytes;
         let has_just_started = self.in_use.replace(in_use).is_none();
         let Some(full) = self.bucket.get(&full_key()) else {
             return self.fill(in_use).await;
@@ -184,7 +198,9 @@ impl Reserve {
             return Err(error.into());
         }
         // Retention may have made room since the refusal.
-        let in_use = bytes_in_use(self.counted.each_ref(), &self.bucket).await?;
+        let in_use = bytes_in_use(self.counted.each_ref(), &self.bucket)
+            .await?
+            .bytes;
         let bytes = in_use.max(self.in_use.unwrap_or_default()).to_string();
         self.bucket
             .put_once(&full_key(), None, Some(bytes.as_bytes()))

@@ -42,6 +42,17 @@ pub(super) async fn indexed(
     Ok(cursors.split_off(cursors.len().saturating_sub(limit)))
 }
 
+pub(super) async fn is_indexed(log: &Log, key: IndexKey) -> Result<bool, StoreError> {
+    let mut from = 1;
+    while let Some((seq, pointer)) = log.index.next(key, from).await? {
+        if !follow(log, pointer.as_slice()).await?.is_empty() {
+            return Ok(true);
+        }
+        from = seq + 1;
+    }
+    Ok(false)
+}
+
 /// Finds the events that are still there, for pointers that begin at one place.
 async fn follow(log: &Log, pointers: &[Pointer]) -> Result<Vec<Cursor>, StoreError> {
     let Some(newest) = pointers.iter().max_by_key(|pointer| pointer.event) else {

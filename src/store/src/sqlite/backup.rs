@@ -11,7 +11,7 @@ use rusqlite::{Connection, OpenFlags};
 use windrose_core::log::store::Record;
 
 use super::files::{self, SUFFIXES, with_suffix};
-use super::{DATABASE, LOCK, OpenError, Sqlite, format, lock, reads};
+use super::{BLOBS, DATABASE, LOCK, OpenError, Sqlite, format, lock, reads};
 
 const PAGES_AT_ONCE: i32 = 1024;
 
@@ -70,6 +70,11 @@ impl Sqlite {
     pub fn open_read_only(database: &Path) -> Result<Self, BackupError> {
         let connection = open_read_only(database)?;
         Ok(Self::with_connection(connection, database, None)?)
+    }
+
+    /// Does what [`Self::open_read_only`] does for the store in a data folder, with the blobs that lie there.
+    pub fn open_folder_read_only(folder: &Path) -> Result<Self, BackupError> {
+        Ok(Self::open_read_only(&folder.join(DATABASE))?.with_blobs_in(folder)?)
     }
 }
 
@@ -226,6 +231,10 @@ impl DataFolder {
         }
         if !aside.exists() {
             return Ok(None);
+        }
+        let blobs = self.path.join(BLOBS);
+        if blobs.exists() {
+            fs::rename(blobs, with_suffix(&aside, "-files"))?;
         }
         files::make_private(&aside)?;
         Ok(Some(aside))

@@ -12,7 +12,7 @@ pub(super) const APPLICATION_ID: u32 = 0x5769_6e64;
 
 /// What SQLite adds to a database's name for each of its files.
 pub(super) const SUFFIXES: [&str; 4] = ["", "-wal", "-shm", "-journal"];
-const OWNER_ONLY: u32 = 0o600;
+pub(super) const OWNER_ONLY: u32 = 0o600;
 /// Where a database's header has its application id.
 const APPLICATION_ID_AT: u64 = 68;
 

@@ -13,3 +13,11 @@ CREATE TABLE index_keys (
     PRIMARY KEY (key, seq)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX index_keys_by_seq ON index_keys (seq);
+
+-- A backup holds its files here. A gateway moves them to the folder `files` when it opens the database.
+CREATE TABLE chunks (
+    blob   TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    bytes  BLOB NOT NULL,
+    UNIQUE (blob, number)
+) STRICT;

@@ -1,6 +1,8 @@
-//! The store of a single gateway: one SQLite file, one writing thread, and a few readers.
+//! The store of a single gateway: one SQLite file, one writing thread, a few readers, and a folder of blobs.
 
 mod backup;
+mod blob_folder;
+mod blob_table;
 mod erasure;
 mod files;
 mod format;
@@ -22,12 +24,14 @@ use jiff::Timestamp;
 use rusqlite::Connection;
 use tokio::sync::watch;
 use windrose_core::log::store::{
-    Appended, Batch, Expect, Lookup, PAGE_BYTES, Page, Record, Span, Store, StoreError,
+    Appended, Batch, BlobStore, Expect, Lookup, PAGE_BYTES, Page, Record, Span, Store, StoreError,
     StoreFuture, TailCache, Usage,
 };
 use windrose_core::model::{Channel, Cursor, Entry, IndexKey, Scope};
 
 pub use self::backup::{Backup, BackupError, DataFolder, Existing, PartialFile};
+use self::blob_folder::BlobFolder;
+use self::blob_table::BlobTable;
 use self::readers::Readers;
 use self::reads::Events;
 use self::space::Space;
@@ -38,6 +42,7 @@ use crate::damage::DamagedEvents;
 
 const DATABASE: &str = "windrose.db";
 const LOCK: &str = "lock";
+const BLOBS: &str = "files";
 /// It is twice what one commit takes, so that destinations which keep up never go to the disk.
 const TAIL_ENTRIES: usize = 2048;
 
@@ -57,6 +62,8 @@ pub enum OpenError {
     Newer { path: PathBuf, found: u32 },
     #[error("{0} is another program's database; choose another `data_dir`")]
     Foreign(PathBuf),
+    #[error("cannot move the restored files to {0}: {1}; make room there, and start again")]
+    Unpack(PathBuf, Box<dyn std::error::Error + Send + Sync>),
     #[error("cannot open {0}: {1}; check the disk, or restore a backup")]
     Database(PathBuf, rusqlite::Error),
 }
@@ -66,8 +73,9 @@ pub struct Sqlite {
     tail: Arc<TailCache>,
     space: Arc<Space>,
     damaged: Arc<DamagedEvents>,
-    readers: Readers,
-    writer: Writer,
+    blobs: Arc<dyn BlobStore>,
+    readers: Arc<Readers>,
+    writer: Arc<Writer>,
     /// Last, so that it is held until the writer has finished. A backup has none.
     _lock: Option<File>,
 }
@@ -86,13 +94,25 @@ impl Sqlite {
         // A restore that was killed has left it.
         files::remove(&PartialFile::path_for(&path))
             .map_err(|error| OpenError::Folder(folder.into(), error))?;
-        let store = Self::with_connection(format::open(&path)?, &path, min_free)?;
+        let connection = format::open(&path)?;
+        let blobs = folder.join(BLOBS);
+        blob_table::unpack(&connection, &blobs)
+            .map_err(|error| OpenError::Unpack(blobs, error.into()))?;
+        let store = Self::with_connection(connection, &path, min_free)?.with_blobs_in(folder)?;
         Ok(Self {
             _lock: Some(lock),
             ..store
         })
     }
 
+    fn with_blobs_in(mut self, folder: &Path) -> Result<Self, OpenError> {
+        let path = folder.join(BLOBS);
+        let opened = BlobFolder::open(path.clone(), Arc::clone(&self.space));
+        self.blobs = Arc::new(opened.map_err(|error| OpenError::Folder(path, error))?);
+        Ok(self)
+    }
+
+    /// The store has its blobs inside the database.
     fn with_connection(
         connection: Connection,
         path: &Path,
@@ -103,13 +123,19 @@ impl Sqlite {
         let tail = Arc::new(TailCache::new(head, TAIL_ENTRIES));
         let space = Arc::new(Space::new(path.into(), min_free));
         space.measure(&connection).map_err(failed)?;
-        let readers = Readers::open(path).map_err(failed)?;
+        let readers = Arc::new(Readers::open(path).map_err(failed)?);
         let writer = Writer::spawn(connection, head, Arc::clone(&tail), Arc::clone(&space))
             .map_err(|error| OpenError::Folder(path.into(), error))?;
+        let writer = Arc::new(writer);
+        let blobs = BlobTable {
+            readers: Arc::clone(&readers),
+            writer: Arc::clone(&writer),
+        };
         Ok(Self {
             tail,
             space,
             damaged: Arc::default(),
+            blobs: Arc::new(blobs),
             readers,
             writer,
             _lock: None,
@@ -208,6 +234,10 @@ impl Store for Sqlite {
         let head = *self.head().borrow();
         self.readers
             .ask(move |connection| reads::indexed(connection, key, head, limit))
+    }
+
+    fn blobs(&self) -> Arc<dyn BlobStore> {
+        Arc::clone(&self.blobs)
     }
 
     fn trim(&self, spans: Vec<Span>) -> StoreFuture<()> {

@@ -28,6 +28,7 @@ pub(super) struct Space {
     min_free: Option<u64>,
     room: AtomicI64,
     bytes: AtomicU64,
+    blob_bytes: AtomicU64,
 }
 
 impl Space {
@@ -37,15 +38,35 @@ impl Space {
             min_free,
             room: AtomicI64::new(i64::MAX),
             bytes: AtomicU64::new(0),
+            blob_bytes: AtomicU64::new(0),
         }
     }
 
     pub(super) fn claim(&self, bytes: usize) -> Result<(), StoreError> {
-        let needed = i64::try_from(bytes)
-            .unwrap_or(i64::MAX)
-            .saturating_mul(WRITE_AMPLIFICATION);
+        let bytes = i64::try_from(bytes).unwrap_or(i64::MAX);
+        self.take(bytes.saturating_mul(WRITE_AMPLIFICATION))
+    }
+
+    pub(super) fn claim_for_blob(&self, bytes: usize) -> Result<(), StoreError> {
+        self.take(i64::try_from(bytes).unwrap_or(i64::MAX))
+    }
+
+    pub(super) fn add_blob_bytes(&self, bytes: u64) {
+        self.blob_bytes.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    /// It measures at once, so that an upload which has filled the disk keeps no event out once it is gone. This blocks.
+    pub(super) fn free_blob_bytes(&self, bytes: u64) {
+        let less = |before: u64| Some(before.saturating_sub(bytes));
+        let _ = self
+            .blob_bytes
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, less);
+        self.measure_room();
+    }
+
+    fn take(&self, needed: i64) -> Result<(), StoreError> {
         let take =
-            |room: i64| (bytes == 0 || room >= needed.max(LEAST_ROOM)).then_some(room - needed);
+            |room: i64| (needed == 0 || room >= needed.max(LEAST_ROOM)).then_some(room - needed);
         match self
             .room
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take)
@@ -57,9 +78,11 @@ impl Space {
 
     pub(super) fn usage(&self) -> Usage {
         let bytes = self.bytes.load(Ordering::Relaxed);
+        let blob_bytes = self.blob_bytes.load(Ordering::Relaxed);
         let room = self.room.load(Ordering::Relaxed);
         Usage {
-            bytes,
+            bytes: bytes + blob_bytes,
+            blob_bytes,
             room: Some(room.max(0).cast_unsigned()),
             is_full: room < LEAST_ROOM,
             ..Usage::default()
@@ -78,10 +101,14 @@ impl Space {
         let page_size = count(connection, "PRAGMA page_size")?;
         let bytes = (pages - free_pages) * page_size;
         self.bytes.store(bytes.cast_unsigned(), Ordering::Relaxed);
+        self.measure_room();
+        Ok(())
+    }
+
+    fn measure_room(&self) {
         if let Some(room) = room_in(&self.database, self.min_free) {
             self.room.store(room, Ordering::Relaxed);
         }
-        Ok(())
     }
 }
 
@@ -102,6 +129,11 @@ pub(super) fn give_back(connection: &Connection) -> rusqlite::Result<()> {
         connection.pragma(None, "incremental_vacuum", surplus, |_| Ok(()))?;
     }
     Ok(())
+}
+
+/// Does what [`give_back`] does, however long it takes.
+pub(super) fn give_back_all(connection: &Connection) -> rusqlite::Result<()> {
+    connection.pragma(None, "incremental_vacuum", 0, |_| Ok(()))
 }
 
 fn count(connection: &Connection, pragma: &str) -> rusqlite::Result<i64> {

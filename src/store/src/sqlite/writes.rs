@@ -39,7 +39,7 @@ impl Rows {
 
 /// One transaction, shared by all the writes that were waiting.
 pub(super) struct Commit<'a> {
-    connection: &'a Connection,
+    pub(super) connection: &'a Connection,
     now: Timestamp,
     pub(super) head: Cursor,
     pub(super) appended: Vec<Entry>,

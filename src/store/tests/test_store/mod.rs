@@ -82,7 +82,7 @@ impl TestStore {
                 Box::new(Nats::open_empty(settings, Existing::Refuse).await.unwrap())
             }
         };
-        copy(from, &*to, |_, _| ()).await.unwrap()
+        copy(from, &*to, |_, _| (), |_, _| ()).await.unwrap().events
     }
 
     pub(crate) fn files_hold(&self, text: &str) -> bool {

@@ -97,6 +97,7 @@ impl RoomMessage {
         Inbound {
             path: typed.path,
             author: Some(self.claim()),
+            uploads: Vec::new(),
             content: Content {
                 text: typed.text.to_owned(),
                 action: typed.is_action,

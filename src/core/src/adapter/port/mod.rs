@@ -1,6 +1,7 @@
 //! What an adapter can ask of the gateway.
 
 mod conversations;
+mod files;
 mod records;
 mod subscribers;
 mod threads;
@@ -268,8 +269,9 @@ impl Port {
         &self,
         from: &Target,
         event: EventId,
-        reason: String,
+        mut reason: String,
     ) -> Result<(), StoreError> {
+        self.control.services.log.file_urls.redact(&mut reason);
         let delivery = &self.control.services.delivery;
         delivery
             .note_late_bounce(&self.adapter, from, event, reason)

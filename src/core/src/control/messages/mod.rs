@@ -16,7 +16,7 @@ use crate::ingest::{Finder, Refusal};
 
 use crate::log::{Message, Reactions};
 use crate::model::{Channel, Cursor, Entry, EventId, MessageName, Trail};
-use crate::policy::{Abilities, Actor};
+use crate::policy::{Abilities, Actor, FileReader};
 
 /// A message, with all that has become of it.
 #[derive(Debug)]
@@ -59,10 +59,14 @@ pub async fn get(session: &Session, id: EventId) -> ControlResult<MessageState> 
     let actor = Actor::direct(session.caller.clone());
     let replies = replies::direct(services, &actor, &message).await?;
     session.note_read(message.channel(), 1);
+    let newest = Entry {
+        cursor: message.newest.cursor,
+        event: message.as_it_stands(),
+    };
     Ok(MessageState {
         entry: Entry {
             cursor: first.cursor,
-            event: message.as_it_stands(),
+            event: session.with_files(newest).await?.event,
         },
         is_edited: message.is_corrected(),
         reactions,
@@ -111,6 +115,8 @@ pub async fn render(
     let actor = Actor::direct(session.caller.clone());
     let renderer = Renderer {
         log: &services.log,
+        policy: &services.policy,
+        file_reader: Some(FileReader::of_caller(&session.caller)),
         abilities,
         link: None,
         person: None,

@@ -38,6 +38,7 @@ impl Delivery {
             adapters: described,
             legs,
             max_size,
+            files,
             ..
         } = site.with_listing();
         let earlier = self.adapters();
@@ -47,6 +48,7 @@ impl Delivery {
             adapters: BTreeMap::new(),
             legs,
             max_size,
+            files,
         };
         for mut info in described {
             let Some(id) = ids.get(&info.name) else {

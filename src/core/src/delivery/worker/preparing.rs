@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::DeliveryWorker;
 use crate::delivery::renderer::Renderer;
 use crate::delivery::rendition::Rendition;
+use crate::log::AttachmentViewer;
 use crate::log::store::StoreError;
 use crate::log::stored::PassReason;
 use crate::model::{Cursor, Entry, EventKind, MessageChange, Name, Target};
@@ -73,7 +74,12 @@ impl DeliveryWorker {
     /// Most events go as they were accepted, and cost no look at the store.
     fn is_plain(&self, entry: &Entry) -> bool {
         let event = &entry.event;
+        let viewer = AttachmentViewer {
+            log: &self.context.log,
+            policy: &self.context.policy,
+        };
         match event.kind {
+            _ if viewer.may_have_files(event) => false,
             EventKind::Change(_) => false,
             EventKind::Message => {
                 event.reply_to.is_none()
@@ -101,8 +107,13 @@ impl DeliveryWorker {
             Target::Leg(_) => Arc::default(),
             Target::Endpoint(_) => self.context.conversations.around(log, entry),
         };
+        let subscription = due.interest.as_ref().map(|interest| interest.subscription);
+        let leg = self.destination.leg.as_deref();
+        let file_reader = self.context.policy.read().file_reader_at(leg, subscription);
         let renderer = Renderer {
             log,
+            policy: &self.context.policy,
+            file_reader,
             abilities: self.abilities_for(entry),
             link: self.link(),
             person: match target {

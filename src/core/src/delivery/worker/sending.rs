@@ -49,7 +49,7 @@ impl DeliveryWorker {
         for parcel in in_flight {
             let entry = &parcel.outgoing.entry;
             let outcome = match timeout_at(deadline, parcel.outcome).await {
-                Ok(Ok(outcome)) => Some(outcome),
+                Ok(Ok(outcome)) => Some(self.without_file_urls(outcome)),
                 Ok(Err(_)) | Err(_) => None,
             };
             if parcel.has_expired && outcome == Some(Outcome::Done) {
@@ -62,6 +62,20 @@ impl DeliveryWorker {
         self.save_unread().await?;
         self.state.handle_window_end(end);
         Ok(end)
+    }
+
+    /// A peer's reason may repeat what it was sent, and is logged.
+    fn without_file_urls(&self, mut outcome: Outcome) -> Outcome {
+        match &mut outcome {
+            Outcome::Done | Outcome::Unread => {}
+            Outcome::Retry(reason)
+            | Outcome::RetryAfter(_, reason)
+            | Outcome::Undeliverable(reason)
+            | Outcome::Broken(reason) => {
+                self.context.log.file_urls.redact(reason);
+            }
+        }
+        outcome
     }
 
     /// Makes a window, which ends before an event that may be part of a loop.

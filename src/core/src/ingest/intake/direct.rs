@@ -5,10 +5,11 @@ use std::sync::Arc;
 use futures::future;
 
 use super::Intake;
-use crate::ingest::Reference;
+use super::files::attach;
 use crate::ingest::references::{Placement, Referent, Sent};
+use crate::ingest::submission::Durability;
 use crate::ingest::{
-    Accepted, Dedupe, Draft, Listeners, Reachability, Refusal, Submission, Verdict,
+    Accepted, Dedupe, Draft, Listeners, Reachability, Reference, Refusal, Submission, Verdict,
 };
 use crate::log::store::Batch;
 use crate::model::{
@@ -22,6 +23,25 @@ const MAX_REFERENCES: usize = 100;
 
 impl Intake {
     pub(crate) fn publish(
+        &self,
+        caller: &Caller,
+        channel: &Channel,
+        mut submission: Submission,
+    ) -> Verdict {
+        let mut uploads = Vec::new();
+        for draft in &mut submission.drafts {
+            uploads.extend(attach(&mut draft.uploads, &mut draft.content));
+        }
+        // A file is kept only until the verdict, unless its event is stored by then.
+        if !uploads.is_empty() {
+            submission.durability = Durability::Synced;
+        }
+        self.holding(uploads, || {
+            self.publish_attached(caller, channel, submission)
+        })
+    }
+
+    fn publish_attached(
         &self,
         caller: &Caller,
         channel: &Channel,

@@ -1,6 +1,7 @@
 //! What comes in by a link.
 
 use super::Intake;
+use super::files::attach;
 use crate::format::quotations::quoted_paths;
 use crate::ingest::references::{Placement, Referent, Sent};
 use crate::ingest::{Accepted, Draft, Durability, Inbound, Reference, Refusal, Verdict};
@@ -10,6 +11,11 @@ use crate::policy::{Actor, Caller, Claim, Decision, PolicyState};
 
 impl Intake {
     pub(crate) fn take_in(&self, leg: &Leg, mut inbound: Inbound) -> Verdict {
+        let uploads = attach(&mut inbound.uploads, &mut inbound.content);
+        self.holding(uploads, || self.take_in_attached(leg, inbound))
+    }
+
+    fn take_in_attached(&self, leg: &Leg, mut inbound: Inbound) -> Verdict {
         let Some(reference) = inbound.reference.take() else {
             return self.take_in_placed(&self.policy.read(), leg, inbound, None);
         };
@@ -86,7 +92,11 @@ impl Intake {
     fn note_link_refusal(&self, leg: &Leg, refusal: Refusal) -> Refusal {
         if matches!(
             refusal,
-            Refusal::Denied(_) | Refusal::TooLarge | Refusal::Invalid(_) | Refusal::UnknownMessage
+            Refusal::Denied(_)
+                | Refusal::TooLarge
+                | Refusal::FileLimit(_)
+                | Refusal::Invalid(_)
+                | Refusal::UnknownMessage
         ) {
             self.monitor.note_link_refusal(leg, refusal.to_string());
         }

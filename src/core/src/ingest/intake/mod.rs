@@ -1,6 +1,7 @@
 //! Turning what senders give into events in the log.
 
 mod direct;
+mod files;
 mod linked;
 mod reactions;
 
@@ -14,6 +15,7 @@ use super::auto_replies::{AutoReplyDetector, PossibleAutoReply};
 use super::copies::CopyDetector;
 use super::references::Finder;
 use super::submission::MAX_EVENT_BYTES;
+use super::uploader::UploadSlots;
 use super::{Accepted, Draft, Durability, Refusal, Verdict};
 use crate::log::store::{Batch, Extent, StoreError};
 use crate::log::{AuditLog, Log, PolicyStore};
@@ -33,6 +35,7 @@ pub(crate) struct Ingest {
     audit: Arc<AuditLog>,
     copies: Arc<Mutex<CopyDetector>>,
     auto_replies: Arc<Mutex<AutoReplyDetector>>,
+    upload_slots: Arc<UploadSlots>,
 }
 
 impl Ingest {
@@ -45,6 +48,7 @@ impl Ingest {
             audit,
             copies,
             auto_replies,
+            upload_slots: Arc::default(),
         }
     }
 
@@ -55,6 +59,7 @@ impl Ingest {
             audit: Arc::clone(&self.audit),
             copies: Arc::clone(&self.copies),
             auto_replies: Arc::clone(&self.auto_replies),
+            upload_slots: Arc::clone(&self.upload_slots),
             source,
             monitor,
         }
@@ -82,6 +87,7 @@ pub(crate) struct Intake {
     audit: Arc<AuditLog>,
     copies: Arc<Mutex<CopyDetector>>,
     auto_replies: Arc<Mutex<AutoReplyDetector>>,
+    upload_slots: Arc<UploadSlots>,
     source: IntakeSource,
     monitor: Arc<AdapterMonitor>,
 }
@@ -242,12 +248,13 @@ impl Intake {
         metadata: Metadata,
     ) -> Result<Arc<Event>, Refusal> {
         let Draft {
-            content,
+            mut content,
             recipient,
             ttl,
             wants_receipt,
             ..
         } = draft;
+        self.prepare_files(&mut content)?;
         if content.size() > MAX_EVENT_BYTES {
             return Err(Refusal::TooLarge);
         }
@@ -287,6 +294,7 @@ fn count_refusal(monitor: &AdapterMonitor, refusal: Refusal) -> Refusal {
     let count = match refusal {
         Refusal::Denied(_) => &counts.denied,
         Refusal::TooLarge
+        | Refusal::FileLimit(_)
         | Refusal::Invalid(_)
         | Refusal::Unreachable
         | Refusal::KeyReused

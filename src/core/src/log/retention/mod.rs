@@ -154,24 +154,39 @@ impl Retention {
 
     /// Goes a little below the limit, so as not to be at it all the time.
     async fn shrink(&self, most: u64) -> Result<(), StoreError> {
-        if self.log.store.usage().await?.bytes <= most {
+        if self.bytes_kept().await? <= most {
             return Ok(());
         }
         let tops = self.policy.read().rules.retain_times();
         let mut scan = self
             .log
             .scan([Scope::tree(Channel::root())], Cursor::START, Cursor::END);
-        while self.log.store.usage().await?.bytes > most - most / 20
-            && let Some(oldest) = scan.next_page().await?
-            && let Some(last) = oldest.last()
-        {
-            let keys_before = last.event.time.min(Timestamp::now() - LEAST_FOR_KEYS);
-            self.log.store.forget_keys(keys_before).await?;
-            let spans = newest_on_each_channel(&oldest);
-            self.trim(tops.keys(), &oldest, spans, TrimLimit::Size)
-                .await?;
+        'pages: while let Some(page) = scan.next_page().await? {
+            // One file may free more than is needed, so the store is weighed again after each.
+            let has_files = |entry: &Entry| entry.event.content.stored_files().next().is_some();
+            for oldest in page.split_inclusive(has_files) {
+                if self.bytes_kept().await? <= most - most / 20 {
+                    break 'pages;
+                }
+                if let Some(last) = oldest.last() {
+                    let keys_before = last.event.time.min(Timestamp::now() - LEAST_FOR_KEYS);
+                    self.log.store.forget_keys(keys_before).await?;
+                }
+                let spans = newest_on_each_channel(oldest);
+                self.trim(tops.keys(), oldest, spans, TrimLimit::Size)
+                    .await?;
+            }
         }
         self.observer.after_trim().await
+    }
+
+    /// An upload that may yet break off or be refused must not push events out.
+    async fn bytes_kept(&self) -> Result<u64, StoreError> {
+        // One may begin or end while the store is weighed.
+        let pending_before = self.log.files.pending_bytes().await?;
+        let usage = self.log.store.usage().await?;
+        let pending = pending_before.max(self.log.files.pending_bytes().await?);
+        Ok(usage.bytes.saturating_sub(pending.min(usage.blob_bytes)))
     }
 
     /// `tops` are the subtrees whose readers are to learn of the gap.
@@ -193,7 +208,7 @@ impl Retention {
         self.log.store.trim(spans).await?;
 
         metrics::trimmed(limit).increment(old.len() as u64);
-        Ok(())
+        self.log.files.remove_those_of(old).await
     }
 }
 
@@ -230,7 +245,7 @@ pub(crate) async fn erase_ended(
             log.store.trim(newest_on_each_channel(&deleted)).await?;
         }
     }
-    Ok(())
+    log.files.tidy().await
 }
 
 fn newest_on_each_channel(entries: &[Entry]) -> Vec<Span> {

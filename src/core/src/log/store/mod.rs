@@ -1,21 +1,22 @@
 //! What the core needs of a database: no more than a replicated stream and a key-value bucket give.
 
+mod blobs;
 pub(crate) mod decode;
+mod error;
 mod tail;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+pub use self::blobs::{BlobId, BlobStore, CHUNK_BYTES, chunk_count};
 pub use self::decode::{DecodeError, decode};
+pub use self::error::{StoreError, StoreFuture};
 pub use self::tail::TailCache;
 use crate::model::{Channel, Cursor, Digest, Entry, Event, EventId, IndexKey, Receipt, Scope};
-use crate::runtime::StartError;
 
 /// A store remembers a dedupe key for at least this long, even after its events are trimmed.
 pub const DEDUPE_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -23,10 +24,7 @@ pub const DEDUPE_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
 /// A page of events ends once it holds this many bytes.
 pub const PAGE_BYTES: usize = 1024 * 1024;
 
-/// The answer to something that a store was asked.
-pub type StoreFuture<T> = BoxFuture<'static, Result<T, StoreError>>;
-
-/// One ordered log of events, with small records beside it.
+/// One ordered log of events, with small records and the bytes of files beside it.
 ///
 /// Reads pass over a damaged event, and count it in [`Usage`]. An answer is empty only if no other
 /// event follows.
@@ -63,6 +61,14 @@ pub trait Store: Send + Sync {
     /// The cursors of the newest `limit` events that have a key among [`IndexKey::all_of`], oldest first. An event is
     /// found from the moment that it can be read, at a cost that does not grow with the log.
     fn indexed(&self, key: IndexKey, limit: usize) -> StoreFuture<Vec<Cursor>>;
+
+    /// Whether [`Self::indexed`] would find any, at a cost that does not grow with their number.
+    fn is_indexed(&self, key: IndexKey) -> StoreFuture<bool> {
+        let newest = self.indexed(key, 1);
+        Box::pin(async { Ok(!newest.await?.is_empty()) })
+    }
+
+    fn blobs(&self) -> Arc<dyn BlobStore>;
 
     /// Erases the events of each span. Some may stay until those that were stored together with
     /// them go too.
@@ -250,8 +256,10 @@ pub struct Record {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Usage {
-    /// What the events and records take.
+    /// What the events, records and blobs take.
     pub bytes: u64,
+    /// The part of that which is in blobs.
+    pub blob_bytes: u64,
     /// How much more it would take before it is full, if that is known.
     pub room: Option<u64>,
     /// It refuses events, and still takes records.
@@ -278,44 +286,6 @@ impl Expect {
             Self::Absent => found.is_none(),
             Self::Revision(expected) => found == Some(expected),
         }
-    }
-}
-
-/// Our own trouble: the sender did nothing wrong and should try again.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum StoreError {
-    #[error("the store has more to write than it can keep up with")]
-    Busy,
-    #[error("the store's disk is nearly full")]
-    Full,
-    #[error("the gateway is cut off from its store: {0}")]
-    CutOff(String),
-    #[error("{what} {cause}")]
-    Undecodable { what: String, cause: DecodeError },
-    /// Unlike the others, this one is not worth another try.
-    #[error("the store takes {0} bytes at once; send less")]
-    TooLarge(usize),
-    #[error("the store failed: {0}")]
-    Failed(String),
-}
-
-impl StoreError {
-    pub fn failed(cause: impl fmt::Display) -> Self {
-        Self::Failed(cause.to_string())
-    }
-
-    pub fn undecodable_record(key: &str, cause: DecodeError) -> Self {
-        Self::Undecodable {
-            what: format!("the record {key:?}"),
-            cause,
-        }
-    }
-}
-
-impl From<StoreError> for StartError {
-    fn from(error: StoreError) -> Self {
-        Self::new(error)
     }
 }
 

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::attachment::StoredAttachment;
 use super::change::StoredChange;
 use super::sender::StoredSender;
 use crate::log::store::{DecodeError, StoreError, decode};
@@ -56,6 +57,8 @@ struct StoredContent<'a> {
     thread: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     payload: Option<Cow<'a, Payload>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    attachments: Vec<StoredAttachment<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     jws: Option<Cow<'a, str>>,
 }
@@ -154,7 +157,7 @@ impl<'a> StoredEvent<'a> {
             recipient: self.recipient.map(Cow::into_owned),
             expires: self.expires,
             reply_to: self.reply_to,
-            content: self.content.into_content(),
+            content: self.content.into_content()?,
             origin: self.origin.into_origin(),
             metadata,
         })
@@ -171,12 +174,21 @@ impl<'a> StoredContent<'a> {
             key: content.key.as_deref().map(Cow::Borrowed),
             thread: content.thread.as_deref().map(Cow::Borrowed),
             payload: content.payload.as_ref().map(Cow::Borrowed),
+            attachments: content
+                .attachments
+                .iter()
+                .map(StoredAttachment::of)
+                .collect(),
             jws: content.jws.as_deref().map(Cow::Borrowed),
         }
     }
 
-    fn into_content(self) -> Content {
-        Content {
+    fn into_content(self) -> Result<Content, DecodeError> {
+        let attachments = self
+            .attachments
+            .into_iter()
+            .map(StoredAttachment::into_attachment);
+        Ok(Content {
             subject: self.subject.map(Cow::into_owned),
             text: self.text.into_owned(),
             action: self.action,
@@ -184,8 +196,9 @@ impl<'a> StoredContent<'a> {
             key: self.key.map(Cow::into_owned),
             thread: self.thread.map(Cow::into_owned),
             payload: self.payload.map(Cow::into_owned),
+            attachments: attachments.collect::<Result<_, _>>()?,
             jws: self.jws.map(Cow::into_owned),
-        }
+        })
     }
 }
 

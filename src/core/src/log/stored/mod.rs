@@ -7,6 +7,7 @@
 //! not written while it has that. The crate's folder `golden` holds each kind as it is stored.
 
 mod adapters;
+mod attachment;
 mod change;
 mod cluster;
 mod delivery;
@@ -20,6 +21,8 @@ mod terms;
 mod unread;
 
 pub(crate) use self::adapters::{AdapterIds, Known, Register};
+pub(crate) use self::attachment::PendingUpload;
+pub use self::attachment::StoredFile;
 pub(crate) use self::cluster::{Backlog, Held, Holder, Member, MemberId};
 pub use self::delivery::DeadLetterState;
 pub(crate) use self::delivery::{DeadLetter, SavedCursor};

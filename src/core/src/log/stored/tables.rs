@@ -7,6 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::adapters::Register;
+use super::attachment::{PendingUpload, StoredFile};
 use super::cluster::{Holder, Member, MemberId};
 use super::delivery::{DeadLetter, SavedCursor};
 use super::omissions::Omissions;
@@ -15,7 +16,8 @@ use super::table::Format::{V1, V2};
 use super::table::Table;
 use super::terms::{EndedTerms, LinkTerms};
 use super::unread::UnreadSpans;
-use crate::model::{Channel, Cursor, Digest, GatewayId, Leg, LegId, Name, Target};
+use crate::log::store::BlobId;
+use crate::model::{Channel, Cursor, Digest, FileHash, GatewayId, Leg, LegId, Name, Target};
 use crate::policy::{PolicyRecord, Starts};
 
 /// The id of the site, which all of its gateways share.
@@ -54,6 +56,10 @@ pub(crate) const LINK_TERMS: Table<LegId, LinkTerms> =
 pub(crate) const ENDED_TERMS: Table<EndedTerms, EndedTerms> =
     Table::new("history/ended/", V2, EndedTerms::name);
 
+pub const FILES: Table<FileHash, StoredFile> = Table::new("file/", V2, FileHash::to_string);
+pub(crate) const UPLOADS: Table<BlobId, PendingUpload> =
+    Table::new("upload/", V2, BlobId::to_string);
+
 pub(crate) const LEASES: Table<str, Holder> = Table::new("lease/", V1, str::to_owned);
 pub(crate) const MEMBERS: Table<MemberId, Arc<Member>> =
     Table::new("member/", V1, MemberId::to_string);
@@ -65,6 +71,8 @@ pub(crate) const SIGNING_KEYS: Table<str, [u8; 32]> =
 pub(crate) const FORMAT_1_SIGNING_KEYS: Table<str, [u8; 32]> = Table::new("", V1, str::to_owned);
 /// The name of the key that signs the gateway's codes.
 pub(crate) const CODE_KEY: &str = "code-key";
+/// The name of the key that signs the URLs of files.
+pub(crate) const FILE_URL_KEY: &str = "file-url-key";
 /// The name of each adapter's signing key, among its own records.
 pub(crate) const ADAPTER_KEY: &str = "secret-key";
 

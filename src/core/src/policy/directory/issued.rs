@@ -112,18 +112,25 @@ impl Directory {
             && issued.parent_tokens.iter().all(holds)
     }
 
+    /// Whose token or session has this digest, while it holds.
+    pub(crate) fn holder_of_digest(
+        &self,
+        digest: Digest,
+        now: Timestamp,
+    ) -> Option<&PrincipalName> {
+        if let Some(holder) = self.tokens.get(&digest) {
+            return Some(holder);
+        }
+        let issued = self.issued.get(&digest)?;
+        self.is_live(issued, now).then_some(&issued.principal)
+    }
+
     /// Whether what a caller showed still holds.
     fn still_admits(&self, caller: &Caller, now: Timestamp) -> bool {
-        let Some(digest) = caller.token else {
-            return true;
-        };
-        if let Some(holder) = self.tokens.get(&digest)
-            && caller.principal() == Some(holder)
-        {
-            return true;
-        }
-        let issued = self.issued.get(&digest);
-        issued.is_some_and(|issued| self.is_live(issued, now))
+        caller.token.is_none_or(|digest| {
+            let holder = self.holder_of_digest(digest, now);
+            holder.is_some() && holder == caller.principal()
+        })
     }
 
     /// The same caller as the settings now describe them, unless what they showed has ended.

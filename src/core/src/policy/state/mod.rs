@@ -2,6 +2,7 @@
 
 mod conversations;
 mod endpoints;
+mod files;
 mod matching;
 mod publishing;
 mod subscriptions;

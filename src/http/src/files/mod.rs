@@ -1,0 +1,10 @@
+//! Files over HTTP: uploads, and the route that serves them.
+
+mod download;
+mod multipart;
+mod range;
+mod upload;
+
+pub use self::download::routes;
+pub use self::multipart::read_multipart;
+pub use self::upload::UploadBody;
