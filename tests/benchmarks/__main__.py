@@ -14,7 +14,7 @@ from harness import realm, service, unique, websub, zephyr
 from harness.cluster import Cluster, Publisher
 from harness.gateway import BINARY, TOKEN, Gateway, http
 
-from . import whole_site
+from . import files, whole_site
 from .measuring import compare
 
 
@@ -160,7 +160,7 @@ def pages(folder, cleanup):
 
 BENCHMARKS = dict(pubsub=pubsub, zephyr=notices, zaqar=posts, websub=deliveries, console=pages, cluster=cluster)
 BENCHMARKS |= dict(latency=whole_site.latency, memory=whole_site.memory, size=whole_site.size, growth=whole_site.growth)
-BENCHMARKS |= dict(replies=whole_site.replies, posts=posts_beside_baseline)
+BENCHMARKS |= dict(replies=whole_site.replies, posts=posts_beside_baseline, files=files.run)
 
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:

@@ -39,6 +39,7 @@ fn each_kind_of_entry_is_read_as_what_it_is_and_written_back_the_same() {
             EventKind::Change(MessageChange::Deletion(_)),
             EventKind::Aliases { .. },
             EventKind::Notice { .. },
+            EventKind::Message,
         ]
     ));
 }
@@ -49,6 +50,7 @@ fn each_kind_of_record_is_written_back_the_same() {
     assert_golden("cursors", &tables::CURSORS);
     assert_golden("dead-letters", &tables::DEAD_LETTERS);
     assert_golden("ended-terms", &tables::ENDED_TERMS);
+    assert_golden("files", &tables::FILES);
     assert_golden("format-1-signing-keys", &tables::FORMAT_1_SIGNING_KEYS);
     assert_golden("gateway-id", &tables::GATEWAY_ID);
     assert_golden("history-start", &tables::HISTORY_START);
@@ -64,6 +66,7 @@ fn each_kind_of_record_is_written_back_the_same() {
     assert_golden("secure-channels", &tables::SECURE_IN_FILE);
     assert_golden("signing-keys", &tables::SIGNING_KEYS);
     assert_golden("unread", &tables::UNREAD);
+    assert_golden("uploads", &tables::UPLOADS);
 }
 
 #[test]
@@ -101,11 +104,16 @@ fn the_keys_of_the_index_never_change() {
     let parent = reply.reply_to.unwrap();
     let mut keys = IndexKey::all_of(&reply);
     keys.extend([IndexKey::changes_to(parent), IndexKey::reactions_to(parent)]);
+    let with_files = decode_event(EVENTS.lines().nth(13).unwrap().as_bytes()).unwrap();
+    keys.extend(IndexKey::all_of(&with_files));
     let written: Vec<String> = keys
         .iter()
         .map(|key| format!("{:.8}", key.to_string()))
         .collect();
-    assert_eq!(written, ["d122a4bc", "ebfc46b9", "4e575fff", "10ec9736"]);
+    assert_eq!(
+        written,
+        ["d122a4bc", "ebfc46b9", "4e575fff", "10ec9736", "347d1c9e"]
+    );
 }
 
 #[test]

@@ -9,6 +9,21 @@ use windrose_core::log::store::Store;
 use windrose_core::testing::MemoryStore;
 use windrose_store::{Existing, Import, Nats, NatsSettings, Sqlite, copy};
 
+/// Runs each of some functions on each kind of store.
+macro_rules! for_each_store {
+    ($($test:ident),* $(,)?) => {
+        mod memory {
+            $(#[tokio::test] async fn $test() { super::$test(super::TestStore::memory()).await })*
+        }
+        mod sqlite {
+            $(#[tokio::test] async fn $test() { super::$test(super::TestStore::sqlite()).await })*
+        }
+        mod nats {
+            $(#[tokio::test] async fn $test() { super::$test(super::TestStore::nats()).await })*
+        }
+    };
+}
+
 pub(crate) struct TestStore {
     folder: TempDir,
     kind: Kind,

@@ -2,7 +2,10 @@
 
 #![cfg(test)]
 
+#[macro_use]
 mod test_store;
+
+mod blobs;
 
 use std::sync::Arc;
 
@@ -15,20 +18,6 @@ use windrose_core::model::{Cursor, Depth, Digest, Entry, Event, EventId, IndexKe
 use windrose_core::testing::event;
 
 use self::test_store::TestStore;
-
-macro_rules! for_each_store {
-    ($($test:ident),* $(,)?) => {
-        mod memory {
-            $(#[tokio::test] async fn $test() { super::$test(super::TestStore::memory()).await })*
-        }
-        mod sqlite {
-            $(#[tokio::test] async fn $test() { super::$test(super::TestStore::sqlite()).await })*
-        }
-        mod nats {
-            $(#[tokio::test] async fn $test() { super::$test(super::TestStore::nats()).await })*
-        }
-    };
-}
 
 for_each_store!(
     a_read_selects_by_scope_in_order_whatever_the_page_size,
