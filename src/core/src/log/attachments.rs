@@ -105,6 +105,10 @@ fn binary_payload_of(event: &Event) -> Option<&Payload> {
     if !event.sender.is_program() || event.kind == EventKind::Relayed || !payload.is_binary() {
         return None;
     }
+    // A device's mail may be in any charset, and is an original all the same.
+    if payload.media_type == "message/rfc822" {
+        return None;
+    }
     // Another gateway passes on people's messages too.
     let is_posted = !event.origin.trail.was_relayed() || event.content.text == payload.as_text();
     is_posted.then_some(payload)
