@@ -28,6 +28,7 @@ use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Routes};
 
 use self::local::{LocalPart, Purpose, Request};
+pub use self::mail::ORIGINAL_READER;
 use self::outbound::MailSender;
 use self::server::Listener;
 pub use self::settings::Settings;
@@ -41,6 +42,10 @@ use self::tokens::Tokens;
 pub const SCHEME: &str = "mailto";
 /// Taking a mail apart needs a thread, and a few times the mail's size in memory.
 const PARSERS: usize = 4;
+/// Only this many large mails are in memory at a time. The others wait on disk.
+const LARGE_MAILS: usize = 2;
+/// This many mails have their files stored at a time, which is within an adapter's share of uploads.
+const UPLOADERS: usize = 16;
 
 pub struct Email {
     settings: Settings,
@@ -62,6 +67,8 @@ struct Shared {
     public_url: Option<String>,
     links: Links<Link>,
     parsers: Semaphore,
+    large_mails: Semaphore,
+    uploaders: Semaphore,
     tokens: Tokens,
 }
 
@@ -128,6 +135,7 @@ impl Adapter for Email {
         Abilities {
             replies: Support::Native,
             deletions: Support::None,
+            files: Support::Native,
             receipts: Support::None,
             has_subjects: true,
             ..Abilities::PLAIN_TEXT
@@ -237,6 +245,8 @@ impl Mount for Email {
             public_url: http.public_url().map(str::to_owned),
             links: Links::new(std::mem::take(&mut self.links)),
             parsers: Semaphore::new(PARSERS),
+            large_mails: Semaphore::new(LARGE_MAILS),
+            uploaders: Semaphore::new(UPLOADERS),
             tokens: Tokens(signing_key),
         }));
         self.service = Some(service.clone());

@@ -57,8 +57,8 @@ impl Default for Settings {
             authserv_id: None,
             verified_domains: Vec::new(),
             mta_networks: None,
-            // This is Postfix's limit, so that what it has accepted is not bounced here.
-            max_message_bytes: 10_240_000,
+            // This has room for a file of the usual `store.max_file_size`, in base64.
+            max_message_bytes: 37_000_000,
             max_kept_bytes: MAX_KEPT_BYTES,
             max_connections: NonZeroU16::MIN.saturating_add(99),
             idle_timeout: Duration::from_secs(300),

@@ -96,7 +96,7 @@ impl Settings {
         let files = FileSettings {
             max_file_size: store.max_file_size,
             public_url: http.public_url().map(str::to_owned),
-            format_1_reader: None,
+            format_1_reader: Some(windrose_email::ORIGINAL_READER),
         };
         Ok(Self {
             data_dir,

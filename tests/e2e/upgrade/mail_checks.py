@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import eventually
+from harness.files import fetch
 from harness.gateway import OPEN_RULES, http, link
 from harness.mail import DOMAIN, connect, letter, links_in, reply, text_of
 from harness.upgrade import assert_still_shown, retire, shown, upgrade
@@ -74,6 +75,9 @@ def test_a_mail_that_it_took_is_not_taken_again(start, postfix, people):
     taken = send()
     upgrade(site)
     assert send() == taken and len(taken) == len(mails)
+    files = [file for event in site.events("open") for file in event["attachments"]]
+    assert [(it["name"], it["type"], it["size"]) for it in files] == [("a.pdf", "application/pdf", 2)] * len(mails)
+    assert {fetch(site, file["url"]).body for file in files} == {b"\0\1"}
 
 
 def test_the_links_and_reply_addresses_that_it_mailed_still_work(start, postfix, people):

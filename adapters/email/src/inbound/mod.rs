@@ -6,6 +6,8 @@ mod parent;
 mod posting;
 mod recipient;
 mod requests;
+mod spool;
+mod uploads;
 
 use std::net::IpAddr;
 
@@ -20,6 +22,9 @@ use self::posting::post;
 use self::recipient::Role;
 pub(crate) use self::recipient::{Recipient, check_recipient};
 use self::requests::{answer_request, confirm_by_mail};
+pub(crate) use self::spool::Spool;
+use self::uploads::Uploads;
+pub(crate) use self::uploads::check_room;
 use crate::local::LocalPart;
 use crate::mail::{Automation, Head, Mail, MailError};
 use crate::smtp::{Peer, Protocol, Reply};
@@ -40,11 +45,17 @@ pub(crate) struct Transaction<'a> {
 impl Transaction<'_> {
     /// Returns a reply for each recipient, in their order. A reply says 250 only once the mail is
     /// synced.
-    pub(crate) async fn deliver(&self, data: Vec<u8>, recipients: &[Recipient]) -> Vec<Reply> {
-        let mail = match self.read(data).await {
+    pub(crate) async fn deliver(&self, spool: Spool, recipients: &[Recipient]) -> Vec<Reply> {
+        let _turn = if spool.is_large() {
+            self.service.large_mails.acquire().await.ok()
+        } else {
+            None
+        };
+        let mail = match self.read(spool).await {
             Ok(mail) => mail,
             Err(refusal) => return vec![refusal; recipients.len()],
         };
+        let uploads = Uploads::new(self.service, &mail.files);
         let mut replies: Vec<Reply> = Vec::new();
         for recipient in recipients {
             let first = recipients
@@ -52,7 +63,7 @@ impl Transaction<'_> {
                 .position(|other| other.local == recipient.local);
             let reply = match first.and_then(|first| replies.get(first)) {
                 Some(earlier) => earlier.clone(),
-                None => match self.deliver_to(recipient, &mail).await {
+                None => match self.deliver_to(recipient, &mail, &uploads).await {
                     Ok(reply) | Err(reply) => reply,
                 },
             };
@@ -61,7 +72,8 @@ impl Transaction<'_> {
         replies
     }
 
-    async fn read(&self, data: Vec<u8>) -> Result<Mail, Reply> {
+    async fn read(&self, spool: Spool) -> Result<Mail, Reply> {
+        let data = spool.into_bytes().await?;
         let _turn = self.service.parsers.acquire().await;
         let max_kept_bytes = self.service.settings.max_kept_bytes;
         let read =
@@ -88,6 +100,7 @@ impl Transaction<'_> {
         &self,
         Recipient { role, local }: &Recipient,
         mail: &Mail,
+        uploads: &Uploads<'_>,
     ) -> Result<Reply, Reply> {
         let service = self.service;
         let head = &mail.head;
@@ -109,7 +122,14 @@ impl Transaction<'_> {
             _ if self.is_our_own(head) => Err(service.port.count_refused(Refusal::Echo).into()),
             _ if self.is_automatic_reply(head) => Ok(self.drop_automatic()),
             Role::Post(destination) => {
-                post(self, destination, mail, author_of(self, head, local)).await
+                post(
+                    self,
+                    destination,
+                    mail,
+                    uploads,
+                    author_of(self, head, local),
+                )
+                .await
             }
             // A machine must neither be answered, nor agree to anything on its owner's behalf.
             Role::Request(..) | Role::Confirm(_) if head.automation != Automation::None => {

@@ -1,13 +1,15 @@
 //! A mail as an event.
 
+use futures::future;
 use tokio::task::spawn_blocking;
 use windrose_core::adapter::Versions;
+use windrose_core::control::ControlError;
 use windrose_core::ingest::{
     Draft, Inbound, PossibleAutoReply, Reachability, Reference, Refusal, Submission, Verdict,
 };
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{Alias, Channel, Content, Digest, Leg, MessageName};
-use windrose_core::policy::{Caller, Claim};
+use windrose_core::policy::{Action, Caller, Claim};
 use windrose_core::runtime::contain_panic;
 
 use super::Transaction;
@@ -15,6 +17,7 @@ use super::author::Author;
 use super::dedupe::native_id;
 use super::parent::{Ancestry, PersonalParent};
 use super::recipient::Destination;
+use super::uploads::Uploads;
 use crate::local::{self, LocalPart};
 use crate::mail::{Automation, Mail, MailContent};
 use crate::smtp::Reply;
@@ -24,6 +27,7 @@ pub(super) async fn post(
     transaction: &Transaction<'_>,
     destination: &Destination,
     mail: &Mail,
+    uploads: &Uploads<'_>,
     author: Author,
 ) -> Result<Reply, Reply> {
     let mut verification_error = author.verification_error;
@@ -33,14 +37,30 @@ pub(super) async fn post(
                 // A token or a secret address proves the author, so verification is not needed.
                 verification_error = None;
             }
-            publish(transaction, channel, proved.as_deref(), mail, author.claim).await?
+            publish(
+                transaction,
+                channel,
+                proved.as_deref(),
+                mail,
+                uploads,
+                author.claim,
+            )
+            .await?
         }
-        Destination::Link(leg) => take_in(transaction, leg, mail, author.claim).await?,
+        Destination::Link(leg) => take_in(transaction, leg, mail, uploads, author.claim).await?,
         Destination::SenderOf(parent, proved) => {
             if proved.is_some() {
                 verification_error = None;
             }
-            answer(transaction, parent, proved.as_deref(), mail, author.claim).await?
+            answer(
+                transaction,
+                parent,
+                proved.as_deref(),
+                mail,
+                uploads,
+                author.claim,
+            )
+            .await?
         }
     };
     let receipt = match (verdict.await, verification_error) {
@@ -68,6 +88,7 @@ async fn publish(
     addressed: &Channel,
     proved: Option<&Caller>,
     mail: &Mail,
+    uploads: &Uploads<'_>,
     author: Claim,
 ) -> Result<Verdict, Reply> {
     let port = &transaction.service.port;
@@ -91,7 +112,11 @@ async fn publish(
         &author,
         proved.is_some(),
     )?;
+    if let Some(denial) = denial_before_storing(transaction, &caller, channel, uploads) {
+        return Ok(denial);
+    }
     let draft = Draft {
+        uploads: uploads.stored().await?,
         reference: ancestry.reference(),
         ..draft_of(mail, content)
     };
@@ -109,6 +134,7 @@ async fn answer(
     parent: &PersonalParent,
     proved: Option<&Caller>,
     mail: &Mail,
+    uploads: &Uploads<'_>,
     author: Claim,
 ) -> Result<Verdict, Reply> {
     let channel = &parent.channel;
@@ -121,7 +147,12 @@ async fn answer(
         &author,
         proved.is_some(),
     )?;
+    let caller = transaction.caller(proved, author);
+    if let Some(denial) = denial_before_storing(transaction, &caller, channel, uploads) {
+        return Ok(denial);
+    }
     let draft = Draft {
+        uploads: uploads.stored().await?,
         recipient: Some(parent.sender.clone()),
         reference: Some(Reference::ReplyIfKnown(vec![MessageName::Id(parent.id)])),
         ..draft_of(mail, content)
@@ -134,11 +165,29 @@ async fn answer(
         reachability: Reachability::Eventually,
         ..Submission::of_one(draft, key.as_deref())
     };
-    let caller = transaction.caller(proved, author);
     Ok(transaction
         .service
         .port
         .publish(&caller, channel, submission))
+}
+
+/// Asks the rules early, so that one who may not publish has no file stored.
+fn denial_before_storing(
+    transaction: &Transaction<'_>,
+    caller: &Caller,
+    channel: &Channel,
+    uploads: &Uploads<'_>,
+) -> Option<Verdict> {
+    if uploads.is_empty() {
+        return None;
+    }
+    let port = &transaction.service.port;
+    let session = port.control().session(caller.clone());
+    let Err(ControlError::Denied(why)) = session.require_action(Action::Publish, channel) else {
+        return None;
+    };
+    let refusal = port.count_refused(Refusal::Denied(why));
+    Some(Box::pin(future::ready(Err(refusal))))
 }
 
 fn draft_of(mail: &Mail, content: Content) -> Draft {
@@ -159,6 +208,7 @@ async fn take_in(
     transaction: &Transaction<'_>,
     leg: &Leg,
     mail: &Mail,
+    uploads: &Uploads<'_>,
     author: Claim,
 ) -> Result<Verdict, Reply> {
     let head = &mail.head;
@@ -174,6 +224,7 @@ async fn take_in(
     let inbound = Inbound {
         path: channel.below(leg.base()).unwrap_or_default(),
         content,
+        uploads: uploads.stored().await?,
         sent: head.date,
         native_id: mail
             .fingerprint

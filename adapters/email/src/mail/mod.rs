@@ -1,7 +1,10 @@
 //! Reading a mail, and the original that its event keeps.
 
 mod encodings;
+mod files;
 mod head;
+mod html_field;
+mod original;
 mod parts;
 mod quotes;
 mod redaction;
@@ -16,9 +19,14 @@ use std::str::FromStr;
 use windrose_core::format::fallback;
 use windrose_core::model::{Digest, Event, Payload};
 
+pub(crate) use self::files::File;
+use self::files::Files;
 pub(crate) use self::head::{Automation, Head, TRAIL_HEADER, is_plain_id};
-pub(crate) use self::parts::{Part, Parts};
-use self::redaction::{holds_token, without_tokens};
+pub use self::original::ORIGINAL_READER;
+use self::original::quotable_texts_of;
+pub(crate) use self::original::{Mailed, came_with_id, head_of};
+use self::parts::{Part, Parts};
+use self::redaction::holds_token;
 pub(crate) use self::report::Status;
 pub(crate) use self::verification::{VerificationError, VerificationRequest};
 
@@ -47,6 +55,7 @@ pub(crate) struct Mail {
     /// This is what the sender wrote.
     words: String,
     attachment_lines: String,
+    pub(crate) files: Vec<File>,
     original: Payload,
     /// A repeat has the same fingerprint. There is none if nothing tells a repeat from the same
     /// thing said again.
@@ -68,12 +77,21 @@ impl Mail {
     pub(crate) fn read(data: &[u8], max_kept_bytes: usize) -> Result<Self, MailError> {
         let (raw_head, body) = parts::split_head(data)?;
         let parts = Parts::of(data)?;
-        let (head, kept_head) = Head::read(raw_head, parts.charset().as_deref());
+        let (head, mut kept_head) = Head::read(raw_head, parts.charset().as_deref());
         let written = text::of(&parts.texts);
+        let files = Files::of(&parts.attachments);
         let is_kept = kept_head.len() + body.len() <= max_kept_bytes
             && !holds_token(body)
             && !holds_token(written.as_bytes())
             && !parts.all().any(|part| part.may_hold_token(0));
+        // HTML would hide the mark of a withheld file from those who read it.
+        if !is_kept
+            && !files.kept.is_empty()
+            && !files.is_any_withheld
+            && let Some(html) = html_to_keep(&parts)
+        {
+            html_field::append(&mut kept_head, &html, max_kept_bytes);
+        }
         let fingerprint = match &head.id {
             Some(id) => {
                 let subject = head.subject.as_deref().unwrap_or_default();
@@ -93,7 +111,8 @@ impl Mail {
             failed_id: failure.and_then(|_| report::message_id_in(body)),
             failure,
             words,
-            attachment_lines: without_tokens(&text::list(&parts.attachments, is_kept)),
+            attachment_lines: files.lines,
+            files: files.kept,
             original: if is_kept {
                 Payload {
                     media_type: WHOLE.into(),
@@ -121,11 +140,12 @@ impl Mail {
     /// given. Takes long enough to block.
     pub(crate) fn as_reply_to(&self, first: &Event, newest: &Event) -> MailContent {
         let whole = self.whole();
-        let mut texts = vec![mailed_text_of(first)];
+        let mut texts = quotable_texts_of(first);
         if newest.id != first.id {
-            let text = mailed_text_of(newest);
-            texts.push(format!("{}{text}", fallback::CORRECTED));
-            texts.push(text);
+            for text in quotable_texts_of(newest) {
+                texts.push(format!("{}{text}", fallback::CORRECTED));
+                texts.push(text);
+            }
         }
         let cut = |text: &String| quotes::cut(&self.words, text);
         let Some(own_words) = texts.iter().find_map(cut) else {
@@ -169,63 +189,23 @@ impl Mail {
     }
 }
 
+fn html_to_keep(parts: &Parts<'_>) -> Option<String> {
+    let part = parts.html()?;
+    if part.bytes().len() > parts::MAX_HEAD_BYTES || part.may_hold_token(0) {
+        return None;
+    }
+    let html = part.text();
+    // Tags may stand within a token.
+    let shown = windrose_core::text::html::render(&html);
+    (!holds_token(shown.as_bytes())).then_some(html)
+}
+
 #[expect(
     clippy::expect_used,
     reason = "The patterns are made of constants, and the tests compile them."
 )]
 fn compile<R: FromStr<Err = regex::Error>>(pattern: &str) -> R {
     pattern.parse().expect("a valid pattern")
-}
-
-fn original_of(event: &Event) -> Option<&Payload> {
-    event
-        .content
-        .payload
-        .as_ref()
-        .filter(|payload| [WHOLE, HEAD_ONLY].contains(&&*payload.media_type))
-}
-
-/// Returns the headers of an event that came as a mail.
-pub(crate) fn head_of(event: &Event) -> Option<Head> {
-    let (raw_head, _) = parts::split_head(&original_of(event)?.bytes).ok()?;
-    let (head, _) = Head::read(raw_head, None);
-    Some(head)
-}
-
-pub(crate) fn parts_of(event: &Event) -> Option<Parts<'_>> {
-    let original = original_of(event)?;
-    if original.media_type != WHOLE {
-        return None;
-    }
-    Parts::of(&original.bytes).ok()
-}
-
-/// Returns what readers by mail get: of a mail, also what it quotes. Takes long enough to block.
-pub(crate) fn whole_text_of(event: &Event) -> String {
-    // Anybody can give an event such a payload. Only what came by mail has one that says what its
-    // text says.
-    let written =
-        parts_of(event).map(|parts| (text::of(&parts.texts), text::list(&parts.attachments, true)));
-    if let Some((words, attachment_lines)) = written
-        && let Some(first_line) = event.content.text.lines().next()
-        && words.starts_with(first_line)
-    {
-        return text::join(&words, &attachment_lines);
-    }
-    event.content.text.clone()
-}
-
-/// The core puts the sender before an action.
-fn mailed_text_of(event: &Event) -> String {
-    if event.content.action {
-        return fallback::action_prefix(event) + &event.content.text;
-    }
-    whole_text_of(event)
-}
-
-pub(crate) fn came_with_id(event: &Event, id: &str) -> bool {
-    original_of(event)
-        .is_some_and(|payload| payload.bytes.starts_with(head::id_line(id).as_bytes()))
 }
 
 #[cfg(test)]

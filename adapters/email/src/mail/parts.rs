@@ -6,9 +6,10 @@ use std::sync::LazyLock;
 
 use mail_parser::decoders::base64::base64_decode;
 use mail_parser::decoders::quoted_printable::quoted_printable_decode;
-use mail_parser::{HeaderName, Message, MessageParser, MimeHeaders, PartType};
+use mail_parser::{ContentType, HeaderName, Message, MessageParser, MimeHeaders, PartType};
 use quoted_printable::ParseMode;
 use regex::bytes::Regex;
+use windrose_core::model::Disposition;
 use windrose_core::text::{charset, html};
 
 use super::redaction::holds_token;
@@ -21,6 +22,8 @@ pub(super) const MAX_PARTS: usize = 256;
 /// attached mails too.
 const MAX_TYPE_LINES: usize = 1024;
 const MAX_BOUNDARY_LINES: usize = 100_000;
+/// An attached mail that is encoded is copied to be searched, so it counts as this many levels.
+const ENCODED_MAIL_DEPTH: usize = 4;
 const OTHER_TEXT: [&str; 3] = ["text/plain", "text/markdown", "text/x-markdown"];
 
 #[derive(Default)]
@@ -40,7 +43,7 @@ pub(crate) struct Part<'a> {
     pub(crate) file_name: Option<String>,
     pub(crate) content_id: Option<String>,
     pub(super) flow: Option<Flow>,
-    is_attached: bool,
+    pub(super) disposition: Option<Disposition>,
     /// A digest shows these of each mail in it, as a heading.
     pub(super) is_heading: bool,
     encoding: String,
@@ -64,6 +67,15 @@ impl<'a> Parts<'a> {
             .iter()
             .chain(&self.alternatives)
             .chain(&self.attachments)
+    }
+
+    /// Returns the HTML that says all that the text does. One of several parts is not the whole.
+    pub(super) fn html(&self) -> Option<&Part<'a>> {
+        if self.texts.len() != 1 {
+            return None;
+        }
+        let mut forms = self.texts.iter().chain(&self.alternatives);
+        forms.find(|part| part.is_html())
     }
 
     /// Returns the charset that the mail's text names.
@@ -296,9 +308,7 @@ impl<'a> Part<'a> {
             file_name: headers.attachment_name().map(str::to_owned),
             content_id: headers.content_id().map(str::to_owned),
             flow: says("format", "flowed").then_some(flow),
-            is_attached: headers
-                .content_disposition()
-                .is_some_and(|it| it.is_attachment()),
+            disposition: headers.content_disposition().and_then(disposition_in),
             encoding: headers
                 .content_transfer_encoding()
                 .unwrap_or_default()
@@ -316,23 +326,37 @@ impl<'a> Part<'a> {
     fn is_shown(&self) -> bool {
         let is_text =
             self.is_html() || OTHER_TEXT.contains(&self.media_type.as_str()) || self.is_multipart();
-        is_text && !self.is_attached
+        is_text && self.disposition != Some(Disposition::Attached)
     }
 
     /// `depth` counts the attached mails that this part is inside.
     pub(super) fn may_hold_token(&self, depth: usize) -> bool {
         let name = self.file_name.as_deref().unwrap_or_default();
-        let bytes = self.bytes();
-        if holds_token(name.as_bytes()) || holds_token(&bytes) {
+        holds_token(name.as_bytes()) || self.body_may_hold_token(&self.bytes(), depth)
+    }
+
+    /// `bytes` is what [`Self::bytes`] gives.
+    pub(super) fn body_may_hold_token(&self, bytes: &[u8], depth: usize) -> bool {
+        let was_searched_with_its_mail = depth > 0 && !self.is_encoded();
+        if !was_searched_with_its_mail && holds_token(bytes) {
             return true;
         }
+        if self.media_type.starts_with("text/") {
+            let text = encodings::decode(bytes, self.label().as_deref());
+            return text.as_bytes() != bytes && holds_token(text.as_bytes());
+        }
         if self.media_type != WHOLE {
-            return self.media_type.starts_with("text/") && holds_token(self.text().as_bytes());
+            return false;
         }
         // An attached mail's parts have encodings of their own.
-        match Parts::of(&bytes) {
+        let levels = if self.is_encoded() {
+            ENCODED_MAIL_DEPTH
+        } else {
+            1
+        };
+        match Parts::of(bytes) {
             Ok(parts) if depth < MAX_DEPTH => {
-                parts.all().any(|part| part.may_hold_token(depth + 1))
+                parts.all().any(|part| part.may_hold_token(depth + levels))
             }
             _ => true,
         }
@@ -378,6 +402,13 @@ impl<'a> Part<'a> {
     pub(crate) fn text(&self) -> String {
         encodings::decode(&self.bytes(), self.label().as_deref()).replace("\r\n", "\n")
     }
+}
+
+fn disposition_in(header: &ContentType<'_>) -> Option<Disposition> {
+    if header.is_attachment() {
+        return Some(Disposition::Attached);
+    }
+    header.is_inline().then_some(Disposition::Inline)
 }
 
 /// Mail servers add a footer to base64 as if it were text.

@@ -9,14 +9,24 @@ use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::bytes::Regex;
+use windrose_core::log::FILE_TOKEN_PREFIX;
 
 use super::compile;
 use crate::local::Purpose;
 use crate::tokens::LEAST_DIGITS;
 
-/// Beside the prefixes of addresses, these lead up to a token: in the links to our pages, and in
-/// the API's tokens.
-const OTHER_LEADS: [&str; 3] = ["/mail/confirm/", "/mail/unsubscribe/", "wr_"];
+/// Beside the prefixes of addresses, these lead up to a token: in the links to our pages, in the
+/// API's tokens, and in the URLs of files.
+const OTHER_LEADS: [&str; 4] = [
+    "/mail/confirm/",
+    "/mail/unsubscribe/",
+    "wr_",
+    FILE_TOKEN_PREFIX,
+];
+/// The search copies what it reads, so a long text is searched a window at a time.
+const WINDOW_BYTES: usize = 256 * 1024;
+/// Windows overlap by far more than any spelling of a token takes.
+const OVERLAP_BYTES: usize = 8 * 1024;
 
 /// Its group is the start of the token, which is enough to make the rest useless.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
@@ -110,7 +120,18 @@ fn tokens_in(text: &[u8]) -> Vec<Range<usize>> {
 }
 
 pub(crate) fn holds_token(bytes: &[u8]) -> bool {
-    !tokens_in(bytes).is_empty()
+    // Every spelling is printable ASCII, of which a binary file has few runs that are long enough.
+    bytes
+        .split(|byte| !matches!(byte, b' '..=b'~' | b'\t' | b'\r' | b'\n'))
+        .filter(|run| run.len() >= LEAST_DIGITS)
+        .flat_map(windows_of)
+        .any(|window| !tokens_in(window).is_empty())
+}
+
+fn windows_of(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    (0..text.len())
+        .step_by(WINDOW_BYTES)
+        .map(|start| &text[start..text.len().min(start + WINDOW_BYTES + OVERLAP_BYTES)])
 }
 
 /// Takes the tokens out of text that others will read.
@@ -156,6 +177,15 @@ mod tests {
             without_tokens(&format!("Bearer wr_{DIGITS}\nadded")),
             "Bearer wr_…\nadded"
         );
+    }
+
+    #[test]
+    fn a_files_token_is_found_between_binary_bytes_and_across_windows() {
+        let url = format!("https%3A%2F%2Fx%2Ffiles%2Fwf%5F{DIGITS}QUJD%2Fa.pdf");
+        assert!(holds_token(&[b"\0\xff", url.as_bytes(), b"\0"].concat()));
+        let padding = ".".repeat(WINDOW_BYTES - url.len() / 2);
+        assert!(holds_token(format!("{padding}{url}").as_bytes()));
+        assert!(!without_tokens(&url).contains(DIGITS));
     }
 
     #[test]

@@ -147,7 +147,7 @@ fn a_reply_loses_its_quotation_and_its_payload_keeps_it() {
         let mut event = windrose_core::testing::event("help", &text);
         event.content.payload = Some(original);
         assert_eq!(
-            (&*text, &*whole_text_of(&event)),
+            (&*text, &*Mailed::of(&event).content.text),
             ("Done.", "Done.\nOn Monday alice wrote:\n\n> Out of toner")
         );
     }
@@ -253,7 +253,7 @@ fn flowed_lines_are_joined() {
 }
 
 #[test]
-fn attachments_are_named_and_kept_while_they_fit() {
+fn attachments_are_named_and_kept_whatever_the_payload_holds() {
     let scan = "Content-Type: application/pdf; name*=utf-8''%C3%BC.pdf\nContent-Transfer-Encoding: base64\n\nJVBE\nRg==";
     let data = multipart("mixed", &[&multipart("alternative", &["\nScan"]), scan]);
     let kept = read(&data);
@@ -266,11 +266,80 @@ fn attachments_are_named_and_kept_while_they_fit() {
         &*Parts::of(&kept.original.bytes).unwrap().attachments[0].bytes(),
         b"%PDF"
     );
-    assert_eq!(
-        dropped.text(),
-        "Scan\n\n[Attachment: ü.pdf, 4 bytes, not kept]"
-    );
+    assert_eq!(dropped.text(), kept.text());
+    assert_eq!(dropped.files[0].bytes, "%PDF");
     assert_eq!(dropped.original.media_type, HEAD_ONLY);
+}
+
+fn event_of(mail: &Mail) -> Event {
+    let mut event = windrose_core::testing::event("help", &mail.text());
+    event.content.payload = Some(mail.original.clone());
+    event
+}
+
+#[test]
+fn only_a_file_that_holds_a_token_is_withheld() {
+    let url = format!("https://x/files/wf_{}QUJD/a.pdf", "ab".repeat(16));
+    let in_utf16: Vec<u8> = url.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let encoded = |media_type: &str, bytes: &[u8]| {
+        let body = BASE64_STANDARD.encode(bytes);
+        format!("Content-Type: {media_type}; name=a\nContent-Transfer-Encoding: base64\n\n{body}")
+    };
+    let mail = read(multipart(
+        "mixed",
+        &[
+            &format!("\nSee {url}"),
+            &encoded("application/pdf", &[b"\0\xff", url.as_bytes()].concat()),
+            &encoded("text/csv; charset=utf-16le", &in_utf16),
+            &format!(
+                "Content-Type: message/rfc822\n\n{}",
+                encoded("text/plain; charset=utf-16le", &in_utf16)
+            ),
+            &format!(
+                "Content-Type: text/csv; charset=latin1; name=\"{url}\"\nContent-ID: <{url}>\n\nx"
+            ),
+        ],
+    ));
+    assert_eq!(mail.text().matches(", not kept]").count(), 3);
+    let [file] = &mail.files[..] else {
+        panic!("{:?}", mail.files)
+    };
+    assert_eq!(file.info.media_type(), "text/csv; charset=latin1");
+    assert!(!format!("{mail:?}{}", mail.original.as_text()).contains("abab"));
+}
+
+#[test]
+fn a_large_mail_keeps_its_html_among_its_headers_unless_that_holds_a_token() {
+    let picture = format!(
+        "Content-Type: image/png\nContent-ID: <p>\n\n{}",
+        "x".repeat(20_000)
+    );
+    let html_of = |html: &str| {
+        let page = format!("Content-Type: text/html\n\n{html}");
+        let mail = read(multipart("related", &[&page, &picture]));
+        assert_eq!(mail.original.media_type, HEAD_ONLY);
+        Mailed::of(&event_of(&mail)).html
+    };
+    let html = "<p>Grüße <img src=cid:p>".repeat(9);
+    assert_eq!(html_of(&html), Some(html));
+    assert_eq!(html_of(&format!("wr_<b>{}</b>", "ab".repeat(16))), None);
+}
+
+#[test]
+fn a_mail_of_format_1_shows_the_attachments_that_its_text_names() {
+    let scan =
+        "Content-Type: application/pdf; name=a.pdf\nContent-Transfer-Encoding: base64\n\nJVBERg==";
+    let picture = "Content-Type: image/png\nContent-ID: <p>\n\nx";
+    let mut event = event_of(&read(multipart("mixed", &["\nScan", scan, picture])));
+    assert!((ORIGINAL_READER.applies_to)(&event));
+    let found = (ORIGINAL_READER.attachments_in)(&event);
+    let found: Vec<_> = found.iter().map(|it| (it.info.name(), it.size)).collect();
+    assert_eq!(found, [("a.pdf", Some(4)), ("attachment.png", Some(1))]);
+
+    event.content.text = "[Attachment: other.pdf, 9 bytes]".into();
+    assert_eq!((ORIGINAL_READER.attachments_in)(&event), []);
+    event.content.text = "Scan".into();
+    assert!(!(ORIGINAL_READER.applies_to)(&event));
 }
 
 #[test]

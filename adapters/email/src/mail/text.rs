@@ -1,8 +1,6 @@
 //! A mail's parts as the text of an event.
 
-use std::fmt::Write;
-
-use windrose_core::text::{html, one_line};
+use windrose_core::text::html;
 
 use super::Head;
 use super::parts::{Flow, Part};
@@ -52,21 +50,6 @@ fn cut_to_fit(mut text: String) -> String {
         text.extend(["\n", CUT]);
     }
     text
-}
-
-/// Writes a line for each attachment.
-pub(super) fn list(attachments: &[Part<'_>], are_kept: bool) -> String {
-    let mut lines = String::new();
-    for part in attachments {
-        let name = one_line(part.file_name.as_ref().unwrap_or(&part.media_type));
-        let note = if are_kept { "" } else { ", not kept" };
-        let _ = writeln!(
-            lines,
-            "[Attachment: {name:.80}, {} bytes{note}]",
-            part.bytes().len()
-        );
-    }
-    lines
 }
 
 pub(super) fn join(words: &str, attachment_lines: &str) -> String {

@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use windrose_core::delivery::Parcel;
-use windrose_core::model::Digest;
+use windrose_core::format::files::text_with_lines;
+use windrose_core::model::{Content, Digest};
 use windrose_core::text::indented;
 
 use super::body;
@@ -25,10 +26,15 @@ pub(super) fn write(service: &Service, member: &ListMember, parcels: &[Parcel]) 
         } else {
             "to you alone".into()
         };
+        let content = Content {
+            subject: event.content.subject.clone(),
+            text: text_with_lines(&event.content, |_| true),
+            ..Content::default()
+        };
         let _ = write!(
             text,
             "{time} [{place}] {author}:\n  {}\n\n",
-            indented(&event.content.body())
+            indented(&content.body())
         );
     }
     match parcels.iter().filter(|parcel| parcel.has_expired).count() {

@@ -7,7 +7,7 @@ use windrose_core::log::store::StoreError;
 use windrose_core::model::Event;
 use windrose_core::runtime::contain_panic;
 
-use super::body;
+use super::body::Body;
 use super::headers::Headers;
 use super::list::{AnswerTo, ListMember};
 use super::thread::ThreadPosition;
@@ -26,12 +26,12 @@ pub(super) fn author_of(event: &Event) -> String {
     }
 }
 
-/// All that is the same for every reader.
+/// All that is the same for every reader, unless the event has files.
 pub(super) struct OutgoingMail {
     /// This is the id that the event's original has in In-Reply-To.
     pub(super) cited: Option<String>,
     is_automatic: bool,
-    body: String,
+    pub(super) body: Body,
 }
 
 impl OutgoingMail {
@@ -51,7 +51,7 @@ impl OutgoingMail {
         Self {
             cited: head.and_then(|head| head.parent),
             is_automatic,
-            body: body::of(event),
+            body: Body::of(event),
         }
     }
 
@@ -60,11 +60,12 @@ impl OutgoingMail {
         Self {
             cited: None,
             is_automatic: event.sender.is_program(),
-            body: body::of_text(&event.content.text),
+            body: Body::plain(event),
         }
     }
 
-    pub(super) fn addressed_to(
+    /// Writes all headers but those of the body.
+    pub(super) fn head_for(
         &self,
         service: &Service,
         member: &ListMember,
@@ -94,7 +95,7 @@ impl OutgoingMail {
             headers.put("Auto-Submitted", "auto-generated");
         }
         headers.put(TRAIL_HEADER, &event.origin.trail);
-        headers.with_body(&self.body)
+        headers.with_body("")
     }
 }
 

@@ -1,6 +1,8 @@
 //! Sending events as mail. Each recipient gets a message of their own.
 
+mod attachment;
 mod body;
+mod connection;
 mod digest;
 mod headers;
 mod list;
@@ -9,6 +11,7 @@ mod notice;
 mod relay;
 mod send_error;
 mod thread;
+mod wire;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -29,6 +32,7 @@ use self::message::OutgoingMail;
 use self::relay::{Relay, RelayPermit};
 use self::send_error::SendError;
 use self::thread::ThreadPosition;
+use self::wire::Wire;
 use crate::lists::{self, ReturnPath};
 use crate::{Service, Settings, endpoint};
 
@@ -37,6 +41,8 @@ use crate::{Service, Settings, endpoint};
 const PROBE_EVERY: Duration = Duration::from_secs(60);
 /// The cache holds one window's mails, so that a fan-out writes each once.
 const MAIL_CACHE_SIZE: usize = 32;
+/// A relay counts its own headers and signature towards its limit.
+const RELAY_HEADER_BYTES: u64 = 4096;
 
 pub(crate) struct MailSender {
     service: Service,
@@ -105,16 +111,48 @@ impl MailSender {
         }
     }
 
-    async fn write(
+    async fn send_event(
         &self,
+        permit: &RelayPermit<'_>,
         to: &Target,
         member: &ListMember,
         parcel: &Parcel,
-    ) -> Result<String, StoreError> {
+    ) -> Result<(), SendError> {
+        let service = &self.service;
+        if parcel.event.is_notice() {
+            let notice = notice::write(service, &member.mailbox, &parcel.event).await?;
+            return self.submit(permit, member, &notice.into()).await;
+        }
         let mail = self.mail_for(parcel).await?;
-        let cited = mail.cited.as_deref();
-        let position = ThreadPosition::find(&self.service, to, parcel, cited).await?;
-        Ok(mail.addressed_to(&self.service, member, &parcel.event, &position))
+        let position = ThreadPosition::find(service, to, parcel, mail.cited.as_deref()).await?;
+        let head = mail.head_for(service, member, &parcel.event, &position);
+        let with_head = |body| {
+            let mut message = Wire::from(head.clone());
+            message.append(body);
+            message
+        };
+        // A correction's readers have had its files.
+        let is_correction = parcel
+            .relations
+            .as_ref()
+            .is_some_and(|it| it.target.is_some());
+        let room = if is_correction {
+            0
+        } else {
+            self.relay
+                .max_size()
+                .saturating_sub(head.len() as u64 + RELAY_HEADER_BYTES)
+        };
+        let message = with_head(mail.body.within(room, &service.port).await?);
+        match self.submit(permit, member, &message).await {
+            // A limit that the relay has not announced, or its filter of files, must not cost the
+            // reader the message.
+            Err(SendError::Message(_) | SendError::Policy(_)) if message.has_files() => {
+                let message = with_head(mail.body.within(0, &service.port).await?);
+                self.submit(permit, member, &message).await
+            }
+            sent => sent,
+        }
     }
 
     async fn mail_for(&self, parcel: &Parcel) -> Result<Arc<OutgoingMail>, StoreError> {
@@ -133,20 +171,24 @@ impl MailSender {
 
     async fn submit(
         &self,
-        permit: RelayPermit<'_>,
-        mailbox: &str,
-        return_path: &ReturnPath,
-        message: &str,
-    ) -> Outcome {
-        self.service.port.expect_answer(&endpoint::address(mailbox));
-        let from = return_path.path(&self.service);
-        match permit.send(&from, mailbox, message).await {
+        permit: &RelayPermit<'_>,
+        member: &ListMember,
+        message: &Wire,
+    ) -> Result<(), SendError> {
+        let reader = endpoint::address(&member.mailbox);
+        self.service.port.expect_answer(&reader);
+        let from = member.return_path.path(&self.service);
+        permit.send(&from, &member.mailbox, message).await
+    }
+
+    async fn outcome_of(&self, sent: Result<(), SendError>, return_path: &ReturnPath) -> Outcome {
+        match sent {
             Ok(()) => Outcome::Done,
             Err(SendError::Relay(why)) => {
                 self.request_probe();
                 Outcome::Retry(why)
             }
-            Err(SendError::Transient(why)) => Outcome::Retry(why),
+            Err(SendError::Transient(why) | SendError::Store(why)) => Outcome::Retry(why),
             Err(SendError::Policy(why)) => Outcome::Broken(why),
             Err(SendError::Message(why)) => Outcome::Undeliverable(why),
             Err(SendError::Mailbox(why, status)) => {
@@ -169,9 +211,9 @@ impl MailSender {
             let batch: Vec<Parcel> = parcels.extract_if(.., is_on_list).collect();
             let permit = self.relay.permit().await;
             let message = digest::write(&self.service, &member, &batch);
-            let outcome = self
-                .submit(permit, &member.mailbox, &member.return_path, &message)
-                .await;
+            let sent = self.submit(&permit, &member, &message.into()).await;
+            drop(permit);
+            let outcome = self.outcome_of(sent, &member.return_path).await;
             for parcel in batch {
                 parcel.report(outcome.clone());
             }
@@ -190,18 +232,9 @@ impl SendOne for MailSender {
         }
         // The permit comes first, so that only a few messages are in memory at a time.
         let permit = self.relay.permit().await;
-        let message = if parcel.event.is_notice() {
-            notice::write(&self.service, &member.mailbox, &parcel.event).await
-        } else {
-            self.write(to, &member, parcel).await
-        };
-        match message {
-            Ok(message) => {
-                self.submit(permit, &member.mailbox, &member.return_path, &message)
-                    .await
-            }
-            Err(error) => Outcome::Retry(error.to_string()),
-        }
+        let sent = self.send_event(&permit, to, &member, parcel).await;
+        drop(permit);
+        self.outcome_of(sent, &member.return_path).await
     }
 
     async fn send_window(&self, Window { to, mut parcels }: Window) {

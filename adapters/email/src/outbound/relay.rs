@@ -4,14 +4,13 @@
 //! holding the queue and giving an event up.
 
 use std::error::Error;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use lettre::transport::smtp::Error as SmtpError;
-use lettre::transport::smtp::authentication::{Credentials, DEFAULT_MECHANISMS};
-use lettre::transport::smtp::client::{
-    AsyncSmtpConnection, Certificate, CertificateStore, TlsParameters,
-};
-use lettre::transport::smtp::extension::{ClientId, Extension};
+use futures::TryStreamExt;
+use lettre::transport::smtp::authentication::Credentials;
+use lettre::transport::smtp::client::{Certificate, CertificateStore, TlsParameters};
+use lettre::transport::smtp::extension::ClientId;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::spawn_blocking;
@@ -19,7 +18,9 @@ use tokio::time::timeout;
 use windrose_core::runtime::StartError;
 use windrose_core::text::one_line;
 
+use super::connection::{Connection, ConnectionError};
 use super::send_error::{SendError, Stage};
+use super::wire::{DataWriter, Piece, Wire};
 use crate::settings::{RelayUrl, Settings, TlsMode};
 
 const CONNECTIONS: usize = 8;
@@ -32,23 +33,32 @@ const QUIT_WITHIN: Duration = Duration::from_secs(2);
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ConnectError {
     #[error("cannot reach {address}: {}; check `relay`, and that it is running", summary(.source))]
-    Unreachable { address: String, source: SmtpError },
+    Unreachable {
+        address: String,
+        source: ConnectionError,
+    },
     #[error(
         "no verified TLS with {address}: {}; check `relay_ca_file`, or end `relay` in ?tls=none",
         summary(.source)
     )]
-    Tls { address: String, source: SmtpError },
+    Tls {
+        address: String,
+        source: ConnectionError,
+    },
     #[error(
         "cannot log in to {address}: {}; check `relay_user` and `relay_password`",
         summary(.source)
     )]
-    Login { address: String, source: SmtpError },
+    Login {
+        address: String,
+        source: ConnectionError,
+    },
     #[error("{address} does not answer; check `relay`")]
     Timeout { address: String },
 }
 
 /// The error may quote the relay, whose answer can be of any length.
-fn summary(error: &SmtpError) -> String {
+fn summary(error: &ConnectionError) -> String {
     format!("{:.300}", one_line(&error.to_string()))
 }
 
@@ -58,7 +68,8 @@ pub(super) struct Relay {
     tls: Option<TlsParameters>,
     login: Option<Credentials>,
     permits: Semaphore,
-    idle: Mutex<Vec<AsyncSmtpConnection>>,
+    idle: Mutex<Vec<Connection>>,
+    max_size: AtomicU64,
 }
 
 /// The right to use one connection.
@@ -102,7 +113,13 @@ impl Relay {
             login,
             permits: Semaphore::new(CONNECTIONS),
             idle: Mutex::default(),
+            max_size: AtomicU64::new(u64::MAX),
         }))
+    }
+
+    /// Returns the size limit that the relay has last announced.
+    pub(super) fn max_size(&self) -> u64 {
+        self.max_size.load(Ordering::Relaxed)
     }
 
     pub(super) async fn permit(&self) -> RelayPermit<'_> {
@@ -115,15 +132,15 @@ impl Relay {
     /// Opens a fresh connection, which takes the place of those that have been idle.
     pub(super) async fn probe(&self) -> Result<(), ConnectError> {
         let idle = std::mem::take(&mut *self.idle.lock());
-        for mut connection in idle {
-            let _ = timeout(QUIT_WITHIN, connection.abort()).await;
+        for connection in idle {
+            let _ = timeout(QUIT_WITHIN, connection.quit()).await;
         }
         let connection = self.connect().await?;
         self.idle.lock().push(connection);
         Ok(())
     }
 
-    async fn connect(&self) -> Result<AsyncSmtpConnection, ConnectError> {
+    async fn connect(&self) -> Result<Connection, ConnectError> {
         let RelayUrl {
             host,
             port,
@@ -135,14 +152,7 @@ impl Relay {
                 TlsMode::Tls => self.tls.clone(),
                 TlsMode::StartTls | TlsMode::None => None,
             };
-            let connected = AsyncSmtpConnection::connect_tokio1(
-                (&**host, *port),
-                None,
-                &self.name,
-                wrapper,
-                None,
-            )
-            .await;
+            let connected = Connection::open((host, *port), wrapper, &self.name).await;
             let mut connection = connected.map_err(|source| ConnectError::Unreachable {
                 address: address(),
                 source,
@@ -150,19 +160,21 @@ impl Relay {
             if *tls_mode == TlsMode::StartTls
                 && let Some(tls) = self.tls.clone()
             {
-                let secured = connection.starttls(tls, &self.name).await;
-                secured.map_err(|source| ConnectError::Tls {
+                let secured = connection.start_tls(tls, &self.name).await;
+                connection = secured.map_err(|source| ConnectError::Tls {
                     address: address(),
                     source,
                 })?;
             }
             if let Some(login) = &self.login {
-                let logged_in = connection.auth(DEFAULT_MECHANISMS, login).await;
+                let logged_in = connection.log_in(login).await;
                 logged_in.map_err(|source| ConnectError::Login {
                     address: address(),
                     source,
                 })?;
             }
+            let max_size = connection.max_size().unwrap_or(u64::MAX);
+            self.max_size.store(max_size, Ordering::Relaxed);
             Ok(connection)
         };
         timeout(CONNECT_WITHIN, connect)
@@ -172,14 +184,15 @@ impl Relay {
 }
 
 impl RelayPermit<'_> {
-    /// Both addresses must be plain, and each line of the message must end in CRLF.
-    pub(super) async fn send(self, from: &str, to: &str, message: &str) -> Result<(), SendError> {
+    /// Both addresses must be plain.
+    pub(super) async fn send(&self, from: &str, to: &str, message: &Wire) -> Result<(), SendError> {
         let exchange = async {
             let mut connection = self.begin(from, to).await?;
             let sent = finish(&mut connection, to, message).await;
             let is_reusable = match &sent {
                 Ok(()) => true,
-                Err(SendError::Relay(_)) => false,
+                // Hanging up is the only way to take back a mail that is half sent.
+                Err(SendError::Relay(_) | SendError::Store(_)) => false,
                 Err(_) => connection.command("RSET\r\n").await.is_ok(),
             };
             if is_reusable {
@@ -193,13 +206,9 @@ impl RelayPermit<'_> {
     }
 
     /// The relay may have closed an idle connection, so only a fresh one's refusal counts.
-    async fn begin(&self, from: &str, to: &str) -> Result<AsyncSmtpConnection, SendError> {
-        let begin = async |mut connection: AsyncSmtpConnection| {
-            if !to.is_ascii()
-                && !connection
-                    .server_info()
-                    .supports_feature(Extension::SmtpUtfEight)
-            {
+    async fn begin(&self, from: &str, to: &str) -> Result<Connection, SendError> {
+        let begin = async |mut connection: Connection| {
+            if !to.is_ascii() && !connection.offers("SMTPUTF8") {
                 return Err(SendError::Message(
                     "the relay takes only ASCII addresses; turn SMTPUTF8 on there".into(),
                 ));
@@ -224,36 +233,60 @@ impl RelayPermit<'_> {
     }
 }
 
-async fn finish(
-    connection: &mut AsyncSmtpConnection,
-    to: &str,
-    message: &str,
-) -> Result<(), SendError> {
+async fn finish(connection: &mut Connection, to: &str, message: &Wire) -> Result<(), SendError> {
     command(connection, Stage::Recipient, format!("RCPT TO:<{to}>\r\n")).await?;
     // Nothing of the message has been seen yet, so a refusal here is of us.
     command(connection, Stage::Sender, "DATA\r\n".into()).await?;
-    // The message goes in one write, since a final dot of its own would wait 40 ms for an
+    let mut writer = DataWriter::default();
+    for piece in message.pieces() {
+        match piece {
+            Piece::Text(text) => writer.write_text(text.as_bytes()),
+            Piece::File(file, encoding) => {
+                let mut chunks = file.read(0..file.size);
+                while let Some(chunk) = chunks.try_next().await? {
+                    write(connection, &mut writer).await?;
+                    writer.write_file(&chunk, *encoding);
+                }
+                writer.end_file();
+            }
+        }
+    }
+    // The final dot goes with the last piece, since alone it would wait 40 ms for an
     // acknowledgement.
-    let data = message.replace("\r\n.", "\r\n..") + ".\r\n";
-    command(connection, Stage::Content, data).await
+    writer.output.extend_from_slice(b".\r\n");
+    write(connection, &mut writer).await?;
+    let reply = connection.read_reply().await;
+    reply.map_err(|error| send_error(Stage::Content, error))?;
+    Ok(())
 }
 
-async fn command(
-    connection: &mut AsyncSmtpConnection,
-    stage: Stage,
-    text: String,
-) -> Result<(), SendError> {
-    let Err(error) = connection.command(text).await else {
+async fn write(connection: &mut Connection, writer: &mut DataWriter) -> Result<(), SendError> {
+    let Err(error) = connection.write(&writer.output).await else {
+        writer.output.clear();
         return Ok(());
     };
-    let Some(code) = error.status() else {
-        return Err(SendError::Relay(format!(
-            "the connection to the relay broke: {}",
-            one_line(&error.to_string())
-        )));
+    // A relay may refuse a mail as soon as it is too large, and hang up.
+    let cause = match timeout(QUIT_WITHIN, connection.read_reply()).await {
+        Ok(Err(refusal @ ConnectionError::Refused { .. })) => refusal,
+        _ => error.into(),
     };
-    let reply = error.source().map(ToString::to_string).unwrap_or_default();
-    Err(SendError::of_reply(stage, code.into(), &reply))
+    Err(send_error(Stage::Content, cause))
+}
+
+async fn command(connection: &mut Connection, stage: Stage, line: String) -> Result<(), SendError> {
+    let reply = connection.command(line).await;
+    reply.map_err(|error| send_error(stage, error))?;
+    Ok(())
+}
+
+fn send_error(stage: Stage, error: ConnectionError) -> SendError {
+    match error {
+        ConnectionError::Refused { code, text } => SendError::of_reply(stage, code, &text),
+        other => SendError::Relay(format!(
+            "the connection to the relay broke: {}",
+            summary(&other)
+        )),
+    }
 }
 
 /// Reads files, and so blocks.

@@ -1,5 +1,6 @@
 //! Whose fault it is when the relay does not take a mail. Each holds the reason in words.
 
+use windrose_core::log::store::StoreError;
 use windrose_core::text::one_line;
 
 use crate::mail::Status;
@@ -13,6 +14,14 @@ pub(super) enum SendError {
     Policy(String),
     Mailbox(String, Status),
     Message(String),
+    /// Our own store did not give what the mail needs.
+    Store(String),
+}
+
+impl From<StoreError> for SendError {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error.to_string())
+    }
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -9,7 +9,7 @@ use tokio_rustls::TlsAcceptor;
 use windrose_core::policy::Caller;
 
 use crate::Service;
-use crate::inbound::{Recipient, Transaction, check_recipient};
+use crate::inbound::{Recipient, Spool, Transaction, check_recipient, check_room};
 use crate::smtp::{DataReader, Dialogue, Envelope, Peer, Protocol, Reply, SessionOptions, Step};
 
 const MAX_LINE_BYTES: u64 = 4096;
@@ -120,6 +120,10 @@ impl Connection<'_> {
                     self.peer.token = is_valid.then_some(token);
                     self.dialogue.handle_login(is_valid)
                 }
+                Step::CheckRoom(size) => {
+                    let checked = check_room(self.service, size).await;
+                    self.dialogue.handle_room(checked)
+                }
                 Step::CheckRecipient(address) => {
                     let Envelope { sender, recipients } =
                         self.dialogue.envelope().ok_or(End::Closed)?;
@@ -191,7 +195,9 @@ impl Connection<'_> {
         }
     }
 
-    async fn read_data(&mut self) -> Result<Option<Vec<u8>>, End> {
+    /// Returns `None` if the message is too long.
+    async fn read_data(&mut self) -> Result<Option<Spool>, End> {
+        let mut spool = Spool::default();
         let mut reader = DataReader::new(self.service.settings.max_message_bytes);
         let deadline = Instant::now() + MESSAGE_WITHIN;
         loop {
@@ -207,8 +213,9 @@ impl Connection<'_> {
             let end = reader.handle(bytes);
             let read = bytes.len();
             self.stream.consume(end.unwrap_or(read));
+            spool.write(&reader.take_data()).await;
             match (end, read) {
-                (Some(_), _) => return Ok(reader.finish()),
+                (Some(_), _) => return Ok((!reader.is_too_long()).then_some(spool)),
                 (None, 0) => return Err(End::Closed),
                 (None, _) => {}
             }

@@ -5,7 +5,7 @@
 pub(crate) struct DataReader {
     data: Vec<u8>,
     max_bytes: usize,
-    is_too_long: bool,
+    size: usize,
     position: Position,
     last_bytes: [u8; 4],
 }
@@ -24,7 +24,7 @@ impl DataReader {
         Self {
             data: Vec::new(),
             max_bytes,
-            is_too_long: false,
+            size: 0,
             position: Position::LineStart,
             last_bytes: *b"\0\0\r\n",
         }
@@ -32,6 +32,7 @@ impl DataReader {
 
     /// Returns how many of the bytes belong to the message, if it ends among them.
     pub(crate) fn handle(&mut self, bytes: &[u8]) -> Option<usize> {
+        let before = self.data.len();
         let mut end = None;
         for (index, byte) in bytes.iter().enumerate() {
             if self.take(*byte) {
@@ -39,8 +40,12 @@ impl DataReader {
                 break;
             }
         }
-        self.is_too_long |= self.data.len() > self.max_bytes;
-        if self.is_too_long {
+        for byte in bytes.iter().rev().take(self.last_bytes.len()).rev() {
+            self.last_bytes.rotate_left(1);
+            self.last_bytes[3] = *byte;
+        }
+        self.size = self.size.saturating_add(self.data.len() - before);
+        if self.is_too_long() {
             self.data = Vec::new();
         }
         end
@@ -51,15 +56,22 @@ impl DataReader {
         self.last_bytes.ends_with(b"\n.\n") || self.last_bytes.ends_with(b"\n.\r\n")
     }
 
-    /// Returns `None` if it was too long.
-    pub(crate) fn finish(self) -> Option<Vec<u8>> {
-        (!self.is_too_long).then_some(self.data)
+    /// What is too long is still read to its end, and dropped.
+    pub(crate) fn is_too_long(&self) -> bool {
+        self.size > self.max_bytes
+    }
+
+    /// Gives what has been read of the message since the last call.
+    pub(crate) fn take_data(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.data)
     }
 
     /// Tells whether that was the last byte.
     fn take(&mut self, byte: u8) -> bool {
-        self.last_bytes.rotate_left(1);
-        self.last_bytes[3] = byte;
+        if matches!(self.position, Position::InLine) && !matches!(byte, b'\r' | b'\n') {
+            self.data.push(byte);
+            return false;
+        }
         let (position, kept): (_, &[u8]) = match (self.position, byte) {
             (Position::DotCr, b'\n') => return true,
             (Position::LineStart, b'.') => (Position::Dot, b""),
@@ -91,7 +103,7 @@ mod tests {
                 .enumerate()
                 .find_map(|(at, chunk)| Some(at * size + reader.handle(chunk)?));
             (
-                reader.finish().map(|data| String::from_utf8(data).unwrap()),
+                (!reader.is_too_long()).then(|| String::from_utf8(reader.take_data()).unwrap()),
                 &sent[end.unwrap()..],
             )
         };

@@ -27,6 +27,9 @@ pub(crate) struct SessionOptions {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Step {
     Send(Reply),
+    /// The sender has announced a message of this size. Tell [`Dialogue::handle_room`] whether the
+    /// store has room for it.
+    CheckRoom(usize),
     /// Tell [`Dialogue::handle_recipient`] what comes of it.
     CheckRecipient(String),
     /// Tell [`Dialogue::handle_login`] what comes of it.
@@ -101,6 +104,14 @@ impl<R> Dialogue<R> {
                 .unwrap_or_else(Step::Send),
             _ => self.continue_login(line),
         }
+    }
+
+    pub(crate) fn handle_room(&mut self, checked: Result<(), Reply>) -> Step {
+        if let Err(refusal) = checked {
+            self.envelope = None;
+            return Step::Send(refusal);
+        }
+        Step::Send(Reply::new(250, "2.1.0", "OK"))
     }
 
     pub(crate) fn handle_recipient(&mut self, checked: Result<R, Reply>) -> Step {
@@ -185,12 +196,12 @@ impl<R> Dialogue<R> {
             Command::Mail { size, .. } if size > self.options.max_message_bytes => {
                 return Err(self.too_long());
             }
-            Command::Mail { from, .. } => {
+            Command::Mail { from, size } => {
                 self.envelope = Some(Envelope {
                     sender: from,
                     recipients: Vec::new(),
                 });
-                Step::Send(Reply::new(250, "2.1.0", "OK"))
+                Step::CheckRoom(size)
             }
             Command::StartTls if self.options.offers_tls => Step::StartTls,
             Command::StartTls => return Err(Reply::new(502, "5.5.1", "STARTTLS is not on offer")),
@@ -293,6 +304,7 @@ mod tests {
         let mut dialogue = Dialogue::new(options);
         let answer = |line: &&str| {
             let step = match dialogue.handle_line(line) {
+                Step::CheckRoom(_) => dialogue.handle_room(Ok(())),
                 Step::CheckRecipient(to) => dialogue
                     .handle_recipient((to == "good").then_some(()).ok_or(Reply::new(550, "", ""))),
                 Step::CheckToken(token) => dialogue.handle_login(token == "good"),

@@ -46,6 +46,7 @@ fn dialogue(mut bytes: &[u8]) {
         let (line, rest) = bytes.split_at(end + 1);
         bytes = rest;
         let step = match dialogue.handle_line(String::from_utf8_lossy(line).trim_end()) {
+            Step::CheckRoom(_) => dialogue.handle_room(Ok(())),
             Step::CheckRecipient(_) => dialogue.handle_recipient(Ok(())),
             Step::CheckToken(token) => dialogue.handle_login(token == "b"),
             other => other,

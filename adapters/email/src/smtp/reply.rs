@@ -95,6 +95,10 @@ impl From<ControlError> for Reply {
 
 impl From<StoreError> for Reply {
     fn from(error: StoreError) -> Self {
-        Self::new(451, "4.3.0", format_args!("{error}; try again"))
+        let text = format!("{error}; try again");
+        match error {
+            StoreError::Full => Self::new(452, "4.3.1", text),
+            _ => Self::new(451, "4.3.0", text),
+        }
     }
 }
