@@ -122,14 +122,19 @@ def test_what_the_relay_cannot_carry_is_a_link(with_mail, postfix, subscribed):
     site.stop()
     del site.http["public_url"]
     site.configure(postfix.adapter())
-    attach(site.start(), "help", ("large.bin", "a/b", large), subject="Unannounced")
-    assert text_of(bob.expect("Unannounced")) == "large.bin (160.0 kB)"
+    attach(site.start(), "help", ("large.bin", "a/b", large), text="Unannounced")
+    assert text_of(bob.expect("Unannounced")) == "Unannounced\nlarge.bin (160.0 kB)"
     assert "size limit" in (postfix.folder / "log").read_text()
 
 
 def test_a_reply_keeps_its_files_whatever_it_quotes_and_however_it_comes(with_mail, postfix, subscribed, people):
     site = with_mail(link("pager", "mail", ["help"], "mailto:pager@elsewhere.example?digest=1s"))
     bob, [alice] = subscribed(site, "bob"), people(site, "alice")
+    with smtplib.LMTP(str(postfix.socket), local_hostname="mta") as stranger, pytest.raises(
+        smtplib.SMTPDataError, match="550"
+    ):
+        stranger.send_message(with_files(letter("zoe@elsewhere.example", HELP), spam=b"0"))
+    assert stored_bytes(site) == 0
     postfix.send(with_files(letter("alice@example.org", HELP, "No toner", "Printer"), first=b"1"))
     question, paged = bob.expect("Printer"), postfix.mailbox("pager@elsewhere.example").expect("Digest")
     postfix.send(with_files(reply(question, "bob@example.org", "Cyan"), second=b"2"))
@@ -147,20 +152,21 @@ def test_a_reply_keeps_its_files_whatever_it_quotes_and_however_it_comes(with_ma
     token = re.search("wf_(.{32})", url)[1]
     assert token not in str(by_link) + text_of(passed_on)
 
-    alice.subscribe("help", "--endpoint", "mailto:alice@example.org")
-    assert site.call("help", {"text": "Psst", "recipient": "bob"}, alice.token).status == 201
+    for person, name in [(alice, "alice"), (people(site, "bob")[0], "bob")]:
+        person.subscribe("ask", "--personal", "--endpoint", f"mailto:{name}@example.org")
+    assert site.call("ask", {"text": "Psst", "recipient": "bob"}, alice.token).status == 201
     postfix.send(with_files(reply(bob.expect("Psst"), "bob@example.org", "For you"), fourth=b"4"))
     assert contents_in(postfix.mailbox("alice").expect("Re: Psst")) == {"fourth": b"4"}
 
 
 def test_what_does_not_fit_is_refused_and_leaves_nothing(gateway, cleanup):
-    site = gateway(WITHOUT_MTA, '[store]\nmax_file_size = "400kB"', rules=OPEN_RULES)
+    site = gateway(WITHOUT_MTA, '[store]\nmax_file_size = "1MB"', rules=OPEN_RULES)
     small_disk(site.folder / "data", 20, cleanup)
     with connect(site.start()) as device:
         device.login("scanner", TOKEN)
         assert device.mail("a@b.example", ["SIZE=30000000"])[0] == 452
         assert device.rcpt("help@l.example")[0] == 503
-        for files in [{"fits": b"x", "large": noise(500_000)}, {f"f{number}": b"x" for number in range(101)}]:
+        for files in [{"fits": b"x", "large": noise(1_100_000)}, {f"f{number}": b"x" for number in range(101)}]:
             with pytest.raises(smtplib.SMTPDataError, match="552"):
                 device.send_message(with_files(letter("a@b.example", "help@l.example"), **files))
         assert stored_bytes(site) == 0
@@ -179,7 +185,7 @@ def test_mail_that_is_still_arriving_takes_no_memory(gateway, cleanup):
         return int(re.search(rf"{name}:\s*(\d+)", Path(f"/proc/{site.process.pid}/{file}").read_text())[1])
 
     before, written = counter("status", "RssAnon"), counter("io", "wchar")
-    devices = [cleanup.enter_context(connect(site)) for _ in range(20)]
+    devices = [connect(site) for _ in range(20)]
     for device in devices:
         cleanup.callback(device.close)
         device.ehlo(), device.mail("a@b.example"), device.rcpt("help@l.example")

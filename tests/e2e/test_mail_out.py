@@ -38,7 +38,7 @@ def test_a_mail_keeps_its_parts_and_gains_a_lists_headers_and_signature(with_mai
     sent.add_attachment(bytes(range(256)), maintype="application", subtype="pdf", filename="škoda.pdf")
     postfix.send(sent)
     got = bob.expect("Tiskárna")
-    assert text_of(got) == "Grüße\n.\n..dots"
+    assert text_of(got).splitlines() == ["Grüße", ".", "..dots"]
     assert got.get_body(["html"]).get_content().strip() == "<p>Grüße</p>"
     assert [(it.get_filename(), it.get_content()) for it in got.iter_attachments()] == [
         ("škoda.pdf", bytes(range(256)))
