@@ -34,6 +34,8 @@ pub(super) fn envelope(first: &Event, aliases: Vec<Alias>) -> Envelope {
         aliases,
         corrections: Vec::new(),
         max_body_bytes: 1024,
+        max_files: first.content.attachments.len(),
+        file_changes: Vec::new(),
     }
 }
 

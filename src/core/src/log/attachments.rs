@@ -99,6 +99,19 @@ pub(crate) async fn attachments_of(
     }
 }
 
+/// Counts an event's files, but not those that lie in an original of format 1.
+pub(super) fn count_files(event: &Event) -> usize {
+    let in_payload = usize::from(binary_payload_of(event).is_some());
+    event.content.attachments.len().max(in_payload)
+}
+
+/// Whether a correction has files, and not those of the version before it.
+pub(super) fn changes_files(earlier: &Event, correction: &Event) -> bool {
+    let is_same = earlier.content.attachments == correction.content.attachments
+        && binary_payload_of(earlier) == binary_payload_of(correction);
+    count_files(correction) > 0 && !is_same
+}
+
 /// The payload of a person's message is its protocol's original, and no file.
 fn binary_payload_of(event: &Event) -> Option<&Payload> {
     let payload = event.content.payload.as_ref()?;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Log;
+use super::attachments::{changes_files, count_files};
 use super::store::{Lookup, StoreError};
 use crate::model::{
     Alias, Channel, Cursor, Entry, Envelope, Event, EventId, EventKind, IndexKey, MessageChange,
@@ -16,6 +17,8 @@ const MAX_CHANGES: usize = 100 * MAX_CORRECTIONS;
 /// Senders may use one id again and again, and only its newest uses are looked at.
 const MAX_USES_OF_ALIAS: usize = 8;
 const BODY_BYTES_STEP: usize = 1024;
+/// A file's line has this much beside its name and URL.
+const FILE_LINE_BYTES: usize = 16;
 
 /// A message as it stands. It holds no more than two of its versions, however many it has.
 #[derive(Debug, Clone)]
@@ -37,6 +40,9 @@ pub(crate) struct Changes {
     ends: Option<(Entry, Entry)>,
     corrections: Vec<(EventId, Cursor)>,
     max_body_bytes: usize,
+    max_files: usize,
+    /// The oldest correction is never among these, since the version before it is not at hand.
+    file_changes: Vec<EventId>,
     correction_bytes: usize,
     pub(crate) aliases: Vec<Alias>,
     pub(crate) confirmed_by: Vec<Name>,
@@ -62,7 +68,13 @@ impl Changes {
             EventKind::Change(MessageChange::Correction { .. }) => {
                 self.corrections.push((event.id, entry.cursor));
                 self.correction_bytes += event.content.size();
-                self.max_body_bytes = self.max_body_bytes.max(event.content.body().len());
+                self.max_body_bytes = self.max_body_bytes.max(body_bytes(&event));
+                self.max_files = self.max_files.max(count_files(&event));
+                if let Some((_, earlier)) = &self.ends
+                    && changes_files(&earlier.event, &event)
+                {
+                    self.file_changes.push(event.id);
+                }
                 let oldest = self
                     .ends
                     .take()
@@ -74,6 +86,12 @@ impl Changes {
             _ => {}
         }
     }
+}
+
+fn body_bytes(event: &Event) -> usize {
+    let files = event.content.attachments.iter();
+    let lines = files.map(|file| file.description_size() + FILE_LINE_BYTES);
+    event.content.body().len() + lines.sum::<usize>()
 }
 
 impl Message {
@@ -129,13 +147,19 @@ impl Message {
     }
 
     fn assemble(id: EventId, first: Option<Entry>, changes: Changes) -> Option<Self> {
+        let mut file_changes = changes.file_changes;
+        if let (Some(first), Some((oldest, _))) = (&first, &changes.ends)
+            && changes_files(&first.event, &oldest.event)
+        {
+            file_changes.insert(0, oldest.event.id);
+        }
         let (first, newest) = match (first, changes.ends) {
             (Some(first), None) => (first.clone(), first),
             (Some(first), Some((_, newest))) => (first, newest),
             (None, ends) => ends?,
         };
         let event = &first.event;
-        let longest = changes.max_body_bytes.max(event.content.body().len());
+        let longest = changes.max_body_bytes.max(body_bytes(event));
         let own_aliases = if event.id == id {
             &event.origin.aliases[..]
         } else {
@@ -150,6 +174,8 @@ impl Message {
             aliases: [own_aliases, &changes.aliases].concat(),
             corrections: changes.corrections,
             max_body_bytes: longest.next_multiple_of(BODY_BYTES_STEP),
+            max_files: changes.max_files.max(count_files(event)),
+            file_changes,
         };
         Some(Self {
             first,

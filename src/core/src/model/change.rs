@@ -52,11 +52,21 @@ pub struct Envelope {
     /// Those of the first version come before those of its corrections.
     pub aliases: Vec<Alias>,
     pub corrections: Vec<(EventId, Cursor)>,
-    /// No version's body is longer. It is rounded up, so as not to tell a password's length.
+    /// No version's body is longer, even with a line that names each file. It is rounded up, so as not to tell a
+    /// password's length.
     pub max_body_bytes: usize,
+    /// No version has more files.
+    pub max_files: usize,
+    /// The corrections that have other files than the version before them.
+    pub file_changes: Vec<EventId>,
 }
 
 impl Envelope {
+    /// Whether a reader who has the versions before this one lacks its files.
+    pub fn has_new_files_in(&self, version: EventId) -> bool {
+        version == self.id || self.file_changes.contains(&version)
+    }
+
     /// The id by which one place knows the message.
     pub fn id_from(&self, source: IdSource) -> Option<&str> {
         source.ids_among(&self.aliases).next()

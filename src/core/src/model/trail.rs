@@ -66,7 +66,7 @@ impl Trail {
         }
     }
 
-    pub(crate) fn was_relayed(&self) -> bool {
+    pub fn was_relayed(&self) -> bool {
         self.gateways.len() > 1
     }
 }

@@ -31,8 +31,16 @@ pub(super) struct StoredDeletion<'a> {
     aliases: Cow<'a, [Alias]>,
     corrections: Cow<'a, [(EventId, Cursor)]>,
     max_body_bytes: usize,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    max_files: usize,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    file_changes: Cow<'a, [EventId]>,
     is_by_author: bool,
     filters_passed: Cow<'a, [Digest]>,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 impl<'a> StoredChange<'a> {
@@ -73,6 +81,8 @@ impl<'a> StoredDeletion<'a> {
             aliases: Cow::Borrowed(&envelope.aliases),
             corrections: Cow::Borrowed(&envelope.corrections),
             max_body_bytes: envelope.max_body_bytes,
+            max_files: envelope.max_files,
+            file_changes: Cow::Borrowed(&envelope.file_changes),
             is_by_author: deleted.is_by_author,
             filters_passed: Cow::Borrowed(&deleted.filters_passed),
         }
@@ -88,6 +98,8 @@ impl<'a> StoredDeletion<'a> {
             aliases: self.aliases.into_owned(),
             corrections: self.corrections.into_owned(),
             max_body_bytes: self.max_body_bytes,
+            max_files: self.max_files,
+            file_changes: self.file_changes.into_owned(),
         };
         DeletedMessage {
             envelope,
