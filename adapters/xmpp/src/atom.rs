@@ -3,9 +3,10 @@
 use jiff::Timestamp;
 use windrose_core::format::atom::{self, EntryOf, Node};
 use windrose_core::model::urn::{PATH_SCHEME, TAG_SCHEME};
-use windrose_core::model::{Channel, Content, Event};
+use windrose_core::model::{Attachment, Channel, Content, Event};
 use windrose_core::text::html;
 
+use crate::files::attachment_at;
 use crate::trail::{WINDROSE, trail_element};
 use crate::xml::{Build, Element, element, serialize};
 
@@ -62,6 +63,31 @@ pub(crate) fn mark(mut entry: Element, event: &Event, path: &Channel) -> Element
         .with_child(trail_element(&event.origin.trail))
 }
 
+/// Gives an entry the event's files, unless it has enclosures of its own, from which those were read.
+pub(crate) fn enclose(entry: Element, event: &Event) -> Element {
+    if enclosures_in(&entry).next().is_some() {
+        return entry;
+    }
+    entry.with_children(atom::enclosures(event).map(|link| element_of(&link)))
+}
+
+fn enclosures_in(entry: &Element) -> impl Iterator<Item = &Element> {
+    let is_enclosure =
+        |link: &&Element| link.is("link", ATOM) && link.attr("rel") == Some("enclosure");
+    entry.children().filter(is_enclosure)
+}
+
+fn attachment_of(link: &Element) -> Option<Attachment> {
+    let size = link.attr("length").and_then(|size| size.parse().ok());
+    let url = link.attr("href")?;
+    Some(attachment_at(
+        url,
+        link.attr("title"),
+        link.attr("type"),
+        size,
+    ))
+}
+
 pub(crate) fn read(entry: &Element) -> Entry {
     let field = |name: &str| {
         entry
@@ -83,9 +109,15 @@ pub(crate) fn read(entry: &Element) -> Entry {
         (path, plain) => (path.copied(), plain),
     };
     let title = field("title");
-    let text = field("content")
+    let mut text = field("content")
         .or_else(|| field("summary"))
         .unwrap_or_else(|| title_and_link(entry, title.as_deref()));
+    let mut files = enclosures_in(entry).filter_map(attachment_of);
+    let attachments = files.by_ref().take(Attachment::MAX_COUNT).collect();
+    // A node's item cannot be sent back, and its payload keeps them all.
+    if let more @ 1.. = files.count() {
+        text.push_str(&format!("\n(and {more} more files)"));
+    }
     Entry {
         path: path
             .and_then(|path| Channel::from_foreign(path).ok())
@@ -99,6 +131,7 @@ pub(crate) fn read(entry: &Element) -> Entry {
                 .map(str::to_owned)
                 .collect(),
             text,
+            attachments,
             ..Content::default()
         },
         author: entry

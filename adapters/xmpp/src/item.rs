@@ -23,7 +23,7 @@ pub(crate) fn write(event: &Event, path: &Channel) -> Element {
 }
 
 pub(crate) fn payload_of(event: &Event, path: &Channel) -> Element {
-    match xml_in(event) {
+    match xml_in(event).and_then(|xml| with_files(xml, event)) {
         Some(entry)
             if entry.is("entry", ATOM) && (!path.is_root() || trail_in(&entry).is_some()) =>
         {
@@ -39,6 +39,15 @@ pub(crate) fn payload_of(event: &Event, path: &Channel) -> Element {
         Some(xml) => xml,
         None => atom::write(event, path),
     }
+}
+
+/// Gives nothing if the event has stored files, for which this XML has no place.
+fn with_files(xml: Element, event: &Event) -> Option<Element> {
+    if xml.is("entry", ATOM) {
+        return Some(atom::enclose(xml, event));
+    }
+    let mut files = event.content.attachments.iter();
+    files.all(|file| file.hash().is_none()).then_some(xml)
 }
 
 pub(crate) fn id_of(event: &Event, path: &Channel) -> String {

@@ -8,6 +8,7 @@ mod connection;
 mod conversations;
 mod disconnect;
 mod error_reply;
+mod files;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;

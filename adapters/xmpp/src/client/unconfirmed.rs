@@ -8,8 +8,8 @@ use windrose_core::model::Digest;
 
 /// The timeout starts again at each arrival, so a slow room is not taken for a dead one.
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(60);
-/// A crash repeats one window at most, and a long text takes several stanzas.
-const ARRIVALS_KEPT: usize = 64;
+/// A crash repeats one window at most, and one event may take a stanza for each of 100 files.
+const ARRIVALS_KEPT: usize = 128;
 
 struct PendingParcel {
     /// These are the ids and sizes of the stanzas that have not arrived yet.

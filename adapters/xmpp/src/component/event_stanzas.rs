@@ -4,6 +4,7 @@ use windrose_core::model::{Envelope, Event, EventId, MessageChange};
 
 use super::address::Peer;
 use super::message_ids::SenderIds;
+use crate::files::{FileMessage, outdated_parts};
 use crate::line;
 use crate::stanza::origin_id;
 use crate::xml::{Build, Element};
@@ -15,7 +16,8 @@ pub(super) struct EventStanzas<'a> {
     to: String,
     event: &'a Event,
     sender_ids: Option<SenderIds>,
-    written: Vec<Element>,
+    /// Each has the number of its part.
+    written: Vec<(usize, Element)>,
 }
 
 impl<'a> EventStanzas<'a> {
@@ -48,7 +50,7 @@ impl<'a> EventStanzas<'a> {
             if let Some(relate) = relate.take() {
                 message = relate(message);
             }
-            self.written.push(message.with("from", &self.from));
+            self.push(self.written.len(), message);
         }
     }
 
@@ -58,14 +60,28 @@ impl<'a> EventStanzas<'a> {
             None => (self.next_id(), self.next_id()),
         };
         let message = line::wordless_message(self.kind, &self.to, &id, self.event)
-            .with("from", &self.from)
             .with_children(children)
             .with_child(origin_id(&origin));
-        self.written.push(message);
+        self.push(self.written.len(), message);
     }
 
-    pub(super) fn finish(self) -> Vec<Element> {
+    /// Files come last, since their parts have the highest numbers. Each gets a copy of `marks`.
+    pub(super) fn add_files(&mut self, files: Vec<FileMessage>, marks: &[Element]) {
+        for file in files {
+            let part = file.part;
+            let id = line::id_of_part(self.event.id, part);
+            let message = file.write(self.kind, &self.to, &id, self.event);
+            self.push(part, message.with_children(marks.iter().cloned()));
+        }
+    }
+
+    /// Gives each message with the number of its part.
+    pub(super) fn finish(self) -> Vec<(usize, Element)> {
         self.written
+    }
+
+    fn push(&mut self, part: usize, message: Element) {
+        self.written.push((part, message.with("from", &self.from)));
     }
 
     fn next_id(&self) -> String {
@@ -89,5 +105,13 @@ pub(super) fn outdated_stanzas(
     line::versions_of(message)
         .take_while(|version| *version != change.id)
         .flat_map(ids_of)
+        .collect()
+}
+
+/// The ids of the messages that show files which a change takes away.
+pub(super) fn outdated_files(message: &Envelope, change: &Event) -> Vec<String> {
+    let parts = outdated_parts(message, change).into_iter();
+    parts
+        .map(|(version, part)| line::id_of_part(version, part))
         .collect()
 }

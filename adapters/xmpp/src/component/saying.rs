@@ -9,7 +9,7 @@ use windrose_core::model::{Alias, Channel, Content, MessageName, Trail};
 use windrose_core::policy::Caller;
 
 use crate::conversations::{
-    CORRECT, FASTEN, REACTIONS, REPLY, RETRACT, Said, WHY_NOT_ENCRYPTED, WHY_NOT_FALLBACK,
+    CORRECT, FASTEN, REACTIONS, REPLY, RETRACT, Said, WHY_NOT_ENCRYPTED, WHY_NOT_FALLBACK, Words,
     with_first_known,
 };
 use crate::error_reply::{ErrorKind, ErrorReply};
@@ -32,20 +32,20 @@ pub(super) fn said_in(message: &Element) -> Result<Option<Said>, ErrorReply> {
     Ok(said)
 }
 
-/// Makes the content of a message whose words are `text`.
-pub(super) fn content_of(message: &Element, text: &str, is_action: bool) -> Content {
+/// Makes the content of a message. `text` is its body, without an instance or `/me`.
+pub(super) fn content_of(message: &Element, words: &Words, text: &str, is_action: bool) -> Content {
     let part = |name: &str| {
         let part = message.get_child(name, ns::JABBER_CLIENT);
         part.map(Element::text).filter(|it| !it.is_empty())
     };
-    Content {
+    words.files.add_to(Content {
         text: text.to_owned(),
         action: is_action,
         subject: part("subject"),
         // A client copies a reply's thread from its parent, which may have other readers.
         thread: part("thread").filter(|_| !message.has_child("reply", REPLY)),
         ..Content::default()
-    }
+    })
 }
 
 /// Makes what readers get in the place of an encrypted message.

@@ -3,17 +3,19 @@
 use std::ops::Range;
 
 use tokio_xmpp::parsers::ns;
+use windrose_core::format::chat::Typed;
 
 use super::{
     CORRECT, FALLBACK, FASTEN, MODERATE, MODERATE_0, REACTIONS, REPLY, RETRACT, RETRACT_0,
 };
+use crate::files::{OOB, SFS, SIMS, SharedFiles};
 use crate::xml::Element;
 
 /// Some clients marked quotations in this namespace before XEP-0428 had ranges.
 const EARLY_FALLBACK: &str = "urn:xmpp:feature-fallback:0";
 
-/// The fallback of a shared file is its URL, which is all that there is to relay.
-const FILES: [&str; 3] = ["jabber:x:oob", "urn:xmpp:sfs:0", "urn:xmpp:sims:1"];
+/// The fallback of a shared file is its URL, which stays in the text for programs that read nothing else.
+const FILES: [&str; 3] = [OOB, SFS, SIMS];
 /// This follows the words of a message that also had a fallback for something which we do not know.
 const LEFT_OUT: &str = " (and something that cannot be shown here)";
 
@@ -51,10 +53,22 @@ pub(crate) enum Said {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Words {
-    /// The body, without its fallbacks, such as the quotation that stands for `reply_to`.
+    /// The body, without its fallbacks, such as the quotation that stands for `reply_to`. It is empty only beside files.
     pub(crate) body: String,
     pub(crate) replaces: Option<String>,
     pub(crate) reply_to: Option<String>,
+    pub(crate) files: SharedFiles,
+}
+
+impl Words {
+    /// Reads the body as a line in a room.
+    pub(crate) fn typed(&self) -> Typed<'_> {
+        let mut typed = Typed::read(&self.body);
+        if typed.path.is_root() {
+            typed.path = self.files.path.clone();
+        }
+        typed
+    }
 }
 
 impl Said {
@@ -94,15 +108,18 @@ impl Said {
         let id_of = |name: &str, namespace: &str| {
             Some(message.get_child(name, namespace)?.attr("id")?.to_owned())
         };
-        let body = body.filter(|body| !body.is_empty())?;
-        Some(match words_in(message, &body) {
-            Some(body) => Self::Words(Words {
-                body,
-                replaces: id_of("replace", CORRECT),
-                reply_to: id_of("reply", REPLY),
-            }),
-            None => Self::OnlyFallback,
-        })
+        let body = body.filter(|body| !body.is_empty());
+        let words = body.as_ref().and_then(|body| words_in(message, body));
+        let files = SharedFiles::in_message(message);
+        if words.is_none() && files.attachments.is_empty() {
+            return body.map(|_| Self::OnlyFallback);
+        }
+        Some(Self::Words(Words {
+            body: words.unwrap_or_default(),
+            replaces: id_of("replace", CORRECT),
+            reply_to: id_of("reply", REPLY),
+            files,
+        }))
     }
 }
 

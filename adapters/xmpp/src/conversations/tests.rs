@@ -53,6 +53,7 @@ fn a_reply_and_a_correction_read_as_they_were_written() {
             body: text.into(),
             replaces: Some("first".into()),
             reply_to: Some("parent".into()),
+            ..Words::default()
         };
         assert_eq!(Said::in_message(&reply), Some(Said::Words(expected)));
     }

@@ -125,7 +125,8 @@ pub async fn list(
                         ..unread
                     });
                 }
-                let rendition = messages::render(session, entry, SHOWN_APART).await?;
+                let mut rendition = messages::render(session, entry, SHOWN_APART).await?;
+                rendition.leave_out_known_files();
                 unread.events.push(rendition.event);
             }
         }

@@ -92,6 +92,14 @@ impl Rendition {
         }
     }
 
+    /// Takes out of a correction the files that its reader has had with an earlier version.
+    pub(crate) fn leave_out_known_files(&mut self) {
+        let target = self.relations.as_ref().and_then(|it| it.target.as_ref());
+        if target.is_some_and(|message| !message.has_new_files_in(self.event.id)) {
+            Arc::make_mut(&mut self.event).content.attachments.clear();
+        }
+    }
+
     /// The original is left out, since it has no URLs.
     fn write_file_lines(&mut self) {
         if self.event.content.attachments.is_empty() {

@@ -57,6 +57,7 @@ impl Abilities {
         deletions: Support::Native,
         reactions: Support::Native,
         actions: Support::Native,
+        files: Support::Native,
         receipts: Support::Native,
         ..Self::PLAIN_TEXT
     };

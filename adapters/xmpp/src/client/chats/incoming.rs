@@ -57,11 +57,11 @@ pub(super) fn read(message: &Element) -> Option<ChatMessage> {
 
 fn request_in(words: &Words, person: &Address, mut draft: Draft) -> Option<ChatRequest> {
     let (action, text) = split_action(&words.body);
-    draft.content = Content {
+    draft.content = words.files.add_to(Content {
         text: text.to_owned(),
         action,
         ..Content::default()
-    };
+    });
     if let Some(replaced) = &words.replaces {
         draft.reference = Some(Reference::Replaces(ids::name(person, replaced)?));
         return Some(ChatRequest::Correction(draft));

@@ -9,6 +9,7 @@ use super::ids;
 use crate::client::exchange::Exchange;
 use crate::client::messages::{self, deletion_line};
 use crate::conversations::{bare_retraction, correction, reactions, retraction, with_reply};
+use crate::files::{Layout, outdated_parts};
 use crate::line::{self, versions_of};
 use crate::xml::{Build, Element, element};
 
@@ -47,7 +48,10 @@ impl Outgoing<'_> {
         let mut request = event
             .wants_receipt()
             .then(|| element("request", ns::RECEIPTS));
-        let lines = line::write(event, &self.path(), self.exchange.max_stanza_bytes);
+        let target = relations.and_then(|relations| relations.target.as_ref());
+        let path = self.path();
+        let layout = Layout::apart(event, target, &path, self.exchange.max_stanza_bytes);
+        let lines = line::write(&layout.words, &path, self.exchange.max_stanza_bytes);
         let mut parts = Vec::new();
         for (part, text) in lines.iter().enumerate() {
             let id = self.id_of(event.id, part);
@@ -59,6 +63,10 @@ impl Outgoing<'_> {
                 message = with_reply(message, &parent_id, Some(author), &parent.quotation);
             }
             parts.push(message);
+        }
+        for file in layout.files {
+            let id = self.id_of(event.id, file.part);
+            parts.push(file.write(CHAT, self.person.name(), &id, event));
         }
         parts
     }
@@ -75,7 +83,15 @@ impl Outgoing<'_> {
                 stanzas.push(self.change(stanzas.len()).with_children(children));
             }
         }
+        self.retract_files(message, &mut stanzas);
         stanzas
+    }
+
+    fn retract_files(&self, message: &Envelope, stanzas: &mut Vec<Element>) {
+        for (version, part) in outdated_parts(message, &self.parcel.event) {
+            let children = bare_retraction(&self.id_of(version, part));
+            stanzas.push(self.change(stanzas.len()).with_children(children));
+        }
     }
 
     /// Only the first retraction has a fallback, so an older client shows one line.
@@ -93,6 +109,7 @@ impl Outgoing<'_> {
                 });
             }
         }
+        self.retract_files(message, &mut stanzas);
         stanzas
     }
 

@@ -3,6 +3,7 @@
 use tokio_xmpp::jid::BareJid;
 use windrose_core::model::{Alias, Digest, EventId, GatewayId, IdSource, MessageName};
 
+use crate::files::FIRST_FILE_PART;
 use crate::line;
 
 /// Whose line in the room an id names. A deletion treats each kind differently.
@@ -14,6 +15,8 @@ pub(super) enum LineKind {
     Ours,
     /// It is ours, and no correction replaces it: a later part of a long text, or a correction in plain words.
     Extra,
+    /// It is ours, and shows one file. Only a correction with other files takes it away.
+    File,
 }
 
 /// Who has given a line the id by which the room knows it.
@@ -31,6 +34,7 @@ impl LineKind {
             Self::Theirs => "theirs",
             Self::Ours => "ours",
             Self::Extra => "extra",
+            Self::File => "file",
         };
         let given_by = match given_by {
             GivenBy::Room => "stanza-id",
@@ -56,11 +60,16 @@ pub(super) fn occupant_source(room: &BareJid, occupant: Option<Digest>) -> IdSou
 
 /// Returns all that an id may stand for, whoever has said the line.
 pub(super) fn names_of(room: &BareJid, given_by: GivenBy, id: &str) -> Vec<MessageName> {
-    [LineKind::Theirs, LineKind::Ours, LineKind::Extra]
-        .into_iter()
-        .filter_map(|kind| kind.source(room, given_by).alias(id))
-        .map(MessageName::Alias)
-        .collect()
+    [
+        LineKind::Theirs,
+        LineKind::Ours,
+        LineKind::Extra,
+        LineKind::File,
+    ]
+    .into_iter()
+    .filter_map(|kind| kind.source(room, given_by).alias(id))
+    .map(MessageName::Alias)
+    .collect()
 }
 
 /// What one of our stanzas is for, if not to say something. This decides what follows its refusal.
@@ -104,7 +113,7 @@ impl OwnIds {
         }
     }
 
-    /// Every line but number 0 is a [`LineKind::Extra`].
+    /// Every line but number 0 is a [`LineKind::Extra`] or a [`LineKind::File`].
     pub(super) fn of_line(&self, event: EventId, number: usize) -> String {
         format!("{}{event}-{number}", self.prefix)
     }
@@ -130,6 +139,7 @@ impl OwnIds {
         let (event, number) = id.strip_prefix(&self.prefix)?.rsplit_once('-')?;
         let kind = match number.parse::<usize>().ok()? {
             0 => LineKind::Ours,
+            FIRST_FILE_PART.. => LineKind::File,
             _ => LineKind::Extra,
         };
         Some((line::event_in_id(event)?, kind))

@@ -39,7 +39,7 @@ impl RoomMessage {
                 tell: self.sender_to_tell(),
             }],
             Some(Said::Encrypted) => {
-                let marker = self.inbound(fallback::ENCRYPTED, native_id, occupant);
+                let marker = self.inbound(Typed::read(fallback::ENCRYPTED), native_id, occupant);
                 let mut incoming = vec![Incoming::Message(marker.into())];
                 incoming.extend(self.sender_to_tell().map(Incoming::Encrypted));
                 incoming
@@ -73,7 +73,8 @@ impl RoomMessage {
         native_id: Digest,
         occupant: Option<Digest>,
     ) -> Option<Incoming> {
-        let mut inbound = self.inbound(&words.body, native_id, occupant);
+        let mut inbound = self.inbound(words.typed(), native_id, occupant);
+        inbound.content = words.files.add_to(inbound.content);
         let Some(replaced) = &words.replaces else {
             let parents = words.reply_to.as_deref().map(|id| self.any_line(id));
             inbound.reference = parents.map(Reference::ReplyIfKnown);
@@ -91,8 +92,7 @@ impl RoomMessage {
         })
     }
 
-    fn inbound(&self, line: &str, native_id: Digest, occupant: Option<Digest>) -> Inbound {
-        let typed = Typed::read(line);
+    fn inbound(&self, typed: Typed<'_>, native_id: Digest, occupant: Option<Digest>) -> Inbound {
         let original = || Trail::of_original(self.fingerprint());
         Inbound {
             path: typed.path,

@@ -102,7 +102,16 @@ impl RoomMessage {
 
     pub(super) fn fingerprint(&self) -> Digest {
         let id = self.id.as_deref().unwrap_or_default();
-        Digest::of(&[&self.occupant.to_string(), id, &self.body].map(str::as_bytes))
+        let occupant = self.occupant.to_string();
+        let mut parts = vec![occupant.as_str(), id, &self.body];
+        // Nothing else may tell two files apart that came with no body.
+        if let Some(Said::Words(words)) = &self.said
+            && self.body.is_empty()
+        {
+            let files = words.files.attachments.iter();
+            parts.extend(files.map(|file| file.url().unwrap_or(file.info.name())));
+        }
+        Digest::of(&Vec::from_iter(parts.into_iter().map(str::as_bytes)))
     }
 
     /// A room may archive a message without giving its live copy the id.

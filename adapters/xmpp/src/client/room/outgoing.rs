@@ -11,6 +11,7 @@ use crate::client::messages::{self, deletion_line};
 use crate::conversations::{
     bare_retraction, correction, moderation_request, reactions, retraction, with_reply,
 };
+use crate::files::{FIRST_FILE_PART, Layout};
 use crate::line;
 use crate::stanza::iq;
 use crate::xml::{Build, Element};
@@ -47,7 +48,7 @@ impl Room {
         stanzas
     }
 
-    /// Writes an event's words. Only the first line names another message.
+    /// Writes an event's words, and then its files. Only the first line names another message.
     fn say(
         &self,
         parcel: &Parcel,
@@ -57,7 +58,9 @@ impl Room {
     ) -> Vec<Element> {
         let event = &parcel.event;
         let mut parent = parcel.relations.as_ref().and_then(|it| it.parent.as_ref());
-        let lines = line::write(event, &parcel.path, exchange.max_stanza_bytes);
+        let target = parcel.relations.as_ref().and_then(|it| it.target.as_ref());
+        let layout = Layout::apart(event, target, &parcel.path, exchange.max_stanza_bytes);
+        let lines = line::write(&layout.words, &parcel.path, exchange.max_stanza_bytes);
         let mut stanzas = Vec::new();
         for (number, text) in (first_number..).zip(lines) {
             let id = self.own_ids.of_line(event.id, number);
@@ -66,6 +69,10 @@ impl Room {
                 None => self.line(&id, &text, event),
             };
             stanzas.push(message.with_children(replaced.take()));
+        }
+        for file in layout.files {
+            let id = self.own_ids.of_line(event.id, file.part);
+            stanzas.push(file.write(GROUPCHAT, self.jid.as_str(), &id, event));
         }
         stanzas
     }
@@ -84,7 +91,7 @@ impl Room {
                 let nick = parent.envelope.sender.name.as_ref();
                 nick.map(|nick| format!("{}/{nick}", self.jid))
             }
-            LineKind::Ours | LineKind::Extra => Some(self.occupant.to_string()),
+            LineKind::Ours | LineKind::Extra | LineKind::File => Some(self.occupant.to_string()),
         };
         let message = self.line(id, text, &parcel.event);
         with_reply(message, parent_id, author.as_deref(), &parent.quotation)
@@ -142,11 +149,17 @@ impl Room {
         let mut stanzas = self.say(parcel, 0, Some(replaced), exchange);
         let later_lines = stanzas.split_off(1);
         // On a second try, the extra lines may be this correction's own.
-        let has_cleaned_up = exchange.has_arrived(&self.own_ids.of_line(parcel.event.id, 1));
+        let files = FIRST_FILE_PART..FIRST_FILE_PART + parcel.event.content.attachments.len();
+        let has_cleaned_up = files
+            .chain([1])
+            .any(|number| exchange.has_arrived(&self.own_ids.of_line(parcel.event.id, number)));
         if let Some(message) = message
             && !has_cleaned_up
         {
-            let outdated = self.ids_of(LineKind::Extra, message);
+            let mut outdated = self.ids_of(LineKind::Extra, message);
+            if message.has_new_files_in(parcel.event.id) {
+                outdated.extend(self.ids_of(LineKind::File, message));
+            }
             stanzas.extend(self.clean_up(&parcel.event, &outdated, exchange));
         }
         stanzas.extend(later_lines);
@@ -184,6 +197,7 @@ impl Room {
             }
         }
         ours.extend(self.ids_of(LineKind::Extra, message));
+        ours.extend(self.ids_of(LineKind::File, message));
         stanzas.extend(self.clean_up(event, &ours, exchange));
         stanzas
     }

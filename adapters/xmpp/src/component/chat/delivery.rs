@@ -8,7 +8,7 @@ use windrose_core::model::{
 };
 
 use crate::component::address::{Peer, jid_of_person};
-use crate::component::event_stanzas::{EventStanzas, outdated_stanzas};
+use crate::component::event_stanzas::{EventStanzas, outdated_files, outdated_stanzas};
 use crate::component::message_ids::{self, SenderIds};
 use crate::component::pubsub;
 use crate::component::service::Service;
@@ -16,6 +16,7 @@ use crate::component::task::Dispatch;
 use crate::component::wire::stanza;
 use crate::conversations::{self, HINTS};
 use crate::error_reply::ErrorKind;
+use crate::files::Layout;
 use crate::line;
 use crate::xml::{Build, Element, element};
 
@@ -70,9 +71,12 @@ pub(in crate::component) fn write(
         from: person.unwrap_or_else(|| service.domain.clone()),
     };
     let mut stanzas = EventStanzas::new("chat", chat.from.clone(), to, event, None);
-    let mut outdated = target.map_or_else(Vec::new, |it| {
-        outdated_stanzas(it, event, service.max_stanza_bytes)
-    });
+    let mut outdated = Vec::new();
+    if let Some(message) = target {
+        outdated = outdated_stanzas(message, event, service.max_stanza_bytes);
+        outdated.extend(outdated_files(message, event));
+    }
+    let mut files = Vec::new();
     match event.change() {
         Some(MessageChange::Reaction { reactions, .. }) => {
             // The bot speaks for everybody.
@@ -92,13 +96,19 @@ pub(in crate::component) fn write(
             stanzas.add_wordless(conversations::retraction(&message.id.to_string(), &text));
         }
         Some(MessageChange::Correction { .. }) | None => {
-            stanzas.add_words(&chat.lines(), |first| chat.relate(first, relations));
+            let path = chat.path();
+            let layout = Layout::apart(event, target, &path, service.max_stanza_bytes);
+            let lines = chat.lines(&layout.words, &path);
+            stanzas.add_words(&lines, |first| chat.relate(first, relations));
+            files = layout.files;
         }
     }
     for id in outdated {
         stanzas.add_wordless(conversations::bare_retraction(&id));
     }
-    stanzas.finish()
+    stanzas.add_files(files, &[]);
+    let parts = stanzas.finish().into_iter();
+    parts.map(|(_, message)| message).collect()
 }
 
 /// One event in somebody's chat with one of our JIDs.
@@ -111,14 +121,15 @@ struct Chat<'a> {
 }
 
 impl Chat<'_> {
-    fn lines(&self) -> Vec<String> {
-        let event = self.event;
-        let root = Channel::root();
-        let path = if event.is_chat() {
-            &root
+    fn path(&self) -> Channel {
+        if self.event.is_chat() {
+            Channel::root()
         } else {
-            &event.channel
-        };
+            self.event.channel.clone()
+        }
+    }
+
+    fn lines(&self, event: &Event, path: &Channel) -> Vec<String> {
         if self.is_from_bot && !event.is_notice() {
             line::write(event, path, self.service.max_stanza_bytes)
         } else {

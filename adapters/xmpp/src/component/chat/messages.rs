@@ -113,7 +113,7 @@ impl Incoming<'_> {
     async fn say(&self, words: &Words) -> Result<(), Refusal> {
         let (is_action, text) = split_action(&words.body);
         let mut draft = Draft {
-            content: saying::content_of(self.message, text, is_action),
+            content: saying::content_of(self.message, words, text, is_action),
             recipient: self.recipient.clone(),
             trail: trail_in(self.message),
             aliases: SenderIds::of(self.message).aliases(self.source),

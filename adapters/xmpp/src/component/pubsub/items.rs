@@ -61,14 +61,29 @@ pub(super) fn whole(service: &Service, event: &Event, namespace: &str) -> Elemen
         if surely_fits || serialize(&payload).len() <= most + ITEM_BYTES / 4 {
             return payload;
         }
-        let mut shortened = event.clone();
-        shortened.content = Content {
-            text: shorten(&event.content.body(), most / PAYLOAD_TO_TEXT),
-            ..Content::default()
-        };
-        atom::write(&shortened, &root)
+        atom::write(&shortened(event, most / PAYLOAD_TO_TEXT), &root)
     });
     bare(service, event, namespace).with_children(payload)
+}
+
+/// Keeps about `most` bytes of an event. Its files come first, and may take half.
+fn shortened(event: &Event, most: usize) -> Event {
+    let mut content = Content::default();
+    for file in &event.content.attachments {
+        content.attachments.push(file.clone());
+        if content.size() > most / 2 {
+            content.attachments.pop();
+            break;
+        }
+    }
+    let room_for_text = most - content.size();
+    content.text = shorten(&event.content.body(), room_for_text);
+    if let more @ 1.. = event.content.attachments.len() - content.attachments.len() {
+        content.text.push_str(&format!("\n(and {more} more files)"));
+    }
+    let mut shortened = event.clone();
+    shortened.content = content;
+    shortened
 }
 
 /// An item has no mark for an action, whether it is announced or fetched.

@@ -1,11 +1,13 @@
 //! Telling subscribers of items, and of what became of a node or of their subscription.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use tokio_xmpp::parsers::ns;
 use windrose_core::control;
 use windrose_core::control::SubscriptionView;
 use windrose_core::delivery::Parcel;
+use windrose_core::format::files::text_with_lines;
 use windrose_core::model::{
     Amendment, Channel, Event, EventId, MessageChange, NoticeKind, SubscriptionChange,
 };
@@ -257,8 +259,12 @@ fn wrap(payload: Element) -> Element {
 /// Returns as much of the text as fits beside `taken` bytes.
 fn text_of(service: &Service, event: &Event, taken: usize) -> Element {
     let most = service.max_answer_bytes().saturating_sub(taken) / STANZA_TO_TEXT;
+    let mut event = Cow::Borrowed(event);
+    if !event.content.attachments.is_empty() {
+        event.to_mut().content.text = text_with_lines(&event.content, |_| true);
+    }
     body(&shorten(
-        &items::with_action_as_text(event).content.body(),
+        &items::with_action_as_text(&event).content.body(),
         most,
     ))
 }

@@ -4,13 +4,13 @@
 //! fewer readers.
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::model::{Event, Payload};
+use windrose_core::model::{Attachment, Event, Payload};
 
 use crate::SCHEME;
+use crate::files::OOB;
 use crate::item::STANZA_TYPE;
 use crate::xml::{Build, Element, element, parse_document, serialize};
 
-const OOB: &str = "jabber:x:oob";
 const SPOILER: &str = "urn:xmpp:spoiler:0";
 const CHAT_STATES: [&str; 5] = ["active", "composing", "paused", "inactive", "gone"];
 /// These say all that they say by being there.
@@ -30,18 +30,35 @@ pub(super) fn chat_state_in(message: &Element) -> Option<Element> {
     Some(element(state, ns::CHATSTATES))
 }
 
+pub(super) fn spoiler_in(message: &Element) -> Option<Element> {
+    let spoiler = message.get_child("spoiler", SPOILER)?;
+    let hint = Some(spoiler.text()).filter(|hint| hint.len() <= MAX_HINT_BYTES);
+    Some(element("spoiler", SPOILER).with_text(&hint.unwrap_or_default()))
+}
+
+/// Gives what goes with an event's first stanza. A link to the web is written from the attachments, if there are any,
+/// since the core may have withheld it.
+pub(super) fn passed_on_with(event: &Event, stored: &Element) -> Vec<Element> {
+    let is_web_link = |extension: &Element| {
+        let url = extension.get_child("url", OOB).map(Element::text);
+        url.is_some_and(|url| Attachment::remote(&url, None, None, None).is_some())
+    };
+    let mut passed = passed_on(stored);
+    if !event.content.attachments.is_empty() {
+        passed.retain(|extension| !is_web_link(extension));
+    }
+    passed
+}
+
 /// Makes anew the extensions that may go with a message.
-pub(super) fn passed_on(message: &Element) -> Vec<Element> {
+fn passed_on(message: &Element) -> Vec<Element> {
     let mut passed = Vec::from_iter(chat_state_in(message));
     for (name, namespace) in MARKS {
         if message.has_child(name, namespace) {
             passed.push(element(name, namespace));
         }
     }
-    if let Some(spoiler) = message.get_child("spoiler", SPOILER) {
-        let hint = Some(spoiler.text()).filter(|hint| hint.len() <= MAX_HINT_BYTES);
-        passed.push(element("spoiler", SPOILER).with_text(&hint.unwrap_or_default()));
-    }
+    passed.extend(spoiler_in(message));
     let url = message
         .get_child("x", OOB)
         .and_then(|file| file.get_child("url", OOB));

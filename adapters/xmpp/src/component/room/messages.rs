@@ -1,7 +1,6 @@
 //! Messages that are sent to a room.
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::format::chat::Typed;
 use windrose_core::format::quotations::{has_quoted_line, quoted_paths};
 use windrose_core::ingest::{Accepted, Draft, Reference, Refusal, Submission};
 use windrose_core::model::{Channel, Content, EventId, IdSource, MessageName};
@@ -18,6 +17,7 @@ use crate::component::saying::{self, Change};
 use crate::component::wire::{body, stanza};
 use crate::conversations::{self, REPLY, Said, Words};
 use crate::error_reply::{ErrorKind, ErrorReply};
+use crate::files;
 use crate::stanza::{MAX_ID_BYTES, has_type, origin_id};
 use crate::trail::trail_in;
 use crate::xml::{Build, Element, element};
@@ -107,7 +107,7 @@ struct Incoming<'a> {
 
 impl Incoming<'_> {
     async fn say(&self, words: &Words) -> Result<Vec<Element>, ErrorReply> {
-        let typed = Typed::read(&words.body);
+        let typed = words.typed();
         let addressed = self.room.channel.join(&typed.path)?;
         let purpose = match words.replaces {
             Some(_) => Purpose::Correction,
@@ -116,7 +116,7 @@ impl Incoming<'_> {
         let mut draft = Draft {
             content: Content {
                 payload: Some(extensions::payload_of(self.message)),
-                ..saying::content_of(self.message, typed.text, typed.is_action)
+                ..saying::content_of(self.message, words, typed.text, typed.is_action)
             },
             trail: trail_in(self.message),
             aliases: self.ids.aliases(self.source(purpose)),
@@ -175,7 +175,8 @@ impl Incoming<'_> {
         let reply = |id: &String| element("reply", REPLY).with("id", id);
         let reflection = self
             .reflection(&self.context.from)
-            .with_child(body(&words.body))
+            .with_children((!words.body.is_empty()).then(|| body(&words.body)))
+            .with_children(files::elements_for(&words.files.attachments, None))
             .with_children(words.replaces.as_deref().map(conversations::correction))
             .with_children(words.reply_to.as_ref().map(reply))
             .with_children(

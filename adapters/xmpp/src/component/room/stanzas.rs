@@ -7,15 +7,16 @@ use windrose_core::model::{
     Alias, Channel, DeletedMessage, Envelope, Event, MessageChange, Sender,
 };
 
-use super::extensions::{passed_on, stored_stanza};
+use super::extensions::{passed_on_with, spoiler_in, stored_stanza};
 use super::nicks::nick_for;
 use crate::component::address::{Peer, RoomName};
-use crate::component::event_stanzas::{EventStanzas, outdated_stanzas};
+use crate::component::event_stanzas::{EventStanzas, outdated_files, outdated_stanzas};
 use crate::component::message_ids::{self, Purpose, SenderIds};
 use crate::component::occupant_ids::OccupantId;
 use crate::component::service::Service;
 use crate::component::wire::body;
 use crate::conversations::{self, FALLBACK, MODERATE, RETRACT};
+use crate::files::Layout;
 use crate::line;
 use crate::xml::{Build, Element, element};
 
@@ -112,8 +113,14 @@ impl<'a> Showing<'a> {
             .map(|_| self.event.sender.address.name())
     }
 
-    /// Writes one message, or several if the text is long. The stanza id of each is that of its part of the event.
+    /// Writes one message, or several if the text is long or there are files.
     pub(super) fn write(&self, to: &Peer) -> Vec<Element> {
+        let parts = self.write_parts(to).into_iter();
+        parts.map(|(_, message)| message).collect()
+    }
+
+    /// Gives each message with the number of its part of the event, which its stanza id has too.
+    pub(super) fn write_parts(&self, to: &Peer) -> Vec<(usize, Element)> {
         let author = self.author();
         let from = self.jid_of(&author);
         let (stanzas, occupant_id) = match self.event.change() {
@@ -133,29 +140,17 @@ impl<'a> Showing<'a> {
                 (stanzas, Some(author.id))
             }
             Some(MessageChange::Correction { .. }) | None => {
-                let path = self
-                    .event
-                    .channel
-                    .below(&self.room.channel)
-                    .unwrap_or_default();
-                let parts = line::write_unsigned(self.event, &path, self.service.max_stanza_bytes);
-                let mut stanzas = self.begin(from, to);
-                stanzas.add_words(&parts, |first| self.relate(first));
-                (self.without_outdated_stanzas(stanzas), Some(author.id))
+                (self.words(self.begin(from, to)), Some(author.id))
             }
         };
         let stamp = |(part, stanza): (usize, Element)| {
             let id = line::id_of_part(self.event.id, part);
-            stanza
+            let stamped = stanza
                 .with_children(occupant_id.map(OccupantId::element))
-                .with_child(stanza_id(self.service, self.room, &id))
+                .with_child(stanza_id(self.service, self.room, &id));
+            (part, stamped)
         };
-        stanzas
-            .finish()
-            .into_iter()
-            .enumerate()
-            .map(stamp)
-            .collect()
+        stanzas.finish().into_iter().map(stamp).collect()
     }
 
     /// Writes what stands in the place of the message that this event deletes (XEP-0424, XEP-0425).
@@ -189,9 +184,50 @@ impl<'a> Showing<'a> {
         EventStanzas::new("groupchat", from, to, self.event, ids)
     }
 
+    fn words(&self, mut stanzas: EventStanzas<'a>) -> EventStanzas<'a> {
+        let most = self.service.max_stanza_bytes;
+        let below = self.event.channel.below(&self.room.channel);
+        let mut path = below.unwrap_or_default();
+        let layout = if self.was_first_said_here() {
+            Layout::together(self.event, &path, most)
+        } else {
+            Layout::apart(self.event, self.target(), &path, most)
+        };
+        if layout.is_bare {
+            path = Channel::root();
+        }
+        let lines = line::write_unsigned(&layout.words, &path, most);
+        stanzas.add_words(&lines, |first| {
+            self.relate(first.with_children(layout.beside_words))
+        });
+        let mut stanzas = self.without_outdated_stanzas(stanzas);
+        let spoiler = self.stored.as_ref().and_then(spoiler_in);
+        stanzas.add_files(layout.files, spoiler.as_slice());
+        stanzas
+    }
+
+    /// Such a message has its files in its first stanza, in every version.
+    fn was_first_said_here(&self) -> bool {
+        let is_here = |origin: &Origin| origin.room == self.room.channel;
+        match self.target() {
+            Some(message) => Origin::of_message(message, &self.event.channel)
+                .as_ref()
+                .is_some_and(is_here),
+            None => self.origin.as_ref().is_some_and(is_here),
+        }
+    }
+
+    fn outdated_ids(&self, message: &Envelope) -> Vec<String> {
+        let mut ids = outdated_stanzas(message, self.event, self.service.max_stanza_bytes);
+        if !self.was_first_said_here() {
+            ids.extend(outdated_files(message, self.event));
+        }
+        ids
+    }
+
     fn relate(&self, mut first: Element) -> Element {
         if let Some(stored) = &self.stored {
-            let extensions = passed_on(stored);
+            let extensions = passed_on_with(self.event, stored);
             let is_new =
                 |extension: &Element| !first.has_child(extension.name(), extension.ns().as_str());
             let extensions: Vec<Element> = extensions.into_iter().filter(is_new).collect();
@@ -247,7 +283,7 @@ impl<'a> Showing<'a> {
                 .into_iter()
                 .chain(for_older_clients),
         );
-        for id in outdated_stanzas(message, self.event, self.service.max_stanza_bytes) {
+        for id in self.outdated_ids(message) {
             stanzas.add_wordless(notice(&id));
         }
         stanzas
@@ -255,7 +291,7 @@ impl<'a> Showing<'a> {
 
     fn without_outdated_stanzas(&self, mut stanzas: EventStanzas<'a>) -> EventStanzas<'a> {
         if let Some(message) = self.target() {
-            for id in outdated_stanzas(message, self.event, self.service.max_stanza_bytes) {
+            for id in self.outdated_ids(message) {
                 stanzas.add_wordless(conversations::bare_retraction(&id));
             }
         }

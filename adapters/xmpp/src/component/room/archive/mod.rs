@@ -171,9 +171,8 @@ fn stanzas_of(context: &StanzaContext, room: &RoomName, entry: &Archived) -> Vec
                 }
             };
             showing
-                .write(&context.from)
+                .write_parts(&context.from)
                 .into_iter()
-                .enumerate()
                 .map(archived)
                 .collect()
         }
