@@ -7,6 +7,7 @@ use windrose_core::model::SettingError;
 use crate::peer::Peer;
 use crate::xml::{Build, Element, element};
 
+pub(crate) const FALLBACK: &str = "urn:xmpp:fallback:0";
 pub(crate) const MUC_OWNER: &str = "http://jabber.org/protocol/muc#owner";
 pub(crate) const SHIM: &str = "http://jabber.org/protocol/shim";
 /// This is under the 256 KiB at which Prosody and ejabberd end a client's stream.

@@ -12,9 +12,9 @@ pub(crate) use self::write::{
     ModerationVersion, bare_retraction, correction, moderation_notice, moderation_request,
     reactions, retraction, with_reply,
 };
+pub(crate) use crate::stanza::FALLBACK;
 
 pub(crate) const CORRECT: &str = "urn:xmpp:message-correct:0";
-pub(crate) const FALLBACK: &str = "urn:xmpp:fallback:0";
 pub(crate) const HINTS: &str = "urn:xmpp:hints";
 pub(crate) const MODERATE: &str = "urn:xmpp:message-moderate:1";
 pub(crate) const REACTIONS: &str = "urn:xmpp:reactions:0";

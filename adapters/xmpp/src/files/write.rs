@@ -4,9 +4,8 @@ use windrose_core::format::chat::in_brackets;
 use windrose_core::model::{Attachment, Channel, Disposition, Event};
 
 use super::{INSTANCE, METADATA, OOB, SFS, URL_DATA};
-use crate::conversations::FALLBACK;
 use crate::line;
-use crate::stanza::origin_id;
+use crate::stanza::{FALLBACK, origin_id};
 use crate::trail::WINDROSE;
 use crate::xml::{Build, Element, element};
 
