@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use tokio::task::spawn_blocking;
 
 use super::files::FileGrant;
 use super::handle::Log;
+use super::payload_file;
 use super::policy_store::PolicyStore;
 use super::store::StoreError;
-use crate::model::{Attachment, Cursor, Entry, Event, EventKind, FileInfo, FileSource, Payload};
+use crate::model::{Attachment, Cursor, Entry, Event, FileSource};
 use crate::policy::{Caller, FileReader, FileSettings};
 use crate::runtime::contain_panic;
 
@@ -25,7 +25,7 @@ impl AttachmentViewer<'_> {
     /// Most events have none, and are shown as they are stored.
     pub(crate) fn may_have_files(&self, event: &Event) -> bool {
         !event.content.attachments.is_empty()
-            || binary_payload_of(event).is_some()
+            || payload_file::may_be_in(event)
             || (is_of_format_1(event) && self.policy.setup().files.may_be_in_original(event))
     }
 
@@ -78,15 +78,11 @@ pub(crate) async fn attachments_of(
     event: &Arc<Event>,
     settings: &FileSettings,
 ) -> Result<Vec<Attachment>, StoreError> {
+    if let Some(attachment) = payload_file::attachment_of(event) {
+        return Ok(vec![attachment]);
+    }
     if !event.content.attachments.is_empty() {
         return Ok(event.content.attachments.clone());
-    }
-    if let Some(payload) = binary_payload_of(event) {
-        let info = FileInfo::new(None, Some(&payload.media_type));
-        return Ok(vec![Attachment::in_payload(
-            info,
-            Bytes::copy_from_slice(&payload.bytes),
-        )]);
     }
     match settings.format_1_reader {
         Some(reader) if is_of_format_1(event) && (reader.applies_to)(event) => {
@@ -97,17 +93,6 @@ pub(crate) async fn attachments_of(
         }
         _ => Ok(Vec::new()),
     }
-}
-
-/// The payload of a person's message is its protocol's original, and no file.
-fn binary_payload_of(event: &Event) -> Option<&Payload> {
-    let payload = event.content.payload.as_ref()?;
-    if !event.sender.is_program() || event.kind == EventKind::Relayed || !payload.is_binary() {
-        return None;
-    }
-    // Another gateway passes on people's messages too.
-    let is_posted = !event.origin.trail.was_relayed() || event.content.text == payload.as_text();
-    is_posted.then_some(payload)
 }
 
 /// Format 1 did not note how an event came, and had no attachments.

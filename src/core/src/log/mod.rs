@@ -9,6 +9,7 @@ mod items;
 
 mod message;
 mod observers;
+mod payload_file;
 mod policy_store;
 mod reactions;
 mod reader;
