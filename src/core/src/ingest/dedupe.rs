@@ -152,16 +152,21 @@ fn digest_of(draft: &Draft) -> Digest {
     for tag in tags {
         parts.extend([b"tag", tag.as_bytes()]);
     }
-    let files: Vec<Digest> = attachments.iter().map(digest_of_attachment).collect();
+    let files: Vec<Digest> = attachments
+        .iter()
+        .map(|attachment| digest_of_attachment(attachment, draft))
+        .collect();
     for file in &files {
         parts.extend([b"attachment", &file.as_bytes()[..]]);
     }
     Digest::of(&parts)
 }
 
-fn digest_of_attachment(attachment: &Attachment) -> Digest {
+fn digest_of_attachment(attachment: &Attachment, draft: &Draft) -> Digest {
     let hash = attachment.hash().map(|hash| hash.to_string());
-    let source = hash.as_deref().or(attachment.href()).unwrap_or_default();
+    // A gateway signs its URLs anew for each try, and its public URL may have changed meanwhile.
+    let url = attachment.href().filter(|_| draft.trail.is_none());
+    let source = hash.as_deref().or(url).unwrap_or_default();
     let info = &attachment.info;
     Digest::of(&[info.name(), info.media_type(), source].map(str::as_bytes))
 }
