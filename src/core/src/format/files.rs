@@ -37,6 +37,12 @@ pub fn placeholder(attachment: &Attachment) -> String {
     }
 }
 
+/// Writes the text of an event that has only files.
+pub fn placeholders(attachments: &[Attachment]) -> String {
+    let lines: Vec<String> = attachments.iter().map(placeholder).collect();
+    lines.join("\n")
+}
+
 /// Gives the text without the lines that only stand for its files.
 pub fn caption(content: &Content) -> String {
     if content.attachments.is_empty() {
@@ -68,6 +74,8 @@ pub fn text_with_lines(content: &Content, is_listed: impl Fn(&Attachment) -> boo
 struct Mark<'a> {
     url: Option<&'a str>,
     placeholder: String,
+    /// The text has this once its fallbacks are written.
+    line: String,
     /// A placeholder that an adapter has written may name the file in its own way, and ends like this.
     ending: Option<String>,
     /// What [`crate::model::Payload::as_text`] gives for it.
@@ -80,6 +88,7 @@ impl<'a> Mark<'a> {
         Self {
             url: attachment.url(),
             placeholder: placeholder(attachment),
+            line: line(attachment),
             ending: size.map(|size| format!(", {size} bytes]")),
             as_payload: size
                 .map(|size| format!("({size} bytes of {})", attachment.info.media_type())),
@@ -94,7 +103,7 @@ impl<'a> Mark<'a> {
                     .as_ref()
                     .is_some_and(|ending| line.ends_with(ending));
         }
-        Some(line) == self.url || Some(line) == self.as_payload.as_deref()
+        line == self.line || Some(line) == self.url || Some(line) == self.as_payload.as_deref()
     }
 }
 
@@ -124,6 +133,7 @@ mod tests {
             "https://up.example/a.png",
             "[Attachment: image/png, 48213 bytes]",
             "(48213 bytes of image/png)",
+            line,
         ] {
             assert_eq!(shown(alone), line);
             assert_eq!(shown(&format!("look\n\n{alone}")), format!("look\n{line}"));

@@ -16,6 +16,8 @@ use crate::text::{one_line, reorders};
 const MAX_NAME_BYTES: usize = 255;
 const MAX_TYPE_BYTES: usize = 200;
 const MAX_URL_BYTES: usize = 4096;
+/// A list of this size leaves an event room for its text and its original.
+const MAX_LIST_BYTES: usize = 128 * 1024;
 /// What follows a name's last dot is no extension if it is longer.
 const MAX_EXTENSION_BYTES: usize = 12;
 const UNNAMED: &str = "attachment";
@@ -231,6 +233,26 @@ impl Attachment {
         }
     }
 
+    /// Shortens a list from a sender who cannot be refused, until it fits any event. The last one then counts the rest.
+    pub fn fit(all: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut kept = Vec::new();
+        let mut bytes = 0;
+        let mut count = 0;
+        for attachment in all {
+            count += 1;
+            bytes += attachment.description_size();
+            if count <= Self::MAX_COUNT && bytes <= MAX_LIST_BYTES {
+                kept.push(attachment);
+            }
+        }
+        if kept.len() < count {
+            kept.truncate(Self::MAX_COUNT - 1);
+            let mark = format!("({} more left out)", count - kept.len());
+            kept.push(Self::unavailable(FileInfo::new(Some(&mark), None), None));
+        }
+        kept
+    }
+
     /// Describes a file that is part of its event's payload.
     pub fn in_payload(info: FileInfo, bytes: Bytes) -> Self {
         let size = bytes.len() as u64;
@@ -368,6 +390,19 @@ mod tests {
         for unsound in ["png", "text/html\r\nX: y", "a/b; c=\"é\""] {
             assert_eq!(type_of(unsound), "application/octet-stream");
         }
+    }
+
+    #[test]
+    fn a_list_that_is_too_long_ends_in_a_count() {
+        let fitted = |count, url_bytes| {
+            let url = format!("https://up.example/{}/a", "x".repeat(url_bytes));
+            let all = vec![Attachment::remote(&url, None, None, None).unwrap(); count];
+            let kept = Attachment::fit(all);
+            (kept.len(), kept.last().unwrap().info.name().to_owned())
+        };
+        assert_eq!(fitted(100, 1), (100, "a".into()));
+        assert_eq!(fitted(101, 1), (100, "(2 more left out)".into()));
+        assert_eq!(fitted(50, 4000), (33, "(18 more left out)".into()));
     }
 
     #[test]

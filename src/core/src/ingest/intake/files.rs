@@ -4,7 +4,7 @@ use futures::future::join_all;
 use std::sync::Arc;
 
 use super::Intake;
-use crate::format::files::placeholder;
+use crate::format::files::placeholders;
 use crate::ingest::submission::{FileLimit, Refusal, Verdict};
 use crate::ingest::uploader::Uploader;
 use crate::log::store::StoreError;
@@ -51,8 +51,7 @@ impl Intake {
         }
         redact(&self.log.file_urls, content)?;
         if content.text.is_empty() {
-            let lines: Vec<String> = content.attachments.iter().map(placeholder).collect();
-            content.text = lines.join("\n");
+            content.text = placeholders(&content.attachments);
         }
         Ok(())
     }
