@@ -8,9 +8,11 @@ use tokio::task::yield_now;
 
 use axum::body::Bytes;
 use axum::http::StatusCode;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use mime::Mime;
 use multer::Field;
+use percent_encoding::percent_decode_str;
 use windrose_core::ingest::{FileLimit, MAX_EVENT_BYTES, Refusal, Uploader};
 use windrose_core::model::FileInfo;
 
@@ -49,11 +51,15 @@ pub async fn read_multipart(body: UploadBody, uploader: &mut Uploader) -> Result
         let name = part.name().unwrap_or_default().to_owned();
         let media_type = part.content_type().cloned();
         let file_name = file_name_of(&part);
+        let announced_size = announced_size_of(&part);
         unparsed.store(0, Ordering::Relaxed);
         let pieces = part
             .map_err(problem_of)
             .inspect(|_| unparsed.store(0, Ordering::Relaxed));
         if name == FILE {
+            if let Some(size) = announced_size {
+                uploader.admit(&[size]).await?;
+            }
             let mut pieces = pieces
                 .try_filter(|piece| ready(!piece.is_empty()))
                 .peekable();
@@ -120,12 +126,34 @@ async fn collect(
 
 /// Browsers and curl escape these three characters, and no other (HTML, "multipart/form-data encoding").
 fn file_name_of(part: &Field<'_>) -> Option<String> {
+    if let Some(name) = extended_file_name_of(part) {
+        return Some(name);
+    }
     let name = part.file_name()?;
     Some(
         name.replace("%22", "\"")
             .replace("%0D", "\r")
             .replace("%0A", "\n"),
     )
+}
+
+/// Reads a last parameter `filename*` (RFC 8187), which alone can hold every name.
+fn extended_file_name_of(part: &Field<'_>) -> Option<String> {
+    let header = part.headers().get(CONTENT_DISPOSITION)?.to_str().ok()?;
+    let (_, last) = header.rsplit_once(';')?;
+    let (charset, encoded) = last.trim().strip_prefix("filename*=")?.split_once("''")?;
+    // A quote shows that all this lies within an ordinary `filename`.
+    let is_sound = charset.eq_ignore_ascii_case("utf-8") && !encoded.contains('"');
+    is_sound.then(|| percent_decode_str(encoded).decode_utf8_lossy().into_owned())
+}
+
+fn announced_size_of(part: &Field<'_>) -> Option<u64> {
+    part.headers()
+        .get(CONTENT_LENGTH)?
+        .to_str()
+        .ok()?
+        .parse()
+        .ok()
 }
 
 fn problem_of(error: multer::Error) -> Problem {
