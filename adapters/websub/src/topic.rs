@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use windrose_core::control::{ControlError, Session, history, messages};
 use windrose_core::delivery::Rendition;
 use windrose_core::format::atom;
-use windrose_core::model::{Digest, Scope};
+use windrose_core::model::{Attachment, Digest, Scope};
 use windrose_http::{Bearer, Problem, channel_in};
 
 use crate::Service;
@@ -19,7 +19,7 @@ use crate::own_feed::{self, FeedUrls};
 use crate::urls;
 
 const MAX_ENTRIES: usize = 50;
-/// Older entries are left out once the text has passed this.
+/// Older entries are left out once the texts and the URLs of files have passed this.
 const MAX_TEXT_BYTES: usize = 512 * 1024;
 
 pub(crate) async fn serve(
@@ -62,6 +62,7 @@ pub(crate) async fn serve(
     let about = [
         (ETAG, tag),
         (LINK, feed_urls.link_header()),
+        // Its enclosures have URLs that are this reader's alone.
         (CACHE_CONTROL, "private, no-cache".into()),
     ];
     let body = (
@@ -92,7 +93,9 @@ async fn newest_entries(session: &Session, scope: &Scope) -> Result<Vec<Renditio
         // A gateway that follows the feed must hear of a deletion even if its key is in use again.
         let is_deletion = !entry.event.has_words();
         if is_deletion || (is_new_item && is_new_message) {
-            bytes += entry.event.content.body().len();
+            let content = &entry.event.content;
+            let urls = content.attachments.iter().filter_map(Attachment::url);
+            bytes += content.body().len() + urls.map(str::len).sum::<usize>();
             renditions.push(messages::render(session, &entry, own_feed::ABILITIES).await?);
         }
     }

@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use url::Url;
 use windrose_core::ingest::Inbound;
 use windrose_core::model::urn::PATH_SCHEME;
-use windrose_core::model::{Channel, Content, Digest, Payload, Trail};
+use windrose_core::model::{Attachment, Channel, Content, Digest, Payload, Trail};
 use windrose_core::runtime::contain_panic;
 use windrose_core::text::{html, shorten};
 
+use super::enclosure;
 use super::error::FeedError;
 use super::item::{Extras, Item};
 use super::links::resolve;
@@ -21,7 +22,7 @@ use crate::urls::web_url;
 const MAX_TEXT_BYTES: usize = 128 * 1024;
 const MAX_ORIGINAL_BYTES: usize = 512 * 1024;
 const MAX_LINE_BYTES: usize = 1000;
-const MAX_ENCLOSURES: usize = 16;
+const MAX_ENCLOSURES_IN_TEXT: usize = 16;
 const UNREADABLE: &str = "[This entry is not valid. What can be read of it follows.]";
 
 #[derive(Default)]
@@ -41,7 +42,9 @@ pub(crate) struct Entry {
     /// Links in the body are relative to this URL.
     base: Url,
     link: Option<Url>,
+    /// The text lists these, for programs that read nothing else.
     enclosures: Vec<Url>,
+    attachments: Vec<Attachment>,
     tags: Vec<String>,
     path: Channel,
     /// This is when the entry was published, or else changed.
@@ -124,6 +127,7 @@ impl Entry {
             link: other_link,
             about,
             enclosures,
+            media,
             trail,
             parent,
             mark,
@@ -133,10 +137,11 @@ impl Entry {
             .content
             .and_then(|content| Some(Text::new(content.body?, content.content_type.as_str())));
         let base = item.base.as_ref().unwrap_or(&mask.masked_url);
+        let attachments = enclosure::attachments(enclosures.iter().chain(&media), base, mask);
         let enclosures: Vec<Url> = enclosures
             .iter()
-            .filter_map(|href| resolve(base, href))
-            .take(MAX_ENCLOSURES)
+            .filter_map(|enclosure| resolve(base, &enclosure.href))
+            .take(MAX_ENCLOSURES_IN_TEXT)
             .collect();
         let is_page = |link: &&model::Link| link.rel.as_deref().is_none_or(|it| it == "alternate");
         let mut link = parsed
@@ -172,6 +177,7 @@ impl Entry {
                 .unwrap_or_else(|| base.clone()),
             link,
             enclosures,
+            attachments,
             tags: tags
                 .iter()
                 .take(Content::MAX_TAGS)
@@ -243,6 +249,7 @@ impl Entry {
             base: mask.masked_url.clone(),
             link: None,
             enclosures: Vec::new(),
+            attachments: Vec::new(),
             tags: Vec::new(),
             path: Channel::root(),
             time: None,
@@ -372,6 +379,7 @@ impl Entry {
             tags: self.tags,
             key,
             payload,
+            attachments: self.attachments,
             ..Content::default()
         };
         Inbound {

@@ -16,6 +16,7 @@ use url::Url;
 use windrose_core::model::Trail;
 use windrose_core::text::charset;
 
+use super::enclosure::Enclosure;
 use super::error::FeedError;
 use super::message_mark::MessageMark;
 use super::outline::{FeedFormat, root_of};
@@ -59,7 +60,9 @@ pub(super) struct Extras {
     pub(super) link: Option<String>,
     /// RSS 1.0 names the item by this.
     pub(super) about: Option<String>,
-    pub(super) enclosures: Vec<String>,
+    pub(super) enclosures: Vec<Enclosure>,
+    /// These files are named by an extension, such as Media RSS. The event's text does not list them.
+    pub(super) media: Vec<Enclosure>,
     pub(super) trail: Option<Trail>,
     /// This is the id of the entry that it answers, by RFC 4685.
     pub(super) parent: Option<String>,
@@ -95,6 +98,7 @@ impl Item {
             let name = local_name(&tag).to_ascii_lowercase();
             // Media RSS puts descriptions inside these.
             if !is_native && ["group", "content"].contains(&name.as_str()) {
+                item.extras.media.extend(Enclosure::of_media_rss(&tag));
                 continue;
             }
             let field = Field {
@@ -150,7 +154,7 @@ impl Item {
         );
         let enclosures = list("attachments")
             .iter()
-            .filter_map(|it| Some(it["url"].as_str()?.to_owned()))
+            .filter_map(Enclosure::of_json)
             .collect();
         let feed =
             json!({"version": "https://jsonfeed.org/version/1", "title": "", "items": [fields]});
@@ -173,7 +177,9 @@ impl Item {
             "link"
                 if attribute(&field.tag, "rel").is_some_and(|relation| relation == "enclosure") =>
             {
-                self.extras.enclosures.extend(attribute(&field.tag, "href"));
+                self.extras
+                    .enclosures
+                    .extend(Enclosure::of_xml(&field.tag, "href"));
             }
             "link" if attribute(&field.tag, "href").is_none() => {
                 self.extras.link = Some(text_of(field.inner))
@@ -186,7 +192,7 @@ impl Item {
 
     /// Atom 0.3 names a media type and a mode, where 1.0 has `text`, `html` and `xhtml`.
     fn add_atom_text(&mut self, name: &str, field: &Field<'_>) {
-        if let Some(source) = attribute(&field.tag, "src") {
+        if let Some(source) = Enclosure::of_xml(&field.tag, "src") {
             self.extras.enclosures.push(source);
             return;
         }
@@ -224,7 +230,10 @@ impl Item {
                 self.add_text(name, &text_of(field.inner));
             }
             "pubdate" => self.add_text("pubDate", &text_of(field.inner)),
-            "enclosure" => self.extras.enclosures.extend(attribute(&field.tag, "url")),
+            "enclosure" => self
+                .extras
+                .enclosures
+                .extend(Enclosure::of_xml(&field.tag, "url")),
             _ => self.add_extension(name, field),
         }
     }
@@ -244,6 +253,11 @@ impl Item {
                 if attribute(&field.tag, "rel").is_none_or(|relation| relation == "alternate") =>
             {
                 self.extras.link = attribute(&field.tag, "href");
+            }
+            "link" if attribute(&field.tag, "rel").is_some_and(|it| it == "enclosure") => {
+                self.extras
+                    .media
+                    .extend(Enclosure::of_xml(&field.tag, "href"));
             }
             "in-reply-to" if self.extras.parent.is_none() => {
                 self.extras.parent = attribute(&field.tag, "ref")

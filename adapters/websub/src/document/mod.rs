@@ -1,5 +1,6 @@
 //! Reading what a topic serves: a feed, a page, or anything else.
 
+mod enclosure;
 mod entry;
 mod error;
 mod feed;

@@ -390,3 +390,38 @@ fn only_known_entries_are_cut_out() {
     );
     assert!(without(b"<list><item>1</item></list>", &first.entries).is_none());
 }
+
+#[test]
+fn each_formats_files_become_attachments() {
+    let content_of = |feed: String| {
+        let entry = read("", feed).unwrap().entries.remove(0);
+        entry.into_inbound(Digest::of(&[]), "").content
+    };
+    let rss =
+        |item: &str| format!("<rss><channel><item><title>a</title>{item}</item></channel></rss>");
+    let url = "http://example.org/1.ogg";
+    let plain = serde_json::json!([{"name": "1.ogg", "type": "audio/x", "size": 7, "url": url}]);
+    let enclosure = "<enclosure url='/1.ogg' type='audio/x' length='7'/>";
+    let media = "<m:group><m:content url='/1.ogg' type='audio/x' fileSize='7'/></m:group>";
+    let atom = "<feed><entry><title>a</title><link rel='enclosure' href='/1.ogg' type='audio/x' length='7'/></entry></feed>";
+    let json = r#"{"version": "https://jsonfeed.org/version/1.1", "items": [{"id": "1", "title": "a",
+        "attachments": [{"url": "/1.ogg", "mime_type": "audio/x", "size_in_bytes": 7}, {"url": "javascript:x"}]}]}"#;
+    let with_url = format!("a\n{url}");
+    for (feed, text) in [
+        (rss(enclosure), &*with_url),
+        (rss(&format!("{media}{enclosure}")), &with_url),
+        (rss(media), "a"),
+        (atom.into(), &with_url),
+        (json.into(), &with_url),
+    ] {
+        let content = content_of(feed);
+        assert_eq!(serde_json::json!(content.attachments), plain);
+        assert_eq!(content.text, text);
+    }
+
+    let beside_feed = content_of(rss("<enclosure url='1.ogg' length='0'/>"));
+    assert_eq!(
+        serde_json::json!(beside_feed.attachments),
+        serde_json::json!([{"name": "1.ogg", "type": "audio/ogg"}])
+    );
+}
