@@ -12,9 +12,11 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use windrose_core::ingest::Draft;
-use windrose_core::model::{Content, Event, Payload};
+use windrose_core::model::{Attachment, Content, Event, Payload};
 use windrose_core::text::{charset, fold};
 use windrose_http::{Body, Problem};
+
+use crate::attachments::attachments_in;
 
 pub(crate) const STRUCTURED: &str = "application/cloudevents+json";
 pub(crate) const BATCH: &str = "application/cloudevents-batch+json";
@@ -154,9 +156,17 @@ fn draft(mut event: Attributes, written: &RawValue) -> Result<Draft, Problem> {
         None if data.bytes.is_empty() => kind.clone(),
         None => text_in(&data),
     };
+    // Another gateway's webhook has the event's fields as its data.
+    let attachments = if kind == OWN_TYPE {
+        let fields: Value = serde_json::from_slice(&data.bytes).unwrap_or_default();
+        attachments_in(&fields["attachments"], None)
+    } else {
+        Vec::new()
+    };
     let content = Content {
         subject: text_of("subject"),
         text,
+        attachments,
         tags: vec![kind],
         payload: Some(Payload {
             media_type: STRUCTURED.into(),
@@ -200,8 +210,17 @@ pub(crate) fn of(event: &Event) -> Attributes {
     attributes
 }
 
-/// Returns `None` if it is no CloudEvent, or if a reader could take it for the gateway's own words.
+/// Returns `None` if it is no CloudEvent, if it lacks some of the event's files, or if a reader could take it for the
+/// gateway's own words.
 fn original_attributes(event: &Event) -> Option<Attributes> {
+    if !event
+        .content
+        .attachments
+        .iter()
+        .all(Attachment::is_in_payload)
+    {
+        return None;
+    }
     let payload = event
         .content
         .payload

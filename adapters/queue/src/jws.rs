@@ -8,6 +8,7 @@ use rustls::pki_types::pem::PemObject;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use windrose_core::format::files::placeholders;
 use windrose_core::model::{Channel, Content, EventId, Party, PrincipalName};
 
 use crate::event_fields::{FieldsError, reference, signed_draft};
@@ -150,7 +151,9 @@ impl Jwks {
     }
 
     /// Checks that its sender signed an event, as the API shows it, and signed just what it says.
-    pub fn check(&self, event: &Value) -> Result<(), VerifyError> {
+    ///
+    /// It gives the event without the attachment that the gateway makes of a payload, whose URL nobody has signed.
+    pub fn check(&self, event: &Value) -> Result<Value, VerifyError> {
         let jws = event["jws"].as_str().ok_or(VerifyError::Unsigned)?;
         let key = self
             .keys
@@ -160,9 +163,20 @@ impl Jwks {
             .and_then(|key| BASE64_URL.decode(&key.x).ok())
             .ok_or(VerifyError::NoKey)?;
         let Signed { channel, fields } = verify(jws, &key)?;
-        let draft = signed_draft(fields, jws)?;
+        let mut draft = signed_draft(fields, jws)?;
+        let signed = &mut draft.content;
+        if signed.text.is_empty() {
+            signed.text = placeholders(&signed.attachments);
+        }
+        let mut event = event.clone();
+        if signed.payload.is_some()
+            && signed.attachments.is_empty()
+            && let Some(fields) = event.as_object_mut()
+        {
+            fields.remove("attachments");
+        }
         let same_channel = Channel::deserialize(&event["channel"]).is_ok_and(|it| it == channel);
-        let same_content = Content::deserialize(event).is_ok_and(|it| it == draft.content);
+        let same_content = Content::deserialize(&event).is_ok_and(|it| it == draft.content);
         let recipient = Option::<Party>::deserialize(&event["recipient"]);
         let same_recipient = recipient.is_ok_and(|it| it == draft.recipient);
         let shown = |field: &str| Option::<EventId>::deserialize(&event[field]).ok();
@@ -176,7 +190,7 @@ impl Jwks {
         if !(same_channel && same_content && same_recipient && same_reference) {
             return Err(VerifyError::Altered);
         }
-        Ok(())
+        Ok(event)
     }
 }
 
@@ -206,6 +220,7 @@ mod tests {
             ("text", json!("ho")),
             ("channel", json!("ops")),
             ("tags", json!(["a"])),
+            ("attachments", json!([{"url": "https://b.example/a"}])),
             ("recipient", json!("bob")),
             ("sender", json!({"principal": "bob"})),
             ("jws", json!(unsigned)),

@@ -2,6 +2,7 @@
 //! elsewhere.
 
 mod alertmanager;
+mod attachments;
 mod cloudevents;
 mod dispatcher;
 mod event_fields;
@@ -24,6 +25,7 @@ use windrose_core::policy::{Abilities, Location, Locations, Reach};
 use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Outbound, Routes, Settings};
 
+pub use self::attachments::attachments_in;
 use self::dispatcher::Dispatcher;
 pub use self::event_fields::FieldsError;
 pub use self::jws::{Jwks, JwsError, KeyError, PublisherKey, VerifyError};

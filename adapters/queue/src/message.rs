@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use windrose_core::model::{Channel, Content, Digest, Event, EventId, Payload, Trail};
 use windrose_core::text::fold;
 
+use crate::attachments::attachments_in;
+
 const JSON: &str = "application/json";
 const MARK: &str = "windrose";
 const SENDER: &str = "sender";
@@ -26,6 +28,15 @@ pub(crate) struct Mark {
     /// The digest covers the rest of the body, so that a worker's message that has copied the mark
     /// is not taken for ours.
     digest: Option<Digest>,
+}
+
+/// What [`envelope`] has written, at any gateway.
+#[derive(Deserialize)]
+struct RemoteEnvelope {
+    #[serde(default)]
+    attachments: Value,
+    #[serde(flatten)]
+    content: Content,
 }
 
 /// Returns an event's fields, for a format that has none of its own for them.
@@ -78,14 +89,19 @@ pub(crate) fn marked(event: &Event, path: &Channel) -> Box<RawValue> {
     RawValue::from_string(format!("{open}{comma}\"{MARK}\":{mark}}}")).unwrap_or_default()
 }
 
-pub(crate) fn read(body: &RawValue) -> (Content, Option<Mark>) {
+/// `gateway_url` is where the body was read, unless it was posted to us.
+pub(crate) fn read(body: &RawValue, gateway_url: Option<&str>) -> (Content, Option<Mark>) {
     let Some((mark, rest)) = split_mark(body) else {
         return (content_of(body.get().as_bytes()), None);
     };
     let content = match serde_json::from_str(&rest) {
         // Only the first gateway could say whose signature it was.
-        Ok(content) if mark.is_envelope => Content {
+        Ok(RemoteEnvelope {
+            attachments,
+            content,
+        }) if mark.is_envelope => Content {
             jws: None,
+            attachments: attachments_in(&attachments, gateway_url),
             ..content
         },
         _ => content_of(rest.as_bytes()),
@@ -140,6 +156,9 @@ pub(crate) fn content_of(json: &[u8]) -> Content {
 fn json_in(event: &Event) -> Option<&[u8]> {
     let content = &event.content;
     if event.reply_to.is_some() || event.replaces().is_some() || content.action {
+        return None;
+    }
+    if !content.attachments.is_empty() {
         return None;
     }
     let Payload { bytes, .. } = content
@@ -227,9 +246,9 @@ mod tests {
             r#"{"z":0.10,"a":123456789012345678901234567890}"#,
         ] {
             let mut posted = event("jobs", "");
-            posted.content = read(&RawValue::from_string(written.into()).unwrap()).0;
+            posted.content = read(&RawValue::from_string(written.into()).unwrap(), None).0;
             assert_eq!(body_of(&posted).get(), written);
-            let (content, mark) = read(&marked(&posted, &"a/b".parse().unwrap()));
+            let (content, mark) = read(&marked(&posted, &"a/b".parse().unwrap()), None);
             assert_eq!(
                 (content, mark.unwrap().path.to_string()),
                 (posted.content, "a/b".into()),
@@ -263,7 +282,7 @@ mod tests {
                 json!(posted.sender).to_string(),
                 "{written}"
             );
-            assert_eq!(read(&body).0, posted.content, "{written}");
+            assert_eq!(read(&body, None).0, posted.content, "{written}");
         }
     }
 }

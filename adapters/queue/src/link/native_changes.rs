@@ -2,11 +2,13 @@
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::Value;
 use windrose_core::ingest::{Inbound, InboundChange, InboundChangeKind, Reference, Refusal};
 use windrose_core::model::{Channel, Content, Digest, EventId, MessageName, Sender, Trail};
 
 use super::Link;
 use super::error::LinkError;
+use crate::attachments::attachments_in;
 
 /// An event, a reaction or a deletion.
 #[derive(Deserialize)]
@@ -22,6 +24,9 @@ pub(super) struct RemoteEntry {
     target: Option<EventId>,
     #[serde(default)]
     reactions: Vec<String>,
+    /// They are read apart from the content, which refuses what it does not know of a file.
+    #[serde(default)]
+    attachments: Value,
     #[serde(flatten)]
     content: Content,
 }
@@ -100,6 +105,7 @@ fn inbound(link: &Link, top: &Channel, event: RemoteEntry) -> Inbound {
         // Only the first gateway could say whose signature it was.
         content: Content {
             jws: None,
+            attachments: attachments_in(&event.attachments, Some(link.remote.gateway_url())),
             ..event.content
         },
         uploads: Vec::new(),

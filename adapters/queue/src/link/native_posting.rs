@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
-use windrose_core::format::fallback;
+use windrose_core::format::{fallback, files};
 use windrose_core::model::{Content, Envelope, EventId, MessageChange};
 use windrose_core::policy::{Abilities, Support};
 use windrose_core::{Outcome, Parcel};
@@ -107,9 +107,16 @@ async fn post(link: &Link, parcel: &Parcel, relation: Option<Relation>) -> Outco
         (Some(404), Some(Relation::Replaces(_))) => return Outcome::Done,
         // That gateway may have lost the parent, or be of a release that knows no such fields.
         (Some(400 | 403 | 404), _) if !is_plain => {
-            answer = send_event(link, parcel, &body_of(parcel, as_plain_message(parcel))).await;
+            let content = as_plain_message(parcel, event.content.clone());
+            answer = send_event(link, parcel, &body_of(parcel, content)).await;
         }
         _ => {}
+    }
+    // A gateway of release 0.1 knows no attachments.
+    let is_refused = matches!(&answer, Ok(answer) if answer.status == StatusCode::BAD_REQUEST);
+    if is_refused && !event.content.attachments.is_empty() {
+        let content = as_plain_message(parcel, with_files_as_lines(event.content.clone()));
+        answer = send_event(link, parcel, &body_of(parcel, content)).await;
     }
     if let Ok(HttpResponse {
         body: Ok(body),
@@ -152,8 +159,15 @@ fn full_body(parcel: &Parcel, relation: Option<&Relation>) -> Value {
     body
 }
 
-fn as_plain_message(parcel: &Parcel) -> Content {
-    let mut content = parcel.event.content.clone();
+/// A file that lies in the payload goes with that, and needs no line.
+fn with_files_as_lines(mut content: Content) -> Content {
+    content.attachments.retain(|file| !file.is_in_payload());
+    content.text = files::text_with_lines(&content, |_| true);
+    content.attachments.clear();
+    content
+}
+
+fn as_plain_message(parcel: &Parcel, mut content: Content) -> Content {
     if std::mem::take(&mut content.action) {
         content
             .text

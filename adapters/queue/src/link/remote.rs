@@ -94,10 +94,14 @@ impl Remote {
         })
     }
 
-    /// Where another gateway's API lies.
+    /// Where the remote's API lies.
     pub(super) fn gateway_url(&self) -> &str {
         let url = self.url.as_str();
-        url.split_once(EVENTS).map_or(url, |(gateway, _)| gateway)
+        let api = match self.kind {
+            Kind::Windrose => EVENTS,
+            Kind::ZaqarListing | Kind::ZaqarClaims => "/v2/queues/",
+        };
+        url.split_once(api).map_or(url, |(gateway, _)| gateway)
     }
 
     /// All links to one gateway share its ids.

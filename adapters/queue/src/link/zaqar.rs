@@ -217,7 +217,7 @@ impl Message {
 }
 
 fn inbound(link: &Link, message: &Message) -> Inbound {
-    let (content, mark) = message::read(&message.body);
+    let (content, mark) = message::read(&message.body, Some(link.remote.gateway_url()));
     let plain = Inbound {
         content,
         sent: Some(message.time()),

@@ -211,8 +211,11 @@ fn stream_on(port: Port, caller: Caller, query: Query, first: &Reading) -> Respo
         .chain(later)
         .flat_map(stream::iter)
         .map(Ok::<_, Infallible>);
-    // nginx would otherwise hold the stream back.
-    let headers = [("x-accel-buffering", "no")];
+    let headers = [
+        // nginx would otherwise hold the stream back.
+        ("x-accel-buffering", "no"),
+        ("cache-control", "no-store"),
+    ];
     (headers, Sse::new(all).keep_alive(KeepAlive::new())).into_response()
 }
 

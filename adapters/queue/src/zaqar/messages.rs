@@ -112,7 +112,7 @@ pub(super) async fn post(request: QueueRequest, headers: HeaderMap, body: JsonBo
             }
             ttl => ttl.unwrap_or(setting(&profile.metadata, DEFAULT_TTL).min(longest)),
         };
-        let (content, trail) = match linked.map(|_| message::read(&body)) {
+        let (content, trail) = match linked.map(|_| message::read(&body, None)) {
             Some((content, Some(mark))) if Some(mark.id) == linked => (content, Some(mark.trail)),
             _ => (message::content_of(body.get().as_bytes()), None),
         };

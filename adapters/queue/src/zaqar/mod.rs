@@ -17,7 +17,9 @@ mod subscriptions;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
+use axum::http::header::CACHE_CONTROL;
 use axum::http::request::Parts;
+use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post, put};
 use axum::{Json, Router};
@@ -50,6 +52,11 @@ pub(crate) fn locations(query: &LocationQuery<'_>) -> Vec<Location> {
             address: project.into(),
         },
     ]
+}
+
+/// A proxy does not know that `X-Auth-Token` makes an answer one reader's own, as the URLs of its files are.
+async fn forbid_caching(answer: Response) -> impl IntoResponse {
+    ([(CACHE_CONTROL, "no-store")], answer)
 }
 
 pub(crate) fn routes(shared: Arc<Shared>) -> Routes {
@@ -104,6 +111,7 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Routes {
         .method_not_allowed_fallback(async || {
             ZaqarError::new(StatusCode::METHOD_NOT_ALLOWED, "see the Allow header")
         })
+        .layer(map_response(forbid_caching))
         .with_state(shared);
     Routes::from(router).merge(Root {
         for_programs: Some(get(versions)),
