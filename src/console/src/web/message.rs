@@ -1,15 +1,17 @@
 //! An event as people read it.
 
 use maud::{Markup, html};
+use windrose_core::format::files::caption;
 use windrose_core::model::{Channel, Event, Sender};
 use windrose_core::text::printable;
 
-use super::paths;
 use super::widgets::{Tone, badge, channel_link, name, time};
+use super::{files, paths};
 
 /// A text is cut to this size, so that a page of the largest events is still small.
 const BRIEF_BYTES: usize = 3000;
 const BRIEF_LINES: usize = 30;
+const BRIEF_FILES: usize = 6;
 const MAX_SUBJECT_CHARS: usize = 500;
 
 /// Shows the start of an event. Its channel is named unless it is `within`.
@@ -21,12 +23,14 @@ pub(super) fn brief(event: &Event, within: &Channel) -> Markup {
         .map(str::len)
         .sum();
     let shown = &text[..text.floor_char_boundary(lines.min(BRIEF_BYTES))];
+    let attachments = &event.content.attachments;
     article(
         event,
         Some(within),
         html! {
             (words(shown))
-            @if shown.len() < text.len() {
+            (files::list(&attachments[..attachments.len().min(BRIEF_FILES)]))
+            @if shown.len() < text.len() || attachments.len() > BRIEF_FILES {
                 p { a href=(paths::event(event.id)) { "Read all of it" } }
             }
         },
@@ -34,7 +38,8 @@ pub(super) fn brief(event: &Event, within: &Channel) -> Markup {
 }
 
 pub(super) fn whole(event: &Event) -> Markup {
-    article(event, None, words(text_of(event)))
+    let body = html! { (words(&text_of(event))) (files::list(&event.content.attachments)) };
+    article(event, None, body)
 }
 
 pub(super) fn author(sender: &Sender) -> Markup {
@@ -84,15 +89,16 @@ fn article(event: &Event, within: Option<&Channel>, body: Markup) -> Markup {
     }
 }
 
-/// Returns the text without a first line that repeats the subject.
-fn text_of(Event { content, .. }: &Event) -> &str {
+/// Returns the text without a first line that repeats the subject, and without the lines that stand for its files.
+fn text_of(Event { content, .. }: &Event) -> String {
+    let text = caption(content);
     if let Some(subject) = &content.subject
-        && let Some(rest) = content.text.strip_prefix(subject)
+        && let Some(rest) = text.strip_prefix(subject)
         && (rest.is_empty() || rest.starts_with('\n'))
     {
-        return rest.trim_matches('\n');
+        return rest.trim_matches('\n').into();
     }
-    content.text.trim_matches('\n')
+    text.trim_matches('\n').into()
 }
 
 /// Web addresses become links, which show where they lead.

@@ -2,6 +2,7 @@
 
 mod assets;
 mod cookie;
+mod files;
 mod flash;
 mod guard;
 mod layout;

@@ -91,7 +91,10 @@ function tell(form, words, tone) {
 
 // A refusal is shown in the form, so that nothing typed is lost.
 async function submit(form) {
-  const request = { method: "POST", headers: { Accept: "application/json" }, body: new URLSearchParams(new FormData(form)) };
+  const fields = new FormData(form);
+  const sent = form.enctype === "multipart/form-data" ? fields : new URLSearchParams(fields);
+  const request = { method: "POST", headers: { Accept: "application/json" }, body: sent };
+  if (fields.get("file")?.size) tell(form, "Sending…", "");
   const answer = await fetch(form.getAttribute("action"), request);
   const body = await answer.json();
   if (!answer.ok) return tell(form, `${body.detail[0].toUpperCase()}${body.detail.slice(1)}.`.replaceAll(/`(.*?)`/g, "“$1”"), "bad");

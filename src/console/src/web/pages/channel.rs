@@ -1,31 +1,28 @@
-//! `/channels/PATH`: reading a channel, and posting to it.
+//! `/channels/PATH`: reading a channel.
 
 use axum::Router;
-use axum::http::StatusCode;
 use axum::routing::get;
 use maud::{Markup, html};
 use windrose_core::control;
 use windrose_core::control::ControlError;
 use windrose_core::control::history::History;
 use windrose_core::control::listing::ChannelView;
-use windrose_core::ingest::Draft;
-use windrose_core::model::{Audience, Channel, Content, Cursor, Depth, Digest, Scope};
+use windrose_core::model::{Audience, Channel, Cursor, Depth, Scope};
 use windrose_core::policy::{Action, Privacy, Ruling};
 use windrose_http::{Form, Problem, channel_in};
 
-use super::{for_channels, subscriptions, tree};
-use crate::web::flash::Flash;
+use super::{composer, for_channels, subscriptions, tree};
 use crate::web::layout::{Page, Section};
 use crate::web::paths::{self, CHANNELS};
-use crate::web::selection::{Selection, list_in};
+use crate::web::selection::Selection;
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, badge, copyable, empty, field, hidden, more, name};
+use crate::web::widgets::{Tone, badge, copyable, empty, more, name};
 use crate::web::{Reply, live, message};
 
 const MESSAGES: usize = 50;
 
 pub(super) fn routes() -> Router {
-    for_channels(CHANNELS, &get(show).post(publish))
+    for_channels(CHANNELS, &get(show).post(composer::publish))
 }
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
@@ -42,7 +39,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
                 "This private channel was deleted. It takes no posts until an owner creates it again."
             }
         }
-        @if may_post && shows_broadcasts && !channel.is_root() { (composer(&channel, privacy)) }
+        @if may_post && shows_broadcasts && !channel.is_root() { (composer::form(&channel, privacy)) }
     };
     let may_apply = view
         .as_ref()
@@ -221,25 +218,6 @@ fn nothing(is_filtered: bool, is_older_page: bool, has_more: bool) -> Markup {
     empty(what, html! { (next) })
 }
 
-fn composer(channel: &Channel, privacy: Option<Privacy>) -> Markup {
-    html! {
-        form #composer .card method="post" action=(paths::channel(channel)) {
-            (hidden(&[("once", &format!("{:x}", rand::random::<u128>()))]))
-            @if let Some(privacy) = privacy { (hidden(&[("privacy", privacy.as_str())])) }
-            label.field { span { "Message" } textarea name="text" rows="2" required {} }
-            div.toolbar {
-                details {
-                    summary { "Subject and tags" }
-                    div.fields {
-                        (field("Subject", "subject", "", "")) (field("Tags", "tags", "", ""))
-                    }
-                }
-                button.primary { "Post" }
-            }
-        }
-    }
-}
-
 fn aside(visitor: &Visitor, channel: &Channel) -> Markup {
     let locations = control::locations::list(&visitor.session, channel, &visitor.base_url);
     html! {
@@ -258,39 +236,4 @@ fn aside(visitor: &Visitor, channel: &Channel) -> Markup {
             }
         }
     }
-}
-
-async fn publish(visitor: Visitor, form: Form) -> Reply {
-    let channel = channel_in(&visitor.uri, CHANNELS)?;
-    let text = form.get("text").unwrap_or_default();
-    if text.trim().is_empty() {
-        return Err(Problem::bad_request(
-            "the message is empty; write something",
-        ));
-    }
-    let text = text.replace("\r\n", "\n");
-    // A form that is sent twice is stored once, but one that was gone back to and rewritten is
-    // news.
-    let fields = ["once", "text", "subject", "tags"].map(|name| form.get(name).unwrap_or_default());
-    let key = Digest::of(&fields.map(str::as_bytes));
-    let content = Content {
-        text,
-        subject: form.parse("subject")?,
-        tags: list_in(&form, "tags"),
-        ..Content::default()
-    };
-    form.require::<String>("once")?;
-    // A page without the script, or with no connection, goes on saying what it said.
-    let shown_privacy = form.parse("privacy").unwrap_or_default();
-    let privacy = control::policies::privacy(&visitor.session, &channel);
-    if privacy.is_some() && privacy < shown_privacy {
-        let why = "more people can now read this channel than when you opened the page, so nothing was posted; reload it";
-        return Err(Problem::new(StatusCode::CONFLICT, why));
-    }
-    let draft = Draft {
-        content,
-        ..Draft::default()
-    };
-    control::history::publish(&visitor.session, &channel, draft, key.as_bytes()).await?;
-    Ok(Flash::Posted.redirect(&paths::channel(&channel)))
 }

@@ -3,6 +3,7 @@
 mod account;
 mod audit;
 mod channel;
+mod composer;
 mod dead;
 mod event;
 mod explain;
