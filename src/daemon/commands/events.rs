@@ -4,20 +4,21 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::Args;
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use windrose_core::format::fallback;
-use windrose_core::model::{Channel, EventId, PrincipalName, Sender};
+use windrose_core::format::{fallback, files};
+use windrose_core::model::{Channel, Content, EventId, PrincipalName, Sender};
 use windrose_core::runtime::Backoff;
 use windrose_core::text::one_line;
 use windrose_http::path_of;
-use windrose_queue::Jwks;
+use windrose_queue::{Jwks, attachments_in};
 
 use super::api::{Api, Unavailable, json_in};
+use super::form::Form;
 use super::output::{Output, items, plain_text};
 use super::{Selection, keys, seconds};
 
@@ -26,8 +27,11 @@ const LONG_POLL_SECONDS: u64 = 30;
 #[derive(Args)]
 pub(crate) struct Publish {
     channel: Channel,
-    /// What to say. Left out, or `-`, it is read from standard input
+    /// What to say. It is read from standard input if it is `-`, or is left out and there is no file
     text: Vec<String>,
+    /// Send this file with it. Repeat this for more files
+    #[arg(long, value_name = "FILE")]
+    attach: Vec<PathBuf>,
     #[arg(long, short)]
     subject: Option<String>,
     #[arg(
@@ -70,6 +74,7 @@ impl Publish {
         let Self {
             channel,
             text,
+            attach,
             subject,
             tags,
             to,
@@ -82,7 +87,12 @@ impl Publish {
             ephemeral,
             sign,
         } = self;
+        ensure!(
+            attach.is_empty() || sign.is_none(),
+            "a signature cannot cover files; leave out --sign or --attach"
+        );
         let text = match &*text.join(" ") {
+            "" if !attach.is_empty() => String::new(),
             "" | "-" => {
                 let read = io::read_to_string(io::stdin())
                     .context("cannot read the text; give it in UTF-8")?;
@@ -111,19 +121,49 @@ impl Publish {
         if action {
             event["action"] = json!(true);
         }
-        let request = api.request(Method::POST, &format!("events/{}", path_of(&channel)));
-        let request = match sign {
-            None => request.json(&event),
+        let path = format!("events/{}", path_of(&channel));
+        let request = api.request(Method::POST, &path);
+        let receipt = match sign {
+            None if attach.is_empty() => api.call(request.json(&event))?,
+            // Release 0.1 would store a form as one payload. It refuses this query.
+            None => api.upload(
+                &format!("{path}?action={action}"),
+                form_of(&event, &attach)?,
+            )?,
             Some(file) => {
                 event["channel"] = json!(channel);
                 let signed = keys::read(&file)?.sign(&event);
-                request
-                    .header(CONTENT_TYPE, "application/jose")
-                    .body(signed)
+                api.call(
+                    request
+                        .header(CONTENT_TYPE, "application/jose")
+                        .body(signed),
+                )?
             }
         };
-        output.show(&api.call(request)?, |receipt| plain_text(&receipt["id"]))
+        output.show(&receipt, |receipt| plain_text(&receipt["id"]))
     }
+}
+
+/// `action` is left for the query.
+fn form_of(event: &Value, files: &[PathBuf]) -> anyhow::Result<Form> {
+    let mut form = Form::new();
+    let fields = event.as_object().into_iter().flatten();
+    for (name, value) in fields.filter(|(name, _)| *name != "action") {
+        match value {
+            Value::Null => {}
+            Value::String(text) => form.add_field(name, text),
+            Value::Array(tags) => {
+                for tag in tags.iter().filter_map(Value::as_str) {
+                    form.add_field(name, tag);
+                }
+            }
+            other => form.add_field(name, &other.to_string()),
+        }
+    }
+    for file in files {
+        form.add_file(file)?;
+    }
+    Ok(form)
 }
 
 #[derive(Args)]
@@ -158,17 +198,20 @@ impl Tail {
         } else {
             None
         };
-        let is_verified = |event: &&Value| {
-            let Some(keys) = &keys else { return true };
-            let Err(error) = keys.check(event) else {
-                return true;
+        let verify = |event: &Value| {
+            let Some(keys) = &keys else {
+                return Some(event.clone());
+            };
+            let error = match keys.check(event) {
+                Ok(signed) => return Some(signed),
+                Err(error) => error,
             };
             eprintln!(
                 "windrose: skipping {}: {}",
                 plain_text(&event["id"]),
                 one_line(&error.to_string())
             );
-            false
+            None
         };
         let (depth, audience, filter) = self.selection.into_parts();
         let query = json!({"depth": depth, "audience": audience, "tags": filter.tags.join(",")});
@@ -209,9 +252,9 @@ impl Tail {
                             "windrose: events may have passed their `retain` time before they were read"
                         );
                     }
-                    let verified = items(&page["events"]).iter().filter(is_verified);
+                    let verified = items(&page["events"]).iter().filter_map(verify);
                     for event in verified.take(left) {
-                        output.show(event, line)?;
+                        output.show(&event, |event| line(event, api))?;
                         left -= 1;
                     }
                     after = Some(next);
@@ -242,11 +285,16 @@ fn trusted_keys(api: &Api, file: Option<&Path>) -> anyhow::Result<Jwks> {
 }
 
 /// Later lines are indented, so that a text cannot pass for another event.
-pub(super) fn line(event: &Value) -> String {
+pub(super) fn line(event: &Value, api: &Api) -> String {
     let subject = event["subject"].as_str().unwrap_or_default();
-    let text = event["text"].as_str().unwrap_or_default();
+    let content = Content {
+        text: event["text"].as_str().unwrap_or_default().into(),
+        attachments: attachments_in(&event["attachments"], Some(api.base_url())),
+        ..Content::default()
+    };
+    let text = files::text_with_lines(&content, |_| true);
     let body = if text.starts_with(subject) {
-        text.to_owned()
+        text
     } else {
         format!("{subject}\n{text}")
     };

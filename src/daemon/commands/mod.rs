@@ -8,6 +8,7 @@ mod describe;
 mod doctor;
 mod events;
 mod explain;
+mod form;
 mod identity;
 mod import;
 mod init;

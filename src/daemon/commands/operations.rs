@@ -158,7 +158,7 @@ impl Dead {
             }
             Self::Show { id } => {
                 let answer = api.get(&format!("dead/{}", path_segment(&id)))?;
-                output.show(&answer, dead_letter_text)
+                output.show(&answer, |answer| dead_letter_text(answer, api))
             }
             Self::Replay(args) => {
                 let answer = api.post(&format!("{}/replay", args.path()), &json!({}))?;
@@ -176,10 +176,12 @@ impl Dead {
     }
 }
 
-fn dead_letter_text(answer: &Value) -> String {
+fn dead_letter_text(answer: &Value, api: &Api) -> String {
     let event = answer
         .get("event")
-        .map_or("You may not read its event.".into(), line);
+        .map_or("You may not read its event.".into(), |event| {
+            line(event, api)
+        });
     let columns = [DEAD_LETTERS, &[("event", &["/event"])]].concat();
     let letter = record(&answer["dead_letter"], &columns);
     format!("{letter}\n{event}")
