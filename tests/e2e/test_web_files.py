@@ -186,7 +186,7 @@ def test_the_command_line_attaches_files_under_their_own_names(gateway, people, 
 
 def test_a_signed_event_verifies_with_a_binary_payload_or_a_remote_file(gateway, people, tmp_path):
     public_key = subprocess.check_output([BINARY, "keygen", tmp_path / "key"], text=True)
-    site = gateway(f'[principal.ann]\n{public_key}').start()
+    site = gateway(f"[principal.ann]\n{public_key}").start()
     [ann] = people(site, "ann")
     for fields in [
         {"payload": {"type": "image/png", "base64": base64.b64encode(PNG).decode()}},
