@@ -81,6 +81,22 @@ def test_a_followed_feeds_replies_find_their_parents_also_after_they_were_held(w
     assert (answer["reply_to"], stray.get("reply_to"), edited.get("replaces")) == (post["id"], None, None)
 
 
+def test_a_followed_feed_deletes_an_entry_with_its_edits_and_may_publish_it_again(with_hub, web):
+    def entry(title, day):
+        return f"<entry><id>tag:post</id><title>{title}</title><updated>2020-01-0{day}T00:00:00Z</updated></entry>"
+
+    def texts_after(last, more):
+        web.serve("/feed", atom(links=f"<entry><id>{last}</id><title>{last}</title></entry>{more}"))
+        return [text for text in site.channel("news").until(last) if not text.isdigit()]
+
+    site = with_hub(link("blog", "hub", ["news"], web.serve("/feed", atom()), poll_every="1s")).wait_up()
+    namespace = 'xmlns:at="http://purl.org/atompub/tombstones/1.0"'
+    deletion = f'<at:deleted-entry {namespace} ref="tag:post" when="2020-01-03T00:00:00Z"/>'
+    assert texts_after("1", entry("edited", 2) + entry("first", 1)) == ["first", "edited"]
+    assert texts_after("2", deletion + entry("edited", 2)) == []
+    assert texts_after("3", deletion + entry("edited", 4)) == ["edited"]
+
+
 @pytest.mark.parametrize("way", ["pushed", "polled"])
 def test_a_conversation_crosses_to_a_gateway_that_follows_the_feed(with_hub, web, way):
     near = with_hub()

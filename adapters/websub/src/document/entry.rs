@@ -269,16 +269,12 @@ impl Entry {
     /// Returns the digest of the entry's id, or else its link.
     pub(crate) fn name(&self) -> Option<Digest> {
         let identity = self.identity().or(self.is_page.then_some(""));
-        identity.map(|identity| self.name_of(identity))
+        identity.map(|identity| name_of(identity, &self.mask))
     }
 
     /// Returns the [`Self::name`] of the entry that this one answers.
     pub(crate) fn parents_name(&self) -> Option<Digest> {
-        self.parent.as_deref().map(|id| self.name_of(id))
-    }
-
-    fn name_of(&self, identity: &str) -> Digest {
-        Digest::of(&[self.mask.reveal(identity.trim()).as_bytes()])
+        self.parent.as_deref().map(|id| name_of(id, &self.mask))
     }
 
     /// Returns the digest of what a reader sees, which neither markup nor the target of a link
@@ -392,6 +388,10 @@ impl Entry {
             ..Inbound::default()
         }
     }
+}
+
+pub(super) fn name_of(identity: &str, mask: &Mask) -> Digest {
+    Digest::of(&[mask.reveal(identity.trim()).as_bytes()])
 }
 
 fn parse(item: &Item, mask: &Mask) -> Option<model::Entry> {

@@ -12,7 +12,7 @@ use super::item::Item;
 use super::mask::Mask;
 use super::outline::{FeedFormat, Outline};
 use super::xml::attribute;
-use super::{Document, Entry, Links, MAX_DELETIONS, MAX_ENTRIES, MessageMark};
+use super::{Deletions, Document, Entry, Links, MAX_ENTRIES};
 
 #[derive(Deserialize)]
 struct JsonFeed<'a> {
@@ -63,13 +63,10 @@ fn read_xml(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, FeedErr
         };
         Entry::of_feed(item, written, original, mask)
     };
-    let marks = outline
-        .deleted_entries
-        .iter()
-        .filter_map(|it| MessageMark::within(it));
+    let document = newest(&outline.entries, read_entry, links);
     Ok(Document {
-        deleted: marks.map(|mark| mark.id).take(MAX_DELETIONS).collect(),
-        ..newest(&outline.entries, read_entry, links)
+        deleted: Deletions::of(&outline.deleted_entries, &document.entries, mask),
+        ..document
     })
 }
 
@@ -110,6 +107,6 @@ fn newest<T>(all: &[T], read: impl Fn(&T) -> Entry, links: Links) -> Document {
         is_feed: true,
         links,
         entries: kept.map(read).collect(),
-        deleted: Vec::new(),
+        deleted: Deletions::default(),
     }
 }

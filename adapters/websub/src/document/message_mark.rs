@@ -5,8 +5,7 @@ use windrose_core::model::{EventId, urn};
 
 use super::xml::{Scanner, attribute, local_name};
 
-/// Only an entry with this mark is ever taken for a correction, and only a `deleted-entry` with it
-/// for a deletion.
+/// Only an entry with this mark is ever taken for a correction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct MessageMark {
     /// This is the message's id at that gateway.

@@ -1,5 +1,6 @@
 //! Reading what a topic serves: a feed, a page, or anything else.
 
+mod deletions;
 mod enclosure;
 mod entry;
 mod error;
@@ -20,21 +21,19 @@ use flate2::read::MultiGzDecoder;
 use mime::Mime;
 use tokio::sync::Semaphore;
 use url::Url;
-use windrose_core::model::{Digest, EventId, Payload};
+use windrose_core::model::{Digest, Payload};
 use windrose_core::text::charset;
 
+pub(crate) use self::deletions::{DeletedEntry, Deletions};
 pub(crate) use self::entry::Entry;
 pub(crate) use self::error::DocumentError;
 pub(crate) use self::links::Links;
 use self::mask::Mask;
-pub(crate) use self::message_mark::MessageMark;
 use self::outline::Outline;
 
 pub(crate) const MAX_DOCUMENT_BYTES: usize = 8 << 20;
 /// This many entries of one document are read. Older ones are passed over.
 pub(crate) const MAX_ENTRIES: usize = 5000;
-/// A gateway's feed has far fewer, and each costs a look at the store.
-const MAX_DELETIONS: usize = 200;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 pub(crate) struct Document {
@@ -43,8 +42,7 @@ pub(crate) struct Document {
     pub(crate) links: Links,
     /// The entries are in the document's own order.
     pub(crate) entries: Vec<Entry>,
-    /// These messages have been deleted at the gateway whose feed this is.
-    pub(crate) deleted: Vec<EventId>,
+    pub(crate) deleted: Deletions,
 }
 
 /// What a feed holds beyond some entries.
@@ -154,7 +152,7 @@ pub(crate) fn read_now(
             is_feed: false,
             links: Links::default(),
             entries: vec![Entry::of_other(served, &mask)],
-            deleted: Vec::new(),
+            deleted: Deletions::default(),
         }),
     }
 }

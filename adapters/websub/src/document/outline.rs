@@ -30,8 +30,8 @@ pub(super) enum FeedFormat {
 pub(super) struct Outline<'a> {
     pub(super) format: FeedFormat,
     pub(super) entries: Vec<Range<usize>>,
-    /// This is what each `deleted-entry` of RFC 6721 holds.
-    pub(super) deleted_entries: Vec<&'a str>,
+    /// This is each `deleted-entry` of RFC 6721, and what it holds.
+    pub(super) deleted_entries: Vec<(BytesStart<'a>, &'a str)>,
     /// These links are the feed's own, and not an entry's.
     pub(super) links: Vec<BytesStart<'a>>,
     /// These elements hold the entries.
@@ -84,7 +84,8 @@ impl<'a> Outline<'a> {
                     outline.entries.push(start..scanner.position());
                 }
                 Event::Start(tag) if local_name(&tag) == "deleted-entry" => {
-                    outline.deleted_entries.push(scanner.skip(&tag)?);
+                    let inner = scanner.skip(&tag)?;
+                    outline.deleted_entries.push((tag, inner));
                 }
                 Event::Start(tag)
                     if local_name(&tag) == "link" && attribute(&tag, "rel").is_some() =>

@@ -7,7 +7,7 @@ use windrose_core::text::html;
 
 use super::links::resolve;
 use super::mask::Mask;
-use super::{Document, Entry, Links};
+use super::{Deletions, Document, Entry, Links};
 
 const MAX_LINKS: usize = 1000;
 const FEED_TYPES: [&str; 3] = [
@@ -39,6 +39,6 @@ pub(super) fn read(page: &str, url: &Url, mask: &Arc<Mask>) -> Document {
         is_feed: false,
         links,
         entries: vec![Entry::of_page(page, mask)],
-        deleted: Vec::new(),
+        deleted: Deletions::default(),
     }
 }

@@ -2,17 +2,19 @@
 
 use jiff::Timestamp;
 use windrose_core::ingest::Refusal;
-use windrose_core::model::{Channel, EventId};
+use windrose_core::model::Channel;
 
 use super::Follower;
 use super::bookmark::Bookmark;
 use super::error::FollowError;
 use super::news::{News, deletion_of};
 use crate::Shared;
-use crate::document::{self, Entry};
+use crate::document::{self, Deletions, Entry};
 
 /// Once this much waits, later entries are left in the feed.
 const MAX_WAITING_BYTES: usize = 2 << 20;
+/// The core finds fewer messages by one name, so this only makes sure that deleting ends.
+const MAX_EDITS: usize = 1000;
 pub(super) const GAP_WARNING: &str =
     "every entry of the feed is new, so older ones may have left it; lower `poll_every`";
 
@@ -45,30 +47,44 @@ pub(super) async fn take_in(
     Ok(has_news)
 }
 
-/// Deletes what the other gateway has deleted, be it published or held. Call this before a
+/// Deletes what the feed has deleted, be it published or held. Call this before a
 /// document's entries are taken in.
 pub(super) async fn take_in_deletions(
     follower: &Follower,
     shared: &Shared,
     bookmark: &mut Bookmark,
-    deleted: Vec<EventId>,
+    deleted: Deletions,
 ) -> Result<(), FollowError> {
     if deleted.is_empty() {
         return Ok(());
     }
     let mut history = bookmark.history.clone();
-    let deleted = history.take_deletions(deleted);
-    if deleted.is_empty() {
+    let messages = history.take_deletions(deleted.messages);
+    let names = history.take_deleted_entries(deleted.entries);
+    if messages.is_empty() && names.is_empty() {
         return Ok(());
     }
     let leg = &follower.remote.leg;
-    for change in deleted.iter().filter_map(|id| deletion_of(leg, *id)) {
+    for change in messages.iter().filter_map(|id| deletion_of(leg, *id)) {
         // The core refuses a deletion whose message never came here, and then there is nothing to do.
         if let Err(Refusal::Unavailable(error)) = shared.port.take_in_change(leg, change).await {
             return Err(error.into());
         }
     }
-    let is_deleted = |news: &News| news.message.is_some_and(|id| deleted.contains(&id));
+    for change in names.iter().filter_map(|name| deletion_of(leg, *name)) {
+        // Each edit of an entry is a message of its own, and one change deletes one.
+        for _ in 0..MAX_EDITS {
+            match shared.port.take_in_change(leg, change.clone()).await {
+                Ok(()) => {}
+                Err(Refusal::Unavailable(error)) => return Err(error.into()),
+                Err(_) => break,
+            }
+        }
+    }
+    let is_deleted = |news: &News| {
+        news.message.is_some_and(|id| messages.contains(&id))
+            || news.name.is_some_and(|name| names.contains(&name))
+    };
     bookmark.waiting.retain(|news| !is_deleted(news));
     let earlier = std::mem::replace(&mut bookmark.history, history);
     if let Err(error) = follower.save(shared, bookmark).await {

@@ -13,7 +13,7 @@ pub(super) struct News {
     pub(super) inbound: Inbound,
     /// Names are digests, since an entry's id may hold its title or the feed's secret address.
     #[serde(skip_serializing_if = "Option::is_none")]
-    name: Option<Digest>,
+    pub(super) name: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     parent: Option<Digest>,
     /// This is the id of its message at the gateway whose feed it is in.
@@ -60,10 +60,11 @@ impl News {
     }
 }
 
-/// The other gateway has decided who may delete there, and that holds for what came from there.
-pub(super) fn deletion_of(leg: &Leg, message: EventId) -> Option<InboundChange> {
+/// The feed's publisher has decided who may delete there, and that holds for what came from there. `id` is a
+/// message's id or an entry's name.
+pub(super) fn deletion_of(leg: &Leg, id: impl ToString) -> Option<InboundChange> {
     Some(InboundChange {
-        target: MessageName::Alias(alias(leg, message)?),
+        target: MessageName::Alias(alias(leg, id)?),
         kind: InboundChangeKind::Moderation,
         author: None,
         occupant: None,

@@ -4,6 +4,7 @@
 //! always news, and words that were seen before are news only with a later date that can be
 //! believed.
 
+mod deleted_entries;
 mod remote_messages;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -13,9 +14,10 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use windrose_core::model::{Digest, EventId};
 
+use self::deleted_entries::DeletedEntries;
 use self::remote_messages::RemoteMessages;
 use super::news::News;
-use crate::document::{Entry, MAX_ENTRIES};
+use crate::document::{DeletedEntry, Entry, MAX_ENTRIES};
 
 const MAX_VERSIONS: usize = 2 * MAX_ENTRIES;
 /// This many versions of one name are kept, beyond those that the feed lists.
@@ -50,6 +52,8 @@ pub(super) struct History {
     /// There are some only if the feed is another gateway's.
     #[serde(skip_serializing_if = "RemoteMessages::is_empty")]
     messages: RemoteMessages,
+    #[serde(skip_serializing_if = "DeletedEntries::is_empty")]
+    deleted: DeletedEntries,
 }
 
 /// One wording of an entry.
@@ -159,6 +163,14 @@ impl History {
 
     /// Remembers a document's entries, and gives those that are news, oldest first.
     pub(super) fn take(&mut self, mut entries: Vec<Entry>, now: Timestamp) -> Vec<News> {
+        if !self.deleted.is_empty() {
+            let is_deleted = |entry: &Entry| {
+                entry
+                    .changed
+                    .is_some_and(|time| self.deleted.covers(name_of(entry), time))
+            };
+            entries.retain(|entry| !is_deleted(entry));
+        }
         // Most feeds list the newest first, but not all.
         entries.reverse();
         if entries.iter().all(|entry| entry.time.is_some()) {
@@ -207,8 +219,9 @@ impl History {
             } else if let Some(digest) = self.known_to_format_1(&entry) {
                 taken_over.push(digest);
             } else if status != EntryStatus::Known {
+                // An entry that is published again after its deletion is no repeat.
                 let dated = if status == EntryStatus::New {
-                    None
+                    self.deleted.time_of(name)
                 } else {
                     date
                 };
@@ -256,6 +269,26 @@ impl History {
     pub(super) fn take_deletions(&mut self, mut deleted: Vec<EventId>) -> Vec<EventId> {
         deleted.retain(|message| self.messages.note_deletion(*message));
         deleted
+    }
+
+    /// Forgets the entries that a feed has deleted, and gives the names of those of which that is news.
+    pub(super) fn take_deleted_entries(&mut self, all: Vec<DeletedEntry>) -> Vec<Digest> {
+        let mut news = Vec::new();
+        for deleted in all {
+            let name = deleted.name.short();
+            let is_later = |version: &Version| version.date > Some(deleted.when.as_second());
+            let has_later_version = self
+                .names
+                .iter()
+                .any(|(known, versions)| *known == name && versions.iter().any(is_later));
+            if has_later_version || self.deleted.covers(deleted.name, deleted.when) {
+                continue;
+            }
+            self.names.retain(|(known, _)| *known != name);
+            self.deleted.note(deleted);
+            news.push(deleted.name);
+        }
+        news
     }
 
     /// Gives the digest by which format 1 knew the entry, if it did.
