@@ -79,6 +79,8 @@ def test_files_count_towards_the_size_of_the_store_and_end_with_retention(stored
     eventually(lambda: [event["id"] for event in site.events("help")] == ids[1:], "only the oldest to go")
     wait_for_blobs(site, 3 * 1_400_000)
     assert upload(site, "help", ("a.bin", "application/zip", noise(4_600_000))).status == 413
+    for seed in range(10, 20):
+        assert upload(site, "help", ("a.bin", "application/zip", noise(3_000_000, seed)), colour="red").status == 400
 
     [url] = urls_of(site, attach(site, "brief", ("b.bin", "application/zip", noise(100_000))))
     eventually(lambda: fetch(site, url).status == 404, "the file to expire")
@@ -177,7 +179,7 @@ def test_a_file_is_served_in_ranges_and_never_as_a_page(gateway):
     assert part.headers["Content-Range"] == f"bytes 131000-400000/{len(SCAN)}"
     assert fetch(site, scan, {"If-None-Match": etag}).status == 304
     assert fetch(site, scan, {"Range": "bytes=9000000-"}).status == 416
-    assert fetch(site, scan[:-1]).status == fetch(site, scan.replace("wf_", "wf_0")).status == 404
+    assert fetch(site, scan[:-1]).status == fetch(site, scan.replace("wrurl_", "wrurl_0")).status == 404
 
     answers = [fetch(site, url).headers for url in (scan, picture, page, drawing)]
     assert [it.get_content_disposition() for it in answers] == ["attachment", "inline", "attachment", "attachment"]
@@ -221,7 +223,7 @@ def test_a_url_ends_with_its_readers_right(gateway, people):
     assert site.call("help", quoting, alice.token).status == 201
     [quoted] = site.events("help")
     assert quoted["text"] == f"see {site.api}/files/…/scan.pdf!"
-    assert "wf_" not in json.dumps([quoted, site.audit(), site.log()])
+    assert "wrurl_" not in json.dumps([quoted, site.audit(), site.log()])
 
 
 @pytest.mark.heavy

@@ -149,7 +149,7 @@ def test_a_reply_keeps_its_files_whatever_it_quotes_and_however_it_comes(with_ma
     passed_on = bob.messages()[2]
     assert contents_in(passed_on) == {"third": b"3"}
     assert text_of(passed_on).endswith(f"[Attachment: leak, {len(url)} bytes, not kept]")
-    token = re.search("wf_(.{32})", url)[1]
+    token = re.search("wrurl_(.{32})", url)[1]
     assert token not in str(by_link) + text_of(passed_on)
 
     for person, name in [(alice, "alice"), (people(site, "bob")[0], "bob")]:

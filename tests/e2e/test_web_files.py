@@ -82,7 +82,7 @@ def test_each_reader_has_a_url_of_their_own_that_no_proxy_keeps(with_hub, web, p
         visitor.ask("/channels/p/q"),
         visitor.ask(f"/events/{id}"),
     ]:
-        assert b"/files/wf_" in answer.body and re.search("no-store|private", answer.headers["Cache-Control"])
+        assert b"/files/wrurl_" in answer.body and re.search("no-store|private", answer.headers["Cache-Control"])
     for path in ["/api/v1/events/p/q", "/live"]:
         with urlopen(Request(site.api + path, headers=bearer(TOKEN) | {"Accept": "text/event-stream"})) as stream:
             assert "no-store" in stream.headers.get_all("Cache-Control")

@@ -171,7 +171,7 @@ def test_each_occupant_of_a_hosted_room_has_their_own_url(name, gateway, clients
     reflection(words(urls[1]) + sharing("scan.pdf", urls[1]) + oob(urls[1]))
     redacted = f"{running.api}/files/…/scan.pdf"
     assert room.received() == [f"bob: {text}" for text in (CAT, "look", DOG, f"Rex\n{DOG}", redacted)]
-    assert not any(b"wf_" in ElementTree.tostring(stanza) for stanza in alice.stanzas)
+    assert not any(b"wrurl_" in ElementTree.tostring(stanza) for stanza in alice.stanzas)
 
     moderate = f"<moderate xmlns='urn:xmpp:message-moderate:1' id='{named(files[1])}'>"
     alice.ask("set", f"{moderate}<retract xmlns='urn:xmpp:message-retract:1'/></moderate>", room.jid)

@@ -181,7 +181,7 @@ mod tests {
 
     #[test]
     fn a_files_token_is_found_between_binary_bytes_and_across_windows() {
-        let url = format!("https%3A%2F%2Fx%2Ffiles%2Fwf%5F{DIGITS}QUJD%2Fa.pdf");
+        let url = format!("https%3A%2F%2Fx%2Ffiles%2Fwrurl%5F{DIGITS}QUJD%2Fa.pdf");
         assert!(holds_token(&[b"\0\xff", url.as_bytes(), b"\0"].concat()));
         let padding = ".".repeat(WINDOW_BYTES - url.len() / 2);
         assert!(holds_token(format!("{padding}{url}").as_bytes()));

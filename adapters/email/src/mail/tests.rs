@@ -279,7 +279,7 @@ fn event_of(mail: &Mail) -> Event {
 
 #[test]
 fn only_a_file_that_holds_a_token_is_withheld() {
-    let url = format!("https://x/files/wf_{}QUJD/a.pdf", "ab".repeat(16));
+    let url = format!("https://x/files/wrurl_{}QUJD/a.pdf", "ab".repeat(16));
     let in_utf16: Vec<u8> = url.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let encoded = |media_type: &str, bytes: &[u8]| {
         let body = BASE64_STANDARD.encode(bytes);

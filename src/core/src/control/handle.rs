@@ -52,9 +52,10 @@ impl Control {
     ) -> Option<Caller> {
         let directory = &self.services.policy.read().directory;
         let tokens = directory.tokens_of(principal, Timestamp::now());
-        let is_live = tokens.into_iter().any(is_theirs);
-        is_live.then(|| Caller {
+        let token = tokens.into_iter().find(|token| is_theirs(*token))?;
+        Some(Caller {
             admin: false,
+            token: Some(token),
             ..directory.member(principal)
         })
     }

@@ -109,7 +109,7 @@ impl Uploader {
             _ => (self.max_file_size, FileLimit::Size(self.max_file_size)),
         };
         let _slot = self.slots.take(&self.sender)?;
-        let mut writer = UploadWriter::begin(&self.log.files, most)
+        let mut writer = UploadWriter::begin(&self.log.files)
             .await
             .map_err(Refusal::from)?;
         let mut pieces = pin!(pieces);

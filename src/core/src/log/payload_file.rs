@@ -21,8 +21,8 @@ pub(super) fn may_be_in(event: &Event) -> bool {
     let may_be_file = |payload: &Payload| match &*payload.media_type {
         CLOUDEVENT => memmem::find(&payload.bytes, b"\"data_base64\"").is_some(),
         // A device's mail may be in any charset, and is an original all the same.
-"message/rfc822" => false,
-_ => payload.is_binary(),
+        "message/rfc822" => false,
+        _ => payload.is_binary(),
     };
     // The payload of a person's message is its protocol's original, and no file.
     event.sender.is_program()

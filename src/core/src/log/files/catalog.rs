@@ -74,49 +74,65 @@ impl Files {
         Ok(chunk.is_some_and(|chunk| last * CHUNK_BYTES as u64 + chunk.len() as u64 == file.size))
     }
 
-    /// What the uploads under way may take of the store.
-    pub(crate) async fn pending_bytes(&self) -> Result<u64, StoreError> {
-        let uploads = self.records.list(&UPLOADS.all()).await?;
-        Ok(uploads.iter().map(|upload| upload.size).sum())
+    /// What the files take that are kept for events. Those that are still arriving, or are being removed, do not count.
+    pub(crate) async fn kept_bytes(&self) -> Result<u64, StoreError> {
+        // An upload may begin or end while the catalog is read.
+        let mut uploads = self.records.list(&UPLOADS.all()).await?;
+        let files = self.records.list(&FILES.all()).await?;
+        uploads.extend(self.records.list(&UPLOADS.all()).await?);
+        let pending: HashSet<BlobId> = uploads.iter().map(|upload| upload.blob).collect();
+        let kept = files.iter().filter(|file| !pending.contains(&file.blob));
+        Ok(kept.map(|file| file.size).sum())
     }
 
-    /// Removes the files of events that have left the log, unless others have them too.
-    pub(crate) async fn remove_those_of(&self, gone: &[Entry]) -> Result<(), StoreError> {
+    /// Removes the files of events that have left the log, unless others have them too. Gives the bytes that they took.
+    pub(crate) async fn remove_those_of(&self, gone: &[Entry]) -> Result<u64, StoreError> {
         let hashes = gone
             .iter()
             .flat_map(|entry| entry.event.content.stored_files());
         self.remove_unused(hashes.collect()).await
     }
 
-    pub(crate) async fn remove_unused(&self, hashes: BTreeSet<FileHash>) -> Result<(), StoreError> {
+    pub(crate) async fn remove_unused(
+        &self,
+        hashes: BTreeSet<FileHash>,
+    ) -> Result<u64, StoreError> {
+        let mut freed = 0;
         for hash in hashes {
-            self.remove_if_unused(hash)
+            freed += self
+                .remove_if_unused(hash, None)
                 .await
                 .inspect_err(|_| self.ask_for_sweep())?;
         }
-        Ok(())
+        Ok(freed)
     }
 
-    async fn remove_if_unused(&self, hash: FileHash) -> Result<(), StoreError> {
+    /// Gives the bytes that are no longer kept. `own` is an upload of the caller's, which does not keep the file.
+    pub(super) async fn remove_if_unused(
+        &self,
+        hash: FileHash,
+        own: Option<BlobId>,
+    ) -> Result<u64, StoreError> {
         let key = FILES.key(&hash);
         self.catch_up(Extent::Records).await?;
         let (Some(file), expected) = self.records.get_for_update(&key).await? else {
-            return Ok(());
+            return Ok(0);
         };
         let uploads = self.records.list(&UPLOADS.all()).await?;
-        if uploads.iter().any(|upload| upload.sha256 == Some(hash)) {
-            return Ok(());
+        if uploads
+            .iter()
+            .any(|upload| upload.sha256 == Some(hash) && Some(upload.blob) != own)
+        {
+            return Ok(0);
         }
         self.catch_up(Extent::RecordsAndEvents).await?;
-        if self.is_used(hash).await? {
-            return Ok(());
+        if self.is_used(hash).await? || !self.records.delete_if(&key, expected).await? {
+            return Ok(0);
         }
-        if self.records.delete_if(&key, expected).await? {
-            // The hash would confirm a guess at a deleted file.
-            self.records.store.erase_earlier_values().await?;
-            self.blobs.remove(file.blob).await?;
-        }
-        Ok(())
+        // The hash would confirm a guess at a deleted file.
+        self.records.store.erase_earlier_values().await?;
+        self.blobs.remove(file.blob).await?;
+        Ok(file.size)
     }
 
     async fn is_used(&self, hash: FileHash) -> Result<bool, StoreError> {
@@ -136,7 +152,8 @@ impl Files {
         {
             self.blobs.remove(upload.blob).await?;
         }
-        self.remove_if_unused(hash).await
+        self.remove_if_unused(hash, None).await?;
+        Ok(())
     }
 
     pub(super) fn ask_for_sweep(&self) {
@@ -222,7 +239,7 @@ impl Files {
             for file in page {
                 orphans.remove(&file.blob);
                 if !self.is_used(file.sha256).await? {
-                    self.remove_if_unused(file.sha256).await?;
+                    self.remove_if_unused(file.sha256, None).await?;
                 }
             }
         }

@@ -97,14 +97,9 @@ impl PartialEq for Upload {
 }
 
 impl UploadWriter {
-    /// The caller must write no more than `max_size`.
-    pub(crate) async fn begin(files: &Arc<Files>, max_size: u64) -> Result<Self, StoreError> {
+    pub(crate) async fn begin(files: &Arc<Files>) -> Result<Self, StoreError> {
         let blob = BlobId::generate();
-        let record = PendingUpload {
-            blob,
-            size: max_size,
-            sha256: None,
-        };
+        let record = PendingUpload { blob, sha256: None };
         let lease = Arc::new(Lease {
             files: Arc::clone(files),
             blob,
@@ -212,6 +207,10 @@ impl Lease {
 
     async fn release(&self) -> Result<(), StoreError> {
         let record = *self.record.lock().await;
+        // A file that was refused must at no moment count as one that is kept.
+        if let Some(hash) = record.sha256 {
+            self.files.remove_if_unused(hash, Some(self.blob)).await?;
+        }
         self.files.records.delete(&UPLOADS.key(&self.blob)).await?;
         self.ended.cancel();
         self.files.remove_rest_of(record).await
@@ -219,11 +218,7 @@ impl Lease {
 
     async fn enter(&self, file: StoredFile) -> Result<(), StoreError> {
         self.files.blobs.sync(file.blob).await?;
-        *self.record.lock().await = PendingUpload {
-            blob: file.blob,
-            size: file.size,
-            sha256: Some(file.sha256),
-        };
+        self.record.lock().await.sha256 = Some(file.sha256);
         self.renew().await?;
         let added = self.files.add(file).await;
         if added.is_err() {

@@ -16,8 +16,8 @@ use crate::policy::FileReader;
 
 /// A file's URL has this path, then a token, a slash and the file's name.
 pub const FILES_PATH: &str = "/files/";
-/// A token has this prefix, then 32 hexadecimal digits without which the rest is useless.
-pub const TOKEN_PREFIX: &str = "wf_";
+/// A token has this prefix, which nobody else uses, and then 32 hexadecimal digits without which the rest is useless.
+pub const TOKEN_PREFIX: &str = "wrurl_";
 
 const TAG_BYTES: usize = 16;
 /// No grant is longer, so nothing longer is decrypted.
@@ -157,8 +157,9 @@ mod tests {
     fn only_this_sites_tokens_are_taken_out_of_a_text() {
         let ours = urls(b"ours");
         let theirs = url(&urls(b"theirs"));
-        let mut text = format!("wf_ {} and {theirs}", url(&ours));
-        let expected = format!("wf_ https://gw.example/files/…/my_scan%20%C3%A9.pdf and {theirs}");
+        let mut text = format!("wrurl_ {} and {theirs}", url(&ours));
+        let expected =
+            format!("wrurl_ https://gw.example/files/…/my_scan%20%C3%A9.pdf and {theirs}");
         ours.redact(&mut text);
         assert_eq!(text, expected);
     }

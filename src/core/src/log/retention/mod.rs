@@ -154,7 +154,12 @@ impl Retention {
 
     /// Goes a little below the limit, so as not to be at it all the time.
     async fn shrink(&self, most: u64) -> Result<(), StoreError> {
-        if self.bytes_kept().await? <= most {
+        if self.log.store.usage().await?.bytes <= most {
+            return Ok(());
+        }
+        // An upload that may yet break off or be refused must not push events out.
+        let mut file_bytes = self.log.files.kept_bytes().await?;
+        if file_bytes + self.other_bytes().await? <= most {
             return Ok(());
         }
         let tops = self.policy.read().rules.retain_times();
@@ -165,7 +170,7 @@ impl Retention {
             // One file may free more than is needed, so the store is weighed again after each.
             let has_files = |entry: &Entry| entry.event.content.stored_files().next().is_some();
             for oldest in page.split_inclusive(has_files) {
-                if self.bytes_kept().await? <= most - most / 20 {
+                if file_bytes + self.other_bytes().await? <= most - most / 20 {
                     break 'pages;
                 }
                 if let Some(last) = oldest.last() {
@@ -173,30 +178,29 @@ impl Retention {
                     self.log.store.forget_keys(keys_before).await?;
                 }
                 let spans = newest_on_each_channel(oldest);
-                self.trim(tops.keys(), oldest, spans, TrimLimit::Size)
+                let freed = self
+                    .trim(tops.keys(), oldest, spans, TrimLimit::Size)
                     .await?;
+                file_bytes = file_bytes.saturating_sub(freed);
             }
         }
         self.observer.after_trim().await
     }
 
-    /// An upload that may yet break off or be refused must not push events out.
-    async fn bytes_kept(&self) -> Result<u64, StoreError> {
-        // One may begin or end while the store is weighed.
-        let pending_before = self.log.files.pending_bytes().await?;
+    /// What the store takes beside its files.
+    async fn other_bytes(&self) -> Result<u64, StoreError> {
         let usage = self.log.store.usage().await?;
-        let pending = pending_before.max(self.log.files.pending_bytes().await?);
-        Ok(usage.bytes.saturating_sub(pending.min(usage.blob_bytes)))
+        Ok(usage.bytes - usage.blob_bytes)
     }
 
-    /// `tops` are the subtrees whose readers are to learn of the gap.
+    /// `tops` are the subtrees whose readers are to learn of the gap. Gives the bytes of the files that have gone too.
     async fn trim(
         &self,
         tops: impl IntoIterator<Item = &Channel>,
         old: &[Entry],
         spans: Vec<Span>,
         limit: TrimLimit,
-    ) -> Result<(), StoreError> {
+    ) -> Result<u64, StoreError> {
         // The marks and the observer come first, so that neither a crash nor a worker that passes
         // the gap can hide it.
         let marks = tops

@@ -37,8 +37,7 @@ pub struct StoredFile {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct PendingUpload {
     pub(crate) blob: BlobId,
-    /// Its size or, until that is known, the most that it may take.
-    pub(crate) size: u64,
+
     /// It is known once all has arrived.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) sha256: Option<FileHash>,
