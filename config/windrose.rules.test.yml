@@ -85,6 +85,24 @@ tests:
             exp_annotations: {summary: "The store holds events that cannot be read."}
   - interval: 1m
     input_series:
+      - {series: windrose_directory_up, values: 1 0x30}
+      - {series: windrose_directory_held, values: 0x19 1x10}
+    alert_rule_test:
+      - {alertname: WindroseDirectoryStale, eval_time: 5m}
+      - alertname: WindroseDirectoryStale
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The directory cannot be copied, so leavers keep their access."}
+      - {alertname: WindroseDirectoryStale, eval_time: 25m}
+      - {alertname: WindroseDirectoryHeld, eval_time: 15m}
+      - alertname: WindroseDirectoryHeld
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "A refresh of the directory waits for an administrator."}
+  - interval: 1m
+    input_series:
       - {series: 'windrose_zephyr_ticket_expiry_timestamp_seconds{adapter="campus"}', values: 1000x20}
     alert_rule_test:
       - {alertname: WindroseTicketExpiring, eval_time: 1m}

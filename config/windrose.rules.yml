@@ -40,6 +40,15 @@ groups:
         expr: windrose_store_damaged_events > 0
         labels: {severity: critical}
         annotations: {summary: "The store holds events that cannot be read."}
+      - alert: WindroseDirectoryStale
+        expr: windrose_directory_up == 0 unless windrose_directory_held == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations: {summary: "The directory cannot be copied, so leavers keep their access."}
+      - alert: WindroseDirectoryHeld
+        expr: windrose_directory_held == 1
+        labels: {severity: critical}
+        annotations: {summary: "A refresh of the directory waits for an administrator."}
       - alert: WindroseTicketExpiring
         expr: windrose_zephyr_ticket_expiry_timestamp_seconds - time() < 900
         for: 2m

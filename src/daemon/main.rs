@@ -138,7 +138,9 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
             println!("{}: valid", document.name());
         }
         Command::Reload => reload_socket::request()?,
-        Command::Explain(explain) => return explain.run(&options, || Ok(settings()?.site)),
+        Command::Explain(explain) => {
+            return explain.run(&options, || commands::site_with_people(settings()?));
+        }
         Command::Doctor => return commands::doctor(settings()?, &options),
         Command::Init(init) => init.run(config.as_deref())?,
         Command::Backup(backup) => backup.run(settings()?)?,

@@ -39,7 +39,6 @@ def test_the_example_passes_without_its_files_and_leaves_nothing_behind(check, t
         ('channels = ["help", "ops"]', 'channels = "help"', "link.classes.channels", "expected a list"),
         ("?join", "", "link.rooms.remote", "xmpp:ROOM@SERVICE?join"),
         ('retain = "7d"', 'retain = "soon"', 'channel."/".retain', "7d"),
-        ('subscribe = ["authenticated"]', 'subscribe = ["group:x"]', 'channel."/".subscribe', "nobody is in"),
     ],
 )
 def test_a_mistake_is_named_by_file_line_and_key(check, saved, right, wrong, key, cause):

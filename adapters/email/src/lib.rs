@@ -23,7 +23,9 @@ use windrose_core::control::Control;
 use windrose_core::delivery::Outbox;
 use windrose_core::log::SigningKey;
 use windrose_core::model::{DoctorContext, Finding, Leg, LegId, NoKeys, SettingError};
-use windrose_core::policy::{Abilities, Credential, Location, Locations, Reach, Support};
+use windrose_core::policy::{
+    Abilities, Credential, Location, Locations, PersonalTable, Reach, Support,
+};
 use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Routes};
 
@@ -110,6 +112,7 @@ impl Adapter for Email {
     const TYPE: &'static str = "email";
     const PROTOCOL: &'static str = "Email";
     const CREDENTIALS: &'static [Credential] = lists::CREDENTIALS;
+    const PERSONAL_TABLES: &'static [PersonalTable] = lists::PERSONAL_TABLES;
     type Settings = Settings;
     type LinkSettings = NoKeys;
 

@@ -18,6 +18,7 @@ use super::form::Form;
 
 /// This must outlast a long poll.
 const ANSWER_WITHIN: Duration = Duration::from_secs(70);
+pub(super) const LONG_ANSWER_WITHIN: Duration = Duration::from_secs(6 * 3600);
 
 /// The gateway could not be reached, or asks to be tried again.
 #[derive(Debug, thiserror::Error)]
@@ -152,6 +153,19 @@ impl Api {
 
     pub(super) fn post(&self, path: &str, body: &impl Serialize) -> anyhow::Result<Value> {
         self.call(self.request(Method::POST, path).json(body))
+    }
+
+    /// Posts a request that may go through the whole log, or the whole directory.
+    pub(super) fn post_patiently(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<Value> {
+        self.call(
+            self.request(Method::POST, path)
+                .json(body)
+                .timeout(LONG_ANSWER_WITHIN),
+        )
     }
 
     /// With a version, the request is refused if what it changes has another.

@@ -12,16 +12,17 @@ use futures::future::join_all;
 use nix::unistd::{AccessFlags, Uid, access};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
-use windrose_core::gateway::examine_queues;
+use windrose_core::gateway::{StoredParts, add_stored, examine_queues};
 use windrose_core::log::FILES_PATH;
-use windrose_core::log::store::Store;
-use windrose_core::model::{DoctorContext, Finding, Severity};
-use windrose_core::policy::Site;
-use windrose_store::{Nats, NatsSettings, Sqlite};
 
-use super::CommonOptions;
+use windrose_core::model::{DoctorContext, Finding, Severity};
+use windrose_core::policy::{DirectoryCopy, Site};
+use windrose_ldap::Ldap;
+use windrose_store::{NatsSettings, Sqlite};
+
 use super::operations::link_warnings;
 use super::output::{Column, items, plain_text, table};
+use super::{CommonOptions, stored};
 use crate::settings::{FileKind, Files, RawSettings, Settings};
 
 const COLUMNS: &[Column] = &[
@@ -38,6 +39,7 @@ pub(crate) fn doctor(settings: Settings, options: &CommonOptions) -> anyhow::Res
         store,
         http,
         metrics,
+        ldap,
         mut site,
         adapters,
         raw,
@@ -65,6 +67,10 @@ pub(crate) fn doctor(settings: Settings, options: &CommonOptions) -> anyhow::Res
     findings.extend(site.examine());
     findings.push(examine_file_urls(&http));
     findings.extend(runtime.block_on(examine_store(&data_dir, store.nats.as_ref(), &mut site)));
+    if let Some(ldap) = ldap {
+        findings.extend(runtime.block_on(examine_directory(&ldap, &mut site)));
+    }
+    findings.extend(site.examine_people());
     let examined = adapters.into_iter().map(async |(name, adapter)| {
         let mut found = adapter.examine(&site, &http, situation).await;
         for finding in &mut found {
@@ -130,25 +136,38 @@ async fn examine_store(
     nats: Option<&NatsSettings>,
     site: &mut Site,
 ) -> Vec<Finding> {
-    let database = Sqlite::file_in(data_dir);
-    let store: Arc<dyn Store> = match nats {
-        Some(nats) => match Nats::open_read_only(nats).await {
-            Ok(cluster) => Arc::new(cluster),
-            Err(_) => return Vec::new(),
-        },
-        None if !database.exists() => return Vec::new(),
-        None => match Sqlite::open_read_only(&database) {
-            Ok(store) => Arc::new(store),
-            Err(error) => return vec![Finding::failure("store", error.to_string())],
-        },
+    let store = match stored::open_read_only(data_dir, nats).await {
+        Ok(Some(store)) => store,
+        Ok(None) => return Vec::new(),
+        Err(error) => return vec![Finding::failure("store", error.to_string())],
     };
     let examined = async {
-        windrose_core::gateway::add_made_channels(site, &*store).await?;
+        add_stored(site, Arc::clone(&store), StoredParts::PeopleAndChannels).await?;
         examine_queues(store, site).await
     };
     examined
         .await
         .unwrap_or_else(|error| vec![Finding::failure("store", error.to_string())])
+}
+
+/// The rest of the site is then examined with what the directory says now.
+async fn examine_directory(ldap: &Ldap, site: &mut Site) -> Vec<Finding> {
+    let (mut findings, entries) = ldap.examine().await;
+    let Some(copy) = entries.map(DirectoryCopy::new) else {
+        return findings;
+    };
+    findings.extend(
+        copy.problems()
+            .into_iter()
+            .map(|problem| Finding::warning("directory", problem)),
+    );
+    if copy.people_count() == 0 {
+        let advice = "nobody is found; check it, its filter, and what the bind may read";
+        findings.push(Finding::failure("directory.people", advice));
+    } else {
+        site.directory.set_copy(Some(Arc::new(copy)));
+    }
+    findings
 }
 
 fn left_behind(data_dir: &Path) -> Option<Finding> {
@@ -273,6 +292,9 @@ fn ask_gateway(options: &CommonOptions) -> Vec<Finding> {
         for part in items(&status[list]) {
             findings.push(examine_running(kind, part));
         }
+    }
+    if let Some(reason) = status.pointer("/directory/reason") {
+        findings.push(Finding::failure("running directory", plain_text(reason)));
     }
     for (link, warning) in link_warnings(&status) {
         findings.push(Finding::warning(format!("running link {link}"), warning));

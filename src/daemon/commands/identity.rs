@@ -24,6 +24,7 @@ pub(crate) enum Token {
     /// As an administrator, print a new token. It is shown only this once
     #[command(visible_alias = "create")]
     Issue {
+        #[arg(value_parser = PrincipalName::in_any_case)]
         principal: PrincipalName,
         /// A note on what it is for
         #[arg(long)]

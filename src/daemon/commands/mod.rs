@@ -5,6 +5,7 @@ mod backlog;
 mod channel;
 mod delete;
 mod describe;
+mod directory;
 mod doctor;
 mod events;
 mod explain;
@@ -16,8 +17,10 @@ mod keys;
 mod mail;
 mod operations;
 mod output;
+mod principal;
 mod progress;
 mod store;
+mod stored;
 mod subscription;
 
 use std::convert::Infallible;
@@ -35,6 +38,7 @@ pub(crate) use self::init::Init;
 pub(crate) use self::keys::Keygen;
 use self::output::Output;
 pub(crate) use self::store::{Backup, Restore, Store};
+pub(crate) use self::stored::site_with_people;
 
 /// Which gateway to ask, and how to show its answer.
 #[derive(Args)]
@@ -93,6 +97,12 @@ pub(crate) enum Remote {
     Subscription(subscription::Command),
     /// Subscribe to all that a .zephyr.subs file lists
     ImportSubs(import::ImportSubs),
+    /// See what somebody holds, and disable, export or erase them
+    #[command(subcommand)]
+    Principal(principal::Command),
+    /// See how the copy of the directory stands, refresh it, and approve a refresh that is held
+    #[command(subcommand)]
+    Directory(directory::Command),
     /// Issue and revoke bearer tokens
     #[command(subcommand)]
     Token(identity::Token),
@@ -135,6 +145,8 @@ impl Remote {
             Self::Channel(command) => command.run(api, output),
             Self::Subscription(command) => command.run(api, output),
             Self::ImportSubs(import) => import.run(api, output),
+            Self::Principal(command) => command.run(api, output),
+            Self::Directory(command) => command.run(api, output),
             Self::Token(command) => command.run(api, output),
             Self::Address(command) => command.run(api, output),
             Self::PostingAddress(command) => command.run(api, output),

@@ -76,6 +76,10 @@ fn status_text(status: &Value) -> String {
     parts.extend(table(&status["links"], LINKS));
     let dead_letters = plain_text(&status["dead_letters"]);
     parts.push(format!("Dead letters: {dead_letters}"));
+    parts.extend(status.get("directory").map(super::directory::as_text));
+    for warning in items(&status["warnings"]) {
+        parts.push(format!("Warning: {}.", plain_text(warning)));
+    }
     if status["store_full"] == true {
         parts.push("The store is full, so new events are refused.".into());
     }

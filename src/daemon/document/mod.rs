@@ -1,17 +1,16 @@
 //! Where settings come from, and how to point at one that is wrong.
 
+mod include;
+mod source;
 mod table;
 
 use std::path::Path;
 
 use config::{Environment, Source};
 
+pub(crate) use self::source::InvalidSetting;
+use self::source::SourceFile;
 pub(crate) use self::table::Table;
-
-/// A setting that cannot be used: where it stands, its key, and what to do.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct InvalidSetting(pub(crate) String);
 
 /// A variable such as `WINDROSE_HTTP__LISTEN`.
 #[derive(Debug, Clone)]
@@ -27,39 +26,31 @@ impl Override {
     }
 }
 
+/// The settings file, and those that it includes.
 #[derive(Clone)]
 pub(crate) struct Document {
-    name: String,
-    text: String,
+    main: SourceFile,
+    included: Vec<SourceFile>,
 }
 
 impl Document {
     pub(crate) fn new(name: String, text: String) -> Self {
-        Self { name, text }
-    }
-
-    pub(crate) fn read(file: &Path) -> Result<Self, InvalidSetting> {
-        let name = file.display().to_string();
-        match std::fs::read_to_string(file) {
-            Ok(text) => Ok(Self::new(name, text)),
-            Err(error) => Err(InvalidSetting(format!(
-                "{name}: {error}; give --config a TOML file saved as UTF-8"
-            ))),
+        Self {
+            main: SourceFile::new(name, text),
+            included: Vec::new(),
         }
     }
 
-    pub(crate) fn name(&self) -> &str {
-        &self.name
+    pub(crate) fn read(file: &Path) -> Result<Self, InvalidSetting> {
+        let main = SourceFile::read(file, "give --config a TOML file saved as UTF-8")?;
+        Ok(Self {
+            included: include::files_included_by(&main, file)?,
+            main,
+        })
     }
 
-    /// Returns `FILE:LINE` for a byte of the text.
-    fn place(&self, offset: Option<usize>) -> String {
-        let Some(offset) = offset else {
-            return self.name.clone();
-        };
-        let before = self.text.bytes().take(offset);
-        let line = 1 + before.filter(|byte| *byte == b'\n').count();
-        format!("{}:{line}", self.name)
+    pub(crate) fn name(&self) -> &str {
+        &self.main.name
     }
 }
 

@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
 use std::hash::Hash;
+use std::rc::Rc;
 use std::str::FromStr;
 
 use serde::Deserialize;
@@ -15,11 +16,15 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use windrose_core::model::SettingError;
 
+use super::include::{self, Origins};
+use super::source::SourceFile;
 use super::{Document, InvalidSetting, Override, overrides};
 
 #[derive(Clone)]
 pub(crate) struct Table<'a> {
-    document: &'a Document,
+    /// The file that it stands in.
+    file: &'a SourceFile,
+    origins: Rc<Origins<'a>>,
     path: Vec<String>,
     /// The table starts at this byte of the file. One that is not there has the offset of the
     /// nearest table above.
@@ -33,17 +38,11 @@ pub(crate) struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub(crate) fn root(document: &'a Document) -> Result<Self, InvalidSetting> {
-        // The error's own display quotes the line, which may hold a secret.
-        let table = DeTable::parse(&document.text).map_err(|error| {
-            let place = document.place(error.span().map(|span| span.start));
-            InvalidSetting(format!(
-                "{place}: this is not valid TOML: {}",
-                error.message()
-            ))
-        })?;
-        let value = Some(DeValue::Table(table.into_inner()));
+        let (table, origins) = include::join(&document.main, &document.included)?;
+        let value = Some(DeValue::Table(table));
         Ok(Self {
-            document,
+            file: &document.main,
+            origins: Rc::new(origins),
             path: Vec::new(),
             offset: None,
             value,
@@ -57,9 +56,11 @@ impl<'a> Table<'a> {
             .entries()
             .and_then(|entries| entries.get_key_value(key));
         let is_inside = |variable: &&Override| self.key_of(variable) == Some(&as_in_variable(key));
+        let path: Vec<String> = self.path.iter().cloned().chain([key.to_owned()]).collect();
         Self {
-            document: self.document,
-            path: self.path.iter().cloned().chain([key.to_owned()]).collect(),
+            file: self.origins.get(&path).unwrap_or(&self.file),
+            origins: Rc::clone(&self.origins),
+            path,
             offset: entry.map(|(key, _)| key.span().start).or(self.offset),
             value: entry.map(|(_, value)| value.get_ref().clone()),
             overrides: self.overrides.iter().filter(is_inside).cloned().collect(),
@@ -78,7 +79,8 @@ impl<'a> Table<'a> {
             )));
         }
         let mut tables: Vec<Self> = self.keys().iter().map(|key| self.child(key)).collect();
-        tables.sort_by_key(|table| table.offset);
+        let main = self.file;
+        tables.sort_by_key(|table| (table.file.name != main.name, &table.file.name, table.offset));
         let mut named = Vec::new();
         let mut places = HashMap::new();
         for table in tables {
@@ -92,6 +94,11 @@ impl<'a> Table<'a> {
             named.push((name, table));
         }
         Ok(named)
+    }
+
+    /// Whether a file or a variable sets it.
+    pub(crate) fn is_set(&self) -> bool {
+        self.value.is_some() || !self.overrides.is_empty()
     }
 
     pub(crate) fn only(&self, keys: &[&str]) -> Self {
@@ -168,7 +175,7 @@ impl<'a> Table<'a> {
             |variable: &&Override| variable.path.len() == self.path.len() || self.value.is_none();
         match self.overrides.iter().find(sets_it) {
             Some(variable) => variable.variable(),
-            None => self.document.place(self.offset),
+            None => self.file.place(self.offset),
         }
     }
 

@@ -10,6 +10,7 @@ mod store;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use windrose_ldap::Ldap;
 
 use windrose_core::model::{Channel, Leg, Name, PrincipalName};
 use windrose_core::policy::{Directory, FileSettings, Rules, Site};
@@ -26,12 +27,13 @@ use crate::adapters::{self, Configured};
 use crate::document::{Document, InvalidSetting, Table};
 use crate::logging::LogSettings;
 
-const TABLES: [&str; 10] = [
+const TABLES: [&str; 11] = [
     "store",
     "http",
     "metrics",
     "log",
     "identity",
+    "directory",
     "principal",
     "channel",
     "default_subscription",
@@ -48,6 +50,7 @@ pub(crate) struct Settings {
     pub(crate) http: Http,
     pub(crate) metrics: Metrics,
     pub(crate) log: LogSettings,
+    pub(crate) ldap: Option<Arc<Ldap>>,
     pub(crate) site: Site,
     pub(crate) adapters: Adapters,
     pub(crate) raw: RawSettings,
@@ -56,7 +59,7 @@ pub(crate) struct Settings {
 impl Settings {
     pub(crate) fn of(document: &Document) -> Result<Self, InvalidSetting> {
         let root = Table::root(document)?;
-        let TopLevel { data_dir } = root.without(&TABLES).read()?;
+        let TopLevel { data_dir, .. } = root.without(&TABLES).read()?;
         let store_table = root.child("store");
         let unchecked: StoreTable = store_table.read()?;
         let store = store_table.check(unchecked.checked())?;
@@ -67,6 +70,10 @@ impl Settings {
 
         let identity: Identity = root.child("identity").read()?;
         let mut directory = Directory::new(identity.schemes());
+        let ldap = read_ldap(&root.child("directory"))?;
+        if let Some(ldap) = &ldap {
+            directory.set_source(ldap.as_directory());
+        }
         for (name, table) in root.child("principal").named::<PrincipalName>()? {
             table.check(directory.add(name, table.read()?))?;
         }
@@ -103,6 +110,7 @@ impl Settings {
             http,
             metrics: root.child("metrics").read()?,
             log: root.child("log").read()?,
+            ldap,
             site: Site {
                 directory,
                 rules,
@@ -132,6 +140,15 @@ fn host_name() -> String {
     nix::sys::utsname::uname()
         .map(|names| names.nodename().display().to_string())
         .unwrap_or_default()
+}
+
+fn read_ldap(table: &Table<'_>) -> Result<Option<Arc<Ldap>>, InvalidSetting> {
+    if !table.is_set() {
+        return Ok(None);
+    }
+    table
+        .check(Ldap::new(table.read()?, windrose_email::SCHEME))
+        .map(Some)
 }
 
 fn read_adapters(tables: &Table<'_>) -> Result<Adapters, InvalidSetting> {

@@ -38,6 +38,7 @@ pub(crate) enum FileKind {
 pub(crate) struct RawSettings {
     pub(crate) store: RawTable,
     pub(crate) http: RawTable,
+    pub(crate) directory: RawTable,
     pub(crate) principals: Vec<RawTable>,
     /// Each adapter's table comes with those of its links.
     pub(crate) adapters: BTreeMap<Name, (RawTable, BTreeMap<Name, RawTable>)>,
@@ -116,6 +117,7 @@ impl RawSettings {
         Ok(Self {
             store: RawTable::of(&root.child("store"))?,
             http: RawTable::of(&root.child("http"))?,
+            directory: RawTable::of(&root.child("directory"))?,
             principals,
             adapters,
         })
@@ -126,7 +128,7 @@ impl RawSettings {
             .adapters
             .values()
             .flat_map(|(own, links)| [own].into_iter().chain(links.values()));
-        [&self.store, &self.http]
+        [&self.store, &self.http, &self.directory]
             .into_iter()
             .chain(&self.principals)
             .chain(adapters)

@@ -39,6 +39,7 @@ pub(crate) fn schema() -> Value {
         ("metrics", of::<Metrics>(generator)),
         ("log", of::<LogSettings>(generator)),
         ("identity", of::<Identity>(generator)),
+        ("directory", of::<windrose_ldap::Settings>(generator)),
         ("principal", named(of::<PrincipalSettings>(generator))),
         ("channel", named(of::<ChannelSettings>(generator))),
         (

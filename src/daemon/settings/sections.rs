@@ -14,12 +14,15 @@ pub(super) const DEFAULT_DATA_DIR: &str = "windrose-data";
 #[serde(default, deny_unknown_fields)]
 pub(super) struct TopLevel {
     pub(super) data_dir: PathBuf,
+    /// More files of settings, by names or patterns that are relative to this one.
+    include: Vec<String>,
 }
 
 impl Default for TopLevel {
     fn default() -> Self {
         Self {
             data_dir: DEFAULT_DATA_DIR.into(),
+            include: Vec::new(),
         }
     }
 }

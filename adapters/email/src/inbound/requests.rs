@@ -44,6 +44,7 @@ pub(super) async fn answer_request(
             "this sender cannot be answered; write from a plain mailbox",
         )
     })?;
+    session_of(service, &mailbox).require_directory()?;
     let answer = match request {
         Request::Subscribe => subscribing(service, &mailbox, "", channel),
         Request::SubscribeHourly => subscribing(service, &mailbox, "?digest=hourly", channel),

@@ -15,7 +15,7 @@ use crate::mail::Status;
 use crate::threads::MessageIds;
 use crate::{Service, endpoint};
 
-const BOUNCES: Table<str, BounceDays> = Table::new("bounces/", Format::V1, |mailbox| {
+pub(super) const BOUNCES: Table<str, BounceDays> = Table::new("bounces/", Format::V1, |mailbox| {
     Digest::of(&[mailbox.as_bytes()]).to_string()
 });
 const BOUNCE_EXPIRY_DAYS: i64 = 30;
@@ -30,7 +30,7 @@ pub(crate) enum ReturnPath {
 /// The days on which one mailbox has failed, counted from the epoch. The serde form is the stored
 /// format.
 #[derive(Debug, Serialize, Deserialize)]
-struct BounceDays {
+pub(super) struct BounceDays {
     mailbox: String,
     days: Vec<i64>,
 }

@@ -7,7 +7,7 @@ mod posting_addresses;
 
 use std::time::Duration;
 
-use windrose_core::policy::Credential;
+use windrose_core::policy::{Credential, PersonalTable};
 use windrose_http::Routes;
 
 pub(crate) use self::bounces::{ReturnPath, note_failure, note_lost};
@@ -24,6 +24,21 @@ pub(crate) const CREDENTIALS: &[Credential] = &[
     Credential {
         prefix: pending_actions::ACTIONS.prefix(),
         noun: "confirmation link",
+    },
+];
+
+pub(crate) const PERSONAL_TABLES: &[PersonalTable] = &[
+    PersonalTable {
+        prefix: posting_addresses::ADDRESSES.prefix(),
+        noun: "posting address",
+        person: "/principal",
+        secrets: &["id", "warrant"],
+    },
+    PersonalTable {
+        prefix: bounces::BOUNCES.prefix(),
+        noun: "bounces",
+        person: "/mailbox",
+        secrets: &[],
     },
 ];
 

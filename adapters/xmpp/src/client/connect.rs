@@ -1,17 +1,13 @@
 //! Reaching the server: DNS, verified TLS, logging in, and a new or resumed session.
 
 use std::borrow::Cow;
-use std::error::Error;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::{SinkExt, StreamExt};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
 use sasl::common::{ChannelBinding, Credentials};
 use tokio::io::BufStream;
-use tokio::task::spawn_blocking;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_xmpp::jid::BareJid;
@@ -19,7 +15,7 @@ use tokio_xmpp::parsers::ns;
 use tokio_xmpp::parsers::stream_features::StreamFeatures;
 use tokio_xmpp::xmlstream::{StreamHeader, Timeouts, XmlStream, initiate_stream};
 use windrose_core::model::Host;
-use windrose_core::runtime::{Secret, StartError};
+use windrose_core::runtime::{Secret, StartError, authorities};
 
 use super::dns::{self, DEFAULT_PORT};
 use super::pacing::Pacer;
@@ -59,9 +55,7 @@ impl Connector {
             ca_file,
             ..
         } = account;
-        let roots = spawn_blocking(|| authorities(ca_file))
-            .await
-            .map_err(StartError::new)??;
+        let roots = authorities(ca_file).await?;
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let versions = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
@@ -239,37 +233,4 @@ pub(super) async fn ask(
             _ => {}
         }
     }
-}
-
-/// This reads files, and so blocks.
-fn authorities(ca_file: Option<PathBuf>) -> Result<RootCertStore, StartError> {
-    let (certificates, source) = match ca_file {
-        None => (
-            rustls_native_certs::load_native_certs().certs,
-            "the system's store".into(),
-        ),
-        Some(path) => {
-            let unusable = |error: &dyn Error| {
-                StartError::new(format!(
-                    "cannot read {}: {error}; check `ca_file`",
-                    path.display()
-                ))
-            };
-            let pem = std::fs::read_to_string(&path).map_err(|error| unusable(&error))?;
-            let certificates =
-                CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes());
-            let certificates = certificates
-                .collect::<Result<_, _>>()
-                .map_err(|error| unusable(&error))?;
-            (certificates, path.display().to_string())
-        }
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    if roots.is_empty() {
-        return Err(StartError::new(format!(
-            "{source} holds no certificate; set `ca_file` to a PEM file of authorities"
-        )));
-    }
-    Ok(roots)
 }

@@ -158,6 +158,9 @@ impl Driver {
     }
 
     async fn setups(&mut self) -> Result<Vec<RemoteSetup>, StoreError> {
+        if self.port.awaits_directory() {
+            return Err(StoreError::AwaitsDirectory);
+        }
         let mut records = Journal::load_records(&self.port, &self.remotes).await?;
         let mut setups = Vec::new();
         for remote in &self.remotes {
@@ -185,6 +188,9 @@ impl Driver {
 
     fn follow_readership(&mut self, session: &mut Session) {
         self.readership_changes.mark_unchanged();
+        if self.port.awaits_directory() {
+            return;
+        }
         session.handle_readership(now(), |remote| {
             self.port
                 .readership(&remote.legs, SCHEME, remote.kind.discovery())

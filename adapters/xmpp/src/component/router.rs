@@ -122,6 +122,9 @@ async fn handle(
         && stanza
             .children()
             .all(|query| !query.ns().starts_with(ns::PUBSUB));
+    if !is_discovery && !has_type(stanza, "unavailable") {
+        context.session.require_directory()?;
+    }
     if !is_discovery && control::endpoints::is_newcomer(&context.session) {
         control::endpoints::greet(&context.session).await?;
     }

@@ -5,6 +5,7 @@ mod identity;
 mod messages;
 mod operations;
 mod preconditions;
+mod principals;
 mod subscriptions;
 
 use axum::Json;
@@ -26,6 +27,7 @@ pub(crate) fn routes() -> Routes<Control> {
         .merge(identity::routes())
         .merge(messages::routes())
         .merge(operations::routes())
+        .merge(principals::routes())
 }
 
 fn get(path: &str, summary: &str) -> Operation {

@@ -11,7 +11,9 @@ use super::port::Port;
 use super::successors::Successors;
 use crate::delivery::Outbox;
 use crate::model::{Direction, DoctorContext, Finding, Leg, Name, SettingError};
-use crate::policy::{Abilities, AdapterInfo, Credential, EndpointCheck, Locations, Reach, Site};
+use crate::policy::{
+    Abilities, AdapterInfo, Credential, EndpointCheck, Locations, PersonalTable, Reach, Site,
+};
 use crate::runtime::StartError;
 
 /// An adapter's work, which ends soon after [`Port::stopping`].
@@ -50,6 +52,9 @@ pub trait Adapter: Sized + Send + 'static {
     /// The secrets that it keeps in [`Port::records`], and that a restore must not bring back once
     /// they have ended.
     const CREDENTIALS: &'static [Credential] = &[];
+    /// The records that it keeps about people.
+    const PERSONAL_TABLES: &'static [PersonalTable] = &[];
+
     /// The direction of a link whose settings name none.
     const DIRECTION: Direction = Direction::Both;
 
@@ -149,6 +154,7 @@ pub fn describe<A: Adapter>(name: Name, adapter: &A) -> AdapterInfo {
         has_secret_names: A::HAS_SECRET_NAMES,
         checks_audience: A::CHECKS_AUDIENCE,
         credentials: A::CREDENTIALS,
+        personal_tables: A::PERSONAL_TABLES,
         endpoint_check: EndpointCheck::default(),
     }
 }

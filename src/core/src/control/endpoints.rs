@@ -8,13 +8,14 @@ use crate::model::{Address, Audience, Channel, Depth, Filter, Party, Scope, Targ
 use crate::policy::{
     BacklogControl, DefaultSubscription, Endpoint, PolicyRecord, Ruling, Subscription, Terms,
 };
+use jiff::Timestamp;
 
 /// Whether the caller is a principal who has not been greeted at the address that they come from.
 pub fn is_newcomer(session: &Session) -> bool {
     let state = session.services.policy.read();
     let endpoint = state.endpoint(&session.caller.sender.address);
     let is_greeted = endpoint.is_some_and(|endpoint| endpoint.greeted);
-    session.caller.principal().is_some() && !is_greeted
+    session.principal().is_ok() && !session.caller.awaits_directory() && !is_greeted
 }
 
 /// Greets a newcomer to a hosted service. Their address gets the default subscriptions and, unless
@@ -67,7 +68,8 @@ pub(crate) async fn welcome(services: &Services, address: &Address) -> Result<()
         let record = PolicyRecord::Endpoint(endpoint.clone());
         services.policy.record(vec![record]).await?;
     }
-    if missing.is_empty() {
+    // With the first copy of the directory, all endpoints are given what they lack.
+    if missing.is_empty() || services.policy.read().directory.awaits_copy() {
         return Ok(());
     }
     let mut records = Vec::new();
@@ -148,4 +150,27 @@ pub(crate) async fn end_idle_pauses(services: &Services) -> Result<(), StoreErro
         idle.cloned().map(PolicyRecord::BacklogControl).collect()
     };
     services.policy.erase(idle).await
+}
+
+/// Has upkeep remove those of some endpoints that nothing goes to any more. They stay until then, since a place that
+/// somebody sat in has yet to be told.
+pub(crate) async fn forget(services: &Services, addresses: Vec<Address>) -> Result<(), StoreError> {
+    let unused: Vec<PolicyRecord> = {
+        let state = services.policy.read();
+        let endpoints = addresses
+            .iter()
+            .filter_map(|address| state.endpoint(address));
+        let as_unused = |endpoint: &Endpoint| Endpoint {
+            asked: Timestamp::UNIX_EPOCH,
+            defaults: None,
+            greeted: false,
+            news_while: None,
+            ..endpoint.clone()
+        };
+        endpoints
+            .filter(|endpoint| state.subscriptions.count_delivered_to(&endpoint.address) == 0)
+            .map(|endpoint| PolicyRecord::Endpoint(as_unused(endpoint)))
+            .collect()
+    };
+    services.policy.record(unused).await
 }

@@ -33,7 +33,7 @@ impl ControlError {
 
 impl From<Decision> for ControlError {
     fn from(refusal: Decision) -> Self {
-        Self::Denied(refusal.for_caller())
+        Refusal::from(refusal).into()
     }
 }
 

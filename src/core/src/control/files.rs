@@ -41,11 +41,16 @@ pub async fn download(
         return Ok(None);
     };
     services.log.require_current()?;
+    let awaits_directory = services.policy.read().directory.awaits_copy();
     let cursor = Cursor::from_position(grant.position);
     let found = services.log.records.event_at(cursor).await?;
     let Some(entry) = found.filter(|entry| services.policy.read().may_fetch(&grant.reader, entry))
     else {
-        return Ok(None);
+        return if awaits_directory {
+            Err(StoreError::AwaitsDirectory)
+        } else {
+            Ok(None)
+        };
     };
     let attachments = attachments_of(&entry.event, &services.policy.setup().files).await?;
     let named = attachments.into_iter().nth(grant.index);

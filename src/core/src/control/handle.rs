@@ -53,6 +53,7 @@ impl Control {
         let directory = &self.services.policy.read().directory;
         let tokens = directory.tokens_of(principal, Timestamp::now());
         let token = tokens.into_iter().find(|token| is_theirs(*token))?;
+        directory.holder_of_digest(token, Timestamp::now())?;
         Some(Caller {
             admin: false,
             token: Some(token),
@@ -162,7 +163,7 @@ impl Control {
     pub fn signed_on(&self, name: &str) -> Option<Caller> {
         let directory = &self.services.policy.read().directory;
         let principal = directory.principal_called(name)?;
-        if principal.as_str() == "windrose" {
+        if principal.as_str() == "windrose" || directory.disabled(&principal).is_some() {
             return None;
         }
         Some(directory.signed_in(&principal, None))

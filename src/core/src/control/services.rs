@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::codes::Codes;
+use super::loaded_copy::LoadedCopy;
 use crate::cluster::{Cluster, Locks};
 use crate::delivery::Delivery;
 use crate::ingest::{Intake, Notifier};
@@ -17,6 +18,7 @@ use crate::runtime::TaskGroup;
 pub(crate) struct Services {
     pub(crate) log: Arc<Log>,
     pub(crate) policy: Arc<PolicyStore>,
+    pub(crate) directory: LoadedCopy,
     pub(crate) audit: Arc<AuditLog>,
     pub(crate) items: Arc<ItemIndex>,
     pub(crate) reader: Reader,

@@ -27,6 +27,7 @@ impl Session {
     }
 
     pub(crate) fn party(&self) -> ControlResult<Party> {
+        self.require_enabled()?;
         self.caller
             .party()
             .ok_or_else(|| ControlError::Denied("this needs a verified name".into()))
@@ -38,8 +39,28 @@ impl Session {
             state.rules.decide(&self.caller, action, channel)
         };
         if let Err(refusal) = decision.required() {
-            self.note_refusal(action, channel);
+            if !refusal.awaits_directory() {
+                self.note_refusal(action, channel);
+            }
             return Err(refusal.into());
+        }
+        Ok(())
+    }
+
+    /// Refuses for now if the rules cannot yet be asked all about the caller. An adapter calls this before it gives a
+    /// final answer on the word of [`Self::may`] or [`Self::access`].
+    pub fn require_directory(&self) -> ControlResult<()> {
+        if self.caller.awaits_directory() {
+            return Err(StoreError::AwaitsDirectory.into());
+        }
+        Ok(())
+    }
+
+    fn require_enabled(&self) -> ControlResult<()> {
+        if self.caller.is_disabled {
+            return Err(ControlError::Denied(
+                "this principal is disabled; ask an administrator".into(),
+            ));
         }
         Ok(())
     }
@@ -159,6 +180,7 @@ impl Session {
     }
 
     pub(crate) fn principal(&self) -> ControlResult<&PrincipalName> {
+        self.require_enabled()?;
         self.caller
             .principal()
             .ok_or_else(|| ControlError::Denied("this is for a principal of this site".into()))

@@ -9,6 +9,7 @@ use super::error::{ControlError, ControlResult};
 use super::services::Services;
 use super::session::Session;
 use crate::ingest::Notice;
+use crate::log::store::StoreError;
 use crate::model::{Address, Party, PrincipalName};
 use crate::policy::{Form, Issued, PolicyRecord};
 
@@ -105,8 +106,14 @@ pub fn send_link_to(session: &Session, typed: &Address, url: String) -> ControlR
             _ => typed.clone(),
         };
         let to = state.person_at(&state.spell_endpoint(&whole)?);
+        if state.directory.awaits_copy() {
+            return Err(StoreError::AwaitsDirectory.into());
+        }
         let principal = state.directory.principal_at(&to);
-        (to, principal)
+        (
+            to,
+            principal.filter(|name| state.directory.disabled(name).is_none()),
+        )
     };
     session.services.codes.count_link(&session.asker(), &to)?;
     let services = Arc::clone(&session.services);

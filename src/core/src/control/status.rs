@@ -7,12 +7,14 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::dead_letters;
+use super::directory::{self, DirectoryStatus};
 use super::error::ControlResult;
 use super::session::Session;
 use crate::cluster::MemberStatus;
 use crate::delivery::AdapterState;
 use crate::model::{Channel, Direction, Leg, Name, Target};
 use crate::monitoring::{LegHealth, Minute, RecentErrors, TimedError};
+use crate::policy::people_warnings;
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Status {
@@ -24,6 +26,11 @@ pub struct Status {
     /// This gateway has refused its settings file as it was then, and runs on earlier settings.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_reload: Option<TimedError>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub directory: Option<DirectoryStatus>,
+    /// What the operator should know of groups and of tokens' holders.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// The gateways that share the store.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<MemberStatus>,
@@ -93,7 +100,14 @@ pub async fn get(session: &Session) -> ControlResult<Status> {
         .collect();
     let store_full = services.log.store.usage().await?.is_full;
     let failed_reload = services.failed_reload.lock().clone();
+    let directory = directory::status(services).await?;
+    let warnings = {
+        let state = services.policy.read();
+        people_warnings(&state.directory, &state.rules)
+    };
     Ok(Status {
+        directory,
+        warnings,
         adapters,
         links,
         dead_letters,

@@ -9,7 +9,7 @@ use super::paging::ListPage;
 use super::session::Session;
 use super::validation::{check_length, end_after};
 use crate::model::{AuditAction, Channel, Digest, Party, PrincipalName};
-use crate::policy::{Form, Issued, PolicyRecord};
+use crate::policy::{Directory, Form, Issued, PolicyRecord};
 
 /// A token of one's own ends, so that somebody whom the site's sign-on no longer knows does not
 /// stay in for good.
@@ -59,6 +59,18 @@ pub async fn issue(session: &Session, request: TokenRequest) -> ControlResult<To
         session.require_admin()?;
         Vec::new()
     };
+    if session
+        .services
+        .policy
+        .read()
+        .directory
+        .disabled(&principal)
+        .is_some()
+    {
+        return Err(ControlError::Conflict(format!(
+            "{principal} is disabled; enable them first"
+        )));
+    }
     check_length("label", label.as_deref())?;
     let expires = end_after("ttl", ttl)?;
     let (issued, token) = Issued::new(Form::Bearer, principal, expires);
@@ -162,6 +174,21 @@ fn live_tokens(session: &Session) -> ControlResult<Vec<Issued>> {
     }
     live.sort_by_key(|issued| issued.created);
     Ok(live)
+}
+
+/// Shows one principal's tokens and sessions, the oldest first.
+pub(crate) fn views_of(directory: &Directory, name: &PrincipalName) -> Vec<TokenView> {
+    let now = Timestamp::now();
+    let issued = [Form::Bearer, Form::Session]
+        .into_iter()
+        .flat_map(|form| directory.issued_to(name, form));
+    let mut views: Vec<TokenView> = issued
+        .filter(|issued| directory.is_live(issued, now))
+        .cloned()
+        .map(view_of)
+        .collect();
+    views.sort_by_key(|view| view.created);
+    views
 }
 
 fn view_of(issued: Issued) -> TokenView {

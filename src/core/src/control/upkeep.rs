@@ -27,8 +27,13 @@ const BACKUPS_LAST: SignedDuration = SignedDuration::from_hours(400 * 24);
 
 /// The settings may have changed since the last run, or a crash may have cut a change short.
 pub(crate) async fn follow_settings(services: &Arc<Services>) -> Result<(), StoreError> {
-    let setup = services.policy.setup();
     let _lock = services.locks.lock_alone().await?;
+    follow_rules(services).await
+}
+
+/// Brings subscriptions and endpoints into line with the rules and the people. The caller holds the lock.
+pub(crate) async fn follow_rules(services: &Arc<Services>) -> Result<(), StoreError> {
+    let setup = services.policy.setup();
     deletion::close_deletions(services).await?;
     members::notify_of_openings_in_file(services).await?;
     settling::settle_under(services, &Channel::root()).await?;
@@ -75,7 +80,10 @@ pub(crate) async fn run(services: Arc<Services>) {
 pub(crate) async fn tidy(services: &Arc<Services>, now: Timestamp) -> Result<(), StoreError> {
     let _lock = services.locks.lock_alone().await?;
     deletion::close_deletions(services).await?;
-    services.policy.erase(expired(services, now)).await?;
+    // Without the directory, a session that came by one of its addresses would look ended.
+    if !services.policy.read().directory.awaits_copy() {
+        services.policy.erase(expired(services, now)).await?;
+    }
     endpoints::end_idle_pauses(services).await?;
     remove_unused_endpoints(services, now).await?;
     finish_deletions(services, now).await?;

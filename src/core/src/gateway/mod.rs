@@ -6,6 +6,6 @@ mod open_queues;
 pub mod restore;
 mod running;
 
-pub use self::offline::{add_made_channels, erase_ended_events, read_token_files};
+pub use self::offline::{StoredParts, add_stored, erase_ended_events, read_token_files};
 pub use self::open_queues::examine_queues;
 pub use self::running::Gateway;

@@ -6,8 +6,10 @@ use jiff::Timestamp;
 
 use crate::delivery::{DeadLetters, Destinations};
 use crate::log::store::{Store, StoreError};
-use crate::log::stored::tables::POLICY;
-use crate::log::{Log, PolicyStore, decode_policy_record, erase_ended};
+use crate::log::stored::tables::{DIRECTORY_COPY, POLICY};
+use crate::log::{
+    DirectoryFile, Files, Log, PolicyStore, Records, decode_policy_record, erase_ended,
+};
 use crate::policy::{LinkRoutes, PolicyRecord, Site, SiteSettings, TokenFiles};
 use crate::runtime::StartError;
 
@@ -22,13 +24,46 @@ pub async fn read_token_files(site: &mut Site) -> Result<TokenFiles, StartError>
     Ok(tokens)
 }
 
-/// Adds the channels that were made at run time, so that a site can be examined without a gateway.
-pub async fn add_made_channels(site: &mut Site, store: &dyn Store) -> Result<(), StoreError> {
+/// What a stored site is to be examined with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StoredParts {
+    /// The directory's copy, and who is disabled.
+    People,
+    /// Those, the issued tokens, and the channels that were made at run time.
+    PeopleAndChannels,
+}
+
+/// Adds what was decided at run time, so that a site can be examined without a gateway.
+pub async fn add_stored(
+    site: &mut Site,
+    store: Arc<dyn Store>,
+    parts: StoredParts,
+) -> Result<(), StoreError> {
+    let Site {
+        directory, rules, ..
+    } = site;
     for record in store.records(POLICY.prefix().into()).await? {
-        let policy_record = decode_policy_record(&record, &site.directory)?;
-        if let PolicyRecord::Channel(channel, settings) = policy_record {
-            site.rules.set_made(&channel, settings, &site.directory);
+        match decode_policy_record(&record, directory)? {
+            PolicyRecord::Disabled(disabled) => {
+                rules.disabled.insert(disabled.principal.clone());
+                directory.disable(disabled);
+            }
+            _ if parts == StoredParts::People => {}
+            PolicyRecord::Channel(channel, settings) => {
+                rules.set_made(&channel, settings, directory)
+            }
+            PolicyRecord::Token(issued) => {
+                directory.issued.insert(issued.digest, issued);
+            }
+            _ => {}
         }
+    }
+    let records = Records::new(store);
+    if let Some(record) = records.get(&DIRECTORY_COPY.only()).await?
+        && !record.is_outdated
+    {
+        let copy = DirectoryFile::load(&Files::new(records), record.sha256).await?;
+        directory.set_copy(copy.map(Arc::new));
     }
     Ok(())
 }

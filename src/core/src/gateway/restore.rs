@@ -11,10 +11,10 @@ use serde::Serialize;
 
 use crate::log::store::{Record, Store, StoreError};
 use crate::log::stored::tables::{
-    DEAD_LETTERS, GATEWAY_ID, POLICY, RESTORE_GAP, split_adapter_key,
+    DEAD_LETTERS, DIRECTORY_COPY, GATEWAY_ID, POLICY, RESTORE_GAP, split_adapter_key,
 };
-use crate::log::stored::{DeadLetter, Key, StoredPolicy};
-use crate::log::{Log, Message, decode_policy_record, decode_record, event_at};
+use crate::log::stored::{CopyRecord, DeadLetter, Key, StoredPolicy};
+use crate::log::{Log, decode_policy_record, decode_record, erase_with_id, event_at};
 use crate::model::{Channel, Cursor, Event, EventId};
 use crate::policy::{Deletion, PolicyRecord, Site};
 
@@ -129,12 +129,27 @@ impl Plan {
             .max()
             .unwrap_or_default();
         plan.put(&RESTORE_GAP.only(), &(newest..now))?;
+        plan.outdate_directory(backup)?;
         Ok(plan)
+    }
+
+    /// The backup's copy of the directory has people in groups that they have left since.
+    fn outdate_directory(&mut self, backup: &[Record]) -> Result<(), StoreError> {
+        let key = DIRECTORY_COPY.only();
+        let Some(record) = backup.iter().find(|record| record.key == key.as_str()) else {
+            return Ok(());
+        };
+        let outdated = CopyRecord {
+            is_outdated: true,
+            ..decode_record(record)?
+        };
+        self.put(&key, &outdated)
     }
 
     /// Whether an event of the backup has been deleted since.
     pub fn leaves_out(&self, event: &Event) -> bool {
-        event.has_words() && self.deleted.contains(&event.message_id())
+        self.deleted.contains(&event.id)
+            || (event.has_words() && self.deleted.contains(&event.message_id()))
     }
 
     /// Leaves out the dead letters of deleted messages, since a peer's refusal may quote them.
@@ -161,9 +176,7 @@ impl Plan {
     pub async fn erase_deleted(&self, restored: Arc<dyn Store>) -> Result<(), StoreError> {
         let log = Log::open(restored).await?;
         for id in &self.deleted {
-            if let Some(message) = Message::load(&log, *id).await? {
-                message.erase(&log).await?;
-            }
+            erase_with_id(&log, *id).await?;
         }
         Ok(())
     }
@@ -198,6 +211,7 @@ impl Plan {
                 policy_record,
                 PolicyRecord::Channel(..)
                     | PolicyRecord::Deletion(_)
+                    | PolicyRecord::Disabled(_)
                     | PolicyRecord::Erasure(_)
                     | PolicyRecord::Tombstone(_)
                     | PolicyRecord::Withdrawal(_)

@@ -13,8 +13,9 @@ use super::offline::read_token_files;
 use super::open_queues::load_open_queues;
 use crate::adapter::{Adapter, Port};
 use crate::cluster::{Cluster, Locks};
+use crate::control::directory::DirectoryState;
 use crate::control::messages::erasure;
-use crate::control::{Codes, Control, Services, upkeep};
+use crate::control::{Codes, Control, LoadedCopy, Services, directory, upkeep};
 use crate::delivery::{AdapterState, Delivery, Destination, Destinations, STOP_WITHIN};
 use crate::ingest::{Ingest, Intake, IntakeSource, Notifier};
 use crate::log::store::{Store, StoreError};
@@ -53,6 +54,7 @@ impl Gateway {
         let lock = services.locks.lock_alone().await?;
         services.cluster.follow();
         services.policy.load().await?;
+        services.directory.load().await?;
         let destinations = services.delivery.load_cursors().await?;
         drop(lock);
 
@@ -104,6 +106,7 @@ impl Gateway {
         );
 
         let services = Arc::new(Services {
+            directory: LoadedCopy::new(log.clone(), policy.clone()),
             codes: Codes::open(&log.records).await?,
             open_queues: load_open_queues(&log.records, site).await?,
             console: console_intake(&ingest),
@@ -139,6 +142,8 @@ impl Gateway {
             let is_leader = || services.cluster.is_leader();
             services.log.files.keep_tidy(is_leader).await;
         });
+        self.spawn(directory::refresh::keep_fresh);
+        self.spawn(directory::refresh::follow_others);
         self.spawn(upkeep::run);
         self.spawn(erasure::run);
     }
@@ -171,6 +176,7 @@ impl Gateway {
             .delivery
             .install(site, &ids, |id| services.cluster.ownership_of(id))
             .await?;
+        services.directory.refresh_wanted.notify_one();
         Ok(self.follow_settings(fresh).await?)
     }
 
@@ -308,6 +314,12 @@ impl Gateway {
         }
         metrics::members().set(self.services.cluster.members().len().max(1) as f64);
         metrics::subscriptions().set(self.services.policy.read().subscriptions.len() as f64);
+        if let Ok(status) = directory::status(&self.services).await {
+            let is_in = |state| status.as_ref().is_some_and(|status| status.state == state);
+            let is_up = status.is_none() || is_in(DirectoryState::Up);
+            let people = status.as_ref().map_or(0, |status| status.people);
+            metrics::note_directory(is_up, is_in(DirectoryState::Held), people);
+        }
         let usage = self.services.log.store.usage().await.ok();
         metrics::note_store_up(usage.is_some_and(|usage| !usage.is_full));
         if let Some(usage) = usage {

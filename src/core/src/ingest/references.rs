@@ -50,6 +50,10 @@ pub(super) struct Placement {
 impl Finder<'_> {
     /// The message may have been given to another gateway only a moment ago.
     async fn all_named(&self, name: &MessageName) -> Result<Vec<Message>, StoreError> {
+        // What the actor can see is not known yet, and "no such message" would be final.
+        if self.actor.caller.awaits_directory() {
+            return Err(StoreError::AwaitsDirectory);
+        }
         if let Some(shared) = self.log.store.shared() {
             shared.catch_up(Extent::RecordsAndEvents).await?;
         }
@@ -94,7 +98,7 @@ impl Finder<'_> {
         let mut refusal = Refusal::UnknownMessage;
         for message in messages {
             let event = &message.first.event;
-            if state.erasures.hide(event) {
+            if state.erasures.hide(event) || state.rules.is_disabled(&self.actor.caller) {
                 continue;
             }
             if self.actor.has_written(event) || is_entitled(&state, event) {

@@ -9,6 +9,7 @@ use super::draft::Draft;
 use crate::format::files::size_in_words;
 use crate::log::store::StoreError;
 use crate::model::{Address, Attachment, ChannelError, EventId, LoopError, Reason, Receipt};
+use crate::policy::Decision;
 
 /// Room for the largest message of any protocol twice: as text and as its original.
 pub const MAX_EVENT_BYTES: usize = 1024 * 1024;
@@ -146,6 +147,15 @@ impl From<StoreError> for Refusal {
         } else {
             Self::Unavailable(error)
         }
+    }
+}
+
+impl From<Decision> for Refusal {
+    fn from(refusal: Decision) -> Self {
+        if refusal.awaits_directory() {
+            return StoreError::AwaitsDirectory.into();
+        }
+        Self::Denied(refusal.for_caller())
     }
 }
 

@@ -251,3 +251,18 @@ impl Message {
         Ok(is_ours.then(|| key.clone()))
     }
 }
+
+/// Erases a message with all its versions, or a single entry of another kind.
+pub(crate) async fn erase_with_id(log: &Log, id: EventId) -> Result<(), StoreError> {
+    if let Some(message) = Message::load(log, id).await? {
+        return message.erase(log).await;
+    }
+    match log.store.find(Lookup::Id(id)).await? {
+        Some(entry) => {
+            log.store
+                .erase(entry.event.channel.clone(), entry.cursor)
+                .await
+        }
+        None => Ok(()),
+    }
+}

@@ -3,6 +3,7 @@
 mod aliases;
 mod attachments;
 mod audit;
+mod directory_file;
 mod files;
 mod handle;
 mod items;
@@ -27,12 +28,13 @@ pub(crate) use self::attachments::{AttachmentViewer, attachments_of};
 pub use self::audit::AuditEntry;
 pub(crate) use self::audit::AuditLog;
 
+pub(crate) use self::directory_file::DirectoryFile;
 pub use self::files::{FILES_PATH, FileContent, TOKEN_PREFIX as FILE_TOKEN_PREFIX, Upload};
-pub(crate) use self::files::{FileUrls, UploadWriter, url_name_of};
+pub(crate) use self::files::{FileUrls, Files, UploadWriter, url_name_of};
 pub(crate) use self::handle::Log;
 pub(crate) use self::items::{ItemIndex, ItemRef};
 
-pub(crate) use self::message::{Changes, MAX_CORRECTIONS, Message};
+pub(crate) use self::message::{Changes, MAX_CORRECTIONS, Message, erase_with_id};
 pub(crate) use self::observers::RecordObservers;
 pub(crate) use self::policy_store::{EffectHandler, FollowUp, PolicyStore, decode_policy_record};
 pub(crate) use self::reactions::{MAX_REACTION_ENTRIES, Reactions, Reactor};

@@ -59,6 +59,16 @@ impl PolicyStore {
         self.state.read()
     }
 
+    /// Returns once the rules can be asked about everybody.
+    pub(crate) async fn await_directory(&self) {
+        if self.read().directory.awaits_copy() {
+            let mut changes = self.changes.subscribe();
+            let _ = changes
+                .wait_for(|()| !self.read().directory.awaits_copy())
+                .await;
+        }
+    }
+
     pub(crate) fn setup(&self) -> Arc<SiteSettings> {
         Arc::clone(&self.read().setup)
     }

@@ -99,7 +99,7 @@ impl Reader {
         loop {
             let end = self.log.head();
             let admitted = admit_reader(&self.policy.read(), caller, query);
-            if admitted.is_err() {
+            if matches!(admitted, Err(ReadError::Denied(_))) {
                 self.audit.note_refusal(caller, AuditAction::Read, channel);
             }
             let caller = &admitted?;
@@ -145,6 +145,7 @@ impl Reader {
         // would tell how many are hidden.
         while let Some(mut page) = scan.next_page().await? {
             self.items.drop_pushed_off(&mut page, began).await?;
+            self.require_decided(&page, caller, query)?;
             self.keep_shown(&mut page, caller, query);
             for entry in page {
                 if !self.passes(&query.filter, &entry.event).await? {
@@ -162,6 +163,27 @@ impl Reader {
             entries,
             next: scan.position(),
         })
+    }
+
+    /// A reader's cursor must not pass an event that the directory's first copy may let them have.
+    fn require_decided(
+        &self,
+        page: &[Entry],
+        caller: &Caller,
+        query: &Query,
+    ) -> Result<(), StoreError> {
+        let Some(best) = caller.at_best() else {
+            return Ok(());
+        };
+        let state = self.policy.read();
+        let clears = |caller: &Caller, entry: &Entry| state.clears(caller, &query.scope, entry);
+        if page
+            .iter()
+            .any(|entry| clears(&best, entry) && !clears(caller, entry))
+        {
+            return Err(StoreError::AwaitsDirectory);
+        }
+        Ok(())
     }
 
     fn keep_shown(&self, page: &mut Vec<Entry>, caller: &Caller, query: &Query) {
@@ -198,6 +220,7 @@ fn admit_reader(state: &PolicyState, caller: &Caller, query: &Query) -> Result<C
     let action = Action::Subscribe(scope.depth);
     let decision = state.rules.decide(&caller, action, &scope.channel);
     match decision.required() {
+        Err(refusal) if refusal.awaits_directory() => Err(StoreError::AwaitsDirectory.into()),
         Err(refusal) if !seeks_notices => Err(ReadError::Denied(refusal.for_caller())),
         _ => Ok(caller),
     }

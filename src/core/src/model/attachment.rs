@@ -1,5 +1,6 @@
 //! The files that an event carries or points to.
 
+use aws_lc_rs::digest::{SHA256, digest};
 use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
@@ -83,6 +84,10 @@ impl fmt::Debug for SignedUrl {
 pub struct FileHash(pub(crate) [u8; 32]);
 
 impl FileHash {
+    pub(crate) fn of(bytes: &[u8]) -> Self {
+        Self::from_digest(&digest(&SHA256, bytes))
+    }
+
     pub(crate) fn from_digest(digest: &aws_lc_rs::digest::Digest) -> Self {
         Self(std::array::from_fn(|index| digest.as_ref()[index]))
     }

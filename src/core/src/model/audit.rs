@@ -31,6 +31,11 @@ pub enum AuditAction {
     Share,
     /// Issuing a token.
     Token,
+    /// This and the next three are done to the principal that `holder` names.
+    Disable,
+    Enable,
+    Export,
+    Erase,
     /// Stands for entries that were read off events which a channel's owner had removed early.
     Summary,
 }
@@ -44,7 +49,7 @@ pub struct AuditRecord {
     /// How many events were read, or how many entries a summary stands for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<usize>,
-    /// Whose grant, token or deleted message it is.
+    /// Whose grant, token or deleted message it is, or who was disabled, enabled, exported or erased.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holder: Option<Party>,
     /// How many refusals of unverified callers before this one were too many to note.

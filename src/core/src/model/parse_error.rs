@@ -4,6 +4,8 @@
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ParseError {
+    #[error("{0:?} cannot name a group; use up to 256 bytes, with no `*` and no control character")]
+    Group(String),
     #[error("{0:?} is not an action; use publish, subscribe, subscribe_tree, create or own")]
     Action(String),
     #[error("{0:?} is not an address; write it as SCHEME:NAME")]

@@ -17,6 +17,15 @@ impl PrincipalName {
         &self.0
     }
 
+    /// Reads a name as a directory or a person spells it, such as `John.Smith`.
+    pub fn in_any_case(written: &str) -> Result<Self, ParseError> {
+        written.to_lowercase().parse()
+    }
+
+    pub(crate) fn is_unwritable(&self) -> bool {
+        self.0.starts_with('\0')
+    }
+
     /// A name that no settings file and no protocol can hold.
     pub(crate) fn unwritable(length: usize) -> Self {
         Self("\0".repeat(length))

@@ -29,7 +29,7 @@ impl SettingError {
 #[serde(deny_unknown_fields)]
 pub struct NoKeys {}
 
-/// What the operator calls an adapter, a link or a group. Safe in logs, labels and record keys.
+/// What the operator calls an adapter or a link. Safe in logs, labels and record keys.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Name(Arc<str>);
 

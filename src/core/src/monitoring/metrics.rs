@@ -20,6 +20,9 @@ const DEAD_LETTERS: &str = "windrose_dead_letters";
 const HELD: &str = "windrose_adapter_held";
 const MEMBERS: &str = "windrose_cluster_members";
 const SUBSCRIPTIONS: &str = "windrose_subscriptions";
+const DIRECTORY_UP: &str = "windrose_directory_up";
+const DIRECTORY_HELD: &str = "windrose_directory_held";
+const DIRECTORY_PEOPLE: &str = "windrose_directory_people";
 const STORE_UP: &str = "windrose_store_up";
 const STORE_BYTES: &str = "windrose_store_bytes";
 const STORE_ROOM: &str = "windrose_store_room_bytes";
@@ -37,7 +40,16 @@ pub(crate) fn describe() {
         STORE_UP,
         "1 while the store answers and has room for events."
     );
-    describe_gauge!(STORE_BYTES, "What the events and records take.");
+    describe_gauge!(STORE_BYTES, "What the events, records and files take.");
+    describe_gauge!(
+        DIRECTORY_UP,
+        "0 if there is a directory, and its last refresh was not applied."
+    );
+    describe_gauge!(
+        DIRECTORY_HELD,
+        "1 while a refresh of the directory waits for an administrator."
+    );
+    describe_gauge!(DIRECTORY_PEOPLE, "People in the copy of the directory.");
     describe_gauge!(
         STORE_ROOM,
         "How much more the store would take before it refuses events."
@@ -214,6 +226,12 @@ impl TrimLimit {
             Self::Size => "max_size",
         }
     }
+}
+
+pub(crate) fn note_directory(is_up: bool, is_held: bool, people: usize) {
+    gauge!(DIRECTORY_UP).set(u8::from(is_up));
+    gauge!(DIRECTORY_HELD).set(u8::from(is_held));
+    gauge!(DIRECTORY_PEOPLE).set(people as f64);
 }
 
 pub(crate) fn note_store_up(is_up: bool) {

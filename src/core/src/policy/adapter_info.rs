@@ -26,6 +26,7 @@ pub struct AdapterInfo {
     pub has_secret_names: bool,
     pub checks_audience: bool,
     pub credentials: &'static [Credential],
+    pub personal_tables: &'static [PersonalTable],
     /// The running adapter sets it, so it is kept for as long as that runs.
     pub(crate) endpoint_check: EndpointCheck,
 }
@@ -37,6 +38,19 @@ pub struct Credential {
     pub prefix: &'static str,
     /// What people call one.
     pub noun: &'static str,
+}
+
+/// A kind of record that is about one person, and so is exported and erased with them.
+#[derive(Debug, Clone, Copy)]
+pub struct PersonalTable {
+    /// The prefix of their table.
+    pub prefix: &'static str,
+    /// What people call one.
+    pub noun: &'static str,
+    /// The JSON pointer to the principal's name, or to the name of one of their addresses.
+    pub person: &'static str,
+    /// The fields that no export shows.
+    pub secrets: &'static [&'static str],
 }
 
 type Check = dyn Fn(&Address) -> Result<(), EndpointError> + Send + Sync;

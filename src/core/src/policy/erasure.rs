@@ -60,10 +60,12 @@ impl Erasures {
             .filter_map(|(_, id)| self.get(*id))
     }
 
-    /// Whether an entry is a deleted message, or a correction of one or a reaction to one.
+    /// Whether an entry is a deleted message, a change to one, or a reaction that is erased by itself.
     pub(crate) fn hide(&self, event: &Event) -> bool {
         let is_deletion = matches!(event.kind, EventKind::Change(MessageChange::Deletion(_)));
-        !is_deletion && self.by_message.contains_key(&event.message_id())
+        let is_erased = |id: EventId| self.by_message.contains_key(&id);
+        !is_deletion
+            && (is_erased(event.message_id()) || (event.change().is_some() && is_erased(event.id)))
     }
 
     pub(crate) fn add(&mut self, erasure: Erasure) {

@@ -1,6 +1,6 @@
 //! Why a rule, an address or a token in the settings cannot be taken.
 
-use crate::model::{Address, Name, ParseError, PrincipalName};
+use crate::model::{Address, GroupName, Name, ParseError, PrincipalName};
 
 /// A field named `written` holds the text as the operator wrote it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -12,8 +12,8 @@ pub enum PolicyError {
     BadWildcard { written: String },
     #[error("{written:?} can match no address; write it as SCHEME:NAME@DOMAIN")]
     MatchesNothing { written: String },
-    #[error("nobody is in the group `{0}`; add it to a principal's `groups`")]
-    EmptyGroup(Name),
+    #[error("nobody is in the group `{0}`; check its name")]
+    EmptyGroup(GroupName),
     #[error("there is no [link.{0}]; name a link, or use `link:*`")]
     UnknownLinkInList(Name),
     #[error("there is no [link.{0}]; name another")]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::directory::{Caller, Claim, Directory, Proof};
 use super::error::PolicyError;
 use super::rules::{Action, Rules, Ruling};
-use crate::model::{Channel, Filter, Leg, Name};
+use crate::model::{Channel, Filter, Leg, Name, PrincipalName};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -89,6 +89,9 @@ impl Question {
         let mut caller = match self.who.split_once(':') {
             None if self.unverified || self.who.eq_ignore_ascii_case("anyone") => {
                 Caller::anonymous()
+            }
+            None if directory.source().is_some() => {
+                directory.member(&PrincipalName::in_any_case(&self.who)?)
             }
             None => directory.member(&self.who.parse()?),
             Some((kind, link)) if kind.eq_ignore_ascii_case("link") => Caller::link(&link.parse()?),

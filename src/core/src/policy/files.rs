@@ -57,6 +57,8 @@ pub(crate) enum FileReader {
         via: Option<String>,
         is_on_trust: bool,
     },
+    /// One who has exported a person. They get the files of their own events and, as an administrator, any.
+    Exporter(ReaderIdentity),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +67,16 @@ pub(crate) enum ReaderIdentity {
     Party(Party),
     /// The digest of a token or of a browser's session. What was got with one ends with it.
     Token([u8; 16]),
+}
+
+impl ReaderIdentity {
+    fn of(caller: &Caller) -> Self {
+        match (caller.token, caller.party()) {
+            (Some(token), _) => Self::Token(*token.as_bytes()),
+            (None, Some(party)) => Self::Party(party),
+            (None, None) => Self::Anonymous,
+        }
+    }
 }
 
 impl FileReader {
@@ -77,14 +89,13 @@ impl FileReader {
         Digest::of(&[leg.id.to_string().as_bytes(), leg.remote.as_bytes()]).short()
     }
 
+    pub(crate) fn of_exporter(caller: &Caller) -> Self {
+        Self::Exporter(ReaderIdentity::of(caller))
+    }
+
     pub(crate) fn of_caller(caller: &Caller) -> Self {
-        let identity = match (caller.token, caller.party()) {
-            (Some(token), _) => ReaderIdentity::Token(*token.as_bytes()),
-            (None, Some(party)) => ReaderIdentity::Party(party),
-            (None, None) => ReaderIdentity::Anonymous,
-        };
         Self::Caller {
-            identity,
+            identity: ReaderIdentity::of(caller),
             network_address: caller.network_address,
             via: caller.via.map(str::to_owned),
             is_on_trust: caller.is_on_trust,

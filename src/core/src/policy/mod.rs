@@ -26,10 +26,12 @@ mod withdrawal;
 
 pub use self::abilities::{Abilities, Support};
 pub(crate) use self::adapter_info::EndpointCheck;
-pub use self::adapter_info::{AdapterInfo, Credential};
+pub use self::adapter_info::{AdapterInfo, Credential, PersonalTable};
 pub(crate) use self::backlog_control::BacklogControl;
-pub use self::directory::{Caller, Claim, Directory, PrincipalSettings, Proof, Scheme, TokenFiles};
-pub(crate) use self::directory::{Form, Issued};
+pub use self::directory::{
+    Caller, Claim, Directory, DirectoryCopy, DirectoryEntries, DirectorySettings, DirectorySource,
+    DisabledCause, GroupEntry, PersonEntry, PrincipalSettings, Proof, Scheme, TokenFiles,
+};
 pub(crate) use self::effect::{Effect, Ending};
 pub use self::endpoint::Availability;
 pub(crate) use self::endpoint::Endpoint;
@@ -48,9 +50,12 @@ pub use self::rules::{
 };
 pub(crate) use self::rules::{Decision, Deletion, Tombstone, is_named_after};
 pub(crate) use self::selection::{Filtered, link_selects};
-pub(crate) use self::site::SiteSettings;
 pub use self::site::{DefaultSubscription, Site};
 pub(crate) use self::state::{Actor, Due, Mismatch, PolicyState};
 pub use self::subscription::{Awaited, DeliveryOptions, Interest, SubscriptionState};
 pub(crate) use self::subscription::{Subscription, Subscriptions, Terms};
 pub(crate) use self::withdrawal::Withdrawal;
+
+pub(crate) use self::directory::{Alarm, DirectoryChange, Disabled, Form, Issued};
+
+pub(crate) use self::site::{SiteSettings, people_warnings};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::backlog_control::BacklogControl;
-use super::directory::{Directory, Issued};
+use super::directory::{Directory, Disabled, Issued};
 use super::endpoint::Endpoint;
 use super::erasure::Erasure;
 use super::rules::{ChannelSettings, Deletion, Grant, Tombstone};
@@ -15,6 +15,7 @@ use crate::model::{Address, Channel, Cursor, Digest, PrincipalName};
 pub(crate) enum PolicyRecord {
     Channel(Channel, ChannelSettings),
     Deletion(Deletion),
+    Disabled(Disabled),
     Endpoint(Endpoint),
     Erasure(Erasure),
     Grant(Grant),
@@ -36,6 +37,7 @@ impl PolicyRecord {
         let (kind, name) = match self {
             Self::Channel(channel, _) => ("channel", channel.key().to_owned()),
             Self::Deletion(deletion) => ("deletion", deletion.channel.key().to_owned()),
+            Self::Disabled(disabled) => ("disabled", disabled.principal.to_string()),
             Self::Endpoint(endpoint) => ("endpoint", endpoint.address.to_string()),
             Self::Erasure(erasure) => ("erasure", erasure.message.to_string()),
             Self::Grant(grant) => (

@@ -73,6 +73,14 @@ impl Site {
         findings
     }
 
+    /// Warns of groups that nobody defines, and of tokens whose holders nobody lists.
+    pub fn examine_people(&self) -> Vec<Finding> {
+        let warnings = people_warnings(&self.directory, &self.rules).into_iter();
+        warnings
+            .map(|warning| Finding::warning("people", warning))
+            .collect()
+    }
+
     /// Warns if anybody may publish anywhere, which is how release 0.1 imported zephyrd's rules.
     fn examine_root(&self) -> Option<Finding> {
         let is_open = self
@@ -96,6 +104,16 @@ impl Site {
         let site = self.with_listing();
         question.answer(&site.directory, &site.rules, &site.legs)
     }
+}
+
+pub(crate) fn people_warnings(directory: &Directory, rules: &Rules) -> Vec<String> {
+    let mut warnings = rules.group_problems(directory);
+    for name in directory.unknown_token_holders() {
+        warnings.push(format!(
+            "{name} holds a token, and is in neither the directory nor [principal]; list them, or run `windrose principal disable {name}`"
+        ));
+    }
+    warnings
 }
 
 /// The part of a [`Site`] that is neither its directory nor its rules.

@@ -1,5 +1,6 @@
 //! Tasks, timers and limits that know nothing of events.
 
+mod authorities;
 mod backoff;
 mod clock;
 mod deadline;
@@ -21,3 +22,5 @@ pub use self::rate_limit::RateLimit;
 pub use self::reconnect::Reconnector;
 pub use self::secret::{Secret, SecretSource};
 pub(crate) use self::tasks::TaskGroup;
+
+pub use self::authorities::authorities;

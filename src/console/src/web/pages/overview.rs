@@ -5,6 +5,7 @@ use axum::routing::get;
 use maud::{Markup, html};
 use windrose_core::cluster::MemberStatus;
 use windrose_core::control;
+use windrose_core::control::directory::DirectoryState;
 use windrose_core::control::status::{AdapterStatus, HealthState, LinkStatus, Status};
 use windrose_core::model::Direction;
 use windrose_core::monitoring::{Minute, RecentErrors};
@@ -31,6 +32,8 @@ async fn show(visitor: Visitor) -> Reply {
         members,
         store_full,
         failed_reload,
+        directory,
+        warnings,
     } = control::status::get(&visitor.session).await?;
     let adapter_states = adapters.iter().map(|adapter| adapter.state);
     let link_states = links.iter().map(|link| link.state);
@@ -60,6 +63,15 @@ async fn show(visitor: Visitor) -> Reply {
                     "The last reload failed, so earlier settings are in effect: "
                     (name(&failure.reason))
                 }
+            }
+            @if let Some(directory) = directory.filter(|it| it.state != DirectoryState::Up) {
+                p.notice.bad role="alert" {
+                    "The directory is not up to date. "
+                    (name(&directory.reason.unwrap_or_else(|| "Its first copy is under way.".into())))
+                }
+            }
+            @for warning in &warnings {
+                p.notice { (name(warning)) }
             }
             @if !members.is_empty() {
                 ul.rows.card aria-label="The gateways of this cluster" {

@@ -139,23 +139,33 @@ async fn record(
     message: Message,
     aliases: Vec<Alias>,
 ) -> Result<(), StoreError> {
+    let erasure = erasure_of(services, &actor, &message, aliases).await?;
+    // The task goes on if the caller hangs up, or memory and store would disagree.
+    let policy = Arc::clone(&services.policy);
+    let recording =
+        tokio::spawn(async move { policy.record(vec![PolicyRecord::Erasure(erasure)]).await });
+    recording.await.map_err(StoreError::failed)?
+}
+
+/// Makes the record that deletes a message.
+pub(crate) async fn erasure_of(
+    services: &Services,
+    actor: &Actor,
+    message: &Message,
+    aliases: Vec<Alias>,
+) -> Result<Erasure, StoreError> {
     items::pin_floor(services, message.channel()).await?;
     let key = message.item_key(&services.log).await?;
-    let mut announcement = announcement(services, &actor, &message, key);
+    let mut announcement = announcement(services, actor, message, key);
     announcement.origin.aliases = aliases;
-    let erasure = Erasure {
+    Ok(Erasure {
         message: message.id(),
         channel: message.channel().clone(),
         cursor: message.first.cursor,
         time: announcement.time,
         announcement: Some(Arc::new(announcement)),
         is_erased: false,
-    };
-    // The task goes on if the caller hangs up, or memory and store would disagree.
-    let policy = Arc::clone(&services.policy);
-    let recording =
-        tokio::spawn(async move { policy.record(vec![PolicyRecord::Erasure(erasure)]).await });
-    recording.await.map_err(StoreError::failed)?
+    })
 }
 
 fn announcement(

@@ -8,8 +8,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::control::Services;
 use crate::delivery::DeadLetters;
-use crate::log::Message;
 use crate::log::store::{Batch, Extent, StoreError};
+use crate::log::{Message, erase_with_id};
 use crate::model::{Digest, EventId};
 use crate::policy::{Erasure, PolicyRecord, PolicyState};
 
@@ -110,7 +110,7 @@ async fn erase(services: &Services, id: EventId) -> Result<(), StoreError> {
         shared.catch_up(Extent::RecordsAndEvents).await?;
     }
     let Some(message) = Message::load(log, id).await? else {
-        return Ok(());
+        return erase_with_id(log, id).await;
     };
     for cursor in message.cursors() {
         DeadLetters(&log.records).close_erased(cursor).await?;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use self::deletion::{Deleted, delete};
-pub(crate) use self::deletion::{delete_by_link, retract};
+pub(crate) use self::deletion::{delete_by_link, erasure_of, retract};
 use super::error::ControlResult;
 use super::{Services, Session};
 use crate::delivery::{Conversation, Renderer, Rendition};

@@ -91,7 +91,10 @@ impl DeliveryWorker {
     pub(super) async fn run(mut self) {
         let stop = self.destination.tasks.stop.clone();
         while !stop.is_cancelled() && !self.destination.progress.lock().is_retired {
-            let current = self.context.log.await_current();
+            let current = async {
+                self.context.policy.await_directory().await;
+                self.context.log.await_current().await;
+            };
             if stop.run_until_cancelled(current).await.is_none() {
                 break;
             }
@@ -224,7 +227,7 @@ impl DeliveryWorker {
     /// page.
     fn select(&mut self, page: &Page, revision: u64) -> Option<Vec<Due>> {
         let policy = self.context.policy.read();
-        if self.destination.progress.lock().revision != revision {
+        if self.destination.progress.lock().revision != revision || policy.directory.awaits_copy() {
             return None;
         }
         let target = &self.destination.target;

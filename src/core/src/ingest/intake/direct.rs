@@ -11,7 +11,7 @@ use crate::ingest::submission::Durability;
 use crate::ingest::{
     Accepted, Dedupe, Draft, Listeners, Reachability, Reference, Refusal, Submission, Verdict,
 };
-use crate::log::store::Batch;
+use crate::log::store::{Batch, StoreError};
 use crate::model::{
     Channel, Cursor, Digest, Entry, Event, EventId, Metadata, Origin, Party, Sender, Trail,
 };
@@ -188,8 +188,7 @@ impl Intake {
         placements: Vec<Option<Placement>>,
     ) -> Result<Vec<Batch>, Refusal> {
         let channel = &common_channel(addressed, &placements)?;
-        let authorized = self.authorize(state, caller, channel);
-        let metadata = authorized.map_err(|decision| Refusal::Denied(decision.for_caller()))?;
+        let metadata = self.authorize(state, caller, channel)?;
         check_count(drafts.len(), &dedupe)?;
         let mut placements = placements.into_iter();
         let mut batches = Vec::new();
@@ -342,6 +341,9 @@ fn check_reachability(
             (_, None) => true,
         };
         if !is_reached && entry.event.recipient.is_some() {
+            if state.directory.awaits_copy() {
+                return Err(StoreError::AwaitsDirectory.into());
+            }
             return Err(Refusal::Unreachable);
         }
         is_heard |= is_reached;

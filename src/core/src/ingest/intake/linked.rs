@@ -229,5 +229,8 @@ fn check_quotations(
 
 /// Words a denial in full, since only the operator reads it.
 fn denial(caller: &Caller, decision: &Decision) -> Refusal {
+    if decision.awaits_directory() {
+        return decision.clone().into();
+    }
     Refusal::Denied(format!("{}: {}", caller.label(), decision.in_full(caller)))
 }

@@ -119,9 +119,11 @@ impl Intake {
         caller: &Caller,
         channel: &Channel,
     ) -> Result<Metadata, Decision> {
-        let metadata = state.authorize(caller, channel).inspect_err(|_| {
-            self.audit
-                .note_refusal(caller, AuditAction::Publish, channel)
+        let metadata = state.authorize(caller, channel).inspect_err(|refusal| {
+            if !refusal.awaits_directory() {
+                self.audit
+                    .note_refusal(caller, AuditAction::Publish, channel);
+            }
         })?;
         Ok(Metadata {
             came_by: Some(self.source.protocol.into()),

@@ -66,9 +66,7 @@ impl Intake {
         };
         let verdict = {
             let state = self.policy.read();
-            let authorized = self.authorize(&state, &actor.caller, &first.channel);
-            let mut metadata =
-                authorized.map_err(|decision| Refusal::Denied(decision.for_caller()))?;
+            let mut metadata = self.authorize(&state, &actor.caller, &first.channel)?;
             require_same_readers(&state, first)?;
             inherit_privacy(&mut metadata, &first.metadata);
             let mut event =

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::log::records::Records;
 use crate::log::store::{BlobId, BlobStore, CHUNK_BYTES, Extent, StoreError, chunk_count};
-use crate::log::stored::tables::{FILES, UPLOADS};
+use crate::log::stored::tables::{DIRECTORY_COPY, FILES, UPLOADS};
 use crate::log::stored::{PendingUpload, StoredFile};
 use crate::model::{Entry, FileHash, IndexKey};
 
@@ -136,6 +136,10 @@ impl Files {
     }
 
     async fn is_used(&self, hash: FileHash) -> Result<bool, StoreError> {
+        let directory = self.records.get(&DIRECTORY_COPY.only()).await?;
+        if directory.is_some_and(|copy| copy.sha256 == hash) {
+            return Ok(true);
+        }
         self.records.store.is_indexed(IndexKey::of_file(hash)).await
     }
 

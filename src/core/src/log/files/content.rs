@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 
@@ -38,6 +37,10 @@ impl FileContent {
             FileBytes::Stored(hash) => *hash,
             FileBytes::InPayload(bytes) => return Ok(Some(Self::in_memory(bytes.clone()))),
         };
+        Self::stored(files, hash).await
+    }
+
+    pub(crate) async fn stored(files: &Files, hash: FileHash) -> Result<Option<Self>, StoreError> {
         let Some(file) = files.find(hash).await? else {
             return Ok(None);
         };
@@ -55,7 +58,7 @@ impl FileContent {
 
     fn in_memory(bytes: Bytes) -> Self {
         Self {
-            hash: FileHash::from_digest(&digest(&SHA256, &bytes)),
+            hash: FileHash::of(&bytes),
             size: bytes.len() as u64,
             place: Place::Memory(bytes),
         }

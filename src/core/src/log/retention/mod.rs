@@ -14,10 +14,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 use self::sweep::Sweep;
 use super::audit::AuditLog;
 use super::handle::Log;
+use super::message::erase_with_id;
 use super::policy_store::PolicyStore;
 use super::scan::Scan;
 use super::store::{Span, StoreError};
-use crate::log::Message;
 use crate::model::{Channel, Cursor, Entry, EventId, Scope};
 use crate::monitoring::{TrimLimit, metrics};
 use crate::policy::Deletion;
@@ -238,9 +238,7 @@ pub(crate) async fn erase_ended(
         .map(|erasure| erasure.message)
         .collect();
     for id in deleted {
-        if let Some(message) = Message::load(log, id).await? {
-            message.erase(log).await?;
-        }
+        erase_with_id(log, id).await?;
     }
     let deletions: Vec<Deletion> = policy.read().rules.deletions.values().cloned().collect();
     for deletion in deletions {

@@ -16,6 +16,8 @@ pub type StoreFuture<T> = BoxFuture<'static, Result<T, StoreError>>;
 pub enum StoreError {
     #[error("the store has more to write than it can keep up with")]
     Busy,
+    #[error("the gateway has no copy of the directory yet")]
+    AwaitsDirectory,
     #[error("the store's disk is nearly full")]
     Full,
     #[error("the gateway is cut off from its store: {0}")]

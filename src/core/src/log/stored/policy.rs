@@ -16,9 +16,9 @@ use crate::model::{
     Scope, SubscriptionId, Target,
 };
 use crate::policy::{
-    Availability, BacklogControl, ChannelSettings, Deletion, DeliveryOptions, Endpoint, Erasure,
-    Form, Grant, Issued, ItemRules, PolicyRecord, SendLast, Subscription, SubscriptionState, Terms,
-    Tombstone, Withdrawal,
+    Availability, BacklogControl, ChannelSettings, Deletion, DeliveryOptions, Disabled,
+    DisabledCause, Endpoint, Erasure, Form, Grant, Issued, ItemRules, PolicyRecord, SendLast,
+    Subscription, SubscriptionState, Terms, Tombstone, Withdrawal,
 };
 
 /// A [`PolicyRecord`] as it is stored.
@@ -30,6 +30,7 @@ pub(crate) struct StoredPolicy(#[serde(with = "PolicyRecordFields")] pub(crate) 
 enum PolicyRecordFields {
     Channel(Channel, #[serde(with = "ChannelFields")] ChannelSettings),
     Deletion(#[serde(with = "DeletionFields")] Deletion),
+    Disabled(#[serde(with = "DisabledFields")] Disabled),
     Endpoint(#[serde(with = "EndpointFields")] Endpoint),
     Erasure(#[serde(with = "ErasureFields")] Erasure),
     Grant(#[serde(with = "GrantFields")] Grant),
@@ -101,6 +102,15 @@ struct DeletionFields {
     private_through: Cursor,
     #[serde(default)]
     time: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Disabled")]
+struct DisabledFields {
+    principal: PrincipalName,
+    cause: DisabledCause,
+    time: Timestamp,
+    addresses: Vec<Address>,
 }
 
 #[derive(Serialize, Deserialize)]

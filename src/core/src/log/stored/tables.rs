@@ -10,6 +10,7 @@ use super::adapters::Register;
 use super::attachment::{PendingUpload, StoredFile};
 use super::cluster::{Holder, Member, MemberId};
 use super::delivery::{DeadLetter, SavedCursor};
+use super::directory::{CopyRecord, RefreshRecord};
 use super::omissions::Omissions;
 use super::policy::StoredPolicy;
 use super::table::Format::{V1, V2};
@@ -55,6 +56,10 @@ pub(crate) const LINK_TERMS: Table<LegId, LinkTerms> =
     Table::new("history/link/", V2, LegId::to_string);
 pub(crate) const ENDED_TERMS: Table<EndedTerms, EndedTerms> =
     Table::new("history/ended/", V2, EndedTerms::name);
+
+pub(crate) const DIRECTORY_COPY: Table<(), CopyRecord> = Table::single("directory/copy", V2);
+pub(crate) const DIRECTORY_REFRESH: Table<(), RefreshRecord> =
+    Table::single("directory/refresh", V2);
 
 pub const FILES: Table<FileHash, StoredFile> = Table::new("file/", V2, FileHash::to_string);
 pub(crate) const UPLOADS: Table<BlobId, PendingUpload> =

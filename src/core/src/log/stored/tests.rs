@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{StoredPolicy, decode_event, encode_event, tables};
+use super::{Format, StoredPolicy, Table, decode_event, encode_event, tables};
 use crate::log::store::{DecodeError, decode};
 use crate::model::{Amendment, EventKind, IndexKey, MessageChange, Target};
-use crate::policy::PolicyRecord;
+use crate::policy::{DirectoryEntries, PolicyRecord};
 use crate::testing::assert_golden;
 
 const EVENTS: &str = include_str!("../../../golden/events.v2.jsonl");
@@ -49,6 +49,13 @@ fn each_kind_of_record_is_written_back_the_same() {
     assert_golden("adapter-ids", &tables::ADAPTER_IDS);
     assert_golden("cursors", &tables::CURSORS);
     assert_golden("dead-letters", &tables::DEAD_LETTERS);
+    assert_golden("directory-copy", &tables::DIRECTORY_COPY);
+    assert_golden("directory-refresh", &tables::DIRECTORY_REFRESH);
+    // The copy is a file, and no record, but is held to its form in the same way.
+    assert_golden(
+        "directory",
+        &Table::<(), DirectoryEntries>::single("", Format::V2),
+    );
     assert_golden("ended-terms", &tables::ENDED_TERMS);
     assert_golden("files", &tables::FILES);
     assert_golden("format-1-signing-keys", &tables::FORMAT_1_SIGNING_KEYS);

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::model::{
-    ANONYMOUS_SCHEME, Address, Digest, LINK_SCHEME, Name, Party, PrincipalName, Sender,
+    ANONYMOUS_SCHEME, Address, Digest, GroupName, LINK_SCHEME, Name, Party, PrincipalName, Sender,
 };
 
 /// What a protocol says about the author of a message.
@@ -42,7 +42,13 @@ pub struct Caller {
     pub(crate) pseudonym: Option<Box<Sender>>,
     /// Every address that they are known to hold: none, if they are not verified.
     pub(crate) addresses: Vec<Address>,
-    pub(crate) groups: Vec<Name>,
+    pub(crate) groups: Vec<GroupName>,
+    /// The entry `authenticated` stands for them.
+    pub(crate) is_authenticated: bool,
+    /// They were disabled when they were identified.
+    pub(crate) is_disabled: bool,
+    pub(crate) doubt: Doubt,
+    pub(crate) assumption: Assumption,
     pub(crate) admin: bool,
     /// Their name rests on [`Proof::Trusted`].
     pub(crate) is_on_trust: bool,
@@ -56,20 +62,49 @@ pub struct Caller {
     pub(crate) token: Option<Digest>,
 }
 
+/// What is not known of a caller.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Doubt {
+    /// They are in a group of each of these names, and other groups have the same.
+    Groups(Vec<GroupName>),
+    /// There is no copy of the directory yet, so their groups and their addresses in one scheme are unknown.
+    Entry { address_scheme: &'static str },
+    /// There is no copy yet, and that may say whose their address is.
+    Identity,
+}
+
+/// How the rules take an entry that may or may not stand for a caller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Assumption {
+    /// It denies them, and does not admit them.
+    Worst,
+    /// It admits them, and does not deny them. This serves only to find out whether the doubt matters.
+    Best,
+}
+
 impl Caller {
     /// Someone who has proved nothing.
     pub(crate) fn unverified(address: Address) -> Self {
+        Self::of_sender(Sender {
+            address,
+            principal: None,
+            name: None,
+            handle: None,
+            verified: false,
+        })
+    }
+
+    /// Makes a caller that has a sender's name, and none of their addresses or groups.
+    pub(crate) fn of_sender(sender: Sender) -> Self {
         Self {
-            sender: Sender {
-                address,
-                principal: None,
-                name: None,
-                handle: None,
-                verified: false,
-            },
+            sender,
             pseudonym: None,
             addresses: Vec::new(),
             groups: Vec::new(),
+            is_authenticated: false,
+            is_disabled: false,
+            doubt: Doubt::Groups(Vec::new()),
+            assumption: Assumption::Worst,
             admin: false,
             is_on_trust: false,
             network_address: None,
@@ -86,15 +121,6 @@ impl Caller {
 
     pub(crate) fn gateway() -> Self {
         Self::of_sender(Sender::gateway())
-    }
-
-    /// Makes a caller that serves only for recording in a sender's name. It brings none of their
-    /// rights.
-    pub(crate) fn of_sender(sender: Sender) -> Self {
-        Self {
-            sender,
-            ..Self::anonymous()
-        }
     }
 
     /// The sender of what comes in by a link and has no author.
@@ -135,6 +161,18 @@ impl Caller {
 
     pub fn party(&self) -> Option<Party> {
         self.sender.party()
+    }
+
+    pub(crate) fn awaits_directory(&self) -> bool {
+        !matches!(self.doubt, Doubt::Groups(_))
+    }
+
+    /// The same caller as the directory's first copy may show them at best, while that is awaited.
+    pub(crate) fn at_best(&self) -> Option<Self> {
+        (self.awaits_directory() && self.assumption == Assumption::Worst).then(|| Self {
+            assumption: Assumption::Best,
+            ..self.clone()
+        })
     }
 
     /// What events and audit entries say of them.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::caller::Caller;
+use super::caller::{Caller, Doubt};
 use super::{Directory, SESSION_SCHEME};
 use crate::model::{Address, Digest, PrincipalName};
 
@@ -73,7 +73,7 @@ impl Directory {
     pub(crate) fn bearer_of(&self, token: &str, now: Timestamp) -> Option<Caller> {
         let digest = Digest::of(&[token.as_bytes()]);
         let name = match self.tokens.get(&digest) {
-            Some(name) => name,
+            Some(_) => self.holder_of_digest(digest, now)?,
             None => &self.shown(token, Form::Bearer, now)?.principal,
         };
         Some(Caller {
@@ -94,7 +94,8 @@ impl Directory {
 
     pub(crate) fn shown(&self, secret: &str, form: Form, now: Timestamp) -> Option<&Issued> {
         let issued = self.issued.get(&Digest::of(&[secret.as_bytes()]))?;
-        (issued.form == form && self.is_live(issued, now)).then_some(issued)
+        let holds = self.holder_of_digest(issued.digest, now).is_some();
+        (issued.form == form && holds).then_some(issued)
     }
 
     pub(crate) fn is_live(&self, issued: &Issued, now: Timestamp) -> bool {
@@ -112,17 +113,21 @@ impl Directory {
             && issued.parent_tokens.iter().all(holds)
     }
 
-    /// Whose token or session has this digest, while it holds.
+    /// Whose token or session has this digest, while it holds and they are not disabled.
     pub(crate) fn holder_of_digest(
         &self,
         digest: Digest,
         now: Timestamp,
     ) -> Option<&PrincipalName> {
-        if let Some(holder) = self.tokens.get(&digest) {
-            return Some(holder);
-        }
-        let issued = self.issued.get(&digest)?;
-        self.is_live(issued, now).then_some(&issued.principal)
+        let issued = || {
+            let live = self
+                .issued
+                .get(&digest)
+                .filter(|issued| self.is_live(issued, now));
+            live.map(|issued| &issued.principal)
+        };
+        let holder = self.tokens.get(&digest).or_else(issued)?;
+        self.disabled(holder).is_none().then_some(holder)
     }
 
     /// Whether what a caller showed still holds.
@@ -140,6 +145,12 @@ impl Directory {
             let member = self.member(name);
             caller.addresses = member.addresses;
             caller.groups = member.groups;
+            caller.is_authenticated = member.is_authenticated;
+            caller.is_disabled = member.is_disabled;
+            // Who they are was settled when they came.
+            if caller.doubt != Doubt::Identity {
+                caller.doubt = member.doubt;
+            }
             caller.admin &= member.admin;
         }
         self.still_admits(&caller, now).then_some(caller)
@@ -168,10 +179,16 @@ impl Directory {
         listed.chain(issued.map(|issued| issued.digest)).collect()
     }
 
+    pub(crate) fn has_token_in_settings(&self, name: &PrincipalName) -> bool {
+        self.profiles
+            .get(name)
+            .is_some_and(|profile| profile.token.is_some())
+    }
+
     pub(crate) fn has_token(&self, name: &PrincipalName) -> bool {
-        let profile = self.profiles.get(name);
-        profile.is_some_and(|profile| profile.token.is_some())
-            || self.issued_to(name, Form::Bearer).next().is_some()
+        let has_any =
+            self.has_token_in_settings(name) || self.issued_to(name, Form::Bearer).next().is_some();
+        has_any && self.disabled(name).is_none()
     }
 }
 

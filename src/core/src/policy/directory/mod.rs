@@ -1,22 +1,36 @@
 //! Who is who: principals, their addresses, and how far a claimed name is believed.
 
 mod caller;
+mod change;
+mod copy;
+mod disabled;
 mod issued;
+mod people;
 mod scheme;
+mod source;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub(crate) use self::caller::{Assumption, Doubt};
 pub use self::caller::{Caller, Claim, Proof};
+pub(crate) use self::change::{Alarm, DirectoryChange};
+pub use self::copy::DirectoryCopy;
+pub(crate) use self::disabled::Disabled;
+pub use self::disabled::DisabledCause;
 pub(crate) use self::issued::{Form, Issued};
 pub use self::scheme::Scheme;
+pub use self::source::{
+    DirectoryEntries, DirectorySettings, DirectorySource, GroupEntry, PersonEntry,
+};
 use super::error::PolicyError;
 use crate::model::{
-    Address, Digest, MAX_NAME_BYTES, Name, Party, PrincipalName, Sender, SettingError, TOKEN_SCHEME,
+    Address, Digest, GroupName, MAX_NAME_BYTES, Party, PrincipalName, SettingError,
 };
 use crate::runtime::{Secret, SecretSource, StartError};
 
@@ -29,7 +43,7 @@ const MIN_TOKEN_BYTES: usize = 16;
 pub struct PrincipalSettings {
     token: Option<Secret>,
     token_file: Option<PathBuf>,
-    groups: Vec<Name>,
+    groups: Vec<GroupName>,
     addresses: Vec<Address>,
     public_key: Option<String>,
     admin: bool,
@@ -38,7 +52,7 @@ pub struct PrincipalSettings {
 #[derive(Debug, Default)]
 struct Profile {
     token: Option<SecretSource>,
-    groups: Vec<Name>,
+    groups: Vec<GroupName>,
     addresses: Vec<Address>,
     public_key: Option<[u8; 32]>,
     admin: bool,
@@ -54,6 +68,13 @@ pub struct Directory {
     schemes: Vec<Scheme>,
     profiles: BTreeMap<PrincipalName, Profile>,
     holders: HashMap<Address, PrincipalName>,
+    /// The groups that the settings define.
+    members: HashMap<GroupName, Vec<PrincipalName>>,
+    source: Option<DirectorySettings>,
+    copy: Option<Arc<DirectoryCopy>>,
+    disabled: BTreeMap<PrincipalName, Disabled>,
+    /// The addresses that the directory gave to those who are disabled.
+    former_holders: HashMap<Address, PrincipalName>,
     /// The tokens in the settings. They are kept by digest, so that the time of a look-up says
     /// nothing about a token.
     tokens: HashMap<Digest, PrincipalName>,
@@ -74,11 +95,13 @@ impl Directory {
         }
     }
 
-    /// Keeps the tokens that were issued and the addresses that were proved.
+    /// Keeps all that was decided or copied at run time.
     pub(crate) fn take_settings(&mut self, settings: Self) {
         self.schemes = settings.schemes;
         self.profiles = settings.profiles;
         self.holders = settings.holders;
+        self.members = settings.members;
+        self.source = settings.source;
         self.tokens = settings.tokens;
     }
 
@@ -106,6 +129,12 @@ impl Directory {
             .map(|address| self.add_address(&name, address))
             .collect::<Result<_, _>>()
             .map_err(|why| SettingError::new("addresses", why))?;
+        for group in &groups {
+            self.members
+                .entry(group.clone())
+                .or_default()
+                .push(name.clone());
+        }
         let profile = Profile {
             token,
             groups,
@@ -209,22 +238,6 @@ impl Directory {
         }
     }
 
-    pub(crate) fn has_group(&self, group: &Name) -> bool {
-        self.profiles
-            .values()
-            .any(|profile| profile.groups.contains(group))
-    }
-
-    pub(crate) fn members_of<'a>(
-        &'a self,
-        group: &'a Name,
-    ) -> impl Iterator<Item = &'a PrincipalName> {
-        self.profiles
-            .iter()
-            .filter(|(_, profile)| profile.groups.contains(group))
-            .map(|(name, _)| name)
-    }
-
     /// Principals whom no entry can name. What holds for both holds for the site's people as such.
     pub(crate) fn unnamed_members(&self) -> [Caller; 2] {
         // Two lengths tell `*` from a row of `?`.
@@ -251,21 +264,6 @@ impl Directory {
 
     pub(crate) fn proved_by(&self, name: &PrincipalName) -> &[Address] {
         self.proved.get(name).map_or(&[], Vec::as_slice)
-    }
-
-    /// The principals that the settings list.
-    pub(crate) fn listed(&self) -> impl Iterator<Item = &PrincipalName> {
-        self.profiles.keys()
-    }
-
-    /// The principal that an address stands for. The settings come before any proof.
-    pub(crate) fn principal_at(&self, address: &Address) -> Option<PrincipalName> {
-        let joined = || self.scheme_of(address)?.local_part(address)?.parse().ok();
-        self.holders
-            .get(address)
-            .cloned()
-            .or_else(joined)
-            .or_else(|| self.provers.get(address).cloned())
     }
 
     /// A party as the rules see it today.
@@ -319,49 +317,15 @@ impl Directory {
             Some(scheme) => Address::new(scheme.name, &scheme.spell(address.name())),
             None => address,
         };
-        let Some(name) = self.principal_at(&address) else {
-            return outsider(address);
+        let mut caller = match self.principal_at(&address) {
+            Some(name) => self.member(&name),
+            None => outsider(address.clone()),
         };
-        let mut member = self.member(&name);
-        member.sender.address = address;
-        member
-    }
-
-    pub(crate) fn member(&self, name: &PrincipalName) -> Caller {
-        let unlisted = Profile::default();
-        let profile = self.profiles.get(name).unwrap_or(&unlisted);
-        let at_home = |scheme: &Scheme| {
-            let home = scheme.home.as_deref()?;
-            Some(Address::of_user(scheme.name, name.as_str(), home))
-        };
-        let implied = self.schemes.iter().filter_map(at_home);
-        let joined = implied.filter(|address| !self.holders.contains_key(address));
-        let proved = self.proved_by(name).iter().filter(|address| {
-            !profile.addresses.contains(address)
-                && self.principal_at(address).as_ref() == Some(name)
-        });
-        let address = Address::new(TOKEN_SCHEME, name.as_str());
-        Caller {
-            addresses: joined
-                .chain(profile.addresses.iter().chain(proved).cloned())
-                .collect(),
-            pseudonym: None,
-            groups: profile.groups.clone(),
-            admin: profile.admin,
-            is_on_trust: false,
-            sender: Sender {
-                address,
-                principal: Some(name.clone()),
-                name: None,
-                handle: None,
-                verified: true,
-            },
-            network_address: None,
-            via: None,
-            link: None,
-            is_subscriber: false,
-            token: None,
+        if self.may_learn_holder_of(&address) {
+            caller.doubt = Doubt::Identity;
         }
+        caller.sender.address = address;
+        caller
     }
 
     /// The schemes by which a secret may be sent.
@@ -375,6 +339,7 @@ impl Directory {
             |scheme: &Scheme| self.principal_at(&Address::new(scheme.name, &scheme.spell(name)));
         name.parse()
             .ok()
+            .or_else(|| self.spelled_as(name))
             .or_else(|| self.schemes.iter().find_map(in_scheme))
     }
 

@@ -28,6 +28,21 @@ impl Rules {
         if is_in_audit_channel(channel) {
             return Decision::deny(Reason::Reserved);
         }
+        if self.is_disabled(caller) {
+            return Decision::deny(Reason::Disabled);
+        }
+        let decision = self.decide_by_lists(caller, action, channel);
+        match caller.at_best() {
+            Some(best)
+                if self.decide_by_lists(&best, action, channel).ruling != decision.ruling =>
+            {
+                Decision::deny(Reason::AwaitsDirectory)
+            }
+            _ => decision,
+        }
+    }
+
+    fn decide_by_lists(&self, caller: &Caller, action: Action, channel: &Channel) -> Decision {
         let decided = match action {
             Action::Publish => self
                 .may_publish(caller, channel)

@@ -83,6 +83,9 @@ pub(super) enum Reason {
     OwnChild(Arc<Rule>),
     /// The caller passes `create`, but creating would take them round this list.
     KeptOut(Arc<Rule>),
+    Disabled,
+    /// The answer rests on the directory, of which there is no copy yet.
+    AwaitsDirectory,
     Unverified,
     NeedsGrant(Setting),
     /// The gateway keeps the name for itself.
@@ -122,6 +125,11 @@ impl Decision {
         self.ruling == Ruling::Allow
     }
 
+    /// Whether it is a refusal only for now, so that the caller must be told to try again.
+    pub(crate) fn awaits_directory(&self) -> bool {
+        matches!(self.reason, Reason::AwaitsDirectory)
+    }
+
     /// Turns a refusal into an error, so that it can be passed on with `?`.
     pub(crate) fn required(self) -> Result<Self, Self> {
         if self.allows() { Ok(self) } else { Err(self) }
@@ -138,7 +146,12 @@ impl Decision {
                 return "`publish_anywhere` lets you publish only to the child named after you"
                     .into();
             }
-            Reason::Unverified | Reason::Reserved | Reason::Deleted(_) | Reason::Reopening => {
+            Reason::Disabled
+            | Reason::AwaitsDirectory
+            | Reason::Unverified
+            | Reason::Reserved
+            | Reason::Deleted(_)
+            | Reason::Reopening => {
                 return self.in_full(&Caller::anonymous()).to_string();
             }
             Reason::NeedsGrant(Setting { channel, .. }) => {
@@ -179,6 +192,10 @@ impl Decision {
                 "{}, and creating a channel may not override that",
                 listing(rule)
             ),
+            Reason::Disabled => f.write_str("this principal is disabled; ask an administrator"),
+            Reason::AwaitsDirectory => {
+                f.write_str("that depends on the directory, of which the gateway has no copy yet")
+            }
             Reason::Unverified => f.write_str("this needs a verified name"),
             Reason::Reserved => f.write_str("this name is the gateway's own; choose another"),
             Reason::Deleted(channel) => write!(

@@ -4,8 +4,8 @@ use std::fmt;
 
 use wildmatch::WildMatch;
 
-use crate::model::{Address, Name, Network, Party, PrincipalName};
-use crate::policy::directory::{Caller, Directory};
+use crate::model::{Address, GroupName, Name, Network, Party, PrincipalName};
+use crate::policy::directory::{Assumption, Caller, Directory, Doubt};
 use crate::policy::error::PolicyError;
 
 pub(super) const ANYONE: &str = "anyone";
@@ -18,6 +18,8 @@ const MAX_ENTRY_BYTES: usize = 512;
 pub(crate) struct Known<'a> {
     pub(crate) directory: &'a Directory,
     pub(crate) links: &'a [Name],
+    /// Whether a group that nobody defines may be named all the same.
+    pub(crate) may_be_undefined: Box<dyn Fn(&GroupName) -> bool + 'a>,
 }
 
 #[derive(Debug, Clone)]
@@ -25,7 +27,7 @@ enum Who {
     Anyone,
     Authenticated,
     Principal(PrincipalName),
-    Group(Name),
+    Group(GroupName),
     Addresses(WildMatch),
     Network(Network),
     /// Whoever comes by the protocol of this scheme, perhaps only from one network.
@@ -43,7 +45,7 @@ impl Who {
             return match written.to_ascii_lowercase().as_str() {
                 ANYONE => Ok(Self::Anyone),
                 "authenticated" => Ok(Self::Authenticated),
-                _ => Ok(Self::Principal(written.parse()?)),
+                _ => Ok(Self::Principal(PrincipalName::in_any_case(written)?)),
             };
         };
         match kind.to_ascii_lowercase().as_str() {
@@ -73,9 +75,17 @@ impl Who {
     }
 
     /// Refuses a new entry that is probably a typing mistake.
-    fn check(&self, known: &Known<'_>) -> Result<(), PolicyError> {
+    fn check(&self, written: &str, known: &Known<'_>) -> Result<(), PolicyError> {
         match self {
-            Self::Group(group) if !known.directory.has_group(group) => {
+            // Without a directory, a name with capitals is that of somebody from outside.
+            Self::Principal(_) if known.directory.source().is_none() => {
+                written.parse::<PrincipalName>()?;
+                Ok(())
+            }
+            Self::Group(group)
+                if known.directory.count_groups_called(group) == 0
+                    && !(known.may_be_undefined)(group) =>
+            {
                 Err(PolicyError::EmptyGroup(group.clone()))
             }
             Self::Link(link) if !known.links.contains(link) => {
@@ -94,7 +104,7 @@ impl Who {
         };
         match self {
             Self::Anyone => true,
-            Self::Authenticated => caller.principal().is_some(),
+            Self::Authenticated => caller.is_authenticated,
             Self::Principal(name) => caller.principal() == Some(name),
             Self::Group(group) => caller.groups.contains(group),
             Self::Addresses(pattern) => caller
@@ -108,6 +118,20 @@ impl Who {
             Self::AnyLink => caller.link.is_some(),
             Self::Link(link) => caller.link.as_ref() == Some(link),
             Self::Subscriber => caller.is_subscriber,
+        }
+    }
+
+    /// Whether it may stand for a caller whom it is not known to include.
+    fn may_include(&self, doubt: &Doubt) -> bool {
+        match (self, doubt) {
+            (Self::Group(group), Doubt::Groups(doubtful)) => doubtful.contains(group),
+            (_, Doubt::Groups(_)) => false,
+            (Self::Authenticated | Self::Group(_), _)
+            | (Self::Principal(_) | Self::Addresses(_), Doubt::Identity) => true,
+            (Self::Addresses(pattern), Doubt::Entry { address_scheme }) => {
+                pattern.to_string().starts_with(address_scheme)
+            }
+            _ => false,
         }
     }
 }
@@ -144,6 +168,18 @@ impl ListEntry {
             who,
             denies: denied.is_some(),
         })
+    }
+
+    fn applies_to(&self, caller: &Caller) -> bool {
+        let counts_in_doubt = self.denies == (caller.assumption == Assumption::Worst);
+        self.who.includes(caller) || (counts_in_doubt && self.who.may_include(&caller.doubt))
+    }
+
+    pub(super) fn group(&self) -> Option<&GroupName> {
+        match &self.who {
+            Who::Group(group) => Some(group),
+            _ => None,
+        }
     }
 
     /// The people whom it stands for, if they can be listed.
@@ -203,7 +239,9 @@ impl List {
         }
         for entry in written {
             let entry = ListEntry::parse(entry, known.directory)?;
-            entry.who.check(known)?;
+            entry
+                .who
+                .check(entry.written.trim_start_matches('!').trim_start(), known)?;
         }
         Ok(())
     }
@@ -233,7 +271,7 @@ impl List {
 
     /// The entry that decides for `caller`: a denial wins wherever it stands.
     pub(super) fn deciding(&self, caller: &Caller) -> Option<&ListEntry> {
-        let mut matching = self.0.iter().filter(|entry| entry.who.includes(caller));
+        let mut matching = self.0.iter().filter(|entry| entry.applies_to(caller));
         let first = matching.next()?;
         if first.denies {
             return Some(first);

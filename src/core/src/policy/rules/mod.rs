@@ -11,7 +11,7 @@ mod policy;
 mod readership;
 mod table;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,7 +29,10 @@ pub use self::readership::{Discovery, Privacy, Readership};
 pub use self::table::ChannelSettings;
 use self::table::{Key, Rule, Setting, Table};
 use super::directory::{Caller, Directory};
-use crate::model::{Channel, Entry, Metadata, Name, Party, SettingError, is_in_audit_channel};
+use crate::model::{
+    Channel, Entry, GroupName, Metadata, Name, Party, PrincipalName, SettingError,
+    is_in_audit_channel,
+};
 
 #[cfg(test)]
 mod tests;
@@ -78,6 +81,8 @@ pub struct Rules {
     in_file: BTreeMap<Channel, Table>,
     made: BTreeMap<Channel, Table>,
     pub(crate) grants: Grants,
+    /// The rules keep these themselves, so that they hold for a caller who was identified earlier.
+    pub(crate) disabled: HashSet<PrincipalName>,
     pub(crate) deletions: BTreeMap<Channel, Deletion>,
     /// The closed names of deleted private channels. Each table sets only `owners`.
     tombstones: BTreeMap<Channel, Table>,
@@ -94,7 +99,13 @@ impl Rules {
         links: &[Name],
         place_of: impl Fn(&str) -> String,
     ) -> Result<(), SettingError> {
-        settings.check(&Known { directory, links })?;
+        // A tool may write the file, and an empty group must not keep its other changes from taking effect.
+        let may_be_undefined = Box::new(|_: &GroupName| true);
+        settings.check(&Known {
+            directory,
+            links,
+            may_be_undefined,
+        })?;
         let table = Table::new(&channel, settings, directory, Some(&place_of));
         self.in_file.insert(channel, table);
         Ok(())
@@ -258,24 +269,63 @@ impl Rules {
         self.tables().filter(mentions).map(|(channel, _)| channel)
     }
 
+    pub(crate) fn is_disabled(&self, caller: &Caller) -> bool {
+        caller
+            .principal()
+            .is_some_and(|name| self.disabled.contains(name))
+    }
+
+    /// The groups that any list names.
+    pub(crate) fn groups_in_use(&self) -> BTreeSet<&GroupName> {
+        let rules = self.tables().flat_map(|(_, table)| table.rules());
+        rules
+            .flat_map(|rule| rule.list.entries())
+            .filter_map(|entry| entry.group())
+            .collect()
+    }
+
+    /// Says, for the operator, which groups are named by a rule and defined not at all or twice.
+    pub(crate) fn group_problems(&self, directory: &Directory) -> Vec<String> {
+        if directory.awaits_copy() {
+            return Vec::new();
+        }
+        let problem = |group: &GroupName| match directory.count_groups_called(group) {
+            0 => Some(format!(
+                "a rule names `group:{group}`, which nobody defines; check its spelling"
+            )),
+            1 => None,
+            _ => Some(format!(
+                "a rule names `group:{group}`, which the directory has twice, so it admits nobody; rename one, or narrow `directory.groups`"
+            )),
+        };
+        self.groups_in_use()
+            .into_iter()
+            .filter_map(problem)
+            .collect()
+    }
+
     pub(crate) fn has_owners(&self, channel: &Channel) -> bool {
         self.chain(Key::Owners, channel).next().is_some()
     }
 
-    /// The owners that can be named: those listed one by one, and those that the settings know.
+    /// The owners that can be named: those listed one by one, and those that the settings know. A
+    /// pattern may stand for a whole directory, which is not to be told of each application.
     pub(crate) fn owners_of(&self, channel: &Channel, directory: &Directory) -> BTreeSet<Party> {
         let entries = self
             .chain(Key::Owners, channel)
             .flat_map(|rule| rule.list.entries());
-        let named = entries
-            .filter_map(|entry| entry.parties(directory))
-            .flatten();
-        let known = directory.listed().cloned().map(Party::Member);
+        let mut candidates = Vec::new();
+        for entry in entries.filter(|entry| !entry.denies) {
+            match entry.parties(directory) {
+                Some(named) => candidates.extend(named),
+                None => candidates.extend(directory.listed().cloned().map(Party::Member)),
+            }
+        }
         let owns = |party: &Party| {
             let caller = directory.caller_for(party);
             self.decide(&caller, Action::Own, channel).allows()
         };
-        named.chain(known).filter(owns).collect()
+        candidates.into_iter().filter(owns).collect()
     }
 
     /// Whether a link to `linked` takes what is said on `channel` below it today.

@@ -9,7 +9,7 @@ use super::decision::Action;
 use super::list::ListEntry;
 use super::table::{Key, Rule};
 use crate::model::{Address, Channel, Depth, Event, Leg, ParseError, Party};
-use crate::policy::directory::{Caller, Directory};
+use crate::policy::directory::{Caller, Directory, DisabledCause};
 
 /// How far a channel's readers are limited. Each is narrower than the one before.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,7 +59,8 @@ pub struct Readership {
     pub gates: BTreeSet<Channel>,
     /// Those whom the rules or grants name, and who may read all of the channels.
     pub members: BTreeSet<Address>,
-    /// Those whom a `!` keeps out of any. One with no local part stands for its whole domain.
+    /// Those whom a `!` keeps out of any, and those whom an administrator has disabled.
+    /// One with no local part stands for its whole domain.
     pub outcasts: BTreeSet<Address>,
     /// The entries that stand for people who cannot be listed.
     pub unlistable: BTreeSet<String>,
@@ -155,6 +156,16 @@ impl Rules {
         for channel in legs.iter().flat_map(|leg| &leg.channels) {
             self.add_outcasts(channel, scheme, directory, &mut readership);
         }
+        // One who has merely left is a stranger, whom an open place admits like any other.
+        for disabled in directory
+            .all_disabled()
+            .filter(|it| it.cause == DisabledCause::ByHand)
+        {
+            let addresses = addresses_in(scheme, directory.member(&disabled.principal));
+            readership
+                .outcasts
+                .extend(addresses.filter(|_| !readership.is_narrow));
+        }
         readership
             .members
             .retain(|member| !readership.outcasts.contains(member));
@@ -223,7 +234,7 @@ impl Rules {
             {
                 readership.outcasts.insert(domain);
             } else if !readership.is_narrow {
-                for name in directory.listed() {
+                for name in directory.known() {
                     let member = Party::Member(name.clone());
                     readership.outcasts.extend(addresses_if_denied(&member));
                 }

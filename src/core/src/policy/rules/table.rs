@@ -232,6 +232,10 @@ impl Table {
         }
     }
 
+    pub(super) fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        self.rules.iter()
+    }
+
     pub(super) fn rule(&self, key: Key) -> Option<&Arc<Rule>> {
         self.rules.iter().find(|rule| rule.key == key)
     }

@@ -96,7 +96,6 @@ fn a_link_leaves_out_children_that_choose_their_readers() {
 #[test]
 fn an_entry_that_could_never_match_is_refused() {
     for (entry, cause) in [
-        ("group:nobody", "nobody is in the group"),
         ("link:other", "there is no [link.other]"),
         ("net:10.0.0.0/33", "is not a network"),
         ("!Mallory", "lower case"),

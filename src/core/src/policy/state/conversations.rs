@@ -46,7 +46,7 @@ impl PolicyState {
     /// Whether an actor can see a message, and so may answer it. A personal one is seen by its sender too.
     pub(crate) fn may_see(&self, actor: &Actor, entry: &Entry) -> bool {
         let event = &entry.event;
-        if !self.is_current(entry) {
+        if !self.is_current(entry) || self.rules.is_disabled(&actor.caller) {
             return false;
         }
         match &actor.leg {

@@ -31,6 +31,15 @@ impl PolicyState {
                 .above(&entry.event.channel)
                 .filter(|route| FileReader::number_of(&route.leg) == *number)
                 .any(|route| self.may_quote_at(&route.target, entry)),
+            FileReader::Exporter(identity) => {
+                self.identify_reader(identity).is_some_and(|caller| {
+                    let event = &entry.event;
+                    let is_theirs = [&event.sender.party(), &event.recipient]
+                        .contains(&&caller.party())
+                        && !caller.is_disabled;
+                    (caller.admin || is_theirs) && !self.erasures.hide(event)
+                })
+            }
             FileReader::Caller {
                 identity,
                 network_address,

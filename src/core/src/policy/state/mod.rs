@@ -15,7 +15,7 @@ pub(crate) use self::conversations::Actor;
 pub(crate) use self::matching::{Due, Mismatch};
 use super::adapter_info::AdapterInfo;
 use super::backlog_control::BacklogControl;
-use super::directory::{Caller, Directory};
+use super::directory::{Caller, Directory, DirectoryCopy};
 use super::effect::{Effect, Ending};
 use super::endpoint::Endpoint;
 use super::reach::Reach;
@@ -28,7 +28,7 @@ use super::withdrawal::Withdrawals;
 use crate::model::{Address, Channel, Cursor, Leg, Name, SubscriptionId, Target};
 use crate::policy::erasure::Erasures;
 
-/// The policy in memory. It changes only by [`Self::take_settings`], [`Self::add`],
+/// The policy in memory. It changes only by [`Self::take_settings`], [`Self::take_copy`], [`Self::add`],
 /// [`Self::replace`] and [`Self::remove`]. The caller must act on the effects that those return
 /// before anybody else sees the new state.
 #[derive(Default)]
@@ -70,6 +70,11 @@ impl PolicyState {
         vec![Effect::ReadersChanged, Effect::RetentionChanged]
     }
 
+    pub(crate) fn take_copy(&mut self, copy: Option<Arc<DirectoryCopy>>) -> Vec<Effect> {
+        self.directory.set_copy(copy);
+        vec![Effect::ReadersChanged]
+    }
+
     /// Adds a record, in place of any record with the same key.
     pub(crate) fn add(&mut self, policy_record: PolicyRecord) -> Vec<Effect> {
         let mut effects = effects_on_rules(&policy_record);
@@ -81,6 +86,10 @@ impl PolicyState {
                 self.rules
                     .deletions
                     .insert(deletion.channel.clone(), deletion);
+            }
+            PolicyRecord::Disabled(disabled) => {
+                self.rules.disabled.insert(disabled.principal.clone());
+                self.directory.disable(disabled);
             }
             PolicyRecord::Endpoint(endpoint) => {
                 let address = endpoint.address.clone();
@@ -134,6 +143,10 @@ impl PolicyState {
             PolicyRecord::Channel(channel, _) => self.rules.remove_made(channel),
             PolicyRecord::Deletion(deletion) => {
                 self.rules.deletions.remove(&deletion.channel);
+            }
+            PolicyRecord::Disabled(disabled) => {
+                self.rules.disabled.remove(&disabled.principal);
+                self.directory.enable(&disabled.principal);
             }
             PolicyRecord::Endpoint(endpoint) => {
                 self.endpoints.remove(&endpoint.address);
@@ -225,6 +238,10 @@ impl PolicyState {
         Known {
             directory: &self.directory,
             links: &self.links,
+            // A group that has become empty must not keep a channel from being changed.
+            may_be_undefined: Box::new(|group| {
+                self.directory.awaits_copy() || self.rules.groups_in_use().contains(group)
+            }),
         }
     }
 
@@ -277,7 +294,10 @@ impl PolicyState {
 fn effects_on_rules(policy_record: &PolicyRecord) -> Vec<Effect> {
     match policy_record {
         PolicyRecord::Channel(..) => vec![Effect::ReadersChanged, Effect::RetentionChanged],
-        PolicyRecord::Grant(_) | PolicyRecord::Proof(..) | PolicyRecord::Tombstone(_) => {
+        PolicyRecord::Disabled(_)
+        | PolicyRecord::Grant(_)
+        | PolicyRecord::Proof(..)
+        | PolicyRecord::Tombstone(_) => {
             vec![Effect::ReadersChanged]
         }
         _ => Vec::new(),

@@ -38,7 +38,8 @@ impl PolicyState {
             (SubscriptionState::Pending, true) => {
                 Some(subscription.moved(SubscriptionState::Active, head))
             }
-            (SubscriptionState::Active, false) => {
+            // Nothing is revoked on a guess.
+            (SubscriptionState::Active, false) if !self.directory.awaits_copy() => {
                 Some(subscription.moved(SubscriptionState::Pending, head))
             }
             _ => None,
@@ -48,7 +49,7 @@ impl PolicyState {
     pub(crate) fn is_shut_out(&self, subscription: &Subscription) -> bool {
         match subscription.state {
             SubscriptionState::Pending | SubscriptionState::Paused => {
-                self.ruling_on(subscription) == Ruling::Deny
+                self.ruling_on(subscription) == Ruling::Deny && !self.directory.awaits_copy()
             }
             state => state == SubscriptionState::Denied,
         }

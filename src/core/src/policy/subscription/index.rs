@@ -99,6 +99,10 @@ impl Subscriptions {
             .flat_map(Group::values)
     }
 
+    pub(crate) fn holders(&self) -> impl Iterator<Item = &Party> {
+        self.by_holder.keys()
+    }
+
     pub(crate) fn count_held_by(&self, holder: &Party) -> usize {
         self.by_holder.get(holder).map_or(0, |group| group.0.len())
     }
