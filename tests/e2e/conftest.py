@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from harness import mail, realm, service, unique, websub, xmpp, zaqar, zephyr
+from harness import ldap, mail, realm, service, unique, websub, xmpp, zaqar, zephyr
 from harness.browser import Browser
 from harness.cluster import Cluster
 from harness.gateway import OPEN_RULES, Gateway
@@ -68,6 +68,11 @@ def with_hub(gateway):
 @pytest.fixture
 def nats(tmp_path, cleanup):
     return lambda **options: Cluster(tmp_path / "nats", cleanup, **options)
+
+
+@pytest.fixture
+def slapd(tmp_path, cleanup):
+    return lambda *entries: ldap.Slapd(tmp_path / unique("slapd"), cleanup, *entries)
 
 
 @pytest.fixture
