@@ -3,6 +3,9 @@
 import gzip
 import hashlib
 import json
+import re
+import time
+import uuid
 
 import pytest
 
@@ -20,7 +23,7 @@ from harness.files import (
     upload,
     urls_of,
 )
-from harness.gateway import OPEN_RULES, TOKEN, link
+from harness.gateway import OPEN_RULES, TOKEN, http, link
 from harness.machine import small_disk
 
 SCAN = noise(1_500_000)
@@ -160,6 +163,10 @@ def test_a_binary_body_is_a_file_and_stays_the_payload_if_it_fits(gateway):
     assert [fetch(site, event["attachments"][0]["url"]).body for event in events] == [body for body, _, _ in posts]
     assert (events[0]["text"], events[0]["payload"]["type"]) == ("(5004 bytes of image/png)", "image/png")
     assert "attachments" not in xml
+    site.publish("help", "A caption", replaces=events[0]["id"])
+    assert [fetch(site, url).body for url in urls_of(site, events[0]["id"])] == [small]
+    with_url = small + events[1]["attachments"][0]["url"].encode()
+    assert b"one reader's alone" in site.call("help", with_url, headers={"Content-Type": "image/png"}).body
 
 
 def test_a_file_is_served_in_ranges_and_never_as_a_page(gateway):
@@ -188,6 +195,32 @@ def test_a_file_is_served_in_ranges_and_never_as_a_page(gateway):
     for headers in answers:
         assert headers["X-Content-Type-Options"] == "nosniff" and "private" in headers["Cache-Control"]
         assert headers["Content-Security-Policy"].startswith("sandbox;") and "Set-Cookie" not in headers
+
+
+def test_a_second_type_within_a_parameter_is_not_served(gateway):
+    site = gateway().start()
+    for written, served in [(r'image/png; a="x\"; b=",text/html;"', "image/png"), ("text/csv; charset=utf-8",) * 2]:
+        id = site.call("help", b"<h1>", headers={"Content-Type": written}, filename="a").json()["id"]
+        assert fetch(site, urls_of(site, id)[0]).headers["Content-Type"] == served
+
+
+def test_a_url_that_was_got_by_a_pre_signed_one_ends_with_that(gateway):
+    site = gateway().start()
+    attach(site, "p/q", ("a.txt", "text/plain", b"a"))
+    headers = {"Client-ID": str(uuid.uuid4()), "X-Project-Id": "p"}
+
+    def file_url(seconds):
+        scope = dict(expires=time.strftime("%FT%T", time.gmtime(time.time() + seconds)))
+        answer = http(f"{site.api}/v2/queues/q/share", json.dumps(scope).encode(), headers | {"X-Auth-Token": TOKEN})
+        signed = answer.json()
+        proof = {f"URL-{name}": signed[name] for name in ("signature", "expires")}
+        proof |= {f"URL-{name}": ",".join(signed[name]) for name in ("methods", "paths")}
+        listing = http(f"{site.api}/v2/queues/q/messages?echo=true", None, headers | proof)
+        return re.search('/files/[^"]*', listing.body.decode())[0]
+
+    lasting, brief = file_url(3600), file_url(4)
+    eventually(lambda: fetch(site, brief).status == 404, "the URL to end")
+    assert fetch(site, lasting).body == b"a"
 
 
 def test_a_url_ends_with_its_readers_right(gateway, people):

@@ -4,6 +4,7 @@ import base64
 import email.policy
 import re
 import smtplib
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
@@ -140,7 +141,10 @@ def test_a_reply_keeps_its_files_whatever_it_quotes_and_however_it_comes(with_ma
     postfix.send(with_files(reply(question, "bob@example.org", "Cyan"), second=b"2"))
     site.channel("help").wait_for(2)
     [url] = links_in(paged)
-    postfix.send(with_files(reply(paged, "pager@elsewhere.example", "On it"), third=b"3", leak=url.encode()), False)
+    on_it = partial(reply, paged, "pager@elsewhere.example", "On it")
+    with connect(site) as pager, pytest.raises(smtplib.SMTPDataError, match='55.*"leak" seems to hold a secret'):
+        pager.send_message(with_files(on_it(), third=b"3", leak=url.encode()))
+    postfix.send(with_files(on_it(), third=b"3"), False)
     site.channel("help").wait_for(3)
     _, answer, by_link = site.events("help")
     assert (answer["text"], contents_of(site, answer)) == ("Cyan\n\n[Attachment: second, 1 bytes]", {"second": b"2"})
@@ -148,9 +152,6 @@ def test_a_reply_keeps_its_files_whatever_it_quotes_and_however_it_comes(with_ma
     bob.wait_for(3)
     passed_on = bob.messages()[2]
     assert contents_in(passed_on) == {"third": b"3"}
-    assert text_of(passed_on).endswith(f"[Attachment: leak, {len(url)} bytes, not kept]")
-    token = re.search("wrurl_(.{32})", url)[1]
-    assert token not in str(by_link) + text_of(passed_on)
 
     for person, name in [(alice, "alice"), (people(site, "bob")[0], "bob")]:
         person.subscribe("ask", "--personal", "--endpoint", f"mailto:{name}@example.org")

@@ -55,7 +55,7 @@ impl Transaction<'_> {
             Ok(mail) => mail,
             Err(refusal) => return vec![refusal; recipients.len()],
         };
-        let uploads = Uploads::new(self.service, &mail.files);
+        let uploads = Uploads::new(self.service, &mail);
         let mut replies: Vec<Reply> = Vec::new();
         for recipient in recipients {
             let first = recipients

@@ -6,31 +6,37 @@ use windrose_core::log::Upload;
 
 use super::spool::MAX_BUFFERED_BYTES;
 use crate::Service;
-use crate::mail::File;
+use crate::mail::{File, Mail};
 use crate::smtp::Reply;
 
 /// Nothing is stored until a recipient asks for the files, and they go again unless an event takes
 /// them.
 pub(super) struct Uploads<'a> {
     service: &'a Service,
-    files: &'a [File],
+    mail: &'a Mail,
     stored: OnceCell<Result<Vec<Upload>, Reply>>,
 }
 
 impl<'a> Uploads<'a> {
-    pub(super) fn new(service: &'a Service, files: &'a [File]) -> Self {
+    pub(super) fn new(service: &'a Service, mail: &'a Mail) -> Self {
         Self {
             service,
-            files,
+            mail,
             stored: OnceCell::new(),
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.files.is_empty()
+        self.mail.files.is_empty()
     }
 
     pub(super) async fn stored(&self) -> Result<Vec<Upload>, Reply> {
+        if let Some(name) = &self.mail.file_with_token {
+            let refusal = Refusal::invalid(format!(
+                "the attachment {name:?} seems to hold a secret link, address or token of this gateway; take that out, or compress the file"
+            ));
+            return Err(self.service.port.count_refused(refusal).into());
+        }
         if self.is_empty() {
             return Ok(Vec::new());
         }
@@ -44,9 +50,9 @@ impl<'a> Uploads<'a> {
     async fn store(&self) -> Result<Vec<Upload>, Refusal> {
         let _turn = self.service.uploaders.acquire().await;
         let mut uploader = self.service.port.uploader();
-        let sizes: Vec<u64> = self.files.iter().map(File::size).collect();
+        let sizes: Vec<u64> = self.mail.files.iter().map(File::size).collect();
         uploader.admit(&sizes).await?;
-        for file in self.files {
+        for file in &self.mail.files {
             uploader.add_bytes(file.info.clone(), &file.bytes).await?;
         }
         Ok(uploader.finish())

@@ -5,11 +5,11 @@ use std::fmt::Write;
 use bytes::Bytes;
 use windrose_core::format::files::PLACEHOLDER_START;
 use windrose_core::model::{Disposition, FileInfo};
-use windrose_core::text::one_line;
+use windrose_core::text::{is_word, one_line};
 
-use super::is_plain_id;
 use super::parts::Part;
-use super::redaction::{holds_token, without_tokens};
+use super::redaction::{holds_token, with_tokens_overwritten, without_tokens};
+use super::{WHOLE, is_plain_id};
 
 #[derive(Debug, Clone)]
 pub(crate) struct File {
@@ -21,9 +21,10 @@ pub(crate) struct File {
 #[derive(Default)]
 pub(super) struct Files {
     pub(super) kept: Vec<File>,
-    /// Each attachment has a line in the event's text, also one that is withheld.
+    /// Each attachment has a line in the event's text.
     pub(super) lines: String,
-    pub(super) is_any_withheld: bool,
+    /// The name of a file that may hold a token, and so cannot be passed on.
+    pub(super) with_token: Option<String>,
 }
 
 impl File {
@@ -34,31 +35,37 @@ impl File {
         }
     }
 
+    /// An attached mail is text like the one around it, so its tokens are overwritten. No other file is ever altered.
+    fn without_tokens(part: &Part<'_>) -> Option<Self> {
+        let mut file = Self::of(part);
+        if !part.body_may_hold_token(&file.bytes, 0) {
+            return Some(file);
+        }
+        if part.media_type != WHOLE {
+            return None;
+        }
+        file.bytes = with_tokens_overwritten(&file.bytes).into();
+        (!part.body_may_hold_token(&file.bytes, 0)).then_some(file)
+    }
+
     pub(crate) fn size(&self) -> u64 {
         self.bytes.len() as u64
     }
 }
 
 impl Files {
-    /// A file cannot be edited as a text can, so one that holds a token is withheld whole.
     pub(super) fn of(attachments: &[Part<'_>]) -> Self {
         let mut files = Self::default();
         for part in attachments {
-            let file = File::of(part);
-            let is_withheld = part.body_may_hold_token(&file.bytes, 0);
             let name = part.file_name.as_ref().unwrap_or(&part.media_type);
-            let name = one_line(&without_tokens(name));
-            let note = if is_withheld { ", not kept" } else { "" };
+            let name = format!("{:.80}", one_line(&without_tokens(name)));
+            let Some(file) = File::without_tokens(part) else {
+                files.with_token.get_or_insert(name);
+                continue;
+            };
             let size = file.size();
-            let _ = writeln!(
-                files.lines,
-                "{PLACEHOLDER_START}{name:.80}, {size} bytes{note}]"
-            );
-            if is_withheld {
-                files.is_any_withheld = true;
-            } else {
-                files.kept.push(file);
-            }
+            let _ = writeln!(files.lines, "{PLACEHOLDER_START}{name}, {size} bytes]");
+            files.kept.push(file);
         }
         files
     }
@@ -67,14 +74,12 @@ impl Files {
 fn info_of(part: &Part<'_>) -> FileInfo {
     let is_clean = |text: &String| !holds_token(text.as_bytes());
     let name = part.file_name.as_deref().map(without_tokens);
-    let is_word = |label: &&String| {
-        let is_in_word = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-        !label.is_empty() && label.bytes().all(is_in_word)
-    };
-    let media_type = match part.charset.as_ref().filter(is_word) {
-        Some(charset) => format!("{}; charset={charset}", part.media_type),
-        None => part.media_type.clone(),
-    };
+    let mut media_type = part.media_type.clone();
+    for (parameter, value) in [("charset", &part.charset), ("method", &part.method)] {
+        if let Some(value) = value.as_deref().filter(|value| is_word(value)) {
+            let _ = write!(media_type, "; {parameter}={value}");
+        }
+    }
     let media_type = Some(media_type).filter(is_clean);
     let mut info = FileInfo::new(name.as_deref(), media_type.as_deref());
     info.content_id = part

@@ -14,10 +14,9 @@ mod signature;
 mod text;
 mod verification;
 
-use std::str::FromStr;
-
 use windrose_core::format::fallback;
 use windrose_core::model::{Digest, Event, Payload};
+use windrose_core::text::compile;
 
 pub(crate) use self::files::File;
 use self::files::Files;
@@ -56,6 +55,8 @@ pub(crate) struct Mail {
     words: String,
     attachment_lines: String,
     pub(crate) files: Vec<File>,
+    /// The name of an attachment that is not among `files`, since it may hold a token.
+    pub(crate) file_with_token: Option<String>,
     original: Payload,
     /// A repeat has the same fingerprint. There is none if nothing tells a repeat from the same
     /// thing said again.
@@ -84,10 +85,8 @@ impl Mail {
             && !holds_token(body)
             && !holds_token(written.as_bytes())
             && !parts.all().any(|part| part.may_hold_token(0));
-        // HTML would hide the mark of a withheld file from those who read it.
         if !is_kept
             && !files.kept.is_empty()
-            && !files.is_any_withheld
             && let Some(html) = html_to_keep(&parts)
         {
             html_field::append(&mut kept_head, &html, max_kept_bytes);
@@ -113,6 +112,7 @@ impl Mail {
             words,
             attachment_lines: files.lines,
             files: files.kept,
+            file_with_token: files.with_token,
             original: if is_kept {
                 Payload {
                     media_type: WHOLE.into(),
@@ -198,14 +198,6 @@ fn html_to_keep(parts: &Parts<'_>) -> Option<String> {
     // Tags may stand within a token.
     let shown = windrose_core::text::html::render(&html);
     (!holds_token(shown.as_bytes())).then_some(html)
-}
-
-#[expect(
-    clippy::expect_used,
-    reason = "The patterns are made of constants, and the tests compile them."
-)]
-fn compile<R: FromStr<Err = regex::Error>>(pattern: &str) -> R {
-    pattern.parse().expect("a valid pattern")
 }
 
 #[cfg(test)]

@@ -40,6 +40,8 @@ pub(crate) struct Part<'a> {
     /// The type is in lower case, and without parameters.
     pub(crate) media_type: String,
     pub(crate) charset: Option<String>,
+    /// What an invitation asks of a calendar (RFC 6047).
+    pub(super) method: Option<String>,
     pub(crate) file_name: Option<String>,
     pub(crate) content_id: Option<String>,
     pub(super) flow: Option<Flow>,
@@ -305,6 +307,7 @@ impl<'a> Part<'a> {
         let media_type = first_word.map_or(plain.media_type, str::to_ascii_lowercase);
         Ok(Self {
             charset: attribute("charset").map(str::to_owned),
+            method: attribute("method").map(str::to_owned),
             file_name: headers.attachment_name().map(str::to_owned),
             content_id: headers.content_id().map(str::to_owned),
             flow: says("format", "flowed").then_some(flow),

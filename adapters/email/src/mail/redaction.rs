@@ -153,6 +153,18 @@ pub(crate) fn without_tokens(text: &str) -> String {
     cleaned + &text[copied..]
 }
 
+/// Spoils the tokens in a mail, and leaves its lines and its encodings as they are.
+pub(super) fn with_tokens_overwritten(mail: &[u8]) -> Vec<u8> {
+    let mut cleaned = mail.to_vec();
+    for token in tokens_in(mail) {
+        let spelled = cleaned[token].iter_mut();
+        for byte in spelled.filter(|byte| byte.is_ascii_alphanumeric()) {
+            *byte = b'x';
+        }
+    }
+    cleaned
+}
+
 #[cfg(test)]
 mod tests {
     use base64::prelude::BASE64_URL_SAFE_NO_PAD;

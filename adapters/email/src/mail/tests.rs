@@ -278,7 +278,7 @@ fn event_of(mail: &Mail) -> Event {
 }
 
 #[test]
-fn only_a_file_that_holds_a_token_is_withheld() {
+fn no_file_that_holds_a_token_is_passed_on() {
     let url = format!("https://x/files/wrurl_{}QUJD/a.pdf", "ab".repeat(16));
     let in_utf16: Vec<u8> = url.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let encoded = |media_type: &str, bytes: &[u8]| {
@@ -300,12 +300,36 @@ fn only_a_file_that_holds_a_token_is_withheld() {
             ),
         ],
     ));
-    assert_eq!(mail.text().matches(", not kept]").count(), 3);
+    assert_eq!(mail.file_with_token.as_deref(), Some("a"));
     let [file] = &mail.files[..] else {
         panic!("{:?}", mail.files)
     };
     assert_eq!(file.info.media_type(), "text/csv; charset=latin1");
     assert!(!format!("{mail:?}{}", mail.original.as_text()).contains("abab"));
+}
+
+#[test]
+fn an_attached_mail_loses_only_its_tokens_and_an_invitation_keeps_its_method() {
+    let link = format!("https://x/mail/unsubscribe/{}", "ab".repeat(16));
+    let mail = read(multipart(
+        "mixed",
+        &[
+            &format!(
+                "Content-Type: message/rfc822\nContent-Disposition: attachment\n\nList-Unsubscribe: <{link}>\n\nHello"
+            ),
+            "Content-Type: text/calendar; method=REQUEST; name=a.ics\n\nBEGIN:VCALENDAR",
+        ],
+    ));
+    assert_eq!(mail.file_with_token, None);
+    let expected = format!(
+        "List-Unsubscribe: <{}>\r\n\r\nHello",
+        link.replace("ab", "xx")
+    );
+    assert_eq!(mail.files[0].bytes.trim_ascii_end(), expected.as_bytes());
+    assert_eq!(
+        mail.files[1].info.media_type(),
+        "text/calendar; method=REQUEST"
+    );
 }
 
 #[test]

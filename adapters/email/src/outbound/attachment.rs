@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use windrose_core::adapter::Port;
 use windrose_core::log::FileContent;
 use windrose_core::log::store::StoreError;
@@ -54,9 +54,14 @@ impl OpenFile {
 
     /// Tells whether it is a picture within this HTML.
     pub(super) fn is_shown_in(&self, html: &str) -> bool {
-        let info = &self.info;
-        info.disposition == Disposition::Inline
-            && content_id_of(info).is_some_and(|id| html.contains(&format!("cid:{id}")))
+        let Some(id) = content_id_of(&self.info) else {
+            return false;
+        };
+        // A reference is a URL, so it may be escaped (RFC 2392).
+        let references = html.split("cid:").skip(1);
+        references
+            .map(percent_decode_str)
+            .any(|reference| reference.take(id.len()).eq(id.bytes()))
     }
 
     pub(super) fn part(&self) -> Wire {

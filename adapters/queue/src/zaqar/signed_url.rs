@@ -90,7 +90,8 @@ pub(super) fn holder_of(shared: &Shared, parts: &Parts, signature: &str) -> Opti
             .methods
             .iter()
             .any(|method| method == parts.method.as_str());
-    (is_covered && Timestamp::now() < time_in(&scope.expires)?).then_some(caller)
+    let expires = time_in(&scope.expires)?;
+    (is_covered && Timestamp::now() < expires).then(|| caller.until(expires))
 }
 
 pub(super) fn sorted(mut list: Vec<String>) -> Vec<String> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Reference, Refusal};
+use crate::log::payload_as_file;
 use crate::log::store::{Extent, StoreError};
 use crate::log::{Log, MAX_CORRECTIONS, Message, PolicyStore};
 use crate::model::{
@@ -161,6 +162,7 @@ impl Finder<'_> {
         let mut referent = Referent::of(&message, Relation::Correction);
         referent.event.content.key = message.item_key(self.log).await?;
         referent.event.content.attachments = message.newest.event.content.attachments.clone();
+        referent.event.content.payload = payload_as_file(&message.newest.event).cloned();
         Ok(referent)
     }
 }
@@ -374,6 +376,7 @@ fn make_correction(event: &mut Event, target: EventId, message: Event) {
         }
         if content.attachments.is_empty() {
             content.attachments = message.content.attachments;
+            content.payload = content.payload.take().or(message.content.payload);
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The one ordered log, the records beside it, and how both are read, kept and trimmed.
 
+pub(crate) use self::payload_file::payload_as_file;
+
 mod aliases;
 mod attachments;
 mod audit;

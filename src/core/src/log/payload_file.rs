@@ -30,6 +30,11 @@ pub(super) fn may_be_in(event: &Event) -> bool {
         && event.content.payload.as_ref().is_some_and(may_be_file)
 }
 
+/// Gives an event's payload if that is its one file.
+pub(crate) fn payload_as_file(event: &Event) -> Option<&Payload> {
+    attachment_of(event).and(event.content.payload.as_ref())
+}
+
 /// Gives the payload as the event's one attachment, if it is that.
 pub(super) fn attachment_of(event: &Event) -> Option<Attachment> {
     let content = &event.content;

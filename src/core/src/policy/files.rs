@@ -56,6 +56,8 @@ pub(crate) enum FileReader {
         network_address: Option<IpAddr>,
         via: Option<String>,
         is_on_trust: bool,
+        /// It is in seconds since the epoch.
+        expires: Option<i64>,
     },
     /// One who has exported a person. They get the files of their own events and, as an administrator, any.
     Exporter(ReaderIdentity),
@@ -99,6 +101,7 @@ impl FileReader {
             network_address: caller.network_address,
             via: caller.via.map(str::to_owned),
             is_on_trust: caller.is_on_trust,
+            expires: caller.expires.map(|time| time.as_second()),
         }
     }
 }
@@ -115,11 +118,12 @@ mod tests {
             network_address: Some([10, 0, 0, 1].into()),
             via: Some("z".into()),
             is_on_trust: true,
+            expires: Some(1),
         };
         assert_eq!(written(FileReader::Leg(300)), "00ac02");
         assert_eq!(
             written(caller(ReaderIdentity::Anonymous)),
-            "010001000a00000101017a01"
+            "010001000a00000101017a010102"
         );
         let bob = ReaderIdentity::Party("bob".parse().unwrap());
         assert!(written(caller(bob)).starts_with("010103626f6201"));

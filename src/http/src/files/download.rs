@@ -11,12 +11,14 @@ use axum::http::request::Parts;
 use axum::http::{HeaderName, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use mime::Mime;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use windrose_core::control::files::{self, Download};
 use windrose_core::control::{Control, ControlError};
 use windrose_core::log::FILES_PATH;
 use windrose_core::model::FileInfo;
 use windrose_core::policy::Caller;
+use windrose_core::text::is_word;
 
 use super::range::Selection;
 use crate::bearer::Bearer;
@@ -95,7 +97,7 @@ async fn serve(control: &Control, request: &Parts) -> Result<Response, Problem> 
 
 fn content(download: Download, range: std::ops::Range<u64>) -> Response {
     let headers = [
-        (CONTENT_TYPE, harmless_type(&download.info).to_owned()),
+        (CONTENT_TYPE, harmless_type(&download.info)),
         (CONTENT_DISPOSITION, disposition(&download.info)),
         (CONTENT_LENGTH, (range.end - range.start).to_string()),
     ];
@@ -104,7 +106,7 @@ fn content(download: Download, range: std::ops::Range<u64>) -> Response {
 
 /// A sandbox holds only a page. A script or a style sheet would still count as our origin's own where another page
 /// loads it, so no type that a browser runs is given out.
-fn harmless_type(file: &FileInfo) -> &str {
+fn harmless_type(file: &FileInfo) -> String {
     let essence = file.essence();
     let is_active = essence.starts_with("multipart/")
         || ["script", "html", "xsl"]
@@ -114,10 +116,19 @@ fn harmless_type(file: &FileInfo) -> &str {
             .iter()
             .any(|end| essence.ends_with(end));
     if is_active {
-        mime::APPLICATION_OCTET_STREAM.as_ref()
-    } else {
-        file.media_type()
+        return mime::APPLICATION_OCTET_STREAM.to_string();
     }
+    match charset_of(file) {
+        Some(charset) => format!("{essence}; charset={charset}"),
+        None => essence.to_owned(),
+    }
+}
+
+/// No other parameter is served, since a browser can find a second type within a quoted one.
+fn charset_of(file: &FileInfo) -> Option<String> {
+    let media_type: Mime = file.media_type().parse().ok()?;
+    let charset = media_type.get_param(mime::CHARSET)?.to_string();
+    is_word(&charset).then_some(charset)
 }
 
 /// RFC 6266. The first name is for clients that cannot read the second.

@@ -30,7 +30,7 @@ impl Selection {
         if listed(IF_NONE_MATCH).any(|tag| is_ours(tag.trim_start_matches("W/"))) {
             return Self::NotModified;
         }
-        if headers.get(IF_RANGE).is_some_and(|tag| tag != etag) {
+        if size == 0 || headers.get(IF_RANGE).is_some_and(|tag| tag != etag) {
             return Self::Whole;
         }
         // A server may answer with the whole where it is asked for several ranges, or for what it does not understand.

@@ -9,6 +9,7 @@ use crate::ingest::submission::{FileLimit, Refusal, Verdict};
 use crate::ingest::uploader::Uploader;
 use crate::log::store::StoreError;
 use crate::log::{FileUrls, Upload};
+use crate::model::Sender;
 use crate::model::{Attachment, Content, FileInfo, FileSource};
 
 impl Intake {
@@ -45,11 +46,26 @@ impl Intake {
     }
 
     /// Checks a new event's attachments, gives it a text if it has only files, and takes signed URLs out of it.
-    pub(super) fn prepare_files(&self, content: &mut Content) -> Result<(), Refusal> {
+    pub(super) fn prepare_files(
+        &self,
+        sender: &Sender,
+        content: &mut Content,
+    ) -> Result<(), Refusal> {
         if content.attachments.len() > Attachment::MAX_COUNT {
             return Err(FileLimit::Count.into());
         }
-        redact(&self.log.file_urls, content)?;
+        let urls = &self.log.file_urls;
+        let binary_body = content
+            .payload
+            .as_ref()
+            .filter(|payload| sender.is_program() && payload.is_binary());
+        // Overwriting the URL would alter a file.
+        if binary_body.is_some_and(|body| !urls.tokens_in(&body.bytes).is_empty()) {
+            return Err(Refusal::invalid(
+                "it holds a file's URL that is one reader's alone; take that out",
+            ));
+        }
+        redact(urls, content)?;
         if content.text.is_empty() {
             content.text = placeholders(&content.attachments);
         }

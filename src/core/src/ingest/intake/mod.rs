@@ -256,7 +256,7 @@ impl Intake {
             wants_receipt,
             ..
         } = draft;
-        self.prepare_files(&mut content)?;
+        self.prepare_files(sender, &mut content)?;
         if content.size() > MAX_EVENT_BYTES {
             return Err(Refusal::TooLarge);
         }

@@ -166,18 +166,20 @@ impl Files {
 
     /// Removes what crashes and failures leave behind.
     pub(crate) async fn keep_tidy(&self, is_leader: impl Fn() -> bool) {
-        let mut swept = Instant::now();
+        let mut swept: Option<Instant> = None;
         let mut was_failing = false;
         loop {
-            // The last leader may have died between removing an event and its files.
-            if !is_leader() || swept.elapsed() >= SWEEP_EVERY {
-                self.ask_for_sweep();
-                swept = Instant::now();
-            }
             let outcome = if is_leader() {
+                // The last leader may have died between removing an event and its files.
+                if swept.is_none_or(|swept| swept.elapsed() >= SWEEP_EVERY) {
+                    self.ask_for_sweep();
+                    swept = Some(Instant::now());
+                }
                 self.tidy().await
             } else {
-                Ok(())
+                swept = None;
+                // The leader does not know of a removal that has failed here.
+                self.sweep_if_asked().await
             };
             if let Err(error) = &outcome {
                 self.ask_for_sweep();
@@ -193,6 +195,10 @@ impl Files {
     /// Ends abandoned uploads, and sweeps if that is due. The first call does.
     pub(crate) async fn tidy(&self) -> Result<(), StoreError> {
         self.release_abandoned().await?;
+        self.sweep_if_asked().await
+    }
+
+    async fn sweep_if_asked(&self) -> Result<(), StoreError> {
         if self.needs_sweep.swap(false, Ordering::Relaxed) {
             self.sweep().await?;
         }

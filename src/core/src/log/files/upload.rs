@@ -198,7 +198,8 @@ impl Lease {
         }
         // A record that is left goes as that of an abandoned upload.
         let is_left = self.is_shared() && self.is_in_doubt.load(Ordering::Relaxed);
-        if !is_left && self.release().await.is_err() {
+        if !is_left && let Err(error) = self.release().await {
+            tracing::warn!(%error, "cannot release an upload; what it has left is removed later");
             files.ask_for_sweep();
         }
         files.held.lock().remove(&self.blob);

@@ -1,18 +1,21 @@
 //! The signed URLs of files. None is stored: each says, in encrypted form, which file it serves and for whom.
 
+use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use aws_lc_rs::aead::{AES_128_GCM_SIV, Aad, LessSafeKey, Nonce, UnboundKey};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use memchr::memmem;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
+use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::log::signing_key::SigningKey;
 use crate::log::store::StoreError;
 use crate::model::{FileInfo, SignedUrl, shorten_name};
 use crate::policy::FileReader;
+use crate::text::compile;
 
 /// A file's URL has this path, then a token, a slash and the file's name.
 pub const FILES_PATH: &str = "/files/";
@@ -22,6 +25,7 @@ pub const TOKEN_PREFIX: &str = "wrurl_";
 const TAG_BYTES: usize = 16;
 /// No grant is longer, so nothing longer is decrypted.
 const MAX_TOKEN_BYTES: usize = 8192;
+const MAX_TOKEN_LINES: usize = 8;
 /// A URL should fit a line or two of a terminal.
 const MAX_NAME_BYTES: usize = 48;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -29,6 +33,23 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'.')
     .remove(b'~');
+
+/// A terminal wraps a long URL, and a quotation puts marks before its lines.
+const LINE_BREAK_PATTERN: &str = r"(?: ?\r?\n[> \t]*)";
+static LINE_BREAK: LazyLock<Regex> = LazyLock::new(|| compile(LINE_BREAK_PATTERN));
+/// People paste a token broken anywhere, and escaped or not.
+static TOKEN_START: LazyLock<Regex> = LazyLock::new(|| {
+    let letters = TOKEN_PREFIX.trim_end_matches('_').chars();
+    let lead: String = letters
+        .map(|letter| format!("{letter}{LINE_BREAK_PATTERN}?"))
+        .collect();
+    compile(&format!("{lead}(?:_|%5[Ff])"))
+});
+static WRITTEN_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    compile(&format!(
+        "^(?:{LINE_BREAK_PATTERN}?(?:[A-Za-z0-9_-]|%5[Ff]|%2[Dd]))+"
+    ))
+});
 
 /// What a URL says. People keep URLs, so its serde form never changes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,17 +105,32 @@ impl FileUrls {
 
     /// Finds this site's tokens. Those of another site are other people's URLs like any.
     pub(crate) fn tokens_in(&self, text: &[u8]) -> Vec<Range<usize>> {
-        let is_in_token = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
-        let mut tokens = Vec::new();
-        let mut from = 0;
-        while let Some(offset) = memmem::find(&text[from..], TOKEN_PREFIX.as_bytes()) {
-            let start = from + offset;
-            from = start + text[start..].iter().take_while(is_in_token).count();
-            if from - start <= MAX_TOKEN_BYTES && self.verify(&text[start..from]).is_some() {
-                tokens.push(start..from);
-            }
-        }
-        tokens
+        let starts: Vec<usize> = TOKEN_START
+            .find_iter(text)
+            .map(|lead| lead.start())
+            .collect();
+        let limits = starts.iter().skip(1).copied().chain([text.len()]);
+        let token_at = |(start, limit): (&usize, usize)| {
+            Some(*start..start + self.length_of_token(&text[*start..limit])?)
+        };
+        starts.iter().zip(limits).filter_map(token_at).collect()
+    }
+
+    /// The lines after a token may look like more of it, so each line's end is tried.
+    fn length_of_token(&self, text: &[u8]) -> Option<usize> {
+        let written = WRITTEN_TOKEN
+            .find(&text[..text.len().min(MAX_TOKEN_BYTES)])?
+            .as_bytes();
+        let line_ends = LINE_BREAK
+            .find_iter(written)
+            .map(|line_break| line_break.start());
+        line_ends
+            .take(MAX_TOKEN_LINES)
+            .chain([written.len()])
+            .find(|end| {
+                let joined = LINE_BREAK.replace_all(&written[..*end], b"");
+                self.verify(&Cow::from(percent_decode(&joined))).is_some()
+            })
     }
 
     /// Puts an ellipsis in the place of each of this site's tokens, and tells whether there was any.
@@ -150,6 +186,19 @@ mod tests {
             changed[index] = if token[index] == b'0' { b'1' } else { b'0' };
             assert_eq!(ours.verify(&changed), None);
             assert_eq!(ours.verify(&token[..index]), None);
+        }
+    }
+
+    #[test]
+    fn a_token_is_taken_out_though_it_is_wrapped_or_escaped() {
+        let ours = urls(b"ours");
+        let url = url(&ours);
+        let token = url.split('/').nth(4).unwrap();
+        let wrapped = (1..token.len()).map(|at| format!("{}\r\n> {}", &token[..at], &token[at..]));
+        for written in wrapped.chain([token.replace('_', "%5F"), format!("{token}\n{token}")]) {
+            let mut text = format!("see {written}\nand more");
+            ours.redact(&mut text);
+            assert_eq!(text.replace("…\n…", "…"), "see …\nand more", "{written}");
         }
     }
 

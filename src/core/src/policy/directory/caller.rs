@@ -1,5 +1,6 @@
 //! Who is asking, and how far that is proved.
 
+use jiff::Timestamp;
 use std::net::IpAddr;
 
 use crate::model::{
@@ -60,6 +61,8 @@ pub struct Caller {
     pub(crate) is_subscriber: bool,
     /// The token or session that they showed, which may be revoked while they wait.
     pub(crate) token: Option<Digest>,
+    /// When the proof that they showed ends, if that is no token of their own.
+    pub(crate) expires: Option<Timestamp>,
 }
 
 /// What is not known of a caller.
@@ -112,6 +115,7 @@ impl Caller {
             link: None,
             is_subscriber: false,
             token: None,
+            expires: None,
         }
     }
 
@@ -135,6 +139,15 @@ impl Caller {
     pub fn calling_from(self, address: IpAddr) -> Self {
         Self {
             network_address: Some(address.to_canonical()),
+            ..self
+        }
+    }
+
+    /// Has the URLs of files that they are given end with their proof.
+    #[must_use]
+    pub fn until(self, expires: Timestamp) -> Self {
+        Self {
+            expires: Some(expires),
             ..self
         }
     }

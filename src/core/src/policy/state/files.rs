@@ -41,10 +41,15 @@ impl PolicyState {
                 })
             }
             FileReader::Caller {
+                expires: Some(expires),
+                ..
+            } if *expires <= Timestamp::now().as_second() => false,
+            FileReader::Caller {
                 identity,
                 network_address,
                 via,
                 is_on_trust,
+                ..
             } => self.identify_reader(identity).is_some_and(|known| {
                 let caller = Caller {
                     network_address: *network_address,
