@@ -8,13 +8,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from harness import realm, service, unique, websub, zephyr
 from harness.cluster import Cluster, Publisher
 from harness.gateway import BINARY, TOKEN, Gateway, http
 
-from . import files, whole_site
+from . import files, people, whole_site
 from .measuring import compare
 
 
@@ -161,6 +162,7 @@ def pages(folder, cleanup):
 BENCHMARKS = dict(pubsub=pubsub, zephyr=notices, zaqar=posts, websub=deliveries, console=pages, cluster=cluster)
 BENCHMARKS |= dict(latency=whole_site.latency, memory=whole_site.memory, size=whole_site.size, growth=whole_site.growth)
 BENCHMARKS |= dict(replies=whole_site.replies, posts=posts_beside_baseline, files=files.run)
+BENCHMARKS |= dict(people=partial(people.run, post_load=lambda site: wrk(site.api)))
 
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:

@@ -406,11 +406,8 @@ fn absurd_structure_is_refused_or_left_unopened() {
         try_read("X-A: b\n".repeat(30_000), 0).err(),
         Some(MailError::LongHead)
     );
-    assert!(
-        read("Content-Type: message/rfc822\n\n".repeat(50_000))
-            .text()
-            .starts_with("[Attachment: message/rfc822")
-    );
+    let unsearchable = read("Content-Type: message/rfc822\n\n".repeat(50_000));
+    assert_eq!(unsearchable.file_with_token.as_deref(), Some(WHOLE));
 }
 
 #[test]

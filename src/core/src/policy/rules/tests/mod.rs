@@ -1,3 +1,5 @@
+mod with_directory;
+
 use super::*;
 use crate::model::{Depth, Party};
 use crate::policy::Proof;
