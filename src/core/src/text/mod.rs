@@ -6,6 +6,7 @@ pub mod charset;
 pub mod html;
 mod plain;
 mod quoting;
+pub mod template;
 pub mod wrapping;
 
 pub use self::plain::{fold, indented, one_line, printable, reorders, shorten};
