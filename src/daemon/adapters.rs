@@ -5,10 +5,12 @@ use std::sync::Arc;
 use futures::future::LocalBoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use windrose_core::adapter::{Adapter, Listening, Port};
-use windrose_core::gateway::Gateway;
+use windrose_core::format::pages::Pages;
+use windrose_core::gateway::{Gateway, Preview};
 use windrose_core::model::{DoctorContext, Finding, Leg, LinkSettings, Name};
 use windrose_core::policy::{AdapterInfo, Site};
 use windrose_core::runtime::StartError;
+use windrose_core::text::template::TemplateError;
 use windrose_http::{Mount, Routes, Settings as Http};
 
 use crate::document::{Document, InvalidSetting, Table};
@@ -68,6 +70,9 @@ pub(crate) trait Configured {
     -> Result<Vec<Arc<Leg>>, InvalidSetting>;
 
     fn describe(&self, name: Name) -> AdapterInfo;
+
+    /// See [`Adapter::preview`].
+    fn preview(&self, preview: &Preview, pages: &Pages) -> Option<Result<String, TemplateError>>;
 
     /// Returns the adapter's type, if a gateway can have only one of it: two would claim the same
     /// routes or people.
@@ -169,6 +174,7 @@ impl<A: Adapter> Configured for ConfiguredAdapter<A> {
         // line, and not missing.
         let settings = table.without(&LinkSettings::KEYS).read()?;
         let common: LinkSettings = table.only(&LinkSettings::KEYS).read()?;
+        let common = common.as_webhook(A::webhook(&settings));
         let legs = table.check(common.usually(A::DIRECTION).into_legs(name))?;
         for leg in &legs {
             table.check(self.adapter.add_leg(Arc::clone(leg), &settings))?;
@@ -178,6 +184,10 @@ impl<A: Adapter> Configured for ConfiguredAdapter<A> {
 
     fn describe(&self, name: Name) -> AdapterInfo {
         windrose_core::adapter::describe(name, &self.adapter)
+    }
+
+    fn preview(&self, preview: &Preview, pages: &Pages) -> Option<Result<String, TemplateError>> {
+        self.adapter.preview(&preview.leg, &preview.parcel, pages)
     }
 
     fn sole_kind(&self) -> Option<&'static str> {

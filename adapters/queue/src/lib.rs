@@ -10,6 +10,7 @@ mod jws;
 mod link;
 mod message;
 mod native;
+mod plain_webhook;
 mod webhook;
 mod zaqar;
 
@@ -18,24 +19,28 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join, join_all};
 use windrose_core::adapter::{Adapter, Links, Port, Successors, Task};
-use windrose_core::delivery::{Outbox, send_one_by_one};
+use windrose_core::delivery::{Outbox, Parcel, send_one_by_one};
+use windrose_core::format::pages::Pages;
 use windrose_core::log::SigningKey;
 use windrose_core::model::{Finding, Leg, NoKeys, SettingError};
 use windrose_core::policy::{Abilities, Location, Locations, Reach};
 use windrose_core::runtime::StartError;
+use windrose_core::text::template::TemplateError;
 use windrose_http::{Mount, Outbound, Routes, Settings};
 
 pub use self::attachments::attachments_in;
-use self::dispatcher::Dispatcher;
+use self::dispatcher::{Dispatcher, OpenLink};
 pub use self::event_fields::FieldsError;
 pub use self::jws::{Jwks, JwsError, KeyError, PublisherKey, VerifyError};
 pub use self::link::LinkSettings;
-use self::link::{Link, Remote};
+use self::link::Remote;
+use self::plain_webhook::{Body, WebhookSettings};
 use self::zaqar::Queues;
 
 #[derive(Default)]
 pub struct Queue {
     remotes: Vec<Remote>,
+    webhooks: Vec<WebhookSettings>,
     shared: Option<Arc<Shared>>,
     successors: Successors<Self>,
 }
@@ -60,8 +65,26 @@ impl Adapter for Queue {
     }
 
     fn add_leg(&mut self, leg: Arc<Leg>, settings: &LinkSettings) -> Result<(), SettingError> {
-        self.remotes.push(Remote::of(leg, settings)?);
+        match Self::webhook(settings) {
+            Some(_) => self.webhooks.push(WebhookSettings::of(leg, settings)?),
+            None => self.remotes.push(Remote::of(leg, settings)?),
+        }
         Ok(())
+    }
+
+    fn webhook(settings: &LinkSettings) -> Option<Abilities> {
+        Body::abilities(settings)
+    }
+
+    fn preview(
+        &self,
+        leg: &Leg,
+        parcel: &Parcel,
+        pages: &Pages,
+    ) -> Option<Result<String, TemplateError>> {
+        let webhook = self.webhooks.iter().find(|it| it.leg.id() == leg.id())?;
+        let written = webhook.body.write(parcel, pages);
+        Some(written.map(|(_, body)| String::from_utf8_lossy(&body).into_owned()))
     }
 
     /// Only another gateway can be told of a change that is no event.
@@ -108,11 +131,11 @@ impl Adapter for Queue {
 
         let dispatcher = Dispatcher {
             shared,
-            links: Links::new(Link::open_all(self.remotes, &port).await?),
+            links: Links::new(OpenLink::open_all(self.remotes, self.webhooks, &port).await?),
         };
         port.connected();
         let work = async move {
-            let watching = link::watch_all(&dispatcher.links, &port, &self.successors);
+            let watching = dispatcher.watch_links(&self.successors);
             port.until_stopped(join(send_one_by_one(outbox, &dispatcher), watching))
                 .await;
         };
@@ -122,7 +145,11 @@ impl Adapter for Queue {
 
 impl Mount for Queue {
     fn examine_links<'a>(&'a self, _: &'a Settings) -> LocalBoxFuture<'a, Vec<Finding>> {
-        Box::pin(join_all(self.remotes.iter().map(link::examine)))
+        Box::pin(async {
+            let queues = join_all(self.remotes.iter().map(link::examine)).await;
+            let webhooks = join_all(self.webhooks.iter().map(WebhookSettings::examine)).await;
+            [queues, webhooks].concat()
+        })
     }
 
     fn mount(&mut self, port: Port, signing_key: SigningKey, settings: &Settings) -> Routes {

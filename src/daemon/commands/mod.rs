@@ -17,6 +17,7 @@ mod keys;
 mod mail;
 mod operations;
 mod output;
+mod preview;
 mod principal;
 mod progress;
 mod store;
@@ -37,6 +38,7 @@ pub(crate) use self::import::{ImportOpml, ImportZephyr};
 pub(crate) use self::init::Init;
 pub(crate) use self::keys::Keygen;
 use self::output::Output;
+pub(crate) use self::preview::Preview;
 pub(crate) use self::store::{Backup, Restore, Store};
 pub(crate) use self::stored::site_with_people;
 

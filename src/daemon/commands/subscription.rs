@@ -3,8 +3,9 @@
 use clap::{Args, Subcommand};
 use reqwest::Method;
 use serde_json::{Value, json};
+use std::num::NonZeroU32;
 use windrose_core::control::subscriptions::SubscribeRequest;
-use windrose_core::model::{Address, Channel};
+use windrose_core::model::{Address, Channel, Filter, FloodControl, Interval, Rate};
 use windrose_http::path_segment;
 
 use super::api::Api;
@@ -19,6 +20,7 @@ pub(super) const COLUMNS: &[Column] = &[
     ("channel", &["/channel"]),
     ("takes", &["/depth", "/audience", "/filter"]),
     ("endpoint", &["/endpoint"]),
+    ("limits", &["/rate", "/collapse_repeats", "/max_lines"]),
     ("expires", &["/expires"]),
     ("reason", &["/reason"]),
 ];
@@ -43,6 +45,8 @@ pub(crate) enum Command {
         /// End it after this long, such as 30d. Adding it again renews it
         #[arg(long, value_name = "TIME", value_parser = seconds)]
         lease: Option<u64>,
+        #[command(flatten)]
+        limits: Limits,
     },
     /// Show one
     Show { id: String },
@@ -69,6 +73,38 @@ pub(crate) enum Command {
     Resume { id: String },
     /// Give the code that was sent to an endpoint
     Confirm { id: String, code: String },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Flood control")]
+pub(crate) struct Limits {
+    /// Cut a longer text, and link to the rest
+    #[arg(long, value_name = "COUNT")]
+    max_lines: Option<NonZeroU32>,
+    /// For so long after a message, such as 5m, only count its repeats
+    #[arg(long, value_name = "TIME")]
+    collapse_repeats: Option<Interval>,
+    /// Send no more than this, such as 10/1m, and count the rest in a summary
+    #[arg(long, value_name = "COUNT/TIME")]
+    rate: Option<Rate>,
+    /// Let what has this tag pass the rate. If it is repeated, a message needs each
+    #[arg(long, value_name = "TAG", requires = "rate")]
+    urgent: Vec<String>,
+}
+
+impl From<Limits> for FloodControl {
+    fn from(limits: Limits) -> Self {
+        let urgent = Filter {
+            tags: limits.urgent,
+            ..Filter::default()
+        };
+        Self {
+            max_lines: limits.max_lines,
+            collapse_repeats: limits.collapse_repeats,
+            rate: limits.rate,
+            urgent: Some(urgent).filter(|urgent| !urgent.tags.is_empty()),
+        }
+    }
 }
 
 #[derive(Args)]
@@ -106,6 +142,7 @@ impl Command {
                 endpoint,
                 selection,
                 lease,
+                limits,
             } => {
                 let (depth, audience, filter) = selection.into_parts();
                 let request = SubscribeRequest {
@@ -113,6 +150,7 @@ impl Command {
                     audience,
                     filter,
                     lease,
+                    flood_control: limits.into(),
                     ..SubscribeRequest::new(channel, endpoint)
                 };
                 api.post("subscriptions", &request)?

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use windrose_ldap::Ldap;
 
+use windrose_core::format::pages::Pages;
 use windrose_core::model::{Channel, Leg, Name, PrincipalName};
 use windrose_core::policy::{Directory, FileSettings, Rules, Site};
 use windrose_http::Settings as Http;
@@ -105,6 +106,10 @@ impl Settings {
             public_url: http.public_url().map(str::to_owned),
             format_1_reader: Some(windrose_email::ORIGINAL_READER),
         };
+        let pages = Pages {
+            base: http.public_url().unwrap_or_default().to_owned(),
+            has_console: http.console,
+        };
         Ok(Self {
             data_dir,
             http,
@@ -119,6 +124,7 @@ impl Settings {
                 legs,
                 max_size: store.max_size,
                 files,
+                pages,
                 member,
             },
             store,

@@ -30,12 +30,13 @@ pub use form::Form;
 pub use openapi::{Operation, Routes};
 pub use outbound::{HttpResponse, Outbound, Redirects, RequestError, outcome_of};
 pub use problem::{PROBLEM_TYPE, Problem};
-pub use request::{Body, Params, channel_in, media_type_of, path_of, path_segment};
+pub use request::{Body, Params, channel_in, media_type_of};
 pub use root::Root;
 pub use server::{Server, ServerState};
 pub use settings::{Settings, time_setting};
 pub use tls::{certificate_expiry, tls_acceptor};
 pub use view::{EntryView, EventView};
+pub use windrose_core::format::pages::{path_of, path_segment};
 
 /// An adapter that answers HTTP requests.
 pub trait Mount {

@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use encoding_rs::Encoding;
 use futures::{StreamExt, TryStreamExt};
 use mime::Mime;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
@@ -19,7 +19,6 @@ use windrose_core::model::{Channel, ChannelError};
 use crate::Problem;
 use crate::admission::RequestContext;
 
-const IN_A_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 const DISCARD_WITHIN: Duration = Duration::from_secs(10);
 const BODY_WITHIN: Duration = Duration::from_secs(60);
 /// Bodies up to this size are bounded by the number of connections, and are never kept out by large
@@ -46,22 +45,6 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
 /// since `%2F` is part of a segment and `/` is not.
 pub fn channel_in(uri: &Uri, prefix: &str) -> Result<Channel, ChannelError> {
     uri.path().strip_prefix(prefix).unwrap_or_default().parse()
-}
-
-/// Writes a channel as the path that [`channel_in`] reads.
-pub fn path_of(channel: &Channel) -> String {
-    let segments: Vec<String> = channel.segments().map(path_segment).collect();
-    segments.join("/")
-}
-
-pub fn path_segment(text: &str) -> String {
-    // A NUL stands for nothing in a channel's name. It keeps a URL from dropping the segment.
-    let guard = if matches!(text, "" | "." | "..") {
-        "%00"
-    } else {
-        ""
-    };
-    format!("{guard}{}", utf8_percent_encode(text, IN_A_SEGMENT))
 }
 
 /// A whole body. One that names no type is plain text.

@@ -7,7 +7,6 @@ mod native_posting;
 mod remote;
 mod zaqar;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
@@ -16,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 use url::Url;
-use windrose_core::adapter::{Links, Port, Successors};
+use windrose_core::adapter::Port;
 use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::ingest::{Accepted, Inbound, Refusal};
 use windrose_core::model::{Address, Channel, Finding, Leg};
@@ -30,7 +29,6 @@ pub(crate) use self::native_posting::{GATEWAY_ABILITIES, names_gateway};
 use self::remote::Kind;
 pub use self::remote::LinkSettings;
 pub(crate) use self::remote::Remote;
-use crate::Queue;
 
 /// This holds twenty of Zaqar's largest messages, or a page of ours however it is escaped.
 const MAX_ANSWER_BYTES: usize = 16 << 20;
@@ -75,32 +73,19 @@ pub(crate) async fn examine(remote: &Remote) -> Finding {
     Finding::of(format_args!("link {}", remote.leg), read.await)
 }
 
-/// Each link goes on from its bookmark when a reload has changed the links.
-pub(crate) async fn watch_all(links: &Links<Link>, port: &Port, successors: &Successors<Queue>) {
-    let watch = |link: Arc<Link>| async move { link.watch().await };
-    let reopen = |successor: Queue| Link::open_all(successor.remotes, port);
-    links.run_each(port, successors, watch, reopen).await;
-}
-
 impl Link {
-    pub(crate) async fn open_all(
-        remotes: Vec<Remote>,
+    pub(crate) async fn open(
+        remote: Remote,
         port: &Port,
-    ) -> Result<Vec<Self>, StartError> {
-        let mut links = Vec::new();
-        let client = Outbound::unguarded();
-        for remote in remotes {
-            let headers = remote.headers(&port.gateway_id().to_string()).await?.into();
-            let not_before = Instant::now().into();
-            links.push(Self {
-                remote,
-                port: port.clone(),
-                client: client.clone(),
-                headers,
-                not_before,
-            });
-        }
-        Ok(links)
+        client: &Outbound,
+    ) -> Result<Self, StartError> {
+        Ok(Self {
+            headers: remote.headers(&port.gateway_id().to_string()).await?.into(),
+            remote,
+            port: port.clone(),
+            client: client.clone(),
+            not_before: Instant::now().into(),
+        })
     }
 
     pub(crate) fn leg(&self) -> &Leg {
@@ -108,7 +93,7 @@ impl Link {
     }
 
     /// Takes in what the remote gets.
-    async fn watch(&self) {
+    pub(crate) async fn watch(&self) {
         if !self.leg().direction().takes_in() {
             return self.port.set_health(self.leg(), &LegHealth::Up);
         }

@@ -1,5 +1,6 @@
 //! A link's own keys, and the queue that it names.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -13,15 +14,23 @@ use windrose_core::runtime::{Secret, SecretSource, StartError};
 use windrose_http::path_of;
 
 use crate::native::EVENTS;
+use crate::plain_webhook::Format;
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LinkSettings {
-    project: Option<String>,
-    token: Option<Secret>,
-    token_file: Option<PathBuf>,
+    pub(crate) project: Option<String>,
+    pub(crate) token: Option<Secret>,
+    pub(crate) token_file: Option<PathBuf>,
     #[serde(default)]
-    claim: bool,
+    pub(crate) claim: bool,
+    /// Makes the link a plain webhook.
+    pub(crate) format: Option<Format>,
+    /// Makes the link a plain webhook, and writes the body of each post.
+    pub(crate) body_template: Option<String>,
+    /// They go with each post to a plain webhook.
+    #[serde(default)]
+    pub(crate) headers: BTreeMap<String, Secret>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,8 +58,16 @@ impl Remote {
             token,
             token_file,
             claim,
+            headers,
+            ..
         } = settings;
-        let forms = "write https://HOST/v2/queues/NAME or https://HOST/api/v1/events/CHANNEL, with any token under `token`";
+        if !headers.is_empty() {
+            return Err(SettingError::new(
+                "headers",
+                "only a plain webhook has these; set `format` or `body_template`",
+            ));
+        }
+        let forms = "write https://HOST/v2/queues/NAME or https://HOST/api/v1/events/CHANNEL, with any token under `token`; for any other URL, set `format`";
         let is_plain = |url: &Url| {
             matches!(url.scheme(), "http" | "https")
                 && url.username().is_empty()

@@ -9,12 +9,14 @@ use serde::de::DeserializeOwned;
 
 use super::port::Port;
 use super::successors::Successors;
-use crate::delivery::Outbox;
+use crate::delivery::{Outbox, Parcel};
+use crate::format::pages::Pages;
 use crate::model::{Direction, DoctorContext, Finding, Leg, Name, SettingError};
 use crate::policy::{
     Abilities, AdapterInfo, Credential, EndpointCheck, Locations, PersonalTable, Reach, Site,
 };
 use crate::runtime::StartError;
+use crate::text::template::TemplateError;
 
 /// An adapter's work, which ends soon after [`Port::stopping`].
 pub type Task = BoxFuture<'static, ()>;
@@ -73,6 +75,16 @@ pub trait Adapter: Sized + Send + 'static {
     /// endpoint.
     fn abilities(_destination: &str) -> Abilities {
         Abilities::PLAIN_TEXT
+    }
+
+    /// The abilities of a link's remote, if the link is a plain webhook.
+    fn webhook(_: &Self::LinkSettings) -> Option<Abilities> {
+        None
+    }
+
+    /// Shows what a leg would be sent, for `windrose preview`, if that is more than the parcel's subject and text.
+    fn preview(&self, _: &Leg, _: &Parcel, _: &Pages) -> Option<Result<String, TemplateError>> {
+        None
     }
 
     /// What tells it from other adapters of its type, such as its login. By this it keeps its

@@ -85,7 +85,7 @@ pub async fn send(
         let done = waiting.extract_if(.., |(to, entry)| to.progress.lock().cursor >= entry.cursor);
         for (to, _) in done {
             if let Some(leg) = &to.leg {
-                let key = (leg.link.clone(), leg.remote(Channel::to_string));
+                let key = (leg.link.clone(), leg.shown_remote());
                 took.insert(key, elapsed_ms());
             }
         }

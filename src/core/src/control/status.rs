@@ -12,7 +12,7 @@ use super::error::ControlResult;
 use super::session::Session;
 use crate::cluster::MemberStatus;
 use crate::delivery::AdapterState;
-use crate::model::{Channel, Direction, Leg, Name, Target};
+use crate::model::{Direction, Leg, Name, Target};
 use crate::monitoring::{LegHealth, Minute, RecentErrors, TimedError};
 use crate::policy::people_warnings;
 
@@ -168,7 +168,7 @@ async fn link_status(
     Ok(LinkStatus {
         name: leg.link.clone(),
         adapter: leg.adapter.clone(),
-        remote: leg.remote(Channel::to_string),
+        remote: leg.shown_remote(),
         direction: leg.direction,
         state,
         backlog,

@@ -14,7 +14,7 @@ use super::services::Services;
 use super::{deletion, endpoints, members, settling};
 use crate::delivery::drop_outlived;
 use crate::log::store::StoreError;
-use crate::log::stored::tables::{CURSORS, OMISSIONS, UNREAD};
+use crate::log::stored::tables::{CURSORS, FLOODS, OMISSIONS, UNREAD};
 use crate::model::{Address, Channel, Cursor, Scope, Target};
 use crate::policy::{Endpoint, PolicyRecord, Subscription, SubscriptionState};
 
@@ -101,6 +101,7 @@ async fn remove_unused_endpoints(services: &Services, now: Timestamp) -> Result<
         for target in &targets {
             deletions.push(records.delete(&CURSORS.key(target)));
             deletions.push(records.delete(&UNREAD.key(target)));
+            deletions.push(records.delete(&FLOODS.key(target)));
             deletions.push(records.delete(&OMISSIONS.key(target)));
         }
         try_join_all(deletions).await?;

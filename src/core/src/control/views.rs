@@ -6,7 +6,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::model::{Address, Audience, Cursor, Filter, Party, Scope, SubscriptionId, Version};
+use crate::model::{
+    Address, Audience, Cursor, Filter, FloodControl, Party, Scope, SubscriptionId, Version,
+};
 use crate::policy::{Awaited, DeliveryOptions, PolicyState, Subscription, SubscriptionState};
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
@@ -25,6 +27,8 @@ pub struct SubscriptionView {
     pub filter: Filter,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<Address>,
+    #[serde(flatten)]
+    pub flood_control: FloodControl,
     #[serde(skip)]
     pub delivery_options: DeliveryOptions,
     /// It is denied, or the rules leave no way to let it in.
@@ -79,6 +83,11 @@ pub(crate) fn subscription_view(
         audience: terms.audience,
         filter: terms.filter,
         endpoint: terms.endpoint,
+        flood_control: delivery_options
+            .flood_control
+            .as_deref()
+            .cloned()
+            .unwrap_or_default(),
         delivery_options,
         is_shut_out: policy.is_shut_out(subscription),
         cursor: (state == SubscriptionState::Active).then_some(since),

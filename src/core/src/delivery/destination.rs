@@ -48,6 +48,8 @@ pub(crate) struct Progress {
     /// The last broadcast was kept as unread, so the next one that is can share its span.
     pub(crate) is_away: bool,
     pub(crate) is_retired: bool,
+    /// An earlier run may have held messages back, and not yet sent their summary.
+    pub(super) may_owe_summary: bool,
     /// An earlier run may have sent the events up to here. It is set when the history is first read.
     pub(super) may_have_sent_through: Option<Cursor>,
     /// Dead letters to send again.

@@ -7,6 +7,7 @@ use futures::StreamExt;
 use futures::stream::poll_fn;
 use tokio::sync::{mpsc, oneshot};
 
+use super::layout::Wording;
 use super::rendition::{Relations, Rendition};
 use crate::model::{Channel, Cursor, Event, EventId, Target};
 use crate::policy::Interest;
@@ -53,6 +54,7 @@ pub struct Parcel {
     /// Whether the event has expired. Only a digest is given such an event, to count it, and its
     /// content has been taken out.
     pub has_expired: bool,
+    pub wording: Wording,
     outcome: oneshot::Sender<Outcome>,
 }
 
@@ -119,6 +121,7 @@ impl Parcel {
             path,
             interest: None,
             has_expired: false,
+            wording: Wording::Usual,
             outcome,
         };
         (parcel, report)
@@ -129,6 +132,7 @@ impl Parcel {
     pub fn cache_key(&self) -> Option<(EventId, EventId)> {
         let is_same_for_all = self.event.reply_to.is_none()
             && self.relations.is_none()
+            && self.wording == Wording::Usual
             && self.event.content.attachments.is_empty();
         is_same_for_all.then_some((self.event.id, self.version))
     }

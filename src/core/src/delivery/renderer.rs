@@ -29,6 +29,16 @@ impl Renderer<'_> {
         entry: &Entry,
         conversation: &Conversation,
     ) -> Result<Rendition, StoreError> {
+        self.render_with(entry, conversation, |_| ()).await
+    }
+
+    /// `adapt` may change the event before any fallback is written into it.
+    pub(crate) async fn render_with(
+        &self,
+        entry: &Entry,
+        conversation: &Conversation,
+        adapt: impl FnOnce(&mut Arc<Event>),
+    ) -> Result<Rendition, StoreError> {
         let mut rendition = Rendition::verbatim(Arc::clone(&entry.event));
         let mut version = entry.cursor;
         let mut abilities = self.abilities;
@@ -60,6 +70,7 @@ impl Renderer<'_> {
                 .set_all_reactions(reactions, entry.cursor, |event| self.came_from_there(event));
         }
         self.add_parent(entry, conversation, &mut rendition).await?;
+        adapt(&mut rendition.event);
         rendition.write_fallbacks(abilities);
         Ok(rendition)
     }

@@ -4,4 +4,6 @@ pub mod atom;
 pub mod chat;
 pub mod fallback;
 pub mod files;
+pub mod pages;
 pub mod quotations;
+pub mod variables;

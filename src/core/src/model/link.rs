@@ -1,15 +1,20 @@
 //! The operator's standing ties between channels and things elsewhere.
 
 use std::fmt;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::abilities::Abilities;
 use super::channel::{Channel, ChannelError};
 use super::digest::Digest;
 use super::filter::Filter;
+use super::flood_control::{FloodControl, Interval, Rate};
 use super::setting::{Name, SettingError};
+use super::templates::LinkTemplates;
 
 const PLACEHOLDER: &str = "{channel}";
 
@@ -37,24 +42,47 @@ impl Direction {
 pub struct LinkSettings {
     adapter: Name,
     channels: Vec<Channel>,
+    #[serde(default)]
     remote: String,
+    /// A file that holds the URL of a plain webhook, in place of `remote`.
+    remote_file: Option<PathBuf>,
     direction: Option<Direction>,
     #[serde(default)]
     filter: Filter,
     /// Lets a narrow channel's events go to a room or node that others can read.
     #[serde(default)]
     wider_audience: bool,
+    /// Writes each message's text, in the language of minijinja.
+    template: Option<String>,
+    subject_template: Option<String>,
+    /// A longer text is cut, and ends in a link to the message.
+    max_lines: Option<NonZeroU32>,
+    /// For so long after a message, such as "5m", its repeats are only counted.
+    collapse_repeats: Option<Interval>,
+    /// The most messages in a time, such as "10/1m".
+    rate: Option<Rate>,
+    /// The messages that pass `rate` all the same.
+    urgent: Option<Filter>,
+    #[serde(skip)]
+    webhook: Option<Abilities>,
 }
 
 impl LinkSettings {
     /// Any other key in the table is the adapter's.
-    pub const KEYS: [&str; 6] = [
+    pub const KEYS: [&str; 13] = [
         "adapter",
         "channels",
         "remote",
         "direction",
         "filter",
         "wider_audience",
+        "remote_file",
+        "template",
+        "subject_template",
+        "max_lines",
+        "collapse_repeats",
+        "rate",
+        "urgent",
     ];
 
     #[must_use]
@@ -65,8 +93,51 @@ impl LinkSettings {
         }
     }
 
+    /// Makes it a plain webhook, if that has any abilities. Such a link only sends, and its URL is a secret.
+    #[must_use]
+    pub fn as_webhook(self, webhook: Option<Abilities>) -> Self {
+        let direction = self.direction.or(webhook.map(|_| Direction::Out));
+        Self {
+            direction,
+            webhook,
+            ..self
+        }
+    }
+
+    fn check(&self) -> Result<(), SettingError> {
+        let is_webhook = self.webhook.is_some();
+        let (key, why) = match (self.remote.is_empty(), &self.remote_file) {
+            (_, Some(_)) if !is_webhook => (
+                "remote_file",
+                "only a plain webhook has this; set `format` on a queue adapter's link, or use `remote`",
+            ),
+            (false, Some(_)) => ("remote_file", "set `remote` or `remote_file`, not both"),
+            (true, None) => ("remote", "this is missing; name the place to link to"),
+            _ if is_webhook && self.direction != Some(Direction::Out) => {
+                ("direction", "a plain webhook only sends; remove this")
+            }
+            _ => return Ok(()),
+        };
+        Err(SettingError::new(key, why))
+    }
+
+    fn flood_control(&self) -> Result<Option<Box<FloodControl>>, SettingError> {
+        let control = FloodControl {
+            max_lines: self.max_lines,
+            collapse_repeats: self.collapse_repeats,
+            rate: self.rate,
+            urgent: self.urgent.clone(),
+        };
+        control.check()?;
+        Ok(control.boxed())
+    }
+
     /// One leg for each remote that the link names.
     pub fn into_legs(self, link: &Name) -> Result<Vec<Arc<Leg>>, SettingError> {
+        self.check()?;
+        let templates =
+            LinkTemplates::new(self.template.as_deref(), self.subject_template.as_deref())?;
+        let flood_control = self.flood_control()?;
         let refuse = |why: String| Err(SettingError::new("channels", why));
         let channels = self.channels.iter().cloned();
         let Some(common) = channels.reduce(|a, b| a.common_ancestor(&b)) else {
@@ -91,6 +162,10 @@ impl LinkSettings {
                 direction: self.direction.unwrap_or_default(),
                 filter: self.filter.clone(),
                 wider_audience: self.wider_audience,
+                remote_file: self.remote_file.clone(),
+                webhook: self.webhook,
+                templates: templates.clone(),
+                flood_control: flood_control.clone(),
                 base,
                 channels,
             })
@@ -134,6 +209,11 @@ pub struct Leg {
     pub(crate) direction: Direction,
     pub(crate) filter: Filter,
     pub(crate) wider_audience: bool,
+    pub(crate) remote_file: Option<PathBuf>,
+    /// It is set for a plain webhook.
+    pub(crate) webhook: Option<Abilities>,
+    pub(crate) templates: LinkTemplates,
+    pub(crate) flood_control: Option<Box<FloodControl>>,
     /// The channel that the remote stands for. The rest of an event's path travels with it.
     pub(crate) base: Channel,
     pub(crate) channels: Vec<Channel>,
@@ -168,14 +248,30 @@ impl Leg {
         self.remote.replace(PLACEHOLDER, &spell(&self.base))
     }
 
+    /// The file that holds a plain webhook's URL, if `remote` does not.
+    pub fn remote_file(&self) -> Option<&Path> {
+        self.remote_file.as_deref()
+    }
+
+    /// The remote as administrators see it.
+    pub(crate) fn shown_remote(&self) -> String {
+        match self.webhook {
+            Some(_) => self.remote_without_secrets(),
+            None => self.remote(Channel::to_string),
+        }
+    }
+
     /// The remote as it is shown in logs, and to all but administrators. The path or the query of a
     /// URL is often a key.
     pub(crate) fn remote_without_secrets(&self) -> String {
+        if let Some(file) = &self.remote_file {
+            return format!("the URL in {}", file.display());
+        }
         let remote = self.remote(Channel::to_string);
         let Some((scheme, rest)) = remote.split_once("://") else {
             return remote;
         };
-        match rest.split_once(['/', '?']) {
+        match rest.split_once(['/', '?', '#', '\\']) {
             Some((host, path)) if !path.is_empty() => format!("{scheme}://{host}/…"),
             _ => remote,
         }

@@ -1,5 +1,6 @@
 //! Events, channels, addresses and ids. Nothing here does I/O or needs a runtime.
 
+mod abilities;
 mod address;
 mod alias;
 mod amendment;
@@ -14,6 +15,7 @@ mod entry;
 mod event;
 mod filter;
 mod finding;
+mod flood_control;
 mod group;
 mod host;
 mod ids;
@@ -28,10 +30,12 @@ mod reserved;
 mod sender;
 mod setting;
 mod target;
+mod templates;
 mod trail;
 pub mod urn;
 mod version;
 
+pub use self::abilities::{Abilities, Support};
 pub use self::address::Address;
 pub use self::alias::{Alias, IdSource, MessageName};
 pub use self::amendment::Amendment;
@@ -49,6 +53,7 @@ pub(crate) use self::event::Metadata;
 pub use self::event::{Content, Event, EventKind, Origin, Payload};
 pub use self::filter::{Audience, Filter};
 pub use self::finding::{DoctorContext, Finding, Severity};
+pub use self::flood_control::{FloodControl, Interval, Rate};
 pub use self::group::GroupName;
 pub use self::host::Host;
 pub use self::ids::{AdapterId, EventId, SubscriptionId};
@@ -66,6 +71,8 @@ pub use self::sender::Sender;
 pub(crate) use self::sender::{ANONYMOUS_SCHEME, LINK_SCHEME, TOKEN_SCHEME};
 pub use self::setting::{Name, NoKeys, SettingError};
 pub use self::target::Target;
+pub(crate) use self::templates::LinkTemplates;
+pub use self::templates::event_template;
 pub(crate) use self::trail::LoopError;
 pub use self::trail::{GatewayId, Trail};
 pub use self::version::{Precondition, Version};

@@ -68,7 +68,7 @@ impl Question {
         };
         let answer = |leg: &Arc<Leg>| LinkAnswer {
             link: leg.link.clone(),
-            remote: leg.remote(Channel::to_string),
+            remote: leg.shown_remote(),
             filter: Some(leg.filter.clone()).filter(|filter| *filter != Filter::default()),
         };
         let is_published = self.action == Action::Publish && decision.allows();

@@ -3,7 +3,6 @@
 //! This layer is pure. A change goes in, its effects come out, and a later layer stores it and acts
 //! on them.
 
-mod abilities;
 mod adapter_info;
 mod backlog_control;
 mod directory;
@@ -24,7 +23,6 @@ mod state;
 mod subscription;
 mod withdrawal;
 
-pub use self::abilities::{Abilities, Support};
 pub(crate) use self::adapter_info::EndpointCheck;
 pub use self::adapter_info::{AdapterInfo, Credential, PersonalTable};
 pub(crate) use self::backlog_control::BacklogControl;
@@ -59,3 +57,4 @@ pub(crate) use self::withdrawal::Withdrawal;
 pub(crate) use self::directory::{Alarm, DirectoryChange, Disabled, Form, Issued};
 
 pub(crate) use self::site::{SiteSettings, people_warnings};
+pub use crate::model::{Abilities, Support};

@@ -12,6 +12,7 @@ use super::error::PolicyError;
 use super::explain::{Explanation, Question};
 use super::files::FileSettings;
 use super::rules::{Action, Discovery, Listing, Readership, Rules};
+use crate::format::pages::Pages;
 use crate::model::{Audience, Channel, Depth, Filter, Finding, Leg, Name};
 
 /// One site's principals, rules, adapters and links.
@@ -25,6 +26,7 @@ pub struct Site {
     /// Beyond so many bytes the oldest events are removed, whatever their `retain` time.
     pub max_size: Option<u64>,
     pub files: FileSettings,
+    pub pages: Pages,
     /// What other gateways on the same store call this one.
     pub member: String,
 }
@@ -124,6 +126,7 @@ pub(crate) struct SiteSettings {
     pub(crate) legs: Vec<Arc<Leg>>,
     pub(crate) max_size: Option<u64>,
     pub(crate) files: FileSettings,
+    pub(crate) pages: Pages,
 }
 
 impl SiteSettings {

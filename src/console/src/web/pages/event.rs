@@ -127,7 +127,7 @@ fn hop(hop: &TraceHop) -> Markup {
     let tone = match state {
         TraceState::Delivered | TraceState::Readable => Tone::Good,
         TraceState::Waiting | TraceState::Unread => Tone::Warning,
-        TraceState::Filtered => Tone::Plain,
+        TraceState::Filtered | TraceState::Summarized => Tone::Plain,
         TraceState::Denied | TraceState::Dead | TraceState::Cancelled => Tone::Bad,
     };
     let (who, target) = match place {

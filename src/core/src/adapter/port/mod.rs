@@ -16,6 +16,7 @@ use tokio::sync::watch;
 pub use self::threads::{CitedMessage, Versions};
 use crate::control::{Control, ControlError, items};
 use crate::delivery::AdapterState;
+use crate::format::pages::Pages;
 use crate::ingest::{
     Accepted, Draft, Inbound, Intake, Listeners, PossibleAutoReply, Refusal, Submission, Verdict,
 };
@@ -174,6 +175,10 @@ impl Port {
     /// the new rules.
     pub fn readership_changes(&self) -> watch::Receiver<()> {
         self.control.services.policy.readers_changed.subscribe()
+    }
+
+    pub fn pages(&self) -> Pages {
+        self.control.services.policy.setup().pages.clone()
     }
 
     pub fn control(&self) -> &Control {

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::control::error::{ControlError, ControlResult};
 use crate::control::session::Session;
 use crate::control::validation::end_after;
-use crate::model::{Address, Audience, AuditAction, Channel, Cursor, Depth, Filter, Scope};
+use crate::model::{
+    Address, Audience, AuditAction, Channel, Cursor, Depth, Filter, FloodControl, Scope,
+};
 use crate::policy::{
     Action, DeliveryOptions, PolicyState, Ruling, Subscription, SubscriptionState, Terms,
 };
@@ -34,6 +36,8 @@ pub struct SubscribeRequest {
     pub endpoint: Option<Address>,
     /// How long it lasts, in seconds. Asking again renews it.
     pub lease: Option<u64>,
+    #[serde(flatten)]
+    pub flood_control: FloodControl,
     #[serde(skip)]
     pub delivery_options: DeliveryOptions,
     #[serde(skip)]
@@ -67,6 +71,7 @@ impl SubscribeRequest {
             filter: Filter::default(),
             endpoint,
             lease: None,
+            flood_control: FloodControl::default(),
             delivery_options: DeliveryOptions::default(),
             consent: Consent::default(),
         }
@@ -76,6 +81,7 @@ impl SubscribeRequest {
 /// Works out the subscription that a request comes to, and stores nothing.
 pub(crate) fn prepare(session: &Session, request: SubscribeRequest) -> ControlResult<Subscription> {
     request.filter.check().map_err(ControlError::invalid)?;
+    check_flood_control(&request)?;
     let ends = end_after("lease", request.lease)?;
     let state = session.services.policy.read();
     require_allowed(session, &state, &request)?;
@@ -103,6 +109,9 @@ pub(crate) fn prepare(session: &Session, request: SubscribeRequest) -> ControlRe
     };
     subscription.ends = ends;
     subscription.delivery_options = request.delivery_options;
+    if let Some(control) = request.flood_control.boxed() {
+        subscription.delivery_options.flood_control = Some(control);
+    }
     subscription.network_address = session.caller.network_address;
     subscription.is_on_trust = session.caller.is_on_trust;
     if let Consent::Given { until, .. } = request.consent {
@@ -110,6 +119,24 @@ pub(crate) fn prepare(session: &Session, request: SubscribeRequest) -> ControlRe
         subscription.ends = Some(until);
     }
     Ok(subscription)
+}
+
+fn check_flood_control(request: &SubscribeRequest) -> ControlResult<()> {
+    let control = &request.flood_control;
+    control
+        .check()
+        .map_err(|error| ControlError::invalid(format!("`{}`: {error}", error.key)))?;
+    if request.endpoint.is_none() && *control != FloodControl::default() {
+        return Err(ControlError::invalid(
+            "flood control limits deliveries, so it needs an `endpoint`",
+        ));
+    }
+    if request.audience == Audience::Personal && control.may_hold() {
+        return Err(ControlError::invalid(
+            "no personal message is held back; leave out `rate` and `collapse_repeats`",
+        ));
+    }
+    Ok(())
 }
 
 fn require_allowed(

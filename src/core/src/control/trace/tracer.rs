@@ -11,7 +11,7 @@ use crate::log::stored::{
     Cause, Consumer, ConsumerId, DeadLetter, DeadLetterState, EndedTerms, LinkTerms, Omissions,
     UnreadSpans,
 };
-use crate::model::{Channel, Digest, Entry, EventKind, Leg, Target};
+use crate::model::{Digest, Entry, EventKind, Leg, Target};
 use crate::policy::{
     Caller, Ending, Filtered, Mismatch, PolicyState, Ruling, Subscription, SubscriptionState,
 };
@@ -107,9 +107,7 @@ impl Tracer<'_> {
                     |leg: &Leg| Digest::of(&[leg.remote.as_bytes()]) == terms.remote_digest;
                 // Only an administrator sees the secrets in a remote.
                 let remote = match leg {
-                    Some(leg) if session.caller.admin && is_unchanged(leg) => {
-                        leg.remote(Channel::to_string)
-                    }
+                    Some(leg) if session.caller.admin && is_unchanged(leg) => leg.shown_remote(),
                     _ => terms.remote.clone(),
                 };
                 Some(TraceDestination::Link {
@@ -341,6 +339,10 @@ fn omitted(cause: Cause) -> Outcome {
             "the rules did not let it go there at the time",
         ),
         Cause::Skipped => (TraceState::Dead, "an administrator skipped it"),
+        Cause::Flood => (
+            TraceState::Summarized,
+            "flood control held it back, and counts it in a summary",
+        ),
         Cause::LeaseEnded => (TraceState::Filtered, "the lease had ended"),
         Cause::MessageNotSent => (
             TraceState::Filtered,

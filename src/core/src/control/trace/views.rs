@@ -65,6 +65,8 @@ pub enum TraceState {
     Unread,
     /// Its subscriber polls, and may read it.
     Readable,
+    /// Flood control held it back, and counted it in a summary.
+    Summarized,
     Filtered,
     Denied,
     Dead,

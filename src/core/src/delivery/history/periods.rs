@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use crate::delivery::adapter::Adapters;
 use crate::delivery::saved_cursor::saved_cursor_of;
 use crate::log::store::{Expect, StoreError};
-use crate::log::stored::tables::{ENDED_TERMS, LINK_TERMS, OMISSIONS};
+use crate::log::stored::tables::{ENDED_TERMS, FLOODS, LINK_TERMS, OMISSIONS};
 use crate::log::stored::{Consumer, EndedTerms, LinkTerms, Omissions};
 use crate::log::{Log, PolicyStore, Records};
 use crate::model::{Channel, Cursor, Scope, Target};
@@ -93,7 +93,9 @@ pub(crate) async fn close_link_terms(
             report_abandoned(log, adapters, &terms).await?;
             end_link_terms(records, terms).await?;
             records.delete(&LINK_TERMS.key(&leg)).await?;
-            records.delete(&OMISSIONS.key(&Target::Leg(leg))).await?;
+            let target = Target::Leg(leg);
+            records.delete(&OMISSIONS.key(&target)).await?;
+            records.delete(&FLOODS.key(&target)).await?;
         }
     }
     Ok(())

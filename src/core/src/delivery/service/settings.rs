@@ -13,7 +13,7 @@ use crate::delivery::history::close_link_terms;
 use crate::delivery::saved_cursor::{saved_cursor_of, saved_cursors_of_endpoints};
 use crate::log::store::{Expect, StoreError};
 use crate::log::stored::DeadLetterState;
-use crate::log::stored::tables::{CURSORS, LEG_RECORDS, LINK_STARTS, bookmarks};
+use crate::log::stored::tables::{CURSORS, FLOODS, LEG_RECORDS, LINK_STARTS, bookmarks};
 use crate::model::{AdapterId, Channel, Leg, Name, Target};
 use crate::monitoring::metrics;
 use crate::policy::{LinkRoute, LinkRoutes, Site, SiteSettings, Starts};
@@ -39,6 +39,7 @@ impl Delivery {
             legs,
             max_size,
             files,
+            pages,
             ..
         } = site.with_listing();
         let earlier = self.adapters();
@@ -49,6 +50,7 @@ impl Delivery {
             legs,
             max_size,
             files,
+            pages,
         };
         for mut info in described {
             let Some(id) = ids.get(&info.name) else {
@@ -197,6 +199,7 @@ impl Delivery {
             self.wake(leg, None);
         }
         background.spawn_until_stopped(Arc::clone(self).resume_endpoints(endpoints));
+        self.resume_summaries().await?;
         let mut pages = DeadLetters(&self.log.records).pages(None);
         let mut dead = 0;
         while let Some(page) = pages.next().await? {
@@ -211,6 +214,18 @@ impl Delivery {
             }
         }
         metrics::dead_letters().set(dead as f64);
+        Ok(())
+    }
+
+    async fn resume_summaries(self: &Arc<Self>) -> Result<(), StoreError> {
+        for record in self.log.records.list(&FLOODS.all()).await? {
+            if record.next_end().is_some()
+                && let Some(destination) = self.destination(&record.target)
+            {
+                destination.progress.lock().may_owe_summary = true;
+                self.wake(&destination, None);
+            }
+        }
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! The task that moves one destination's cursor along the log.
 
 mod changes;
+mod holding;
 mod preparing;
 mod sending;
 mod state;
@@ -13,6 +14,7 @@ use futures::future::try_join_all;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use self::holding::Flood;
 use self::state::{DeliveryState, DestinationKind, WindowEnd};
 use super::breaker::{Breaker, Suspicion};
 use super::context::WorkerContext;
@@ -33,6 +35,8 @@ enum Next {
     AwaitEvents,
     AwaitLink,
     AwaitPeriodEnd(Duration),
+    /// It waits for events, but no longer than until a summary may be due.
+    AwaitSummary(Duration),
     BackOff,
     /// The worker holds an event back, to see whether a possible loop goes on without it.
     ProbeLoop(Entry, Duration),
@@ -64,6 +68,8 @@ pub(super) struct DeliveryWorker {
     breaker: Breaker,
     /// The messages that have gone with a correction's text, and are not yet saved as such.
     spared: Vec<(EventId, Cursor)>,
+    /// It is read when flood control first needs it.
+    flood: Option<Box<Flood>>,
 }
 
 impl DeliveryWorker {
@@ -84,6 +90,7 @@ impl DeliveryWorker {
             unread: Vec::new(),
             breaker: Breaker::default(),
             spared: Vec::new(),
+            flood: None,
         }
     }
 
@@ -121,6 +128,9 @@ impl DeliveryWorker {
         if let Some(event) = replay {
             return self.replay(event).await;
         }
+        if let Some(next) = self.summarize().await? {
+            return Ok(next);
+        }
         let (revision, scopes) = self.scopes();
         let (page, period_left) = self.read(&scopes).await?;
         let Some(mut due) = self.select(&page, revision) else {
@@ -132,13 +142,16 @@ impl DeliveryWorker {
         let waiting_since = due.first().map(|due| due_since(due.entry.event.time));
         self.destination.progress.lock().waiting_since = waiting_since;
 
-        let Some(Due { entry: first, .. }) = due.first() else {
+        if due.is_empty() {
             return Ok(match page.entries.last() {
-                None => period_left.map_or(Next::AwaitEvents, Next::AwaitPeriodEnd),
+                None => period_left
+                    .map(Next::AwaitPeriodEnd)
+                    .or(self.flood_wait().map(Next::AwaitSummary))
+                    .unwrap_or(Next::AwaitEvents),
                 Some(last) if last.cursor > self.state.cursor() => Next::BackOff,
                 Some(_) => Next::Read,
             });
-        };
+        }
         if self.is_held_up() {
             let held_after = Some(self.state.sent_through());
             self.context
@@ -146,7 +159,11 @@ impl DeliveryWorker {
                 .await?;
             return Ok(Next::AwaitLink);
         }
-        let first = first.clone();
+        self.hold_back(&mut due).await?;
+        let Some(first) = due.first().map(|due| due.entry.clone()) else {
+            self.advance(&page).await?;
+            return Ok(Next::Read);
+        };
         let next = match self.breaker.judge(&first.event) {
             Suspicion::None => match self.send(due).await? {
                 WindowEnd::AllSettled => Next::Read,
@@ -310,6 +327,7 @@ impl DeliveryWorker {
         self.context
             .save_omissions(&self.destination, &passed, &spared)
             .await?;
+        self.save_flood().await?;
         self.state.advance(page);
         self.destination.progress.lock().cursor = self.state.cursor();
         Ok(())

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use super::DeliveryWorker;
+use super::holding::flood_control_of;
+use crate::delivery::layout::{Layout, Wording};
 use crate::delivery::renderer::Renderer;
 use crate::delivery::rendition::Rendition;
 use crate::log::AttachmentViewer;
 use crate::log::store::StoreError;
 use crate::log::stored::PassReason;
-use crate::model::{Cursor, Entry, EventKind, MessageChange, Name, Target};
+use crate::model::{Cursor, Entry, Event, EventKind, MessageChange, Name, Target};
 use crate::policy::{Abilities, Due, Interest};
 
 /// An event that is ready to go.
@@ -16,12 +18,13 @@ pub(super) struct Outgoing {
     pub(super) entry: Entry,
     pub(super) interest: Option<Interest>,
     pub(super) rendition: Rendition,
+    pub(super) wording: Wording,
     /// It has the text of the correction at this cursor, which then need not follow.
     pub(super) includes: Option<Cursor>,
 }
 
 enum Preparation {
-    Send(Rendition, Option<Cursor>),
+    Send(Rendition, Wording, Option<Cursor>),
     Pass(PassReason),
 }
 
@@ -53,16 +56,17 @@ impl DeliveryWorker {
                 });
             let preparation = if is_included {
                 Preparation::Pass(PassReason::Handled)
-            } else if self.is_plain(&due.entry) {
-                Preparation::Send(Rendition::verbatim(Arc::clone(event)), None)
+            } else if self.is_plain(&due.entry) && !self.layout_for(&due).changes(event) {
+                Preparation::Send(Rendition::verbatim(Arc::clone(event)), Wording::Usual, None)
             } else {
                 self.prepare_one(&due).await?
             };
             match preparation {
-                Preparation::Send(rendition, includes) => window.push(Outgoing {
+                Preparation::Send(rendition, wording, includes) => window.push(Outgoing {
                     entry: due.entry,
                     interest: due.interest,
                     rendition,
+                    wording,
                     includes,
                 }),
                 Preparation::Pass(reason) => self.state.settle(due.entry.cursor, reason),
@@ -95,6 +99,23 @@ impl DeliveryWorker {
         }
     }
 
+    pub(super) fn layout_for<'a>(&'a self, due: &'a Due) -> Layout<'a> {
+        Layout::new(
+            self.destination.leg.as_deref(),
+            flood_control_of(&self.destination, due),
+        )
+    }
+
+    fn lay_out(&self, layout: Layout<'_>, event: &mut Arc<Event>, abilities: Abilities) -> Wording {
+        let (wording, failure) = layout.apply(event, abilities, &self.context.policy.setup().pages);
+        if let Some(failure) = failure {
+            let reason = format!("the event {} went with its usual text: {failure}", event.id);
+            let health = &self.destination.adapter.monitor.health;
+            health.note_error(self.destination.target.leg(), reason);
+        }
+        wording
+    }
+
     pub(super) fn link(&self) -> Option<&Name> {
         self.destination.leg.as_ref().map(|leg| &leg.link)
     }
@@ -110,11 +131,12 @@ impl DeliveryWorker {
         let subscription = due.interest.as_ref().map(|interest| interest.subscription);
         let leg = self.destination.leg.as_deref();
         let file_reader = self.context.policy.read().file_reader_at(leg, subscription);
+        let layout = self.layout_for(due);
         let renderer = Renderer {
             log,
             policy: &self.context.policy,
             file_reader,
-            abilities: self.abilities_for(entry),
+            abilities: layout.restrict(self.abilities_for(entry)),
             link: self.link(),
             person: match target {
                 Target::Leg(_) => None,
@@ -129,7 +151,10 @@ impl DeliveryWorker {
         {
             return Ok(Preparation::Pass(reason));
         }
-        let rendition = renderer.render(entry, &conversation).await?;
+        let mut wording = Wording::Usual;
+        let lay_out =
+            |event: &mut Arc<Event>| wording = self.lay_out(layout, event, renderer.abilities);
+        let rendition = renderer.render_with(entry, &conversation, lay_out).await?;
         let mut includes = None;
         if rendition.version != entry.event.id
             && let Some(message) = conversation.message(log, entry).await?
@@ -138,7 +163,7 @@ impl DeliveryWorker {
         {
             includes = Some(message.newest.cursor);
         }
-        Ok(Preparation::Send(rendition, includes))
+        Ok(Preparation::Send(rendition, wording, includes))
     }
 
     /// In a place with a history, an author waits to see each version of their own message come back.

@@ -20,7 +20,7 @@ use crate::policy::{Due, Support};
 
 /// How long a worker waits for a window's outcomes. It is longer than any adapter waits for its
 /// peer.
-const REPORT_WITHIN: Duration = Duration::from_secs(300);
+pub(super) const REPORT_WITHIN: Duration = Duration::from_secs(300);
 
 /// A parcel that the adapter has been handed.
 struct InFlight<'a> {
@@ -102,6 +102,7 @@ impl DeliveryWorker {
             let (mut parcel, outcome) = Parcel::of(rendition.clone(), path);
             parcel.cursor = entry.cursor;
             parcel.interest.clone_from(interest);
+            parcel.wording = outgoing.wording;
             if self.period.is_some() && entry.event.has_expired(now) {
                 parcel.has_expired = true;
                 Arc::make_mut(&mut parcel.event).content = Content::default();
@@ -144,28 +145,37 @@ impl DeliveryWorker {
                 self.state.settle(entry.cursor, PassReason::Handled);
                 return Ok(true);
             }
-            Some(Outcome::Broken(reason)) => {
-                counts.broken.increment(1);
-                self.destination
-                    .note_failure(DeliveryFailure::Broken(reason));
-            }
-            Some(Outcome::Retry(reason)) => {
-                counts.retry.increment(1);
-                self.destination
-                    .note_failure(DeliveryFailure::Passing(reason));
-            }
-            Some(Outcome::RetryAfter(wait, reason)) => {
-                counts.retry.increment(1);
-                self.destination
-                    .note_failure(DeliveryFailure::Passing(reason));
-                self.state.handle_retry_after(Instant::now(), wait);
-            }
+            Some(failure) => self.handle_failure(failure),
             None => {
                 counts.retry.increment(1);
                 self.state.handle_uncertainty(entry.cursor);
             }
         }
         Ok(false)
+    }
+
+    /// Notes an outcome after which the parcel goes again.
+    pub(super) fn handle_failure(&mut self, outcome: Outcome) {
+        let counts = &self.destination.adapter.monitor.metrics.deliveries;
+        match outcome {
+            Outcome::Done | Outcome::Unread | Outcome::Undeliverable(_) => {}
+            Outcome::Broken(reason) => {
+                counts.broken.increment(1);
+                self.destination
+                    .note_failure(DeliveryFailure::Broken(reason));
+            }
+            Outcome::Retry(reason) => {
+                counts.retry.increment(1);
+                self.destination
+                    .note_failure(DeliveryFailure::Passing(reason));
+            }
+            Outcome::RetryAfter(wait, reason) => {
+                counts.retry.increment(1);
+                self.destination
+                    .note_failure(DeliveryFailure::Passing(reason));
+                self.state.handle_retry_after(Instant::now(), wait);
+            }
+        }
     }
 
     async fn handle_done(&mut self, outgoing: &Outgoing) -> Result<(), StoreError> {

@@ -26,6 +26,11 @@ impl DeliveryWorker {
                 self.save_cursor().await?;
                 self.wait_for_change(left).await;
             }
+            Next::AwaitSummary(left) => {
+                self.save_cursor().await?;
+                // Running out of time is one of the two things awaited.
+                let _ = timeout(left, self.destination.wake.notified()).await;
+            }
             Next::BackOff => {
                 let wait = self.state.next_retry_wait();
                 self.wait_for_change(wait).await;

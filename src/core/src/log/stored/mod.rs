@@ -13,6 +13,7 @@ mod cluster;
 mod delivery;
 mod directory;
 mod event;
+mod flood;
 mod omissions;
 mod policy;
 mod sender;
@@ -29,6 +30,9 @@ pub use self::delivery::DeadLetterState;
 pub(crate) use self::delivery::{DeadLetter, SavedCursor};
 pub(crate) use self::directory::{CopyRecord, RefreshRecord};
 pub use self::event::{StoredEvent, decode_event, encode_event};
+pub(crate) use self::flood::{
+    FloodRecord, Flow, FlowId, HeldMessages, MessageMarks, RateWindow, RecentMessage,
+};
 pub(crate) use self::omissions::{Cause, Omissions, PassReason};
 pub(crate) use self::policy::StoredPolicy;
 pub use self::table::{Format, Key, Prefix, Table};

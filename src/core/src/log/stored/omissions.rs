@@ -20,6 +20,8 @@ pub(crate) enum Cause {
     LeaseEnded,
     /// It corrects a message that the destination never got.
     MessageNotSent,
+    /// Flood control held it back, and counted it in a summary.
+    Flood,
 }
 
 /// Why a destination's cursor may pass an event.

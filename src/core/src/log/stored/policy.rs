@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::StoredEvent;
 use crate::model::{
-    Address, Audience, Channel, Cursor, Digest, Event, EventId, Filter, Name, Party, PrincipalName,
-    Scope, SubscriptionId, Target,
+    Address, Audience, Channel, Cursor, Digest, Event, EventId, Filter, FloodControl, Name, Party,
+    PrincipalName, Scope, SubscriptionId, Target,
 };
 use crate::policy::{
     Availability, BacklogControl, ChannelSettings, Deletion, DeliveryOptions, Disabled,
@@ -260,6 +260,8 @@ struct DeliveryOptionsFields {
     shows_address: bool,
     #[serde(default)]
     takes_relayed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    flood_control: Option<Box<FloodControl>>,
 }
 
 #[derive(Serialize, Deserialize)]

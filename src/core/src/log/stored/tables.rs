@@ -11,6 +11,7 @@ use super::attachment::{PendingUpload, StoredFile};
 use super::cluster::{Holder, Member, MemberId};
 use super::delivery::{DeadLetter, SavedCursor};
 use super::directory::{CopyRecord, RefreshRecord};
+use super::flood::FloodRecord;
 use super::omissions::Omissions;
 use super::policy::StoredPolicy;
 use super::table::Format::{V1, V2};
@@ -45,6 +46,8 @@ pub(crate) const LINK_STARTS: Table<LegId, Starts> =
 /// Each is under its [`DeadLetter::id`].
 pub(crate) const DEAD_LETTERS: Table<str, DeadLetter> = Table::new("dead/", V1, str::to_owned);
 pub(crate) const UNREAD: Table<Target, UnreadSpans> = Table::new("unread/", V1, Target::key);
+
+pub(crate) const FLOODS: Table<Target, FloodRecord> = Table::new("flood/", V2, Target::key);
 
 /// The history covers the events after this cursor.
 pub(crate) const HISTORY_START: Table<(), Cursor> = Table::single("history/start", V2);

@@ -58,6 +58,7 @@ fn each_kind_of_record_is_written_back_the_same() {
     );
     assert_golden("ended-terms", &tables::ENDED_TERMS);
     assert_golden("files", &tables::FILES);
+    assert_golden("floods", &tables::FLOODS);
     assert_golden("format-1-signing-keys", &tables::FORMAT_1_SIGNING_KEYS);
     assert_golden("gateway-id", &tables::GATEWAY_ID);
     assert_golden("history-start", &tables::HISTORY_START);

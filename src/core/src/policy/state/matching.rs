@@ -149,6 +149,9 @@ impl PolicyState {
     }
 
     pub(crate) fn abilities_of(&self, target: &Target) -> Abilities {
+        if let Some(abilities) = target.leg().and_then(|leg| self.legs.get(leg)?.leg.webhook) {
+            return abilities;
+        }
         match self.adapter_of(target) {
             Some((adapter, remote)) => (adapter.abilities)(remote),
             None => Abilities::EVENTS,

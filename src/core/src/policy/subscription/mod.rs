@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::index::Subscriptions;
 use super::selection::{Filtered, require_that};
 use crate::model::{
-    Address, Audience, Channel, Cursor, Depth, Digest, Entry, Event, EventKind, Filter, Party,
-    Scope, SubscriptionId, Version,
+    Address, Audience, Channel, Cursor, Depth, Digest, Entry, Event, EventKind, Filter,
+    FloodControl, Party, Scope, SubscriptionId, Version,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +38,7 @@ pub struct DeliveryOptions {
     pub shows_address: bool,
     /// It takes what [`crate::Port::relay`] is given, in place of broadcasts.
     pub takes_relayed: bool,
+    pub flood_control: Option<Box<FloodControl>>,
 }
 
 /// What is asked for.

@@ -90,3 +90,8 @@ impl JsonPosition {
         Ok(quoted[1..quoted.len() - 1].to_owned())
     }
 }
+
+/// Slack takes what stands in angle brackets for a link or a mention.
+pub fn slack_text(text: &str) -> String {
+    quick_xml::escape::partial_escape(text).into_owned()
+}

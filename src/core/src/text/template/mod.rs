@@ -10,7 +10,7 @@ use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value};
 use serde::Serialize;
 
-pub use self::escaping::Escaping;
+pub use self::escaping::{Escaping, slack_text};
 
 const NAME: &str = "template";
 /// This is enough to copy the largest event several times, and takes some milliseconds at worst.
@@ -132,6 +132,7 @@ fn environment_for(escaping: Escaping) -> Environment<'static> {
     environment.set_fuel(Some(FUEL));
     environment.set_undefined_behavior(UndefinedBehavior::Chainable);
     environment.remove_global("debug");
+    environment.add_filter("slack", |text: &str| slack_text(text));
     let auto_escape = match escaping {
         Escaping::Json => AutoEscape::Json,
         Escaping::None | Escaping::Form | Escaping::Xml => AutoEscape::None,

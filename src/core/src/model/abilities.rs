@@ -1,6 +1,6 @@
 //! What a protocol can make of replies, corrections, deletions, reactions, actions and files.
 
-use crate::model::MessageChange;
+use super::change::MessageChange;
 
 /// How a destination is given one kind of thing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
