@@ -169,6 +169,13 @@ impl<A: Adapter> Configured for ConfiguredAdapter<A> {
         // line, and not missing.
         let settings = table.without(&LinkSettings::KEYS).read()?;
         let common: LinkSettings = table.only(&LinkSettings::KEYS).read()?;
+        if common.is_on_demand() && A::ON_DEMAND.is_none() {
+            return Err(table.child("channels").invalid(format!(
+                "\"*\" means any Zephyr class, and works only on a zephyr-client; for {}, list the channels, or \
+                 write \"/\" to send all to one place. An xmpp-component has a room for each channel with no link",
+                A::TYPE
+            )));
+        }
         let legs = table.check(common.usually(A::DIRECTION).into_legs(name))?;
         for leg in &legs {
             table.check(self.adapter.add_leg(Arc::clone(leg), &settings))?;

@@ -65,7 +65,7 @@ enum Command {
     /// Have the gateway that systemd runs read its settings again, and fail if it refuses them
     Reload,
     /// Try the files and peers that the settings name, and say how to mend what fails
-    Doctor,
+    Doctor(commands::Detail),
     /// Write a commented settings file to start from
     Init(Init),
     /// Copy the store to a file, also while the gateway runs
@@ -141,7 +141,7 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Explain(explain) => {
             return explain.run(&options, || commands::site_with_people(settings()?));
         }
-        Command::Doctor => return commands::doctor(settings()?, &options),
+        Command::Doctor(detail) => return commands::doctor(settings()?, detail, &options),
         Command::Init(init) => init.run(config.as_deref())?,
         Command::Backup(backup) => backup.run(settings()?)?,
         Command::Restore(restore) => restore.run(&settings()?)?,

@@ -216,7 +216,7 @@ def test_it_logs_in_over_tls_and_doctor_warns_of_weak_settings(nats, gateway, tm
     assert refused.returncode == 1 and "its login" in refused.stderr
     site = gateway(cluster.table("a", password="right", **keys)).start()
     site.publish("help", "hello")
-    found = site.command("doctor").stdout
+    found = site.command("doctor", "--all").stdout
     assert all(warning in found for warning in ["sync_interval", "max_payload", "list every node"]), found
     assert "unencrypted" not in found and "require a login" not in found
 
@@ -224,7 +224,7 @@ def test_it_logs_in_over_tls_and_doctor_warns_of_weak_settings(nats, gateway, tm
 def test_commands_that_only_read_create_nothing_in_an_empty_cluster(nats, gateway, tmp_path):
     cluster = nats(size=1)
     site = gateway(cluster.table("a"))
-    assert "will create it" in site.command("doctor").stdout
+    assert "will create it" in site.command("doctor", "--all").stdout
     refused = site.command("backup", tmp_path / "backup.db")
     assert refused.returncode == 1 and "store.name" in refused.stderr
     assert "error" in Streams(cluster).info(Streams.LOG)

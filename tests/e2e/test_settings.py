@@ -7,7 +7,7 @@ import pytest
 
 from harness.gateway import BINARY, ROOT
 
-EXAMPLE = (ROOT / "config/bridge.toml").read_text()
+EXAMPLE = (ROOT / "config/linked-rooms.toml").read_text()
 
 
 @pytest.fixture

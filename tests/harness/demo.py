@@ -4,7 +4,7 @@ import contextlib
 import tempfile
 from pathlib import Path
 
-from . import xmpp, zephyr
+from . import eventually, service, zephyr
 from .gateway import Gateway, link
 
 
@@ -13,23 +13,23 @@ def show(cleanup):
     gateway = Gateway(
         folder,
         zephyr.adapter(),
-        xmpp.adapter(),
-        link("classes", "campus", ["help"], "{channel}"),
-        link("rooms", "bot", ["help"], xmpp.ROOM_REMOTE),
-        link("nodes", "bot", ["help"], xmpp.NODE_REMOTE),
+        service.adapter(),
+        link("classes", "campus", ["*"], "{channel}"),
     )
     cleanup.callback(gateway.kill)
     gateway.start().wait_up()
-    print(f"Windrose bridges the class `help` in {zephyr.realm()} to help@{xmpp.ROOMS} and a pubsub node.\n")
-    carol = xmpp.User("carol")
-    room, node = carol.join("help"), carol.node("help").subscribe()
+    print(f'Windrose bridges any class in {zephyr.realm()}, with one link: channels = ["*"].\n')
+    carol = cleanup.enter_context(contextlib.closing(service.Client("carol"))).online()
+    room = carol.room("help").join()
+    print(f"carol, on XMPP     > /join {room.jid}")
+    eventually(lambda: zephyr.send("help", "personal", b"", "-O", "PING") == "SENT", "the gateway to subscribe")
+    print("  the gateway        subscribes to the class `help`\n")
     klass = cleanup.enter_context(contextlib.closing(zephyr.Listener("help", user="alice")))
 
     question = "The printer on the 2nd floor is out of toner"
     print(f"alice, on Zephyr   $ zwrite -c help -i printers -m '{question}'")
     zephyr.zwrite("help", "printers", question)
-    print(f"  the room shows     {room.wait_for(1)[0]}")
-    print(f"  the node gets      {node.wait_for(1)[0]}\n")
+    print(f"  the room shows     {room.wait_for(1)[0]}\n")
 
     answer = "[printers] On my way with a new cartridge"
     print(f"carol, in the room > {answer}")

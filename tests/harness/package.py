@@ -22,7 +22,7 @@ def build():
 
 def write_bridge(binary, folder, seen_as, name):
     """Follows the guide: `init`, and then the lab's names and secrets. The gateway sees `folder` as `seen_as`."""
-    text = subprocess.check_output([binary, "init", "bridge", "--realm", zephyr.realm(), "-o", "-"], text=True)
+    text = subprocess.check_output([binary, "init", "linked-rooms", "--realm", zephyr.realm(), "-o", "-"], text=True)
     for example, ours in [
         ("zephyr.example.org:2103", os.environ["ZEPHYR_SERVER"]),
         ('# server = "xmpp.example.org:5222', f'server = "localhost:{os.environ["XMPP_C2S_PORT"]}'),

@@ -9,6 +9,17 @@ use crate::naming::{DEFAULT_INSTANCE, ServerClass};
 /// This leaves room for an instance and some text in a signed datagram.
 const MAX_CLASS_BYTES: usize = 128;
 
+/// zwgc takes its orders on this class, though zephyrd only passes them on.
+const WINDOWGRAM_CONTROL: &str = "wg_ctl";
+
+/// Whether a link's `*` may stand for the class of this folded name.
+pub(crate) fn is_ordinary_class(folded: &str) -> bool {
+    (1..=MAX_CLASS_BYTES).contains(&folded.len())
+        && !folded.contains(char::is_control)
+        && folded != WINDOWGRAM_CONTROL
+        && ServerClass::named(folded.as_bytes()).is_none()
+}
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ClassError {
     #[error(transparent)]
@@ -17,6 +28,8 @@ pub(crate) enum ClassError {
     Length,
     #[error("zephyrd keeps the class {0} for itself; link another")]
     Reserved(String),
+    #[error("another link of this adapter has \"*\", so each message would cross twice; keep one")]
+    SecondOnDemand,
 }
 
 #[derive(Debug, Clone)]
@@ -39,6 +52,19 @@ impl ClassMapping {
             class,
             prefix: remote.below(&remote.truncated(1)).unwrap_or_default(),
         })
+    }
+
+    /// Splits a path that starts with its class. The class is folded, since zephyrd's older tables tell apart some
+    /// spellings of one channel.
+    pub(crate) fn split(channel: &Channel) -> (Self, Channel) {
+        let mapping = Self {
+            class: channel.folded_top().to_owned(),
+            prefix: Channel::root(),
+        };
+        (
+            mapping,
+            channel.below(&channel.truncated(1)).unwrap_or_default(),
+        )
     }
 
     pub(crate) fn instance_for(&self, path: &Channel) -> String {

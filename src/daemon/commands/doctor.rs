@@ -21,8 +21,8 @@ use windrose_ldap::Ldap;
 use windrose_store::{NatsSettings, Sqlite};
 
 use super::operations::link_warnings;
-use super::output::{Column, items, plain_text, table};
-use super::{CommonOptions, stored};
+use super::output::{Column, items, plain_text};
+use super::{CommonOptions, Detail, stored};
 use crate::settings::{FileKind, Files, RawSettings, Settings};
 
 const COLUMNS: &[Column] = &[
@@ -33,7 +33,11 @@ const COLUMNS: &[Column] = &[
 const RENEW_WITHIN: Duration = Duration::from_secs(14 * 86_400);
 const LITTLE_SPACE: ByteSize = ByteSize::gib(1);
 
-pub(crate) fn doctor(settings: Settings, options: &CommonOptions) -> anyhow::Result<ExitCode> {
+pub(crate) fn doctor(
+    settings: Settings,
+    detail: Detail,
+    options: &CommonOptions,
+) -> anyhow::Result<ExitCode> {
     let Settings {
         data_dir,
         store,
@@ -93,7 +97,7 @@ pub(crate) fn doctor(settings: Settings, options: &CommonOptions) -> anyhow::Res
         .count();
     let answer = json!({"findings": findings});
     options.output().show(&answer, |answer| {
-        let table = table(&answer["findings"], COLUMNS).unwrap_or_default();
+        let table = detail.findings(&answer["findings"], COLUMNS);
         format!("{table}\nFailures: {failures}")
     })?;
     Ok(if failures == 0 {

@@ -39,8 +39,10 @@ pub(crate) struct Init {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Setup {
-    /// Join a Zephyr realm, and bridge its classes to XMPP rooms
+    /// Join a Zephyr realm, and serve any of its classes as an XMPP room
     Bridge,
+    /// Join a Zephyr realm, and link some classes to rooms on an XMPP server, with only an account there
+    LinkedRooms,
     /// Stand in for zephyrd
     ZephyrServer,
     /// Serve every channel as an XMPP room and pubsub node
@@ -55,6 +57,7 @@ impl Init {
     pub(crate) fn run(self, config: Option<&Path>) -> anyhow::Result<()> {
         let example = match self.setup {
             Setup::Bridge => include_str!("../../../config/bridge.toml"),
+            Setup::LinkedRooms => include_str!("../../../config/linked-rooms.toml"),
             Setup::ZephyrServer => include_str!("../../../config/zephyr-server.toml"),
             Setup::XmppService => include_str!("../../../config/xmpp-service.toml"),
             Setup::Mail => include_str!("../../../config/mail.toml"),
@@ -98,10 +101,10 @@ impl Init {
     /// A bridge must be let into the realm's restricted classes, and then has to restrict their
     /// channels itself.
     fn realm_rules(&self) -> anyhow::Result<String> {
-        if !matches!(self.setup, Setup::Bridge) {
+        if !matches!(self.setup, Setup::Bridge | Setup::LinkedRooms) {
             ensure!(
                 self.acl.is_none(),
-                "--acl is for `init bridge`; for a server, append what `import-zephyr` prints"
+                "--acl is for `init bridge` and `init linked-rooms`; for a server, append what `import-zephyr` prints"
             );
             return Ok(String::new());
         }
@@ -112,7 +115,7 @@ impl Init {
             usual
         } else {
             eprintln!(
-                "Before you link a restricted class, import the realm's ACLs, as the end of the file says."
+                "Before the gateway can read a restricted class, import the realm's ACLs, as the end of the file says."
             );
             return Ok(String::new());
         };

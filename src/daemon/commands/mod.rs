@@ -1,6 +1,7 @@
 //! The commands that people type, other than running the gateway.
 
 mod api;
+mod attention;
 mod backlog;
 mod channel;
 mod delete;
@@ -30,6 +31,7 @@ use reqwest::Url;
 use windrose_core::model::{Audience, Depth, Filter};
 
 use self::api::Api;
+pub(crate) use self::attention::Detail;
 pub(crate) use self::describe::Describe;
 pub(crate) use self::doctor::doctor;
 pub(crate) use self::explain::Explain;
@@ -112,8 +114,8 @@ pub(crate) enum Remote {
     /// Issue and revoke secret mail addresses that publish in your name
     #[command(subcommand)]
     PostingAddress(mail::PostingAddress),
-    /// Show each adapter's and link's state, backlog and last error
-    Status,
+    /// Show each adapter's state, and the links that need attention
+    Status(Detail),
     /// Send a marked event through a channel's links, and show what came of it. Exits with 1 unless
     /// they took it
     Probe(backlog::Probe),
@@ -150,7 +152,7 @@ impl Remote {
             Self::Token(command) => command.run(api, output),
             Self::Address(command) => command.run(api, output),
             Self::PostingAddress(command) => command.run(api, output),
-            Self::Status => operations::status(api, output),
+            Self::Status(detail) => operations::status(detail, api, output),
             Self::Probe(probe) => probe.run(api, output),
             Self::Backlog(command) => command.run(api, output),
             Self::Dead(command) => command.run(api, output),

@@ -6,6 +6,7 @@ use windrose_core::model::EventId;
 use windrose_http::path_segment;
 
 use super::api::Api;
+use super::attention::Detail;
 use super::events::{author, line};
 use super::output::{Column, Output, items, plain_text, record, table};
 
@@ -31,6 +32,7 @@ const LINKS: &[Column] = &[
     ("remote", &["/remote"]),
     ("direction", &["/direction"]),
     ("state", &["/state"]),
+    ("classes", &["/classes"]),
     ("backlog", &["/backlog"]),
     OLDEST,
     ("refused", &["/refused"]),
@@ -65,15 +67,15 @@ const TRACE_DESTINATIONS: &[Column] = &[
     ("reason", &["/reason"]),
 ];
 
-pub(super) fn status(api: &Api, output: Output) -> anyhow::Result<()> {
-    output.show(&api.get("status")?, status_text)
+pub(super) fn status(detail: Detail, api: &Api, output: Output) -> anyhow::Result<()> {
+    output.show(&api.get("status")?, |status| status_text(status, detail))
 }
 
-fn status_text(status: &Value) -> String {
+fn status_text(status: &Value, detail: Detail) -> String {
     let mut parts = Vec::new();
     parts.extend(table(&status["members"], MEMBERS));
     parts.extend(table(&status["adapters"], ADAPTERS));
-    parts.extend(table(&status["links"], LINKS));
+    parts.extend(detail.links(&status["links"], LINKS));
     let dead_letters = plain_text(&status["dead_letters"]);
     parts.push(format!("Dead letters: {dead_letters}"));
     parts.extend(status.get("directory").map(super::directory::as_text));
@@ -90,9 +92,7 @@ fn status_text(status: &Value) -> String {
             "The last reload failed at {time}, so earlier settings are in effect: {reason}"
         ));
     }
-    for (link, warning) in link_warnings(status) {
-        parts.push(format!("Link {link}: {warning}."));
-    }
+    parts.extend(detail.warnings(link_warnings(status)));
     parts.join("\n")
 }
 

@@ -1,8 +1,10 @@
 //! Which legs go to which classes.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use windrose_core::adapter::ClassNames;
 use windrose_core::model::{Channel, Leg, LegId};
 use windrose_core::text::fold;
 
@@ -38,10 +40,18 @@ impl ClassKey {
 pub(super) struct Classes {
     by_leg: HashMap<LegId, LinkedClass>,
     listeners: HashMap<ClassKey, Vec<LinkedClass>>,
+    /// The leg of a link's `*`.
+    on_demand: Option<Arc<Leg>>,
 }
 
 impl Classes {
     pub(super) fn add(&mut self, leg: Arc<Leg>) -> Result<(), ClassError> {
+        if leg.is_on_demand() {
+            return match self.on_demand.replace(leg) {
+                Some(_) => Err(ClassError::SecondOnDemand),
+                None => Ok(()),
+            };
+        }
         let remote = leg.remote(Channel::to_string).parse()?;
         let linked = LinkedClass {
             mapping: ClassMapping::of(&remote)?,
@@ -61,8 +71,25 @@ impl Classes {
         self.by_leg.values()
     }
 
-    pub(super) fn of_leg(&self, leg: &LegId) -> Option<&LinkedClass> {
-        self.by_leg.get(leg)
+    pub(super) fn on_demand(&self) -> Option<&Arc<Leg>> {
+        self.on_demand.as_ref()
+    }
+
+    pub(super) fn is_on_demand(&self, leg: &LegId) -> bool {
+        self.on_demand().is_some_and(|any| any.id() == leg)
+    }
+
+    /// Returns the class that a leg's path leads to, and the part of the path that is left for the instance.
+    pub(super) fn place_of(
+        &self,
+        leg: &LegId,
+        path: &Channel,
+    ) -> Option<(Cow<'_, ClassMapping>, Channel)> {
+        if self.is_on_demand(leg) {
+            let (mapping, below) = ClassMapping::split(path);
+            return Some((Cow::Owned(mapping), below));
+        }
+        Some((Cow::Borrowed(&self.by_leg.get(leg)?.mapping), path.clone()))
     }
 
     pub(super) fn listening_to(&self, class: &[u8]) -> &[LinkedClass] {
@@ -71,7 +98,15 @@ impl Classes {
             .map_or(&[], Vec::as_slice)
     }
 
-    /// Returns the classes to subscribe to.
+    /// Returns all classes to subscribe to.
+    pub(super) fn wanted_with<'a>(
+        &'a self,
+        demanded: &'a ClassNames,
+    ) -> impl Iterator<Item = &'a str> {
+        demanded.iter().map(String::as_str).chain(self.wanted())
+    }
+
+    /// Returns the classes to subscribe to for the links that name them.
     pub(super) fn wanted(&self) -> impl Iterator<Item = &str> {
         self.listeners
             .values()

@@ -14,10 +14,10 @@ use socket2::SockRef;
 use tokio::net::UdpSocket;
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
-use windrose_core::adapter::{Port, Successors};
+use windrose_core::adapter::{ClassNames, Demand, Port, Successors};
 use windrose_core::delivery::{Outbox, Parcel, Window};
 use windrose_core::log::stored::{Format, Table};
-use windrose_core::model::Target;
+use windrose_core::model::{Leg, Target};
 use windrose_core::monitoring::LegHealth;
 use windrose_core::runtime::{StartError, sleep_until};
 
@@ -27,7 +27,9 @@ use super::settings::Realm;
 use super::spool::Spool;
 use super::subscriptions::Subscriptions;
 use super::tickets::{self, Renewal, TicketError};
-use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, StandbyServers, Uplink};
+use super::uplink::{
+    ADMIN_CLASS, Action, CONTROL_CLASS, Identity, OnRefusal, StandbyServers, Uplink,
+};
 use super::{Client, servers};
 use crate::kerberos::{Context, Key, Login, Usage, require_readable};
 use crate::translate;
@@ -55,6 +57,9 @@ struct Keyring {
 pub(super) struct Driver {
     realm: Realm,
     classes: Classes,
+    demand: Demand,
+    /// The classes that `demand` last asked for.
+    demanded: ClassNames,
     port: Port,
     socket: UdpSocket,
     keyring: Option<Keyring>,
@@ -92,10 +97,12 @@ impl Driver {
         );
         let missing = gauge!(MISSING, "adapter" => port.adapter_name().to_string());
         missing.set(classes.wanted().count() as f64);
+        let mut demand = port.demand();
+        let demanded = demand.wanted();
         Ok(Self {
             uplink: Uplink::new(
                 identity,
-                Subscriptions::new(classes.wanted(), now),
+                Subscriptions::new(classes.wanted_with(&demanded), now),
                 now,
                 Timestamp::now(),
             ),
@@ -105,6 +112,8 @@ impl Driver {
             ticket_refused: Arc::default(),
             realm,
             classes,
+            demand,
+            demanded,
             port,
             socket,
             keyring,
@@ -145,6 +154,7 @@ impl Driver {
                 Some(found) = servers.next() => self.uplink.handle_servers(Instant::now(), found),
                 Some(renewal) = tickets.next() => self.use_ticket(renewal),
                 successor = successors.next() => self.relink(successor.classes),
+                () = self.demand.changed() => self.follow_demand(),
                 () = sleep_until(deadline) => {}
             }
             self.act(Instant::now());
@@ -240,10 +250,12 @@ impl Driver {
     }
 
     fn send_window(&mut self, Window { to, parcels }: Window) {
-        let with_notice = |parcel: Parcel| {
+        let with_notice = |mut parcel: Parcel| {
             let notice = match &to {
                 Target::Leg(leg) => {
-                    translate::outbound(&parcel, &self.classes.of_leg(leg)?.mapping)
+                    let (mapping, path) = self.classes.place_of(leg, &parcel.path)?;
+                    parcel.path = path;
+                    translate::outbound(&parcel, &mapping)
                 }
                 Target::Endpoint(address) => translate::personal(&parcel, address.name()),
             };
@@ -251,12 +263,23 @@ impl Driver {
         };
         let now = Timestamp::now();
         let notices = parcels.into_iter().filter_map(with_notice).collect();
-        self.uplink.handle_window(now, notices);
+        let on_refusal = match &to {
+            Target::Leg(leg) if self.classes.is_on_demand(leg) => OnRefusal::GiveUp,
+            _ => OnRefusal::Hold,
+        };
+        self.uplink.handle_window(now, notices, on_refusal);
     }
 
     fn relink(&mut self, classes: Classes) {
-        self.uplink.handle_classes(Instant::now(), classes.wanted());
+        self.uplink
+            .handle_classes(Instant::now(), classes.wanted_with(&self.demanded));
         self.classes = classes;
+    }
+
+    fn follow_demand(&mut self) {
+        self.demanded = self.demand.wanted();
+        let wanted = self.classes.wanted_with(&self.demanded);
+        self.uplink.handle_demand(Instant::now(), wanted);
     }
 
     fn use_ticket(&mut self, renewal: Result<Renewal, TicketError>) {
@@ -307,7 +330,16 @@ impl Driver {
 
     fn report_health(&self) {
         let Some(refused) = &self.refused else { return };
-        self.missing.set(refused.len() as f64);
+        let is_refused = |class: &str| refused.contains(&ClassKey::of(class.as_bytes()));
+        // Anybody can ask for a restricted class, which must not raise an alert.
+        let missing = self.classes.wanted().filter(|class| is_refused(class));
+        self.missing.set(missing.count() as f64);
+        let mut kept_from_us = self.demanded.clone();
+        kept_from_us.retain(|class| is_refused(class));
+        if let Some(leg) = self.classes.on_demand() {
+            self.report_on_demand(leg, kept_from_us.len());
+        }
+        self.demand.set_refused(kept_from_us);
         for linked in self.classes.all() {
             let mut problem = linked.refusal(refused, &self.realm.principal);
             if problem.is_none() && linked.leg.direction().takes_in() {
@@ -318,6 +350,24 @@ impl Driver {
             self.port.set_warnings(&linked.leg, self.standby.warnings());
         }
         self.port.connected();
+    }
+
+    /// The refused classes are only counted, since their names may be secrets and warnings are logged.
+    fn report_on_demand(&self, leg: &Leg, refused: usize) {
+        let problem = self
+            .standby
+            .problem()
+            .filter(|_| leg.direction().takes_in());
+        self.port
+            .set_health(leg, &problem.map_or(LegHealth::Up, LegHealth::SendOnly));
+        let mut warnings = self.standby.warnings();
+        if refused > 0 {
+            warnings.push(format!(
+                "the realm keeps {refused} of the wanted classes from {}, and their subscribers are told",
+                self.realm.principal
+            ));
+        }
+        self.port.set_warnings(leg, warnings);
     }
 
     fn acknowledge(&self, acks: Vec<PendingAck>) {

@@ -6,9 +6,10 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use windrose_core::adapter::Port;
 use windrose_core::ingest::{Inbound, Refusal, Verdict};
-use windrose_core::model::Digest;
+use windrose_core::model::{Channel, ChannelError, Digest};
 
 use super::classes::Classes;
+use crate::class_mapping::ClassMapping;
 use crate::translate;
 use crate::wire::{PendingAck, Reassembly, ReceivedNotice};
 
@@ -72,9 +73,11 @@ impl Inbox {
             Ok(inbound) => inbound,
             Err(error) => {
                 self.port.count_invalid();
-                for linked in classes.listening_to(&notice.class) {
+                let named = classes.listening_to(&notice.class);
+                let on_demand = classes.on_demand().filter(|_| named.is_empty());
+                for leg in named.iter().map(|linked| &linked.leg).chain(on_demand) {
                     self.port.note_link_refusal(
-                        &linked.leg,
+                        leg,
                         format!("its instance is no channel's name: {error}"),
                     );
                 }
@@ -91,6 +94,26 @@ impl Inbox {
                 verdicts.push(self.port.take_in(&linked.leg, inbound));
             }
         }
+        if verdicts.is_empty()
+            && let Some(leg) = classes.on_demand()
+            && leg.direction().takes_in()
+        {
+            match whole_path(&notice.class, &inbound.path) {
+                Ok(path) => verdicts.push(self.port.take_in(leg, Inbound { path, ..inbound })),
+                Err(error) => {
+                    self.port.count_invalid();
+                    let why = format!("its class and instance are no channel's name: {error}");
+                    self.port.note_link_refusal(leg, why);
+                }
+            }
+        }
         verdicts
     }
+}
+
+/// The path by which a notice comes in for a link's `*`.
+fn whole_path(class: &[u8], instance: &Channel) -> Result<Channel, ChannelError> {
+    let class = Channel::from_segments([String::from_utf8_lossy(class)])?;
+    let (mapping, _) = ClassMapping::split(&class);
+    class.join(&mapping.path_for(instance).unwrap_or_default())
 }

@@ -23,6 +23,7 @@ use windrose_core::runtime::StartError;
 use self::classes::Classes;
 use self::driver::Driver;
 use self::settings::{Realm, Settings};
+use crate::class_mapping::is_ordinary_class;
 use crate::{SCHEME, translate};
 
 pub struct Client {
@@ -36,6 +37,7 @@ impl Adapter for Client {
     const PROTOCOL: &'static str = "Zephyr";
     const HARD_WRAPS: bool = true;
     const STAYS: bool = true;
+    const ON_DEMAND: Option<fn(&str) -> bool> = Some(is_ordinary_class);
     type Settings = Settings;
     type LinkSettings = NoKeys;
 
@@ -48,9 +50,14 @@ impl Adapter for Client {
     }
 
     fn add_leg(&mut self, leg: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
+        let key = if leg.is_on_demand() {
+            "channels"
+        } else {
+            "remote"
+        };
         self.classes
             .add(leg)
-            .map_err(|why| SettingError::new("remote", why))
+            .map_err(|why| SettingError::new(key, why))
     }
 
     fn account(&self) -> Option<String> {
@@ -71,7 +78,8 @@ impl Adapter for Client {
             query
                 .linked
                 .iter()
-                .filter_map(|(leg, path)| Some(classes.of_leg(leg.id())?.mapping.location(path)))
+                .filter_map(|(leg, path)| classes.place_of(leg.id(), path))
+                .map(|(mapping, path)| mapping.location(&path))
                 .collect()
         })
     }

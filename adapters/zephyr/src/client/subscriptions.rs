@@ -13,6 +13,8 @@ use crate::wire::Triple;
 
 /// What is said between the server's forgetting and our next look is gone, and a look is cheap.
 const CHECK_EVERY: Duration = Duration::from_secs(2);
+/// A listing can take a hundred datagrams, so one does not follow each class that is added.
+const BETWEEN_LISTINGS: Duration = Duration::from_millis(500);
 /// The server logs each refusal.
 const ASK_AGAIN: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
 
@@ -42,8 +44,12 @@ pub(super) struct Subscriptions {
     to_remove: Vec<Triple>,
     /// The next listing shows what the server made of our asking.
     have_asked: bool,
+    /// These were added one by one, and no listing has shown what the server made of them.
+    added: BTreeSet<ClassKey>,
     refused: BTreeSet<ClassKey>,
     ask_again: (Instant, Backoff),
+    /// Only a request that must be checked at once is followed by a listing before this.
+    next_listing: Instant,
     /// Nothing is due while a request is unanswered.
     due: Option<Instant>,
 }
@@ -58,8 +64,10 @@ impl Subscriptions {
             to_add: None,
             to_remove: Vec::new(),
             have_asked: false,
+            added: BTreeSet::new(),
             refused: BTreeSet::new(),
             ask_again: (now, ASK_AGAIN),
+            next_listing: now,
             due: None,
         }
     }
@@ -67,6 +75,27 @@ impl Subscriptions {
     /// Subscribes to everything at `when`, as a new server or a new key needs.
     pub(super) fn start_over(&mut self, when: Instant) {
         self.ask_for(self.wanted.values().cloned().collect(), when);
+    }
+
+    /// Asks for what `other` adds. What it leaves out goes after the next listing.
+    pub(super) fn change_to(&mut self, other: &Self, now: Instant) {
+        for (class, triple) in &other.wanted {
+            if !self.wanted.contains_key(class) {
+                self.added.insert(class.clone());
+                self.to_add.get_or_insert_default().push(triple.clone());
+            }
+        }
+        self.wanted.clone_from(&other.wanted);
+        let is_wanted = |triple: &Triple| other.wanted.contains_key(&ClassKey::of(&triple.class));
+        self.added.retain(|class| other.wanted.contains_key(class));
+        self.to_remove
+            .retain(|triple| !(triple.is_whole_class() && is_wanted(triple)));
+        if let Some(to_add) = &mut self.to_add {
+            to_add.retain(is_wanted);
+        }
+        if let Some(due) = &mut self.due {
+            *due = now.min(*due);
+        }
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
@@ -82,10 +111,14 @@ impl Subscriptions {
                 self.to_add = Some(triples);
             }
             Some(Request::Subscribe(list))
-        } else if self.to_remove.is_empty() {
+        } else if !self.to_remove.is_empty() {
+            Some(Request::Unsubscribe(take_list(&mut self.to_remove, room)))
+        } else if self.have_asked || self.next_listing <= now {
+            self.next_listing = now + BETWEEN_LISTINGS;
             Some(Request::List)
         } else {
-            Some(Request::Unsubscribe(take_list(&mut self.to_remove, room)))
+            self.due = Some(self.next_listing);
+            None
         }
     }
 
@@ -94,6 +127,11 @@ impl Subscriptions {
     }
 
     pub(super) fn handle_listing(&mut self, now: Instant, listed: Vec<Triple>) -> ListingResult {
+        // Classes were added while the listing was on its way, so it is out of date.
+        if self.to_add.is_some() {
+            self.due = Some(now);
+            return ListingResult::Repairing;
+        }
         let (held, stale): (Vec<_>, Vec<_>) = listed.into_iter().partition(|triple| {
             triple.is_whole_class() && self.wanted.contains_key(&ClassKey::of(&triple.class))
         });
@@ -108,6 +146,8 @@ impl Subscriptions {
             .cloned()
             .collect();
         self.to_remove = stale;
+        let added = std::mem::take(&mut self.added);
+        self.refused.extend(missing.intersection(&added).cloned());
 
         let (ask_again, backoff) = &mut self.ask_again;
         if std::mem::take(&mut self.have_asked) {
@@ -244,6 +284,36 @@ mod tests {
         server.serve(&mut subscriptions, start);
         server.serve(&mut subscriptions, start + CHECK_EVERY);
         assert_eq!(server.held, [Triple::whole_class(b"help")]);
+    }
+
+    #[test]
+    fn a_class_that_is_added_is_asked_for_alone_and_is_no_gap() {
+        let (mut subscriptions, start) = started(&["help"]);
+        let mut server = Server::default();
+        server.serve(&mut subscriptions, start);
+
+        let later = start + CHECK_EVERY;
+        assert_eq!(subscriptions.poll_request(later, ROOM), Some(Request::List));
+        subscriptions.change_to(&started(&["help", "new", "staff"]).0, later);
+        let outdated = subscriptions.handle_listing(later, server.held.clone());
+        assert_eq!(outdated, ListingResult::Repairing);
+        assert_eq!(server.serve(&mut subscriptions, later), []);
+        assert_eq!(server.held.len(), 2);
+        let results = server.serve(&mut subscriptions, later + BETWEEN_LISTINGS);
+        assert_eq!(results, [ListingResult::Repairing, settled(&["staff"])]);
+    }
+
+    #[test]
+    fn a_class_that_is_wanted_again_is_not_removed() {
+        let (mut subscriptions, start) = started(&["help"]);
+        let mut server = Server::default();
+        server.serve(&mut subscriptions, start);
+        let later = start + BETWEEN_LISTINGS;
+        subscriptions.change_to(&started(&[]).0, later);
+        assert_eq!(server.serve(&mut subscriptions, later), [settled(&[])]);
+        subscriptions.change_to(&started(&["help"]).0, later);
+        let results = server.serve(&mut subscriptions, later + BETWEEN_LISTINGS);
+        assert_eq!(results, [settled(&[])]);
     }
 
     #[test]

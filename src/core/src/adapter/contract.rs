@@ -49,6 +49,10 @@ pub trait Adapter: Sized + Send + 'static {
     /// any other adapter, naming a channel in a link is the operator's consent to whoever reads the
     /// far side.
     const CHECKS_AUDIENCE: bool = false;
+    /// It is set if its links may have `*` for a channel, and tells whether that can stand for a class of some folded
+    /// name. Such an adapter follows [`Port::demand`], and reads each `remote` as a path that starts with a class.
+    const ON_DEMAND: Option<fn(&str) -> bool> = None;
+
     /// The secrets that it keeps in [`Port::records`], and that a restore must not bring back once
     /// they have ended.
     const CREDENTIALS: &'static [Credential] = &[];
@@ -153,6 +157,7 @@ pub fn describe<A: Adapter>(name: Name, adapter: &A) -> AdapterInfo {
         stays: A::STAYS,
         has_secret_names: A::HAS_SECRET_NAMES,
         checks_audience: A::CHECKS_AUDIENCE,
+        on_demand: A::ON_DEMAND,
         credentials: A::CREDENTIALS,
         personal_tables: A::PERSONAL_TABLES,
         endpoint_check: EndpointCheck::default(),

@@ -1,12 +1,14 @@
 //! What a protocol implements, and the handle through which it reaches the gateway.
 
 mod contract;
+mod demand;
 mod links;
 mod mirror;
 mod port;
 mod successors;
 
 pub use self::contract::{Adapter, Listening, Task, describe};
+pub use self::demand::{ClassNames, Demand};
 pub use self::links::Links;
 pub use self::mirror::Mirror;
 pub use self::port::{CitedMessage, Port, Versions};

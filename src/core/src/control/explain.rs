@@ -9,6 +9,11 @@ pub fn ask(session: &Session, question: &Question) -> ControlResult<Explanation>
     session.require_admin()?;
     let state = session.services.policy.read();
     question
-        .answer(&state.directory, &state.rules, &state.setup.legs)
+        .answer(
+            &state.directory,
+            &state.rules,
+            &state.setup.legs,
+            &state.setup.on_demand,
+        )
         .map_err(ControlError::invalid)
 }

@@ -59,6 +59,9 @@ pub struct LinkStatus {
     pub remote: String,
     pub direction: Direction,
     pub state: HealthState,
+    /// For `*`: how many classes have a subscriber.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub classes: Option<usize>,
     pub backlog: usize,
     pub backlog_oldest_seconds: u64,
     #[serde(flatten)]
@@ -165,7 +168,14 @@ async fn link_status(
         LegHealth::Up => HealthState::Up,
     };
     let traffic = health.traffic_of(&leg.id).unwrap_or_default();
+    let classes = {
+        let state = services.policy.read();
+        let link = state.setup.on_demand_link(&leg.adapter);
+        link.filter(|_| leg.is_on_demand)
+            .map(|link| state.classes_in_demand(link).len())
+    };
     Ok(LinkStatus {
+        classes,
         name: leg.link.clone(),
         adapter: leg.adapter.clone(),
         remote: leg.remote(Channel::to_string),

@@ -36,6 +36,12 @@ impl WorkerContext {
         self.notifier
             .notify_of_failure(&entry.event, &reason)
             .await?;
+        if to.leg.as_ref().is_some_and(|leg| leg.is_on_demand) {
+            let protocol = to.adapter.info.protocol;
+            self.notifier
+                .notify_of_refusing_class(&entry.event, protocol, &reason)
+                .await?;
+        }
         self.add_dead_letter(to, entry, reason).await
     }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::log::stored::{Cause, PassReason};
 use crate::model::{Channel, Entry, Target};
-use crate::policy::{PolicyState, link_selects};
+use crate::policy::{PolicyState, leg_selects};
 use crate::runtime::DeletionClock;
 
 /// Says why an event is not due at a destination. There is no reason while a lease has ended only
@@ -20,8 +20,7 @@ pub(super) fn reason_to_pass(
         _ if !state.can_carry(target, event) => None,
         Target::Leg(leg) => {
             let is_asked_for = state.legs.get(leg).is_some_and(|route| {
-                link_selects(&route.leg.link, &route.leg.filter, event).is_ok()
-                    && route.was_linked_for(entry)
+                leg_selects(&route.leg, event).is_ok() && route.was_linked_for(entry)
             });
             is_asked_for.then_some(Cause::Rules)
         }

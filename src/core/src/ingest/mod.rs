@@ -5,6 +5,7 @@ mod copies;
 mod dedupe;
 mod draft;
 mod intake;
+mod not_carried;
 mod notifier;
 mod references;
 mod submission;

@@ -326,6 +326,9 @@ pub(crate) fn inherit_privacy(change: &mut Metadata, message: &Metadata) {
     change.secure_depths.sort_unstable();
     change.secure_depths.dedup();
     change.was_undeclared |= message.was_undeclared;
+    change
+        .demanded_by
+        .retain(|link| message.demanded_by.contains(link));
 }
 
 /// Where its sender has sent a reply or a correction.

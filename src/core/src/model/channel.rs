@@ -147,6 +147,11 @@ impl Channel {
         &self.folded
     }
 
+    /// The first segment, folded. It is empty for the root.
+    pub fn folded_top(&self) -> &str {
+        self.folded.split(END).next().unwrap_or_default()
+    }
+
     /// The keys of this channel and of each ancestor, nearest first and the root last.
     pub fn lineage(&self) -> impl Iterator<Item = &str> {
         self.ends().rev().chain([0]).map(|end| &self.folded[..end])

@@ -72,6 +72,8 @@ pub(crate) struct Metadata {
     pub(crate) secure_depths: Vec<usize>,
     /// Its channel was unlisted, since nothing declared it.
     pub(crate) was_undeclared: bool,
+    /// The links whose `*` covered its channel, and whose class had a subscriber.
+    pub(crate) demanded_by: Vec<Name>,
     /// The protocol that it came in by.
     pub(crate) came_by: Option<Cow<'static, str>>,
     /// That protocol's users break their lines by hand.

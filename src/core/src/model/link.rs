@@ -1,6 +1,7 @@
 //! The operator's standing ties between channels and things elsewhere.
 
 use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -12,6 +13,7 @@ use super::filter::Filter;
 use super::setting::{Name, SettingError};
 
 const PLACEHOLDER: &str = "{channel}";
+const ANY: &str = "*";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -32,11 +34,42 @@ impl Direction {
     }
 }
 
+/// An entry of a link's `channels`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+enum LinkedChannel {
+    Any,
+    Named(Channel),
+}
+
+impl FromStr for LinkedChannel {
+    type Err = ChannelError;
+
+    /// The channel that is called `*` is written `%2A`.
+    fn from_str(written: &str) -> Result<Self, ChannelError> {
+        if written.trim_matches('/') == ANY {
+            return Ok(Self::Any);
+        }
+        written.parse().map(Self::Named)
+    }
+}
+
+impl fmt::Display for LinkedChannel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Any => f.write_str(ANY),
+            Self::Named(channel) => channel.fmt(f),
+        }
+    }
+}
+
+crate::serde_as_text!(LinkedChannel);
+
 /// The keys that every `[link.NAME]` table has.
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct LinkSettings {
     adapter: Name,
-    channels: Vec<Channel>,
+    /// On a `zephyr-client`, `*` stands for any class that somebody here is subscribed to.
+    channels: Vec<LinkedChannel>,
     remote: String,
     direction: Option<Direction>,
     #[serde(default)]
@@ -65,13 +98,17 @@ impl LinkSettings {
         }
     }
 
-    /// One leg for each remote that the link names.
+    /// Whether `channels` has `*`.
+    pub fn is_on_demand(&self) -> bool {
+        self.channels.contains(&LinkedChannel::Any)
+    }
+
+    /// One leg for each remote that the link names, and one for `*`.
     pub fn into_legs(self, link: &Name) -> Result<Vec<Arc<Leg>>, SettingError> {
         let refuse = |why: String| Err(SettingError::new("channels", why));
-        let channels = self.channels.iter().cloned();
-        let Some(common) = channels.reduce(|a, b| a.common_ancestor(&b)) else {
+        if self.channels.is_empty() {
             return refuse("this is empty; list the channels to link".into());
-        };
+        }
         let mut listed = std::collections::HashSet::new();
         let repeated = self
             .channels
@@ -79,26 +116,51 @@ impl LinkSettings {
             .find(|channel| !listed.insert(*channel));
         if let Some(twice) = repeated {
             return refuse(format!(
-                "{twice:?} is listed twice (case does not matter); remove one"
+                "\"{twice}\" is listed twice (case does not matter); remove one"
             ));
         }
-        let leg = |id: String, base: Channel, channels: Vec<Channel>| {
-            Arc::new(Leg {
-                id: LegId(id.into()),
-                link: link.clone(),
-                adapter: self.adapter.clone(),
-                remote: self.remote.clone(),
-                direction: self.direction.unwrap_or_default(),
-                filter: self.filter.clone(),
-                wider_audience: self.wider_audience,
-                base,
-                channels,
-            })
+        let leg = |id: String, base: Channel, channels: Vec<Channel>| Leg {
+            id: LegId(id.into()),
+            link: link.clone(),
+            adapter: self.adapter.clone(),
+            remote: self.remote.clone(),
+            direction: self.direction.unwrap_or_default(),
+            filter: self.filter.clone(),
+            wider_audience: self.wider_audience,
+            base,
+            channels,
+            is_on_demand: false,
         };
-        if !self.remote.contains(PLACEHOLDER) {
-            return Ok(vec![leg(link.to_string(), common, self.channels.clone())]);
+        let mut channels = Vec::new();
+        let mut legs = Vec::new();
+        for entry in &self.channels {
+            match entry {
+                LinkedChannel::Named(channel) => channels.push(channel.clone()),
+                LinkedChannel::Any if self.remote == PLACEHOLDER => legs.push(Arc::new(Leg {
+                    is_on_demand: true,
+                    ..leg(
+                        format!("{link}/any"),
+                        Channel::root(),
+                        vec![Channel::root()],
+                    )
+                })),
+                LinkedChannel::Any => {
+                    return refuse(format!(
+                        "\"*\" takes each class under its own name, and so needs remote = \"{PLACEHOLDER}\"; \
+                         for another remote, list the channels"
+                    ));
+                }
+            }
         }
-        if self.channels.iter().any(Channel::is_root) {
+        if !self.remote.contains(PLACEHOLDER) {
+            let common = channels
+                .iter()
+                .cloned()
+                .reduce(|a, b| a.common_ancestor(&b));
+            let whole = leg(link.to_string(), common.unwrap_or_default(), channels);
+            return Ok(vec![Arc::new(whole)]);
+        }
+        if channels.iter().any(Channel::is_root) {
             return refuse(format!(
                 "\"/\" has no name to put in place of {PLACEHOLDER}; list channels"
             ));
@@ -106,9 +168,10 @@ impl LinkSettings {
         let named = |channel: &Channel| {
             let digest = Digest::of(&[channel.key().as_bytes()]);
             let id = format!("{link}/{:016x}", digest.short());
-            leg(id, channel.clone(), vec![channel.clone()])
+            Arc::new(leg(id, channel.clone(), vec![channel.clone()]))
         };
-        Ok(self.channels.iter().map(named).collect())
+        legs.extend(channels.iter().map(named));
+        Ok(legs)
     }
 }
 
@@ -137,6 +200,7 @@ pub struct Leg {
     /// The channel that the remote stands for. The rest of an event's path travels with it.
     pub(crate) base: Channel,
     pub(crate) channels: Vec<Channel>,
+    pub(crate) is_on_demand: bool,
 }
 
 impl Leg {
@@ -159,12 +223,20 @@ impl Leg {
         &self.channels
     }
 
+    /// Whether it stands for `*`. Its base is then the root, so each path starts with the name of a class.
+    pub fn is_on_demand(&self) -> bool {
+        self.is_on_demand
+    }
+
     pub fn direction(&self) -> Direction {
         self.direction
     }
 
     /// The link's `remote`, with the channel spelled as the adapter's addresses need it.
     pub fn remote(&self, spell: impl FnOnce(&Channel) -> String) -> String {
+        if self.is_on_demand {
+            return ANY.into();
+        }
         self.remote.replace(PLACEHOLDER, &spell(&self.base))
     }
 

@@ -61,7 +61,9 @@ pub(crate) use self::party::MAX_NAME_BYTES;
 pub use self::party::{Party, PrincipalName};
 pub use self::reason::Reason;
 pub use self::reserved::chat_channel;
-pub(crate) use self::reserved::{audit_channel, is_in_audit_channel, notice_channel};
+pub(crate) use self::reserved::{
+    audit_channel, is_in_audit_channel, is_in_chat_channel, notice_channel,
+};
 pub use self::sender::Sender;
 pub(crate) use self::sender::{ANONYMOUS_SCHEME, LINK_SCHEME, TOKEN_SCHEME};
 pub use self::setting::{Name, NoKeys, SettingError};

@@ -32,6 +32,8 @@ pub enum NoticeKind {
         recipient: Party,
         aliases: Vec<Alias>,
     },
+    /// A subscriber or a sender is told that a link's `*` does not carry something on this channel.
+    NotCarried { channel: Channel },
     /// Somebody who wrote to a service is answered. Both fields are in that service's own terms.
     Answer {
         request: Option<String>,

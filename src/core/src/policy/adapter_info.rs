@@ -25,6 +25,7 @@ pub struct AdapterInfo {
     pub stays: bool,
     pub has_secret_names: bool,
     pub checks_audience: bool,
+    pub on_demand: Option<fn(&str) -> bool>,
     pub credentials: &'static [Credential],
     pub personal_tables: &'static [PersonalTable],
     /// The running adapter sets it, so it is kept for as long as that runs.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::directory::{Caller, Claim, Directory, Proof};
 use super::error::PolicyError;
+use super::on_demand::OnDemandLink;
 use super::rules::{Action, Rules, Ruling};
 use crate::model::{Channel, Filter, Leg, Name, PrincipalName};
 
@@ -52,6 +53,7 @@ impl Question {
         directory: &Directory,
         rules: &Rules,
         legs: &[Arc<Leg>],
+        on_demand: &[OnDemandLink],
     ) -> Result<Explanation, PolicyError> {
         let caller = self.caller(directory)?;
         if let Some(link) = &caller.link
@@ -62,9 +64,11 @@ impl Question {
         let decision = rules.decide(&caller, self.action, &self.channel);
         let carries = |leg: &&Arc<Leg>| {
             let rises = |linked: &Channel| rules.rises_to_link(&self.channel, linked).is_ok();
-            leg.direction.sends_out()
-                && caller.link.as_ref() != Some(&leg.link)
-                && leg.nearest_above(&self.channel).is_some_and(rises)
+            let is_covered = match on_demand.iter().find(|link| link.leg.id == leg.id) {
+                Some(link) => link.covers(rules, &self.channel),
+                None => leg.nearest_above(&self.channel).is_some_and(rises),
+            };
+            leg.direction.sends_out() && caller.link.as_ref() != Some(&leg.link) && is_covered
         };
         let answer = |leg: &Arc<Leg>| LinkAnswer {
             link: leg.link.clone(),

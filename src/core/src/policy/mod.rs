@@ -14,6 +14,7 @@ mod error;
 mod explain;
 mod files;
 mod locations;
+mod on_demand;
 mod reach;
 mod record;
 mod routes;
@@ -41,6 +42,7 @@ pub use self::explain::{Explanation, LinkAnswer, Question};
 pub(crate) use self::files::FileReader;
 pub use self::files::{FileSettings, OriginalReader};
 pub use self::locations::{Location, LocationQuery, Locations};
+pub(crate) use self::on_demand::OnDemandLink;
 pub use self::reach::{EndpointError, ParsedEndpoint, Reach};
 pub(crate) use self::record::PolicyRecord;
 pub(crate) use self::routes::{LinkRoute, LinkRoutes, Starts};
@@ -49,9 +51,9 @@ pub use self::rules::{
     Readers, Readership, Role, Rules, Ruling, SendLast,
 };
 pub(crate) use self::rules::{Decision, Deletion, Tombstone, is_named_after};
-pub(crate) use self::selection::{Filtered, link_selects};
+pub(crate) use self::selection::{Filtered, demand_selects, leg_selects, link_selects};
 pub use self::site::{DefaultSubscription, Site};
-pub(crate) use self::state::{Actor, Due, Mismatch, PolicyState};
+pub(crate) use self::state::{Actor, Due, MAX_CLASSES, Mismatch, PolicyState};
 pub use self::subscription::{Awaited, DeliveryOptions, Interest, SubscriptionState};
 pub(crate) use self::subscription::{Subscription, Subscriptions, Terms};
 pub(crate) use self::withdrawal::Withdrawal;

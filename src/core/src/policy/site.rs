@@ -11,6 +11,7 @@ use super::directory::{Caller, Directory};
 use super::error::PolicyError;
 use super::explain::{Explanation, Question};
 use super::files::FileSettings;
+use super::on_demand::OnDemandLink;
 use super::rules::{Action, Discovery, Listing, Readership, Rules};
 use crate::model::{Audience, Channel, Depth, Filter, Finding, Leg, Name};
 
@@ -45,7 +46,8 @@ pub struct DefaultSubscription {
 impl Site {
     /// Tells the rules what the adapters and links mean for listing.
     pub(crate) fn with_listing(mut self) -> Self {
-        let hides_undeclared = self.adapters.iter().any(|adapter| adapter.has_secret_names);
+        let hides_undeclared = self.adapters.iter().any(|adapter| adapter.has_secret_names)
+            || self.legs.iter().any(|leg| leg.is_on_demand);
         self.rules.listing = Listing::new(hides_undeclared, &self.legs);
         self
     }
@@ -102,7 +104,8 @@ impl Site {
     /// Answers from the settings alone, which know no grant and no channel made at run time.
     pub fn explain(self, question: &Question) -> Result<Explanation, PolicyError> {
         let site = self.with_listing();
-        question.answer(&site.directory, &site.rules, &site.legs)
+        let on_demand = OnDemandLink::all(&site.legs, &site.adapters);
+        question.answer(&site.directory, &site.rules, &site.legs, &on_demand)
     }
 }
 
@@ -122,11 +125,19 @@ pub(crate) struct SiteSettings {
     pub(crate) defaults: Vec<(Name, DefaultSubscription)>,
     pub(crate) adapters: BTreeMap<Name, Arc<AdapterInfo>>,
     pub(crate) legs: Vec<Arc<Leg>>,
+    pub(crate) on_demand: Vec<OnDemandLink>,
     pub(crate) max_size: Option<u64>,
     pub(crate) files: FileSettings,
 }
 
 impl SiteSettings {
+    /// An adapter has at most one link with `*`.
+    pub(crate) fn on_demand_link(&self, adapter: &Name) -> Option<&OnDemandLink> {
+        self.on_demand
+            .iter()
+            .find(|link| link.leg.adapter == *adapter)
+    }
+
     /// The adapter that delivers to each scheme of address.
     pub(crate) fn carriers(&self) -> HashMap<&'static str, Arc<AdapterInfo>> {
         let mut carriers = HashMap::new();

@@ -54,6 +54,12 @@ pub(in crate::component) fn dispatch(
             [invitation(service, room, to, event)],
             Some(clean_up(service, room, to)),
         ),
+        (Some(NoticeKind::NotCarried { .. }), true) => {
+            let line = stanza("message", &room.jid(&service.domain), to)
+                .with("type", "groupchat")
+                .with("id", event.id.to_string());
+            Dispatch::of([line.with_child(body(&event.content.text))])
+        }
         (_, false) => Dispatch::with_task([], Some(clean_up(service, room, to))),
         (None, true) if event.is_broadcast() && event.amendment().is_none() => {
             let showing = Showing::new(service, room, event, relations.as_deref());

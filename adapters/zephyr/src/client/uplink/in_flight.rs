@@ -8,13 +8,29 @@ use windrose_core::delivery::{Outcome, Parcel};
 
 use crate::wire::{Fragments, Notice};
 
+/// What becomes of a notice that an ACL refuses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::client) enum OnRefusal {
+    /// It waits for the operator, with all that are behind it.
+    Hold,
+    /// Those behind it may be for other classes, and must not wait.
+    GiveUp,
+}
+
 /// A queue holds the rest of one window. It has one datagram in flight, which keeps its order.
-pub(super) struct SendQueue(pub(super) VecDeque<(Parcel, Fragments)>);
+pub(super) struct SendQueue {
+    pub(super) parcels: VecDeque<(Parcel, Fragments)>,
+    pub(super) on_refusal: OnRefusal,
+}
 
 impl SendQueue {
     /// Reports the first parcel, and gives the others back.
     pub(super) fn stop(mut self, outcome: Outcome) {
-        if let Some((parcel, _)) = self.0.pop_front() {
+        self.report_first(outcome);
+    }
+
+    pub(super) fn report_first(&mut self, outcome: Outcome) {
+        if let Some((parcel, _)) = self.parcels.pop_front() {
             parcel.report(outcome);
         }
     }
@@ -22,11 +38,11 @@ impl SendQueue {
     /// Returns the next fragment, given that all before it are acknowledged.
     pub(super) fn next(&mut self) -> Option<Notice> {
         loop {
-            let (_, fragments) = self.0.front_mut()?;
+            let (_, fragments) = self.parcels.front_mut()?;
             if let Some(fragment) = fragments.next() {
                 return Some(fragment);
             }
-            let (parcel, _) = self.0.pop_front()?;
+            let (parcel, _) = self.parcels.pop_front()?;
             parcel.report(Outcome::Done);
         }
     }

@@ -19,6 +19,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use windrose_core::delivery::{Outcome, Parcel};
 
+pub(super) use self::in_flight::OnRefusal;
 use self::in_flight::{Purpose, SendQueue, Unanswered};
 pub(super) use self::peer::StandbyServers;
 use self::peer::{Peer, Reachability};
@@ -201,8 +202,26 @@ impl Uplink {
         self.start_over(now);
     }
 
+    /// Does what [`Self::handle_classes`] does, but asks the servers only for the difference.
+    pub(super) fn handle_demand<'a>(
+        &mut self,
+        now: Instant,
+        classes: impl Iterator<Item = &'a str>,
+    ) {
+        self.subscriptions = Subscriptions::new(classes, now);
+        for peer in &mut self.peers {
+            peer.subscriptions.change_to(&self.subscriptions, now);
+        }
+        self.must_report_up = true;
+    }
+
     /// Parcels that cannot go now are dropped, which asks for them again.
-    pub(super) fn handle_window(&mut self, wall_clock: Timestamp, notices: Vec<(Parcel, Notice)>) {
+    pub(super) fn handle_window(
+        &mut self,
+        wall_clock: Timestamp,
+        notices: Vec<(Parcel, Notice)>,
+        on_refusal: OnRefusal,
+    ) {
         let Some(signer) = &self.signer else { return };
         if self.refused.is_none() {
             return;
@@ -215,7 +234,10 @@ impl Uplink {
                 Err(error) => parcel.report(Outcome::Undeliverable(error.to_string())),
             }
         }
-        self.queues.push_back(SendQueue(queue));
+        self.queues.push_back(SendQueue {
+            parcels: queue,
+            on_refusal,
+        });
     }
 
     /// A broadcast that is `LOST` counts as sent, since a class may have no listeners. A personal
@@ -236,11 +258,17 @@ impl Uplink {
                 queue.stop(Outcome::Retry("they are not logged in".into()));
             }
             (Some(Purpose::Deliver(queue)), false) => self.queues.push_back(queue),
-            (Some(Purpose::Deliver(queue)), true) => {
+            (Some(Purpose::Deliver(mut queue)), true) => {
                 let why = format!(
                     "the realm does not let {principal} send there; see the class's xmt and iui ACLs"
                 );
-                queue.stop(Outcome::Broken(why));
+                match queue.on_refusal {
+                    OnRefusal::Hold => queue.stop(Outcome::Broken(why)),
+                    OnRefusal::GiveUp => {
+                        queue.report_first(Outcome::Undeliverable(why));
+                        self.queues.push_back(queue);
+                    }
+                }
             }
             (Some(Purpose::Change(server)), false) => {
                 if let Some(peer) = self.peer(server) {

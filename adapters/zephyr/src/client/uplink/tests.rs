@@ -88,7 +88,8 @@ impl Harness {
                 ((parcel, notice), report)
             })
             .unzip();
-        self.uplink.handle_window(Timestamp::now(), window);
+        self.uplink
+            .handle_window(Timestamp::now(), window, OnRefusal::Hold);
         reports
     }
 }

@@ -197,6 +197,11 @@ fn announcement(
     event.origin.link.clone_from(&actor.caller.link);
     event.metadata = state.rules.metadata_on(&first.channel);
     inherit_privacy(&mut event.metadata, &first.metadata);
+    // A class that has had the message is told, even if nobody here is subscribed any more.
+    event
+        .metadata
+        .demanded_by
+        .clone_from(&first.metadata.demanded_by);
     event
 }
 

@@ -98,6 +98,11 @@ pub(crate) fn prepare(session: &Session, request: SubscribeRequest) -> ControlRe
         Some(earlier) => Subscription::clone(earlier),
         None => {
             require_room(&state, &terms)?;
+            if !request.delivery_options.takes_relayed {
+                state
+                    .require_room_for_class(&terms)
+                    .map_err(|limit| ControlError::TooMany(limit.to_string()))?;
+            }
             Subscription::pending(terms)
         }
     };

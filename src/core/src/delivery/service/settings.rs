@@ -16,7 +16,7 @@ use crate::log::stored::DeadLetterState;
 use crate::log::stored::tables::{CURSORS, LEG_RECORDS, LINK_STARTS, bookmarks};
 use crate::model::{AdapterId, Channel, Leg, Name, Target};
 use crate::monitoring::metrics;
-use crate::policy::{LinkRoute, LinkRoutes, Site, SiteSettings, Starts};
+use crate::policy::{LinkRoute, LinkRoutes, OnDemandLink, Site, SiteSettings, Starts};
 use crate::runtime::{Ownership, TaskGroup};
 
 /// A leg that sends out, with its place in the log.
@@ -46,6 +46,7 @@ impl Delivery {
         let mut setup = SiteSettings {
             defaults,
             adapters: BTreeMap::new(),
+            on_demand: OnDemandLink::all(&legs, &described),
             legs,
             max_size,
             files,

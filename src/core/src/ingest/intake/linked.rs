@@ -77,6 +77,12 @@ impl Intake {
         inbound: Inbound,
         placement: Option<Placement>,
     ) -> Verdict {
+        if leg.is_on_demand {
+            let placed = placement.as_ref().map(|placement| &placement.channel);
+            if let Err(refusal) = self.require_demand(state, leg, placed.unwrap_or(&inbound.path)) {
+                return Box::pin(std::future::ready(Err(refusal)));
+            }
+        }
         match self.linked_batch(state, leg, inbound, placement) {
             Ok(batch) => {
                 let traffic = self.monitor.health.traffic_of(&leg.id);
@@ -86,6 +92,26 @@ impl Intake {
                 Err(self.note_link_refusal(leg, refusal)),
             )),
         }
+    }
+
+    /// No refusal names the channel, since it is logged and the name may be a secret.
+    fn require_demand(
+        &self,
+        state: &PolicyState,
+        leg: &Leg,
+        channel: &Channel,
+    ) -> Result<(), Refusal> {
+        let link = state.setup.on_demand_link(&leg.adapter);
+        // The far side goes on sending for a moment after the last subscriber has gone, which is no fault.
+        let Some(link) = link.filter(|link| state.is_in_demand(link, channel)) else {
+            let why = "nobody here is subscribed to its class";
+            return Err(self.count_refused(Refusal::Denied(why.into())));
+        };
+        if link.covers(&state.rules, channel) {
+            return Ok(());
+        }
+        let why = "`*` does not cover its instance's channel, which needs a link that names it";
+        Err(self.note_link_refusal(leg, Refusal::Denied(why.into())))
     }
 
     /// The author may not be there to be told, so the operator is.

@@ -126,6 +126,7 @@ impl Intake {
             }
         })?;
         Ok(Metadata {
+            demanded_by: state.links_demanding(channel),
             came_by: Some(self.source.protocol.into()),
             is_hard_wrapped: self.source.hard_wraps,
             ..metadata

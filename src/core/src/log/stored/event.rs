@@ -87,6 +87,8 @@ struct Handling<'a> {
     secure_depths: Cow<'a, [usize]>,
     #[serde(skip_serializing_if = "super::is_default")]
     was_undeclared: bool,
+    #[serde(skip_serializing_if = "<[Name]>::is_empty")]
+    demanded_by: Cow<'a, [Name]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     came_by: Option<Cow<'static, str>>,
     #[serde(skip_serializing_if = "super::is_default")]
@@ -231,6 +233,7 @@ impl<'a> Handling<'a> {
         let mut handling = Self {
             secure_depths: Cow::Borrowed(&metadata.secure_depths),
             was_undeclared: metadata.was_undeclared,
+            demanded_by: Cow::Borrowed(&metadata.demanded_by),
             came_by: metadata.came_by.clone(),
             is_hard_wrapped: metadata.is_hard_wrapped,
             wants_receipt: metadata.wants_receipt,
@@ -279,6 +282,7 @@ impl<'a> Handling<'a> {
         let metadata = Metadata {
             secure_depths: self.secure_depths.into_owned(),
             was_undeclared: self.was_undeclared,
+            demanded_by: self.demanded_by.into_owned(),
             came_by: self.came_by,
             is_hard_wrapped: self.is_hard_wrapped,
             wants_receipt: self.wants_receipt,

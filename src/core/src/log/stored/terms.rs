@@ -10,7 +10,9 @@ use super::policy::{FilterFields, SharedSubscription};
 use crate::model::{
     AdapterId, Channel, Cursor, Digest, Entry, Filter, LegId, Name, SubscriptionId, Target,
 };
-use crate::policy::{Ending, Filtered, LinkRoute, Starts, Subscription, link_selects};
+use crate::policy::{
+    Ending, Filtered, LinkRoute, Starts, Subscription, demand_selects, link_selects,
+};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,6 +40,8 @@ pub(crate) struct LinkTerms {
     starts: Starts,
     #[serde(with = "FilterFields")]
     filter: Filter,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    is_on_demand: bool,
 }
 
 impl LinkTerms {
@@ -51,6 +55,7 @@ impl LinkTerms {
             base: leg.base.clone(),
             starts: starts.clone(),
             filter: leg.filter.clone(),
+            is_on_demand: leg.is_on_demand,
         }
     }
 }
@@ -86,7 +91,13 @@ impl Consumer {
 
     pub(crate) fn selects(&self, entry: &Entry) -> Result<(), Filtered> {
         match self {
-            Self::Link(terms) => link_selects(&terms.link, &terms.filter, &entry.event),
+            Self::Link(terms) => {
+                link_selects(&terms.link, &terms.filter, &entry.event)?;
+                if terms.is_on_demand {
+                    demand_selects(&terms.link, &entry.event)?;
+                }
+                Ok(())
+            }
             Self::Subscription(subscription) => subscription.selects(&entry.event),
         }
     }

@@ -337,15 +337,10 @@ impl Rules {
         if self.has_gate_between(channel, linked) {
             return Err(Withheld::Secure);
         }
-        let chooses_readers = |table: &Table| {
-            let has_subscribe = table.rule(Key::Subscribe).is_some()
-                && (table.is_in_file || table.settings.narrows_readers());
-            has_subscribe || table.rule(Key::SubscribeTree).is_some()
-        };
         let mut below_link = self
             .above(channel)
             .take_while(|table| table.depth > linked.depth());
-        if below_link.any(chooses_readers) {
+        if below_link.any(Table::chooses_readers) {
             return Err(Withheld::OwnReaders);
         }
         if self.unlisted_name(channel, linked).is_some() {
@@ -353,6 +348,24 @@ impl Rules {
         } else {
             Ok(())
         }
+    }
+
+    /// Whether a link's `*` may join a channel to the class that is named like its first segment.
+    ///
+    /// Any list of readers below the root counts, whomever it names. So the answer never rests on the directory, and a
+    /// class whose imported ACL admits the whole realm is left out too.
+    pub(crate) fn rises_to_class(&self, channel: &Channel) -> Result<(), Withheld> {
+        if self.gates(channel).next().is_some() {
+            return Err(Withheld::Secure);
+        }
+        if self.closed_name(channel).is_some() {
+            return Err(Withheld::Deleted);
+        }
+        let mut below_root = self.above(channel).take_while(|table| table.depth > 0);
+        if below_root.any(Table::chooses_readers) {
+            return Err(Withheld::OwnReaders);
+        }
+        self.rises_to_link(channel, &channel.truncated(1))
     }
 
     /// Whether an event gets up to the ancestor `top`, past all that is secure or was.

@@ -236,6 +236,12 @@ impl Table {
         self.rules.iter()
     }
 
+    pub(super) fn chooses_readers(&self) -> bool {
+        let has_subscribe = self.rule(Key::Subscribe).is_some()
+            && (self.is_in_file || self.settings.narrows_readers());
+        has_subscribe || self.rule(Key::SubscribeTree).is_some()
+    }
+
     pub(super) fn rule(&self, key: Key) -> Option<&Arc<Rule>> {
         self.rules.iter().find(|rule| rule.key == key)
     }

@@ -9,7 +9,7 @@ use crate::model::{
     Address, Audience, Channel, Entry, Event, EventKind, Leg, Party, Scope, Target, notice_channel,
 };
 use crate::policy::rules::Withheld;
-use crate::policy::selection::{Filtered, link_selects, require_that};
+use crate::policy::selection::{Filtered, leg_selects, require_that};
 use crate::policy::subscription::{Interest, Subscription, SubscriptionState, Terms};
 use crate::policy::{Abilities, AdapterInfo, Support};
 
@@ -283,7 +283,16 @@ impl PolicyState {
         let linked = leg
             .nearest_above(&event.channel)
             .ok_or(Mismatch::Filtered("it is on another channel"))?;
-        link_selects(&leg.link, &leg.filter, event)?;
+        leg_selects(leg, event)?;
+        if leg.is_on_demand {
+            self.rules
+                .rises(entry, linked)
+                .map_err(Mismatch::Withheld)?;
+            return self
+                .rules
+                .rises_to_class(&event.channel)
+                .map_err(Mismatch::Withheld);
+        }
         self.rules
             .rises(entry, linked)
             .map_err(Mismatch::Withheld)?;

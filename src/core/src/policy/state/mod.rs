@@ -1,6 +1,7 @@
 //! All that decisions rest on: the settings, and the records that have been decided since.
 
 mod conversations;
+mod demand;
 mod endpoints;
 mod files;
 mod matching;
@@ -12,6 +13,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use self::conversations::Actor;
+pub(crate) use self::demand::MAX_CLASSES;
 pub(crate) use self::matching::{Due, Mismatch};
 use super::adapter_info::AdapterInfo;
 use super::backlog_control::BacklogControl;

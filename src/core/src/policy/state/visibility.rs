@@ -119,6 +119,7 @@ impl PolicyState {
         self.setup
             .legs
             .iter()
+            .filter(|leg| !leg.is_on_demand)
             .flat_map(|leg| &leg.channels)
             .filter(|linked| top.contains(linked))
     }

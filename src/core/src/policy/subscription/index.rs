@@ -62,9 +62,19 @@ impl Subscriptions {
         self.pending.iter().filter_map(|id| self.by_id.get(id))
     }
 
-    pub(crate) fn under(&self, top: &Channel) -> impl Iterator<Item = &Arc<Subscription>> {
+    pub(crate) fn under(
+        &self,
+        top: &Channel,
+    ) -> impl Iterator<Item = &Arc<Subscription>> + use<'_> {
         top.subtree_in(&self.by_channel)
             .flat_map(|(_, group)| group.values())
+    }
+
+    /// One channel that has subscriptions for each first segment that any has, in order.
+    pub(crate) fn one_for_each_top(&self) -> Vec<&Channel> {
+        let mut channels: Vec<&Channel> = self.by_channel.keys().collect();
+        channels.dedup_by_key(|channel| channel.folded_top());
+        channels
     }
 
     pub(crate) fn to(
