@@ -63,6 +63,11 @@ def test_joining_a_room_is_all_that_it_takes_and_tells_nobody_its_name(name, hos
     site.start().wait_up()
     assert room.until("While you were out") == [f"{alice}: [printers] Out of toner", "carol: [printers] On my way"]
 
+    [seat] = [it for it in people(site, "carol")[0]("subscription", "list")["subscriptions"] if name in it["channel"]]
+    for action in "pause", "resume":
+        people(site, "frank")[0]("backlog", action, seat["endpoint"])
+    site.wait_logged("xmpp:carol@example.org")
+
     leave(room)
     unsent = site.publish(f"{klass}/printers", "after all had left")["id"]
     wait_followed(klass, False)

@@ -28,7 +28,8 @@ impl Address {
         self.0.split_once(':').map_or("", |(_, name)| name)
     }
 
-    /// The address as logs show it. What follows a URL's host is often a key.
+    /// The address as logs show it. What follows a URL's host is often a key, and an outlet's query may
+    /// name an unlisted channel.
     pub(crate) fn without_secrets(&self) -> &str {
         if let Some(url) = self.name().strip_prefix("//")
             && let Some(host_end) = url.find(['/', '?'])
@@ -36,7 +37,7 @@ impl Address {
             let rest = &url[host_end..];
             return &self.0[..self.0.len() - rest.len()];
         }
-        &self.0
+        self.0.split_once('?').map_or(&self.0, |(person, _)| person)
     }
 
     pub fn as_str(&self) -> &str {
