@@ -9,7 +9,7 @@ from harness import eventually, ldap
 from harness.cluster import holdings
 from harness.gateway import OPEN_RULES, TOKEN
 from harness.ldap import group, person, posix_group
-from harness.mail import make_certificate
+from harness.mail import make_certificate, reply
 from harness.network import Relay
 from harness.webhook import ALLOW_LOOPBACK
 
@@ -118,11 +118,12 @@ def test_many_leavers_wait_for_an_administrator_who_approves_no_more_than_was_sh
     assert "remove 11 of 32 people" in site.frank.run("directory", "refresh").stdout
     assert site.rights() == AS_BEFORE and site.metric("windrose_directory_held") == 1
     assert "remove 11 of 32" in site.frank.sees("status") + site.command("doctor").stdout
-    assert site.bob.ask("POST", "directory/approve", {}).status == 403
+    assert site.bob.ask("POST", "directory/approve", {"removals": 11}).status == 403
     server.remove("p10")
-    site.frank.is_refused("directory", "approve")
+    assert "directory approve 12`" in refresh(site)["reason"]
+    site.frank.is_refused("directory", "approve", "11")
     assert site.rights() == AS_BEFORE
-    assert site.frank("directory", "approve")["people"] == 20
+    assert site.frank("directory", "approve", "12")["people"] == 20
     assert site.rights() == AS_BEFORE | {"alice": []}
 
 
@@ -171,7 +172,7 @@ def test_a_server_is_believed_only_with_a_trusted_certificate_for_its_name(gatew
 
     def doctor(**keys):
         site.configure(server.table(**dict(url=url) | keys))
-        return site.command("doctor")
+        return site.command("doctor", "--all")
 
     assert "the search finds 2 people" in doctor().stdout
     for keys in (dict(ca_file=other), dict(url=url.replace("localhost", "127.0.0.1"))):
@@ -197,6 +198,33 @@ def test_doctor_names_what_is_wrong(following, people, tmp_path):
         site.configure(server.table(**keys))
         result = site.command("doctor")
         assert result.returncode == 1 and words in result.stdout, result.stdout
+
+
+def test_a_copy_does_not_count_again_after_a_time_without_the_directory(following):
+    site, server = following()
+    site.configure(rules=RULES)
+    site.reload()
+    server.stop()
+    site.stop()
+    site.configure(server.table(), rules=RULES)
+    assert site.start().call("staff", token=site.alice.token).status == 503
+    assert "directory" in site.frank.is_refused("principal", "erase", "bob", "--yes")
+
+
+def test_a_leavers_address_gets_no_mail_and_stays_shut_out_after_an_erasure(with_mail, slapd, postfix, people):
+    rob, rules = "rob@elsewhere.example", '[channel.help]\npublish = ["anyone"]\nsubscribe = ["anyone"]'
+    server = slapd(person("alice"), person("bob", rob))
+    site = wait_copy(with_mail(server.table(), rules=rules, verified_domains=["example.org", "elsewhere.example"]))
+    frank, alice = people(site, "frank", "alice")
+    his = frank.subscribe("help", "--endpoint", f"mailto:{rob}")["id"]
+    postfix.send(reply(postfix.mailbox(rob).wait_for(1) and postfix.mailbox(rob).messages()[0], rob, "yes"), False)
+    eventually(lambda: frank("subscription", "show", his)["state"] == "active", "his consent")
+    server.remove("bob")
+    refresh(site)
+    assert [it["state"] for it in frank("principal", "show", "bob")["subscriptions"]] == ["pending"]
+    assert site.call("help", dict(text="hi", recipient="bob"), alice.token).status != 201
+    frank("principal", "erase", "bob", "--yes")
+    assert "disabled" in frank.run("explain", "--live", "--as", f"mailto:{rob}", "publish", "help").stdout
 
 
 def test_a_restore_does_not_bring_back_an_old_membership(following, tmp_path):

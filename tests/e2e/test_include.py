@@ -46,7 +46,8 @@ def test_a_mistake_is_named_by_its_own_file_and_line(site, text, words):
     assert result.returncode == 78 and words in result.stderr, result.stderr
 
 
-def test_a_file_that_is_named_must_be_there(site):
-    site.settings.write_text(site.settings.read_text().replace("*.toml", "people.toml"))
+@pytest.mark.parametrize("missing", ["conf.d/people.toml", "confd/*.toml"])
+def test_a_file_or_a_folder_that_is_named_must_be_there(site, missing):
+    site.settings.write_text(site.settings.read_text().replace("conf.d/*.toml", missing))
     result = site.command("check")
-    assert result.returncode == 78 and "conf.d/people.toml" in result.stderr
+    assert result.returncode == 78 and missing in result.stderr

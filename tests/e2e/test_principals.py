@@ -143,6 +143,25 @@ def test_erasing_asks_first_leaves_nothing_and_outlasts_a_restore(site, tmp_path
     assert_gone()
 
 
+def test_an_erased_name_holds_nothing_when_it_is_used_again(site, people, hook):
+    webhook = hook()
+    webhook.statuses, webhook.url = [400], f"{webhook.url}/{MARK}"
+    site.bob.subscribe("open", "--endpoint", webhook.url)
+    eventually(lambda: {it["state"] for it in site.bob("subscription", "list")["subscriptions"]} == {"active"}, "it")
+    site.publish("open", "refused")
+    site.wait_metric("windrose_dead_letters", 1)
+    site.frank("principal", "erase", "bob", "--yes")
+    assert site.frank("dead", "list")["dead_letters"] == []
+    site.frank("principal", "enable", "bob")
+    [newcomer] = people(site, "bob")
+    assert {site.call(channel, token=newcomer.token).status for channel in ("plans", "joint", "club")} == {403}
+    assert site.call("joint", token=site.alice.token).status == 204
+    assert [it["principal"] for it in site.frank("principal", "show", "frank")["issued_tokens"]] == ["alice", "bob"]
+    site.stop()
+    site.start()
+    eventually(lambda: not any(map(holds_mark, (site.folder / "data").glob("windrose.db*"))), "his URL to be gone")
+
+
 def holds_mark(file):
     try:
         return MARK.encode() in file.read_bytes()

@@ -13,18 +13,21 @@ pub(crate) enum Command {
     Status,
     /// Ask the directory now. Exits with 1 unless its answer is applied
     Refresh,
-    /// Apply a refresh that is held, if it removes no more people than `status` has shown
-    Approve,
+    /// Apply a refresh that is held
+    Approve {
+        /// The most people and groups that it may remove, as `status` shows
+        removals: usize,
+    },
 }
 
 impl Command {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let path = match self {
+        let (path, body) = match self {
             Self::Status => return output.show(&api.get("directory")?, as_text),
-            Self::Refresh => "directory/refresh",
-            Self::Approve => "directory/approve",
+            Self::Refresh => ("directory/refresh", json!({})),
+            Self::Approve { removals } => ("directory/approve", json!({"removals": removals})),
         };
-        let status = api.post_patiently(path, &json!({}))?;
+        let status = api.post_patiently(path, &body)?;
         output.show(&status, as_text)?;
         ensure!(
             status["state"] == "up",

@@ -23,6 +23,11 @@ const TOKENS: &[Column] = &[
     ("label", &["/label"]),
     ("expires", &["/expires"]),
 ];
+const ISSUED_TOKENS: &[Column] = &[
+    ("issued token", &["/id"]),
+    ("for", &["/principal"]),
+    ("label", &["/label"]),
+];
 const GRANTS: &[Column] = &[
     ("grant", &["/channel"]),
     ("by", &["/by"]),
@@ -87,7 +92,14 @@ impl Command {
             ),
             Self::Show(name) => output.show(&api.get(&name.path(""))?, as_text),
             Self::Disable(name) => {
-                output.show(&api.post(&name.path("/disable"), &json!({}))?, as_text)
+                let disabled = api.post(&name.path("/disable"), &json!({}))?;
+                if disabled["in_directory"] == false && disabled["in_settings"] == false {
+                    eprintln!(
+                        "Neither the directory nor the settings list {}; check the spelling.",
+                        name.name
+                    );
+                }
+                output.show(&disabled, as_text)
             }
             Self::Enable(name) => {
                 output.show(&api.post(&name.path("/enable"), &json!({}))?, as_text)
@@ -117,6 +129,7 @@ fn as_text(principal: &Value) -> String {
     let mut parts = vec![record(&filled.into(), &[PRINCIPALS, more].concat())];
     for (list, columns) in [
         ("tokens", TOKENS),
+        ("issued_tokens", ISSUED_TOKENS),
         ("grants", GRANTS),
         ("subscriptions", SUBSCRIPTIONS),
     ] {
@@ -155,15 +168,17 @@ fn confirm_erasure(api: &Api, name: &Name) -> anyhow::Result<()> {
 fn erasure_text(erased: &Value, lead: &str) -> String {
     let counts = COUNTS.map(|what| format!("{what} {}", plain_text(&erased[what])));
     let mut lines = vec![format!("{lead}: {}.", counts.join(", "))];
-    let orphans: Vec<String> = items(&erased["orphaned_channels"])
-        .iter()
-        .map(plain_text)
-        .collect();
-    if !orphans.is_empty() {
-        lines.push(format!(
-            "These channels have no other owner: {}",
-            orphans.join(", ")
-        ));
+    for (list, lead) in [
+        ("orphaned_channels", "These channels have no other owner"),
+        (
+            "issued_tokens",
+            "They have issued these tokens for others, which stay",
+        ),
+    ] {
+        let names: Vec<String> = items(&erased[list]).iter().map(plain_text).collect();
+        if !names.is_empty() {
+            lines.push(format!("{lead}: {}", names.join(", ")));
+        }
     }
     if erased["still_listed"] == true {
         lines

@@ -160,7 +160,7 @@ impl Restoration {
             report.push(format!(
                 "The replaced store cannot show which of these had ended: {cause}."
             ));
-            report.push("End those again that should not hold.".into());
+            report.push("End those again that should not hold. Repeat any `principal disable` or `erase` since the backup.".into());
         }
         Ok(Self {
             records,

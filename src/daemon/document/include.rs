@@ -63,7 +63,7 @@ pub(super) fn files_included_by(
     Ok(files)
 }
 
-/// A pattern may match nothing. A plain name is given whether or not there is such a file, so that reading it fails.
+/// A pattern may match nothing in its folder. A plain name is given whether or not there is such a file, so that reading it fails.
 fn paths_matching(
     folder: &Path,
     pattern: &str,
@@ -71,6 +71,14 @@ fn paths_matching(
     if Pattern::escape(pattern) == pattern {
         return Ok(vec![folder.join(pattern)]);
     }
+    // A folder that is mistyped or not mounted would empty every group, those that deny too.
+    let fixed = Path::new(pattern)
+        .iter()
+        .take_while(|part| !part.to_string_lossy().contains(['*', '?', '[']));
+    let fixed = Path::new(".").join(folder).join(PathBuf::from_iter(fixed));
+    fixed
+        .read_dir()
+        .map_err(|error| format!("its folder cannot be read: {error}"))?;
     let whole = Path::new(&Pattern::escape(&folder.to_string_lossy())).join(pattern);
     // Editors and tools keep their half-written files under names that start with a dot.
     let options = MatchOptions {

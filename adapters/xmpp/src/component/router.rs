@@ -15,7 +15,7 @@ use super::wire::stanza;
 use super::{bot, chat, disco, presence, pubsub, room, saying};
 use crate::conversations::{FASTEN, MODERATE};
 use crate::error_reply::{ErrorKind, ErrorReply};
-use crate::stanza::{has_type, only_one};
+use crate::stanza::{element, has_type, only_one};
 use crate::xml::{Build, Element, descendants, serialize};
 
 /// A parsed element takes about this much memory, apart from its text.
@@ -99,6 +99,20 @@ fn reply_to(request: &Element) -> Option<Element> {
     )
 }
 
+fn require_directory(context: &StanzaContext, stanza: &Element) -> Result<(), ErrorReply> {
+    match context
+        .session
+        .require_directory()
+        .map_err(ErrorReply::from)
+    {
+        // A client knows the answer to its joining by this element.
+        Err(error) if stanza.has_child("x", ns::MUC) => {
+            Err(error.with_sibling(element("x", ns::MUC)))
+        }
+        outcome => outcome,
+    }
+}
+
 async fn handle(
     context: &mut StanzaContext,
     addressee: Option<Addressee>,
@@ -123,7 +137,7 @@ async fn handle(
             .children()
             .all(|query| !query.ns().starts_with(ns::PUBSUB));
     if !is_discovery && !has_type(stanza, "unavailable") {
-        context.session.require_directory()?;
+        require_directory(context, stanza)?;
     }
     if !is_discovery && control::endpoints::is_newcomer(&context.session) {
         control::endpoints::greet(&context.session).await?;

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use axum::body::Body;
 use axum::extract::{FromRequestParts, Path};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::request::Parts;
@@ -13,13 +12,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use windrose_core::control::Control;
-use windrose_core::control::directory::{self, DirectoryStatus};
+use windrose_core::control::directory::{self, ApprovalRequest, DirectoryStatus};
 use windrose_core::control::principals::{
     self, Erased, Export, ExportPage, PrincipalSummary, PrincipalView,
 };
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{Cursor, PrincipalName};
-use windrose_http::{EntryView, Params, Problem, Routes};
+use windrose_http::{Body, EntryView, Params, Problem, Routes};
 
 use super::{Reply, Visitor, get, post};
 
@@ -70,7 +69,10 @@ pub(super) fn routes() -> Routes<Control> {
         )
         .on(
             approve,
-            as_status(post("directory/approve", "Apply a refresh that is held")),
+            as_status(
+                post("directory/approve", "Apply a refresh that is held")
+                    .takes::<ApprovalRequest>(),
+            ),
         )
 }
 
@@ -161,7 +163,7 @@ async fn export(visitor: Visitor, Named(name): Named) -> Reply {
         (CONTENT_TYPE, "application/json"),
         (CACHE_CONTROL, "no-store"),
     ];
-    Ok((headers, Body::from_stream(whole)).into_response())
+    Ok((headers, axum::body::Body::from_stream(whole)).into_response())
 }
 
 /// Writes what `pick` finds on each page, with commas between.
@@ -192,6 +194,6 @@ async fn refresh(visitor: Visitor) -> Reply {
     visitor.show(directory::refresh(&visitor.session()).await)
 }
 
-async fn approve(visitor: Visitor) -> Reply {
-    visitor.show(directory::approve(&visitor.session()).await)
+async fn approve(visitor: Visitor, body: Body) -> Reply {
+    visitor.show(directory::approve(&visitor.session(), body.json()?).await)
 }

@@ -79,6 +79,26 @@ impl LoadedCopy {
         Ok(())
     }
 
+    /// A copy that nothing refreshes must not count again if the settings name a directory later.
+    pub(crate) async fn outdate(&self) -> Result<(), StoreError> {
+        let key = DIRECTORY_COPY.only();
+        let stored = self.log.records.get(&key).await?;
+        if let Some(record) = stored.filter(|record| !record.is_outdated) {
+            self.log
+                .records
+                .put(
+                    &key,
+                    &CopyRecord {
+                        is_outdated: true,
+                        ..record
+                    },
+                )
+                .await?;
+            self.load().await?;
+        }
+        Ok(())
+    }
+
     fn put_into_effect(&self, loaded: Option<&(CopyRecord, Arc<DirectoryCopy>)>) {
         let usable = loaded.filter(|(record, _)| !record.is_outdated);
         let copy = usable.map(|(_, copy)| Arc::clone(copy));

@@ -36,6 +36,9 @@ pub struct TokenView {
     pub principal: PrincipalName,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
+    /// The administrator who has issued it for somebody else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub issuer: Option<PrincipalName>,
     #[schemars(with = "String")]
     pub created: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -73,10 +76,16 @@ pub async fn issue(session: &Session, request: TokenRequest) -> ControlResult<To
     }
     check_length("label", label.as_deref())?;
     let expires = end_after("ttl", ttl)?;
+    let issuer = session
+        .caller
+        .principal()
+        .filter(|issuer| **issuer != principal)
+        .cloned();
     let (issued, token) = Issued::new(Form::Bearer, principal, expires);
     let issued = Issued {
         label,
         parent_tokens,
+        issuer,
         ..issued
     };
     session
@@ -191,11 +200,28 @@ pub(crate) fn views_of(directory: &Directory, name: &PrincipalName) -> Vec<Token
     views
 }
 
+/// Shows the live tokens that somebody has issued for others.
+pub(crate) fn issued_for_others(directory: &Directory, name: &PrincipalName) -> Vec<TokenView> {
+    let now = Timestamp::now();
+    let is_theirs =
+        |issued: &&Issued| issued.issuer.as_ref() == Some(name) && directory.is_live(issued, now);
+    let mut views: Vec<TokenView> = directory
+        .issued
+        .values()
+        .filter(is_theirs)
+        .cloned()
+        .map(view_of)
+        .collect();
+    views.sort_by_key(|view| view.created);
+    views
+}
+
 fn view_of(issued: Issued) -> TokenView {
     let id = issued.id();
     let Issued {
         principal,
         label,
+        issuer,
         created,
         expires,
         ..
@@ -205,6 +231,7 @@ fn view_of(issued: Issued) -> TokenView {
         token: None,
         principal,
         label,
+        issuer,
         created,
         expires,
     }

@@ -5,6 +5,7 @@
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
+use std::collections::HashSet;
 
 use super::destination::Destination;
 use crate::log::Records;
@@ -114,11 +115,26 @@ impl<'a> DeadLetters<'a> {
         Ok(())
     }
 
+    pub(crate) async fn drop_those_for(&self, targets: &HashSet<Target>) -> Result<(), StoreError> {
+        let mut pages = self.pages(None);
+        while let Some(mut page) = pages.next().await? {
+            page.retain(|letter| targets.contains(&letter.target));
+            let removals: Vec<_> = page.iter().map(|letter| self.remove(letter)).collect();
+            try_join_all(removals).await?;
+        }
+        Ok(())
+    }
+
+    async fn remove(&self, letter: &DeadLetter) -> Result<(), StoreError> {
+        self.0.delete(&DEAD_LETTERS.key(&letter.id())).await?;
+        metrics::dead_letters().decrement(u8::from(letter.state == DeadLetterState::Dead));
+        Ok(())
+    }
+
     pub(crate) async fn drop_trimmed(&self) -> Result<(), StoreError> {
         let drop_if_trimmed = async |letter: &DeadLetter| {
             if self.0.event_at(letter.cursor).await?.is_none() {
-                self.0.delete(&DEAD_LETTERS.key(&letter.id())).await?;
-                metrics::dead_letters().decrement(u8::from(letter.state == DeadLetterState::Dead));
+                self.remove(letter).await?;
             }
             Ok::<(), StoreError>(())
         };

@@ -21,7 +21,9 @@ pub(crate) use self::adapter::{AdapterState, STOP_WITHIN};
 pub(crate) use self::conversation_cache::Conversation;
 pub(crate) use self::dead_letters::DeadLetters;
 pub(crate) use self::destination::Destination;
-pub(crate) use self::history::{drop_outlived, ended_terms_above, ended_terms_of};
+pub(crate) use self::history::{
+    drop_ended_terms, drop_outlived, ended_terms_above, ended_terms_of,
+};
 pub use self::parcel::{Outbox, Outcome, Parcel, SendOne, Window, send_one_by_one};
 pub(crate) use self::registry::Destinations;
 pub(crate) use self::renderer::Renderer;

@@ -200,7 +200,7 @@ impl Plan {
                     self.end(key, format!("channel {channel}"));
                     deleted.push(deletion_of(channel, head, settings.is_private(), now));
                 }
-                PolicyRecord::Tombstone(_) => {
+                PolicyRecord::Disabled(_) | PolicyRecord::Tombstone(_) => {
                     self.changes.insert(key.clone(), None);
                 }
                 _ => {}

@@ -111,6 +111,11 @@ impl Site {
 
 pub(crate) fn people_warnings(directory: &Directory, rules: &Rules) -> Vec<String> {
     let mut warnings = rules.group_problems(directory);
+    for address in directory.contested_addresses() {
+        warnings.push(format!(
+            "the directory gives {address} to one person and another has confirmed it, so it stands for neither; have one give it up"
+        ));
+    }
     for name in directory.unknown_token_holders() {
         warnings.push(format!(
             "{name} holds a token, and is in neither the directory nor [principal]; list them, or run `windrose principal disable {name}`"

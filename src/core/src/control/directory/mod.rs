@@ -4,6 +4,7 @@ pub(crate) mod refresh;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
+use serde::Deserialize;
 use serde::Serialize;
 
 use self::refresh::Approval;
@@ -26,6 +27,9 @@ pub struct DirectoryStatus {
     /// Why the last answer was not applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// How many people and groups the answer that is held would remove.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub removals: Option<usize>,
     /// The entries that cannot be used.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -43,6 +47,14 @@ pub enum DirectoryState {
     Held,
 }
 
+/// The directory may change again while an administrator decides, so an approval says what it covers.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApprovalRequest {
+    /// The most people and groups that may go.
+    pub removals: usize,
+}
+
 pub async fn get(session: &Session) -> ControlResult<DirectoryStatus> {
     session.require_admin()?;
     let status = status(&session.services).await?;
@@ -57,20 +69,16 @@ pub async fn refresh(session: &Session) -> ControlResult<DirectoryStatus> {
     refresh_with(session, Approval::None).await
 }
 
-/// Asks the directory again, and applies its answer if that removes no more people than the one that was held.
-pub async fn approve(session: &Session) -> ControlResult<DirectoryStatus> {
-    get(session).await?;
-    let last = session
-        .services
-        .log
-        .records
-        .get(&DIRECTORY_REFRESH.only())
-        .await?;
-    let Some(removals) = last.and_then(|last| last.held_removals) else {
+/// Asks the directory again, and applies its answer if that removes no more people and groups than is approved.
+pub async fn approve(
+    session: &Session,
+    ApprovalRequest { removals }: ApprovalRequest,
+) -> ControlResult<DirectoryStatus> {
+    if get(session).await?.state != DirectoryState::Held {
         return Err(ControlError::Conflict(
             "no refresh waits for approval".into(),
         ));
-    };
+    }
     session.note(AuditAction::Administer, &Channel::root());
     refresh_with(session, Approval::UpTo { removals }).await
 }
@@ -109,6 +117,7 @@ pub(crate) async fn status(services: &Services) -> Result<Option<DirectoryStatus
         groups: copy.map_or(0, |copy| copy.group_count()),
         refreshed: last.succeeded,
         reason: last.failure,
+        removals: last.held_removals,
         warnings: copy.map(|copy| copy.problems()).unwrap_or_default(),
     }))
 }

@@ -39,7 +39,7 @@ enum RefreshError {
     #[error("the directory's answer is not applied, since {0}")]
     Refused(Alarm),
     #[error(
-        "the directory's answer is held, since {alarm}; if that is right, run `windrose directory approve`"
+        "the directory's answer is held, since {alarm}; if that is right, run `windrose directory approve {removals}`"
     )]
     Held { alarm: Alarm, removals: usize },
     #[error("the directory's answer cannot be stored: {0}")]
@@ -57,6 +57,9 @@ pub(crate) async fn keep_fresh(services: Arc<Services>) {
             .source()
             .map(|it| it.refresh);
         let Some(interval) = interval else {
+            if let Err(error) = services.directory.outdate().await {
+                tracing::warn!(%error, "cannot set the directory's last copy aside");
+            }
             services.directory.refresh_wanted.notified().await;
             continue;
         };
@@ -164,7 +167,7 @@ async fn apply(
 }
 
 fn check(change: &DirectoryChange, approval: Approval) -> Result<(), RefreshError> {
-    let removals = change.leavers.len();
+    let removals = change.removals;
     match (change.alarm, approval) {
         (None, _) => Ok(()),
         (Some(Alarm::NoPeople), _) => Err(RefreshError::Refused(Alarm::NoPeople)),
@@ -178,24 +181,28 @@ async fn disable_leavers(
     mut leavers: Vec<PrincipalName>,
     old: Option<&DirectoryCopy>,
 ) -> Result<(), StoreError> {
+    let mut records = Vec::new();
     {
-        let state = services.policy.read();
-        leavers.retain(|name| state.directory.disabled(name).is_none());
+        let directory = &services.policy.read().directory;
+        for name in &leavers {
+            let earlier = directory.disabled(name).cloned();
+            let disabled = earlier
+                .unwrap_or_else(|| Disabled::new(name.clone(), DisabledCause::LeftDirectory));
+            // One who was erased is to have no address in the store again.
+            let is_erased = !disabled.erased_addresses.is_empty();
+            let disabled = disabled.with_addresses(old.map_or(&[], |old| old.addresses_of(name)));
+            records.push(PolicyRecord::Disabled(if is_erased {
+                disabled.with_addresses_erased()
+            } else {
+                disabled
+            }));
+        }
+        leavers.retain(|name| directory.disabled(name).is_none());
     }
-    let record_of = |name: &PrincipalName| {
-        PolicyRecord::Disabled(Disabled {
-            principal: name.clone(),
-            cause: DisabledCause::LeftDirectory,
-            time: Timestamp::now(),
-            addresses: old
-                .map(|old| old.addresses_of(name).to_vec())
-                .unwrap_or_default(),
-        })
-    };
-    services
-        .policy
-        .record(leavers.iter().map(record_of).collect())
-        .await?;
+    services.policy.record(records).await?;
+    for name in &leavers {
+        tracing::info!(principal = %name, "disabled, since the directory no longer lists them");
+    }
     note_each(services, AuditAction::Disable, leavers);
     Ok(())
 }

@@ -7,12 +7,13 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::timeout;
 
+use super::holdings::{holdings, remove_history, remove_holdings};
 use super::person::{Person, disabled_by_hand, note, require_other};
 use super::view::owned_channels;
 use crate::control::error::ControlResult;
 use crate::control::services::Services;
 use crate::control::session::{Session, run_to_end};
-use crate::control::{endpoints, messages, upkeep};
+use crate::control::{messages, tokens, upkeep};
 use crate::log::Message;
 use crate::log::store::StoreError;
 use crate::model::{
@@ -36,6 +37,8 @@ pub struct Erased {
     pub tokens: usize,
     /// The channels that have no owner but them.
     pub orphaned_channels: Vec<Channel>,
+    /// The ids of the tokens that they have issued for others. Those stay.
+    pub issued_tokens: Vec<String>,
     /// The directory or the settings still list them, and only the operator can change that.
     pub still_listed: bool,
     /// If this is false, nobody is given any of it any more, and the store erases it as soon as it can. A preview
@@ -47,6 +50,7 @@ pub struct Erased {
 /// Tells what [`erase`] would remove, and changes nothing.
 pub async fn preview_erasure(session: &Session, name: &PrincipalName) -> ControlResult<Erased> {
     require_other(session, name)?;
+    session.require_directory()?;
     let services = &session.services;
     let person = Person::of(services, name);
     let mut erased = count_holdings(&services.policy.read(), &person);
@@ -69,21 +73,23 @@ pub async fn preview_erasure(session: &Session, name: &PrincipalName) -> Control
 /// Disables somebody for good, and erases their messages, files, addresses and subscriptions. It can be repeated.
 pub async fn erase(session: &Session, name: PrincipalName) -> ControlResult<Erased> {
     require_other(session, &name)?;
+    session.require_directory()?;
     let session = session.clone();
     run_to_end((), async move {
         let services = &session.services;
-        let person = Person::of(services, &name);
+        let mut person = Person::of(services, &name);
         let mut erased = count_holdings(&services.policy.read(), &person);
         // The addresses stay until the end, so that a second try after a crash finds all that the first would have.
-        let disabled = Disabled {
-            addresses: person.addresses.clone(),
-            ..disabled_by_hand(name.clone())
-        };
-        record_alone(services, disabled).await?;
+        let disabled = disabled_by_hand(&services.policy.read().directory, &name)
+            .with_addresses(&person.addresses);
+        record_alone(services, disabled.clone()).await?;
         note(&session, AuditAction::Erase, &name);
-        remove_holdings(services, &person).await?;
+        let endpoints = remove_holdings(services, &person).await?;
+        // A notice to one of their webhooks names it.
+        person.addresses.extend(endpoints.iter().cloned());
         erase_events(&session, &person, &mut erased).await?;
-        record_alone(services, disabled_by_hand(name)).await?;
+        remove_history(services, &person, &endpoints).await?;
+        record_alone(services, disabled.with_addresses_erased()).await?;
         services.log.store.erase_earlier_values().await?;
         erased.erased = Some(await_erasures(services).await);
         Ok(erased)
@@ -110,7 +116,12 @@ fn count_holdings(state: &PolicyState, person: &Person) -> Erased {
             .into_iter()
             .filter(has_no_other_owner)
             .collect(),
-        still_listed: state.directory.knows(&person.name),
+        still_listed: state.directory.knows(&person.name)
+            || state.rules.file_lists(|entry| person.is_listed_as(entry)),
+        issued_tokens: tokens::issued_for_others(&state.directory, &person.name)
+            .into_iter()
+            .map(|token| token.id)
+            .collect(),
         ..Erased::default()
     };
     for record in holdings(state, person) {
@@ -125,39 +136,6 @@ fn count_holdings(state: &PolicyState, person: &Person) -> Erased {
     erased
 }
 
-/// The policy's records that are a person's, with other people's subscriptions that go to their addresses.
-fn holdings(state: &PolicyState, person: &Person) -> Vec<PolicyRecord> {
-    let goes_to_them = |endpoint| person.addresses.contains(&state.person_at(endpoint));
-    let subscriptions = state.subscriptions.all().filter(|held| {
-        let terms = &held.terms;
-        terms
-            .holder
-            .as_ref()
-            .is_some_and(|holder| person.is(holder))
-            || terms.endpoint.as_ref().is_some_and(goes_to_them)
-    });
-    let root = Channel::root();
-    let grants = state
-        .rules
-        .grants
-        .under(&root)
-        .filter(|grant| person.is(&grant.principal));
-    let tokens = state
-        .directory
-        .issued
-        .values()
-        .filter(|issued| issued.principal == person.name);
-    let proved = state.directory.proved_by(&person.name).iter();
-    let mut records: Vec<PolicyRecord> = subscriptions
-        .cloned()
-        .map(PolicyRecord::Subscription)
-        .collect();
-    records.extend(grants.cloned().map(PolicyRecord::Grant));
-    records.extend(tokens.cloned().map(PolicyRecord::Token));
-    records.extend(proved.map(|address| PolicyRecord::Proof(address.clone(), person.name.clone())));
-    records
-}
-
 /// Settling tells the places that they sit in that they are out.
 async fn record_alone(services: &Arc<Services>, disabled: Disabled) -> Result<(), StoreError> {
     let _lock = services.locks.lock_alone().await?;
@@ -166,24 +144,6 @@ async fn record_alone(services: &Arc<Services>, disabled: Disabled) -> Result<()
         .record(vec![PolicyRecord::Disabled(disabled)])
         .await?;
     upkeep::follow_rules(services).await
-}
-
-async fn remove_holdings(services: &Services, person: &Person) -> Result<(), StoreError> {
-    let _lock = services.locks.lock_alone().await?;
-    let records = holdings(&services.policy.read(), person);
-    let mut used: Vec<_> = records
-        .iter()
-        .filter_map(|record| match record {
-            PolicyRecord::Subscription(held) => held.terms.endpoint.clone(),
-            _ => None,
-        })
-        .collect();
-    services.policy.erase(records).await?;
-    for record in person.adapters_records(services).await? {
-        record.delete(services).await?;
-    }
-    used.extend(person.addresses.iter().cloned());
-    endpoints::forget(services, used).await
 }
 
 fn is_to_go(services: &Services, person: &Person, entry: &Entry) -> bool {

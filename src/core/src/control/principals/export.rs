@@ -27,7 +27,8 @@ pub struct Export {
 pub async fn export(session: &Session, name: &PrincipalName) -> ControlResult<Export> {
     require_admin_or_self(session, name)?;
     let services = &session.services;
-    let person = Person::of(services, name);
+    session.require_directory()?;
+    let person = Person::as_seen_by(session, name);
     let records = person.adapters_records(services).await?;
     note(session, AuditAction::Export, name);
     services.log.flush().await?;

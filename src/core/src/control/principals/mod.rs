@@ -2,6 +2,7 @@
 
 mod erasing;
 mod export;
+mod holdings;
 mod person;
 mod view;
 
@@ -13,7 +14,7 @@ use super::error::ControlResult;
 use super::session::Session;
 use super::upkeep;
 use crate::model::{AuditAction, PrincipalName};
-use crate::policy::{Disabled, PolicyRecord};
+use crate::policy::PolicyRecord;
 
 /// Shuts somebody out at once, in every protocol and over every rule. The name need not be known yet.
 pub async fn disable(session: &Session, name: PrincipalName) -> ControlResult<PrincipalView> {
@@ -21,17 +22,7 @@ pub async fn disable(session: &Session, name: PrincipalName) -> ControlResult<Pr
     session
         .change_alone(async move |session| {
             let services = &session.services;
-            let addresses = {
-                let directory = &services.policy.read().directory;
-                match directory.disabled(&name) {
-                    Some(earlier) => earlier.addresses.clone(),
-                    None => directory.addresses_in_copy(&name),
-                }
-            };
-            let disabled = Disabled {
-                addresses,
-                ..disabled_by_hand(name.clone())
-            };
+            let disabled = disabled_by_hand(&services.policy.read().directory, &name);
             services
                 .policy
                 .record(vec![PolicyRecord::Disabled(disabled)])

@@ -1,13 +1,14 @@
 //! Telling what is one person's.
 
-use jiff::Timestamp;
 use serde_json::Value;
+use std::sync::Arc;
 
 use crate::control::error::{ControlError, ControlResult};
 use crate::control::services::Services;
 use crate::control::session::Session;
 use crate::log::store::{Change, Expect, Record, StoreError};
 use crate::model::{Address, AuditAction, Channel, Event, EventKind, Party, PrincipalName};
+use crate::policy::{Directory, PolicyState, Subscription};
 use crate::policy::{Disabled, DisabledCause, PersonalTable};
 
 /// A principal, with every address that they hold or held when they left.
@@ -43,8 +44,39 @@ impl Person {
         }
     }
 
-    pub(super) fn party(&self) -> Party {
-        Party::Member(self.name.clone())
+    /// Many people can edit their addresses in the directory, and must not get a stranger's words by that.
+    pub(super) fn as_seen_by(session: &Session, name: &PrincipalName) -> Self {
+        let mut person = Self::of(&session.services, name);
+        if !session.caller.admin {
+            let directory = &session.services.policy.read().directory;
+            let claimed = directory.addresses_in_copy(name);
+            person.addresses.retain(|address| {
+                !claimed.contains(address) || directory.proved_by(name).contains(address)
+            });
+        }
+        person
+    }
+
+    /// Those that they hold, and other people's that go to their addresses.
+    pub(super) fn subscriptions<'a>(
+        &'a self,
+        state: &'a PolicyState,
+    ) -> impl Iterator<Item = &'a Arc<Subscription>> {
+        state
+            .subscriptions
+            .all()
+            .filter(|held| self.has_subscription(state, held))
+    }
+
+    pub(super) fn has_subscription(
+        &self,
+        state: &PolicyState,
+        subscription: &Subscription,
+    ) -> bool {
+        let terms = &subscription.terms;
+        let goes_to_them = |endpoint| self.addresses.contains(&state.person_at(endpoint));
+        terms.holder.as_ref().is_some_and(|holder| self.is(holder))
+            || terms.endpoint.as_ref().is_some_and(goes_to_them)
     }
 
     /// They were an outsider at an address until they proved it.
@@ -93,6 +125,16 @@ impl Person {
         Ok(found)
     }
 
+    /// Whether an entry of a rule list names them.
+    pub(super) fn is_listed_as(&self, entry: &str) -> bool {
+        let mut spellings = self
+            .addresses
+            .iter()
+            .map(Address::as_str)
+            .chain([self.name.as_str()]);
+        spellings.any(|spelling| spelling.eq_ignore_ascii_case(entry.trim()))
+    }
+
     fn is_called(&self, name: &str) -> bool {
         self.name.as_str() == name || self.addresses.iter().any(|address| address.name() == name)
     }
@@ -138,12 +180,17 @@ pub(super) fn require_admin_or_self(session: &Session, name: &PrincipalName) -> 
     session.require_admin()
 }
 
-pub(super) fn disabled_by_hand(principal: PrincipalName) -> Disabled {
-    Disabled {
-        principal,
-        cause: DisabledCause::ByHand,
-        time: Timestamp::now(),
-        addresses: Vec::new(),
+/// Keeps the addresses of any earlier record.
+pub(super) fn disabled_by_hand(directory: &Directory, name: &PrincipalName) -> Disabled {
+    let cause = DisabledCause::ByHand;
+    match directory.disabled(name) {
+        Some(earlier) => Disabled {
+            cause,
+            ..earlier.clone()
+        },
+        None => {
+            Disabled::new(name.clone(), cause).with_addresses(&directory.addresses_in_copy(name))
+        }
     }
 }
 

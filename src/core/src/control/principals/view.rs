@@ -1,6 +1,7 @@
 //! Listing principals, and showing what one holds.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -13,6 +14,7 @@ use crate::control::session::Session;
 use crate::control::tokens::{self, TokenView};
 use crate::control::views::{SubscriptionView, subscription_views};
 use crate::model::{Address, Channel, GroupName, Party, PrincipalName};
+use crate::policy::Subscription;
 use crate::policy::{Directory, DisabledCause, Grant, PolicyState};
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -38,6 +40,8 @@ pub struct PrincipalView {
     pub groups: BTreeSet<GroupName>,
     /// Their issued tokens and their sessions.
     pub tokens: Vec<TokenView>,
+    /// The tokens that they have issued for others, and whose secrets they have seen.
+    pub issued_tokens: Vec<TokenView>,
     pub has_token_in_settings: bool,
     pub grants: Vec<Grant>,
     pub subscriptions: Vec<SubscriptionView>,
@@ -81,8 +85,8 @@ pub fn list(
 /// Shows any name, since one that nobody lists may still have written by Zephyr or XMPP.
 pub fn show(session: &Session, name: &PrincipalName) -> ControlResult<PrincipalView> {
     require_admin_or_self(session, name)?;
-    let person = Person::of(&session.services, name);
-    let party = person.party();
+    let person = Person::as_seen_by(session, name);
+    let addresses = Person::of(&session.services, name).addresses;
     let state = session.services.policy.read();
     let member = state.directory.member(name);
     let root = Channel::root();
@@ -91,16 +95,27 @@ pub fn show(session: &Session, name: &PrincipalName) -> ControlResult<PrincipalV
         .grants
         .under(&root)
         .filter(|grant| person.is(&grant.principal));
+    // Whoever else has subscribed their address is shown to an administrator alone.
+    let is_shown = |held: &&Arc<Subscription>| {
+        session.caller.admin
+            || held
+                .terms
+                .holder
+                .as_ref()
+                .is_some_and(|holder| person.is(holder))
+    };
+    let subscriptions = person.subscriptions(&state).filter(is_shown);
     Ok(PrincipalView {
         summary: summary_of(&state.directory, name),
         admin: member.admin,
         groups: member.groups.into_iter().collect(),
         tokens: tokens::views_of(&state.directory, name),
+        issued_tokens: tokens::issued_for_others(&state.directory, name),
         has_token_in_settings: state.directory.has_token_in_settings(name),
         grants: grants.cloned().collect(),
-        subscriptions: subscription_views(&state, state.subscriptions.held_by(&party)),
+        subscriptions: subscription_views(&state, subscriptions),
         owned_channels: owned_channels(&state, name),
-        addresses: person.addresses,
+        addresses,
     })
 }
 

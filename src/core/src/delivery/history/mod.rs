@@ -7,8 +7,8 @@
 mod periods;
 
 pub(crate) use self::periods::{
-    close_link_terms, count_selected, drop_outlived, ended_terms_above, ended_terms_of,
-    open_link_terms, save_ended_terms,
+    close_link_terms, count_selected, drop_ended_terms, drop_outlived, ended_terms_above,
+    ended_terms_of, open_link_terms, save_ended_terms,
 };
 use crate::log::Records;
 use crate::log::store::StoreError;

@@ -1,6 +1,7 @@
 //! Writing down terms that no longer hold. They are kept as long as the events that they covered.
 
 use std::collections::HashMap;
+use std::collections::HashSet;
 
 use futures::future::try_join_all;
 
@@ -160,6 +161,31 @@ pub(crate) async fn drop_outlived(records: &Records) -> Result<(), StoreError> {
             }
         }
         try_join_all(outlived.iter().map(|key| records.delete(key))).await?;
+    }
+}
+
+/// Removes certain ended terms, and gives their destinations.
+pub(crate) async fn drop_ended_terms(
+    records: &Records,
+    is_unwanted: impl Fn(&EndedTerms) -> bool,
+) -> Result<HashSet<Target>, StoreError> {
+    let mut targets = HashSet::new();
+    let mut after = None;
+    loop {
+        let mut page = records
+            .page(&ENDED_TERMS.all(), after.as_ref(), PAGE)
+            .await?;
+        let Some(last) = page.last() else {
+            return Ok(targets);
+        };
+        after = Some(ENDED_TERMS.key(last));
+        page.retain(&is_unwanted);
+        try_join_all(
+            page.iter()
+                .map(|ended| records.delete(&ENDED_TERMS.key(ended))),
+        )
+        .await?;
+        targets.extend(page.into_iter().map(|ended| ended.target));
     }
 }
 

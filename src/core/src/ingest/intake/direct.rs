@@ -330,6 +330,13 @@ fn check_reachability(
     batches: &[Batch],
     wanted: Reachability,
 ) -> Result<bool, Refusal> {
+    let mut recipients = batches
+        .iter()
+        .flat_map(|batch| &batch.events)
+        .filter_map(|event| event.recipient.as_ref());
+    if recipients.any(|recipient| matches!(recipient, Party::Member(name) if state.directory.disabled(name).is_some())) {
+        return Err(Refusal::Unreachable);
+    }
     if wanted == Reachability::Unchecked {
         return Ok(true);
     }

@@ -9,7 +9,8 @@ use crate::model::FileHash;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct CopyRecord {
     pub(crate) sha256: FileHash,
-    /// A restore has brought it back. It then only shows who has left since, and nothing is decided by it.
+    /// A restore has brought it back, or the settings have had no directory since. It then only shows who has left, and
+    /// nothing is decided by it.
     #[serde(default, skip_serializing_if = "super::is_default")]
     pub(crate) is_outdated: bool,
 }
@@ -20,6 +21,6 @@ pub(crate) struct RefreshRecord {
     /// When a copy last agreed with the directory.
     pub(crate) succeeded: Option<Timestamp>,
     pub(crate) failure: Option<String>,
-    /// The last answer waits for an administrator. It would remove so many people.
+    /// The last answer waits for an administrator. It would remove so many people and groups.
     pub(crate) held_removals: Option<usize>,
 }

@@ -111,6 +111,8 @@ struct DisabledFields {
     cause: DisabledCause,
     time: Timestamp,
     addresses: Vec<Address>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    erased_addresses: Vec<Digest>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -274,6 +276,8 @@ struct TokenFields {
     #[serde(rename = "warrants")]
     parent_tokens: Vec<Digest>,
     sent_to: Option<Address>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    issuer: Option<PrincipalName>,
 }
 
 #[derive(Serialize, Deserialize)]

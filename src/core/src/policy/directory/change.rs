@@ -10,6 +10,8 @@ const FEW: usize = 10;
 #[derive(Debug)]
 pub(crate) struct DirectoryChange {
     pub(crate) leavers: Vec<PrincipalName>,
+    /// The leavers, and the groups that vanish.
+    pub(crate) removals: usize,
     /// It is set if the change looks like a fault of the directory.
     pub(crate) alarm: Option<Alarm>,
 }
@@ -20,6 +22,10 @@ pub(crate) enum Alarm {
     NoPeople,
     #[error("it would remove {removed} of {all} people")]
     ManyLeavers { removed: usize, all: usize },
+    #[error("it would remove {removed} of {all} groups")]
+    ManyGroups { removed: usize, all: usize },
+    #[error("it suddenly has no mail addresses")]
+    NoAddresses,
     #[error("it suddenly has no groups, or nobody in any")]
     NoGroups,
 }
@@ -37,14 +43,30 @@ impl DirectoryChange {
         let (removed, all) = (leavers.len(), old.people_count());
         let has_lost_groups = old.group_count() > 0 && new.group_count() == 0;
         let has_lost_members = old.membership_count() > FEW && new.membership_count() == 0;
+        let lost_groups = old
+            .group_names()
+            .filter(|name| new.count_groups_called(name) == 0)
+            .count();
+        let are_many = |removed: usize, all: usize| removed > FEW && removed * 10 > all;
         let alarm = if new.people_count() == 0 {
             Some(Alarm::NoPeople)
-        } else if removed > FEW && removed * 10 > all {
+        } else if are_many(removed, all) {
             Some(Alarm::ManyLeavers { removed, all })
+        } else if has_lost_groups || has_lost_members {
+            Some(Alarm::NoGroups)
+        } else if are_many(lost_groups, old.group_count()) {
+            Some(Alarm::ManyGroups {
+                removed: lost_groups,
+                all: old.group_count(),
+            })
         } else {
-            (has_lost_groups || has_lost_members).then_some(Alarm::NoGroups)
+            (old.address_count() > FEW && new.address_count() == 0).then_some(Alarm::NoAddresses)
         };
-        Self { leavers, alarm }
+        Self {
+            leavers,
+            removals: removed + lost_groups,
+            alarm,
+        }
     }
 }
 

@@ -160,6 +160,14 @@ impl DirectoryCopy {
         self.groups.iter().map(|group| group.people.len()).sum()
     }
 
+    pub(super) fn address_count(&self) -> usize {
+        self.holders.len()
+    }
+
+    pub(super) fn group_names(&self) -> impl Iterator<Item = &GroupName> {
+        self.by_name.keys()
+    }
+
     /// They come in order.
     pub(crate) fn names(&self) -> impl Iterator<Item = &PrincipalName> {
         self.people.iter().map(|person| &person.name)

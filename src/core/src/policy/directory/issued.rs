@@ -21,6 +21,8 @@ pub(crate) struct Issued {
     /// Where the link that it came by was sent. It ends when the address is no longer its
     /// principal's.
     pub(crate) sent_to: Option<Address>,
+    /// The administrator who has issued it for somebody else.
+    pub(crate) issuer: Option<PrincipalName>,
 }
 
 /// What a secret is for. One form is never accepted in place of another.
@@ -51,6 +53,7 @@ impl Issued {
             expires,
             parent_tokens: Vec::new(),
             sent_to: None,
+            issuer: None,
         };
         (issued, secret)
     }

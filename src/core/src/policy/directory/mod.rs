@@ -73,8 +73,8 @@ pub struct Directory {
     source: Option<DirectorySettings>,
     copy: Option<Arc<DirectoryCopy>>,
     disabled: BTreeMap<PrincipalName, Disabled>,
-    /// The addresses that the directory gave to those who are disabled.
-    former_holders: HashMap<Address, PrincipalName>,
+    /// The addresses that those who are disabled have had, by digest.
+    former_holders: HashMap<Digest, PrincipalName>,
     /// The tokens in the settings. They are kept by digest, so that the time of a look-up says
     /// nothing about a token.
     tokens: HashMap<Digest, PrincipalName>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Directory;
 use super::caller::{Caller, Doubt};
 use super::copy::DirectoryCopy;
-use super::disabled::Disabled;
+use super::disabled::{Disabled, digest_of};
 use super::issued::Form;
 use super::source::DirectorySettings;
 use crate::model::{Address, GroupName, PrincipalName, Sender, TOKEN_SCHEME};
@@ -68,24 +68,54 @@ impl Directory {
 
     pub(crate) fn disable(&mut self, disabled: Disabled) {
         self.enable(&disabled.principal);
-        for address in &disabled.addresses {
+        for digest in disabled.address_digests() {
             self.former_holders
-                .insert(address.clone(), disabled.principal.clone());
+                .insert(digest, disabled.principal.clone());
         }
         self.disabled.insert(disabled.principal.clone(), disabled);
     }
 
     pub(crate) fn enable(&mut self, name: &PrincipalName) {
-        for address in self
-            .disabled
-            .remove(name)
-            .into_iter()
-            .flat_map(|it| it.addresses)
-        {
-            if self.former_holders.get(&address) == Some(name) {
-                self.former_holders.remove(&address);
+        let Some(disabled) = self.disabled.remove(name) else {
+            return;
+        };
+        for digest in disabled.address_digests() {
+            if self.former_holders.get(&digest) == Some(name) {
+                self.former_holders.remove(&digest);
             }
         }
+    }
+
+    /// Whether an address stands for somebody who is disabled.
+    pub(crate) fn is_disabled_at(&self, address: &Address) -> bool {
+        !self.disabled.is_empty()
+            && self
+                .principal_at(address)
+                .is_some_and(|name| self.disabled.contains_key(&name))
+    }
+
+    fn former_holder_of(&self, address: &Address) -> Option<&PrincipalName> {
+        if self.former_holders.is_empty() {
+            return None;
+        }
+        self.former_holders.get(&digest_of(address))
+    }
+
+    /// The addresses that one person has proved and the directory gives to another.
+    pub(crate) fn contested_addresses(&self) -> BTreeSet<&Address> {
+        self.provers
+            .keys()
+            .filter(|address| self.is_contested(address))
+            .collect()
+    }
+
+    fn is_contested(&self, address: &Address) -> bool {
+        let in_copy = self.copy().and_then(|copy| copy.holder_of(address));
+        in_copy.is_some_and(|holder| {
+            self.provers
+                .get(address)
+                .is_some_and(|prover| prover != holder)
+        })
     }
 
     /// The principal that an address stands for. The settings come first, and a proof last.
@@ -101,10 +131,11 @@ impl Directory {
         if named.as_ref().is_some_and(|name| self.knows(name)) {
             return named;
         }
+        if self.is_contested(address) {
+            return None;
+        }
         let in_copy = self.copy().and_then(|copy| copy.holder_of(address));
-        let holder = in_copy
-            .or_else(|| self.former_holders.get(address))
-            .cloned();
+        let holder = in_copy.or_else(|| self.former_holder_of(address)).cloned();
         holder
             .or(named)
             .or_else(|| self.spelled_as(local?))

@@ -145,6 +145,27 @@ impl Rules {
         self.made.get(channel).map(|table| &table.settings)
     }
 
+    /// The created channels whose lists have certain entries, each as it is without them.
+    pub(crate) fn made_without(
+        &self,
+        is_unwanted: impl Fn(&str) -> bool,
+    ) -> Vec<(Channel, ChannelSettings)> {
+        let without = |(channel, table): (&Channel, &Table)| {
+            Some((
+                channel.clone(),
+                table.settings.without_entries(&is_unwanted)?,
+            ))
+        };
+        self.made.iter().filter_map(without).collect()
+    }
+
+    /// Whether a list in the settings file has a certain entry.
+    pub(crate) fn file_lists(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
+        self.in_file
+            .values()
+            .any(|table| table.settings.without_entries(&is_wanted).is_some())
+    }
+
     /// The keys that a channel sets itself.
     pub(crate) fn settings(&self, channel: &Channel) -> Option<&ChannelSettings> {
         self.file_settings(channel)

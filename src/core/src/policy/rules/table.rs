@@ -105,6 +105,30 @@ impl ChannelSettings {
         Version::of(&serde_json::to_vec(self).unwrap_or_default())
     }
 
+    /// Gives nothing if no list has such an entry.
+    pub(super) fn without_entries(&self, is_unwanted: &impl Fn(&str) -> bool) -> Option<Self> {
+        if !self
+            .lists()
+            .flat_map(|(_, list)| list)
+            .any(|entry| is_unwanted(entry))
+        {
+            return None;
+        }
+        let mut rest = self.clone();
+        let lists = [
+            &mut rest.publish,
+            &mut rest.publish_anywhere,
+            &mut rest.subscribe,
+            &mut rest.subscribe_tree,
+            &mut rest.create,
+            &mut rest.owners,
+        ];
+        for list in lists.into_iter().flatten() {
+            list.retain(|entry| !is_unwanted(entry));
+        }
+        Some(rest)
+    }
+
     fn lists(&self) -> impl Iterator<Item = (Key, &Vec<String>)> {
         let lists = [
             (Key::Publish, &self.publish),

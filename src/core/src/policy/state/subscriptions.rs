@@ -10,10 +10,26 @@ use crate::policy::subscription::{Awaited, Subscription, SubscriptionState};
 
 impl PolicyState {
     pub(crate) fn ruling_on(&self, subscription: &Subscription) -> Ruling {
+        if self.concerns_disabled_person(subscription) {
+            return Ruling::Deny;
+        }
         let Scope { channel, depth } = &subscription.terms.scope;
         let holder = self.caller_of(subscription);
         let action = Action::Subscribe(*depth);
         self.rules.decide(&holder, action, channel).ruling
+    }
+
+    /// Somebody else may hold a subscription to their address, and they may have made one before it was known as theirs.
+    fn concerns_disabled_person(&self, subscription: &Subscription) -> bool {
+        let terms = &subscription.terms;
+        let is_disabled_at = |address: &Address| self.directory.is_disabled_at(address);
+        let is_held_by_one =
+            matches!(&terms.holder, Some(Party::Outsider(address)) if is_disabled_at(address));
+        is_held_by_one
+            || terms
+                .endpoint
+                .as_ref()
+                .is_some_and(|endpoint| is_disabled_at(&self.person_at(endpoint)))
     }
 
     pub(crate) fn awaited_by(&self, subscription: &Subscription) -> Vec<Awaited> {
