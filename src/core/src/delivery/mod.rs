@@ -23,7 +23,9 @@ pub(crate) use self::adapter::{AdapterState, STOP_WITHIN};
 pub(crate) use self::conversation_cache::Conversation;
 pub(crate) use self::dead_letters::DeadLetters;
 pub(crate) use self::destination::Destination;
-pub(crate) use self::history::{drop_outlived, ended_terms_above, ended_terms_of};
+pub(crate) use self::history::{
+    drop_ended_terms, drop_outlived, ended_terms_above, ended_terms_of,
+};
 pub(crate) use self::layout::Layout;
 pub use self::layout::Wording;
 pub use self::parcel::{Outbox, Outcome, Parcel, SendOne, Window, send_one_by_one};

@@ -21,6 +21,7 @@ mod host;
 mod ids;
 mod index_key;
 mod link;
+mod link_settings;
 mod network;
 mod notice;
 mod parse_error;
@@ -58,7 +59,8 @@ pub use self::group::GroupName;
 pub use self::host::Host;
 pub use self::ids::{AdapterId, EventId, SubscriptionId};
 pub use self::index_key::IndexKey;
-pub use self::link::{Direction, Leg, LegId, LinkSettings};
+pub use self::link::{Direction, Leg, LegId};
+pub use self::link_settings::LinkSettings;
 pub use self::network::Network;
 pub use self::notice::{NoticeKind, SubscriptionChange};
 pub use self::parse_error::ParseError;
@@ -66,7 +68,9 @@ pub(crate) use self::party::MAX_NAME_BYTES;
 pub use self::party::{Party, PrincipalName};
 pub use self::reason::Reason;
 pub use self::reserved::chat_channel;
-pub(crate) use self::reserved::{audit_channel, is_in_audit_channel, notice_channel};
+pub(crate) use self::reserved::{
+    audit_channel, is_in_audit_channel, is_in_chat_channel, notice_channel,
+};
 pub use self::sender::Sender;
 pub(crate) use self::sender::{ANONYMOUS_SCHEME, LINK_SCHEME, TOKEN_SCHEME};
 pub use self::setting::{Name, NoKeys, SettingError};

@@ -11,6 +11,7 @@ use super::directory::{Caller, Directory};
 use super::error::PolicyError;
 use super::explain::{Explanation, Question};
 use super::files::FileSettings;
+use super::on_demand::OnDemandLink;
 use super::rules::{Action, Discovery, Listing, Readership, Rules};
 use crate::format::pages::Pages;
 use crate::model::{Audience, Channel, Depth, Filter, Finding, Leg, Name};
@@ -47,7 +48,8 @@ pub struct DefaultSubscription {
 impl Site {
     /// Tells the rules what the adapters and links mean for listing.
     pub(crate) fn with_listing(mut self) -> Self {
-        let hides_undeclared = self.adapters.iter().any(|adapter| adapter.has_secret_names);
+        let hides_undeclared = self.adapters.iter().any(|adapter| adapter.has_secret_names)
+            || self.legs.iter().any(|leg| leg.is_on_demand);
         self.rules.listing = Listing::new(hides_undeclared, &self.legs);
         self
     }
@@ -104,12 +106,18 @@ impl Site {
     /// Answers from the settings alone, which know no grant and no channel made at run time.
     pub fn explain(self, question: &Question) -> Result<Explanation, PolicyError> {
         let site = self.with_listing();
-        question.answer(&site.directory, &site.rules, &site.legs)
+        let on_demand = OnDemandLink::all(&site.legs, &site.adapters);
+        question.answer(&site.directory, &site.rules, &site.legs, &on_demand)
     }
 }
 
 pub(crate) fn people_warnings(directory: &Directory, rules: &Rules) -> Vec<String> {
     let mut warnings = rules.group_problems(directory);
+    for address in directory.contested_addresses() {
+        warnings.push(format!(
+            "the directory gives {address} to one person and another has confirmed it, so it stands for neither; have one give it up"
+        ));
+    }
     for name in directory.unknown_token_holders() {
         warnings.push(format!(
             "{name} holds a token, and is in neither the directory nor [principal]; list them, or run `windrose principal disable {name}`"
@@ -124,12 +132,20 @@ pub(crate) struct SiteSettings {
     pub(crate) defaults: Vec<(Name, DefaultSubscription)>,
     pub(crate) adapters: BTreeMap<Name, Arc<AdapterInfo>>,
     pub(crate) legs: Vec<Arc<Leg>>,
+    pub(crate) on_demand: Vec<OnDemandLink>,
     pub(crate) max_size: Option<u64>,
     pub(crate) files: FileSettings,
     pub(crate) pages: Pages,
 }
 
 impl SiteSettings {
+    /// An adapter has at most one link with `*`.
+    pub(crate) fn on_demand_link(&self, adapter: &Name) -> Option<&OnDemandLink> {
+        self.on_demand
+            .iter()
+            .find(|link| link.leg.adapter == *adapter)
+    }
+
     /// The adapter that delivers to each scheme of address.
     pub(crate) fn carriers(&self) -> HashMap<&'static str, Arc<AdapterInfo>> {
         let mut carriers = HashMap::new();

@@ -11,6 +11,8 @@ use crate::model::{Attachment, Cursor, Digest, Entry, Event, EventId, FloodContr
 const MAX_RECENT: usize = 100;
 /// Beyond this the oldest is forgotten, and its resolution counts as any message does.
 const MAX_UNRESOLVED: usize = 256;
+/// Beyond this, a flow is forgotten as soon as it is quiet.
+const MAX_FLOWS: usize = 64;
 const RESOLVED: &str = "resolved";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -105,8 +107,10 @@ impl FloodRecord {
         for flow in &mut self.flows {
             has_changed |= flow.expire(now);
         }
-        self.flows
-            .retain(|flow| flow.ends().next().is_some() || !flow.unresolved.is_empty());
+        let has_room = self.flows.len() <= MAX_FLOWS;
+        self.flows.retain(|flow| {
+            flow.ends().next().is_some() || (has_room && !flow.unresolved.is_empty())
+        });
         has_changed
     }
 

@@ -17,7 +17,7 @@ use crate::format::fallback;
 use crate::log::store::StoreError;
 use crate::log::stored::tables::FLOODS;
 use crate::log::stored::{Cause, FloodRecord, FlowId, HeldMessages, MessageMarks, PassReason};
-use crate::model::{Content, EventKind, FloodControl, Sender};
+use crate::model::{Content, EventKind, FloodControl, Leg, Sender};
 use crate::policy::Due;
 
 const SUMMARY_TAG: &str = "summary";
@@ -44,7 +44,15 @@ pub(super) fn flood_control_of<'a>(
 }
 
 fn flow_of(destination: &Destination, due: &Due) -> FlowId {
-    let of_leg = || destination.leg.as_ref().map(|leg| leg.base.clone());
+    // Each class is a place of its own, also where one leg stands for any.
+    let top_of = |leg: &Leg| {
+        if leg.is_on_demand {
+            due.entry.event.channel.truncated(1)
+        } else {
+            leg.base.clone()
+        }
+    };
+    let of_leg = || destination.leg.as_deref().map(top_of);
     let interest = due.interest.as_ref();
     FlowId {
         subscription: interest.map(|interest| interest.subscription),

@@ -105,6 +105,30 @@ impl ChannelSettings {
         Version::of(&serde_json::to_vec(self).unwrap_or_default())
     }
 
+    /// Gives nothing if no list has such an entry.
+    pub(super) fn without_entries(&self, is_unwanted: &impl Fn(&str) -> bool) -> Option<Self> {
+        if !self
+            .lists()
+            .flat_map(|(_, list)| list)
+            .any(|entry| is_unwanted(entry))
+        {
+            return None;
+        }
+        let mut rest = self.clone();
+        let lists = [
+            &mut rest.publish,
+            &mut rest.publish_anywhere,
+            &mut rest.subscribe,
+            &mut rest.subscribe_tree,
+            &mut rest.create,
+            &mut rest.owners,
+        ];
+        for list in lists.into_iter().flatten() {
+            list.retain(|entry| !is_unwanted(entry));
+        }
+        Some(rest)
+    }
+
     fn lists(&self) -> impl Iterator<Item = (Key, &Vec<String>)> {
         let lists = [
             (Key::Publish, &self.publish),
@@ -234,6 +258,12 @@ impl Table {
 
     pub(super) fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
         self.rules.iter()
+    }
+
+    pub(super) fn chooses_readers(&self) -> bool {
+        let has_subscribe = self.rule(Key::Subscribe).is_some()
+            && (self.is_in_file || self.settings.narrows_readers());
+        has_subscribe || self.rule(Key::SubscribeTree).is_some()
     }
 
     pub(super) fn rule(&self, key: Key) -> Option<&Arc<Rule>> {
