@@ -156,7 +156,8 @@ def test_people_are_contacts_and_chat_is_personal(hosting, clients, people):
     running, (alice, bob) = hosting(), clients("alice", "bob")
     [frank] = people(running, "frank")
     run(bob.xmpp.send_presence_subscription, f"alice@{DOMAIN}")
-    eventually(lambda: bob.xmpp.client_roster[f"alice@{DOMAIN}"].resources, "alice to show as online")
+    eventually(lambda: bob.xmpp.client_roster[f"alice@{DOMAIN}"]["to"], "alice to be a contact")
+    bob.sync()
     alice.message(f"bob@{DOMAIN}", "hi &lt;bob&gt;")
     alice.message(f"frank@{DOMAIN}", "hi frank")
     assert bob.chat("alice").wait_for(1) == ["hi <bob>"]

@@ -2,6 +2,7 @@
 
 mod class_mapping;
 mod client;
+mod elsewhere;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;

@@ -21,6 +21,7 @@ pub(super) const COLUMNS: &[Column] = &[
     ("endpoint", &["/endpoint"]),
     ("expires", &["/expires"]),
     ("reason", &["/reason"]),
+    ("note", &["/note"]),
 ];
 
 #[derive(Subcommand)]

@@ -22,7 +22,7 @@ const USUAL_OVERHEAD: u64 = 400;
 const CURSORS_A_MILLISECOND: u64 = 1 << 14;
 const CURSORS_LEFT_OUT: u64 = 1 << 40;
 /// The prefixes of records that describe running gateways, and so are not copied.
-const TRANSIENT_PREFIXES: [&str; 3] = ["lease/", "member/", "upload/"];
+const TRANSIENT_PREFIXES: [&str; 4] = ["lease/", "member/", "presence/", "upload/"];
 
 /// An empty store that can be filled with another's events.
 pub trait Import: Store {

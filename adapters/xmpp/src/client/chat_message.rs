@@ -22,6 +22,11 @@ pub(super) enum ChatRequest {
         parent: MessageName,
         draft: Draft,
     },
+    /// It starts with `@NAME`, and is for that person alone.
+    Personal {
+        recipient: String,
+        draft: Draft,
+    },
     Correction(Draft),
     Retraction(MessageName),
     Reactions(MessageName, Vec<String>),

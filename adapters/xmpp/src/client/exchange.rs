@@ -77,6 +77,8 @@ pub(super) enum Incoming {
     Change(Box<RoomChange>),
     /// This occupant is to be told that their words cannot be relayed.
     Encrypted(Peer),
+    /// This occupant has written to the gateway in private, and is to be told that nobody reads that.
+    Private(Peer),
     /// A message had nothing but a fallback, and so is refused.
     OnlyFallback {
         tell: Option<Peer>,

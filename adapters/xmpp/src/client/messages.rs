@@ -9,6 +9,9 @@ use crate::line;
 use crate::stanza::{iq, origin_id};
 use crate::xml::{Build, Element, element};
 
+/// This child marks the gateway's own advice, so that two gateways never answer each other.
+pub(super) const AUTOMATIC: &str = "automatic";
+
 /// Starts a message that changes another, and has no words of its own.
 pub(super) fn change(kind: &str, to: &str, id: &str, event: &Event) -> Element {
     line::wordless_message(kind, to, id, event).with_child(origin_id(id))

@@ -85,7 +85,7 @@ impl Adapter for Client {
     }
 
     fn reach(&self) -> Option<Reach> {
-        Some(Reach::new(crate::SCHEME, chats::parse_endpoint))
+        Some(Reach::new(crate::SCHEME, chats::parse_endpoint).taking_chat())
     }
 
     fn locations(&self) -> Locations {

@@ -9,6 +9,7 @@ use futures::FutureExt;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
+use windrose_core::adapter::PresenceChanges;
 use windrose_core::delivery::{Outbox, Outcome, Window};
 use windrose_core::model::{Address, Target};
 
@@ -20,7 +21,7 @@ use super::service::Service;
 use super::task::{Dispatch, Reply, Task};
 use super::unconfirmed::Unconfirmed;
 use super::wire::{SerializedStanza, stanza};
-use super::{delivery, room};
+use super::{delivery, people, room};
 use crate::connection::Connection;
 use crate::disconnect::Disconnect;
 use crate::error_reply::ErrorKind;
@@ -101,8 +102,13 @@ impl Driver {
             parked: HashMap::new(),
         };
         self.send(&mut active, &self.service.handle_attachment(Instant::now()));
+        self.send(&mut active, &people::withdraw_all(&self.service));
         self.service.port.connected();
         let Err(end) = self.exchange(&mut active).await;
+        self.service.reporter.lock().clear();
+        if matches!(end, Disconnect::Stopping) {
+            self.send(&mut active, &people::withdraw_shown(&self.service));
+        }
         active
             .unconfirmed
             .abandon(end.evidence(), &mut self.stream_failures);
@@ -121,6 +127,7 @@ impl Driver {
         let mut rule_changes = port.readership_changes();
         // The rules may have changed while we were away.
         rule_changes.mark_changed();
+        let mut presence_changes = PresenceChanges::new(&port);
         loop {
             self.flush(active)?;
             let is_idle = active.connection.backlog() < BUSY_BYTES;
@@ -133,6 +140,7 @@ impl Driver {
                 Some(ended) = self.queues.next() => self.handle_finished(ended, active),
                 Some(window) = self.outbox.recv(), if is_idle => self.take_windows(window, active),
                 Ok(()) = rule_changes.changed() => self.send(active, &room::follow_rules(&self.service)),
+                change = presence_changes.next() => self.send(active, &people::handle_change(&self.service, &change)),
                 _ = ticks.tick() => {
                     let silence = last_heard.elapsed();
                     let unread = active.unconfirmed.unconfirmed_bytes() as u32;

@@ -4,6 +4,7 @@
 mod address;
 mod bot;
 mod chat;
+mod consent;
 mod contacts;
 mod context;
 mod dedupe;
@@ -21,6 +22,7 @@ mod occupant_ids;
 mod occupant_presence;
 mod occupants;
 mod paging;
+mod people;
 mod presence;
 mod pubsub;
 mod room;
@@ -30,6 +32,7 @@ mod service;
 mod settings;
 mod task;
 mod unconfirmed;
+mod watchers;
 mod wire;
 
 use std::sync::Arc;
@@ -38,7 +41,7 @@ use futures::FutureExt;
 use windrose_core::adapter::{Adapter, Port, Task};
 use windrose_core::delivery::Outbox;
 use windrose_core::model::{DoctorContext, Finding, Leg, NoKeys, SettingError};
-use windrose_core::policy::{Abilities, Locations, Reach};
+use windrose_core::policy::{Abilities, Credential, Locations, PersonalTable, Reach};
 use windrose_core::runtime::StartError;
 
 use self::address::Outlet;
@@ -59,6 +62,30 @@ impl Adapter for Component {
     /// The window is large, because the ping that confirms it waits behind all else that the server
     /// has to do.
     const WINDOW: usize = 128;
+    const CREDENTIALS: &'static [Credential] = &[Credential {
+        prefix: consent::VISIBLE_PREFIX,
+        noun: "consent to be seen",
+    }];
+    const PERSONAL_TABLES: &'static [PersonalTable] = &[
+        PersonalTable {
+            prefix: contacts::FOLLOWED.prefix(),
+            noun: "XMPP presence subscription",
+            person: "",
+            secrets: &[],
+        },
+        PersonalTable {
+            prefix: consent::VISIBLE_PREFIX,
+            noun: "consent to be seen",
+            person: "/jid",
+            secrets: &[],
+        },
+        PersonalTable {
+            prefix: watchers::WATCHES.prefix(),
+            noun: "XMPP contact",
+            person: "/jid",
+            secrets: &[],
+        },
+    ];
     type Settings = Settings;
     type LinkSettings = NoKeys;
 
@@ -79,7 +106,8 @@ impl Adapter for Component {
         Some(
             Reach::new(crate::SCHEME, Outlet::parse_endpoint)
                 .hosted()
-                .heeding_presence(),
+                .heeding_presence()
+                .taking_chat(),
         )
     }
 

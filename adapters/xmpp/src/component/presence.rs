@@ -1,4 +1,4 @@
-//! Handles presence that is sent to the bot or to a person.
+//! Handles presence that is sent to the bot.
 
 use std::time::Instant;
 
@@ -35,6 +35,7 @@ pub(super) async fn handle_presence(
             .lock()
             .handle_available(&from, presence, now) =>
         {
+            service.report_contact(&from.bare);
             pubsub::handle_arrival(context).await?
         }
         Some("unavailable") => service.contacts.lock().handle_unavailable(&from),
@@ -44,6 +45,7 @@ pub(super) async fn handle_presence(
                 .lock()
                 .request_to_follow(&service.domain, &from.bare),
         ),
+        Some("subscribed") if context.session.caller().is_disabled() => {}
         Some("subscribed") if service.contacts.lock().follow(&from.bare, now) => {
             // A server that had agreed before answers for them, and sends no presence.
             context.send([probe(&service.domain, &from.bare)]);
@@ -54,16 +56,20 @@ pub(super) async fn handle_presence(
                 .await?;
         }
         Some("unsubscribed") if service.contacts.lock().remove(&from.bare) => {
+            service.report_contact(&from.bare);
+            if service.is_visible(&from.bare) {
+                service.visible.delete(&from.bare.to_string()).await?;
+            }
             service.port.records().delete(&key).await?
         }
         _ => {}
     }
+    service.report_contact(&from.bare);
     Ok(())
 }
 
-/// Anybody may add the bot or a person as a contact. They always show as online, which tells
-/// nothing.
-pub(super) fn answers_to(presence: &Element, requester: &Peer) -> Vec<Element> {
+/// Anybody may add the bot as a contact, and it is always online.
+fn answers_to(presence: &Element, requester: &Peer) -> Vec<Element> {
     let Some(asked) = presence.attr("to").and_then(Peer::parse) else {
         return Vec::new();
     };

@@ -12,7 +12,7 @@ use super::job_queues::{Concurrency, Job};
 use super::service::{ENVELOPE_BYTES, Service};
 use super::task::Task;
 use super::wire::stanza;
-use super::{bot, chat, disco, presence, pubsub, room, saying};
+use super::{bot, chat, disco, people, presence, pubsub, room, saying};
 use crate::conversations::{FASTEN, MODERATE};
 use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::stanza::{has_type, only_one};
@@ -150,8 +150,8 @@ async fn handle(
             );
             return Err(ErrorKind::NOT_FOUND.because(advice));
         }
-        ("presence", Addressee::Person(_)) => {
-            context.send(presence::answers_to(stanza, &context.from))
+        ("presence", Addressee::Person(name)) => {
+            people::handle_presence(context, &name, stanza).await?
         }
         _ => {}
     }

@@ -6,17 +6,21 @@ use std::time::Instant;
 use futures::FutureExt;
 use hashlink::LruCache;
 use parking_lot::Mutex;
-use windrose_core::adapter::Port;
+use tokio_xmpp::jid::BareJid;
+use windrose_core::adapter::{Mirror, Port, PresenceReporter};
 use windrose_core::control::{ControlError, Session, SubscriptionView};
 use windrose_core::log::store::StoreError;
-use windrose_core::model::{Cursor, EventId, Party};
+use windrose_core::model::{Address, Cursor, EventId, Party};
+use windrose_core::policy::{Availability, Exposure, Presence};
 
 use super::address::{Form, Outlet, Peer};
+use super::consent::{Consent, VISIBLE};
 use super::contacts::Contacts;
 use super::job_queues::{Concurrency, Job};
 use super::occupant_ids::OccupantIds;
 use super::occupants::Rooms;
 use super::task::{Reply, Task};
+use super::watchers::{WATCHES, Watchers};
 use crate::xml::Element;
 use crate::{SCHEME, localpart};
 
@@ -48,6 +52,9 @@ pub(super) struct Service {
     pub(super) occupant_ids: OccupantIds,
     pub(super) rooms: Mutex<Rooms>,
     pub(super) contacts: Mutex<Contacts>,
+    pub(super) visible: Mirror<String, Consent>,
+    pub(super) watchers: Mutex<Watchers>,
+    pub(super) reporter: Mutex<PresenceReporter>,
     pub(super) bot: Mutex<BotState>,
     /// An error stanza is begun for each recent message to a person, in case the message turns out
     /// undeliverable.
@@ -71,7 +78,20 @@ impl Service {
                 .await
                 .map_err(StoreError::failed)?;
         }
+        let visible = Mirror::new(&port, &VISIBLE, |consent| &consent.jid);
+        visible.load().await?;
+        let mut watchers = Watchers::default();
+        let mut reporter = PresenceReporter::new(&port);
+        for watch in port.records().list(&WATCHES.all()).await? {
+            if let Ok(jid) = watch.jid.parse() {
+                watchers.add(&jid, &watch.person);
+                reporter.watch(&watch.person);
+            }
+        }
         Ok(Self {
+            visible,
+            watchers: Mutex::new(watchers),
+            reporter: Mutex::new(reporter),
             occupant_ids,
             rooms: Mutex::new(rooms),
             contacts: Mutex::new(Contacts::recall(&port).await?),
@@ -112,6 +132,33 @@ impl Service {
             self.contacts.lock().probe_all(&self.domain, now),
         ]
         .concat()
+    }
+
+    pub(super) fn is_visible(&self, jid: &BareJid) -> bool {
+        self.visible.get(&jid.to_string()).is_some()
+    }
+
+    /// Tells the gateway whether a contact is there, if they let the site know.
+    pub(super) fn report_contact(&self, jid: &BareJid) {
+        let availability = self.contacts.lock().availability(jid);
+        let presence = availability
+            .filter(|availability| *availability != Availability::Offline && self.is_visible(jid))
+            .map(|availability| Presence {
+                availability,
+                exposure: Exposure::Site,
+            });
+        let address = Address::new(SCHEME, jid.as_str());
+        self.reporter.lock().report(&address, presence);
+    }
+
+    pub(super) fn report_all_contacts(&self) {
+        let is_visible = |address: &Address| self.visible.get(&address.name().to_owned()).is_some();
+        self.reporter.lock().retain(is_visible);
+        for jid in self.visible.keys_where(|_| true) {
+            if let Ok(jid) = jid.parse() {
+                self.report_contact(&jid);
+            }
+        }
     }
 
     pub(super) fn awaits_presence_of(&self, outlet: &Outlet, now: Instant) -> bool {

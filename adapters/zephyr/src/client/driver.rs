@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use metrics::{Gauge, describe_gauge, gauge};
 use socket2::SockRef;
 use tokio::net::UdpSocket;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc};
 use tokio::task::spawn_blocking;
 use windrose_core::adapter::{Port, Successors};
 use windrose_core::delivery::{Outbox, Parcel, Window};
@@ -21,13 +21,18 @@ use windrose_core::model::Target;
 use windrose_core::monitoring::LegHealth;
 use windrose_core::runtime::{StartError, sleep_until};
 
+use super::asker::{Asker, Question};
 use super::classes::{ClassKey, Classes};
 use super::inbox::{Inbox, Settled};
+use super::personals::Personals;
+use super::presence::Locator;
 use super::settings::Realm;
 use super::spool::Spool;
 use super::subscriptions::Subscriptions;
 use super::tickets::{self, Renewal, TicketError};
-use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, StandbyServers, Uplink};
+use super::uplink::{
+    ADMIN_CLASS, Action, CONTROL_CLASS, Identity, LOCATE_CLASS, StandbyServers, Uplink,
+};
 use super::{Client, servers};
 use crate::kerberos::{Context, Key, Login, Usage, require_readable};
 use crate::translate;
@@ -74,7 +79,9 @@ impl Driver {
         realm: Realm,
         classes: Classes,
         port: Port,
+        asker: Asker,
     ) -> Result<Self, StartError> {
+        let personals = Personals::new(port.clone(), realm.principal.clone(), realm.charset, asker);
         let keyring = match &realm.login {
             Some(login) => Some(Keyring::open(login, &port).await?),
             None => None,
@@ -98,10 +105,11 @@ impl Driver {
                 Subscriptions::new(classes.wanted(), now),
                 now,
                 Timestamp::now(),
-            ),
+            )
+            .taking_personals(),
             reassembly,
             spool,
-            inbox: Inbox::new(port.clone(), realm.charset),
+            inbox: Inbox::new(port.clone(), realm.charset, personals),
             ticket_refused: Arc::default(),
             realm,
             classes,
@@ -115,7 +123,14 @@ impl Driver {
     }
 
     /// Cancels nothing when it stops: zephyrd's resends then fill the gap of a restart.
-    pub(super) async fn run(mut self, mut outbox: Outbox, successors: Successors<Client>) {
+    pub(super) async fn run(
+        mut self,
+        mut outbox: Outbox,
+        successors: Successors<Client>,
+        locator: Locator,
+        mut questions: mpsc::Receiver<Question>,
+    ) {
+        let mut locating = pin!(locator.run());
         let mut servers = pin!(servers::watch(self.realm.servers.clone()));
         let mut tickets = match self.realm.login.clone() {
             Some(login) => {
@@ -133,7 +148,11 @@ impl Driver {
             let deadline = deadlines.into_iter().flatten().min();
             let has_room = self.inbox.has_room() && self.spool.has_room();
             tokio::select! {
-                () = self.port.stopping() => break,
+                // It ends once the adapter is to stop, and needs the socket until then.
+                () = &mut locating => break,
+                Some((notice, proof, answer)) = questions.recv() => {
+                    self.uplink.handle_request(notice, proof, answer);
+                }
                 Ok((length, from)) = self.socket.recv_from(&mut buffer), if has_room => {
                     self.receive(&buffer[..length], from);
                 }
@@ -205,7 +224,7 @@ impl Driver {
         self.reassembly
             .resume(now, key, self.spool.fragments_of(key));
         let is_repeat = self.reassembly.holds(key, fragment.notice.uid);
-        let is_listing = fragment.notice.class == CONTROL_CLASS;
+        let is_listing = [CONTROL_CLASS, LOCATE_CLASS].contains(&&*fragment.notice.class);
         match self.reassembly.handle_fragment(now, fragment) {
             Progress::Whole(listing) if is_listing => {
                 self.uplink.handle_listing(now, &listing.notice);
@@ -245,7 +264,7 @@ impl Driver {
                 Target::Leg(leg) => {
                     translate::outbound(&parcel, &self.classes.of_leg(leg)?.mapping)
                 }
-                Target::Endpoint(address) => translate::personal(&parcel, address.name()),
+                Target::Endpoint(address) => translate::answerable(&parcel, address.name()),
             };
             Some((parcel, notice))
         };

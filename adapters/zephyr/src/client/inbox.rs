@@ -9,6 +9,7 @@ use windrose_core::ingest::{Inbound, Refusal, Verdict};
 use windrose_core::model::Digest;
 
 use super::classes::Classes;
+use super::personals::Personals;
 use crate::translate;
 use crate::wire::{PendingAck, Reassembly, ReceivedNotice};
 
@@ -24,14 +25,20 @@ pub(super) struct Settled {
 pub(super) struct Inbox {
     port: Port,
     charset: Option<&'static Encoding>,
+    personals: Personals,
     unsynced: FuturesUnordered<BoxFuture<'static, Option<Settled>>>,
 }
 
 impl Inbox {
-    pub(super) fn new(port: Port, charset: Option<&'static Encoding>) -> Self {
+    pub(super) fn new(
+        port: Port,
+        charset: Option<&'static Encoding>,
+        personals: Personals,
+    ) -> Self {
         Self {
             port,
             charset,
+            personals,
             unsynced: FuturesUnordered::new(),
         }
     }
@@ -64,9 +71,11 @@ impl Inbox {
 
     fn submit(&self, arrival: &ReceivedNotice, classes: &Classes) -> Vec<Verdict> {
         let notice = &arrival.notice;
-        // A personal can only be meant for whoever had our port before us.
-        if translate::is_ping(notice) || !notice.recipient.is_empty() {
+        if translate::is_ping(notice) {
             return Vec::new();
+        }
+        if !notice.recipient.is_empty() {
+            return Vec::from_iter(self.personals.submit(arrival));
         }
         let inbound = match translate::inbound(notice, arrival.verified, self.charset) {
             Ok(inbound) => inbound,

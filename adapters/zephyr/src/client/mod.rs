@@ -1,9 +1,12 @@
 //! `zephyr-client`: joins a realm that exists, from one socket and with no host manager.
 
+mod asker;
 mod classes;
 mod driver;
 mod examine;
 mod inbox;
+mod personals;
+mod presence;
 mod servers;
 mod settings;
 mod spool;
@@ -17,11 +20,13 @@ use futures::FutureExt;
 use windrose_core::adapter::{Adapter, Port, Successors, Task};
 use windrose_core::delivery::Outbox;
 use windrose_core::model::{DoctorContext, Finding, Leg, NoKeys, SettingError};
-use windrose_core::policy::{Locations, Reach};
+use windrose_core::policy::{Locations, PersonalTable, Reach};
 use windrose_core::runtime::StartError;
 
+use self::asker::Asker;
 use self::classes::Classes;
 use self::driver::Driver;
+use self::presence::Locator;
 use self::settings::{Realm, Settings};
 use crate::{SCHEME, translate};
 
@@ -36,6 +41,12 @@ impl Adapter for Client {
     const PROTOCOL: &'static str = "Zephyr";
     const HARD_WRAPS: bool = true;
     const STAYS: bool = true;
+    const PERSONAL_TABLES: &'static [PersonalTable] = &[PersonalTable {
+        prefix: presence::LOGINS.prefix(),
+        noun: "Zephyr location",
+        person: "/user",
+        secrets: &[],
+    }];
     type Settings = Settings;
     type LinkSettings = NoKeys;
 
@@ -62,7 +73,11 @@ impl Adapter for Client {
     }
 
     fn reach(&self) -> Option<Reach> {
-        Some(Reach::new(SCHEME, translate::parse_endpoint))
+        Some(
+            Reach::new(SCHEME, translate::parse_endpoint)
+                .taking_chat()
+                .missing_personals(personals::note_for_subscriber),
+        )
     }
 
     fn locations(&self) -> Locations {
@@ -81,7 +96,12 @@ impl Adapter for Client {
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
-        let driver = Driver::open(self.realm, self.classes, port).await?;
-        Ok(driver.run(outbox, self.successors).boxed())
+        let (asker, questions) = Asker::new();
+        let locator =
+            Locator::open(port.clone(), asker.clone(), self.realm.principal.clone()).await?;
+        let driver = Driver::open(self.realm, self.classes, port, asker).await?;
+        Ok(driver
+            .run(outbox, self.successors, locator, questions)
+            .boxed())
     }
 }

@@ -73,7 +73,7 @@ fn subscribe(
     mut subscriptions: Vec<SubscribeRequest>,
 ) -> Work {
     let at = request.client_port();
-    if at.port() == 0 {
+    if at.port() == 0 || service.identify(owner).is_disabled() {
         return immediate(AckKind::Refused);
     }
     if service.clients.owner_of(at).is_none() && !service.clients.has_room_on(at.ip()) {

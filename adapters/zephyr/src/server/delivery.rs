@@ -9,10 +9,10 @@ use windrose_core::model::{Audience, NoticeKind, Party, Target};
 use windrose_core::policy::SubscriptionState;
 use windrose_core::text::one_line;
 
-use super::outlet;
 use super::request::{Reply, Work};
 use super::retransmitter::{Datagrams, Receipt};
 use super::service::Service;
+use super::{outlet, outsiders};
 use crate::naming::{ServerClass, names_of};
 use crate::wire::{Fragments, Notice, TooLarge};
 use crate::{SCHEME, translate};
@@ -149,7 +149,10 @@ fn signed(service: &Service, parcel: &Parcel, notice: Notice) -> Notice {
     let member = event.sender.principal.clone().map(Party::Member);
     let own = member.and_then(|member| service.port.control().address_of(&member, SCHEME));
     let own = own.filter(|address| service.realm.holds(address.name()));
-    let foreign = event.sender.address.as_str();
+    let mut foreign = event.sender.address.to_string();
+    if !event.is_broadcast() {
+        foreign = outsiders::escape(&foreign);
+    }
     let foreign = &foreign[..foreign.floor_char_boundary(MAX_SENDER_BYTES)];
     let sender = one_line(own.as_ref().map_or(foreign, |address| address.name()));
     Notice {

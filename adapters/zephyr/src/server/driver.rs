@@ -10,6 +10,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use hashlink::LruCache;
 use tokio::time::{MissedTickBehavior, interval};
+use windrose_core::adapter::PresenceChanges;
 use windrose_core::control::ControlError;
 use windrose_core::delivery::{Outbox, Window};
 use windrose_core::model::Digest;
@@ -18,7 +19,7 @@ use super::hosts::{self, HOST_MANAGER_PORT};
 use super::request::{Authenticity, Reply, Request, Work};
 use super::service::Service;
 use super::socket::{Received, Socket};
-use super::{delivery, router};
+use super::{delivery, presence, router};
 use crate::naming::ServerClass;
 use crate::wire::{
     AckKind, Fragments, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly,
@@ -78,6 +79,7 @@ impl Driver {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut stopping = std::pin::pin!(port.stopping());
+        let mut presence_changes = PresenceChanges::new(&port);
         port.connected();
         loop {
             self.socket
@@ -93,6 +95,9 @@ impl Driver {
                 Some(ended) = self.posts.next() => self.handle_finished(ended),
                 ended = next_sequential(&mut self.sequential) => self.handle_finished(ended),
                 Some(window) = outbox.recv() => self.take_windows(window, &mut outbox),
+                change = presence_changes.next() => {
+                    presence::handle_change(&mut self.service, Instant::now(), &change);
+                }
                 _ = ticks.tick() => self.tick(Instant::now()),
             }
             // All finished posts are taken now, so that their answers share a system call.

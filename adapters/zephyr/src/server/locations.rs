@@ -75,6 +75,10 @@ impl Locations {
             .take_while(move |location| location.user == name)
     }
 
+    pub(super) fn users(&self) -> BTreeSet<String> {
+        self.by_user.keys().map(|(user, _)| user.clone()).collect()
+    }
+
     /// Returns false if there is no room for the location.
     pub(super) fn set(&mut self, location: Location) -> bool {
         let key = (location.user.clone(), location.at);

@@ -6,6 +6,7 @@ use windrose_core::policy::Proof;
 
 use super::locations::{Exposure, LOCATIONS, Location};
 use super::posting::send_unstored;
+use super::presence;
 use super::request::{Request, Work, claim, immediate, listing};
 use super::service::Service;
 use crate::wire::{AckKind, Notice};
@@ -38,6 +39,7 @@ pub(super) fn handle_login(service: &mut Service, now: Instant, request: Request
             let locations = service.locations.remove_user(&user);
             service.forget(Vec::new(), locations, AckKind::Sent.into())
         }
+        _ if service.identify(&user).is_disabled() => immediate(AckKind::Refused),
         opcode => {
             let Some(exposure) = Exposure::named(opcode) else {
                 return immediate(AckKind::Lost);
@@ -67,20 +69,24 @@ pub(super) fn handle_locate(service: &Service, request: Request) -> Work {
         None => Exposure::NetVisible,
     };
     let user = String::from_utf8_lossy(&request.notice.instance).into_owned();
+    let asker = service.caller(request.claim(), request.from);
+    if asker.is_disabled() || service.identify(&user).is_disabled() {
+        return immediate(listing(request.notice, std::iter::empty()));
+    }
     let shown = service
         .locations
         .of_user(&user)
-        .filter(|location| location.exposure >= most_private);
-    immediate(listing(
-        request.notice,
-        shown.map(|location| location.fields.clone()),
-    ))
+        .filter(|location| location.exposure >= most_private)
+        .map(|location| location.fields.clone())
+        .chain(presence::location_elsewhere(service, &asker, &user));
+    immediate(listing(request.notice, shown))
 }
 
 fn log_in(service: &mut Service, now: Instant, location: Location, notice: Notice) -> Work {
     if !service.locations.set(location.clone()) {
         return immediate(AckKind::Refused);
     }
+    service.shown.report(&service.locations, &location.user);
     let notice = Notice {
         opcode: b"USER_LOGIN".into(),
         ..notice

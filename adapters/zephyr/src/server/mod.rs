@@ -9,12 +9,15 @@ mod hosts;
 mod locations;
 mod logins;
 mod outlet;
+mod outsiders;
 mod posting;
+mod presence;
 mod request;
 mod retransmitter;
 mod router;
 mod service;
 mod settings;
+mod shown;
 mod socket;
 
 use std::net::SocketAddrV4;
@@ -24,7 +27,7 @@ use futures::FutureExt;
 use windrose_core::adapter::{Adapter, Listening, Port, Task};
 use windrose_core::delivery::Outbox;
 use windrose_core::model::{Channel, DoctorContext, Finding, Leg, NoKeys, SettingError};
-use windrose_core::policy::{Locations, Reach};
+use windrose_core::policy::{Locations, PersonalTable, Reach};
 use windrose_core::runtime::StartError;
 
 use self::authenticator::Authenticator;
@@ -43,6 +46,20 @@ impl Adapter for Server {
     const HARD_WRAPS: bool = true;
     const STAYS: bool = true;
     const HAS_SECRET_NAMES: bool = true;
+    const PERSONAL_TABLES: &'static [PersonalTable] = &[
+        PersonalTable {
+            prefix: locations::LOCATIONS.prefix(),
+            noun: "Zephyr location",
+            person: "/user",
+            secrets: &[],
+        },
+        PersonalTable {
+            prefix: clients::CLIENTS.prefix(),
+            noun: "Zephyr port",
+            person: "/owner",
+            secrets: &["key"],
+        },
+    ];
     type Settings = Settings;
     type LinkSettings = NoKeys;
 

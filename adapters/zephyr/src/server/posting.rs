@@ -8,9 +8,9 @@ use windrose_core::model::{Content, Party, Payload};
 use windrose_core::policy::{Caller, Claim, Proof};
 
 use super::delivery::datagrams_of;
-use super::outlet;
 use super::request::{Request, Work, claim, immediate};
 use super::service::Service;
+use super::{outlet, outsiders};
 use crate::naming::channel_of;
 use crate::wire::{AckKind, Fragments, Notice};
 use crate::{SCHEME, translate};
@@ -136,6 +136,15 @@ pub(super) fn send_unstored(
 /// zephyrd ignores case here. So do we, unless a port belongs to just that spelling.
 fn party_named(service: &Service, recipient: &[u8]) -> Option<Party> {
     let written = str::from_utf8(recipient).ok()?;
+    // A client answers somebody from outside the site under the address that it was shown.
+    if written.contains(':')
+        && let Some(party) = service
+            .port
+            .control()
+            .party_called(&outsiders::unescape(written))
+    {
+        return Some(party);
+    }
     let typed = translate::parse_endpoint(written).ok()?.name;
     let name = match typed.split_once('@') {
         Some((local, _))

@@ -21,6 +21,7 @@ use super::outlet;
 use super::request::{Authenticity, Reply, Request, Work, claim};
 use super::retransmitter::Retransmitter;
 use super::settings::Realm;
+use super::shown::Shown;
 use crate::kerberos::Usage;
 use crate::naming::staff_channel;
 use crate::translate;
@@ -37,6 +38,7 @@ pub(super) struct Service {
     pub(super) authenticator: Option<Authenticator>,
     pub(super) clients: Clients,
     pub(super) locations: Locations,
+    pub(super) shown: Shown,
     /// The host managers of these hosts have attached.
     pub(super) hosts: BTreeSet<IpAddr>,
     pub(super) retransmitter: Retransmitter,
@@ -64,6 +66,7 @@ impl Service {
         let ports_gauge = gauge!(PORTS_GAUGE, "adapter" => port.adapter_name().to_string());
         let locations_gauge = gauge!(LOCATIONS_GAUGE, "adapter" => port.adapter_name().to_string());
         let mut service = Self {
+            shown: Shown::new(&port),
             port,
             realm,
             authenticator,
@@ -159,6 +162,9 @@ impl Service {
         for at in &ports {
             self.retransmitter.close(*at);
         }
+        for location in &locations {
+            self.shown.report(&self.locations, &location.user);
+        }
         let gone: Vec<Client> = ports
             .into_iter()
             .filter_map(|at| self.clients.remove(at))
@@ -184,6 +190,11 @@ impl Service {
 
     pub(super) fn caller(&self, claim: Claim, from: SocketAddr) -> Caller {
         self.port.control().identify(claim).calling_from(from.ip())
+    }
+
+    /// Finds out whom a name in the realm stands for.
+    pub(super) fn identify(&self, user: &str) -> Caller {
+        self.port.control().identify(claim(user, Proof::Trusted))
     }
 
     pub(super) fn session(&self, request: &Request) -> Session {

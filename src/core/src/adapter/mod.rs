@@ -4,10 +4,13 @@ mod contract;
 mod links;
 mod mirror;
 mod port;
+mod presence;
 mod successors;
 
 pub use self::contract::{Adapter, Listening, Task, describe};
 pub use self::links::Links;
 pub use self::mirror::Mirror;
 pub use self::port::{CitedMessage, Port, Versions};
+pub use self::presence::{PresenceChanges, PresenceReporter};
 pub use self::successors::Successors;
+pub use crate::cluster::PresenceChange;

@@ -6,8 +6,11 @@
 mod lease;
 mod locks;
 mod membership;
+mod presence;
 
 pub use self::locks::Exclusive;
 pub(crate) use self::locks::Locks;
 pub(crate) use self::membership::Cluster;
 pub use self::membership::MemberStatus;
+pub use self::presence::PresenceChange;
+pub(crate) use self::presence::Presences;

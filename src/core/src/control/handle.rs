@@ -109,6 +109,18 @@ impl Control {
         addresses.pop()
     }
 
+    /// Whom somebody means by a typed name: a principal's, or an address with its scheme.
+    pub fn party_called(&self, typed: &str) -> Option<Party> {
+        let state = self.services.policy.read();
+        let Ok(written) = typed.parse::<Address>() else {
+            let name = state.directory.principal_called(typed);
+            let name = name.or_else(|| PrincipalName::in_any_case(typed).ok());
+            return name.map(Party::Member);
+        };
+        let address = state.directory.spell_address(&written).ok()?;
+        state.directory.holder_of(address).party()
+    }
+
     pub fn session(&self, caller: Caller) -> Session {
         Session {
             services: Arc::clone(&self.services),

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::codes::Codes;
 use super::loaded_copy::LoadedCopy;
-use crate::cluster::{Cluster, Locks};
+use crate::cluster::{Cluster, Locks, Presences};
 use crate::delivery::Delivery;
 use crate::ingest::{Intake, Notifier};
 use crate::log::{AuditLog, ItemIndex, Log, PolicyStore, Reader, Retention};
@@ -29,6 +29,7 @@ pub(crate) struct Services {
     pub(crate) delivery: Arc<Delivery>,
     pub(crate) locks: Arc<Locks>,
     pub(crate) cluster: Arc<Cluster>,
+    pub(crate) presences: Arc<Presences>,
     pub(crate) background: TaskGroup,
     pub(crate) codes: Codes,
     /// One lock is held while the log is scanned for a stranger's statistics, and the other for a

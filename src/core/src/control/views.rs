@@ -38,6 +38,9 @@ pub struct SubscriptionView {
     pub expires: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// What it will not get, although its holder might expect that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 pub(crate) fn subscription_views<'a>(
@@ -74,6 +77,7 @@ pub(crate) fn subscription_view(
         state,
         version: subscription.version(),
         awaiting,
+        note: policy.note_on(&terms),
         principal: terms.holder,
         scope: terms.scope,
         audience: terms.audience,

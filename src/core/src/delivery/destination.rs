@@ -50,6 +50,8 @@ pub(crate) struct Progress {
     pub(crate) is_retired: bool,
     /// An earlier run may have sent the events up to here. It is set when the history is first read.
     pub(super) may_have_sent_through: Option<Cursor>,
+    /// The personal events whose senders are to be told if they have to wait.
+    untold: Vec<Cursor>,
     /// Dead letters to send again.
     replays: LinkedHashSet<EventId>,
     activity: Activity,
@@ -112,6 +114,24 @@ impl Destination {
             Activity::Unstarted => {}
         }
         true
+    }
+
+    /// Notes a new personal event. A worker that is held up wakes for it, so that its sender hears at once.
+    pub(super) fn add_personal(&self, event: Cursor) {
+        const MAX_UNTOLD: usize = 1024;
+        if !self.adapter.ownership.is_ours() {
+            return;
+        }
+        let Progress { cursor, untold, .. } = &mut *self.progress.lock();
+        untold.retain(|earlier| earlier > cursor && *earlier != event);
+        if untold.len() < MAX_UNTOLD {
+            untold.push(event);
+        }
+        self.backlog_changed.notify_one();
+    }
+
+    pub(super) fn take_untold(&self) -> Vec<Cursor> {
+        std::mem::take(&mut self.progress.lock().untold)
     }
 
     pub(super) fn add_replay(&self, event: EventId) {

@@ -12,7 +12,7 @@ use super::adapter_ids::assign_adapter_ids;
 use super::offline::read_token_files;
 use super::open_queues::load_open_queues;
 use crate::adapter::{Adapter, Port};
-use crate::cluster::{Cluster, Locks};
+use crate::cluster::{Cluster, Locks, Presences};
 use crate::control::directory::DirectoryState;
 use crate::control::messages::erasure;
 use crate::control::{Codes, Control, LoadedCopy, Services, directory, upkeep};
@@ -110,6 +110,7 @@ impl Gateway {
             codes: Codes::open(&log.records).await?,
             open_queues: load_open_queues(&log.records, site).await?,
             console: console_intake(&ingest),
+            presences: Arc::new(Presences::new(cluster.own_id())),
             cluster: Arc::new(cluster),
             counting: Default::default(),
             failed_reload: Mutex::default(),
@@ -144,6 +145,12 @@ impl Gateway {
         });
         self.spawn(directory::refresh::keep_fresh);
         self.spawn(directory::refresh::follow_others);
+        self.spawn(async |services| {
+            services
+                .presences
+                .share(&services.log, &services.cluster)
+                .await;
+        });
         self.spawn(upkeep::run);
         self.spawn(erasure::run);
     }

@@ -84,25 +84,13 @@ impl Notifier {
         event: &Event,
         reason: &str,
     ) -> Result<(), StoreError> {
-        let is_said = event.has_words() && !event.is_notice();
-        let Some(recipient) = event.recipient.as_ref().filter(|_| is_said) else {
+        let Some(recipient) = self.recipient_to_tell_of(event) else {
             return Ok(());
         };
-        let sender = &event.sender.address;
-        let is_due = {
-            let state = self.policy.read();
-            let ways: BTreeSet<_> = state
-                .personal_subscriptions(recipient, &event.channel)
-                .map(|held| &held.terms.endpoint)
-                .collect();
-            event.sender.verified
-                && event.origin.link.is_none()
-                && state.is_hosted(sender)
-                && ways.len() == 1
-        };
-        if !is_due {
+        if !self.has_one_way(event) {
             return Ok(());
         }
+        let sender = &event.sender.address;
         let notice = Notice {
             tag: "undelivered",
             subject: format!("Your message did not reach {recipient}"),
@@ -114,6 +102,58 @@ impl Notifier {
         };
         self.open_endpoint(sender).await?;
         self.notify_unless_full(sender, &notice).await
+    }
+
+    /// Tells the sender of a personal event that it waits. If it also goes by another way, they are told once a day.
+    pub(crate) async fn notify_of_wait(
+        &self,
+        event: &Event,
+        protocol: &str,
+        reason: &str,
+    ) -> Result<(), StoreError> {
+        let Some(recipient) = self.recipient_to_tell_of(event) else {
+            return Ok(());
+        };
+        let mut advice = format!("It has not reached them in {protocol}: {reason}.");
+        let occasion = if self.has_one_way(event) {
+            event.id.to_string()
+        } else {
+            advice.push_str(" It also goes to them by another way.");
+            format!("{recipient} {}", event.time.strftime("%F"))
+        };
+        let notice = Notice {
+            tag: "waiting",
+            subject: format!("Your message to {recipient} has to wait"),
+            advice,
+            details: json!({"event": event.id, "recipient": recipient}),
+            occasion: Some(occasion),
+            ..Notice::default()
+        };
+        let sender = &event.sender.address;
+        self.open_endpoint(sender).await?;
+        self.notify_unless_full(sender, &notice).await
+    }
+
+    /// Gives the recipient of a personal event, if its sender can be told what became of it.
+    fn recipient_to_tell_of<'a>(&self, event: &'a Event) -> Option<&'a Party> {
+        let can_be_told = event.has_words()
+            && !event.is_notice()
+            && event.sender.verified
+            && event.origin.link.is_none()
+            && self.policy.read().is_chat_address(&event.sender.address);
+        event.recipient.as_ref().filter(|_| can_be_told)
+    }
+
+    /// Whether a personal event goes to just one endpoint.
+    pub(crate) fn has_one_way(&self, event: &Event) -> bool {
+        let state = self.policy.read();
+        let ways: BTreeSet<_> = event
+            .recipient
+            .iter()
+            .flat_map(|recipient| state.personal_subscriptions(recipient, &event.channel))
+            .map(|held| &held.terms.endpoint)
+            .collect();
+        ways.len() == 1
     }
 
     /// Tells the sender of a personal event that it has arrived, if they have asked for that.
@@ -176,13 +216,6 @@ impl Notifier {
         if let Some(known) = state.endpoint(address) {
             return known.clone();
         }
-        Endpoint {
-            address: address.clone(),
-            start: self.log.head(),
-            asked: Timestamp::now(),
-            defaults: None,
-            greeted: false,
-            news_while: None,
-        }
+        Endpoint::new(address.clone(), self.log.head())
     }
 }

@@ -23,6 +23,20 @@ pub(crate) struct Endpoint {
     pub(crate) news_while: Option<BTreeSet<Availability>>,
 }
 
+impl Endpoint {
+    /// Makes one that has been given nothing, and that gets the events after `start`.
+    pub(crate) fn new(address: Address, start: Cursor) -> Self {
+        Self {
+            address,
+            start,
+            asked: Timestamp::now(),
+            defaults: None,
+            greeted: false,
+            news_while: None,
+        }
+    }
+}
+
 /// How ready somebody is for news.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

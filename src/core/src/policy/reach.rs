@@ -3,6 +3,8 @@
 use std::error::Error;
 use std::time::Duration;
 
+use crate::model::Party;
+
 /// What an adapter reads in the name of an endpoint. The core never looks into the name itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ParsedEndpoint {
@@ -71,6 +73,8 @@ pub struct Reach {
     is_hosted: bool,
     pub(crate) digests: &'static [&'static str],
     pub(crate) heeds_presence: bool,
+    pub(crate) takes_chat: bool,
+    pub(crate) missed_personals: Option<fn(&str, &Party) -> String>,
 }
 
 impl Reach {
@@ -83,6 +87,8 @@ impl Reach {
             is_hosted: false,
             digests: &[],
             heeds_presence: false,
+            takes_chat: false,
+            missed_personals: None,
         }
     }
 
@@ -120,6 +126,25 @@ impl Reach {
     pub fn heeding_presence(self) -> Self {
         Self {
             heeds_presence: true,
+            ..self
+        }
+    }
+
+    /// Marks a protocol in which anybody may be sent a personal message without having asked for it.
+    #[must_use]
+    pub fn taking_chat(self) -> Self {
+        Self {
+            takes_chat: true,
+            ..self
+        }
+    }
+
+    /// Marks a protocol whose personal messages pass the gateway by. `note` says so to a subscriber, and is given the
+    /// adapter's account.
+    #[must_use]
+    pub fn missing_personals(self, note: fn(&str, &Party) -> String) -> Self {
+        Self {
+            missed_personals: Some(note),
             ..self
         }
     }

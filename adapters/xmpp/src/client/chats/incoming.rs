@@ -56,7 +56,8 @@ pub(super) fn read(message: &Element) -> Option<ChatMessage> {
 }
 
 fn request_in(words: &Words, person: &Address, mut draft: Draft) -> Option<ChatRequest> {
-    let (action, text) = split_action(&words.body);
+    let addressed = split_recipient(&words.body).filter(|_| words.reply_to.is_none());
+    let (action, text) = split_action(addressed.map_or(&words.body, |(_, rest)| rest));
     draft.content = words.files.add_to(Content {
         text: text.to_owned(),
         action,
@@ -66,7 +67,17 @@ fn request_in(words: &Words, person: &Address, mut draft: Draft) -> Option<ChatR
         draft.reference = Some(Reference::Replaces(ids::name(person, replaced)?));
         return Some(ChatRequest::Correction(draft));
     }
+    if let Some((recipient, _)) = addressed {
+        let recipient = recipient.to_owned();
+        return Some(ChatRequest::Personal { recipient, draft });
+    }
     let parent = ids::name(person, words.reply_to.as_deref()?)?;
     draft.reference = Some(Reference::ReplyTo(parent.clone()));
     Some(ChatRequest::Reply { parent, draft })
+}
+
+/// Splits `@alice hello`, or `@alice: hello`.
+fn split_recipient(body: &str) -> Option<(&str, &str)> {
+    let (name, rest) = body.strip_prefix('@')?.split_once(char::is_whitespace)?;
+    Some((name.trim_end_matches([':', ',']), rest))
 }

@@ -4,15 +4,15 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::adapter::Port;
 use windrose_core::control::{ControlError, Session, messages};
 use windrose_core::ingest::{Draft, Reachability, Refusal, Submission};
-use windrose_core::model::{Channel, Digest};
+use windrose_core::model::{Channel, Digest, chat_channel};
 
 use crate::client::chat_message::{ChatMessage, ChatRequest};
 use crate::conversations::{HINTS, WHY_NOT_ENCRYPTED, WHY_NOT_FALLBACK};
 use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, element, serialize};
 
-const UNADDRESSED: &str = "This account relays only its subscribers' replies to the messages that it sends them. \
-                           Use your client's Reply on one of those.";
+const UNADDRESSED: &str = "This account is a gateway, and has not relayed your message. To write to a person, start \
+                           with @NAME. To answer a message that it has sent you, use your client's Reply.";
 
 /// Fails with the error to answer with, if the message is not relayed.
 pub(super) async fn carry_out(port: &Port, message: &ChatMessage) -> Result<(), ErrorReply> {
@@ -31,6 +31,14 @@ pub(super) async fn carry_out(port: &Port, message: &ChatMessage) -> Result<(), 
             Ok(())
         }
         ChatRequest::Unaddressed => not_relayed(UNADDRESSED),
+        ChatRequest::Personal { recipient, draft } => {
+            let recipient = port.control().party_called(&recipient);
+            let draft = Draft {
+                recipient: Some(recipient.ok_or(Refusal::Unreachable)?),
+                ..draft
+            };
+            publish(port, &session, &chat_channel(), message, draft).await
+        }
         _ if !is_subscriber => not_relayed(UNADDRESSED),
         ChatRequest::Encrypted => not_relayed(WHY_NOT_ENCRYPTED),
         ChatRequest::OnlyFallback => not_relayed(WHY_NOT_FALLBACK),

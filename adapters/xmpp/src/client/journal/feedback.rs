@@ -5,8 +5,10 @@ use std::time::Duration;
 use tokio_xmpp::parsers::ns;
 use windrose_core::runtime::RateLimit;
 
+use crate::client::messages::AUTOMATIC;
 use crate::error_reply::ErrorReply;
 use crate::peer::Peer;
+use crate::trail::WINDROSE;
 use crate::xml::{Build, Element, element, serialize};
 
 const PERIOD: Duration = Duration::from_secs(60);
@@ -34,7 +36,8 @@ impl Feedback {
             .with("type", "chat")
             .with("to", occupant.to_string())
             .with_child(element("body", ns::JABBER_CLIENT).with_text(text))
-            .with_child(element("x", ns::MUC_USER));
+            .with_child(element("x", ns::MUC_USER))
+            .with_child(element(AUTOMATIC, WINDROSE));
         self.limited(occupant.clone(), &message)
     }
 

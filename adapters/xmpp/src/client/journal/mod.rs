@@ -27,6 +27,8 @@ use super::remote::Remote;
 use crate::conversations::WHY_NOT_ENCRYPTED;
 use crate::peer::Peer;
 
+const WHY_NOT_PRIVATE: &str = "I am a gateway, and relay no private messages from a room. Say it in the room, or write \
+                               to my account and start with @NAME to reach one person.";
 /// Beyond this, stanzas wait in the socket.
 const MAX_STEPS: usize = 1024;
 /// What is known of the access to each room or node, with the id of that place.
@@ -154,6 +156,9 @@ impl Journal {
             Incoming::Encrypted(_) if legs.is_empty() => {}
             Incoming::Encrypted(occupant) => {
                 self.hold(self.feedback.to_occupant(&occupant, WHY_NOT_ENCRYPTED));
+            }
+            Incoming::Private(occupant) => {
+                self.hold(self.feedback.to_occupant(&occupant, WHY_NOT_PRIVATE));
             }
             Incoming::OnlyFallback { tell } => {
                 let explanation = rooms::refuse_fallback(&port, &legs);

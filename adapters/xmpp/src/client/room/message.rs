@@ -6,11 +6,11 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::model::{Digest, Trail};
 
 use crate::client::bookmark::Seen;
-use crate::client::messages::body_of;
+use crate::client::messages::{AUTOMATIC, body_of};
 use crate::conversations::{Said, is_tombstone, moderated_in};
 use crate::peer::Peer;
 use crate::stanza::{has_type, only_one, sender};
-use crate::trail::trail_in;
+use crate::trail::{WINDROSE, trail_in};
 use crate::xml::Element;
 
 const ADDRESSES: &str = "http://jabber.org/protocol/address";
@@ -42,6 +42,16 @@ pub(super) struct RoomMessage {
     pub(super) said: Option<Said>,
     pub(super) thread: Option<String>,
     pub(super) trail: Option<Trail>,
+}
+
+/// Gives the occupant who has said something to the gateway in private, unless that is another gateway.
+pub(super) fn private_sender_of(message: &Element) -> Option<Peer> {
+    let is_private = matches!(message.attr("type"), None | Some("chat" | "normal"));
+    let is_said = is_private
+        && Said::in_message(message).is_some()
+        && trail_in(message).is_none()
+        && !message.has_child(AUTOMATIC, WINDROSE);
+    sender(message).filter(|from| is_said && from.resource.is_some())
 }
 
 impl RoomMessage {

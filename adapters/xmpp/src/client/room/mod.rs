@@ -400,7 +400,10 @@ impl StateMachine for Room {
                 self.handle_rejection(&StanzaError::of(stanza), exchange)
             }
             ("presence", false, _) => self.handle_presence(stanza, exchange),
-            ("message", false, _) => self.handle_message(stanza, exchange),
+            ("message", false, _) => match message::private_sender_of(stanza) {
+                Some(occupant) => exchange.to_take_in.push(Incoming::Private(occupant)),
+                None => self.handle_message(stanza, exchange),
+            },
             _ => {}
         }
     }

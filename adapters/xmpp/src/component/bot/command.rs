@@ -14,6 +14,7 @@ text=\"SOME WORDS\" or sender=NAME
 unsubscribe CHANNEL: or one subscription by its id, or all
 unread: the news that came while you were offline or busy
 presence [STATES]: when you want news at once, out of chat online away xa dnd offline; or always, or never
+visible [on|off]: whether the people of this site see that you are online, in Zephyr too
 approve [ID], deny ID [REASON]: decide who may read a secure channel that you own
 help: this text";
 
@@ -35,9 +36,16 @@ pub(super) enum Command {
     Unsubscribe(String),
     Unread,
     Presence(Option<BTreeSet<Availability>>),
+    Visible(Option<Visibility>),
     PendingApprovals,
     Approve(String),
     Deny(String, Option<String>),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Visibility {
+    On,
+    Off,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -63,6 +71,12 @@ impl Command {
             ("unread", _) => Ok(Self::Unread),
             ("presence", ("", _)) => Ok(Self::Presence(None)),
             ("presence", _) => states(&rest.to_lowercase()).map(Some).map(Self::Presence),
+            ("visible", _) => match rest.to_lowercase().as_str() {
+                "" => Ok(Self::Visible(None)),
+                "on" => Ok(Self::Visible(Some(Visibility::On))),
+                "off" => Ok(Self::Visible(Some(Visibility::Off))),
+                _ => misused("visible on, or: visible off"),
+            },
             ("approve" | "deny", ("", _)) => Ok(Self::PendingApprovals),
             ("approve", _) => Ok(Self::Approve(rest.into())),
             ("deny", (which, reason)) => Ok(Self::Deny(

@@ -1,6 +1,7 @@
 //! The bot, at the component's own domain.
 
 mod command;
+mod visible;
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -126,6 +127,7 @@ async fn execute(context: &mut StanzaContext, command: Command) -> BotAnswer {
         Command::Unsubscribe(which) => unsubscribe(context, &which).await,
         Command::Unread => unread(context).await,
         Command::Presence(states) => presence(context, states).await,
+        Command::Visible(chosen) => visible::execute(context, chosen).await,
         Command::PendingApprovals => {
             let lines: Vec<String> = pending_approvals(context)?
                 .iter()
@@ -155,11 +157,13 @@ async fn execute(context: &mut StanzaContext, command: Command) -> BotAnswer {
 }
 
 async fn list(context: &StanzaContext, top: Channel) -> BotAnswer {
-    let own: Vec<String> = own(context)?
+    let subscriptions = own(context)?;
+    let mut own: Vec<String> = subscriptions
         .iter()
         .take(MAX_LISTED)
         .map(describe)
         .collect();
+    own.extend(subscriptions.into_iter().find_map(|it| it.note));
     let mut answer = if own.is_empty() {
         "You have no subscriptions here.\nChannels:".into()
     } else {
@@ -213,6 +217,8 @@ async fn subscribe(
         ""
     };
     context.send(request);
+    let note = subscription.note.iter().map(|note| format!("\n{note}"));
+    let advice = note.collect::<String>() + advice;
     Ok(match subscription.state {
         SubscriptionState::Pending => {
             format!(

@@ -1,18 +1,21 @@
 //! Events as chat, from a person's JID or from the bot.
 
+use std::sync::Arc;
+
 use tokio_xmpp::parsers::ns;
 use windrose_core::delivery::{Parcel, Relations};
 use windrose_core::format::fallback;
 use windrose_core::model::{
     Alias, Channel, Envelope, Event, MessageChange, NoticeKind, Party, Sender,
 };
+use windrose_core::policy::Availability;
 
 use crate::component::address::{Peer, jid_of_person};
 use crate::component::event_stanzas::{EventStanzas, outdated_files, outdated_stanzas};
 use crate::component::message_ids::{self, SenderIds};
 use crate::component::pubsub;
 use crate::component::service::Service;
-use crate::component::task::Dispatch;
+use crate::component::task::{Dispatch, Task};
 use crate::component::wire::stanza;
 use crate::conversations::{self, HINTS};
 use crate::error_reply::ErrorKind;
@@ -23,7 +26,11 @@ use crate::xml::{Build, Element, element};
 /// It ends the id of a notice and of the bot's answer, so that a reply to one is known for a command.
 pub(in crate::component) const NOTICE_SUFFIX: &str = "-notice";
 
-pub(in crate::component) fn dispatch(service: &Service, to: &Peer, parcel: &Parcel) -> Dispatch {
+pub(in crate::component) fn dispatch(
+    service: &Arc<Service>,
+    to: &Peer,
+    parcel: &Parcel,
+) -> Dispatch {
     let event = &parcel.event;
     let availability = service.contacts.lock().availability(&to.bare);
     if event.amendment().is_some() {
@@ -50,8 +57,22 @@ pub(in crate::component) fn dispatch(service: &Service, to: &Peer, parcel: &Parc
     };
     match in_its_own_form {
         Some(stanza) => Dispatch::of([stanza]),
-        None => Dispatch::of(write(service, to, event, parcel.relations.as_deref())),
+        None => {
+            let stanzas = write(service, to, event, parcel.relations.as_deref());
+            let waits = event.recipient.is_some()
+                && availability == Some(Availability::Offline)
+                && service.is_visible(&to.bare);
+            Dispatch::with_task(stanzas, waits.then(|| tell_sender(service, to, event)))
+        }
     }
+}
+
+/// Their server keeps the message until they come online.
+fn tell_sender(service: &Arc<Service>, to: &Peer, event: &Arc<Event>) -> Task {
+    let event = Arc::clone(event);
+    service.background_task(to, async move |service| {
+        Ok(service.port.report_offline_recipient(&event).await?)
+    })
 }
 
 /// A principal's personal words come from their own JID, and all else from the bot.

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use tokio::sync::oneshot;
 use windrose_core::delivery::{Outcome, Parcel};
 
 use crate::wire::{Fragments, Notice};
@@ -19,6 +20,11 @@ impl SendQueue {
         }
     }
 
+    /// Gives the first parcel, so that it can be written anew.
+    pub(super) fn first_mut(&mut self) -> Option<&mut (Parcel, Fragments)> {
+        self.0.front_mut()
+    }
+
     /// Returns the next fragment, given that all before it are acknowledged.
     pub(super) fn next(&mut self) -> Option<Notice> {
         loop {
@@ -32,7 +38,35 @@ impl SendQueue {
     }
 }
 
+/// Whether a request is sent with our ticket.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::client) enum Proof {
+    Signed,
+    Unsigned,
+}
+
+/// What a server has made of a request.
+#[derive(Debug, PartialEq, Eq)]
+pub(in crate::client) enum Answer {
+    /// It holds the listing, if one was asked for.
+    Accepted(Vec<u8>),
+    Refused,
+}
+
+pub(super) struct Request {
+    pub(super) proof: Proof,
+    pub(super) answer: oneshot::Sender<Answer>,
+}
+
+impl Request {
+    pub(super) fn settle(self, answer: Answer) {
+        // Nobody awaits the answer to a word of advice.
+        let _ = self.answer.send(answer);
+    }
+}
+
 pub(super) enum Purpose {
+    Request(Request),
     Change(SocketAddr),
     Listing(SocketAddr),
     Deliver(SendQueue),
@@ -43,7 +77,7 @@ impl Purpose {
     pub(super) fn server(&self) -> Option<SocketAddr> {
         match self {
             Self::Change(server) | Self::Listing(server) => Some(*server),
-            Self::Deliver(_) => None,
+            Self::Deliver(_) | Self::Request(_) => None,
         }
     }
 }

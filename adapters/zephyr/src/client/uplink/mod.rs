@@ -8,6 +8,8 @@
 
 mod in_flight;
 mod peer;
+mod personals;
+mod requests;
 mod sending;
 #[cfg(test)]
 mod tests;
@@ -19,7 +21,8 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use windrose_core::delivery::{Outcome, Parcel};
 
-use self::in_flight::{Purpose, SendQueue, Unanswered};
+pub(super) use self::in_flight::{Answer, Proof};
+use self::in_flight::{Purpose, Request, SendQueue, Unanswered};
 pub(super) use self::peer::StandbyServers;
 use self::peer::{Peer, Reachability};
 use super::classes::ClassKey;
@@ -29,6 +32,7 @@ use super::tickets::TicketError;
 use crate::wire::{Fragments, Kind, Notice, SignError, Signer, Triple, Uid};
 
 pub(super) const CONTROL_CLASS: &[u8] = b"ZEPHYR_CTL";
+pub(super) const LOCATE_CLASS: &[u8] = b"USER_LOCATE";
 pub(super) const ADMIN_CLASS: &[u8] = b"ZEPHYR_ADMIN";
 /// This is the interval that zhm uses.
 const RESEND_AFTER: Duration = Duration::from_secs(2);
@@ -82,6 +86,9 @@ pub(super) struct Uplink {
     /// Each server starts with a copy of these.
     subscriptions: Subscriptions,
     standby: StandbyServers,
+    /// This triple goes with each of our subscriptions. It is empty if we take no personals.
+    personals: Vec<u8>,
+    requests: VecDeque<(Notice, Request)>,
     queues: VecDeque<SendQueue>,
     unanswered: HashMap<Uid, Unanswered>,
     /// This is what `Up` last said, unless `Down` came after it.
@@ -106,6 +113,8 @@ impl Uplink {
             standby: StandbyServers::default(),
             signer: None,
             subscriptions,
+            personals: Vec::new(),
+            requests: VecDeque::new(),
             queues: VecDeque::new(),
             unanswered: HashMap::new(),
             refused: None,
@@ -222,18 +231,24 @@ impl Uplink {
     /// waits.
     pub(super) fn handle_ack(&mut self, now: Instant, ack: &Notice) {
         let is_refusal = ack.kind == Kind::ServerNak;
-        let is_answered =
-            |sent: &Unanswered| is_refusal || !matches!(sent.purpose, Purpose::Listing(_));
+        let awaits_listing = |sent: &Unanswered| {
+            matches!(sent.purpose, Purpose::Listing(_)) || sent.notice.class == LOCATE_CLASS
+        };
+        let is_answered = |sent: &Unanswered| is_refusal || !awaits_listing(sent);
         if !self.unanswered.get(&ack.uid).is_some_and(is_answered) {
             return;
         }
         let principal = &self.identity.principal;
         let purpose = self.unanswered.remove(&ack.uid).map(|sent| sent.purpose);
         match (purpose, is_refusal) {
+            (Some(Purpose::Request(request)), true) => request.settle(Answer::Refused),
+            (Some(Purpose::Request(request)), false) => {
+                request.settle(Answer::Accepted(Vec::new()))
+            }
             (Some(Purpose::Deliver(queue)), false)
                 if !ack.recipient.is_empty() && ack.body.starts_with(b"LOST") =>
             {
-                queue.stop(Outcome::Retry("they are not logged in".into()));
+                self.handle_lost_personal(now, queue, ack);
             }
             (Some(Purpose::Deliver(queue)), false) => self.queues.push_back(queue),
             (Some(Purpose::Deliver(queue)), true) => {
@@ -264,6 +279,9 @@ impl Uplink {
     }
 
     pub(super) fn handle_listing(&mut self, now: Instant, listing: &Notice) {
+        if listing.class == LOCATE_CLASS {
+            return self.handle_locations(listing);
+        }
         let question = self.unanswered.get(&listing.multiuid);
         let Some(&Purpose::Listing(server)) = question.map(|sent| &sent.purpose) else {
             return;
@@ -274,7 +292,9 @@ impl Uplink {
             return;
         };
         peer.reachability = Reachability::Answering;
-        let listed = Triple::parse_list(&listing.body);
+        let (personals, listed): (Vec<_>, Vec<_>) = Triple::parse_list(&listing.body)
+            .into_iter()
+            .partition(|triple| !triple.recipient.is_empty());
         match peer.subscriptions.handle_listing(now, listed) {
             ListingResult::Settled { refused }
                 if is_in_use
@@ -287,6 +307,7 @@ impl Uplink {
             ListingResult::Forgotten(count) => self.actions.push_back(Action::Forgotten(count)),
             ListingResult::Settled { .. } | ListingResult::Repairing => {}
         }
+        self.check_personals(now, server, !personals.is_empty());
         self.report_standby();
     }
 
@@ -348,6 +369,7 @@ impl Uplink {
     fn fail(&mut self, when: Instant, reason: UplinkError) {
         self.unanswered.clear();
         self.queues.clear();
+        self.requests.clear();
         self.refused = None;
         self.start_over(when);
         self.actions.push_back(Action::Down(reason));
@@ -355,7 +377,7 @@ impl Uplink {
 
     fn start_over(&mut self, now: Instant) {
         self.unanswered
-            .retain(|_, sent| matches!(sent.purpose, Purpose::Deliver(_)));
+            .retain(|_, sent| sent.purpose.server().is_none());
         for peer in &mut self.peers {
             peer.subscriptions.start_over(now);
         }

@@ -10,6 +10,8 @@ pub(super) struct Peer {
     pub(super) server: Server,
     pub(super) subscriptions: Subscriptions,
     pub(super) reachability: Reachability,
+    /// When we last asked again for the personals that its listing lacks.
+    pub(super) personals_asked: Option<Instant>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,6 +33,7 @@ impl Peer {
             server,
             subscriptions,
             reachability: Reachability::Untried,
+            personals_asked: None,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::in_flight::{Purpose, Unanswered};
+use super::in_flight::{Proof, Purpose, Unanswered};
 use super::peer::{Peer, Reachability};
 use super::{Action, CONTROL_CLASS, RESEND_AFTER, Uplink, UplinkError};
 use crate::client::subscriptions::Request;
@@ -35,6 +35,7 @@ impl Uplink {
             let next = self
                 .next_resend(now)
                 .or_else(|| self.next_control(now))
+                .or_else(|| self.next_request(now))
                 .or_else(|| self.next_fragment(now))?;
             if let Err(reason) = self.send(now, next) {
                 self.fail(now + RESEND_AFTER / 8, reason);
@@ -70,10 +71,13 @@ impl Uplink {
             }),
             ..Notice::default()
         });
-        let room =
-            MAX_DATAGRAM.saturating_sub(notice.header_len() + self.signer.as_ref()?.overhead());
+        let used = notice.header_len() + self.signer.as_ref()?.overhead() + self.personals.len();
+        let room = MAX_DATAGRAM.saturating_sub(used);
         let (purpose, body) = match self.peer(server)?.subscriptions.poll_request(now, room)? {
-            Request::Subscribe(list) => (Purpose::Change(server), list),
+            Request::Subscribe(list) => (
+                Purpose::Change(server),
+                [&list[..], &self.personals].concat(),
+            ),
             Request::Unsubscribe(list) => {
                 notice.opcode = b"UNSUBSCRIBE".into();
                 (Purpose::Change(server), list)
@@ -127,7 +131,10 @@ impl Uplink {
         let Some(signer) = &self.signer else {
             return Ok(());
         };
-        let datagram = signer.sign(&next.notice)?;
+        let datagram = match &next.purpose {
+            Purpose::Request(request) if request.proof == Proof::Unsigned => next.notice.encode(),
+            _ => signer.sign(&next.notice)?,
+        };
         if datagram.len() > MAX_DATAGRAM {
             return Err(UplinkError::TicketTooLarge);
         }

@@ -136,6 +136,7 @@ fn row(subscription: &SubscriptionView) -> Markup {
                 @if let Some(end) = subscription.expires { ", until " (time(end)) }
             }
             @if let Some(reason) = &subscription.reason { p { "Reason: " (name(reason)) } }
+            @if let Some(note) = &subscription.note { p { (name(note)) } }
         }
         div.actions {
             @match subscription.state {

@@ -2,6 +2,7 @@
 
 mod conversations;
 mod files;
+mod presence;
 mod records;
 mod subscribers;
 mod threads;

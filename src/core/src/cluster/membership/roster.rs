@@ -1,5 +1,6 @@
 //! What each gateway tells the others about itself.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use serde::Serialize;
 use super::Cluster;
 use crate::log::store::StoreError;
 use crate::log::stored::tables::MEMBERS;
-use crate::log::stored::{Held, Member};
+use crate::log::stored::{Held, Member, MemberId};
 use crate::model::{AdapterId, Leg, Name};
 
 /// A silent gateway counts as gone before a lease runs out, so that no work is left for it.
@@ -89,6 +90,15 @@ impl Cluster {
             links: Leg::fingerprint_of(&self.policy.setup().legs),
             held: held.collect(),
         }
+    }
+
+    pub(crate) fn own_id(&self) -> MemberId {
+        self.id
+    }
+
+    /// The gateways that are alive, this one included.
+    pub(crate) fn member_ids(&self) -> BTreeSet<MemberId> {
+        self.members.lock().iter().map(|member| member.id).collect()
     }
 
     /// Lists the gateways, the oldest first. The list is empty for a gateway that is alone.

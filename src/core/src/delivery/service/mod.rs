@@ -78,7 +78,16 @@ impl Delivery {
     pub(crate) async fn route_new_events(&self) {
         let announce = |entry: &Entry| {
             let state = self.policy.read();
-            let wake = |to: &Arc<Destination>| self.wake(to, Some(entry.cursor));
+            let is_personal = entry.event.recipient.is_some() && !entry.event.is_notice();
+            let wake = |to: &Arc<Destination>| {
+                if is_personal
+                    && let Target::Endpoint(address) = &to.target
+                    && state.is_chat_address(address)
+                {
+                    to.add_personal(entry.cursor);
+                }
+                self.wake(to, Some(entry.cursor));
+            };
             self.destinations.route(&state, &entry.event, wake);
         };
         self.log.follow(announce).await;

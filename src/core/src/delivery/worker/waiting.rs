@@ -17,6 +17,7 @@ impl DeliveryWorker {
             Next::Read | Next::Rest => tokio::task::coop::consume_budget().await,
             Next::AwaitEvents => return self.wait_for_events().await,
             Next::AwaitLink => {
+                self.tell_senders().await?;
                 let wait = self.state.held_up_wait(Instant::now());
                 self.wait_for_change(wait).await;
             }
@@ -27,6 +28,7 @@ impl DeliveryWorker {
                 self.wait_for_change(left).await;
             }
             Next::BackOff => {
+                self.tell_senders().await?;
                 let wait = self.state.next_retry_wait();
                 self.wait_for_change(wait).await;
             }
@@ -50,6 +52,31 @@ impl DeliveryWorker {
         } else {
             Next::Read
         })
+    }
+
+    /// Tells the senders of the personal events that are held up. A fault is the operator's to read, and not theirs.
+    async fn tell_senders(&self) -> Result<(), StoreError> {
+        let to = &self.destination;
+        let failure = to.progress.lock().failure.clone();
+        let is_down = to.adapter.monitor.health.obstacle(&to.target).is_some();
+        let reason = match failure {
+            Some(DeliveryFailure::Passing(reason)) if !is_down => reason,
+            None if !is_down => return Ok(()),
+            _ => "the gateway cannot deliver there just now".into(),
+        };
+        for cursor in to.take_untold() {
+            if cursor > self.state.cursor()
+                && !self.state.is_settled(cursor)
+                && let Some(entry) = self.context.log.records.event_at(cursor).await?
+                && self.context.policy.read().is_wanted(&to.target, &entry)
+            {
+                self.context
+                    .notifier
+                    .notify_of_wait(&entry.event, to.adapter.info.protocol, &reason)
+                    .await?;
+            }
+        }
+        Ok(())
     }
 
     /// Waits for a change that may let some events go. New events do not end the wait.

@@ -37,8 +37,58 @@ impl Intake {
             submission.durability = Durability::Synced;
         }
         self.holding(uploads, || {
-            self.publish_attached(caller, channel, submission)
+            if self.must_subscribe_first(caller, channel, &submission) {
+                self.subscribe_and_publish(caller.clone(), channel.clone(), submission)
+            } else {
+                self.publish_attached(caller, channel, submission)
+            }
         })
+    }
+
+    fn must_subscribe_first(
+        &self,
+        caller: &Caller,
+        channel: &Channel,
+        submission: &Submission,
+    ) -> bool {
+        let Submission {
+            drafts,
+            reachability,
+            ..
+        } = submission;
+        if drafts.iter().all(|draft| draft.recipient.is_none()) {
+            return false;
+        }
+        let state = self.policy.read();
+        let lacking = self.lacking_subscriptions(&state, caller, channel, drafts, *reachability);
+        !lacking.is_empty() || self.first_contacts.is_busy()
+    }
+
+    /// It runs as a task, since a turn must end, and memory must agree with the store, even if the caller hangs up.
+    fn subscribe_and_publish(
+        &self,
+        caller: Caller,
+        channel: Channel,
+        submission: Submission,
+    ) -> Verdict {
+        let intake = self.clone();
+        let turn = self.first_contacts.take_turn();
+        let task = tokio::spawn(async move {
+            let turn = turn.await;
+            let lacking = intake.lacking_subscriptions(
+                &intake.policy.read(),
+                &caller,
+                &channel,
+                &submission.drafts,
+                submission.reachability,
+            );
+            let subscribed = intake.subscribe_lacking(&caller, lacking).await;
+            subscribed.map_err(|refusal| intake.count_refused(refusal))?;
+            let verdict = intake.publish_attached(&caller, &channel, submission);
+            drop(turn);
+            verdict.await
+        });
+        Box::pin(async move { task.await.map_err(StoreError::failed)? })
     }
 
     fn publish_attached(
@@ -157,21 +207,18 @@ impl Intake {
         draft: Draft,
     ) -> Result<Listeners, Refusal> {
         let state = self.policy.read();
-        let batches = self.direct_batches(
-            &state,
-            caller,
-            channel,
-            vec![draft],
-            Dedupe::None,
-            Vec::new(),
-        )?;
+        let drafts = vec![draft];
+        let lacking =
+            self.lacking_subscriptions(&state, caller, channel, &drafts, Reachability::Now);
+        let batches =
+            self.direct_batches(&state, caller, channel, drafts, Dedupe::None, Vec::new())?;
         let entries: Vec<Entry> = prospective_entries(&batches).collect();
         let consumers = entries.iter().flat_map(|entry| state.consumers_of(entry));
         let endpoints = consumers
             .filter_map(|held| held.terms.endpoint.clone())
             .collect();
         Ok(Listeners {
-            any: entries.iter().any(|entry| state.is_awaited(entry)),
+            any: !lacking.is_empty() || entries.iter().any(|entry| state.is_awaited(entry)),
             endpoints,
         })
     }
@@ -353,6 +400,9 @@ fn check_reachability(
 
 /// A recipient is reached by a subscription, or can come and read with a token.
 fn has_way_to(state: &PolicyState, recipient: &Party, channel: &Channel) -> bool {
+    if matches!(recipient, Party::Member(name) if state.directory.disabled(name).is_some()) {
+        return false;
+    }
     let mut subscriptions = state.personal_subscriptions(recipient, channel);
     subscriptions.next().is_some()
         || matches!(recipient, Party::Member(name) if state.directory.has_token(name))

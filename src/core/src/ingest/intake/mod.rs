@@ -3,6 +3,7 @@
 mod direct;
 mod files;
 mod linked;
+mod personals;
 mod reactions;
 
 use std::sync::Arc;
@@ -26,6 +27,7 @@ use crate::model::{
 use crate::monitoring::{AdapterMonitor, Traffic};
 use crate::policy::{Actor, Caller, Claim, Decision, Erasure, PolicyRecord, PolicyState, Proof};
 
+use self::personals::FirstContacts;
 pub use self::reactions::MAX_REACTIONS;
 
 /// What the intakes of all adapters share.
@@ -36,6 +38,7 @@ pub(crate) struct Ingest {
     copies: Arc<Mutex<CopyDetector>>,
     auto_replies: Arc<Mutex<AutoReplyDetector>>,
     upload_slots: Arc<UploadSlots>,
+    first_contacts: Arc<FirstContacts>,
 }
 
 impl Ingest {
@@ -49,6 +52,7 @@ impl Ingest {
             copies,
             auto_replies,
             upload_slots: Arc::default(),
+            first_contacts: Arc::default(),
         }
     }
 
@@ -60,6 +64,7 @@ impl Ingest {
             copies: Arc::clone(&self.copies),
             auto_replies: Arc::clone(&self.auto_replies),
             upload_slots: Arc::clone(&self.upload_slots),
+            first_contacts: Arc::clone(&self.first_contacts),
             source,
             monitor,
         }
@@ -88,6 +93,7 @@ pub(crate) struct Intake {
     copies: Arc<Mutex<CopyDetector>>,
     auto_replies: Arc<Mutex<AutoReplyDetector>>,
     upload_slots: Arc<UploadSlots>,
+    first_contacts: Arc<FirstContacts>,
     source: IntakeSource,
     monitor: Arc<AdapterMonitor>,
 }

@@ -14,7 +14,7 @@ use crate::monitoring::Snapshot;
 pub(crate) struct Holder(pub(crate) u64);
 
 /// Each run of a gateway has a new one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct MemberId(u64);
 
 impl MemberId {

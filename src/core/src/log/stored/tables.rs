@@ -13,6 +13,7 @@ use super::delivery::{DeadLetter, SavedCursor};
 use super::directory::{CopyRecord, RefreshRecord};
 use super::omissions::Omissions;
 use super::policy::StoredPolicy;
+use super::presence::PresenceShard;
 use super::table::Format::{V1, V2};
 use super::table::Table;
 use super::terms::{EndedTerms, LinkTerms};
@@ -69,6 +70,10 @@ pub(crate) const LEASES: Table<str, Holder> = Table::new("lease/", V1, str::to_o
 pub(crate) const MEMBERS: Table<MemberId, Arc<Member>> =
     Table::new("member/", V1, MemberId::to_string);
 
+pub(crate) const PRESENCE: Table<(MemberId, u8), PresenceShard> =
+    Table::new("presence/", V2, |(member, shard)| {
+        format!("{member}/{shard}")
+    });
 pub(crate) const ADAPTER_IDS: Table<(), Register> = Table::single("adapter-ids", V2);
 /// Signing keys, by name. A name that is in [`FORMAT_1_SIGNING_KEYS`] has no record here.
 pub(crate) const SIGNING_KEYS: Table<str, [u8; 32]> =

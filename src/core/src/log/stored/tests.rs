@@ -68,6 +68,7 @@ fn each_kind_of_record_is_written_back_the_same() {
     assert_golden("omissions", &tables::OMISSIONS);
     assert_golden("open-queues", &tables::OPEN_QUEUES);
     assert_golden("policy", &tables::POLICY);
+    assert_golden("presence", &tables::PRESENCE);
     assert_golden("probe", &tables::PROBE);
     assert_golden("restore-gap", &tables::RESTORE_GAP);
     assert_golden("secure-channels", &tables::SECURE_IN_FILE);

@@ -159,6 +159,11 @@ impl Caller {
         self.admin
     }
 
+    /// Whether they were disabled when they were identified.
+    pub fn is_disabled(&self) -> bool {
+        self.is_disabled
+    }
+
     pub fn party(&self) -> Option<Party> {
         self.sender.party()
     }

@@ -4,6 +4,8 @@ mod conversations;
 mod endpoints;
 mod files;
 mod matching;
+mod personals;
+mod presence;
 mod publishing;
 mod subscriptions;
 mod visibility;
@@ -13,6 +15,7 @@ use std::sync::Arc;
 
 pub(crate) use self::conversations::Actor;
 pub(crate) use self::matching::{Due, Mismatch};
+pub(crate) use self::personals::Unlisted;
 use super::adapter_info::AdapterInfo;
 use super::backlog_control::BacklogControl;
 use super::directory::{Caller, Directory, DirectoryCopy};
