@@ -10,7 +10,6 @@ import pytest
 
 from harness import eventually, ldap, realm, service, xmpp, zephyr
 from harness.barnowl import BarnOwl
-from harness.cluster import holdings
 from harness.gateway import link
 from harness.service import DOMAIN, error_in
 from harness.zephyr import principal, run, verdict
@@ -79,7 +78,7 @@ def become_visible(client):
 def comes_and_goes(owl, carol):
     """Carol is visible and online, and BarnOwl has her as a buddy."""
     eventually(lambda: is_located("carol"), "carol's location")
-    assert re.search(r"xmpp +windrose", run("bob", "zlocate", "carol")[1])
+    assert re.search(r"xmpp +(carol via )?windrose", run("bob", "zlocate", "carol")[1])
     assert not is_located("carol", "-d") and "carol" in run("bob", "znol", "-l", "-u", "carol")[1]
     service.run(carol.xmpp.send_presence, ptype="unavailable")
     eventually(lambda: len(owl.logins()) == 2, lambda: f"a logout; got {owl.logins()}")
@@ -127,7 +126,7 @@ def test_as_the_server_people_are_seen_within_their_exposure_and_consent(serving
 
 
 def test_a_disabled_person_is_offline_sees_nobody_and_is_erased(name, serving, clients, listen, contact, people):
-    running, (carol, alice) = serving(service.adapter()), clients("carol", "alice")
+    running, (carol,) = serving(service.adapter()), clients("carol")
     [frank] = people(running, "frank")
     port, logins, room = listen(name), listen("login", user="mallory"), carol.room(name).join()
     bob = contact(carol, "bob")
@@ -227,8 +226,7 @@ def test_a_client_on_the_staff_registers_people_and_shows_nobody_who_hides(gatew
     contact(carol, "alice").becomes("On Zephyr")
     become_visible(carol)
     comes_and_goes(owl, carol)
-    print(owl.screen())
-    assert mallory.was_never_online()
+    assert mallory.was_never_online() and "carol via windrose" in owl.screen()
     running.stop()
     assert not is_located("carol")
     eventually(lambda: not carol.xmpp.client_roster[f"alice@{DOMAIN}"].resources, "alice to be shown as offline")
@@ -262,10 +260,11 @@ def test_with_a_directory_a_personal_reaches_one_who_never_came(serving, clients
     assert "not logged in" in run("bob", "zwrite", "nosuchperson", "-m", "hello")[1].lower()
 
 
-def test_the_gateways_account_relays_personals_and_answers_all_else(name, gateway, log_in, listen):
+def test_the_gateways_account_relays_personals_and_answers_all_else(name, gateway, log_in, listen, people):
     carol = log_in("carol")
     room, chats, port = carol.join(name), carol.chats(), listen("message,*,%me%")
-    gateway(zephyr.adapter(), xmpp.adapter(), link("rooms", "bot", [name], xmpp.ROOM_REMOTE)).start().wait_up()
+    links = link("rooms", "bot", [name], xmpp.ROOM_REMOTE), link("classes", "campus", [name], "{channel}")
+    running = gateway(zephyr.adapter(), xmpp.adapter(), *links).start().wait_up()
     assert run("bob", "zwrite", "gateway", "-i", "carol", "-m", "lunch?")[0] == 0
     assert chats.wait_for(1) == ["bob: lunch?"]
     carol.send("<message type='chat' to='gateway@example.org'><body>@bob at noon</body></message>")
@@ -275,22 +274,35 @@ def test_the_gateways_account_relays_personals_and_answers_all_else(name, gatewa
     carol.send(f"<message type='chat' to='{room.jid}/gateway'><body>psst</body></message>")
     assert "no private messages" in chats.wait_for(2)[1]
 
+    [frank] = people(running, "frank")
+    frank("principal", "disable", "bob")
+    zephyr.zwrite(name, "personal", "disabled", user="bob"), zephyr.zwrite(name, "personal", "the end")
+    assert not any("disabled" in line for line in room.until("the end"))
+
+
+@pytest.mark.peers(zephyr=["plain"], xmpp=["prosody"])
+def test_without_kerberos_a_personal_to_the_gateway_needs_a_rule_and_is_marked(gateway, clients, listen):
+    running = gateway(zephyr.adapter(), service.adapter(), rules=service.RULES).start().wait_up()
+    [carol], port = clients("carol"), listen()
+    carol.chat().ask("help")
+    run("bob", "zwrite", "gateway", "-i", "carol", "-m", "refused")
+    assert "not allowed" in eventually(lambda: port.notices, "the refusal")[0]["fields"][1]
+    admits_claims = '[channel.message]\npublish = ["authenticated", "via:zephyr"]'
+    running.configure(zephyr.adapter(), service.adapter(), admits_claims, rules=service.RULES)
+    running.reload()
+    run("bob", "zwrite", "gateway", "-i", "carol", "-m", "hello")
+    assert carol.chat().wait_for(2)[1] == "bob (unverified): hello"
+
 
 @pytest.mark.heavy
 def test_presence_crosses_between_the_gateways_of_a_cluster(gateway, nats, clients, contact):
     cluster = nats(size=1)
     log_in_as("alice", "REALM-VISIBLE")
-    tables = {"a": [zephyr.adapter(), service.adapter()], "b": [zephyr.adapter(), service.adapter()]}
-    sites = {it: gateway(cluster.table(it), *tables[it], rules=service.RULES).start() for it in tables}
-
-    def holders():
-        held = {adapter: member for member, adapters in holdings(sites["a"]).items() for adapter in adapters}
-        return {"campus", "service"} <= held.keys() and held["campus"] != held["service"] and held
-
-    holder = sites[eventually(holders, lambda: f"the two to be apart in {holdings(sites['a'])}")["service"]]
-    eventually(lambda: holder.metric("windrose_adapter_up", adapter="service"), "the component")
+    in_zephyr = gateway(cluster.table("a"), zephyr.adapter(), rules=service.RULES).start()
+    in_xmpp = gateway(cluster.table("b"), service.adapter(), rules=service.RULES).start()
+    eventually(lambda: in_xmpp.metric("windrose_adapter_up", adapter="service"), "the component")
     [carol] = clients("carol")
     alice = contact(carol, "alice")
     alice.becomes("On Zephyr")
-    log_in_as("alice", "NONE")
+    in_zephyr.stop()
     alice.becomes(None)

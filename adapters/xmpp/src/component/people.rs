@@ -121,16 +121,22 @@ pub(super) fn handle_change(service: &Service, change: &PresenceChange) -> Vec<E
     let mut exposures: HashMap<BareJid, Option<Exposure>> = HashMap::new();
     let mut stanzas = Vec::new();
     for person in &people {
+        let to_site = status_of(service, person, Some(Exposure::Site));
+        let to_outside = status_of(service, person, Some(Exposure::Outside));
         for (watcher, shown) in service.watchers.lock().of(person) {
             let exposure = *exposures
                 .entry(watcher.clone())
                 .or_insert_with(|| exposure_seen_by(service, watcher));
-            let status = status_of(service, person, exposure);
-            if *shown != status
+            let status = match exposure {
+                Some(Exposure::Site) => &to_site,
+                Some(Exposure::Outside) => &to_outside,
+                None => &None,
+            };
+            if shown != status
                 && let Some(jid) = jid_of_person(person, &service.domain)
             {
-                stanzas.push(write(&jid, watcher, &status));
-                *shown = status;
+                stanzas.push(write(&jid, watcher, status));
+                shown.clone_from(status);
             }
         }
     }

@@ -13,7 +13,7 @@ use super::outlet;
 use super::request::claim;
 use super::service::Service;
 use crate::SCHEME;
-use crate::elsewhere::{LOGIN_CLASS, LOGOUT_OPCODE, fields_of, login_notice};
+use crate::elsewhere::{LOGIN_CLASS, LOGOUT_OPCODE, TERMINAL, fields_of, login_notice};
 use crate::naming::channel_of;
 use crate::wire::{Notice, Uid};
 
@@ -26,7 +26,7 @@ pub(super) fn location_elsewhere(service: &Service, asker: &Caller, user: &str) 
     }
     let located = service.identify(user);
     let report = service.port.presence_elsewhere(located.principal()?)?;
-    Some(fields_of(&report))
+    Some(fields_of(&report, TERMINAL))
 }
 
 pub(super) fn handle_change(service: &mut Service, now: Instant, change: &PresenceChange) {
@@ -58,7 +58,7 @@ fn follow_visitor(service: &mut Service, now: Instant, name: &PrincipalName) {
         && let Some(address) = service.port.control().address_of(&party, SCHEME)
     {
         let user = address.name().to_owned();
-        let fields = fields_of(&report);
+        let fields = fields_of(&report, TERMINAL);
         announce(
             service,
             now,

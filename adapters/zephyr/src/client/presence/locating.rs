@@ -50,7 +50,7 @@ pub(super) async fn find_exposure(
 ) -> Result<Option<Exposure>, Unanswered> {
     let is_there = async |proof| {
         let listing = locate(asker, user, proof).await?;
-        Ok(locations_in(&listing).any(|[_, _, terminal]| terminal != TERMINAL.as_bytes()))
+        Ok(locations_in(&listing).any(|[_, _, terminal]| !terminal.ends_with(TERMINAL.as_bytes())))
     };
     // The answer to a signed question from the staff includes those who hide from everybody else.
     let is_ordinary = standing == Standing::Ordinary;

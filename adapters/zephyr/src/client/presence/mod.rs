@@ -17,7 +17,7 @@ pub(super) use self::registering::LOGINS;
 use self::registering::{Locations, Registered};
 use super::asker::{Asker, Unanswered};
 use crate::SCHEME;
-use crate::elsewhere::fields_of;
+use crate::elsewhere::{TERMINAL, fields_of};
 
 /// Nobody is asked after more often than this.
 const ROUND: Duration = Duration::from_secs(2);
@@ -133,7 +133,12 @@ impl Locator {
     fn locations_elsewhere(&self) -> Locations {
         let location_of = |name: &PrincipalName| {
             let report = self.port.presence_elsewhere(name)?;
-            Some((self.address_of(name)?.name().to_owned(), fields_of(&report)))
+            // Clients name a login's sender, which must be the gateway, so the terminal says who it is.
+            let terminal = format!("{:.32} via {TERMINAL}", name.as_str());
+            Some((
+                self.address_of(name)?.name().to_owned(),
+                fields_of(&report, &terminal),
+            ))
         };
         self.port
             .people_elsewhere()

@@ -135,7 +135,10 @@ mod tests {
         let mut here = Table::new(second);
         there.change_own(&alice, |entry| entry.watchers += 1);
         let shard = there.take_unsaved().remove(0);
-        assert_eq!(here.handle_shard(shard.clone()), [alice.clone()]);
+        assert_eq!(
+            here.handle_shard(shard.clone()),
+            std::slice::from_ref(&alice)
+        );
         assert_eq!(here.handle_shard(shard.clone()), []);
         assert_eq!(here.entries_of(&alice).count(), 0);
 

@@ -201,6 +201,7 @@ fn only_what_an_occupant_says_to_everyone_is_taken() {
     ));
     harness.answer(ALL_READ);
     harness.receive(&message("private", "").replace("groupchat", "chat"));
+    assert!(matches!(&harness.store()[..], [Incoming::Private(_)]));
     harness.receive(&message("announcement", "").replace("/bob", ""));
     harness.receive(&historic("told again", "11:00:00"));
     harness.receive(
