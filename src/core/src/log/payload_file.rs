@@ -9,6 +9,8 @@ use serde::Deserialize;
 use crate::model::{Attachment, Event, EventKind, FileInfo, Payload};
 
 const CLOUDEVENT: &str = "application/cloudevents+json";
+/// A program may pass on a protocol's original, which is no file although it need not be UTF-8.
+const ORIGINALS: [&str; 2] = ["message/rfc822", "application/x-zephyr-notice"];
 
 #[derive(Deserialize)]
 struct BinaryCloudEvent {
@@ -20,8 +22,7 @@ struct BinaryCloudEvent {
 pub(super) fn may_be_in(event: &Event) -> bool {
     let may_be_file = |payload: &Payload| match &*payload.media_type {
         CLOUDEVENT => memmem::find(&payload.bytes, b"\"data_base64\"").is_some(),
-        // A device's mail may be in any charset, and is an original all the same.
-        "message/rfc822" => false,
+        original if ORIGINALS.contains(&original) => false,
         _ => payload.is_binary(),
     };
     // The payload of a person's message is its protocol's original, and no file.
