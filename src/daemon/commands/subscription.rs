@@ -23,6 +23,7 @@ pub(super) const COLUMNS: &[Column] = &[
     ("limits", &["/rate", "/collapse_repeats", "/max_lines"]),
     ("expires", &["/expires"]),
     ("reason", &["/reason"]),
+    ("note", &["/note"]),
 ];
 
 #[derive(Subcommand)]

@@ -16,6 +16,7 @@ mod event;
 mod flood;
 mod omissions;
 mod policy;
+mod presence;
 mod sender;
 mod table;
 pub mod tables;
@@ -35,6 +36,7 @@ pub(crate) use self::flood::{
 };
 pub(crate) use self::omissions::{Cause, Omissions, PassReason};
 pub(crate) use self::policy::StoredPolicy;
+pub(crate) use self::presence::{PersonsPresence, PresenceShard};
 pub use self::table::{Format, Key, Prefix, Table};
 pub(crate) use self::terms::{Consumer, ConsumerId, EndedTerms, LinkTerms};
 pub(crate) use self::unread::UnreadSpans;
