@@ -15,8 +15,8 @@ use super::wire::stanza;
 use super::{bot, chat, disco, people, presence, pubsub, room, saying};
 use crate::conversations::{FASTEN, MODERATE};
 use crate::error_reply::{ErrorKind, ErrorReply};
-use crate::stanza::{element, has_type, only_one};
-use crate::xml::{Build, Element, descendants, serialize};
+use crate::stanza::{has_type, only_one};
+use crate::xml::{Build, Element, descendants, element, serialize};
 
 /// A parsed element takes about this much memory, apart from its text.
 const ELEMENT_BYTES: usize = 200;

@@ -381,7 +381,7 @@ fn check_reachability(
         .iter()
         .flat_map(|batch| &batch.events)
         .filter_map(|event| event.recipient.as_ref());
-    if recipients.any(|recipient| matches!(recipient, Party::Member(name) if state.directory.disabled(name).is_some())) {
+    if recipients.any(|recipient| state.directory.is_disabled(recipient)) {
         return Err(Refusal::Unreachable);
     }
     if wanted == Reachability::Unchecked {
@@ -407,7 +407,7 @@ fn check_reachability(
 
 /// A recipient is reached by a subscription, or can come and read with a token.
 fn has_way_to(state: &PolicyState, recipient: &Party, channel: &Channel) -> bool {
-    if matches!(recipient, Party::Member(name) if state.directory.disabled(name).is_some()) {
+    if state.directory.is_disabled(recipient) {
         return false;
     }
     let mut subscriptions = state.personal_subscriptions(recipient, channel);

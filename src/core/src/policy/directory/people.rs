@@ -9,7 +9,7 @@ use super::copy::DirectoryCopy;
 use super::disabled::{Disabled, digest_of};
 use super::issued::Form;
 use super::source::DirectorySettings;
-use crate::model::{Address, GroupName, PrincipalName, Sender, TOKEN_SCHEME};
+use crate::model::{Address, GroupName, Party, PrincipalName, Sender, TOKEN_SCHEME};
 
 impl Directory {
     /// Has people and groups come from a directory too. Until a copy is set, all that rests on one is in doubt.
@@ -83,6 +83,13 @@ impl Directory {
             if self.former_holders.get(&digest) == Some(name) {
                 self.former_holders.remove(&digest);
             }
+        }
+    }
+
+    pub(crate) fn is_disabled(&self, party: &Party) -> bool {
+        match party {
+            Party::Member(name) => self.disabled.contains_key(name),
+            Party::Outsider(address) => self.is_disabled_at(address),
         }
     }
 

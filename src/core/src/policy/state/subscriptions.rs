@@ -22,14 +22,13 @@ impl PolicyState {
     /// Somebody else may hold a subscription to their address, and they may have made one before it was known as theirs.
     fn concerns_disabled_person(&self, subscription: &Subscription) -> bool {
         let terms = &subscription.terms;
-        let is_disabled_at = |address: &Address| self.directory.is_disabled_at(address);
-        let is_held_by_one =
-            matches!(&terms.holder, Some(Party::Outsider(address)) if is_disabled_at(address));
-        is_held_by_one
-            || terms
-                .endpoint
-                .as_ref()
-                .is_some_and(|endpoint| is_disabled_at(&self.person_at(endpoint)))
+        let goes_to_one =
+            |endpoint: &Address| self.directory.is_disabled_at(&self.person_at(endpoint));
+        terms
+            .holder
+            .as_ref()
+            .is_some_and(|holder| self.directory.is_disabled(holder))
+            || terms.endpoint.as_ref().is_some_and(goes_to_one)
     }
 
     pub(crate) fn awaited_by(&self, subscription: &Subscription) -> Vec<Awaited> {
