@@ -15,7 +15,7 @@ from harness import realm, service, unique, websub, zephyr
 from harness.cluster import Cluster, Publisher
 from harness.gateway import BINARY, TOKEN, Gateway, http
 
-from . import files, people, whole_site
+from . import files, people, templates, whole_site
 from .measuring import compare
 
 
@@ -162,7 +162,7 @@ def pages(folder, cleanup):
 BENCHMARKS = dict(pubsub=pubsub, zephyr=notices, zaqar=posts, websub=deliveries, console=pages, cluster=cluster)
 BENCHMARKS |= dict(latency=whole_site.latency, memory=whole_site.memory, size=whole_site.size, growth=whole_site.growth)
 BENCHMARKS |= dict(replies=whole_site.replies, posts=posts_beside_baseline, files=files.run)
-BENCHMARKS |= dict(people=partial(people.run, post_load=lambda site: wrk(site.api)))
+BENCHMARKS |= dict(template=templates.run, people=partial(people.run, post_load=lambda site: wrk(site.api)))
 
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:

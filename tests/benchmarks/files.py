@@ -14,19 +14,12 @@ from pathlib import Path
 from harness import eventually
 from harness.files import FORM_TYPE, attach, form, noise, urls_of
 from harness.gateway import TOKEN, Gateway
-from harness.mail import listens
-from harness.websub import free_port
 
 from .measuring import compare
+from .nginx import start_nginx
 
 SIZE = 25_000_000
 FILE = ("scan.pdf", "application/pdf", noise(SIZE))
-# As in Debian's own nginx.conf.
-NGINX = """
-    daemon off; user root; worker_processes auto; pid nginx.pid; error_log stderr;
-    events {{}}
-    http {{ sendfile on; tcp_nopush on; access_log off; server {{ listen 127.0.0.1:{port}; root {folder}; }} }}
-"""
 
 
 def run(folder: Path, cleanup) -> None:
@@ -35,24 +28,14 @@ def run(folder: Path, cleanup) -> None:
     [path] = urls_of(site.start(), attach(site, "scans", FILE))
     site.stop()
     measure_memory(site.start(), path)
-    urls = {"windrose": site.api + path, "nginx": start_nginx(folder, cleanup)}
+    (folder / "scan.pdf").write_bytes(FILE[2])
+    urls = {"windrose": site.api + path, "nginx": start_nginx(folder, cleanup, f"root {folder};") + "scan.pdf"}
     for connections in (1, 16):
         contenders = {name: lambda url=url: download_rate(url, connections) for name, url in urls.items()}
         compare(f"Downloads, {connections} at a time", ["mb_per_s"], contenders)
     for uploaders in (1, 4):
         contenders = {"beside uploads": lambda: post_latency(site, uploaders), "quiet": lambda: post_latency(site, 0)}
         compare(f"Small posts, {uploaders} uploading", ["p99_ms"], contenders)
-
-
-def start_nginx(folder: Path, cleanup) -> str:
-    port = free_port()
-    (folder / "scan.pdf").write_bytes(FILE[2])
-    (folder / "nginx.conf").write_text(NGINX.format(port=port, folder=folder))
-    server = subprocess.Popen(["/usr/sbin/nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"])
-    cleanup.callback(server.wait)
-    cleanup.callback(server.terminate)
-    eventually(lambda: listens(port), "nginx")
-    return f"http://127.0.0.1:{port}/scan.pdf"
 
 
 def download_rate(url: str, connections: int) -> dict:
