@@ -7,9 +7,9 @@ import pytest
 
 from harness import eventually, ldap
 from harness.cluster import holdings
-from harness.gateway import OPEN_RULES, TOKEN
+from harness.gateway import OPEN_RULES, TOKEN, http
 from harness.ldap import group, person, posix_group
-from harness.mail import make_certificate, reply
+from harness.mail import links_in, make_certificate
 from harness.network import Relay
 from harness.webhook import ALLOW_LOOPBACK
 
@@ -214,11 +214,12 @@ def test_a_copy_does_not_count_again_after_a_time_without_the_directory(followin
 def test_a_leavers_address_gets_no_mail_and_stays_shut_out_after_an_erasure(with_mail, slapd, postfix, people):
     rob, rules = "rob@elsewhere.example", '[channel.help]\npublish = ["anyone"]\nsubscribe = ["anyone"]'
     server = slapd(person("alice"), person("bob", rob))
-    site = wait_copy(with_mail(server.table(), rules=rules, verified_domains=["example.org", "elsewhere.example"]))
+    site = wait_copy(with_mail(server.table(), rules=rules))
     frank, alice = people(site, "frank", "alice")
     his = frank.subscribe("help", "--endpoint", f"mailto:{rob}")["id"]
-    postfix.send(reply(postfix.mailbox(rob).wait_for(1) and postfix.mailbox(rob).messages()[0], rob, "yes"), False)
-    eventually(lambda: frank("subscription", "show", his)["state"] == "active", "his consent")
+    [asking] = eventually(postfix.mailbox(rob).messages, "the request for his consent")
+    assert http(links_in(asking)[0], b"").status == 200
+    assert frank("subscription", "show", his)["state"] == "active"
     server.remove("bob")
     refresh(site)
     assert [it["state"] for it in frank("principal", "show", "bob")["subscriptions"]] == ["pending"]

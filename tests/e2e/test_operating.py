@@ -34,6 +34,7 @@ def schema():
 
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_each_example_passes_check_and_the_schema(example, schema, tmp_path):
+    (tmp_path / "conf.d").mkdir()
     (tmp_path / "site.toml").write_text(EXAMPLES[example])
     assert windrose("check", "--config", tmp_path / "site.toml").stderr == ""
     jsonschema.validate(tomllib.loads(EXAMPLES[example]), schema)

@@ -594,12 +594,20 @@ async fn a_linked_place_changes_only_what_is_its_own() {
         assert_eq!(outcome.is_ok(), is_allowed, "{kind:?} of {id}");
     }
     assert_eq!(site.delivered().await, [""; 0]);
-    let stored = site.stored_text().await;
-    assert!(
-        !stored.contains("text: \"uno")
-            && !stored.contains("no toner")
-            && stored.contains("text: \"two")
-    );
+    // A deletion is announced before its message is erased.
+    let erased = async {
+        loop {
+            let stored = site.stored_text().await;
+            if !stored.contains("text: \"uno") && !stored.contains("no toner") {
+                return stored;
+            }
+            tokio::task::yield_now().await;
+        }
+    };
+    let stored = tokio::time::timeout(std::time::Duration::from_secs(60), erased)
+        .await
+        .unwrap();
+    assert!(stored.contains("text: \"two"));
 }
 
 #[tokio::test]
