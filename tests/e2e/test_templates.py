@@ -10,7 +10,7 @@ import pytest
 from harness import eventually, websub, xmpp, zephyr
 from harness.files import attach
 from harness.gateway import ROOT, TOKEN, link
-from harness.mail import DOMAIN, WITHOUT_MTA, letter, text_of
+from harness.mail import DOMAIN, letter, text_of
 
 ANYONE = '[channel."/"]\npublish = ["anyone"]\nsubscribe = ["authenticated"]'
 HOSTILE = 'a", "admin": true} <!channel> & \\'
@@ -35,7 +35,7 @@ def test_each_link_has_its_own_format_and_the_original_goes_round_none(name, wit
     postfix.send(mail)
     [id] = [it["id"] for it in eventually(lambda: site.events(name), "the mail")]
     assert klass.wait_for(1) == ["@@b(CRON)"]
-    assert room.wait_for(1) == [f"alice: Cron\nline 0\nline 1\n… 4998 more lines: {site.api}/events/{id}"]
+    assert room.wait_for(1) == [f"alice: Cron\n  line 0\n  line 1\n  … 4998 more lines: {site.api}/events/{id}"]
     paged = mailbox.expect(f"{name} !")
     assert text_of(paged) == f"See {site.api}/events/{id}" and not re.search("secret|line 1|Cron", str(paged))
 
@@ -128,8 +128,10 @@ def test_check_names_a_mistake(gateway, keys, words):
 
 
 def test_each_template_in_the_manual_can_be_previewed(gateway):
-    examples = "\n".join(re.findall(r"```toml\n(.*?)```", (ROOT / "docs/formats.md").read_text(), re.DOTALL))
-    site = gateway(WITHOUT_MTA, examples)
+    blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/formats.md").read_text(), re.DOTALL)
+    mail = blocks[0].partition("[link.")[0]
+    examples = "\n".join(block[block.index("[link.") :] for block in blocks)
+    site = gateway(mail, examples)
     shown = {name: preview(site, name, "Disk <full>\r\n") for name in re.findall(r"\[link.(.*)\]", examples)}
     assert len(shown) == 9 and {(it.returncode, it.stderr) for it in shown.values()} == {(0, "")}
     assert shown["pager"].stdout == "ops: Disk <full>\n"

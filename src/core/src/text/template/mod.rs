@@ -4,13 +4,16 @@ mod escaping;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value};
+use regex::Regex;
 use serde::Serialize;
 
 pub use self::escaping::{Escaping, slack_text};
+
+use super::compile;
 
 const NAME: &str = "template";
 /// This is enough to copy the largest event several times, and takes some milliseconds at worst.
@@ -24,7 +27,7 @@ struct Compiled {
     environment: Environment<'static>,
     source: String,
     escaping: Escaping,
-    variables: BTreeSet<String>,
+    names: BTreeSet<String>,
 }
 
 /// What a template has written, and the variables that it has set at its top level.
@@ -54,13 +57,12 @@ impl Template {
     ) -> Result<Self, TemplateError> {
         let mut environment = environment_for(escaping);
         environment.add_template_owned(NAME, source.to_owned())?;
-        let mut used: BTreeSet<String> = environment
-            .get_template(NAME)?
-            .undeclared_variables(false)
-            .into_iter()
-            .collect();
-        used.retain(|name| environment.globals().all(|(global, _)| global != name));
-        if let Some(unknown) = used.iter().find(|name| !variables.contains(&name.as_str())) {
+        let read = environment.get_template(NAME)?.undeclared_variables(false);
+        let is_known = |name: &&String| {
+            variables.contains(&name.as_str())
+                || environment.globals().any(|(global, _)| global == *name)
+        };
+        if let Some(unknown) = read.iter().filter(|name| !is_known(name)).min() {
             let line = source.lines().position(|line| line.contains(unknown));
             let cause = format!(
                 "there is no variable `{unknown}`; use {}",
@@ -75,7 +77,7 @@ impl Template {
             environment,
             source: source.to_owned(),
             escaping,
-            variables: used,
+            names: read.into_iter().chain(names_in(source)).collect(),
         })))
     }
 
@@ -87,8 +89,9 @@ impl Template {
         }
     }
 
+    /// Whether it may read a variable.
     pub fn uses(&self, variable: &str) -> bool {
-        self.0.variables.contains(variable)
+        self.0.names.contains(variable)
     }
 
     pub fn render(&self, values: &impl Serialize) -> Result<String, TemplateError> {
@@ -124,6 +127,17 @@ impl Template {
             text: captured.output().to_owned(),
         })
     }
+}
+
+/// Gives the words within tags, other than attributes. minijinja's own list lacks a variable that is only sliced.
+fn names_in(source: &str) -> BTreeSet<String> {
+    static TAG: LazyLock<Regex> =
+        LazyLock::new(|| compile(r#"(?s)\{[{%](?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.)*?[}%]\}"#));
+    static WORD: LazyLock<Regex> = LazyLock::new(|| compile(r"\.?\w+"));
+    let words = TAG
+        .find_iter(source)
+        .flat_map(|tag| WORD.find_iter(tag.as_str()));
+    words.map(|word| word.as_str().to_owned()).collect()
 }
 
 fn environment_for(escaping: Escaping) -> Environment<'static> {
@@ -297,6 +311,16 @@ mod tests {
         ] {
             assert!(!render(source, Escaping::None).unwrap_err().is_mistake);
         }
+    }
+
+    #[test]
+    fn only_what_stands_in_a_tag_counts_as_used() {
+        let source = "text: {{ '}}' ~ tags[:1] }} {{ data.text }}";
+        let template = Template::new(source, Escaping::None, &["text", "tags", "data"]).unwrap();
+        assert_eq!(
+            ["text", "tags", "data"].map(|name| template.uses(name)),
+            [false, true, true]
+        );
     }
 
     #[test]
