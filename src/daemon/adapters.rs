@@ -1,5 +1,6 @@
 //! The kinds of adapter that settings can name.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
@@ -10,12 +11,13 @@ use windrose_core::model::{DoctorContext, Finding, Leg, LinkSettings, Name};
 use windrose_core::policy::{AdapterInfo, Site};
 use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Routes, Settings as Http};
+use windrose_queue::Queue;
 
 use crate::document::{Document, InvalidSetting, Table};
 
 const KINDS: &[Kind] = &[
     Kind::mounted::<windrose_email::Email>(),
-    Kind::mounted::<windrose_queue::Queue>(),
+    Kind::mounted::<Queue>(),
     Kind::mounted::<windrose_websub::WebSub>(),
     Kind::plain::<windrose_xmpp::Client>(),
     Kind::plain::<windrose_xmpp::Component>(),
@@ -74,6 +76,11 @@ pub(crate) trait Configured {
     fn sole_kind(&self) -> Option<&'static str>;
 
     fn is_mounted(&self) -> bool;
+
+    /// Gives the adapter itself, if it is the one that `[hook.NAME]` tables belong to.
+    fn as_queue(&mut self) -> Option<&mut Queue>;
+
+    fn serves_hooks(&self) -> bool;
 
     /// An adapter without one is restarted when its links change.
     fn relinker(&self) -> Option<Relinker>;
@@ -216,6 +223,14 @@ impl<A: Adapter> Configured for ConfiguredAdapter<A> {
 
     fn is_mounted(&self) -> bool {
         self.mount.is_some()
+    }
+
+    fn as_queue(&mut self) -> Option<&mut Queue> {
+        <dyn Any>::downcast_mut(&mut self.adapter)
+    }
+
+    fn serves_hooks(&self) -> bool {
+        <dyn Any>::is::<Queue>(&self.adapter)
     }
 
     fn listens(&self) -> Vec<Listening> {

@@ -20,8 +20,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::commands::{
-    Backup, CommonOptions, Describe, Explain, ImportOpml, ImportZephyr, Init, Keygen, Remote,
-    Restore, Store,
+    Backup, CommonOptions, Describe, Explain, ImportOpml, ImportZephyr, Init, Keygen, Preview,
+    Remote, Restore, Store,
 };
 use self::document::InvalidSetting;
 use self::settings::Settings;
@@ -77,6 +77,8 @@ enum Command {
     Store(Store),
     /// Name the rule that decides an action. Exits with 0 if it is allowed, and 1 if not
     Explain(Explain),
+    /// Show what a request on standard input would become, with no gateway running
+    Preview(Preview),
     /// Print a link for each feed in a reader's OPML export
     ImportOpml(ImportOpml),
     /// Print settings that decide as zephyrd's ACL folder and default subscriptions do
@@ -141,6 +143,7 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Explain(explain) => {
             return explain.run(&options, || commands::site_with_people(settings()?));
         }
+        Command::Preview(preview) => preview.run(&settings()?, &options)?,
         Command::Doctor => return commands::doctor(settings()?, &options),
         Command::Init(init) => init.run(config.as_deref())?,
         Command::Backup(backup) => backup.run(settings()?)?,

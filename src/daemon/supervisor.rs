@@ -324,7 +324,11 @@ impl Plan {
         };
         // An adapter that cannot take new links while it runs must restart when they change.
         let fixed_links = adapter.relinker().is_none().then_some(&links);
-        let own = json!([self.files.fingerprint(own_table), http, fixed_links]);
+        let hooks = adapter.serves_hooks().then(|| {
+            let names: Vec<_> = self.raw.hooks.keys().collect();
+            json!([names, self.files.fingerprint(self.raw.hooks.values())])
+        });
+        let own = json!([self.files.fingerprint(own_table), http, fixed_links, hooks]);
         let digest = |json: Value| Digest::of(&[json.to_string().as_bytes()]);
         Fingerprints {
             own: digest(own),

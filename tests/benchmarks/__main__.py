@@ -15,7 +15,7 @@ from harness import realm, service, unique, websub, zephyr
 from harness.cluster import Cluster, Publisher
 from harness.gateway import BINARY, TOKEN, Gateway, http
 
-from . import files, people, whole_site
+from . import files, hooks, people, whole_site
 from .measuring import compare
 
 
@@ -61,9 +61,10 @@ def notices(folder, _):
     compare("4,000 signed notices to 20 ports", figures, {"windrose": ours, "zephyrd": theirs})
 
 
-def wrk(url, script="zaqar_post"):
+def wrk(url, script="zaqar_post", **variables):
     command = ["wrk", "-t1", "-c64", "-d5s", "-s", f"benchmarks/{script}.lua", url]
-    summary = subprocess.check_output(command, env=os.environ | {"ZAQAR_TOKEN": TOKEN}, text=True).splitlines()[-1]
+    variables |= {"ZAQAR_TOKEN": TOKEN}
+    summary = subprocess.check_output(command, env=os.environ | variables, text=True).splitlines()[-1]
     return {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", summary)}
 
 
@@ -163,6 +164,7 @@ BENCHMARKS = dict(pubsub=pubsub, zephyr=notices, zaqar=posts, websub=deliveries,
 BENCHMARKS |= dict(latency=whole_site.latency, memory=whole_site.memory, size=whole_site.size, growth=whole_site.growth)
 BENCHMARKS |= dict(replies=whole_site.replies, posts=posts_beside_baseline, files=files.run)
 BENCHMARKS |= dict(people=partial(people.run, post_load=lambda site: wrk(site.api)))
+BENCHMARKS |= dict(hook=partial(hooks.run, wrk=wrk))
 
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:

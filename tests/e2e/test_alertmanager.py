@@ -1,13 +1,12 @@
 """Alerts from the real Alertmanager."""
 
-import json
 import re
-import subprocess
 
 import pytest
 
 from harness import eventually, unique, xmpp, zephyr
-from harness.gateway import TOKEN, http, link
+from harness.alertmanager import Alertmanager
+from harness.gateway import TOKEN, link
 
 LABELS = {"alertname": "DiskFull", "severity": "page"}
 
@@ -15,46 +14,8 @@ LABELS = {"alertname": "DiskFull", "severity": "page"}
 @pytest.fixture
 def alertmanager(tmp_path, cleanup):
     def start(site, channel):
-        folder = tmp_path / unique("alertmanager")
-        folder.mkdir()
-        receiver = {
-            "url": f"{site.api}/api/v1/alertmanager/{channel}",
-            "http_config": {"authorization": {"credentials": TOKEN}},
-        }
-        route = {"receiver": "windrose", "group_by": ["alertname"], "group_wait": "1s", "group_interval": "1s"}
-        (folder / "alertmanager.yml").write_text(
-            json.dumps({"route": route, "receivers": [{"name": "windrose", "webhook_configs": [receiver]}]})
-        )
-        options = [
-            "--config.file=alertmanager.yml",
-            "--storage.path=.",
-            "--web.listen-address=127.0.0.1:0",
-            "--cluster.listen-address=",
-        ]
-        options.append(f"--web.external-url=http://{folder.name}.example.org")
-        with (folder / "log").open("w") as log:
-            process = cleanup.enter_context(
-                subprocess.Popen(["prometheus-alertmanager", *options], cwd=folder, stderr=log)
-            )
-        cleanup.callback(process.kill)
-        [address] = eventually(
-            lambda: re.findall(r'"Listening on" address=(\S+)', (folder / "log").read_text()), "Alertmanager"
-        )
-
-        def fire(*alerts):
-            assert (
-                http(
-                    f"http://{address}/api/v2/alerts", json.dumps(alerts).encode(), {"Content-Type": "application/json"}
-                ).status
-                == 200
-            )
-
-        fire.sent = lambda: int(
-            re.findall(rb'latency_seconds_count{integration="webhook"} (\d+)', http(f"http://{address}/metrics").body)[
-                0
-            ]
-        )
-        return fire
+        url = f"{site.api}/api/v1/alertmanager/{channel}"
+        return Alertmanager(tmp_path / unique("alertmanager"), cleanup, url, TOKEN)
 
     return start
 

@@ -1,15 +1,19 @@
-//! The `queue` adapter: events over HTTP, by the native API, Zaqar's, webhooks and links to queues
-//! elsewhere.
+//! The `queue` adapter: events over HTTP, by the native API, Zaqar's, ntfy's, hooks, webhooks and links
+//! to queues elsewhere.
 
 mod alertmanager;
 mod attachments;
+mod authorization;
 mod cloudevents;
 mod dispatcher;
 mod event_fields;
+mod hooks;
 mod jws;
 mod link;
 mod message;
 mod native;
+mod ntfy;
+mod overload;
 mod webhook;
 mod zaqar;
 
@@ -20,14 +24,16 @@ use futures::future::{LocalBoxFuture, join, join_all};
 use windrose_core::adapter::{Adapter, Links, Port, Successors, Task};
 use windrose_core::delivery::{Outbox, send_one_by_one};
 use windrose_core::log::SigningKey;
-use windrose_core::model::{Finding, Leg, NoKeys, SettingError};
-use windrose_core::policy::{Abilities, Location, Locations, Reach};
+use windrose_core::model::{Finding, Leg, Name, NoKeys, SettingError};
+use windrose_core::policy::{Abilities, Credential, Location, Locations, PersonalTable, Reach};
 use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Outbound, Routes, Settings};
 
 pub use self::attachments::attachments_in;
 use self::dispatcher::Dispatcher;
 pub use self::event_fields::FieldsError;
+use self::hooks::Hooks;
+pub use self::hooks::{ConfiguredHook, FormatError, HookSettings, WeakSecret, check_hook_secret};
 pub use self::jws::{Jwks, JwsError, KeyError, PublisherKey, VerifyError};
 pub use self::link::LinkSettings;
 use self::link::{Link, Remote};
@@ -36,6 +42,7 @@ use self::zaqar::Queues;
 #[derive(Default)]
 pub struct Queue {
     remotes: Vec<Remote>,
+    configured_hooks: Vec<(Name, ConfiguredHook)>,
     shared: Option<Arc<Shared>>,
     successors: Successors<Self>,
 }
@@ -45,13 +52,23 @@ struct Shared {
     port: Port,
     guarded: Outbound,
     public_url: Option<String>,
+    hooks: Arc<Hooks>,
     queues: Queues,
     signing_key: SigningKey,
+}
+
+impl Queue {
+    /// Takes a `[hook.NAME]` table. The adapter is restarted when those change.
+    pub fn add_hook(&mut self, name: Name, hook: ConfiguredHook) {
+        self.configured_hooks.push((name, hook));
+    }
 }
 
 impl Adapter for Queue {
     const TYPE: &'static str = "queue";
     const PROTOCOL: &'static str = "HTTP";
+    const CREDENTIALS: &'static [Credential] = hooks::CREDENTIALS;
+    const PERSONAL_TABLES: &'static [PersonalTable] = hooks::PERSONAL_TABLES;
     type Settings = NoKeys;
     type LinkSettings = LinkSettings;
 
@@ -103,6 +120,7 @@ impl Adapter for Queue {
             .shared
             .ok_or_else(|| StartError::new("a queue adapter needs the HTTP server"))?;
         shared.queues.restore().await?;
+        shared.hooks.load(self.configured_hooks).await?;
         let guard = shared.guarded.clone();
         port.vet_endpoints(move |address| webhook::vet(&guard, address));
 
@@ -130,12 +148,15 @@ impl Mount for Queue {
             port: port.clone(),
             guarded: settings.guarded_client(),
             public_url: settings.public_url().map(str::to_owned),
+            hooks: Arc::new(Hooks::new(port.clone(), signing_key.clone(), settings)),
             queues: Queues::new(port.clone()),
             signing_key,
         });
         self.shared = Some(Arc::clone(&shared));
         native::routes()
             .with_state(port.clone())
+            .merge(hooks::routes(Arc::clone(&shared.hooks)))
+            .merge(ntfy::routes(port.clone()))
             .merge(alertmanager::routes(port))
             .merge(zaqar::routes(shared))
     }

@@ -49,6 +49,8 @@ enum Setup {
     Mail,
     /// The HTTP API, Zaqar's queues, webhooks and WebSub
     Http,
+    /// Take alerts and notices from Alertmanager, GitHub and other tools
+    Alerts,
 }
 
 impl Init {
@@ -59,6 +61,7 @@ impl Init {
             Setup::XmppService => include_str!("../../../config/xmpp-service.toml"),
             Setup::Mail => include_str!("../../../config/mail.toml"),
             Setup::Http => include_str!("../../../config/http.toml"),
+            Setup::Alerts => include_str!("../../../config/alerts.toml"),
         };
         let domain = self.domain.as_ref().map_or("example.org", Name::as_str);
         let realm = self.realm.clone().unwrap_or(domain.to_uppercase());

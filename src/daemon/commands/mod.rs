@@ -10,6 +10,7 @@ mod doctor;
 mod events;
 mod explain;
 mod form;
+mod hook;
 mod identity;
 mod import;
 mod init;
@@ -17,6 +18,7 @@ mod keys;
 mod mail;
 mod operations;
 mod output;
+mod preview;
 mod principal;
 mod progress;
 mod store;
@@ -37,6 +39,7 @@ pub(crate) use self::import::{ImportOpml, ImportZephyr};
 pub(crate) use self::init::Init;
 pub(crate) use self::keys::Keygen;
 use self::output::Output;
+pub(crate) use self::preview::Preview;
 pub(crate) use self::store::{Backup, Restore, Store};
 pub(crate) use self::stored::site_with_people;
 
@@ -112,6 +115,9 @@ pub(crate) enum Remote {
     /// Issue and revoke secret mail addresses that publish in your name
     #[command(subcommand)]
     PostingAddress(mail::PostingAddress),
+    /// Issue and revoke URLs at which GitHub, Grafana and other tools publish in your name
+    #[command(subcommand)]
+    Hook(hook::Command),
     /// Show each adapter's and link's state, backlog and last error
     Status,
     /// Send a marked event through a channel's links, and show what came of it. Exits with 1 unless
@@ -150,6 +156,7 @@ impl Remote {
             Self::Token(command) => command.run(api, output),
             Self::Address(command) => command.run(api, output),
             Self::PostingAddress(command) => command.run(api, output),
+            Self::Hook(command) => command.run(api, output, options.url.as_str()),
             Self::Status => operations::status(api, output),
             Self::Probe(probe) => probe.run(api, output),
             Self::Backlog(command) => command.run(api, output),

@@ -40,6 +40,14 @@ const LINKS: &[Column] = &[
         &["/last_refusal/time", "/last_refusal/reason"],
     ),
 ];
+const HOOKS: &[Column] = &[
+    ("hook", &["/name"]),
+    ("refused", &["/refused"]),
+    (
+        "last refusal",
+        &["/last_refusal/time", "/last_refusal/reason"],
+    ),
+];
 const DEAD_LETTERS: &[Column] = &[
     ("id", &["/id"]),
     ("time", &["/time"]),
@@ -74,6 +82,7 @@ fn status_text(status: &Value) -> String {
     parts.extend(table(&status["members"], MEMBERS));
     parts.extend(table(&status["adapters"], ADAPTERS));
     parts.extend(table(&status["links"], LINKS));
+    parts.extend(table(&status["hooks"], HOOKS));
     let dead_letters = plain_text(&status["dead_letters"]);
     parts.push(format!("Dead letters: {dead_letters}"));
     parts.extend(status.get("directory").map(super::directory::as_text));

@@ -53,10 +53,13 @@ impl Files {
         let bytes = tokio::fs::read(path).await.map_err(unreadable)?;
         match (kind, part.certificate_and_key()) {
             (FileKind::Secret, _) => {
-                SecretSource::File(path.clone())
+                let secret = SecretSource::File(path.clone())
                     .read()
                     .await
                     .map_err(|error| invalid(&error))?;
+                if key.starts_with("hook.") {
+                    windrose_queue::check_hook_secret(&secret).map_err(|error| invalid(&error))?;
+                }
             }
             (FileKind::Authorities, _) if certificate_expiry(&bytes).is_none() => {
                 return Err(invalid(&format!(

@@ -2,6 +2,7 @@
 
 mod built_in;
 mod files;
+mod hooks;
 mod raw;
 mod schema;
 mod sections;
@@ -18,6 +19,7 @@ use windrose_http::Settings as Http;
 
 pub(crate) use self::built_in::admin_token_file;
 pub(crate) use self::files::Files;
+use self::hooks::{Hooks, read_hooks};
 pub(crate) use self::raw::{FileKind, RawSettings};
 pub(crate) use self::schema::schema;
 use self::sections::{Identity, Metrics, TopLevel};
@@ -27,7 +29,7 @@ use crate::adapters::{self, Configured};
 use crate::document::{Document, InvalidSetting, Table};
 use crate::logging::LogSettings;
 
-const TABLES: [&str; 11] = [
+const TABLES: [&str; 12] = [
     "store",
     "http",
     "metrics",
@@ -39,6 +41,7 @@ const TABLES: [&str; 11] = [
     "default_subscription",
     "adapter",
     "link",
+    "hook",
 ];
 
 pub(crate) type Adapters = BTreeMap<Name, Box<dyn Configured>>;
@@ -53,6 +56,7 @@ pub(crate) struct Settings {
     pub(crate) ldap: Option<Arc<Ldap>>,
     pub(crate) site: Site,
     pub(crate) adapters: Adapters,
+    pub(crate) hooks: Hooks,
     pub(crate) raw: RawSettings,
 }
 
@@ -84,6 +88,7 @@ impl Settings {
             legs.extend(read_link(&name, &table, &mut adapters)?);
             links.push(name);
         }
+        let hooks = read_hooks(&root.child("hook"), &mut adapters)?;
         let mut rules = Rules::default();
         for (channel, table) in root.child("channel").named::<Channel>()? {
             let place_of = |key: &str| table.child(key).place();
@@ -123,6 +128,7 @@ impl Settings {
             },
             store,
             adapters,
+            hooks,
             raw: RawSettings::of(&root)?,
         })
     }

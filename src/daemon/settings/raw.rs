@@ -40,6 +40,7 @@ pub(crate) struct RawSettings {
     pub(crate) http: RawTable,
     pub(crate) directory: RawTable,
     pub(crate) principals: Vec<RawTable>,
+    pub(crate) hooks: BTreeMap<String, RawTable>,
     /// Each adapter's table comes with those of its links.
     pub(crate) adapters: BTreeMap<Name, (RawTable, BTreeMap<Name, RawTable>)>,
 }
@@ -119,6 +120,7 @@ impl RawSettings {
             http: RawTable::of(&root.child("http"))?,
             directory: RawTable::of(&root.child("directory"))?,
             principals,
+            hooks: parts("hook")?.into_iter().collect(),
             adapters,
         })
     }
@@ -131,6 +133,7 @@ impl RawSettings {
         [&self.store, &self.http, &self.directory]
             .into_iter()
             .chain(&self.principals)
+            .chain(self.hooks.values())
             .chain(adapters)
     }
 }

@@ -48,6 +48,7 @@ pub(crate) fn schema() -> Value {
         ),
         ("adapter", named(json!({"oneOf": kinds}))),
         ("link", named(link)),
+        ("hook", named(of::<windrose_queue::HookSettings>(generator))),
     ] {
         root["properties"][table] = schema;
     }

@@ -4,11 +4,11 @@ use axum::Router;
 use axum::extract::Request;
 use axum::handler::Handler;
 use axum::http::header::{ACCEPT, VARY};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, get};
 
-use crate::Problem;
+use crate::{Form, Problem};
 
 const NO_ROUTE: &str = "nothing is served at this path; check it against the manual, and that the settings name an adapter for it";
 /// OpenStack's clients send one of these.
@@ -20,6 +20,8 @@ pub struct Root {
     pub for_programs: Option<MethodRouter>,
     /// A browser gets this page when it asks for a path which nobody serves.
     pub not_found_page: Option<MethodRouter>,
+    /// This takes `POST /NAME?filename=…` where nobody serves that path.
+    pub for_uploads: Option<MethodRouter>,
 }
 
 impl Root {
@@ -28,15 +30,21 @@ impl Root {
             for_browsers: self.for_browsers.or(other.for_browsers),
             for_programs: self.for_programs.or(other.for_programs),
             not_found_page: self.not_found_page.or(other.not_found_page),
+            for_uploads: self.for_uploads.or(other.for_uploads),
         }
     }
 
     pub(crate) fn add_to(self, router: Router) -> Router {
-        let router = router.fallback(async move |request: Request| match self.not_found_page {
-            Some(page) if accepted(request.headers()).contains("html") => {
-                Handler::call(page, request, ()).await
+        let router = router.fallback(async move |request: Request| {
+            match (self.for_uploads, self.not_found_page) {
+                (Some(uploads), _) if is_upload(&request) => {
+                    Handler::call(uploads, request, ()).await
+                }
+                (_, Some(page)) if accepted(request.headers()).contains("html") => {
+                    Handler::call(page, request, ()).await
+                }
+                _ => Problem::new(StatusCode::NOT_FOUND, NO_ROUTE).into_response(),
             }
-            _ => Problem::new(StatusCode::NOT_FOUND, NO_ROUTE).into_response(),
         });
         let root = match (self.for_browsers, self.for_programs) {
             (Some(for_browsers), Some(for_programs)) => Some(get(async move |request: Request| {
@@ -54,6 +62,14 @@ impl Root {
             None => router,
         }
     }
+}
+
+fn is_upload(request: &Request) -> bool {
+    let uri = request.uri();
+    let query = Form::read(uri.query().unwrap_or_default().as_bytes());
+    request.method() == Method::POST
+        && uri.path().matches('/').count() == 1
+        && query.get("filename").is_some()
 }
 
 fn accepted(headers: &HeaderMap) -> &str {

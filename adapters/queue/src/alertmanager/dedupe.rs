@@ -21,15 +21,15 @@ struct SeenNotification {
 
 /// Only the last that was told of each group counts, so an alert that fires again is never taken
 /// for a duplicate.
-pub(super) struct Deduplicator(LruCache<Digest, SeenNotification>);
+pub(crate) struct Deduplicator(LruCache<Digest, SeenNotification>);
 
 impl Deduplicator {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(LruCache::new(MAX_GROUPS))
     }
 
     /// Returns an idempotency key that a duplicate shares with its original.
-    pub(super) fn key_for(
+    pub(crate) fn key_for(
         &mut self,
         group: Digest,
         content_digest: Digest,

@@ -38,7 +38,7 @@ enum Status {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Group {
+pub(crate) struct Group {
     status: Status,
     alerts: Vec<Alert>,
     #[serde(default)]
@@ -84,7 +84,7 @@ impl Status {
 impl Group {
     /// Both Alertmanagers of a pair give the same digest. Annotations are left out, since they
     /// often hold a changing value.
-    pub(super) fn digest(&self) -> Digest {
+    pub(crate) fn digest(&self) -> Digest {
         let alerts: BTreeSet<_> = self
             .alerts
             .iter()
@@ -94,22 +94,26 @@ impl Group {
         Digest::of(&[identity.as_bytes()])
     }
 
-    pub(super) fn thread(&self) -> String {
+    pub(crate) fn thread(&self) -> String {
         let identity = json!([self.group_key, self.group_labels]).to_string();
         format!("alert-{}", Digest::of(&[identity.as_bytes()]))
     }
 
-    pub(super) fn source(&self) -> Digest {
+    pub(crate) fn source(&self) -> Digest {
         Digest::of(&[self.external_url.as_bytes()])
     }
 
-    pub(super) fn content(mut self, original: &[u8]) -> Content {
+    pub(crate) fn content(mut self, original: &[u8]) -> Content {
         self.alerts.sort_by_key(|alert| alert.status);
         let heading = one_line(&self.heading());
         let mut tags = vec![self.status.word().to_owned()];
         for (name, value) in self.common_labels.iter().take(MAX_TAGS) {
             tags.push(as_line(&format!("{name}={value}")));
         }
+        let further = self.severities().into_iter();
+        let further: Vec<String> = further.filter(|tag| !tags.contains(tag)).collect();
+        let room = Content::MAX_TAGS - tags.len();
+        tags.extend(further.into_iter().take(room));
         Content {
             text: self.text(&heading),
             subject: Some(as_line(&heading)),
@@ -121,6 +125,16 @@ impl Group {
             }),
             ..Content::default()
         }
+    }
+
+    /// A group of mixed severities has none in common, and must still pass a filter for each.
+    fn severities(&self) -> BTreeSet<String> {
+        self.alerts
+            .iter()
+            .filter(|alert| alert.status == self.status)
+            .filter_map(|alert| alert.labels.get("severity"))
+            .map(|severity| as_line(&format!("severity={severity}")))
+            .collect()
     }
 
     fn heading(&self) -> String {

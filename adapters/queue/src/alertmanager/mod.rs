@@ -16,9 +16,10 @@ use windrose_core::ingest::{Dedupe, Draft, Submission};
 use windrose_core::model::{Content, Digest};
 use windrose_http::{Bearer, Body, Operation, Problem, Routes, channel_in};
 
-use self::dedupe::Deduplicator;
-use self::group::Group;
+pub(crate) use self::dedupe::Deduplicator;
+pub(crate) use self::group::Group;
 use crate::native::Published;
+use crate::overload::to_be_retried;
 
 const PATH: &str = "/api/v1/alertmanager";
 
@@ -58,14 +59,6 @@ async fn receive(
     body: Result<Body, Problem>,
 ) -> Result<Response, Problem> {
     let Receiver { port, dedupe } = receiver;
-    // Alertmanager tries again only after a 5xx.
-    let to_be_retried = |problem: Problem| match problem.status {
-        StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Problem {
-            status: StatusCode::SERVICE_UNAVAILABLE,
-            ..problem
-        },
-        _ => problem,
-    };
     let bearer = bearer.map_err(to_be_retried)?;
     let channel = channel_in(&uri, PATH)?;
     let publish =
@@ -110,7 +103,7 @@ async fn receive(
     Ok(Published::answer(accepted, false))
 }
 
-fn oversize_warning() -> Content {
+pub(crate) fn oversize_warning() -> Content {
     let subject = "Too many alerts to show";
     let advice = "Alertmanager sent a notification that is too large to read. Look at its alerts there, \
         and set `max_alerts` on its webhook.";

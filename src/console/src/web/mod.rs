@@ -54,7 +54,7 @@ pub(crate) fn routes(control: Control, settings: &Settings, invitations: Invitat
     let root = Root {
         for_browsers,
         not_found_page,
-        for_programs: None,
+        ..Root::default()
     };
     let pages = pages::routes(invitations)
         .route(live::PATH, get(live::serve))

@@ -13,13 +13,16 @@ use super::session::Session;
 use crate::cluster::MemberStatus;
 use crate::delivery::AdapterState;
 use crate::model::{Channel, Direction, Leg, Name, Target};
-use crate::monitoring::{LegHealth, Minute, RecentErrors, TimedError};
+use crate::monitoring::{HookStatus, LegHealth, Minute, RecentErrors, TimedError};
 use crate::policy::people_warnings;
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Status {
     pub adapters: Vec<AdapterStatus>,
     pub links: Vec<LinkStatus>,
+    /// The hooks that have refused a request on this gateway.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hooks: Vec<HookStatus>,
     pub dead_letters: usize,
     /// New events are refused for lack of space.
     pub store_full: bool,
@@ -94,6 +97,10 @@ pub async fn get(session: &Session) -> ControlResult<Status> {
             links.push(link_status(session, leg, adapter).await?);
         }
     }
+    let hooks = adapters
+        .all()
+        .flat_map(|adapter| adapter.monitor.hook_refusals.all())
+        .collect();
     let adapters = adapters
         .all()
         .map(|adapter| adapter_status(session, adapter))
@@ -110,6 +117,7 @@ pub async fn get(session: &Session) -> ControlResult<Status> {
         warnings,
         adapters,
         links,
+        hooks,
         dead_letters,
         store_full,
         failed_reload,

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use super::health::Health;
+use super::hooks::HookRefusals;
 use super::metrics::AdapterMetrics;
 use super::traffic::Traffic;
 use crate::model::{Leg, Name};
 
 pub(crate) struct AdapterMonitor {
     pub(crate) health: Health,
+    pub(crate) hook_refusals: HookRefusals,
     pub(crate) metrics: AdapterMetrics,
     pub(crate) traffic: Arc<Traffic>,
 }
@@ -18,6 +20,7 @@ impl AdapterMonitor {
     pub(crate) fn new(name: &Name, is_ours: bool, metrics: AdapterMetrics) -> Self {
         Self {
             health: Health::new(name.clone(), is_ours),
+            hook_refusals: HookRefusals::default(),
             metrics,
             traffic: Arc::default(),
         }

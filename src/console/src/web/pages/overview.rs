@@ -28,6 +28,7 @@ async fn show(visitor: Visitor) -> Reply {
     let Status {
         adapters,
         links,
+        hooks,
         dead_letters,
         members,
         store_full,
@@ -72,6 +73,12 @@ async fn show(visitor: Visitor) -> Reply {
             }
             @for warning in &warnings {
                 p.notice { (name(warning)) }
+            }
+            @for hook in &hooks {
+                p.notice {
+                    "Hook " (hook.name) " refused " (hook.refused) ", last " (time(hook.last_refusal.time)) ": "
+                    (cause(&hook.last_refusal.reason))
+                }
             }
             @if !members.is_empty() {
                 ul.rows.card aria-label="The gateways of this cluster" {

@@ -2,6 +2,7 @@
 
 mod conversations;
 mod files;
+mod hooks;
 mod records;
 mod subscribers;
 mod threads;
