@@ -190,7 +190,11 @@ fn comment(body: &Value, subject: Subject<'_>) -> Activity {
 fn release(body: &Value) -> Read {
     let release = &body["release"];
     let tag = required(body, "/release/tag_name")?;
-    let verb = in_words(action(body).unwrap_or("changed"));
+    let verb = match action(body).unwrap_or("changed") {
+        "released" => "published the final".into(),
+        "prereleased" => "published the preliminary".into(),
+        action => in_words(action),
+    };
     let mut headline = format!("{} {verb} release {tag}", who(body));
     if release["name"] != tag {
         headline = titled(&headline, &release["name"]);
