@@ -68,7 +68,7 @@ async fn show(visitor: Visitor) -> Reply {
             @if let Some(directory) = directory.filter(|it| it.state != DirectoryState::Up) {
                 p.notice.bad role="alert" {
                     "The directory is not up to date. "
-                    (name(&directory.reason.unwrap_or_else(|| "Its first copy is under way.".into())))
+                    (name(directory.reason.unwrap_or_else(|| "Its first copy is under way.".into())))
                 }
             }
             @for warning in &warnings {
