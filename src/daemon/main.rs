@@ -77,7 +77,7 @@ enum Command {
     Store(Store),
     /// Name the rule that decides an action. Exits with 0 if it is allowed, and 1 if not
     Explain(Explain),
-    /// Show what standard input would become
+    /// Show what a hook or a link would make of standard input, with no gateway running
     Preview(Preview),
     /// Print a link for each feed in a reader's OPML export
     ImportOpml(ImportOpml),
@@ -143,7 +143,7 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Explain(explain) => {
             return explain.run(&options, || commands::site_with_people(settings()?));
         }
-        Command::Preview(preview) => preview.run(&settings()?)?,
+        Command::Preview(preview) => preview.run(&settings()?, &options)?,
         Command::Doctor(detail) => return commands::doctor(settings()?, detail, &options),
         Command::Init(init) => init.run(config.as_deref())?,
         Command::Backup(backup) => backup.run(settings()?)?,

@@ -11,6 +11,7 @@ mod doctor;
 mod events;
 mod explain;
 mod form;
+mod hook;
 mod identity;
 mod import;
 mod init;
@@ -116,6 +117,9 @@ pub(crate) enum Remote {
     /// Issue and revoke secret mail addresses that publish in your name
     #[command(subcommand)]
     PostingAddress(mail::PostingAddress),
+    /// Issue and revoke URLs at which GitHub, Grafana and other tools publish in your name
+    #[command(subcommand)]
+    Hook(hook::Command),
     /// Show each adapter's state, and the links that need attention
     Status(Detail),
     /// Send a marked event through a channel's links, and show what came of it. Exits with 1 unless
@@ -154,6 +158,7 @@ impl Remote {
             Self::Token(command) => command.run(api, output),
             Self::Address(command) => command.run(api, output),
             Self::PostingAddress(command) => command.run(api, output),
+            Self::Hook(command) => command.run(api, output, options.url.as_str()),
             Self::Status(detail) => operations::status(detail, api, output),
             Self::Probe(probe) => probe.run(api, output),
             Self::Backlog(command) => command.run(api, output),

@@ -28,6 +28,7 @@ async fn show(visitor: Visitor) -> Reply {
     let Status {
         adapters,
         links,
+        hooks,
         dead_letters,
         members,
         store_full,
@@ -67,11 +68,17 @@ async fn show(visitor: Visitor) -> Reply {
             @if let Some(directory) = directory.filter(|it| it.state != DirectoryState::Up) {
                 p.notice.bad role="alert" {
                     "The directory is not up to date. "
-                    (name(&directory.reason.unwrap_or_else(|| "Its first copy is under way.".into())))
+                    (name(directory.reason.unwrap_or_else(|| "Its first copy is under way.".into())))
                 }
             }
             @for warning in &warnings {
                 p.notice { (name(warning)) }
+            }
+            @for hook in &hooks {
+                p.notice {
+                    "Hook " (hook.name) " refused " (hook.refused) ", last " (time(hook.last_refusal.time)) ": "
+                    (cause(&hook.last_refusal.reason))
+                }
             }
             @if !members.is_empty() {
                 ul.rows.card aria-label="The gateways of this cluster" {
