@@ -66,7 +66,7 @@ impl Connection {
         let opened = LdapConnAsync::with_settings(options, &server.url).await;
         let (socket, mut ldap) = opened.map_err(|cause| LdapError::Unreachable {
             url: server.url.clone(),
-            cause,
+            cause: cause.into(),
         })?;
         let mut driver = JoinSet::new();
         driver.spawn(socket.drive());
@@ -78,7 +78,7 @@ impl Connection {
                 .await;
             answer
                 .and_then(ldap3::LdapResult::success)
-                .map_err(LdapError::Bind)?;
+                .map_err(|cause| LdapError::Bind(cause.into()))?;
         }
         Ok(Self {
             ldap,
@@ -103,7 +103,7 @@ impl Connection {
             .await;
         Ok(Answer {
             key,
-            entries: started.map_err(|cause| LdapError::Search { key, cause })?,
+            entries: started.map_err(|cause| LdapError::of_search(key, cause))?,
             ignores_referrals: self.ignores_referrals,
             count: 0,
         })
@@ -156,7 +156,7 @@ impl Connection {
             .await;
         let (mut entries, _) = answer
             .and_then(|it| it.success())
-            .map_err(|cause| LdapError::Search { key, cause })?;
+            .map_err(|cause| LdapError::of_search(key, cause))?;
         entries.pop().map(|entry| parse(entry, key)).transpose()
     }
 
@@ -174,7 +174,7 @@ impl Answer {
             .entries
             .next()
             .await
-            .map_err(|cause| LdapError::Search { key, cause })?
+            .map_err(|cause| LdapError::of_search(key, cause))?
         {
             self.count += 1;
             if self.count > MAX_ENTRIES {
@@ -195,7 +195,7 @@ impl Answer {
         }
         result
             .success()
-            .map_err(|cause| LdapError::Search { key, cause })?;
+            .map_err(|cause| LdapError::of_search(key, cause))?;
         Ok(None)
     }
 

@@ -13,16 +13,16 @@ pub(crate) enum LdapError {
     )]
     Unreachable {
         url: String,
-        cause: ldap3::LdapError,
+        cause: Box<ldap3::LdapError>,
     },
     #[error("the bind failed: {0}; check `directory.bind_dn` and its password")]
-    Bind(ldap3::LdapError),
+    Bind(Box<ldap3::LdapError>),
     #[error(
         "the search of `directory.{key}` failed: {cause}; check that key, its filter, and what the bind may read"
     )]
     Search {
         key: &'static str,
-        cause: ldap3::LdapError,
+        cause: Box<ldap3::LdapError>,
     },
     #[error(
         "the server cut its answer for `directory.{0}` short; raise its size and time limits for the bind, also those on paged results"
@@ -38,4 +38,13 @@ pub(crate) enum LdapError {
     Range { dn: String, attribute: String },
     #[error("the server's answer for `directory.{0}` is not LDAP")]
     Garbled(&'static str),
+}
+
+impl LdapError {
+    pub(crate) fn of_search(key: &'static str, cause: ldap3::LdapError) -> Self {
+        Self::Search {
+            key,
+            cause: cause.into(),
+        }
+    }
 }
