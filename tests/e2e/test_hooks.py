@@ -76,9 +76,9 @@ def test_alertmanager_and_apprise_reach_a_class_a_room_and_a_mailbox(
     klass, room, pager = listen(name), log_in("carol").join(name), postfix.mailbox("oncall")
     room.configure(whois="anyone")
     links = [
-        link("classes", "campus", [name], "{channel}"),
+        link("classes", "campus", [name], "{channel}", template="{{ tags[0] }}: {{ title }}"),
         link("rooms", "bot", [name], xmpp.ROOM_REMOTE),
-        link("pager", "mail", [name], pager.endpoint),
+        link("pager", "mail", [name], pager.endpoint, subject_template="{{ data.status or 'news' }}"),
     ]
     hook = hook_table("alerts", name, format="alertmanager")
     site = with_mail(zephyr.adapter(), xmpp.adapter("gateway"), hook, *links).wait_up()
@@ -93,7 +93,10 @@ def test_alertmanager_and_apprise_reach_a_class_a_room_and_a_mailbox(
     firing, resolved, notified, _ = site.events(name)
     assert (firing["tags"][0], resolved["tags"][0], resolved["thread"]) == ("firing", "resolved", firing["thread"])
     assert (notified["subject"], notified["tags"]) == ("Backup", ["db", "priority=urgent"])
-    for place in (klass, room, pager):
+    assert klass.until("end") == [f"{it['tags'][0]}: {it['subject']}" for it in (firing, resolved, notified)]
+    pager.wait_for(4)
+    assert [mail["Subject"] for mail in pager.messages()] == ["firing", "resolved", "news", "news"]
+    for place in (room, pager):
         first, second, third = place.until("end")
         assert "[FIRING:1] DiskFull (severity=page)" in first and "[RESOLVED] DiskFull" in second
         assert third.endswith("It failed\nhttps://ci.example/1")

@@ -120,7 +120,7 @@ async fn issue(
 fn admit(hooks: &Hooks, session: &Session, wanted: HookRequest) -> Result<IssuedHook, Problem> {
     session.require_action(Action::Own, &wanted.channel)?;
     session.require_action(Action::Publish, &wanted.channel)?;
-    // Fuel bounds the steps of a template, but one that is written to do so can still fill the memory.
+    // Fuel bounds each run of a template, but one that uses it all would slow the gateway at every request.
     if wanted.template.is_some() && session.require_admin().is_err() {
         let why = "only an administrator may give a `template`; choose a `format`";
         return Err(ControlError::Denied(why.into()).into());

@@ -36,9 +36,9 @@ pub(crate) struct Preview {
 impl Preview {
     pub(crate) fn run(self, settings: &Settings, options: &CommonOptions) -> anyhow::Result<()> {
         if let Some(name) = &self.link {
- link::run(settings, name, &standard_input()?)?;
-}
-if let Some(name) = &self.hook {
+            link::run(settings, name, &standard_input()?)?;
+        }
+        if let Some(name) = &self.hook {
             let hook = hook::named(name, settings)?;
             let headers = self.headers.into_iter().collect();
             hook::show(hook, &headers, standard_input()?, options.output())?;

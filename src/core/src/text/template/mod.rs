@@ -307,7 +307,8 @@ mod tests {
     fn no_template_takes_unbounded_time_or_memory() {
         for source in [
             "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
-            "{{ text * 9999999 }}", &format!("{{% set a = text %}}{}", "{% set a = a ~ a %}".repeat(24)),
+            "{{ text * 9999999 }}",
+            &format!("{{% set a = text %}}{}", "{% set a = a ~ a %}".repeat(24)),
         ] {
             assert!(!render(source, Escaping::None).unwrap_err().is_mistake);
         }
