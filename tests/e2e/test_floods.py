@@ -97,3 +97,10 @@ def test_a_failing_peer_is_counted_once_for_each_message_and_gets_its_summary(li
     post_all(site, "abcde")
     assert [text[:16] for text in site.texts(3)] == ["frank: a", "frank: b", "windrose: 3 more"]
     assert site.hook.posts[3].headers["Idempotency-Key"] == site.hook.posts[4].headers["Idempotency-Key"]
+
+
+def test_the_window_begins_when_a_failing_peer_takes_its_first_message(limited):
+    site = limited('rate = "3/1s"')
+    site.hook.statuses = [503] * 3
+    post_all(site, "abcdefghi")
+    assert [text[:16] for text in site.texts(4)] == ["frank: a", "frank: b", "frank: c", "windrose: 6 more"]

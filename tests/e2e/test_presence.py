@@ -10,7 +10,7 @@ import pytest
 
 from harness import eventually, ldap, realm, service, xmpp, zephyr
 from harness.barnowl import BarnOwl
-from harness.gateway import link
+from harness.gateway import TOKEN, link
 from harness.service import DOMAIN, error_in
 from harness.zephyr import principal, run, verdict
 
@@ -213,6 +213,29 @@ def test_as_a_client_a_plain_reply_gets_back(gateway, clients, barnowl, listen, 
     bob.becomes("On Zephyr")
     owl.quit()
     bob.becomes(None)
+
+
+def test_as_a_client_chat_follows_its_reader_to_zephyr_and_nothing_else_does(name, hosting, clients, barnowl, contact):
+    running, (carol, bob) = hosting(zephyr.adapter()), clients("carol", "bob")
+    bob.room(name).join()
+    bob.log_out()
+    owl, seen = barnowl("bob"), contact(carol, "bob")
+    seen.becomes("On Zephyr")
+    carol.message(seen.jid, "lunch?")
+    assert owl.wait_for(1) == ["gateway/carol: lunch?"]
+    running.publish("payroll", "not in the clear", recipient="bob")
+    carol.message(f"nosuchperson@{DOMAIN}", "hello?")
+    eventually(lambda: any("has to wait" in it for it in carol.chat().received()), "the notice")
+    assert "last_error" not in running.ask(TOKEN, "GET", "status").json()["adapters"][1]
+
+    owl.command("zaway on")
+    eventually(lambda: "AWAY" in owl.screen(), owl.screen)
+    assert run("bob", "zwrite", "gateway", "-i", "bob", "-m", "to myself")[0] == 0
+    owl.wait_for(3)
+    carol.message(seen.jid, "the end")
+    assert len(owl.until("the end")) == 3 and "in the clear" not in repr(owl.received())
+    answers = [carol.message(seen.jid, "again") for _ in range(12)]
+    assert "the same words" in carol.answer_to(answers[-1]).findtext(".//{*}text")
 
 
 def test_a_client_on_the_staff_registers_people_and_shows_nobody_who_hides(gateway, clients, barnowl, contact, cleanup):

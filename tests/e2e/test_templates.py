@@ -85,6 +85,41 @@ def test_a_template_without_the_text_lets_no_file_or_quotation_through(gateway, 
     assert [post.json() for post in receiver.wait_for(3)] == [{"text": "News on ops"}] * 3
 
 
+def test_cutting_a_text_hides_no_mark_and_no_data_and_a_failure_shows_no_payload(gateway, hook):
+    signed, with_data = hook(), hook()
+    tables = [
+        link("signed", "api", ["ops"], signed.url, format="slack", template="{{ text }}\n{{ sender }}", max_lines=1),
+        link(
+            "data",
+            "api",
+            ["ops"],
+            with_data.url,
+            body_template='["{{ data.host | slack }}{{ data.no | slack }}"]',
+            max_lines=1,
+        ),
+    ]
+    site = gateway(*tables, rules=ANYONE).start()
+    payload = {"type": "application/json", "text": '{"host": "db1", "password": "sesame"}'}
+    for token, text in [(TOKEN, "one\ntwo"), (None, "@all")]:
+        assert site.call("ops", dict(text=text, payload=payload), token).status == 201
+    assert signed.wait_for(2)[1].json()["text"].startswith("anonymous (unverified): @\u200ball\n… 1 more line")
+    templated, fallback = with_data.wait_for(2)
+    assert templated.json() == ["db1"] and fallback.json()["text"] == "@all" and b"sesame" not in fallback.body
+
+
+def test_a_discreet_mail_has_no_earlier_subject(with_mail, postfix):
+    mailbox = postfix.mailbox("oncall")
+    site = with_mail(link("pager", "mail", ["ops"], mailbox.endpoint, template="News"))
+    first = site.publish("ops", "private", subject="private")["id"]
+    mailbox.wait_for(1)
+    site.publish("ops", "private", reply_to=first)
+    site.publish("ops", "private", replaces=first)
+    mailbox.wait_for(3)
+    assert site.ask(TOKEN, "DELETE", f"messages/{first}").status == 200
+    mailbox.wait_for(4)
+    assert not any("private" in str(mail) for mail in mailbox.messages())
+
+
 def test_a_webhooks_url_is_shown_nowhere_and_its_file_is_read_again(gateway, hook, people, tmp_path):
     inline, in_file, renewed = hook(), hook(), hook()
     inline.statuses, in_file.statuses = [400], [404] * 1000
@@ -118,6 +153,7 @@ def test_a_webhooks_url_is_shown_nowhere_and_its_file_is_read_again(gateway, hoo
         (dict(direction="both"), "link.a.direction: a plain webhook only sends"),
         (dict(rate="10"), "link.a.rate: write a count and a time"),
         (dict(remote_file="url"), "not both"),
+        (dict(headers="Authorization: secret-path"), "link.a.headers: write them as a table"),
     ],
 )
 def test_check_names_a_mistake(gateway, keys, words):

@@ -14,7 +14,7 @@ use windrose_core::runtime::{Secret, SecretSource, StartError};
 use windrose_http::path_of;
 
 use crate::native::EVENTS;
-use crate::plain_webhook::Format;
+use crate::plain_webhook::{Format, read_headers};
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -29,7 +29,7 @@ pub struct LinkSettings {
     /// Makes the link a plain webhook, and writes the body of each post.
     pub(crate) body_template: Option<String>,
     /// They go with each post to a plain webhook.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "read_headers")]
     pub(crate) headers: BTreeMap<String, Secret>,
 }
 

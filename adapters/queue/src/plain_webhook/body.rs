@@ -6,10 +6,11 @@ use mime::Mime;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
+use std::sync::Arc;
 use windrose_core::delivery::{Parcel, Wording};
 use windrose_core::format::chat::Line;
 use windrose_core::format::pages::Pages;
-use windrose_core::format::variables::Variables;
+
 use windrose_core::model::{Abilities, Entry, SettingError, event_template};
 use windrose_core::text::template::{Escaping, Template, TemplateError, slack_text};
 use windrose_http::EventView;
@@ -68,19 +69,25 @@ impl Body {
         let Some(template) = &self.template else {
             return Ok(self.write_usual(parcel));
         };
-        let variables = Variables::for_template(template, &parcel.event, pages);
-        Ok((JSON, variables.render_with_mark(template)?.into()))
+        Ok((JSON, parcel.render(template, pages)?.into()))
     }
 
     pub(super) fn write_usual(&self, parcel: &Parcel) -> (HeaderValue, Vec<u8>) {
+        let mut event = Arc::clone(&parcel.event);
+        if self.template.is_some() {
+            // The original must not go round a template that has failed.
+            let content = &mut Arc::make_mut(&mut event).content;
+            content.payload = None;
+            content.jws = None;
+        }
         let body = match self.format {
             Format::Slack => json!({"text": slack_text(&self.chat_text(parcel))}),
             Format::Json => json!(EventView::from(&Entry {
                 cursor: parcel.cursor,
-                event: parcel.event.clone()
+                event
             })),
             Format::Cloudevents => {
-                let (mut headers, body) = cloudevents::write(&parcel.event, Mode::Structured);
+                let (mut headers, body) = cloudevents::write(&event, Mode::Structured);
                 return (headers.remove(CONTENT_TYPE).unwrap_or(JSON), body);
             }
         };

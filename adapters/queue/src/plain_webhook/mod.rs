@@ -2,6 +2,7 @@
 
 mod body;
 
+use serde::{Deserialize, Deserializer, de};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ use crate::link::LinkSettings;
 const MAX_ANSWER_BYTES: usize = 16 * 1024;
 const URL_FORM: &str =
     "write the URL as https://HOST/PATH, with any login under `token` or `headers`";
+const HEADERS_FORM: &str = "write them as a table, such as { X-Key = \"VALUE\" }";
 /// The HTTP client writes these itself.
 const FRAMING: [HeaderName; 4] = [HOST, CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING];
 
@@ -165,11 +167,20 @@ fn parse_url(written: &str) -> Option<Url> {
         .then_some(url)
 }
 
+/// Serde's own message would quote the value.
+pub(crate) fn read_headers<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<BTreeMap<String, Secret>, D::Error> {
+    BTreeMap::deserialize(input).map_err(|_: D::Error| de::Error::custom(HEADERS_FORM))
+}
+
 fn header_map(written: &BTreeMap<String, Secret>) -> Result<HeaderMap, SettingError> {
     let mut headers = HeaderMap::new();
     for (name, value) in written {
         let refuse = |why: &str| SettingError::new("headers", format!("{name:?} {why}"));
-        let name = HeaderName::try_from(name).map_err(|_| refuse("is no header's name"))?;
+        // What is no name may be a whole header, with its secret.
+        let name =
+            HeaderName::try_from(name).map_err(|_| SettingError::new("headers", HEADERS_FORM))?;
         if FRAMING.contains(&name) {
             return Err(refuse("is set by the gateway; take it out"));
         }

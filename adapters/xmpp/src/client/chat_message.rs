@@ -27,6 +27,8 @@ pub(super) enum ChatRequest {
         recipient: String,
         draft: Draft,
     },
+    /// It is a reply and starts with `@NAME`, and so may be meant for one or for all.
+    AddressedReply,
     Correction(Draft),
     Retraction(MessageName),
     Reactions(MessageName, Vec<String>),

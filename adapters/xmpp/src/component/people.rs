@@ -71,7 +71,8 @@ async fn watch(
         ..
     } = context;
     // Anybody on any server can ask, under any number of names. A stranger is shown nobody, and so is not remembered.
-    if !control::unread::is_known(session) || session.caller().is_disabled() {
+    let sees_nobody = service.port.exposure_seen_by(session.caller()).is_none();
+    if !control::unread::is_known(session) || sees_nobody {
         return Ok(None);
     }
     let added = service.watchers.lock().add(&from.bare, person);

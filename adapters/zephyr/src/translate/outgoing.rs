@@ -5,10 +5,13 @@ use windrose_core::format::chat;
 use windrose_core::model::Digest;
 use windrose_core::text::{printable, wrapping};
 
+use super::AUTOMATIC;
 use super::incoming::{ORIGINAL, TRAIL, UTF_8_LABEL, charset_of, decode, is_encrypted};
 use crate::class_mapping::ClassMapping;
 use crate::wire::{Notice, Uid};
 use crate::{SCHEME, markup};
+
+const AUTOMATIC_SIGNATURE: &str = "Automated reply:";
 
 /// Writes the parcel as a notice, with its author as the signature. Who sends it is left to the
 /// caller.
@@ -59,12 +62,19 @@ fn notice_of(
 ) -> Notice {
     let event = &parcel.event;
     let signature = markup::escape(&event.sender.label());
+    // BarnOwl knows an automatic reply by its signature, which gives way to the author's name here.
+    let is_automatic =
+        event.sender.name.as_deref() == Some(AUTOMATIC_SIGNATURE) && message.opcode.is_empty();
     Notice {
         uid: uid_of(parcel, &[class, instance, recipient.as_bytes()]),
         class: class.into(),
         instance: instance.into(),
         recipient: recipient.into(),
-        opcode: message.opcode,
+        opcode: if is_automatic {
+            AUTOMATIC.into()
+        } else {
+            message.opcode
+        },
         charset: UTF_8_LABEL.swap_bytes(),
         extra: vec![format!("{TRAIL}{}", event.origin.trail).into()],
         body: [signature.as_bytes(), b"\0", &message.marked_up].concat(),

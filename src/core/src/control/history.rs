@@ -1,5 +1,6 @@
 //! Reading and writing a channel as a person does: the newest first, a page at a time.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::error::{ControlError, ControlResult};
@@ -109,7 +110,7 @@ pub async fn event(session: &Session, id: EventId) -> ControlResult<Entry> {
 pub fn publish(session: &Session, channel: &Channel, draft: Draft, key: &[u8]) -> Verdict {
     let submission = Submission::of_one(draft, Some(key));
     let console = &session.services.console;
-    console.publish(&session.caller, channel, submission)
+    console.publish(&session.caller, channel, submission, BTreeMap::new())
 }
 
 /// Collects what `show` accepts, the newest first. With no scope, it sees the whole log, and also

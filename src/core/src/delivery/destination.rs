@@ -63,6 +63,8 @@ pub(crate) struct Progress {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum DeliveryFailure {
     Passing(String),
+    /// The reader is not there.
+    Absent(String),
     Broken(String),
 }
 
@@ -199,7 +201,9 @@ impl Destination {
             return Some(obstacle);
         }
         let failure = self.progress.lock().failure.clone()?;
-        let (DeliveryFailure::Passing(why) | DeliveryFailure::Broken(why)) = failure;
+        let (DeliveryFailure::Passing(why)
+        | DeliveryFailure::Absent(why)
+        | DeliveryFailure::Broken(why)) = failure;
         Some(why)
     }
 
@@ -235,9 +239,11 @@ impl Destination {
         if earlier.as_ref() == Some(&failure) {
             return;
         }
-        let (DeliveryFailure::Passing(reason) | DeliveryFailure::Broken(reason)) = &failure;
+        let (DeliveryFailure::Passing(reason)
+        | DeliveryFailure::Absent(reason)
+        | DeliveryFailure::Broken(reason)) = &failure;
         match failure {
-            DeliveryFailure::Passing(_) => {
+            DeliveryFailure::Passing(_) | DeliveryFailure::Absent(_) => {
                 tracing::info!(to = %self, reason, "delivery will be tried again")
             }
             DeliveryFailure::Broken(_) => {
@@ -271,9 +277,10 @@ impl Destination {
 }
 
 impl Progress {
-    /// How long the oldest event has been waiting.
+    /// How long the oldest event has been waiting, unless it only waits for its reader.
     pub(crate) fn waited(&self) -> Duration {
-        let Some(since) = self.waiting_since else {
+        let is_absent = matches!(self.failure, Some(DeliveryFailure::Absent(_)));
+        let Some(since) = self.waiting_since.filter(|_| !is_absent) else {
             return Duration::ZERO;
         };
         let waited = Timestamp::now().duration_since(since);

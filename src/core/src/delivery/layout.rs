@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use crate::format::pages::Pages;
-use crate::format::variables::Variables;
+use crate::format::variables::{UNVERIFIED, Variables};
 use crate::ingest::MAX_EVENT_BYTES;
 use crate::model::{Abilities, Event, FloodControl, Leg, LinkTemplates, Support};
 use crate::text::one_line;
@@ -42,8 +42,10 @@ impl<'a> Layout<'a> {
     }
 
     pub(crate) fn changes(&self, event: &Event) -> bool {
-        let has_text = event.has_words() && !event.is_notice();
-        has_text
+        if !event.has_words() {
+            return event.change().is_some() && !self.shows_words();
+        }
+        !event.is_notice()
             && (self.templates().is_some() || self.end_of_last_line(&event.content.text).is_some())
     }
 
@@ -69,11 +71,25 @@ impl<'a> Layout<'a> {
             return (Wording::Usual, None);
         }
         let event = Arc::make_mut(event);
+        if !event.has_words() {
+            // Mail would give a deletion the subject of its message.
+            event.content.subject = abilities.has_subjects.then(|| event.channel.to_string());
+            return (Wording::Adapted, None);
+        }
         let outcome = match self.templates() {
             Some(templates) => self.write(templates, event, abilities, pages),
             None => Ok(Wording::Adapted),
         };
-        self.cut(event, pages);
+        let has_lost_mark = self.cut(event, pages).contains(UNVERIFIED) && !event.sender.verified;
+        if has_lost_mark
+            && outcome == Ok(Wording::Templated)
+            && self.is_all_that_is_shown(abilities)
+        {
+            event
+                .content
+                .text
+                .insert_str(0, &format!("{}: ", event.sender.label()));
+        }
         // These would still say all that the sender has said.
         event.content.payload = None;
         event.content.jws = None;
@@ -83,6 +99,11 @@ impl<'a> Layout<'a> {
         )
     }
 
+    /// Every other place shows the author apart from the text.
+    fn is_all_that_is_shown(&self, abilities: Abilities) -> bool {
+        self.leg.is_some_and(|leg| leg.webhook.is_some()) && !abilities.has_subjects
+    }
+
     fn write(
         &self,
         templates: &LinkTemplates,
@@ -90,9 +111,6 @@ impl<'a> Layout<'a> {
         abilities: Abilities,
         pages: &Pages,
     ) -> Result<Wording, TemplateError> {
-        // Every other place shows the author apart from the text.
-        let is_all_that_is_shown =
-            self.leg.is_some_and(|leg| leg.webhook.is_some()) && !abilities.has_subjects;
         let render = |template: &Template, needs_mark: bool| {
             let variables = Variables::for_template(template, event, pages);
             let written = if needs_mark {
@@ -110,7 +128,7 @@ impl<'a> Layout<'a> {
         let text = templates
             .text
             .as_ref()
-            .map(|it| render(it, is_all_that_is_shown))
+            .map(|it| render(it, self.is_all_that_is_shown(abilities)))
             .transpose()?;
         let subject = templates
             .subject
@@ -137,6 +155,10 @@ impl<'a> Layout<'a> {
         content.text = text;
         if !templates.shows_words() {
             content.attachments.clear();
+            // With none, mail would take the subject of an earlier message.
+            if abilities.has_subjects && content.subject.is_none() {
+                content.subject = Some(content.title().to_owned());
+            }
         }
         event.metadata.is_hard_wrapped = false;
         Ok(Wording::Templated)
@@ -149,16 +171,21 @@ impl<'a> Layout<'a> {
         Some(end)
     }
 
-    fn cut(&self, event: &mut Event, pages: &Pages) {
+    /// Gives what it has cut off.
+    fn cut(&self, event: &mut Event, pages: &Pages) -> String {
         let Some(end) = self.end_of_last_line(&event.content.text) else {
-            return;
+            return String::new();
         };
         let url = pages.of_message(event.message_id());
-        let text = &mut event.content.text;
-        let more = text[end..].trim_end().matches('\n').count();
+        let rest = event.content.text.split_off(end);
+        let more = rest.trim_end().matches('\n').count();
         let lines = if more == 1 { "line" } else { "lines" };
-        text.replace_range(end.., &format!("\n… {more} more {lines}: {url}"));
+        event
+            .content
+            .text
+            .push_str(&format!("\n… {more} more {lines}: {url}"));
         // Joining lines would take the link into the sender's last paragraph.
         event.metadata.is_hard_wrapped = false;
+        rest
     }
 }

@@ -9,8 +9,11 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::layout::Wording;
 use super::rendition::{Relations, Rendition};
+use crate::format::pages::Pages;
+use crate::format::variables::Variables;
 use crate::model::{Channel, Cursor, Event, EventId, Target};
 use crate::policy::Interest;
+use crate::text::template::{Template, TemplateError};
 
 /// Where an adapter receives what it should send.
 pub type Outbox = mpsc::Receiver<Window>;
@@ -30,6 +33,8 @@ pub enum Outcome {
     Unread,
     /// It may work later.
     Retry(String),
+    /// It may work once its reader is there. That is no fault, so it raises no alert.
+    Absent(String),
     /// It may work later, and the peer asks to be left alone for so long.
     RetryAfter(Duration, String),
     /// This event can never go there. It becomes a dead letter, and the next one goes.
@@ -55,6 +60,8 @@ pub struct Parcel {
     /// content has been taken out.
     pub has_expired: bool,
     pub wording: Wording,
+    /// The event as it was accepted, if the parcel has that version of it.
+    pub(crate) accepted: Option<Arc<Event>>,
     outcome: oneshot::Sender<Outcome>,
 }
 
@@ -89,7 +96,10 @@ impl Window {
             let outcome = sender.send(&self.to, &parcel).await;
             let must_retry = matches!(
                 outcome,
-                Outcome::Retry(_) | Outcome::RetryAfter(..) | Outcome::Broken(_)
+                Outcome::Retry(_)
+                    | Outcome::Absent(_)
+                    | Outcome::RetryAfter(..)
+                    | Outcome::Broken(_)
             );
             let must_stop = must_retry || began.elapsed() > WINDOW_WITHIN;
             parcel.report(outcome);
@@ -122,6 +132,7 @@ impl Parcel {
             interest: None,
             has_expired: false,
             wording: Wording::Usual,
+            accepted: None,
             outcome,
         };
         (parcel, report)
@@ -135,6 +146,19 @@ impl Parcel {
             && self.wording == Wording::Usual
             && self.event.content.attachments.is_empty();
         is_same_for_all.then_some((self.event.id, self.version))
+    }
+
+    /// Writes the whole of what a reader gets by a template of the adapter's own.
+    pub fn render(&self, template: &Template, pages: &Pages) -> Result<String, TemplateError> {
+        let mut variables = Variables::for_template(template, &self.event, pages);
+        if let Some(accepted) = self
+            .accepted
+            .as_ref()
+            .filter(|_| self.event.content.payload.is_none())
+        {
+            variables = variables.with_data_of(template, accepted);
+        }
+        variables.render_with_mark(template)
     }
 
     pub fn report(self, outcome: Outcome) {

@@ -6,4 +6,4 @@ pub mod fallback;
 pub mod files;
 pub mod pages;
 pub mod quotations;
-pub mod variables;
+pub(crate) mod variables;

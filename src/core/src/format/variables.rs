@@ -12,14 +12,14 @@ use crate::text::template::{Template, TemplateError};
 use crate::text::wrapping;
 
 /// Every spelling of the mark has this, however it is escaped.
-const UNVERIFIED: &str = "unverified";
+pub(crate) const UNVERIFIED: &str = "unverified";
 /// The variables whose values a sender chooses.
 const SENDERS_OWN: [&str; 9] = [
     "sender", "subject", "title", "text", "tags", "key", "thread", "data", "files",
 ];
 
 #[derive(Serialize)]
-pub struct Variables<'a> {
+pub(crate) struct Variables<'a> {
     id: EventId,
     time: Timestamp,
     url: String,
@@ -46,7 +46,7 @@ struct File<'a> {
 
 impl<'a> Variables<'a> {
     /// Works out the costly ones only if `template` uses them.
-    pub fn for_template(template: &Template, event: &'a Event, pages: &Pages) -> Self {
+    pub(crate) fn for_template(template: &Template, event: &'a Event, pages: &Pages) -> Self {
         let content = &event.content;
         let mut text = String::new();
         if template.uses("text") {
@@ -56,7 +56,7 @@ impl<'a> Variables<'a> {
                 content.text.clone()
             };
         }
-        let payload = content.payload.as_ref().filter(|_| template.uses("data"));
+
         let files = content.attachments.iter().map(|file| File {
             name: file.info.shown_name(),
             size: file.size,
@@ -79,16 +79,22 @@ impl<'a> Variables<'a> {
             tags: &content.tags,
             key: content.key.as_deref(),
             thread: content.thread.as_deref(),
-            data: payload
-                .and_then(|it| serde_json::from_slice(&it.bytes).ok())
-                .unwrap_or_default(),
+            data: data_for(template, event),
             files: files.collect(),
+        }
+    }
+
+    /// Takes the payload of the event as it was accepted, since one that has been cut has none.
+    pub(crate) fn with_data_of(self, template: &Template, accepted: &Event) -> Self {
+        Self {
+            data: data_for(template, accepted),
+            ..self
         }
     }
 
     /// Writes all that a reader gets, at a place that does not show the author by itself. An unverified sender's words
     /// never go without the mark.
-    pub fn render_with_mark(mut self, template: &Template) -> Result<String, TemplateError> {
+    pub(crate) fn render_with_mark(mut self, template: &Template) -> Result<String, TemplateError> {
         let needs_mark = !self.verified && SENDERS_OWN.iter().any(|name| template.uses(name));
         let written = template.render(&self)?;
         if !needs_mark || self.shows_mark(template, &written)? {
@@ -118,6 +124,17 @@ impl<'a> Variables<'a> {
         self.sender = label;
         Ok(written.matches(UNVERIFIED).count() > without?.matches(UNVERIFIED).count())
     }
+}
+
+fn data_for(template: &Template, event: &Event) -> Value {
+    let payload = event
+        .content
+        .payload
+        .as_ref()
+        .filter(|_| template.uses("data"));
+    payload
+        .and_then(|it| serde_json::from_slice(&it.bytes).ok())
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -160,7 +177,7 @@ mod tests {
     #[test]
     fn a_template_may_use_every_variable() {
         let event = event("ops", "hello");
-        let template = event_template("template", "", Escaping::None).unwrap();
+        let template = event_template("template", "a", Escaping::None).unwrap();
         let variables = serde_json::to_value(Variables::for_template(
             &template,
             &event,

@@ -63,10 +63,12 @@ pub fn preview_link(
     if !leg.filter.passes(&event) {
         return Err(PreviewError::Filtered);
     }
+    let accepted = Arc::clone(&event);
     let layout = Layout::new(Some(leg), leg.flood_control.as_deref());
     let (wording, failure) = layout.apply(&mut event, abilities, &site.pages);
     let (mut parcel, _) = Parcel::new(event, path);
     parcel.wording = wording;
+    parcel.accepted = Some(accepted);
     Ok(Preview {
         leg: Arc::clone(leg),
         adapter: leg.adapter.clone(),

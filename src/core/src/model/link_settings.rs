@@ -123,6 +123,9 @@ impl LinkSettings {
                 "remote_file",
                 "only a plain webhook has this; set `format` on a queue adapter's link, or use `remote`",
             ),
+            (_, Some(file)) if file.to_string_lossy().contains("://") => {
+                ("remote_file", "this names a file; give a URL as `remote`")
+            }
             (false, Some(_)) => ("remote_file", "set `remote` or `remote_file`, not both"),
             (true, None) => ("remote", "this is missing; name the place to link to"),
             _ if is_webhook && self.direction != Some(Direction::Out) => {

@@ -36,7 +36,7 @@ impl LinkTemplates {
     }
 }
 
-/// Compiles the setting `key`, which is a template over [`crate::format::variables::Variables`].
+/// Compiles the setting `key`, which is a template over an event.
 pub fn event_template(
     key: &str,
     source: &str,

@@ -56,7 +56,10 @@ pub(super) fn read(message: &Element) -> Option<ChatMessage> {
 }
 
 fn request_in(words: &Words, person: &Address, mut draft: Draft) -> Option<ChatRequest> {
-    let addressed = split_recipient(&words.body).filter(|_| words.reply_to.is_none());
+    let addressed = split_recipient(&words.body);
+    if addressed.is_some() && words.reply_to.is_some() {
+        return Some(ChatRequest::AddressedReply);
+    }
     let (action, text) = split_action(addressed.map_or(&words.body, |(_, rest)| rest));
     draft.content = words.files.add_to(Content {
         text: text.to_owned(),

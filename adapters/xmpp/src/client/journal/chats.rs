@@ -11,6 +11,7 @@ use crate::conversations::{HINTS, WHY_NOT_ENCRYPTED, WHY_NOT_FALLBACK};
 use crate::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, element, serialize};
 
+const ADDRESSED_REPLY: &str = "a reply goes to all who read its parent, and `@NAME` to one person; send it without the reply, or put the name later";
 const UNADDRESSED: &str = "This account is a gateway, and has not relayed your message. To write to a person, start \
                            with @NAME. To answer a message that it has sent you, use your client's Reply.";
 
@@ -39,6 +40,7 @@ pub(super) async fn carry_out(port: &Port, message: &ChatMessage) -> Result<(), 
             };
             publish(port, &session, &chat_channel(), message, draft).await
         }
+        ChatRequest::AddressedReply => not_relayed(ADDRESSED_REPLY),
         _ if !is_subscriber => not_relayed(UNADDRESSED),
         ChatRequest::Encrypted => not_relayed(WHY_NOT_ENCRYPTED),
         ChatRequest::OnlyFallback => not_relayed(WHY_NOT_FALLBACK),

@@ -62,7 +62,7 @@ impl Uplink {
             *fragments = second_try.at_age(age);
             self.queues.push_back(queue);
         } else {
-            queue.stop(Outcome::Retry("they are not logged in".into()));
+            queue.stop(Outcome::Absent("they are not logged in".into()));
         }
     }
 }

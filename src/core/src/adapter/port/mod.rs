@@ -85,7 +85,9 @@ impl Port {
 
     /// Publishes what a person or a program gives. Answer them only after the verdict.
     pub fn publish(&self, caller: &Caller, channel: &Channel, submission: Submission) -> Verdict {
-        self.intake.publish(caller, channel, submission)
+        let whereabouts = self.whereabouts_of_recipients(&submission);
+        self.intake
+            .publish(caller, channel, submission, whereabouts)
     }
 
     /// The `retain` that holds on a channel, if somebody has set one.

@@ -1,9 +1,10 @@
 //! Who is there, as far as a caller may know.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Port;
+use crate::ingest::Submission;
 use crate::log::store::StoreError;
 use crate::model::{
     Address, Channel, Content, Cursor, Entry, Event, EventKind, Party, PrincipalName, Sender,
@@ -32,6 +33,25 @@ impl Port {
     pub fn presence_elsewhere(&self, name: &PrincipalName) -> Option<PresenceReport> {
         let mut reports = self.presence_of(name, Exposure::Site).into_iter();
         reports.find(|report| report.protocol != self.adapter.info.protocol)
+    }
+
+    /// Gives the protocols in which each recipient is present.
+    pub(super) fn whereabouts_of_recipients(
+        &self,
+        submission: &Submission,
+    ) -> BTreeMap<Party, Vec<String>> {
+        let recipients = submission.drafts.iter().flat_map(|draft| &draft.recipient);
+        let whereabouts = |recipient: &Party| {
+            let Party::Member(name) = recipient else {
+                return None;
+            };
+            let reports = self.presence_of(name, Exposure::Site).into_iter();
+            Some((
+                recipient.clone(),
+                reports.map(|report| report.protocol).collect(),
+            ))
+        };
+        recipients.filter_map(whereabouts).collect()
     }
 
     /// The people for whom [`Self::presence_elsewhere`] may give something.

@@ -18,6 +18,8 @@ use crate::policy::{
 
 const UNSURE: &str = "so it seems by today's rules; nothing is on record from that time";
 
+const MAY_BE_SUMMARIZED: &str = "or it was counted in a summary; the record of that time is gone";
+
 pub(super) type Outcome = (TraceState, Option<String>);
 
 /// Works out what became of one event at each link and subscription.
@@ -259,9 +261,14 @@ impl Tracer<'_> {
             return (trace_state, None);
         }
         let is_skipped = self.state.has_skipped(target, self.entry);
+        let doubt = if omissions.has_forgotten_flood {
+            MAY_BE_SUMMARIZED
+        } else {
+            UNSURE
+        };
         refusal_today
             .or(is_skipped.then(|| omitted(Cause::Skipped)))
-            .unwrap_or((trace_state, Some(UNSURE.into())))
+            .unwrap_or((trace_state, Some(doubt.into())))
     }
 
     fn cancelled(&self, ended: &EndedTerms) -> Outcome {

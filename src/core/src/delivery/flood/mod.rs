@@ -53,7 +53,7 @@ impl FloodRecord {
         }
     }
 
-    /// Takes messages in the order of the log, and counts each once however often it is asked.
+    /// Takes messages in the order of the log. One that is to be sent counts only at [`Self::handle_sent`].
     pub(super) fn judge(
         &mut self,
         id: FlowId,
@@ -68,6 +68,29 @@ impl FloodRecord {
         if entry.cursor <= self.judged_through {
             return Verdict::Send;
         }
+        let verdict = self.flow(id).judge(control, entry, place, now);
+        if verdict == Verdict::Hold {
+            self.judged_through = entry.cursor;
+            self.held_through = entry.cursor;
+        }
+        verdict
+    }
+
+    /// Counts a message that has gone, once however often it goes.
+    pub(super) fn handle_sent(
+        &mut self,
+        id: FlowId,
+        control: &FloodControl,
+        entry: &Entry,
+        now: Timestamp,
+    ) {
+        if entry.cursor > self.judged_through {
+            self.judged_through = entry.cursor;
+            self.flow(id).handle_sent(control, &entry.event, now);
+        }
+    }
+
+    fn flow(&mut self, id: FlowId) -> &mut Flow {
         let known = self.flows.iter().position(|flow| flow.id == id);
         let index = known.unwrap_or_else(|| {
             self.flows.push(Flow {
@@ -76,14 +99,7 @@ impl FloodRecord {
             });
             self.flows.len() - 1
         });
-        let verdict = self.flows[index].judge(control, entry, place, now);
-        if verdict != Verdict::Later {
-            self.judged_through = entry.cursor;
-        }
-        if verdict == Verdict::Hold {
-            self.held_through = entry.cursor;
-        }
-        verdict
+        &mut self.flows[index]
     }
 
     pub(super) fn due_summary(&self, now: Timestamp) -> Option<Summary> {
@@ -129,27 +145,11 @@ impl Flow {
         now: Timestamp,
     ) -> Verdict {
         let marks = MessageMarks::of(&entry.event);
-        for recent in &mut self.recent {
-            if control.collapse_repeats.is_none() || marks.supersedes(recent.marks) {
-                recent.ends = recent.ends.min(now);
-            }
-        }
-        if let Some(window) = &mut self.window {
-            // The settings may have changed, or the clock.
-            let latest_end = control.rate.map_or(now, |rate| rate.interval.after(now));
-            window.ends = window.ends.min(latest_end);
-        }
+        self.end_outdated(control, marks, now);
         if self.due_summary(now).is_some() {
             return Verdict::Later;
         }
-        self.expire(now);
-
-        let is_urgent = control
-            .urgent
-            .as_ref()
-            .is_some_and(|urgent| urgent.passes(&entry.event));
-        let resolves = marks.is_resolution && self.unresolved.contains(&marks.matter);
-        let rate = control.rate.filter(|_| !is_urgent && !resolves);
+        let rate = self.rate_for(control, &entry.event, marks);
         let repeated = self
             .recent
             .iter_mut()
@@ -168,40 +168,85 @@ impl Flow {
                     .add(entry);
                 Verdict::Hold
             }
-            (None, _) => {
-                self.count_sent(rate, now);
-                self.remember(control, marks, now);
-                Verdict::Send
-            }
+            (None, _) => Verdict::Send,
         }
     }
 
     /// A window begins with its first message.
-    fn count_sent(&mut self, rate: Option<Rate>, now: Timestamp) {
-        let Some(rate) = rate else {
-            return;
-        };
-        let ends = rate.interval.after(now);
-        self.window
-            .get_or_insert(RateWindow {
-                ends,
-                sent: 0,
-                held: None,
-            })
-            .sent += 1;
+    fn handle_sent(&mut self, control: &FloodControl, event: &Event, now: Timestamp) {
+        let marks = MessageMarks::of(event);
+        self.end_outdated(control, marks, now);
+        if let Some(rate) = self.rate_for(control, event, marks) {
+            let ends = rate.interval.after(now);
+            self.window
+                .get_or_insert(RateWindow {
+                    ends,
+                    sent: 0,
+                    held: None,
+                })
+                .sent += 1;
+        }
+        if let Some(rate) = control.rate {
+            self.note_state(marks, rate);
+        }
+        if let Some(interval) = control.collapse_repeats {
+            self.look_for_repeats(marks, interval.after(now));
+        }
     }
 
-    fn remember(&mut self, control: &FloodControl, marks: MessageMarks, now: Timestamp) {
-        self.unresolved.retain(|matter| *matter != marks.matter);
-        if control.rate.is_some() && !marks.is_resolution {
+    /// Ends what a new message has overtaken, and what the settings or the clock no longer allow.
+    fn end_outdated(&mut self, control: &FloodControl, marks: MessageMarks, now: Timestamp) {
+        for recent in &mut self.recent {
+            if control.collapse_repeats.is_none() || marks.supersedes(recent.marks) {
+                recent.ends = recent.ends.min(now);
+            }
+        }
+        if let Some(window) = &mut self.window {
+            let latest_end = control.rate.map_or(now, |rate| rate.interval.after(now));
+            window.ends = window.ends.min(latest_end);
+        }
+        self.expire(now);
+    }
+
+    /// Gives nothing for a message that passes the limit.
+    fn rate_for(&self, control: &FloodControl, event: &Event, marks: MessageMarks) -> Option<Rate> {
+        let is_urgent = control
+            .urgent
+            .as_ref()
+            .is_some_and(|urgent| urgent.passes(event));
+        let resolves = marks.is_resolution && self.unresolved.contains(&marks.matter);
+        control.rate.filter(|_| !is_urgent && !resolves)
+    }
+
+    /// Alerts with no key or thread cannot be told apart, so each that went earns one resolution, up to a window's worth.
+    fn note_state(&mut self, marks: MessageMarks, rate: Rate) {
+        let most = if marks.has_own_matter() {
+            1
+        } else {
+            rate.messages.get() as usize
+        };
+        let open = self
+            .unresolved
+            .iter()
+            .filter(|matter| **matter == marks.matter)
+            .count();
+        if (marks.is_resolution || open >= most)
+            && let Some(oldest) = self
+                .unresolved
+                .iter()
+                .position(|matter| *matter == marks.matter)
+        {
+            self.unresolved.remove(oldest);
+        }
+        if !marks.is_resolution {
             self.unresolved.push_back(marks.matter);
         }
         if self.unresolved.len() > MAX_UNRESOLVED {
             self.unresolved.pop_front();
         }
-        let Some(interval) = control.collapse_repeats else {
-            return;
-        };
+    }
+
+    fn look_for_repeats(&mut self, marks: MessageMarks, ends: Timestamp) {
         if self.recent.len() == MAX_RECENT {
             let Some(unrepeated) = self.recent.iter().position(|recent| recent.held.is_none())
             else {
@@ -209,7 +254,6 @@ impl Flow {
             };
             self.recent.remove(unrepeated);
         }
-        let ends = interval.after(now);
         self.recent.push(RecentMessage {
             ends,
             marks,
@@ -280,10 +324,13 @@ impl MessageMarks {
         }
     }
 
+    fn has_own_matter(self) -> bool {
+        self.matter != self.channel
+    }
+
     /// Whether an earlier message would be news again after this one.
     fn supersedes(self, earlier: Self) -> bool {
-        let has_own_matter = self.matter != self.channel;
-        let changes_state = has_own_matter || self.is_resolution != earlier.is_resolution;
+        let changes_state = self.has_own_matter() || self.is_resolution != earlier.is_resolution;
         self.matter == earlier.matter && self.content != earlier.content && changes_state
     }
 }

@@ -42,8 +42,14 @@ impl Reader {
             cursor: Cursor::from_position(position),
             event: Arc::new(event),
         };
-        self.record
-            .judge(FlowId::default(), &self.control, &entry, place, at(second))
+        let verdict =
+            self.record
+                .judge(FlowId::default(), &self.control, &entry, place, at(second));
+        if verdict == Verdict::Send {
+            self.record
+                .handle_sent(FlowId::default(), &self.control, &entry, at(second));
+        }
+        verdict
     }
 
     /// Each is written as `THREAD/TEXT TAG…`, or with no thread.
@@ -117,6 +123,25 @@ fn a_resolution_passes_the_limit_once_if_its_firing_went() {
     assert_eq!(
         reader.wait_until(9999),
         ["x/on", "y/on", "x/off resolved", "y/off resolved", "+3"]
+    );
+}
+
+#[test]
+fn each_alert_without_a_key_earns_one_resolution() {
+    let mut reader = Reader::new("rate = '2/1h'");
+    reader.post(
+        0,
+        &[
+            "FIRING:disk",
+            "FIRING:cpu",
+            "RESOLVED:disk",
+            "RESOLVED:cpu",
+            "RESOLVED:net",
+        ],
+    );
+    assert_eq!(
+        reader.wait_until(3600)[2..],
+        ["RESOLVED:disk", "RESOLVED:cpu", "+1"]
     );
 }
 

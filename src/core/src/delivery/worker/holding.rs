@@ -16,7 +16,7 @@ use crate::delivery::parcel::{Outcome, Parcel, Window};
 use crate::format::fallback;
 use crate::log::store::StoreError;
 use crate::log::stored::tables::FLOODS;
-use crate::log::stored::{Cause, FloodRecord, FlowId, HeldMessages, MessageMarks, PassReason};
+use crate::log::stored::{Cause, FloodRecord, FlowId, MessageMarks, PassReason};
 use crate::model::{Content, EventKind, FloodControl, Leg, Sender};
 use crate::policy::Due;
 
@@ -26,6 +26,8 @@ const SUMMARY_TAG: &str = "summary";
 pub(super) struct Flood {
     record: FloodRecord,
     is_saved: bool,
+    /// The messages of this round that may go. Each counts once it has.
+    admitted: Vec<Due>,
 }
 
 pub(super) fn flood_control_of<'a>(
@@ -78,6 +80,7 @@ impl DeliveryWorker {
             self.flood = Some(Box::new(Flood {
                 record: stored.unwrap_or_else(|| FloodRecord::new(target.clone())),
                 is_saved: true,
+                admitted: Vec::new(),
             }));
         }
         Ok(())
@@ -98,7 +101,10 @@ impl DeliveryWorker {
             return Ok(());
         };
         flood.is_saved = false;
+        flood.admitted.clear();
         let now = Timestamp::now();
+        // This is the record as it will be if all that is admitted arrives.
+        let mut expected: Option<FloodRecord> = None;
         for next in std::mem::take(due) {
             let Some(control) = limits_on(&self.destination, &next) else {
                 due.push(next);
@@ -111,11 +117,15 @@ impl DeliveryWorker {
                 Place::Behind
             };
             let cursor = next.entry.cursor;
-            match flood
-                .record
-                .judge(flow.clone(), control, &next.entry, place, now)
-            {
-                Verdict::Send => due.push(next),
+            let record = expected.as_mut().unwrap_or(&mut flood.record);
+            match record.judge(flow.clone(), control, &next.entry, place, now) {
+                Verdict::Send => {
+                    expected
+                        .get_or_insert_with(|| flood.record.clone())
+                        .handle_sent(flow, control, &next.entry, now);
+                    flood.admitted.push(next.clone());
+                    due.push(next);
+                }
                 Verdict::Hold => self
                     .state
                     .settle(cursor, PassReason::Omitted(Cause::Flood, flow.top)),
@@ -125,6 +135,27 @@ impl DeliveryWorker {
             }
         }
         Ok(())
+    }
+
+    /// Call this before the cursor passes them.
+    pub(super) fn count_admitted(&mut self) {
+        let Some(flood) = &mut self.flood else {
+            return;
+        };
+        let now = Timestamp::now();
+        for due in std::mem::take(&mut flood.admitted) {
+            if self.state.is_settled(due.entry.cursor)
+                && let Some(control) = limits_on(&self.destination, &due)
+            {
+                flood.record.handle_sent(
+                    flow_of(&self.destination, &due),
+                    control,
+                    &due.entry,
+                    now,
+                );
+                flood.is_saved = false;
+            }
+        }
     }
 
     /// Call this after the omissions are saved, since an event that the record has held is not noted in them again.
@@ -245,21 +276,31 @@ impl DeliveryWorker {
 
     fn parcel_of(&self, summary: &Summary, example: Due) -> (Parcel, oneshot::Receiver<Outcome>) {
         let held = &summary.held;
+        let subject = self.subject_of(summary, &example);
+        let url =
+            self.context
+                .policy
+                .setup()
+                .pages
+                .of_stretch(&held.channel, held.first, held.last);
         let content = Content {
-            text: self.text_of(summary, &example),
+            text: format!("{subject}: {url}"),
+            subject: Some(subject),
             tags: vec![SUMMARY_TAG.into()],
             ..Content::default()
         };
+        // The destination may take nothing on a channel above theirs.
+        let channel = &example.entry.event.channel;
         let mut event = self.context.log.own_event(
             EventKind::Message,
             &Sender::gateway(),
-            held.channel.clone(),
+            channel.clone(),
             content,
         );
         event.id = held.summary;
         let path = match &self.destination.leg {
-            Some(leg) => held.channel.below(&leg.base).unwrap_or_default(),
-            None => held.channel.clone(),
+            Some(leg) => channel.below(&leg.base).unwrap_or_default(),
+            None => channel.clone(),
         };
         let (mut parcel, report) = Parcel::new(Arc::new(event), path);
         parcel.cursor = held.last;
@@ -268,34 +309,28 @@ impl DeliveryWorker {
         (parcel, report)
     }
 
-    fn text_of(&self, summary: &Summary, example: &Due) -> String {
-        let HeldMessages {
-            count,
-            first,
-            last,
-            channel,
-            ..
-        } = &summary.held;
-        let url = self
-            .context
-            .policy
-            .setup()
-            .pages
-            .of_stretch(channel, *first, *last);
-        let plural = if *count == 1 { "" } else { "s" };
+    fn subject_of(&self, summary: &Summary, example: &Due) -> String {
+        let count = summary.held.count;
+        let plural = if count == 1 { "" } else { "s" };
         let event = &example.entry.event;
-        let may_quote =
-            self.layout_for(example).shows_words() && !event.has_expired(Timestamp::now());
+        let may_quote = self.layout_for(example).shows_words()
+            && !event.has_expired(Timestamp::now())
+            && !self
+                .context
+                .log
+                .recent_changes
+                .lock()
+                .may_have_changed(&example.entry);
         match summary.repeated {
-            None => format!("{count} more message{plural} came too fast to be sent: {url}"),
+            None => format!("{count} more message{plural} came too fast to be sent"),
             Some(_) if may_quote => {
                 let quotation = fallback::quotation(event);
                 format!(
-                    "Repeated {count} more time{plural} ({}): {url}",
+                    "Repeated {count} more time{plural} ({})",
                     quotation.trim_start_matches("> ")
                 )
             }
-            Some(_) => format!("A message was repeated {count} more time{plural}: {url}"),
+            Some(_) => format!("A message was repeated {count} more time{plural}"),
         }
     }
 }

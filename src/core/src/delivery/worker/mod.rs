@@ -321,6 +321,7 @@ impl DeliveryWorker {
 
     /// Moves the cursor past the settled events at the front of `page`.
     async fn advance(&mut self, page: &Page) -> Result<(), StoreError> {
+        self.count_admitted();
         let passed: Vec<(&Entry, &PassReason)> = self.state.passable(page).collect();
         let mut spared = std::mem::take(&mut self.spared);
         spared.extend(self.cancelled_through(self.state.cursor_after(page)));

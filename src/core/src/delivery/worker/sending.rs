@@ -69,6 +69,7 @@ impl DeliveryWorker {
         match &mut outcome {
             Outcome::Done | Outcome::Unread => {}
             Outcome::Retry(reason)
+            | Outcome::Absent(reason)
             | Outcome::RetryAfter(_, reason)
             | Outcome::Undeliverable(reason)
             | Outcome::Broken(reason) => {
@@ -103,6 +104,7 @@ impl DeliveryWorker {
             parcel.cursor = entry.cursor;
             parcel.interest.clone_from(interest);
             parcel.wording = outgoing.wording;
+            parcel.accepted = (parcel.version == entry.event.id).then(|| Arc::clone(&entry.event));
             if self.period.is_some() && entry.event.has_expired(now) {
                 parcel.has_expired = true;
                 Arc::make_mut(&mut parcel.event).content = Content::default();
@@ -159,6 +161,10 @@ impl DeliveryWorker {
         let counts = &self.destination.adapter.monitor.metrics.deliveries;
         match outcome {
             Outcome::Done | Outcome::Unread | Outcome::Undeliverable(_) => {}
+            Outcome::Absent(reason) => {
+                counts.retry.increment(1);
+                self.destination.progress.lock().failure = Some(DeliveryFailure::Absent(reason));
+            }
             Outcome::Broken(reason) => {
                 counts.broken.increment(1);
                 self.destination
@@ -194,7 +200,8 @@ impl DeliveryWorker {
                 .policy
                 .read()
                 .abilities_of(&self.destination.target);
-            if abilities.receipts == Support::Fallback {
+            // It shows that the reader is there, which outsiders may not know.
+            if abilities.receipts == Support::Fallback && event.sender.principal.is_some() {
                 self.context.notifier.notify_of_receipt(event).await?;
             }
         }

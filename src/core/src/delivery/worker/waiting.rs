@@ -64,8 +64,13 @@ impl DeliveryWorker {
         let to = &self.destination;
         let failure = to.progress.lock().failure.clone();
         let is_down = to.adapter.monitor.health.obstacle(&to.target).is_some();
+        let shows_presence = matches!(failure, Some(DeliveryFailure::Absent(_)));
         let reason = match failure {
-            Some(DeliveryFailure::Passing(reason)) if !is_down => reason,
+            Some(DeliveryFailure::Passing(reason) | DeliveryFailure::Absent(reason))
+                if !is_down =>
+            {
+                reason
+            }
             None if !is_down => return Ok(()),
             _ => "the gateway cannot deliver there just now".into(),
         };
@@ -73,6 +78,7 @@ impl DeliveryWorker {
             if cursor > self.state.cursor()
                 && !self.state.is_settled(cursor)
                 && let Some(entry) = self.context.log.records.event_at(cursor).await?
+                && (entry.event.sender.principal.is_some() || !shows_presence)
                 && self.context.policy.read().is_wanted(&to.target, &entry)
             {
                 self.context

@@ -6,6 +6,7 @@ use futures::future;
 
 use super::Intake;
 use super::files::attach;
+use super::personals::Whereabouts;
 use crate::ingest::references::{Placement, Referent, Sent};
 use crate::ingest::submission::Durability;
 use crate::ingest::{
@@ -27,7 +28,11 @@ impl Intake {
         caller: &Caller,
         channel: &Channel,
         mut submission: Submission,
+        whereabouts: Whereabouts,
     ) -> Verdict {
+        if let Err(refusal) = self.require_no_flood_of_repeats(caller, &submission) {
+            return self.refuse(refusal);
+        }
         let mut uploads = Vec::new();
         for draft in &mut submission.drafts {
             uploads.extend(attach(&mut draft.uploads, &mut draft.content));
@@ -37,8 +42,8 @@ impl Intake {
             submission.durability = Durability::Synced;
         }
         self.holding(uploads, || {
-            if self.must_subscribe_first(caller, channel, &submission) {
-                self.subscribe_and_publish(caller.clone(), channel.clone(), submission)
+            if self.must_subscribe_first(caller, channel, &submission, &whereabouts) {
+                self.subscribe_and_publish(caller.clone(), channel.clone(), submission, whereabouts)
             } else {
                 self.publish_attached(caller, channel, submission)
             }
@@ -50,6 +55,7 @@ impl Intake {
         caller: &Caller,
         channel: &Channel,
         submission: &Submission,
+        whereabouts: &Whereabouts,
     ) -> bool {
         let Submission {
             drafts,
@@ -60,7 +66,8 @@ impl Intake {
             return false;
         }
         let state = self.policy.read();
-        let lacking = self.lacking_subscriptions(&state, caller, channel, drafts, *reachability);
+        let lacking =
+            self.lacking_subscriptions(&state, caller, channel, drafts, *reachability, whereabouts);
         !lacking.is_empty() || self.first_contacts.is_busy()
     }
 
@@ -70,6 +77,7 @@ impl Intake {
         caller: Caller,
         channel: Channel,
         submission: Submission,
+        whereabouts: Whereabouts,
     ) -> Verdict {
         let intake = self.clone();
         let turn = self.first_contacts.take_turn();
@@ -81,6 +89,7 @@ impl Intake {
                 &channel,
                 &submission.drafts,
                 submission.reachability,
+                &whereabouts,
             );
             let subscribed = intake.subscribe_lacking(&caller, lacking).await;
             subscribed.map_err(|refusal| intake.count_refused(refusal))?;
@@ -208,8 +217,14 @@ impl Intake {
     ) -> Result<Listeners, Refusal> {
         let state = self.policy.read();
         let drafts = vec![draft];
-        let lacking =
-            self.lacking_subscriptions(&state, caller, channel, &drafts, Reachability::Now);
+        let lacking = self.lacking_subscriptions(
+            &state,
+            caller,
+            channel,
+            &drafts,
+            Reachability::Now,
+            &Whereabouts::new(),
+        );
         let batches =
             self.direct_batches(&state, caller, channel, drafts, Dedupe::None, Vec::new())?;
         let entries: Vec<Entry> = prospective_entries(&batches).collect();

@@ -1,6 +1,6 @@
 //! Subscribing the two ends of a personal event, where they have never come to the gateway themselves.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,18 +11,25 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::coop::unconstrained;
 
 use super::Intake;
-use crate::ingest::{Draft, Reachability, Refusal};
-use crate::model::{Channel, Party};
+use crate::ingest::{Draft, Reachability, Refusal, Submission};
+use crate::model::{Channel, Digest, Party};
 use crate::policy::{Caller, Endpoint, PolicyRecord, PolicyState, Subscription, Unlisted};
 use crate::runtime::RateLimit;
 
 /// Each name that is tried is stored, so one sender may try only so many in an hour that no directory lists.
 const MAX_UNLISTED: u32 = 60;
 
+/// No person says the same to one other more often in a minute, and two automatic replies would never stop.
+const MAX_REPEATS: u32 = 10;
+
+/// The protocols in which each of some recipients is present.
+pub(crate) type Whereabouts = BTreeMap<Party, Vec<String>>;
+
 pub(super) struct FirstContacts {
     /// Personal events take turns while subscriptions are being stored, so that none overtakes another.
     turn: Arc<Mutex<()>>,
     unlisted: RateLimit<Option<Party>>,
+    repeats: RateLimit<Digest>,
 }
 
 impl Default for FirstContacts {
@@ -30,6 +37,7 @@ impl Default for FirstContacts {
         Self {
             turn: Arc::default(),
             unlisted: RateLimit::new(MAX_UNLISTED, Duration::from_secs(3600)),
+            repeats: RateLimit::new(MAX_REPEATS, Duration::from_secs(60)),
         }
     }
 }
@@ -58,6 +66,7 @@ impl Intake {
         channel: &Channel,
         drafts: &[Draft],
         reachability: Reachability,
+        whereabouts: &Whereabouts,
     ) -> Vec<Subscription> {
         let recipients: BTreeSet<&Party> = drafts.iter().flat_map(|it| &it.recipient).collect();
         if recipients.is_empty() || state.authorize(caller, channel).is_err() {
@@ -73,12 +82,40 @@ impl Intake {
         let head = self.log.head();
         let mut lacking = Vec::new();
         for recipient in recipients {
-            lacking.extend(state.first_ways_to(recipient, caller, unlisted, head));
+            let present_in = whereabouts.get(recipient).map_or(&[][..], Vec::as_slice);
+            lacking.extend(state.first_ways_to(recipient, caller, unlisted, present_in, head));
         }
         if is_chat {
             lacking.extend(state.way_back_to(caller, head));
         }
         lacking
+    }
+
+    /// Ends a loop between chat programs that answer whatever they are sent.
+    pub(super) fn require_no_flood_of_repeats(
+        &self,
+        caller: &Caller,
+        submission: &Submission,
+    ) -> Result<(), Refusal> {
+        let sender = &caller.sender.address;
+        let is_too_often = |draft: &Draft| {
+            draft.recipient.as_ref().is_some_and(|recipient| {
+                let parts = [sender.as_str(), &recipient.to_string(), &draft.content.text];
+                self.policy.read().is_chat_address(sender)
+                    && !self
+                        .first_contacts
+                        .repeats
+                        .admits(Digest::of(&parts.map(str::as_bytes)))
+            })
+        };
+        if submission.reachability == Reachability::Eventually
+            && submission.drafts.iter().any(is_too_often)
+        {
+            return Err(Refusal::invalid(format!(
+                "you have sent them the same words {MAX_REPEATS} times; wait a minute"
+            )));
+        }
+        Ok(())
     }
 
     /// Stores what [`Self::lacking_subscriptions`] has given.
@@ -100,10 +137,11 @@ impl Intake {
             }
             if let Some(address) = &subscription.terms.endpoint {
                 let known = state.endpoint(address).cloned();
-                let endpoint = Endpoint {
-                    asked: Timestamp::now(),
-                    ..known.unwrap_or_else(|| Endpoint::new(address.clone(), self.log.head()))
-                };
+                let mut endpoint =
+                    known.unwrap_or_else(|| Endpoint::new(address.clone(), self.log.head()));
+                endpoint.asked = Timestamp::now();
+                // They are given it once, so that its removal holds. A hosted service greets them when they come.
+                endpoint.greeted |= !state.is_hosted(address);
                 records.push(PolicyRecord::Endpoint(endpoint));
             }
             records.push(PolicyRecord::Subscription(subscription.into()));

@@ -38,6 +38,9 @@ pub(crate) enum PassReason {
 pub(crate) struct Omissions {
     stretches: Vec<Stretch>,
     forgotten_through: Cursor,
+    /// Flood control has held back some of what is forgotten.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub(crate) has_forgotten_flood: bool,
     /// The messages of which no change need be sent up to a cursor, since they went with their newest text or were
     /// deleted while they waited.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -149,6 +152,7 @@ impl Omissions {
             .min_by_key(|(_, stretch)| stretch.through);
         if let Some((place, _)) = first_to_end {
             let forgotten = self.stretches.remove(place);
+            self.has_forgotten_flood |= forgotten.cause == Cause::Flood;
             self.forgotten_through = self.forgotten_through.max(forgotten.through.min(now));
         }
     }

@@ -23,6 +23,7 @@ pub(crate) enum Mismatch {
 }
 
 /// An event that is to go to a destination.
+#[derive(Clone)]
 pub(crate) struct Due {
     pub(crate) entry: Entry,
     pub(crate) interest: Option<Interest>,

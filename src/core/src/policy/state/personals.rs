@@ -6,6 +6,9 @@ use crate::model::{
 };
 use crate::policy::{Caller, Ruling, Subscription, Terms};
 
+/// Beyond this none is made unasked, which leaves room for those that people ask for.
+const MAX_SUBSCRIPTIONS: usize = 400_000;
+
 /// Whether a name that nothing vouches for is tried all the same.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Unlisted {
@@ -21,19 +24,29 @@ impl PolicyState {
             .is_some_and(|reach| reach.takes_chat || reach.hosts().is_some())
     }
 
-    /// Gives the subscriptions that bring a personal event to a recipient who has none. It is empty for one who
-    /// has any, even a paused one, since they have then chosen for themselves.
+    /// Gives the subscriptions that bring a personal event to a recipient who has none. One who has any, even a paused
+    /// one, is only reached in a further protocol if they are there now: `present_in` names those.
     pub(crate) fn first_ways_to(
         &self,
         recipient: &Party,
         sender: &Caller,
         unlisted: Unlisted,
+        present_in: &[String],
         head: Cursor,
     ) -> Vec<Subscription> {
         let mut held = self.subscriptions.held_by(recipient);
-        if held.any(|held| held.terms.audience == Audience::Personal) {
+        let has_any = held.any(|held| held.terms.audience == Audience::Personal);
+        if has_any && (present_in.is_empty() || unlisted == Unlisted::Skip) {
             return Vec::new();
         }
+        let is_there = |address: &&Address| {
+            let carrier = self.carrier_of(address);
+            carrier.is_some_and(|carrier| {
+                present_in
+                    .iter()
+                    .any(|protocol| protocol == carrier.protocol)
+            })
+        };
         let addresses = match recipient {
             Party::Member(name) => self.first_addresses_of(name, sender, unlisted),
             // A stranger who has never come here is sent nothing.
@@ -42,6 +55,7 @@ impl PolicyState {
         };
         addresses
             .iter()
+            .filter(|address| !has_any || is_there(address))
             .filter_map(|address| self.personal_subscription_at(recipient, address, head))
             .collect()
     }
@@ -100,7 +114,8 @@ impl PolicyState {
         let was_given_one = self.endpoint(address).is_some_and(|it| it.greeted);
         let mut held = self.subscriptions.delivered_to(address);
         let has_one = held.any(|held| held.terms.audience == Audience::Personal);
-        if !takes_chat || is_the_gateway || was_given_one || has_one {
+        let is_full = self.subscriptions.len() >= MAX_SUBSCRIPTIONS;
+        if !takes_chat || is_the_gateway || was_given_one || has_one || is_full {
             return None;
         }
         let subscription_to = |channel| {
@@ -115,8 +130,11 @@ impl PolicyState {
                 endpoint: Some(address.clone()),
             })
         };
-        let wanted = [Channel::root(), chat_channel()]
+        // A network that the gateway has merely joined may be less private than the channel of a personal event.
+        let everywhere = self.is_hosted(address).then(Channel::root);
+        let wanted = everywhere
             .into_iter()
+            .chain([chat_channel()])
             .map(subscription_to)
             .find(|wanted| self.ruling_on(wanted) == Ruling::Allow)?;
         self.settled(&wanted, head)

@@ -2,10 +2,13 @@
 
 use minijinja::{OutputSpan, OutputSpanKind};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use regex::Regex;
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use std::sync::LazyLock;
 
 use super::TemplateError;
+use crate::text::compile;
 
 /// The format that a template writes. Values are escaped after it has run, so nothing in it can turn that off.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -91,7 +94,13 @@ impl JsonPosition {
     }
 }
 
-/// Slack takes what stands in angle brackets for a link or a mention.
+/// Slack takes what stands in angle brackets for a link or a mention. Its look-alikes call everybody for a bare `@all`.
 pub fn slack_text(text: &str) -> String {
-    quick_xml::escape::partial_escape(text).into_owned()
+    static CALL: LazyLock<Regex> =
+        LazyLock::new(|| compile(r"(?i)\B@(all|channel|everyone|here)\b"));
+    let escaped = text
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;");
+    CALL.replace_all(&escaped, "@\u{200b}$1").into_owned()
 }

@@ -55,6 +55,12 @@ impl Template {
         escaping: Escaping,
         variables: &[&str],
     ) -> Result<Self, TemplateError> {
+        if source.trim().is_empty() {
+            return Err(TemplateError::mistake(
+                "this is empty; write a template, or remove the key",
+            ));
+        }
+        let source = &source.replace("\r\n", "\n");
         let mut environment = environment_for(escaping);
         environment.add_template_owned(NAME, source.to_owned())?;
         let read = environment.get_template(NAME)?.undeclared_variables(false);
@@ -146,7 +152,13 @@ fn environment_for(escaping: Escaping) -> Environment<'static> {
     environment.set_fuel(Some(FUEL));
     environment.set_undefined_behavior(UndefinedBehavior::Chainable);
     environment.remove_global("debug");
-    environment.add_filter("slack", |text: &str| slack_text(text));
+    environment.add_filter("slack", |value: Value| {
+        if value.is_none() {
+            String::new()
+        } else {
+            slack_text(&value.to_string())
+        }
+    });
     let auto_escape = match escaping {
         Escaping::Json => AutoEscape::Json,
         Escaping::None | Escaping::Form | Escaping::Xml => AutoEscape::None,
