@@ -29,6 +29,7 @@ def test_the_ledger_notices_a_gateway_that_forgets_or_skips(gateway, hook, peopl
     frank, alice = people(site, "frank", "alice")
     alice.subscribe("help", "--endpoint", receiver.url)
     eventually(lambda: alice("subscription", "list")["subscriptions"][0]["state"] == "active", "consent")
+    assert site.command("backup", site.folder / "earlier.db").returncode == 0
     frank("backlog", "pause", receiver.url)
     site.publish("help", "one")
     frank("backlog", "skip", receiver.url)
@@ -40,6 +41,7 @@ def test_the_ledger_notices_a_gateway_that_forgets_or_skips(gateway, hook, peopl
     # As after a power cut, had it not synced.
     site.kill()
     (site.folder / "data/windrose.db-wal").unlink()
+    (site.folder / "earlier.db").replace(site.folder / "data/windrose.db")
     with pytest.raises(AssertionError, match="lost 2 of 2"):
         audit("the log", ["one", "two"], site.start().channel("help").received())
     for arrived, fault in [("ba", "out of order"), ("abc", "nobody sent")]:

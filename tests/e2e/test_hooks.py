@@ -308,3 +308,19 @@ def test_ntfys_requests_become_events_or_are_refused_with_the_cause(gateway, cle
     assert [post(site, "/ntfy/no", b"a", headers).status for headers in ({}, basic("wrong"))] == [401, 401]
     assert post(site, "/no", b"a", token).status == 404
     assert site.events("no") == [] and select.select([elsewhere], [], [], 0)[0] == []
+
+
+def test_what_only_looks_like_something_else_is_not_taken_for_it(gateway):
+    tables = [hook_table(name, format=name) for name in ("gitlab", "grafana", "slack")]
+    site = gateway(*tables, hook_table("barred", "ops/closed", format="slack"), rules=RULES).start()
+    run = dict(id=2, ref="main", status="success", source="merge_request_event")
+    fork = dict(object_kind="pipeline", object_attributes=run, merge_request={"iid": 3}, project={})
+    alerts = dict(groupKey="g", status="firing", alerts=[dict(status="firing", labels={"alertname": "Disk"})])
+    posts = [("gitlab", fork), ("grafana", alerts | {"orgId": 1}), ("grafana", alerts | {"orgId": 2})]
+    posts += [("slack/", rb'{"text": "cut \ud83d \ud83d\ude00 \\ud83d"}')]
+    assert [post(site, f"/hooks/{name}", body, BEARER).status for name, body in posts] == [201, 201, 201, 200]
+    assert post(site, "/ntfy/ops/disk/clear", b"", {"Authorization": f"Bearer {TOKEN}"}, "PUT").status == 400
+    pipeline, _, _, cut = site.events("ops")
+    assert "branch=!3" in pipeline["tags"] and cut["text"] == "cut \ufffd 😀 \\ud83d"
+    doctor = site.command("doctor", WINDROSE_URL=site.api).stdout
+    assert doctor.count("may not publish") == 1 and "hook barred" in doctor

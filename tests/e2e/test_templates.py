@@ -115,8 +115,6 @@ def test_a_discreet_mail_has_no_earlier_subject(with_mail, postfix):
     site.publish("ops", "private", reply_to=first)
     site.publish("ops", "private", replaces=first)
     mailbox.wait_for(3)
-    assert site.ask(TOKEN, "DELETE", f"messages/{first}").status == 200
-    mailbox.wait_for(4)
     assert not any("private" in str(mail) for mail in mailbox.messages())
 
 

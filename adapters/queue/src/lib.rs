@@ -26,8 +26,10 @@ use windrose_core::adapter::{Adapter, Links, Port, Successors, Task};
 use windrose_core::delivery::{Outbox, Parcel, send_one_by_one};
 use windrose_core::format::pages::Pages;
 use windrose_core::log::SigningKey;
-use windrose_core::model::{Finding, Leg, Name, NoKeys, SettingError};
-use windrose_core::policy::{Abilities, Credential, Location, Locations, PersonalTable, Reach};
+use windrose_core::model::{DoctorContext, Finding, Leg, Name, NoKeys, SettingError};
+use windrose_core::policy::{
+    Abilities, Credential, Location, Locations, PersonalTable, Reach, Site,
+};
 use windrose_core::runtime::StartError;
 use windrose_core::text::template::TemplateError;
 use windrose_http::{Mount, Outbound, Routes, Settings};
@@ -136,6 +138,13 @@ impl Adapter for Queue {
                 .chain(zaqar::locations(query))
                 .collect()
         })
+    }
+
+    async fn examine_for(self, site: &Site, _: DoctorContext) -> Vec<Finding> {
+        let hooks = self.configured_hooks.iter();
+        hooks
+            .filter_map(|(name, hook)| hook.examine(name, site))
+            .collect()
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

@@ -215,6 +215,11 @@ fn session_of(hooks: &Hooks, bearer: &Bearer) -> Result<Session, Problem> {
 }
 
 fn view_of_configured(hooks: &Hooks, hook: &Hook) -> HookView {
+    let session = hooks
+        .port
+        .control()
+        .session(hooks.port.hook_publisher(&hook.principal));
+    let is_refused = !session.may(Action::Publish, &hook.channel);
     HookView {
         name: hook.name.clone(),
         channel: hook.channel.clone(),
@@ -222,7 +227,7 @@ fn view_of_configured(hooks: &Hooks, hook: &Hook) -> HookView {
         format: hook.translator.format(),
         label: None,
         created: None,
-        stopped: None,
+        stopped: is_refused.then(|| "its principal may not publish on its channel".into()),
         url: hooks.url_of(&hook.name),
     }
 }

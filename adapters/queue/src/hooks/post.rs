@@ -1,9 +1,12 @@
 //! What a tool has posted, and what a format makes of it.
 
 use axum::http::HeaderMap;
+use regex::{Captures, Regex};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use std::sync::LazyLock;
 use windrose_core::model::{Channel, Content, Digest};
+use windrose_core::text::compile;
 use windrose_http::{Body, Form};
 
 use super::error::FormatError;
@@ -49,9 +52,9 @@ impl Post {
         if !text.trim_start().starts_with(['{', '['])
             && let Some(json) = Form::read(text.as_bytes()).get("payload")
         {
-            return Ok(json.to_owned());
+            return Ok(without_lone_surrogates(json));
         }
-        Ok(text)
+        Ok(without_lone_surrogates(&text))
     }
 
     pub(super) fn header(&self, name: &str) -> Option<&str> {
@@ -91,4 +94,20 @@ impl From<Content> for Message {
             ..Self::default()
         }
     }
+}
+
+/// JavaScript writes half a character where it has cut a text, and that is no reason to refuse the rest.
+fn without_lone_surrogates(json: &str) -> String {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        compile(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
+    });
+    let mend = |found: &Captures<'_>| {
+        if found.get(1).is_some() {
+            r"\ufffd"
+        } else {
+            &found[0]
+        }
+        .to_owned()
+    };
+    ESCAPE.replace_all(json, mend).into_owned()
 }

@@ -90,7 +90,11 @@ impl Exchange {
             Err(_) => None,
         };
         let hook = found.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, NO_HOOK))?;
-        let in_url = hook.secret.is_in_url(rest).then(|| rest.to_owned());
+        let spellings = [rest, rest.trim_end_matches('/')];
+        let in_url = spellings
+            .into_iter()
+            .find(|rest| hook.secret.is_in_url(rest))
+            .map(str::to_owned);
         Ok(Self {
             hooks,
             hook,

@@ -62,7 +62,7 @@ impl Hooks {
         for (name, table) in tables {
             let hook = Hook {
                 name: name.clone(),
-                secret: HookSecret::new(table.secret.read().await?.expose()),
+                secret: HookSecret::new(table.secret.read().await?.expose().trim()),
                 channel: table.channel,
                 principal: table.principal,
                 translator: table.translator,

@@ -32,7 +32,7 @@ const REPLACEMENT: &str = "(secret)";
 pub struct WeakSecret;
 
 pub fn check_hook_secret(secret: &Secret) -> Result<(), WeakSecret> {
-    if secret.expose().len() < MIN_BYTES {
+    if secret.expose().trim().len() < MIN_BYTES {
         return Err(WeakSecret);
     }
     Ok(())

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use axum::http::HeaderMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use windrose_core::model::{Channel, Content, PrincipalName, SettingError};
+use windrose_core::model::{Channel, Content, Finding, Name, PrincipalName, SettingError};
+use windrose_core::policy::Site;
 use windrose_core::runtime::{Secret, SecretSource};
 use windrose_http::Body;
 
@@ -50,6 +51,16 @@ impl ConfiguredHook {
             translator,
             secret: secret.ok_or_else(missing)?,
         })
+    }
+
+    /// Warns if the rules would refuse its events, since few tools try again after that.
+    pub(crate) fn examine(&self, name: &Name, site: &Site) -> Option<Finding> {
+        let why = site.refusal_to_publish(&self.principal, &self.channel)?;
+        let advice = format!(
+            "{} may not publish on {}: {why}",
+            self.principal, self.channel
+        );
+        Some(Finding::warning(format!("hook {name}"), advice))
     }
 
     /// Gives the event that a request would become, unless it is skipped. It asks for no proof, and no rule.

@@ -127,7 +127,14 @@ async fn read(
 fn topic_in(uri: &Uri) -> Result<Channel, Problem> {
     let rest = uri.path().strip_prefix(PATH);
     let is_below_path = rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
-    Ok(channel_in(uri, if is_below_path { PATH } else { "" })?)
+    let topic = channel_in(uri, if is_below_path { PATH } else { "" })?;
+    // To ntfy, this is no channel but an order about the notification with a sequence id.
+    if let [_, _, "clear" | "read"] = topic.segments().collect::<Vec<_>>()[..] {
+        return Err(Problem::bad_request(
+            "a notification cannot be cleared here; publish one with the tag `resolved` and its `sequence_id`",
+        ));
+    }
+    Ok(topic)
 }
 
 async fn whole(body: &mut UploadBody) -> Result<Body, Problem> {

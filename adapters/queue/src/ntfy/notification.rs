@@ -95,8 +95,8 @@ impl Notification {
         let mut content = Content {
             subject: self.title.as_deref().map(one_line),
             text: self.text(),
-            tags: self.tags.clone(),
-            key: self.sequence_id.clone(),
+            tags: self.tags.iter().map(|tag| one_line(tag)).collect(),
+            key: self.sequence_id.as_deref().map(one_line),
             attachments: self.remote_file()?.into_iter().collect(),
             ..Content::default()
         };

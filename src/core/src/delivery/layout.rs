@@ -42,10 +42,8 @@ impl<'a> Layout<'a> {
     }
 
     pub(crate) fn changes(&self, event: &Event) -> bool {
-        if !event.has_words() {
-            return event.change().is_some() && !self.shows_words();
-        }
-        !event.is_notice()
+        let has_text = event.has_words() && !event.is_notice();
+        has_text
             && (self.templates().is_some() || self.end_of_last_line(&event.content.text).is_some())
     }
 
@@ -71,11 +69,6 @@ impl<'a> Layout<'a> {
             return (Wording::Usual, None);
         }
         let event = Arc::make_mut(event);
-        if !event.has_words() {
-            // Mail would give a deletion the subject of its message.
-            event.content.subject = abilities.has_subjects.then(|| event.channel.to_string());
-            return (Wording::Adapted, None);
-        }
         let outcome = match self.templates() {
             Some(templates) => self.write(templates, event, abilities, pages),
             None => Ok(Wording::Adapted),

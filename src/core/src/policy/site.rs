@@ -14,7 +14,7 @@ use super::files::FileSettings;
 use super::on_demand::OnDemandLink;
 use super::rules::{Action, Discovery, Listing, Readership, Rules};
 use crate::format::pages::Pages;
-use crate::model::{Audience, Channel, Depth, Filter, Finding, Leg, Name};
+use crate::model::{Audience, Channel, Depth, Filter, Finding, Leg, Name, PrincipalName};
 
 /// One site's principals, rules, adapters and links.
 #[derive(Debug, Default)]
@@ -75,6 +75,18 @@ impl Site {
         let mut findings: Vec<Finding> = inward.filter_map(warn).collect();
         findings.extend(self.examine_root());
         findings
+    }
+
+    /// Says why a principal may not publish on a channel, if that is so.
+    pub fn refusal_to_publish(
+        &self,
+        principal: &PrincipalName,
+        channel: &Channel,
+    ) -> Option<String> {
+        let decision =
+            self.rules
+                .decide(&self.directory.member(principal), Action::Publish, channel);
+        (!decision.allows()).then(|| decision.for_caller())
     }
 
     /// Warns of groups that nobody defines, and of tokens whose holders nobody lists.

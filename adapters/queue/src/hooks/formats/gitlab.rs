@@ -171,6 +171,7 @@ fn comment(body: &Value) -> Read {
     let activity = Activity::new("comment", format!("{} {verb} {subject}", who(body)))
         .tag("action", action(body))
         .labels(&body["issue"]["labels"], "title")
+        .labels(&body["merge_request"]["labels"], "title")
         .thread(thread)
         .quoting(text(&comment["note"]))
         .link(text(&comment["url"]));
@@ -196,16 +197,24 @@ fn release(body: &Value) -> Read {
 fn pipeline(body: &Value) -> Read {
     let run = &body[ATTRIBUTES];
     let id = required(body, "/object_attributes/id")?;
-    // A child that passes must not resolve the failure of its parent.
+    // A child that passes must not resolve the failure of its parent, nor that of another child.
     let (noun, series) = if run["source"] == "parent_pipeline" {
-        ("Child pipeline", "child")
+        (
+            "Child pipeline",
+            format!("child {}", text(&run["name"]).unwrap_or(&id)),
+        )
     } else {
-        ("Pipeline", "top")
+        ("Pipeline", "top".into())
+    };
+    // The `ref` of a merge request's pipeline is its source's, which may be the `main` of a fork.
+    let branch = match body["merge_request"]["iid"].as_u64() {
+        Some(number) if run["source"] == "merge_request_event" => format!("!{number}"),
+        _ => required(body, "/object_attributes/ref")?,
     };
     let pipeline = Pipeline {
         title: format!("{noun} #{id}"),
-        series,
-        branch: &required(body, "/object_attributes/ref")?,
+        series: &series,
+        branch: &branch,
         status: &required(body, "/object_attributes/status")?,
     };
     let page = project_page(body, &format!("/-/pipelines/{id}"));

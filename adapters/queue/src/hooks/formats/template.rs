@@ -76,6 +76,12 @@ impl HookTemplate {
             thread: line("thread")?,
             ..Content::default()
         };
+        // A number of so many digits has been rounded, and would pass for its neighbours.
+        if exports.get("delivery_id").is_some_and(Value::is_f64) {
+            return Err(FormatError::new(
+                "`delivery_id` is no whole number of up to 19 digits; give a string",
+            ));
+        }
         let delivery = |id: String| Identity::Delivery(Digest::of(&[id.as_bytes()]));
         Ok(Some(Message {
             child: child.map_err(FormatError::new)?,

@@ -1,7 +1,6 @@
 //! Writing down terms that no longer hold. They are kept as long as the events that they covered.
 
-use std::collections::HashMap;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use futures::future::try_join_all;
 

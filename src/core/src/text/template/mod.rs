@@ -1,19 +1,20 @@
 //! The operator's templates. Each is bounded in time and memory, and none can break out of its format.
 
 mod escaping;
+mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value};
-use regex::Regex;
+
 use serde::Serialize;
 
 pub use self::escaping::{Escaping, slack_text};
 
-use super::compile;
+use self::words::{filters_in, names_in};
 
 const NAME: &str = "template";
 /// This is enough to copy the largest event several times, and takes some milliseconds at worst.
@@ -69,15 +70,21 @@ impl Template {
                 || environment.globals().any(|(global, _)| global == *name)
         };
         if let Some(unknown) = read.iter().filter(|name| !is_known(name)).min() {
-            let line = source.lines().position(|line| line.contains(unknown));
             let cause = format!(
                 "there is no variable `{unknown}`; use {}",
                 variables.join(", ")
             );
-            return Err(TemplateError {
-                line: line.map(|index| index + 1),
-                ..TemplateError::mistake(cause)
-            });
+            return Err(TemplateError::at_word(source, unknown, cause));
+        }
+        if let Some(unknown) = filters_in(source)
+            .into_iter()
+            .find(|name| !has_filter(&environment, name))
+        {
+            return Err(TemplateError::at_word(
+                source,
+                &unknown,
+                format!("unknown filter `{unknown}`"),
+            ));
         }
         Ok(Self(Arc::new(Compiled {
             environment,
@@ -135,15 +142,10 @@ impl Template {
     }
 }
 
-/// Gives the words within tags, other than attributes. minijinja's own list lacks a variable that is only sliced.
-fn names_in(source: &str) -> BTreeSet<String> {
-    static TAG: LazyLock<Regex> =
-        LazyLock::new(|| compile(r#"(?s)\{[{%](?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.)*?[}%]\}"#));
-    static WORD: LazyLock<Regex> = LazyLock::new(|| compile(r"\.?\w+"));
-    let words = TAG
-        .find_iter(source)
-        .flat_map(|tag| WORD.find_iter(tag.as_str()));
-    words.map(|word| word.as_str().to_owned()).collect()
+/// minijinja finds an unknown filter only when it comes to use it.
+fn has_filter(environment: &Environment<'_>, name: &str) -> bool {
+    let tried = environment.empty_state().apply_filter(name, &[]);
+    !tried.is_err_and(|error| error.kind() == ErrorKind::UnknownFilter)
 }
 
 fn environment_for(escaping: Escaping) -> Environment<'static> {
@@ -189,6 +191,15 @@ impl TemplateError {
             cause: cause.into(),
             detail: None,
             is_mistake: true,
+        }
+    }
+
+    /// A mistake on the first line that has a word.
+    fn at_word(source: &str, word: &str, cause: String) -> Self {
+        let index = source.lines().position(|line| line.contains(word));
+        Self {
+            line: index.map(|index| index + 1),
+            ..Self::mistake(cause)
         }
     }
 
@@ -298,7 +309,7 @@ mod tests {
                 "line 3 of the template: there is no variable `txet`",
             ),
             (
-                "\n{{ text | shout }}",
+                "\n{% if data %}{{ '|a' | upper | shout }}{% endif %}",
                 "line 2 of the template: unknown filter",
             ),
         ] {

@@ -17,7 +17,7 @@ pub(in crate::hooks) fn read(post: &Post) -> Result<Content, FormatError> {
     let mut lines = blocks::lines_of(&body["blocks"]);
     // Beside blocks, `text` is for notifications, and often only repeats them.
     if let Some(summary) = marked_up(&body["text"])
-        && !lines.join("\n").contains(&summary)
+        && !format!("\n{}\n", lines.join("\n")).contains(&format!("\n{summary}\n"))
     {
         lines.insert(0, summary);
     }
