@@ -10,6 +10,7 @@ mod event_fields;
 mod hooks;
 mod jws;
 mod link;
+mod link_settings;
 mod message;
 mod native;
 mod ntfy;
@@ -40,8 +41,8 @@ pub use self::event_fields::FieldsError;
 use self::hooks::Hooks;
 pub use self::hooks::{ConfiguredHook, FormatError, HookSettings, WeakSecret, check_hook_secret};
 pub use self::jws::{Jwks, JwsError, KeyError, PublisherKey, VerifyError};
-pub use self::link::LinkSettings;
 use self::link::Remote;
+pub use self::link_settings::LinkSettings;
 use self::plain_webhook::{Body, WebhookSettings};
 use self::zaqar::Queues;
 

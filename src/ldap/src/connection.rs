@@ -52,7 +52,7 @@ pub(crate) struct Answer {
 
 impl Connection {
     pub(crate) async fn open(server: &Server, settings: &Settings) -> Result<Self, LdapError> {
-        let timeout = settings.timeout.0;
+        let timeout = settings.timeout.duration();
         let mut options = LdapConnSettings::new().set_conn_timeout(timeout);
         if server.security != Security::Local {
             let tls = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())

@@ -38,7 +38,7 @@ impl Ldap {
     pub fn as_directory(self: &Arc<Self>) -> DirectorySettings {
         DirectorySettings {
             source: self.clone(),
-            refresh: self.settings.refresh.0,
+            refresh: self.settings.refresh.duration(),
             address_scheme: self.mail_scheme,
         }
     }

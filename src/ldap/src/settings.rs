@@ -3,12 +3,11 @@
 use std::net::IpAddr;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
-use windrose_core::model::SettingError;
+use windrose_core::model::{Interval, SettingError};
 use windrose_core::runtime::{Secret, SecretSource};
 
 const GROUP_FILTER: &str = "(|(objectClass=groupOfNames)(objectClass=groupOfUniqueNames)(objectClass=posixGroup)(objectClass=group))";
@@ -42,15 +41,10 @@ pub struct Settings {
     /// An answer counts as whole although the server says that some entries lie elsewhere.
     pub(crate) ignore_referrals: bool,
     pub(crate) page_size: NonZeroU16,
-    pub(crate) refresh: Period,
+    pub(crate) refresh: Interval,
     /// How long the server may stay silent.
-    pub(crate) timeout: Period,
+    pub(crate) timeout: Interval,
 }
-
-/// Such as "5m" or "30s".
-#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-pub(crate) struct Period(pub(crate) Duration);
 
 /// How the server is reached.
 #[derive(Debug)]
@@ -66,17 +60,6 @@ pub(crate) enum Security {
     StartTls,
     /// Nothing leaves this machine.
     Local,
-}
-
-impl TryFrom<String> for Period {
-    type Error = &'static str;
-
-    fn try_from(written: String) -> Result<Self, Self::Error> {
-        match humantime::parse_duration(&written) {
-            Ok(time) if (1..=7 * 86_400).contains(&time.as_secs()) => Ok(Self(time)),
-            _ => Err("write a time from a second to a week, such as \"5m\""),
-        }
-    }
 }
 
 impl Default for Settings {
@@ -101,8 +84,8 @@ impl Default for Settings {
             group_id_attribute: "primaryGroupToken".into(),
             ignore_referrals: false,
             page_size: const { NonZeroU16::new(500).unwrap() },
-            refresh: Period(Duration::from_secs(300)),
-            timeout: Period(Duration::from_secs(30)),
+            refresh: Interval::of_seconds(300),
+            timeout: Interval::of_seconds(30),
         }
     }
 }

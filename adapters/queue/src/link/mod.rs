@@ -27,7 +27,7 @@ use windrose_http::{HttpResponse, Outbound, RequestError, outcome_of};
 use self::error::LinkError;
 pub(crate) use self::native_posting::{GATEWAY_ABILITIES, names_gateway};
 use self::remote::Kind;
-pub use self::remote::LinkSettings;
+
 pub(crate) use self::remote::Remote;
 
 /// This holds twenty of Zaqar's largest messages, or a page of ours however it is escaped.

@@ -1,37 +1,17 @@
 //! A link's own keys, and the queue that it names.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
-use schemars::JsonSchema;
-use serde::Deserialize;
+
 use url::Url;
 use windrose_core::model::{Digest, Direction, IdSource, Leg, SettingError};
-use windrose_core::runtime::{Secret, SecretSource, StartError};
+use windrose_core::runtime::{SecretSource, StartError};
 use windrose_http::path_of;
 
+use crate::link_settings::LinkSettings;
 use crate::native::EVENTS;
-use crate::plain_webhook::{Format, read_headers};
-
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct LinkSettings {
-    pub(crate) project: Option<String>,
-    pub(crate) token: Option<Secret>,
-    pub(crate) token_file: Option<PathBuf>,
-    #[serde(default)]
-    pub(crate) claim: bool,
-    /// Makes the link a plain webhook.
-    pub(crate) format: Option<Format>,
-    /// Makes the link a plain webhook, and writes the body of each post.
-    pub(crate) body_template: Option<String>,
-    /// They go with each post to a plain webhook.
-    #[serde(default, deserialize_with = "read_headers")]
-    pub(crate) headers: BTreeMap<String, Secret>,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {

@@ -3,8 +3,7 @@
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, HeaderValue};
 use mime::Mime;
-use schemars::JsonSchema;
-use serde::Deserialize;
+
 use serde_json::json;
 use std::sync::Arc;
 use windrose_core::delivery::{Parcel, Wording};
@@ -16,19 +15,9 @@ use windrose_core::text::template::{Escaping, Template, TemplateError, slack_tex
 use windrose_http::EventView;
 
 use crate::cloudevents::{self, Mode};
-use crate::link::LinkSettings;
+use crate::link_settings::{Format, LinkSettings};
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Format {
-    /// `{"text": …}`, as Slack, Mattermost and Rocket.Chat take it.
-    Slack,
-    /// The event as the API gives it.
-    Json,
-    Cloudevents,
-}
 
 pub(crate) struct Body {
     /// With a template, it serves only if that fails.

@@ -2,7 +2,6 @@
 
 mod body;
 
-use serde::{Deserialize, Deserializer, de};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -17,13 +16,12 @@ use windrose_core::model::{Finding, Leg, SettingError};
 use windrose_core::runtime::{Secret, SecretSource, StartError};
 use windrose_http::{Outbound, outcome_of, path_of};
 
-pub(crate) use self::body::{Body, Format};
-use crate::link::LinkSettings;
+pub(crate) use self::body::Body;
+use crate::link_settings::{HEADERS_FORM, LinkSettings};
 
 const MAX_ANSWER_BYTES: usize = 16 * 1024;
 const URL_FORM: &str =
     "write the URL as https://HOST/PATH, with any login under `token` or `headers`";
-const HEADERS_FORM: &str = "write them as a table, such as { X-Key = \"VALUE\" }";
 /// The HTTP client writes these itself.
 const FRAMING: [HeaderName; 4] = [HOST, CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING];
 
@@ -165,13 +163,6 @@ fn parse_url(written: &str) -> Option<Url> {
     let has_login = url.authority().contains('@');
     (matches!(url.scheme(), "http" | "https") && written.contains("://") && !has_login)
         .then_some(url)
-}
-
-/// Serde's own message would quote the value.
-pub(crate) fn read_headers<'de, D: Deserializer<'de>>(
-    input: D,
-) -> Result<BTreeMap<String, Secret>, D::Error> {
-    BTreeMap::deserialize(input).map_err(|_: D::Error| de::Error::custom(HEADERS_FORM))
 }
 
 fn header_map(written: &BTreeMap<String, Secret>) -> Result<HeaderMap, SettingError> {

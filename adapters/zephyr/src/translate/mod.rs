@@ -9,10 +9,10 @@ mod tests;
 use windrose_core::policy::{EndpointError, ParsedEndpoint};
 
 pub(crate) use self::incoming::{ORIGINAL, inbound, is_ping};
-pub(crate) use self::outgoing::{compose, original_notice, outbound, personal, uid_of};
+pub(crate) use self::outgoing::{AUTOMATIC, compose, original_notice, outbound, personal, uid_of};
 pub(crate) use self::personals::{
-    AUTOMATIC, PERSONAL_CLASS, answerable, command_for, name_in_instance, refusal,
-    with_way_to_answer, without_realm,
+    PERSONAL_CLASS, answerable, command_for, name_in_instance, refusal, with_way_to_answer,
+    without_realm,
 };
 use crate::settings::is_plain;
 

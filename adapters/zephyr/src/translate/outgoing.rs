@@ -5,12 +5,13 @@ use windrose_core::format::chat;
 use windrose_core::model::Digest;
 use windrose_core::text::{printable, wrapping};
 
-use super::AUTOMATIC;
 use super::incoming::{ORIGINAL, TRAIL, UTF_8_LABEL, charset_of, decode, is_encrypted};
 use crate::class_mapping::ClassMapping;
 use crate::wire::{Notice, Uid};
 use crate::{SCHEME, markup};
 
+/// No well-behaved program answers a notice with this opcode.
+pub(crate) const AUTOMATIC: &[u8] = b"auto";
 const AUTOMATIC_SIGNATURE: &str = "Automated reply:";
 
 /// Writes the parcel as a notice, with its author as the signature. Who sends it is left to the

@@ -8,14 +8,12 @@ use windrose_core::model::Party;
 use windrose_core::text::{fold, wrapping};
 
 use super::incoming::UTF_8_LABEL;
-use super::outgoing::{compose, personal};
+use super::outgoing::{AUTOMATIC, compose, personal};
 use crate::markup;
 use crate::naming::DEFAULT_INSTANCE;
 use crate::wire::Notice;
 
 pub(crate) const PERSONAL_CLASS: &[u8] = b"message";
-/// No well-behaved program answers a notice with this opcode.
-pub(crate) const AUTOMATIC: &[u8] = b"auto";
 /// A longer name leaves too little room in a signed datagram.
 const MAX_NAME_BYTES: usize = 100;
 const MAX_REFUSAL_BYTES: usize = 160;

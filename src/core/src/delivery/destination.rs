@@ -12,8 +12,8 @@ use tokio::sync::Notify;
 
 use super::adapter::AdapterState;
 use crate::log::stored::Omissions;
-use crate::model::{Address, Cursor, Event, EventId, Leg, Target};
-use crate::policy::LinkRoute;
+use crate::model::{Address, Cursor, Event, EventId, FloodControl, Leg, Target};
+use crate::policy::{Due, LinkRoute};
 use crate::runtime::TaskGroup;
 
 /// A link's leg, or an endpoint with all its subscriptions.
@@ -136,6 +136,19 @@ impl Destination {
 
     pub(super) fn take_untold(&self) -> Vec<Cursor> {
         std::mem::take(&mut self.progress.lock().untold)
+    }
+
+    /// The limits of its link, or of the subscription that an event is due by.
+    pub(super) fn flood_control_for<'a>(&'a self, due: &'a Due) -> Option<&'a FloodControl> {
+        match &self.leg {
+            Some(leg) => leg.flood_control.as_deref(),
+            None => due
+                .interest
+                .as_ref()?
+                .delivery_options
+                .flood_control
+                .as_deref(),
+        }
     }
 
     pub(super) fn add_replay(&self, event: EventId) {

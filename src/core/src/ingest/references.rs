@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use super::{Reference, Refusal};
-use crate::log::payload_as_file;
 use crate::log::store::{Extent, StoreError};
-use crate::log::{Log, MAX_CORRECTIONS, Message, PolicyStore};
+use crate::log::{Log, MAX_CORRECTIONS, Message, PolicyStore, payload_as_file};
 use crate::model::{
     Channel, Content, Event, EventId, EventKind, MessageChange, MessageName, Metadata, Party,
 };

@@ -3,16 +3,13 @@
 use std::fmt;
 use std::num::NonZeroU32;
 use std::str::FromStr;
-use std::time::Duration;
 
-use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::filter::Filter;
+use super::interval::Interval;
 use super::setting::SettingError;
-
-const LONGEST_INTERVAL: Duration = Duration::from_hours(7 * 24);
 
 /// The limits of one link or subscription. What they hold back is counted in a summary. The serde form is also the
 /// stored format.
@@ -32,10 +29,6 @@ pub struct FloodControl {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub urgent: Option<Filter>,
 }
-
-/// A time from a second to a week.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Interval(Duration);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Rate {
@@ -76,31 +69,6 @@ impl FloodControl {
     }
 }
 
-impl Interval {
-    pub(crate) fn after(self, start: Timestamp) -> Timestamp {
-        start.checked_add(self.0).unwrap_or(Timestamp::MAX)
-    }
-}
-
-impl FromStr for Interval {
-    type Err = &'static str;
-
-    fn from_str(written: &str) -> Result<Self, Self::Err> {
-        match humantime::parse_duration(written.trim()) {
-            Ok(time) if (Duration::from_secs(1)..=LONGEST_INTERVAL).contains(&time) => {
-                Ok(Self(time))
-            }
-            _ => Err("write a time from a second to a week, such as \"5m\""),
-        }
-    }
-}
-
-impl fmt::Display for Interval {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_duration(self.0).fmt(f)
-    }
-}
-
 impl FromStr for Rate {
     type Err = &'static str;
 
@@ -127,7 +95,6 @@ impl fmt::Display for Rate {
     }
 }
 
-crate::serde_as_text!(Interval);
 crate::serde_as_text!(Rate);
 
 #[cfg(test)]

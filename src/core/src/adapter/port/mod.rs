@@ -161,11 +161,6 @@ impl Port {
         self.control.services.policy.read().directory.awaits_copy()
     }
 
-    /// Returns once [`Self::awaits_directory`] is false.
-    pub async fn await_directory(&self) {
-        self.control.services.policy.await_directory().await;
-    }
-
     /// Whom the one place that `legs` go to must admit, by today's rules, groups and grants. It lacks people while
     /// [`Self::awaits_directory`], and must not be acted on then.
     pub fn readership(&self, legs: &[Arc<Leg>], scheme: &str, discovery: Discovery) -> Readership {

@@ -4,8 +4,7 @@ pub(crate) mod refresh;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use self::refresh::Approval;
 use super::error::{ControlError, ControlResult};

@@ -8,8 +8,7 @@ use crate::control::services::Services;
 use crate::control::session::Session;
 use crate::log::store::{Change, Expect, Record, StoreError};
 use crate::model::{Address, AuditAction, Channel, Event, EventKind, Party, PrincipalName};
-use crate::policy::{Directory, PolicyState, Subscription};
-use crate::policy::{Disabled, DisabledCause, PersonalTable};
+use crate::policy::{Directory, Disabled, DisabledCause, PersonalTable, PolicyState, Subscription};
 
 /// A principal, with every address that they hold or held when they left.
 pub(super) struct Person {

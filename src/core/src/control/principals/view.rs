@@ -14,8 +14,7 @@ use crate::control::session::Session;
 use crate::control::tokens::{self, TokenView};
 use crate::control::views::{SubscriptionView, subscription_views};
 use crate::model::{Address, Channel, GroupName, Party, PrincipalName};
-use crate::policy::Subscription;
-use crate::policy::{Directory, DisabledCause, Grant, PolicyState};
+use crate::policy::{Directory, DisabledCause, Grant, PolicyState, Subscription};
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct PrincipalSummary {

@@ -30,21 +30,6 @@ pub(super) struct Flood {
     admitted: Vec<Due>,
 }
 
-pub(super) fn flood_control_of<'a>(
-    destination: &'a Destination,
-    due: &'a Due,
-) -> Option<&'a FloodControl> {
-    match &destination.leg {
-        Some(leg) => leg.flood_control.as_deref(),
-        None => due
-            .interest
-            .as_ref()?
-            .delivery_options
-            .flood_control
-            .as_deref(),
-    }
-}
-
 fn flow_of(destination: &Destination, due: &Due) -> FlowId {
     // Each class is a place of its own, also where one leg stands for any.
     let top_of = |leg: &Leg| {
@@ -69,7 +54,9 @@ fn flow_of(destination: &Destination, due: &Due) -> FlowId {
 fn limits_on<'a>(destination: &'a Destination, due: &'a Due) -> Option<&'a FloodControl> {
     let event = &due.entry.event;
     let is_news = event.kind == EventKind::Message && event.is_broadcast();
-    flood_control_of(destination, due).filter(|control| is_news && control.may_hold())
+    destination
+        .flood_control_for(due)
+        .filter(|control| is_news && control.may_hold())
 }
 
 impl DeliveryWorker {

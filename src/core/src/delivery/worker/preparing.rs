@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::DeliveryWorker;
-use super::holding::flood_control_of;
+
 use crate::delivery::layout::{Layout, Wording};
 use crate::delivery::renderer::Renderer;
 use crate::delivery::rendition::Rendition;
@@ -102,7 +102,7 @@ impl DeliveryWorker {
     pub(super) fn layout_for<'a>(&'a self, due: &'a Due) -> Layout<'a> {
         Layout::new(
             self.destination.leg.as_deref(),
-            flood_control_of(&self.destination, due),
+            self.destination.flood_control_for(due),
         )
     }
 

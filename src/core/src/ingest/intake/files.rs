@@ -9,8 +9,7 @@ use crate::ingest::submission::{FileLimit, Refusal, Verdict};
 use crate::ingest::uploader::Uploader;
 use crate::log::store::StoreError;
 use crate::log::{FileUrls, Upload};
-use crate::model::Sender;
-use crate::model::{Attachment, Content, FileInfo, FileSource};
+use crate::model::{Attachment, Content, FileInfo, FileSource, Sender};
 
 impl Intake {
     /// Each `sender` has a share of the uploads that may be under way.

@@ -5,8 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
-use crate::model::Digest;
-use crate::model::{Address, PrincipalName};
+use crate::model::{Address, Digest, PrincipalName};
 
 /// A principal who may do nothing, whatever the rules say. All that they hold stays, so enabling them undoes it.
 #[derive(Debug, Clone, PartialEq, Eq)]
