@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import eventually, websub, xmpp, zaqar, zephyr
+from harness import eventually, service, websub, xmpp, zaqar, zephyr
 from harness.cluster import Streams, freeze, holdings, thaw
 from harness.gateway import OPEN_RULES, TOKEN, link
 from harness.ledger import audit, post_until_accepted
@@ -289,3 +289,15 @@ def test_a_lease_is_given_up_if_its_adapter_lacks_a_file(nats, gateway, tmp_path
     able.stop()
     unable.wait_logged(str(file))
     holder_of("bot", [able.start()])
+
+
+@pytest.mark.peers(xmpp=["prosody"])
+def test_a_gateway_that_lacks_the_service_so_far_leaves_its_occupants_in_their_rooms(name, nats, gateway, clients):
+    cluster = nats(size=1)
+    behind = gateway(cluster.table("a"), rules=service.RULES).start()
+    gateway(cluster.table("b"), service.adapter(), rules=service.RULES).start().wait_up()
+    [carol] = clients("carol")
+    room = carol.room(name).join()
+    behind.stop()
+    behind.start().publish(name, "after the restart")
+    assert room.wait_for(1) == ["frank: after the restart"]

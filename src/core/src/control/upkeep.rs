@@ -166,7 +166,7 @@ fn expired(services: &Services, now: Timestamp) -> Vec<PolicyRecord> {
         held.state == SubscriptionState::Pending
             && endpoint
                 .is_some_and(|endpoint| has_code_expired(endpoint.asked.max(held.changed), now))
-            && state.awaits_confirmation(held, &state.caller_of(held))
+            && state.surely_awaits_confirmation(held)
     };
     let subscriptions = state
         .subscriptions

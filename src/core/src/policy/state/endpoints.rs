@@ -65,6 +65,14 @@ impl PolicyState {
         !subscription.confirmed && endpoint.is_some_and(is_anothers)
     }
 
+    /// Only an endpoint's adapter knows whose it is. While a cluster's settings are being changed,
+    /// another gateway may have that adapter.
+    pub(crate) fn surely_awaits_confirmation(&self, subscription: &Subscription) -> bool {
+        let endpoint = subscription.terms.endpoint.as_ref();
+        endpoint.is_some_and(|endpoint| self.carrier_of(endpoint).is_some())
+            && self.awaits_confirmation(subscription, &self.caller_of(subscription))
+    }
+
     pub(crate) fn news_while(&self, endpoint: &Address) -> BTreeSet<Availability> {
         let chosen = self
             .endpoint(endpoint)

@@ -53,12 +53,18 @@ impl PolicyState {
             (SubscriptionState::Pending, true) => {
                 Some(subscription.moved(SubscriptionState::Active, head))
             }
-            // Nothing is revoked on a guess.
-            (SubscriptionState::Active, false) if !self.directory.awaits_copy() => {
+            (SubscriptionState::Active, false) if self.has_surely_lapsed(subscription) => {
                 Some(subscription.moved(SubscriptionState::Pending, head))
             }
             _ => None,
         }
+    }
+
+    /// Nothing is revoked on a guess.
+    fn has_surely_lapsed(&self, subscription: &Subscription) -> bool {
+        let is_refused = || self.ruling_on(subscription) != Ruling::Allow;
+        !self.directory.awaits_copy()
+            && (is_refused() || self.surely_awaits_confirmation(subscription))
     }
 
     pub(crate) fn is_shut_out(&self, subscription: &Subscription) -> bool {
