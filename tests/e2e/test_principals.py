@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sqlite3
+import subprocess
 
 import pytest
 
@@ -170,3 +171,11 @@ def holds_mark(file):
         return MARK.encode() in file.read_bytes()
     except FileNotFoundError:
         return False
+
+
+def test_an_export_ends_quietly_when_its_reader_has_gone(gateway, people):
+    [frank] = people(gateway().start(), "frank")
+    command = frank.command("principal", "export", "frank")
+    with subprocess.Popen(**command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as export:
+        export.stdout.close()
+        assert (export.stderr.read(), export.wait()) == ("", 0)

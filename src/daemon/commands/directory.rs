@@ -43,7 +43,7 @@ pub(super) fn as_text(status: &Value) -> String {
     let mut lines = vec![match status.get("refreshed") {
         Some(time) if state != "waiting" => {
             format!(
-                "Directory: {state}, with {people} people and {groups} groups as of {}",
+                "Directory: {state}, as of {} (people: {people}, groups: {groups})",
                 plain_text(time)
             )
         }

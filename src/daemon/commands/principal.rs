@@ -148,7 +148,7 @@ fn export(api: &Api, name: &Name) -> anyhow::Result<()> {
     let request = api
         .request(Method::GET, &name.path("/export"))
         .timeout(LONG_ANSWER_WITHIN);
-    api.send(request)?.copy_to(&mut io::stdout())?;
+    io::copy(&mut api.send(request)?, &mut io::stdout())?;
     Ok(())
 }
 
