@@ -20,6 +20,11 @@ impl Address {
         Self([scheme, ":", user, "@", domain].concat().into())
     }
 
+    /// Takes back what [`Self::as_str`] has given.
+    pub(crate) fn from_checked(address: &str) -> Self {
+        Self(address.into())
+    }
+
     pub fn scheme(&self) -> &str {
         self.0.split_once(':').map_or("", |(scheme, _)| scheme)
     }

@@ -22,6 +22,11 @@ impl PrincipalName {
         written.to_lowercase().parse()
     }
 
+    /// Takes back what [`Self::as_str`] has given.
+    pub(crate) fn from_checked(name: &str) -> Self {
+        Self(name.into())
+    }
+
     pub(crate) fn is_unwritable(&self) -> bool {
         self.0.starts_with('\0')
     }

@@ -190,7 +190,8 @@ async fn disable_leavers(
                 .unwrap_or_else(|| Disabled::new(name.clone(), DisabledCause::LeftDirectory));
             // One who was erased is to have no address in the store again.
             let is_erased = !disabled.erased_addresses.is_empty();
-            let disabled = disabled.with_addresses(old.map_or(&[], |old| old.addresses_of(name)));
+            let addresses = old.map(|old| old.addresses_of(name)).unwrap_or_default();
+            let disabled = disabled.with_addresses(&addresses);
             records.push(PolicyRecord::Disabled(if is_erased {
                 disabled.with_addresses_erased()
             } else {

@@ -68,14 +68,17 @@ pub fn list(
         Party::Member(name) => Some(name),
         Party::Outsider(_) => None,
     });
-    let names: BTreeSet<&PrincipalName> = directory
-        .known()
-        .chain(directory.all_disabled().map(|disabled| &disabled.principal))
+    let unlisted = directory
+        .all_disabled()
+        .map(|disabled| &disabled.principal)
         .chain(directory.issued.values().map(|issued| &issued.principal))
-        .chain(holders)
-        .filter(|name| Some(*name) > after)
+        .chain(holders);
+    let names: BTreeSet<PrincipalName> = directory
+        .known()
+        .chain(unlisted.cloned())
+        .filter(|name| Some(name) > after)
         .collect();
-    let summaries = names.into_iter().map(|name| summary_of(directory, name));
+    let summaries = names.iter().map(|name| summary_of(directory, name));
     Ok(ListPage::page(summaries, |summary| {
         summary.name.to_string()
     }))

@@ -35,11 +35,8 @@ impl DirectoryChange {
     pub(crate) fn between(old: Option<&DirectoryCopy>, new: &DirectoryCopy) -> Self {
         let empty = DirectoryCopy::default();
         let old = old.unwrap_or(&empty);
-        let leavers: Vec<PrincipalName> = old
-            .names()
-            .filter(|name| !new.has_person(name))
-            .cloned()
-            .collect();
+        let leavers: Vec<PrincipalName> =
+            old.names().filter(|name| !new.has_person(name)).collect();
         let (removed, all) = (leavers.len(), old.people_count());
         let has_lost_groups = old.group_count() > 0 && new.group_count() == 0;
         let has_lost_members = old.membership_count() > FEW && new.membership_count() == 0;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use super::packed::{Ends, PackedTexts};
 use super::source::{DirectoryEntries, GroupEntry, PersonEntry};
 use crate::model::{Address, GroupName, PrincipalName};
 
@@ -14,23 +15,28 @@ const MAX_PROBLEMS: usize = 20;
 /// two groups have is *doubtful*: it denies the members of both, and admits none.
 #[derive(Debug, Default)]
 pub struct DirectoryCopy {
-    /// They are sorted by name.
-    people: Vec<Person>,
+    /// They are sorted. A person's place is that of their name.
+    names: PackedTexts,
+    /// The directory's own spelling of each name, or nothing if that has no capitals.
+    spellings: PackedTexts,
+    /// Everybody's addresses, a person at a time.
+    addresses: PackedTexts,
+    address_ends: Ends,
+    /// The places of the groups that list each person, a person at a time.
+    memberships: Vec<u32>,
+    membership_ends: Ends,
     groups: Vec<Group>,
     by_name: HashMap<GroupName, Vec<u32>>,
-    /// Each address with the place of its holder, sorted.
-    holders: Vec<(Address, u32)>,
+    /// The place of each address with that of its holder, sorted by address.
+    holders: Vec<(usize, usize)>,
     problems: Vec<String>,
     problem_count: usize,
 }
 
-#[derive(Debug)]
-pub(super) struct Person {
-    pub(super) name: PrincipalName,
-    /// The directory's own spelling, if that has capitals.
-    pub(super) spelling: Option<Box<str>>,
-    pub(super) addresses: Box<[Address]>,
-    groups: Vec<u32>,
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Person<'a> {
+    copy: &'a DirectoryCopy,
+    place: usize,
 }
 
 #[derive(Debug, Default)]
@@ -48,8 +54,9 @@ impl DirectoryCopy {
     pub fn new(entries: DirectoryEntries) -> Self {
         let mut copy = Self::default();
         let places = copy.add_people(entries.people);
-        copy.add_holders();
+        copy.sort_holders();
         copy.add_groups(entries.groups, &places);
+        copy.add_memberships();
         copy
     }
 
@@ -59,40 +66,44 @@ impl DirectoryCopy {
         let mut named = Vec::with_capacity(entries.len());
         for (place, entry) in entries.into_iter().enumerate() {
             match PrincipalName::in_any_case(&entry.name) {
-                Ok(name) => named.push((place, Person::new(name, entry))),
+                Ok(name) => named.push((name, place, entry)),
                 Err(_) => self.note(format!("{:?} cannot be a principal's name", entry.name)),
             }
         }
-        named.sort_unstable_by(|(_, a), (_, b)| a.name.cmp(&b.name));
-        let twice = repeated(named.iter().map(|(_, person)| &person.name));
-        named.retain(|(_, person)| !twice.contains(&person.name));
+        named.sort_unstable_by(|(a, ..), (b, ..)| a.cmp(b));
+        let twice = repeated(named.iter().map(|(name, ..)| name.as_str()));
+        named.retain(|(name, ..)| !twice.contains(name.as_str()));
         for name in twice {
             self.note(format!(
                 "several people are called {name}, so none of them counts"
             ));
         }
-        self.people.reserve_exact(named.len());
-        for (new_place, (place, person)) in (0..).zip(named) {
+        for (new_place, (name, place, entry)) in (0..).zip(named) {
             places[place] = Some(new_place);
-            self.people.push(person);
+            self.add_person(&name, &entry);
         }
         places
     }
 
-    fn add_holders(&mut self) {
-        for (place, person) in (0..).zip(&self.people) {
-            self.holders.extend(
-                person
-                    .addresses
-                    .iter()
-                    .map(|address| (address.clone(), place)),
-            );
+    fn add_person(&mut self, name: &PrincipalName, entry: &PersonEntry) {
+        let has_capitals = entry.name != name.as_str();
+        self.spellings
+            .push(if has_capitals { &entry.name } else { "" });
+        for address in &entry.addresses {
+            self.holders.push((self.addresses.len(), self.names.len()));
+            self.addresses.push(address.as_str());
         }
-        self.holders.sort_unstable();
-        self.holders.dedup();
-        let shared = repeated(self.holders.iter().map(|(address, _)| address));
+        self.address_ends.push(self.addresses.len());
+        self.names.push(name.as_str());
+    }
+
+    fn sort_holders(&mut self) {
+        let spelled = |(address, holder): (usize, usize)| (self.addresses.get(address), holder);
+        self.holders.sort_unstable_by_key(|pair| spelled(*pair));
+        self.holders.dedup_by_key(|pair| spelled(*pair));
+        let shared = repeated(self.holders.iter().map(|pair| spelled(*pair).0));
         self.holders
-            .retain(|(address, _)| !shared.contains(address));
+            .retain(|pair| !shared.contains(spelled(*pair).0));
         for address in shared {
             self.note(format!(
                 "several people have {address}, so it stands for none of them"
@@ -105,9 +116,6 @@ impl DirectoryCopy {
         for (place, entry) in (0..).zip(entries) {
             let new_place = |person: &u32| *places.get(*person as usize)?;
             let people: Vec<u32> = entry.people.iter().filter_map(new_place).collect();
-            for person in &people {
-                self.people[*person as usize].groups.push(place);
-            }
             let mut subgroups = entry.groups;
             subgroups.retain(|subgroup| (*subgroup as usize) < self.groups.len());
             for subgroup in &subgroups {
@@ -133,6 +141,19 @@ impl DirectoryCopy {
         }
     }
 
+    fn add_memberships(&mut self) {
+        let mut pairs: Vec<(u32, u32)> = Vec::with_capacity(self.membership_count());
+        for (place, group) in (0..).zip(&self.groups) {
+            pairs.extend(group.people.iter().map(|person| (*person, place)));
+        }
+        pairs.sort_unstable();
+        for person in 0..self.people_count() {
+            let end = pairs.partition_point(|(member, _)| *member as usize <= person);
+            self.membership_ends.push(end);
+        }
+        self.memberships = pairs.iter().map(|(_, group)| *group).collect();
+    }
+
     fn note(&mut self, problem: String) {
         self.problem_count += 1;
         if self.problems.len() < MAX_PROBLEMS {
@@ -148,7 +169,7 @@ impl DirectoryCopy {
     }
 
     pub fn people_count(&self) -> usize {
-        self.people.len()
+        self.names.len()
     }
 
     pub fn group_count(&self) -> usize {
@@ -169,27 +190,36 @@ impl DirectoryCopy {
     }
 
     /// They come in order.
-    pub(crate) fn names(&self) -> impl Iterator<Item = &PrincipalName> {
-        self.people.iter().map(|person| &person.name)
+    pub(crate) fn names(&self) -> impl Iterator<Item = PrincipalName> {
+        (0..self.names.len()).map(|place| self.name_at(place))
+    }
+
+    fn name_at(&self, place: usize) -> PrincipalName {
+        PrincipalName::from_checked(self.names.get(place))
     }
 
     pub(crate) fn has_person(&self, name: &PrincipalName) -> bool {
         self.person(name).is_some()
     }
 
-    pub(super) fn person(&self, name: &PrincipalName) -> Option<&Person> {
-        let place = self.people.binary_search_by(|person| person.name.cmp(name));
-        self.people.get(place.ok()?)
+    pub(super) fn person(&self, name: &PrincipalName) -> Option<Person<'_>> {
+        let place = self.names.search(name.as_str())?;
+        Some(Person { copy: self, place })
     }
 
-    pub(crate) fn addresses_of(&self, name: &PrincipalName) -> &[Address] {
-        self.person(name).map_or(&[], |person| &person.addresses)
+    pub(crate) fn addresses_of(&self, name: &PrincipalName) -> Vec<Address> {
+        self.person(name)
+            .into_iter()
+            .flat_map(Person::addresses)
+            .collect()
     }
 
-    pub(super) fn holder_of(&self, address: &Address) -> Option<&PrincipalName> {
-        let found = self.holders.binary_search_by(|(held, _)| held.cmp(address));
-        let (_, place) = self.holders[found.ok()?];
-        Some(&self.people[place as usize].name)
+    pub(super) fn holder_of(&self, address: &Address) -> Option<PrincipalName> {
+        let found = self
+            .holders
+            .binary_search_by_key(&address.as_str(), |(held, _)| self.addresses.get(*held));
+        let (_, holder) = self.holders[found.ok()?];
+        Some(self.name_at(holder))
     }
 
     /// How many groups have this name.
@@ -197,19 +227,11 @@ impl DirectoryCopy {
         self.by_name.get(name).map_or(0, Vec::len)
     }
 
-    /// Gives each group that somebody is in, directly or not, and whether its name is doubtful.
-    pub(super) fn groups_of(&self, person: &Person) -> impl Iterator<Item = (&GroupName, bool)> {
-        let groups = self.reachable(&person.groups, |group| &group.parents);
-        groups.filter_map(|group| Some((group.name.as_ref()?, group.is_doubtful)))
-    }
-
-    pub(super) fn members_of(&self, name: &GroupName) -> impl Iterator<Item = &PrincipalName> {
+    pub(super) fn members_of(&self, name: &GroupName) -> impl Iterator<Item = PrincipalName> {
         let called = self.by_name.get(name).map_or(&[][..], Vec::as_slice);
         let groups = self.reachable(called, |group| &group.subgroups);
         let places: BTreeSet<u32> = groups.flat_map(|group| &group.people).copied().collect();
-        places
-            .into_iter()
-            .map(|place| &self.people[place as usize].name)
+        places.into_iter().map(|place| self.name_at(place as usize))
     }
 
     /// Gives some groups and all that `next` leads to from them. Groups may be members of each other.
@@ -234,22 +256,31 @@ impl DirectoryCopy {
     }
 }
 
-impl Person {
-    fn new(name: PrincipalName, entry: PersonEntry) -> Self {
-        Self {
-            spelling: (entry.name != name.as_str()).then(|| entry.name.into()),
-            name,
-            addresses: entry.addresses.into(),
-            groups: Vec::new(),
-        }
+impl<'a> Person<'a> {
+    /// The directory's own spelling of their name, if that has capitals.
+    pub(super) fn spelling(self) -> Option<&'a str> {
+        Some(self.copy.spellings.get(self.place)).filter(|spelling| !spelling.is_empty())
+    }
+
+    pub(super) fn addresses(self) -> impl DoubleEndedIterator<Item = Address> {
+        let places = self.copy.address_ends.range(self.place);
+        places.map(move |place| Address::from_checked(self.copy.addresses.get(place)))
+    }
+
+    /// Gives each group that they are in, directly or not, and whether its name is doubtful.
+    pub(super) fn groups(self) -> impl Iterator<Item = (&'a GroupName, bool)> {
+        let Self { copy, place } = self;
+        let direct = &copy.memberships[copy.membership_ends.range(place)];
+        let groups = copy.reachable(direct, |group| &group.parents);
+        groups.filter_map(|group| Some((group.name.as_ref()?, group.is_doubtful)))
     }
 }
 
-/// Gives the values that stand twice in a row.
-fn repeated<'a, T: Ord + Clone + 'a>(sorted: impl Iterator<Item = &'a T> + Clone) -> BTreeSet<T> {
+/// Gives the texts that stand twice in a row.
+fn repeated<'a>(sorted: impl Iterator<Item = &'a str> + Clone) -> BTreeSet<String> {
     let pairs = sorted.clone().zip(sorted.skip(1));
     pairs
         .filter(|(a, b)| a == b)
-        .map(|(a, _)| a.clone())
+        .map(|(a, _)| a.to_owned())
         .collect()
 }

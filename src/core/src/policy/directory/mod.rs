@@ -5,6 +5,7 @@ mod change;
 mod copy;
 mod disabled;
 mod issued;
+mod packed;
 mod people;
 mod scheme;
 mod source;

@@ -53,8 +53,9 @@ impl Directory {
     }
 
     /// The principals that the settings or the directory list. One may come twice.
-    pub(crate) fn known(&self) -> impl Iterator<Item = &PrincipalName> {
+    pub(crate) fn known(&self) -> impl Iterator<Item = PrincipalName> {
         self.listed()
+            .cloned()
             .chain(self.copy().into_iter().flat_map(DirectoryCopy::names))
     }
 
@@ -121,7 +122,7 @@ impl Directory {
         in_copy.is_some_and(|holder| {
             self.provers
                 .get(address)
-                .is_some_and(|prover| prover != holder)
+                .is_some_and(|prover| *prover != holder)
         })
     }
 
@@ -142,7 +143,7 @@ impl Directory {
             return None;
         }
         let in_copy = self.copy().and_then(|copy| copy.holder_of(address));
-        let holder = in_copy.or_else(|| self.former_holder_of(address)).cloned();
+        let holder = in_copy.or_else(|| self.former_holder_of(address).cloned());
         holder
             .or(named)
             .or_else(|| self.spelled_as(local?))
@@ -153,7 +154,7 @@ impl Directory {
     pub(super) fn spelled_as(&self, local: &str) -> Option<PrincipalName> {
         let name = PrincipalName::in_any_case(local).ok()?;
         let is_theirs = match self.copy()?.person(&name) {
-            Some(person) => person.spelling.as_deref() == Some(local),
+            Some(person) => person.spelling() == Some(local),
             None => self.disabled.contains_key(&name),
         };
         is_theirs.then_some(name)
@@ -166,8 +167,8 @@ impl Directory {
             .map(|profile| profile.groups.clone())
             .unwrap_or_default();
         let mut doubtful = Vec::new();
-        if let Some((copy, person)) = self.copy().zip(person) {
-            for (group, is_doubtful) in copy.groups_of(person) {
+        if let Some(person) = person {
+            for (group, is_doubtful) in person.groups() {
                 let list = if is_doubtful {
                     &mut doubtful
                 } else {
@@ -253,14 +254,12 @@ impl Directory {
             .filter_map(|scheme| {
                 Some(Address::of_user(
                     scheme.name,
-                    person.spelling.as_deref()?,
+                    person.spelling()?,
                     scheme.home.as_deref()?,
                 ))
             });
         // The directory's first address is the likeliest to be read, and so comes last.
-        spelled
-            .chain(person.addresses.iter().rev().cloned())
-            .collect()
+        spelled.chain(person.addresses().rev()).collect()
     }
 
     /// Whether the directory may yet say whose an address is.
@@ -288,12 +287,13 @@ impl Directory {
     pub(crate) fn members_of<'a>(
         &'a self,
         group: &'a GroupName,
-    ) -> impl Iterator<Item = &'a PrincipalName> {
+    ) -> impl Iterator<Item = PrincipalName> {
         let in_copy = self
             .copy()
             .into_iter()
             .flat_map(|copy| copy.members_of(group));
-        self.members.get(group).into_iter().flatten().chain(in_copy)
+        let in_settings = self.members.get(group).into_iter().flatten();
+        in_settings.cloned().chain(in_copy)
     }
 
     /// Those who have a token that works, although neither the directory nor the settings list them.

@@ -187,7 +187,7 @@ impl ListEntry {
         match &self.who {
             Who::Principal(name) => Some(vec![Party::Member(name.clone())]),
             Who::Group(group) => {
-                let members = directory.members_of(group).cloned();
+                let members = directory.members_of(group);
                 Some(members.map(Party::Member).collect())
             }
             Who::Addresses(_) if self.written.contains(['*', '?']) => None,

@@ -234,8 +234,7 @@ impl Rules {
             {
                 readership.outcasts.insert(domain);
             } else if !readership.is_narrow {
-                for name in directory.known() {
-                    let member = Party::Member(name.clone());
+                for member in directory.known().map(Party::Member) {
                     readership.outcasts.extend(addresses_if_denied(&member));
                 }
                 readership.unlistable.insert(entry.to_string());
