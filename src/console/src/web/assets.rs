@@ -11,7 +11,11 @@ const FILES: [(&str, &str, &str); 3] = [
     (
         "console.css",
         "text/css; charset=utf-8",
-        include_str!("assets/console.css"),
+        concat!(
+            include_str!("assets/console.css"),
+            include_str!("assets/search.css"),
+            include_str!("assets/administration.css")
+        ),
     ),
     (
         "console.js",

@@ -11,7 +11,7 @@ use windrose_core::model::{Audience, Channel, Cursor, Depth, Scope};
 use windrose_core::policy::{Action, Privacy, Ruling};
 use windrose_http::{Form, Problem, channel_in};
 
-use super::{composer, for_channels, subscriptions, tree};
+use super::{composer, for_channels, subscriptions};
 use crate::web::layout::{Page, Section};
 use crate::web::paths::{self, CHANNELS};
 use crate::web::selection::Selection;
@@ -57,7 +57,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
                 div.empty {
                     p { strong { "This channel is secure." } }
                     p { "Its owners decide who may read it." }
-                    div.actions { (tree::application(&visitor, &channel)) }
+                    div.actions { (subscriptions::application(&visitor, &channel)) }
                 }
                 (box_to_post)
             };

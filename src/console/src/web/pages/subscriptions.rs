@@ -97,6 +97,26 @@ pub(super) fn sidebar(visitor: &Visitor, channel: &Channel) -> Markup {
     }
 }
 
+/// Shows the button for a secure channel that the visitor may apply for.
+pub(super) fn application(visitor: &Visitor, channel: &Channel) -> Markup {
+    let own = control::subscriptions::own_page(&visitor.session, Some(channel), None)
+        .map(|own| own.items)
+        .unwrap_or_default();
+    let is = |state: SubscriptionState| own.iter().any(|subscription| subscription.state == state);
+    html! {
+        @if is(SubscriptionState::Pending) {
+            (badge(Tone::Plain, "awaiting approval"))
+        } @else {
+            @if is(SubscriptionState::Denied) { (badge(Tone::Bad, "denied")) }
+            (button_form(
+                "Apply for subscription",
+                "/subscriptions",
+                &[("channel", &channel.to_string()), ("back", &visitor.here())],
+            ))
+        }
+    }
+}
+
 pub(super) fn state_badge(subscription: &SubscriptionView) -> Markup {
     match subscription.state {
         SubscriptionState::Active => badge(Tone::Good, "active"),

@@ -5,12 +5,13 @@ use windrose_core::control;
 use windrose_core::control::ListPage;
 use windrose_core::control::listing::ChannelView;
 use windrose_core::model::Channel;
-use windrose_core::policy::{Action, Ruling, SubscriptionState};
+use windrose_core::policy::{Action, Ruling};
 use windrose_http::Form;
 
+use super::subscriptions;
 use crate::web::layout::{Page, Section};
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, badge, button_form, channel_link, empty, hidden, more, name};
+use crate::web::widgets::{Tone, badge, channel_link, empty, hidden, more, name};
 use crate::web::{Reply, paths};
 
 const ROWS: usize = 100;
@@ -90,31 +91,11 @@ fn row(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>) -> Mark
                     span.quiet { (name(format_args!("{title:.200}"))) }
                 }
                 @if view.access == Ruling::Pending {
-                    div.actions { (application(visitor, channel)) }
+                    div.actions { (subscriptions::application(visitor, channel)) }
                 }
             } @else {
                 span.quiet { (last) }
             }
-        }
-    }
-}
-
-/// Shows the button for a secure channel that the visitor may apply for.
-pub(super) fn application(visitor: &Visitor, channel: &Channel) -> Markup {
-    let own = control::subscriptions::own_page(&visitor.session, Some(channel), None)
-        .map(|own| own.items)
-        .unwrap_or_default();
-    let is = |state: SubscriptionState| own.iter().any(|subscription| subscription.state == state);
-    html! {
-        @if is(SubscriptionState::Pending) {
-            (badge(Tone::Plain, "awaiting approval"))
-        } @else {
-            @if is(SubscriptionState::Denied) { (badge(Tone::Bad, "denied")) }
-            (button_form(
-                "Apply for subscription",
-                "/subscriptions",
-                &[("channel", &channel.to_string()), ("back", &visitor.here())],
-            ))
         }
     }
 }
