@@ -61,19 +61,22 @@ def test_frank_makes_a_secure_channel_and_lets_alice_in_but_not_bob(with_mail, p
 def test_news_held_during_do_not_disturb_is_on_the_unread_page(hosting, clients, people, browse):
     site = hosting()
     [chatting], [person] = clients("bob"), people(site, "bob")
-    bob = (
-        browse(site, person).open("/subscriptions").fill("Channel", "news").press("Subscribe").sees("Sent to xmpp:bob")
-    )
-    chatting.send(f"<presence to='{service.DOMAIN}' type='subscribe'/>")
-    eventually(lambda: chatting.xmpp.client_roster[service.DOMAIN]["from"], "bob to let the bot see his presence")
+    bob = browse(site, person).open("/subscriptions").sees("not seen")
+    assert bob.chosen("Deliver by") == "Nowhere: read here or by the API"
+    bob.fill("Channel", "news").fill("Deliver by", "XMPP to bob@example.org").press("Subscribe")
+    bob.sees("Accept the contact request").sees("XMPP to bob@example.org", ".rows")
+    bob.sees("The gateway sees the presence of bob@example.org")
+    assert chatting.xmpp.client_roster[service.DOMAIN]["from"]
+    bob.open("/unread").sees("You are up to date")
     chatting.online("dnd").sync()
     for channel, text in [("news/sport", "first"), ("news/weather", "rain"), ("news/sport", "second")]:
         site.publish(channel, text)
     site.wait_metric("windrose_deliveries_total", 3, adapter="service", outcome="unread")
-    eventually(lambda: bob.open("/unread").all(".text") == ["first", "second", "rain"], bob.text)
+    eventually(lambda: bob.all(".text") == ["first", "second", "rain"], bob.text)
+    bob.sees("3", "#unread-count")
 
     bob.press("Mark as read", near="news/sport").sees("1 held")
-    assert bob.all(".text") == ["rain"]
+    assert bob.all(".text") == ["rain"] and bob.text("#unread-count") == "1"
     bob.press("Mark all").sees("You are up to date")
     assert "rain" not in chatting.chat().ask("unread")
     bob.open("/subscriptions").fill("Do not disturb", True).press("Save", near="Chat and presence").sees("Saved")
@@ -87,7 +90,8 @@ def test_a_person_keeps_their_subscriptions_addresses_and_tokens(with_mail, post
     alice = browse(site, person).open("/account").fill("Add an address", elsewhere.address).press("Send it a code")
     code = re.search(r"confirm \S+ (\w+)", text_of(elsewhere.expect("alice says")))[1]
     alice.fill("The code", "wrong").press("Confirm").sees("wrong or too old").fill("The code", code).press("Confirm")
-    alice.sees("Saved").open("/channels/help").fill("Deliver to", elsewhere.endpoint).press("Subscribe").sees("active")
+    alice.sees("Saved").open("/channels/help").fill("Deliver by", f"Email to {elsewhere.address}")
+    alice.press("Subscribe").sees("active")
 
     def change(*presses, shown):
         alice.open("/subscriptions")

@@ -12,7 +12,7 @@ import jwt
 import pytest
 
 from harness import eventually, websub
-from harness.files import FORM_TYPE, attach, fetch, form, noise, stored_bytes
+from harness.files import FORM_TYPE, PNG, attach, fetch, form, noise, stored_bytes
 from harness.gateway import BINARY, TOKEN, http, link
 from harness.upgrade import subscribe_hook
 from harness.visitor import Visitor
@@ -20,9 +20,6 @@ from harness.websub import atom, post_form
 
 SCAN = noise(200_000)
 PDF = ("scan.pdf", "application/pdf", SCAN)
-PNG = base64.b64decode(
-    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
-)
 AS_PNG = {"Content-Type": "image/png"}
 
 

@@ -86,6 +86,17 @@ class Browser:
             control.send_keys(value)
         return self
 
+    def chosen(self, label):
+        return self.run("return arguments[0].control.selectedOptions[0].text", self._find("main label", label, None))
+
+    def value(self, label):
+        return self.run("return arguments[0].control.value", self._find("main label", label, None))
+
+    def without_script(self):
+        self.driver.execute_cdp_cmd("Network.enable", {})
+        self.driver.execute_cdp_cmd("Network.setBlockedURLs", dict(urls=["*.js"]))
+        return self
+
     def press(self, words, near=None, confirming=False):
         self._find("main :is(button, a, summary)", words, near).click()
         if confirming:

@@ -1,5 +1,6 @@
 """Uploading and fetching files."""
 
+import base64
 import random
 import socket
 import urllib.parse
@@ -8,6 +9,9 @@ from .gateway import TOKEN, http
 
 BOUNDARY = "----windrose-test-boundary"
 FORM_TYPE = f"multipart/form-data; boundary={BOUNDARY}"
+PNG = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
+)
 
 
 def noise(size, seed=0):

@@ -342,6 +342,7 @@ async fn a_reply_joins_its_parent_only_where_that_widens_nothing() {
         let event = messages::get(&site.session("ann"), reply)
             .await
             .unwrap()
+            .message
             .entry
             .event;
         assert_eq!(
@@ -365,6 +366,7 @@ async fn a_reply_joins_its_parent_only_where_that_widens_nothing() {
         let event = messages::get(&site.session(who), reply)
             .await
             .unwrap()
+            .message
             .entry
             .event;
         assert_eq!(event.recipient, recipient.parse().ok());
@@ -383,7 +385,12 @@ async fn a_deletion_names_a_quotation_by_somebody_who_could_not_answer() {
     let quoting = draft("> it is hunter2", Some(reference));
     let quoting = site.publish("bob", "help", quoting).await.unwrap();
     let ann = site.session("ann");
-    let stored = messages::get(&ann, quoting).await.unwrap().entry.event;
+    let stored = messages::get(&ann, quoting)
+        .await
+        .unwrap()
+        .message
+        .entry
+        .event;
     assert_eq!(
         (stored.channel.to_string(), stored.reply_to),
         ("help".into(), None)
@@ -436,7 +443,7 @@ async fn a_signed_event_is_refused_where_it_would_have_to_change() {
         .await
         .unwrap();
     let stored = messages::get(&site.session("bob"), id).await.unwrap();
-    assert_eq!(stored.entry.event.content, signed.content);
+    assert_eq!(stored.message.entry.event.content, signed.content);
 }
 
 #[tokio::test]
@@ -498,7 +505,7 @@ async fn reactions_are_whole_sets_within_limits() {
     }
     let state = messages::get(&site.session("ann"), id).await.unwrap();
     assert_eq!(
-        serde_json::json!(state.reactions),
+        serde_json::json!(state.message.reactions),
         serde_json::json!({"👍": ["bob", "ann"], "🎉": ["bob"]})
     );
 
@@ -571,6 +578,7 @@ async fn a_linked_place_changes_only_what_is_its_own() {
     let reply = messages::get(&site.session("ann"), replies[0])
         .await
         .unwrap()
+        .message
         .entry
         .event;
     assert_eq!(

@@ -9,7 +9,7 @@ use url::form_urlencoded;
 use crate::{Body, Problem};
 
 /// The fields of a form or a query. An empty field counts as absent.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Form(Vec<(String, String)>);
 
 impl Form {

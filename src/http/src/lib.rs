@@ -25,7 +25,7 @@ use windrose_core::model::Finding;
 pub use admission::proxied_user;
 pub use bearer::Bearer;
 pub use consistency::with_catch_up;
-pub use files::{UploadBody, read_multipart, routes as file_routes};
+pub use files::{UploadBody, peek_multipart, read_multipart, routes as file_routes};
 pub use form::Form;
 pub use openapi::{Operation, Routes};
 pub use outbound::{HttpResponse, Outbound, Redirects, RequestError, outcome_of};

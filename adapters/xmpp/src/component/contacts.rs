@@ -160,6 +160,10 @@ impl Contacts {
     }
 }
 
+pub(super) fn key_of_followed(jid: &str) -> Option<String> {
+    Some(FOLLOWED.key(&jid.parse().ok()?).as_str().into())
+}
+
 pub(super) fn probe(domain: &str, jid: &BareJid) -> Element {
     stanza("presence", domain, jid).with("type", "probe")
 }

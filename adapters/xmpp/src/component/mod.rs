@@ -106,7 +106,7 @@ impl Adapter for Component {
         Some(
             Reach::new(crate::SCHEME, Outlet::parse_endpoint)
                 .hosted()
-                .heeding_presence()
+                .heeding_presence(contacts::key_of_followed)
                 .taking_chat(),
         )
     }

@@ -58,16 +58,11 @@ struct Reactions {
 async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
     let id = id.parse().map_err(Problem::bad_request)?;
     let found = messages::get(&visitor.session(), id).await;
-    let MessageState {
-        entry,
-        is_edited,
-        reactions,
-        replies,
-    } = &visitor.allowed(found)?;
+    let MessageState { message, replies } = &visitor.allowed(found)?;
     let view = MessageView {
-        event: entry.into(),
-        edited: *is_edited,
-        reactions,
+        event: (&message.entry).into(),
+        edited: message.is_edited,
+        reactions: &message.reactions,
         replies,
     };
     Ok(reply(StatusCode::OK, view))

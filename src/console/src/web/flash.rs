@@ -16,18 +16,24 @@ pub(super) enum Flash {
     Applied,
     Approved,
     CodeSent,
+    Corrected,
     Created,
     Deleted,
     DeletedEarly,
     Denied,
     LinkSent,
+    Narrowed,
     Posted,
+    PresenceAsked,
     Removed,
     Replaying,
     Revoked,
     Saved,
     SignedOut,
     Subscribed,
+    SubscribedAskingPresence,
+    SubscribedBelowWider,
+    SubscribedToPoll,
 }
 
 impl Flash {
@@ -42,6 +48,7 @@ impl Flash {
             Self::Applied => "The owners have your request. You will be told what they decide.",
             Self::Approved => "Approved. They have been told.",
             Self::CodeSent => "A code is on its way to that address. Enter it below.",
+            Self::Corrected => "Corrected.",
             Self::Created => "The channel is created, and you own it.",
             Self::Deleted => "The channel is deleted.",
             Self::DeletedEarly => {
@@ -51,13 +58,26 @@ impl Flash {
             Self::LinkSent => {
                 "If that address belongs to somebody here, a link is on its way. It works once."
             }
+            Self::Narrowed => {
+                "You are subscribed. This takes the place of your wider subscription."
+            }
             Self::Posted => "Posted.",
+            Self::PresenceAsked => "Asked. Accept the contact request in your chat program.",
             Self::Removed => "Removed.",
             Self::Replaying => "It is being sent again.",
             Self::Revoked => "Revoked.",
             Self::Saved => "Saved.",
             Self::SignedOut => "You are signed out.",
             Self::Subscribed => "You are subscribed.",
+            Self::SubscribedAskingPresence => {
+                "You are subscribed. Accept the contact request in your chat program, so that news waits while you are busy."
+            }
+            Self::SubscribedBelowWider => {
+                "You are subscribed. Your subscription to a channel above still sends you more than this."
+            }
+            Self::SubscribedToPoll => {
+                "You are subscribed. Nothing is sent to you: read it here, or by the API."
+            }
         }
     }
 

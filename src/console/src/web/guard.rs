@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::Json;
-use axum::extract::{Request, State};
+use axum::extract::{FromRequest, Request, State};
 use axum::http::header::{
     ACCEPT, CACHE_CONTROL, CONTENT_SECURITY_POLICY, LOCATION, ORIGIN, REFERRER_POLICY,
     X_CONTENT_TYPE_OPTIONS,
@@ -12,13 +11,13 @@ use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use maud::html;
-use windrose_http::Problem;
+use axum::{Extension, Json};
+use windrose_http::{Body, Form, Problem, media_type_of};
 
-use super::layout::{Page, Section};
+use super::counts::Counts;
+use super::refusal::{self, Typed};
 use super::visitor::Visitor;
-use super::widgets::sentence;
-use super::{Console, paths};
+use super::{Console, Reply, live};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -42,16 +41,23 @@ pub(super) async fn middleware(
     let anonymous = Visitor::anonymous(console, &parts);
     let identified = require_origin(&parts).and_then(|()| anonymous.identified(&parts));
     let (visitor, mut response) = match identified {
-        Ok(visitor) => {
+        Ok(mut visitor) => {
+            if !is_by_script && parts.uri.path() != live::PATH {
+                visitor.counts = Counts::of(&visitor.session).await;
+            }
             parts.extensions.insert(visitor.clone());
-            (visitor, next.run(Request::from_parts(parts, body)).await)
+            let request = Request::from_parts(parts, body);
+            (
+                visitor,
+                run_keeping_typed(request, next).await.into_response(),
+            )
         }
         Err(problem) => (anonymous, problem.into_response()),
     };
     if is_by_script {
         response = for_script(response);
     } else if let Some(problem) = response.extensions_mut().remove::<Problem>() {
-        response = refusal(&visitor, &problem);
+        response = refusal::page(&visitor, &problem, response.extensions().get());
     }
     for (name, value) in HEADERS {
         response
@@ -59,6 +65,19 @@ pub(super) async fn middleware(
             .append(name, HeaderValue::from_static(value));
     }
     response
+}
+
+/// A form with files is too large to hold, so its own page keeps what was typed.
+async fn run_keeping_typed(request: Request, next: Next) -> Reply {
+    if request.method().is_safe() || media_type_of(request.headers())?.type_() == "multipart" {
+        return Ok(next.run(request).await);
+    }
+    let (parts, body) = request.into_parts();
+    let Body { bytes, .. } =
+        Body::from_request(Request::from_parts(parts.clone(), body), &()).await?;
+    let typed = Typed(Form::read(&bytes));
+    let response = next.run(Request::from_parts(parts, bytes.into())).await;
+    Ok((Extension(typed), response).into_response())
 }
 
 /// The server has refused a post from any other origin. One that names none may not use a cookie
@@ -84,28 +103,4 @@ fn for_script(response: Response) -> Response {
         Some(location) => (parts.headers, Json(location.to_str().unwrap_or("/"))).into_response(),
         None => Response::from_parts(parts, body),
     }
-}
-
-fn refusal(visitor: &Visitor, Problem { status, detail }: &Problem) -> Response {
-    let may_be_theirs = matches!(status.as_u16(), 401 | 403 | 404) && visitor.principal().is_none();
-    let title = match status.as_u16() {
-        401 => "Sign in to go on",
-        403 => "This is not open to you",
-        404 => "Nothing here",
-        500.. => "The gateway is in trouble",
-        _ => "That did not work",
-    };
-    let content = html! {
-        div.empty {
-            p { (sentence(detail)) }
-            p.actions {
-                @if may_be_theirs {
-                    a.button.primary href=(paths::sign_in(&visitor.here())) { "Sign in" }
-                }
-                a.button href="/" { "See the channels" }
-            }
-        }
-    };
-    let page = Page::new(Section::None, title, content).render(visitor);
-    (*status, page).into_response()
 }

@@ -3,11 +3,12 @@
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
 use windrose_core::control;
+use windrose_core::model::{Cursor, Event};
 use windrose_core::text::one_line;
 
 use super::flash::Flash;
 use super::visitor::Visitor;
-use super::{assets, live, paths};
+use super::{assets, counts, live, paths};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Section {
@@ -42,6 +43,8 @@ const ADMINISTRATION: [(Section, &str, &str); 5] = [
 pub(super) enum Refresh {
     Never,
     OnRequests,
+    /// It follows the visitor's personal messages and unread news.
+    OnOwnChanges,
     Often,
 }
 
@@ -75,6 +78,20 @@ impl Page {
         }
     }
 
+    /// Has the page fetched anew when something becomes of a message, or of the thread that it starts.
+    pub(super) fn following(self, event: &Event, after: Cursor) -> Self {
+        if !event.is_broadcast() {
+            return Self {
+                refresh: Refresh::OnOwnChanges,
+                ..self
+            };
+        }
+        Self {
+            live: Some(live::following(event, after)),
+            ..self
+        }
+    }
+
     pub(super) fn render(self, visitor: &Visitor) -> Response {
         let Self {
             section,
@@ -85,7 +102,12 @@ impl Page {
             refresh,
         } = self;
         let principal = visitor.principal().map(|name| name.as_str());
-        let reader = [("as", principal.unwrap_or_default())];
+        let own = if refresh == Refresh::OnOwnChanges {
+            "yes"
+        } else {
+            ""
+        };
+        let reader = [("as", principal.unwrap_or_default()), ("own", own)];
         let live = match live {
             // The answer to a form cannot be fetched again.
             _ if !visitor.is_reading => None,
@@ -94,7 +116,7 @@ impl Page {
             None => None,
         };
         let refresh = match refresh {
-            Refresh::Never => None,
+            Refresh::Never | Refresh::OnOwnChanges => None,
             Refresh::OnRequests => Some("requests"),
             Refresh::Often => Some("often"),
         };
@@ -112,7 +134,7 @@ impl Page {
                 body {
                     a.skip href="#main" { "Skip to the content" }
                     (banner(visitor, section))
-                    main #main data-live=[live] data-refresh=[refresh] {
+                    main #main data-live=[live] data-refresh=[refresh] data-reader=[principal] {
                         @if ADMINISTRATION.iter().any(|(listed, ..)| *listed == section) {
                             nav.tabs aria-label="Administration" {
                                 @for (listed, path, name) in ADMINISTRATION {
@@ -121,7 +143,7 @@ impl Page {
                             }
                         }
                         @if let Some(done) = Flash::named_in(&visitor.uri) {
-                            p.notice.good role="status" { (done.words()) }
+                            p #flash .notice.good role="status" { (done.words()) }
                         }
                         @if let Some(heading) = heading { (heading) } @else { h1 { (title) } }
                         (content)
@@ -137,14 +159,21 @@ fn link(is_current: bool, path: &str, label: Markup) -> Markup {
     html! { a href=(path) aria-current=[is_current.then_some("page")] { (label) } }
 }
 
+fn count_beside(visitor: &Visitor, section: Section) -> Markup {
+    let (id, count) = match section {
+        Section::Unread => ("unread-count", visitor.counts.unread),
+        Section::Requests => (
+            "request-count",
+            control::subscriptions::applications(&visitor.session).len(),
+        ),
+        _ => return Markup::default(),
+    };
+    html! { " " span id=(id) .count hidden[count == 0] { (counts::in_words(count)) } }
+}
+
 fn banner(visitor: &Visitor, section: Section) -> Markup {
     let is_administering = ADMINISTRATION.iter().any(|(listed, ..)| *listed == section);
     let is_signed_in = visitor.principal().is_some();
-    let requests = if is_signed_in {
-        control::subscriptions::applications(&visitor.session).len()
-    } else {
-        0
-    };
     html! {
         header.banner {
             a.brand href="/" {
@@ -156,9 +185,7 @@ fn banner(visitor: &Visitor, section: Section) -> Markup {
                     @for (listed, path, name) in OWN {
                         (link(listed == section, path, html! {
                             (name)
-                            @if listed == Section::Requests {
-                                " " span #request-count .count hidden[requests == 0] { (requests) }
-                            }
+                            (count_beside(visitor, listed))
                         }))
                     }
                 }

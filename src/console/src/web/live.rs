@@ -1,50 +1,60 @@
-//! What an open page is told: new messages, a change in the requests, and that it has ended.
+//! What an open page is told: new and changed messages, the banner's counts, and that it has ended.
 
 use std::convert::Infallible;
+use std::future::pending;
 use std::time::Duration;
 
 use axum::response::IntoResponse;
-use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::sse::{Event, Sse};
+use futures::future::select_all;
 use futures::stream::{self, Stream, StreamExt};
+use serde_json::json;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use windrose_core::control;
 use windrose_core::control::Session;
+use windrose_core::control::threads::ThreadUpdate;
 use windrose_core::log::Query;
-use windrose_core::model::{Channel, Scope, SubscriptionId};
+use windrose_core::model::{self, Channel, Cursor, Entry, EventId, Scope, SubscriptionId};
 use windrose_core::policy::{Action, Privacy};
 use windrose_http::Form;
 
+use super::counts::{self, Counts};
+use super::message::{self, Length, Setting};
 use super::selection::Selection;
 use super::visitor::Visitor;
-use super::{Reply, message, paths};
+use super::{Reply, paths, thread};
 
 pub(super) const PATH: &str = "/live";
 /// The page then asks again, so that a proxy's sign-on is asked again too.
 const MAX_STREAM_TIME: Duration = Duration::from_secs(600);
-/// Nothing marks the moment at which a token expires.
+/// Nothing marks the moment at which a token expires. A page that hears nothing for much longer says so.
 const CHECK_EVERY: Duration = Duration::from_secs(15);
 /// A busy gateway costs an open page no more than a look this often.
 const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const PAGE_SIZE: usize = 50;
 
 enum Update {
-    Message(String),
-    Requests(usize),
+    /// The script knows each kind of these by its name.
+    Event(Event),
     /// The page must be fetched anew, to show what its reader may now see.
     Stale,
 }
 
 impl Update {
-    /// Returns `None` for an update that ends the stream.
-    fn into_event(self) -> Option<Event> {
-        match self {
-            Self::Message(article) => Some(Event::default().event("message").data(article)),
-            Self::Requests(count) => {
-                Some(Event::default().event("requests").data(count.to_string()))
-            }
-            Self::Stale => None,
-        }
+    fn named(name: &str, data: impl AsRef<str>) -> Self {
+        Self::Event(Event::default().event(name).data(data))
     }
+}
+
+/// Which of a channel's news a page takes.
+#[derive(Clone, Copy)]
+enum Interest {
+    All,
+    /// It takes what becomes of messages, and no new ones.
+    Changes,
+    /// It is fetched anew for each change, and for each reply in this thread.
+    Thread(EventId),
 }
 
 /// What a page says of its channel.
@@ -68,77 +78,6 @@ impl PageState {
     }
 }
 
-pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
-    let Selection {
-        depth,
-        audience,
-        filter,
-    } = Selection::of(&form);
-    let scope = form
-        .parse::<Channel>("channel")?
-        .map(|channel| Scope { channel, depth });
-    let query = match (&scope, form.parse("after")?) {
-        (Some(scope), Some(after)) => Some(Query {
-            with_changes: false,
-            scope: scope.clone(),
-            audience,
-            filter,
-            after: Some(after),
-            limit: PAGE_SIZE,
-            wait: CHECK_EVERY,
-        }),
-        _ => None,
-    };
-    let is_same_reader = form.get("as") == visitor.principal().map(|name| name.as_str());
-    let page = PageState {
-        scope,
-        is_applying: form.get("applying").is_some(),
-        privacy: form.parse("privacy")?,
-    };
-    let updates = stream::select(
-        messages(visitor.session.clone(), query),
-        watch_permissions(visitor, page),
-    );
-    // The stream ends at the first update that makes the page stale, and then says so.
-    let events = updates
-        .take_until(sleep(MAX_STREAM_TIME))
-        .scan((), move |(), update| {
-            let event = if is_same_reader {
-                update.into_event()
-            } else {
-                None
-            };
-            std::future::ready(event)
-        });
-    let stale = Event::default().event("stale").data("now");
-    let events = events.chain(stream::iter([stale])).map(Ok::<_, Infallible>);
-    let body = Sse::new(events).keep_alive(KeepAlive::default());
-    Ok(([("x-accel-buffering", "no")], body).into_response())
-}
-
-fn messages(session: Session, query: Option<Query>) -> impl Stream<Item = Update> {
-    let pages = stream::unfold((session, query), async |(session, query)| {
-        let mut query = query?;
-        let reading = match session.renewed() {
-            Some(session) => control::history::read(&session, &query).await.ok(),
-            None => None,
-        };
-        let Some(reading) = reading else {
-            return Some((vec![Update::Stale], (session, None)));
-        };
-        let articles = reading
-            .entries
-            .iter()
-            .map(|entry| message::brief(&entry.event, &query.scope.channel));
-        let updates = articles
-            .map(|article| Update::Message(article.into_string()))
-            .collect();
-        query.after = Some(reading.next);
-        Some((updates, (session, Some(query))))
-    });
-    pages.flat_map(stream::iter)
-}
-
 /// Returns the stream's URL for a page that shows no new messages, but changes with the right to
 /// read a channel.
 pub(super) fn watching(channel: &Channel, is_applying: bool) -> String {
@@ -151,6 +90,158 @@ pub(super) fn watching(channel: &Channel, is_applying: bool) -> String {
             ("applying", applying),
         ],
     )
+}
+
+/// Returns the stream's URL for a page about one message or thread.
+pub(super) fn following(first: &model::Event, after: Cursor) -> String {
+    let fields = [
+        ("thread", &*first.message_id().to_string()),
+        ("after", &after.to_string()),
+    ];
+    paths::with(&watching(&first.channel, false), &fields)
+}
+
+pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
+    let Selection {
+        depth,
+        audience,
+        filter,
+    } = Selection::of(&form);
+    let scope = form
+        .parse::<Channel>("channel")?
+        .map(|channel| Scope { channel, depth });
+    let query = match (&scope, form.parse("after")?) {
+        (Some(scope), Some(after)) => Some(Query {
+            with_changes: true,
+            scope: scope.clone(),
+            audience,
+            filter,
+            after: Some(after),
+            limit: PAGE_SIZE,
+            wait: CHECK_EVERY,
+        }),
+        _ => None,
+    };
+    let interest = match (form.parse("thread")?, form.get("only")) {
+        (Some(first), _) => Interest::Thread(first),
+        (None, Some(_)) => Interest::Changes,
+        (None, None) => Interest::All,
+    };
+    let is_same_reader = form.get("as") == visitor.principal().map(|name| name.as_str());
+    let page = PageState {
+        scope,
+        is_applying: form.get("applying").is_some(),
+        privacy: form.parse("privacy")?,
+    };
+    let session = &visitor.session;
+    let updates = stream::select_all([
+        messages(session.clone(), query, interest).boxed(),
+        watch_own(session.clone(), form.get("own").is_some()).boxed(),
+        watch_permissions(visitor, page).boxed(),
+    ]);
+    // The stream ends at the first update that makes the page stale, or in time. Its last word says which.
+    let start = (Box::pin(updates.take_until(sleep(MAX_STREAM_TIME))), false);
+    let events = stream::unfold(start, move |(mut updates, has_ended)| async move {
+        if has_ended {
+            return None;
+        }
+        let last_word = match updates.next().await {
+            Some(Update::Event(event)) if is_same_reader => return Some((event, (updates, false))),
+            Some(_) => "stale",
+            None => "renew",
+        };
+        Some((
+            Event::default().event(last_word).data("now"),
+            (updates, true),
+        ))
+    });
+    let body = Sse::new(events.map(Ok::<_, Infallible>));
+    Ok(([("x-accel-buffering", "no")], body).into_response())
+}
+
+fn messages(
+    session: Session,
+    query: Option<Query>,
+    interest: Interest,
+) -> impl Stream<Item = Update> {
+    let pages = stream::unfold((session, query), move |(session, query)| async move {
+        let mut query = query?;
+        let updates = next_updates(&session, &mut query, interest).await;
+        Some(match updates {
+            Some(updates) => (updates, (session, Some(query))),
+            None => (vec![Update::Stale], (session, None)),
+        })
+    });
+    pages.flat_map(stream::iter)
+}
+
+/// Gives nothing if the reader may no longer read, or the store fails.
+async fn next_updates(
+    session: &Session,
+    query: &mut Query,
+    interest: Interest,
+) -> Option<Vec<Update>> {
+    let reading = control::history::read(&session.renewed()?, query).await;
+    let reading = reading.ok()?;
+    let session = session.renewed()?;
+    query.after = Some(reading.next);
+    let is_wanted = |entry: &&Entry| match interest {
+        _ if entry.event.change().is_some() => true,
+        Interest::All => true,
+        Interest::Changes => false,
+        Interest::Thread(_) => entry.event.reply_to.is_some(),
+    };
+    let mut updates = Vec::new();
+    for entry in reading.entries.iter().filter(is_wanted) {
+        let update = control::threads::update_for(&session, entry).await.ok()?;
+        let event = update.and_then(|update| event_for(update, &query.scope.channel, interest));
+        updates.extend(event.map(|event| Update::Event(event.id(entry.cursor.to_string()))));
+    }
+    Some(updates)
+}
+
+fn event_for(update: ThreadUpdate, within: &Channel, interest: Interest) -> Option<Event> {
+    let (name, data) = match (update, interest) {
+        (ThreadUpdate::Added(added), Interest::Thread(first)) if added.first.id != first => {
+            return None;
+        }
+        (_, Interest::Thread(_)) => ("refresh", "now".into()),
+        (ThreadUpdate::Added(added), _) => ("thread", thread::brief(&added, within).into_string()),
+        (ThreadUpdate::Changed(changed), _) => {
+            let article = message::standing(&changed, Setting::Alone, Length::Brief);
+            ("change", article.into_string())
+        }
+        (ThreadUpdate::Deleted(id), _) => ("deletion", message::element_id(id)),
+    };
+    Some(Event::default().event(name).data(data))
+}
+
+/// Gives the counts at each change, and at each check as a sign of life.
+fn watch_own(session: Session, is_page_own: bool) -> impl Stream<Item = Update> {
+    let start = (session.own_changes(), session, None::<Counts>);
+    let rounds = stream::unfold(start, move |(mut changes, session, known)| async move {
+        let mut has_changed = true;
+        if known.is_some() {
+            has_changed = timeout(CHECK_EVERY, any_change(&mut changes)).await.is_ok();
+            sleep(MIN_CHECK_INTERVAL).await;
+        }
+        let counts = Counts::of(&session.renewed()?).await;
+        let shown = json!({"unread-count": counts::in_words(counts.unread)});
+        let mut updates = vec![Update::named("counts", shown.to_string())];
+        if is_page_own && (has_changed || known != Some(counts)) {
+            updates.push(Update::named("refresh", "now"));
+        }
+        Some((updates, (changes, session, Some(counts))))
+    });
+    rounds.flat_map(stream::iter)
+}
+
+async fn any_change(changes: &mut [watch::Receiver<()>]) {
+    if changes.is_empty() {
+        return pending().await;
+    }
+    let waits = changes.iter_mut().map(|it| Box::pin(it.changed()));
+    let _ = select_all(waits).await;
 }
 
 /// Watches what the reader may do.
@@ -176,8 +267,11 @@ fn watch_permissions(visitor: Visitor, page: PageState) -> impl Stream<Item = Up
                 None
             };
             if waiting != known {
-                let count = waiting.as_ref().map_or(0, Vec::len);
-                return Some((Update::Requests(count), (changes, session, page, waiting)));
+                let count = counts::in_words(waiting.as_ref().map_or(0, Vec::len));
+                return Some((
+                    Update::named("requests", count),
+                    (changes, session, page, waiting),
+                ));
             }
             let _ = timeout(CHECK_EVERY, changes.changed()).await;
             sleep(MIN_CHECK_INTERVAL).await;

@@ -2,17 +2,23 @@
 
 mod assets;
 mod cookie;
+mod counts;
+mod endpoints;
 mod files;
 mod flash;
 mod guard;
 mod layout;
 mod live;
 mod message;
+mod message_actions;
 mod pages;
 mod paths;
+mod refusal;
 mod selection;
+mod thread;
 mod visitor;
 mod widgets;
+mod words;
 
 use std::sync::Arc;
 

@@ -6,6 +6,7 @@ use windrose_http::{Form, path_of};
 
 pub(super) const CHANNELS: &str = "/channels";
 pub(super) const MANAGE: &str = "/manage";
+pub(super) const SUBSCRIPTIONS: &str = "/subscriptions";
 
 pub(super) fn channel(channel: &Channel) -> String {
     format!("{CHANNELS}/{}", path_of(channel))
@@ -17,6 +18,11 @@ pub(super) fn manage(channel: &Channel) -> String {
 
 pub(super) fn event(id: EventId) -> String {
     format!("/events/{id}")
+}
+
+/// The page of the thread that a message is in. Its form answers that message.
+pub(super) fn thread(id: EventId) -> String {
+    format!("/threads/{id}")
 }
 
 pub(super) fn sign_in(back: &str) -> String {

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use maud::{Markup, html};
+use windrose_core::control::SubscriptionView;
 use windrose_core::model::{Address, Audience, Depth, Filter};
 use windrose_http::Form;
 
@@ -43,6 +44,14 @@ impl Selection {
         }
     }
 
+    pub(super) fn of_subscription(subscription: &SubscriptionView) -> Self {
+        Self {
+            depth: subscription.scope.depth,
+            audience: subscription.audience,
+            filter: subscription.filter.clone(),
+        }
+    }
+
     pub(super) fn fields(&self) -> Markup {
         let Filter {
             tags,
@@ -54,8 +63,8 @@ impl Selection {
             div.fields {
                 (field("Text contains", "text", text.as_deref().unwrap_or_default(), ""))
                 (field("Subject contains", "subject", subject.as_deref().unwrap_or_default(), ""))
-                (field("Has all these tags", "tags", &tags.join(", "), ""))
-                (field("Verified sender is", "sender", sender.as_deref().unwrap_or_default(), ""))
+                (field("Has all these tags", "tags", &tags.join(", "), "With commas between them"))
+                (field("Verified sender is", "sender", sender.as_deref().unwrap_or_default(), "A name or an address"))
             }
             (check("Leave out the channels below", "exact", "yes", self.depth == Depth::Exact))
             (check(

@@ -14,6 +14,7 @@ use windrose_http::{Bearer, Problem, proxied_user};
 
 use super::Console;
 use super::cookie::Cookie;
+use super::counts::Counts;
 
 #[derive(Clone)]
 pub(super) struct Visitor {
@@ -25,6 +26,7 @@ pub(super) struct Visitor {
     /// A proxy names the visitor, who therefore cannot sign out here.
     pub(super) is_proxied: bool,
     pub(super) is_reading: bool,
+    pub(super) counts: Counts,
 }
 
 impl Visitor {
@@ -48,6 +50,7 @@ impl Visitor {
             uri: parts.uri.clone(),
             is_proxied: false,
             is_reading: parts.method.is_safe(),
+            counts: Counts::default(),
             console,
         }
     }

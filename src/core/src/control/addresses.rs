@@ -1,7 +1,5 @@
 //! Joining further addresses to a principal, by proof.
 
-use std::collections::BTreeSet;
-
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -11,7 +9,7 @@ use super::paging::ListPage;
 use super::session::Session;
 use super::{confirmation, endpoints, settling};
 use crate::model::{Address, Channel};
-use crate::policy::{Availability, PolicyRecord};
+use crate::policy::PolicyRecord;
 
 const MAX_PROVED: usize = 32;
 
@@ -20,36 +18,6 @@ pub struct AddressView {
     pub address: Address,
     /// Whether it was joined by proof. If not, the settings join it.
     pub proved: bool,
-}
-
-/// A way in which the caller can be sent events.
-#[derive(Debug)]
-pub struct DeliveryAddress {
-    pub endpoint: Address,
-    /// The states of presence in which it takes news. It is `None` if presence makes no difference.
-    pub news_while: Option<BTreeSet<Availability>>,
-}
-
-/// The caller's addresses that an adapter delivers to, each followed by its usual digests.
-pub fn deliveries(session: &Session) -> Vec<DeliveryAddress> {
-    let state = session.services.policy.read();
-    let mut deliveries = Vec::new();
-    for address in &session.caller.addresses {
-        let Some(reach) = state.reach_of(address) else {
-            continue;
-        };
-        for suffix in [""].iter().chain(reach.digests) {
-            let written = Address::new(address.scheme(), &[address.name(), suffix].concat());
-            if let Ok(endpoint) = state.spell_endpoint(&written) {
-                let news_while = reach.heeds_presence.then(|| state.news_while(&endpoint));
-                deliveries.push(DeliveryAddress {
-                    endpoint,
-                    news_while,
-                });
-            }
-        }
-    }
-    deliveries
 }
 
 pub fn list(session: &Session) -> ControlResult<ListPage<AddressView>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::error::{ControlError, ControlResult};
 use super::session::Session;
-use crate::ingest::{Draft, Submission, Verdict};
+use crate::ingest::{Draft, Reachability, Submission, Verdict};
 use crate::log::store::Lookup;
 use crate::log::{Query, ReadError, Reading};
 use crate::model::{
@@ -34,7 +34,22 @@ pub async fn read_back(
     through: Option<Cursor>,
     limit: usize,
 ) -> ControlResult<History> {
+    let mut found = select_back(session, scope, audience, filter, through, limit).await?;
+    session.show_files(&mut found.entries).await?;
+    Ok(found)
+}
+
+/// Does what [`read_back`] does, and leaves the files without URLs.
+pub(super) async fn select_back(
+    session: &Session,
+    scope: &Scope,
+    audience: Audience,
+    filter: &Filter,
+    through: Option<Cursor>,
+    limit: usize,
+) -> ControlResult<History> {
     session.require(Action::Subscribe(scope.depth), &scope.channel)?;
+    let filter = session.spell_filter(filter);
     let show = |entry: Entry| {
         let is_selected = entry.event.is_broadcast() == (audience == Audience::Broadcast)
             && filter.passes(&entry.event);
@@ -44,8 +59,7 @@ pub async fn read_back(
         let state = session.services.policy.read();
         state.shows(&session.caller, scope, &entry).then_some(entry)
     };
-    let mut found = look_back(session, Some(scope), through, limit, show).await?;
-    session.show_files(&mut found.entries).await?;
+    let found = look_back(session, Some(scope), through, limit, show).await?;
     session.note_read(&scope.channel, found.entries.len());
     Ok(found)
 }
@@ -108,7 +122,10 @@ pub async fn event(session: &Session, id: EventId) -> ControlResult<Entry> {
 
 /// Publishes for the console, which is no adapter. A repeated key is answered as its first use was.
 pub fn publish(session: &Session, channel: &Channel, draft: Draft, key: &[u8]) -> Verdict {
-    let submission = Submission::of_one(draft, Some(key));
+    let submission = Submission {
+        reachability: Reachability::Eventually,
+        ..Submission::of_one(draft, Some(key))
+    };
     let console = &session.services.console;
     console.publish(&session.caller, channel, submission, BTreeMap::new())
 }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tokio::sync::watch;
 
 use super::error::{ControlError, ControlResult};
 use super::services::Services;
 use crate::log::AttachmentViewer;
 use crate::log::store::StoreError;
-use crate::model::{AuditAction, AuditRecord, Channel, Depth, Entry, Party, PrincipalName};
+use crate::model::{AuditAction, AuditRecord, Channel, Depth, Entry, Filter, Party, PrincipalName};
 use crate::policy::{Access, Action, Caller, PolicyState, Ruling};
 
 /// Every request to manage or read something is made through one of these, so no protocol can
@@ -119,6 +120,25 @@ impl Session {
     pub(crate) async fn with_files(&self, mut entry: Entry) -> Result<Entry, StoreError> {
         self.show_files(std::slice::from_mut(&mut entry)).await?;
         Ok(entry)
+    }
+
+    pub(crate) fn spell_filter(&self, filter: &Filter) -> Filter {
+        self.services.policy.read().directory.spell_filter(filter)
+    }
+
+    /// Marks what may change the caller's personal messages, or what is unread at their addresses. What another gateway
+    /// keeps as unread is not marked.
+    pub fn own_changes(&self) -> Vec<watch::Receiver<()>> {
+        let addresses = self.caller.addresses.iter().cloned().map(Party::Outsider);
+        let parties = self.caller.party().into_iter().chain(addresses);
+        let watchers = &self.services.log.party_watchers;
+        parties.map(|party| watchers.watch(&party)).collect()
+    }
+
+    /// The secure channel above this one that the caller must be let into first, if they may apply for it.
+    pub fn gate_above(&self, channel: &Channel) -> Option<Channel> {
+        let mut above = (1..channel.depth()).map(|depth| channel.truncated(depth));
+        above.find(|gate| self.access(gate, Depth::Exact) == Access::OnApproval)
     }
 
     pub fn note_read(&self, channel: &Channel, count: usize) {

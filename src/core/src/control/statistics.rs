@@ -76,6 +76,7 @@ pub async fn count(
     let _lock = services.counting[usize::from(is_principal)].lock().await;
     let scope = Scope::tree(top.clone());
     let mut scan = services.log.scan_back(scope, Cursor::END);
+    let filter = session.spell_filter(filter);
     let mut counted = Statistics::default();
     let mut scanned = 0;
     while scanned < MAX_SCANNED {

@@ -25,9 +25,9 @@ const SHOWN_APART: Abilities = Abilities {
 
 /// The oldest of what is unread.
 #[derive(Debug)]
-pub struct Unread {
+pub struct Unread<T = Arc<Event>> {
     /// Each message is as it now stands.
-    pub events: Vec<Arc<Event>>,
+    pub events: Vec<T>,
     pub has_more: bool,
     /// The cursor to give to [`mark_read`] once these have been shown.
     pub through: Cursor,
@@ -72,6 +72,36 @@ pub async fn list(
     shown: Cursor,
     limit: usize,
 ) -> ControlResult<Unread> {
+    let found = find(session, endpoint, shown, limit).await?;
+    let mut events = Vec::new();
+    for entry in &found.events {
+        let mut rendition = messages::render(session, entry, SHOWN_APART).await?;
+        rendition.leave_out_known_files();
+        events.push(rendition.event);
+    }
+    Ok(Unread {
+        events,
+        has_more: found.has_more,
+        through: found.through,
+    })
+}
+
+/// Counts what is unread at all the caller's addresses, up to `limit`.
+pub async fn count(session: &Session, limit: usize) -> ControlResult<usize> {
+    let mut count = 0;
+    for address in &session.caller.addresses {
+        let found = find(session, address, Cursor::START, limit - count).await?;
+        count += found.events.len();
+    }
+    Ok(count)
+}
+
+async fn find(
+    session: &Session,
+    endpoint: &Address,
+    shown: Cursor,
+    limit: usize,
+) -> ControlResult<Unread<Entry>> {
     let services = &session.services;
     require_holder_of(session, endpoint)?;
     let mut unread = Unread {
@@ -125,9 +155,7 @@ pub async fn list(
                         ..unread
                     });
                 }
-                let mut rendition = messages::render(session, entry, SHOWN_APART).await?;
-                rendition.leave_out_known_files();
-                unread.events.push(rendition.event);
+                unread.events.push(entry.clone());
             }
         }
         unread.through = through;
@@ -141,9 +169,9 @@ pub async fn mark_read(
     through: Cursor,
 ) -> ControlResult<()> {
     require_holder_of(session, endpoint)?;
-    let key = UNREAD.key(&Target::Endpoint(endpoint.clone()));
+    let target = Target::Endpoint(endpoint.clone());
     let mark = |spans: &mut UnreadSpans| spans.mark_read(through);
-    session.services.log.records.update(&key, mark).await?;
+    session.services.log.update_unread(&target, mark).await?;
     Ok(())
 }
 
@@ -154,12 +182,12 @@ pub async fn mark_channel_read(
     through: Cursor,
 ) -> ControlResult<()> {
     require_holder_of(session, endpoint)?;
-    let key = UNREAD.key(&Target::Endpoint(endpoint.clone()));
+    let target = Target::Endpoint(endpoint.clone());
     let through = through.min(session.services.log.head());
     let mark = |spans: &mut UnreadSpans| spans.mark_channel_read(channel, through);
-    session.services.log.records.update(&key, mark).await?;
+    session.services.log.update_unread(&target, mark).await?;
     // All before the first unread event is marked too, so that it is not looked through again.
-    let unread = list(session, endpoint, Cursor::START, 0).await?;
+    let unread = find(session, endpoint, Cursor::START, 0).await?;
     mark_read(session, endpoint, unread.through).await
 }
 

@@ -17,7 +17,7 @@ pub use self::draft::{Draft, Inbound, InboundChange, InboundChangeKind, Referenc
 pub use self::intake::MAX_REACTIONS;
 pub(crate) use self::intake::{Ingest, Intake, IntakeSource};
 pub(crate) use self::notifier::{Notice, Notifier};
-pub(crate) use self::references::{Finder, inherit_privacy};
+pub(crate) use self::references::{Finder, inherit_privacy, other_party, require_same_readers};
 
 pub use self::submission::{
     Accepted, Durability, FileLimit, Listeners, MAX_EVENT_BYTES, Reachability, Refusal, Submission,

@@ -296,7 +296,7 @@ impl Referent {
 }
 
 /// The one to whom an actor's answer to a personal event goes. A broadcast has none.
-pub(super) fn other_party(event: &Event, actor: &Actor) -> Result<Option<Party>, Refusal> {
+pub(crate) fn other_party(event: &Event, actor: &Actor) -> Result<Option<Party>, Refusal> {
     match &event.recipient {
         None => Ok(None),
         Some(recipient) if actor.has_written(event) => Ok(Some(recipient.clone())),
@@ -310,7 +310,7 @@ pub(super) fn other_party(event: &Event, actor: &Actor) -> Result<Option<Party>,
 }
 
 /// A change is shown to whoever may read its message, so that must be no less private than the change.
-pub(super) fn require_same_readers(state: &PolicyState, message: &Event) -> Result<(), Refusal> {
+pub(crate) fn require_same_readers(state: &PolicyState, message: &Event) -> Result<(), Refusal> {
     let secure_now = state.rules.metadata_on(&message.channel).secure_depths;
     let secure_then = &message.metadata.secure_depths;
     if secure_now.iter().all(|depth| secure_then.contains(depth)) {

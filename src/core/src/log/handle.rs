@@ -7,16 +7,18 @@ use parking_lot::Mutex;
 
 use super::files::{FileUrls, Files};
 use super::observers::RecordObservers;
+use super::party_watchers::PartyWatchers;
 use super::recent_changes::RecentChanges;
 use super::records::Records;
 use super::scan::{SCAN_PAGE, Scan, ScanBack};
 use super::signing_key::SigningKey;
 use super::store::{Batch, Page, Store, StoreError};
-use super::stored::tables::{FILE_URL_KEY, GATEWAY_ID};
+use super::stored::UnreadSpans;
+use super::stored::tables::{FILE_URL_KEY, GATEWAY_ID, UNREAD};
 use super::watchers::Watchers;
 use crate::model::{
-    Channel, Content, Cursor, Digest, Entry, Event, EventId, EventKind, GatewayId, Metadata,
-    Origin, Scope, Sender, Trail,
+    Channel, Content, Cursor, Digest, Entry, Event, EventId, EventKind, GatewayId, MessageChange,
+    Metadata, Origin, Party, Scope, Sender, Target, Trail,
 };
 use crate::runtime::{Backoff, DeletionClock};
 
@@ -34,6 +36,8 @@ pub(crate) struct Log {
     pub(crate) observers: Arc<RecordObservers>,
     pub(crate) clock: DeletionClock,
     pub(crate) watchers: Watchers,
+    /// Marks each personal event to or from a party, and each change of what is unread at an address.
+    pub(crate) party_watchers: PartyWatchers,
     pub(crate) recent_changes: Mutex<RecentChanges>,
     /// How far [`Self::follow`] has got.
     announced: Mutex<Cursor>,
@@ -57,6 +61,7 @@ impl Log {
             observers: Arc::default(),
             clock,
             watchers: Watchers::default(),
+            party_watchers: PartyWatchers::new(),
             recent_changes: Mutex::new(RecentChanges::after(head)),
             announced: Mutex::new(head),
         })
@@ -153,7 +158,7 @@ impl Log {
                     *self.announced.lock() = page.next;
                     for entry in &page.entries {
                         announce(entry);
-                        self.watchers.wake(&entry.event.channel);
+                        self.wake_watchers_of(&entry.event);
                     }
                     backoff.reset();
                 }
@@ -163,6 +168,34 @@ impl Log {
                 }
             }
         }
+    }
+
+    fn wake_watchers_of(&self, event: &Event) {
+        self.watchers.wake(&event.channel);
+        let Some(recipient) = &event.recipient else {
+            return;
+        };
+        self.party_watchers.wake(recipient);
+        let author = match event.change() {
+            Some(MessageChange::Deletion(deleted)) => &deleted.envelope.sender,
+            _ => &event.sender,
+        };
+        if let Some(author) = author.party() {
+            self.party_watchers.wake(&author);
+        }
+    }
+
+    /// Changes what is unread at a destination.
+    pub(crate) async fn update_unread(
+        &self,
+        target: &Target,
+        change: impl Fn(&mut UnreadSpans),
+    ) -> Result<(), StoreError> {
+        self.records.update(&UNREAD.key(target), change).await?;
+        if let Target::Endpoint(address) = target {
+            self.party_watchers.wake(&Party::Outsider(address.clone()));
+        }
+        Ok(())
     }
 
     pub(crate) fn scan(

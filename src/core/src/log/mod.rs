@@ -12,6 +12,7 @@ mod items;
 
 mod message;
 mod observers;
+mod party_watchers;
 mod payload_file;
 mod policy_store;
 mod reactions;

@@ -139,6 +139,7 @@ impl Reader {
             .log
             .scan([query.scope.clone()], after, end)
             .starting_with(query.limit);
+        let filter = self.policy.read().directory.spell_filter(&query.filter);
         let mut entries = Vec::new();
         let mut bytes = 0;
         // A page ends only at an event that is shown, or at the log's end: where else it ended
@@ -148,7 +149,7 @@ impl Reader {
             self.require_decided(&page, caller, query)?;
             self.keep_shown(&mut page, caller, query);
             for entry in page {
-                if !self.passes(&query.filter, &entry.event).await? {
+                if !self.passes(&filter, &entry.event).await? {
                     continue;
                 }
                 let next = entry.cursor;

@@ -14,7 +14,7 @@ const MAX_BYTES: usize = 1024;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Filter {
-    /// Each must be among the event's tags.
+    /// Each must be among the event's tags, ignoring case and a leading `#`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<String>,
     /// Must be contained in the subject, ignoring case.
@@ -23,7 +23,7 @@ pub struct Filter {
     /// Must be contained in the text, ignoring case.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
-    /// A principal or an address. Only a verified sender matches.
+    /// A principal, or an address with or without its scheme. Only a verified sender matches.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sender: Option<String>,
 }
@@ -49,8 +49,14 @@ impl Filter {
         let subject = content.subject.as_deref().unwrap_or_default();
         let is_sender = |wanted: &str| {
             let principal = sender.principal.as_ref().map(|name| name.as_str());
-            let mut names = principal.into_iter().chain([sender.address.as_str()]);
-            sender.verified && names.any(|name| name.eq_ignore_ascii_case(wanted))
+            let addresses = [sender.address.as_str(), sender.address.name()];
+            let mut names = principal.into_iter().chain(addresses);
+            let wanted = fold(wanted.trim().trim_start_matches('@'));
+            sender.verified && names.any(|name| fold(name) == wanted)
+        };
+        let has_tag = |wanted: &String| {
+            let wanted = folded_tag(wanted);
+            content.tags.iter().any(|tag| folded_tag(tag) == wanted)
         };
         // What has no words always passes, since the event that it concerns may have passed.
         if !event.has_words() {
@@ -58,7 +64,7 @@ impl Filter {
         }
         let has_subject = |part: &str| contains(subject, part);
         let has_text = |part: &str| contains(&content.text, part);
-        self.tags.iter().all(|tag| content.tags.contains(tag))
+        self.tags.iter().all(has_tag)
             && self.subject.as_deref().is_none_or(has_subject)
             && self.text.as_deref().is_none_or(has_text)
             && self.sender.as_deref().is_none_or(is_sender)
@@ -96,6 +102,11 @@ impl Filter {
         }
         fields.into()
     }
+}
+
+/// People write a tag as the console and the bot show it.
+fn folded_tag(tag: &str) -> String {
+    fold(tag.trim().trim_start_matches('#'))
 }
 
 /// Which kind of event is wanted. Neither kind is ever mixed with the other.

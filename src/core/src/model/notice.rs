@@ -34,6 +34,8 @@ pub enum NoticeKind {
     },
     /// A subscriber or a sender is told that a link's `*` does not carry something on this channel.
     NotCarried { channel: Channel },
+    /// An address is asked to show the gateway its presence.
+    PresenceWanted,
     /// Somebody who wrote to a service is answered. Both fields are in that service's own terms.
     Answer {
         request: Option<String>,

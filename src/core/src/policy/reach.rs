@@ -72,7 +72,7 @@ pub struct Reach {
     pub(crate) parse: Parser,
     is_hosted: bool,
     pub(crate) digests: &'static [&'static str],
-    pub(crate) heeds_presence: bool,
+    pub(crate) presence_record: Option<fn(&str) -> Option<String>>,
     pub(crate) takes_chat: bool,
     pub(crate) missed_personals: Option<fn(&str, &Party) -> String>,
 }
@@ -86,7 +86,7 @@ impl Reach {
             parse,
             is_hosted: false,
             digests: &[],
-            heeds_presence: false,
+            presence_record: None,
             takes_chat: false,
             missed_personals: None,
         }
@@ -121,11 +121,12 @@ impl Reach {
         Self { digests, ..self }
     }
 
-    /// Marks a protocol that asks whether news is welcome before it sends any.
+    /// Marks a protocol that asks whether news is welcome before it sends any. `record` gives the key of the record
+    /// that the adapter keeps while an address shows it its presence.
     #[must_use]
-    pub fn heeding_presence(self) -> Self {
+    pub fn heeding_presence(self, record: fn(&str) -> Option<String>) -> Self {
         Self {
-            heeds_presence: true,
+            presence_record: Some(record),
             ..self
         }
     }

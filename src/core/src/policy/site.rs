@@ -46,8 +46,19 @@ pub struct DefaultSubscription {
 }
 
 impl Site {
-    /// Tells the rules what the adapters and links mean for listing.
-    pub(crate) fn with_listing(mut self) -> Self {
+    /// Works out what follows from several tables together: whom the filters name, and which channels are listed.
+    pub(crate) fn completed(mut self) -> Self {
+        for leg in self
+            .legs
+            .iter_mut()
+            .filter(|leg| leg.filter.sender.is_some())
+        {
+            let filter = self.directory.spell_filter(&leg.filter);
+            Arc::make_mut(leg).filter = filter;
+        }
+        for (_, default) in &mut self.defaults {
+            default.filter = self.directory.spell_filter(&default.filter);
+        }
         let hides_undeclared = self.adapters.iter().any(|adapter| adapter.has_secret_names)
             || self.legs.iter().any(|leg| leg.is_on_demand);
         self.rules.listing = Listing::new(hides_undeclared, &self.legs);
@@ -117,7 +128,7 @@ impl Site {
 
     /// Answers from the settings alone, which know no grant and no channel made at run time.
     pub fn explain(self, question: &Question) -> Result<Explanation, PolicyError> {
-        let site = self.with_listing();
+        let site = self.completed();
         let on_demand = OnDemandLink::all(&site.legs, &site.adapters);
         question.answer(&site.directory, &site.rules, &site.legs, &on_demand)
     }

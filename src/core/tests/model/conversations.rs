@@ -224,7 +224,10 @@ impl<'a> Talk<'a> {
             let state = messages::get(&session, message.id).await;
             assert_eq!(state.is_ok(), self.may_see(who, &message));
             if let Ok(state) = &state {
-                assert_eq!(path_of(&state.entry.event.channel), Some(message.path));
+                assert_eq!(
+                    path_of(&state.message.entry.event.channel),
+                    Some(message.path)
+                );
                 self.check(who, "words of messages as they stand", state);
             }
         }

@@ -6,5 +6,5 @@ mod range;
 mod upload;
 
 pub use self::download::routes;
-pub use self::multipart::read_multipart;
+pub use self::multipart::{peek_multipart, read_multipart};
 pub use self::upload::UploadBody;

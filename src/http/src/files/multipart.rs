@@ -25,11 +25,28 @@ use crate::request::{Body, BufferedBody};
 const FILE: &str = "file";
 /// This part may come from a file too, as with `curl -F text=@notes.txt`.
 const TEXT: &str = "text";
+/// Nobody types this much.
+const PEEKED_BYTES: usize = 128 * 1024;
 const MAX_PARTS: usize = 1000;
 /// The parser keeps all that it is given until a part's headers end, so only this much may come without a result.
 const MAX_UNPARSED_BYTES: usize = 512 * 1024;
 /// What a form takes beside its files.
 const MAX_FORM_BYTES: u64 = 2 * MAX_EVENT_BYTES as u64;
+
+/// Gives the fields that stand whole before the first file, within the form's first bytes. The body stays to be read.
+pub async fn peek_multipart(body: &mut UploadBody) -> Result<Form, Problem> {
+    let boundary = multer::parse_boundary(body.media_type.as_ref()).map_err(problem_of)?;
+    let start: Result<Bytes, Problem> = Ok(body.peek(PEEKED_BYTES).await?);
+    let mut parts = multer::Multipart::new(stream::once(ready(start)), boundary);
+    let mut fields = Form::default();
+    while let Ok(Some(part)) = parts.next_field().await
+        && let Some(name) = part.name().filter(|name| *name != FILE).map(str::to_owned)
+        && let Ok(text) = part.text().await
+    {
+        fields.add(name, text);
+    }
+    Ok(fields)
+}
 
 /// Stores each part called `file`, and gives the others.
 pub async fn read_multipart(body: UploadBody, uploader: &mut Uploader) -> Result<Form, Problem> {

@@ -21,7 +21,7 @@ pub struct UploadBody {
     pub media_type: Mime,
     /// It is known unless the body is chunked or compressed.
     pub(super) length: Option<u64>,
-    /// What [`Self::read_if_short`] has taken off it.
+    /// What [`Self::peek`] has taken off it.
     start: Option<Bytes>,
     rest: Option<BodyDataStream>,
     /// The client waits for our word before it sends.
@@ -72,6 +72,13 @@ impl UploadBody {
         if self.length.is_some_and(|length| length > most as u64) {
             return Ok(None);
         }
+        let bytes = self.peek(most).await?;
+        let media_type = self.media_type.clone();
+        Ok((bytes.len() <= most).then_some(Body { media_type, bytes }))
+    }
+
+    /// Gives the start of the body, and keeps it to be read again. It is longer than `most` unless it is all.
+    pub(super) async fn peek(&mut self, most: usize) -> Result<Bytes, Problem> {
         let mut start = BufferedBody::default();
         while start.len() <= most
             && let Some(piece) = self.next_piece().await?
@@ -80,8 +87,7 @@ impl UploadBody {
         }
         let bytes = Bytes::from_owner(start);
         self.start = Some(bytes.clone());
-        let media_type = self.media_type.clone();
-        Ok((bytes.len() <= most).then_some(Body { media_type, bytes }))
+        Ok(bytes)
     }
 
     /// Stores the body as one file.

@@ -204,8 +204,8 @@ async fn subscribe(
         subscribe_request.depth = context.session.widest_depth(&subscribe_request.channel);
     }
     subscribe_request.endpoint = Some(context.from.address());
-    let subscription =
-        control::subscriptions::subscribe(&context.session, subscribe_request).await?;
+    let chosen = control::subscriptions::choose(&context.session, subscribe_request).await?;
+    let subscription = chosen.subscription;
     let request = context
         .service
         .contacts
@@ -217,8 +217,15 @@ async fn subscribe(
         ""
     };
     context.send(request);
-    let note = subscription.note.iter().map(|note| format!("\n{note}"));
-    let advice = note.collect::<String>() + advice;
+    let narrowed = chosen
+        .has_narrowed
+        .then(|| "This takes the place of your wider subscription.".into());
+    let exceeded = chosen
+        .exceeded_by
+        .map(|above| format!("Your subscription to {above} still brings you more."));
+    let notes = [subscription.note.clone(), narrowed, exceeded];
+    let notes = notes.iter().flatten().map(|note| format!("\n{note}"));
+    let advice = notes.collect::<String>() + advice;
     Ok(match subscription.state {
         SubscriptionState::Pending => {
             format!(

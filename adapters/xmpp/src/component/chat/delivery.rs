@@ -53,6 +53,12 @@ pub(in crate::component) fn dispatch(
         Some(NoticeKind::Receipt { recipient, aliases }) => {
             return Dispatch::of(receipt(service, to, event, recipient, aliases));
         }
+        Some(NoticeKind::PresenceWanted) => {
+            let contacts = service.contacts.lock();
+            let request = contacts.request_to_follow(&service.domain, &to.bare);
+            drop(contacts);
+            return Dispatch::of(write(service, to, event, None).into_iter().chain(request));
+        }
         _ => None,
     };
     match in_its_own_form {

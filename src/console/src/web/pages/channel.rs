@@ -11,13 +11,14 @@ use windrose_core::model::{Audience, Channel, Cursor, Depth, Scope};
 use windrose_core::policy::{Action, Privacy, Ruling};
 use windrose_http::{Form, Problem, channel_in};
 
-use super::{composer, for_channels, subscriptions};
+use super::composer::{self, Composer};
+use super::{for_channels, subscribing};
 use crate::web::layout::{Page, Section};
 use crate::web::paths::{self, CHANNELS};
 use crate::web::selection::Selection;
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{Tone, badge, copyable, empty, more, name};
-use crate::web::{Reply, live, message};
+use crate::web::{Reply, live, thread};
 
 const MESSAGES: usize = 50;
 
@@ -30,16 +31,22 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
     let channel = channel_in(&visitor.uri, CHANNELS)?;
     let view = control::listing::outline(session, channel.clone()).ok();
     let may_post = session.may(Action::Publish, &channel);
+    let gate = session.gate_above(&channel);
     let privacy = control::policies::privacy(session, &channel);
     // What is typed there is broadcast, and would be taken for an answer to a personal message.
     let shows_broadcasts = Selection::of(&form).audience == Audience::Broadcast;
+    let shows_news = Selection::of(&form) == Selection::default() && form.get("through").is_none();
+    let composer = Composer {
+        shows_result: shows_news,
+        ..Composer::on(&channel)
+    };
     let box_to_post = html! {
         @if privacy == Some(Privacy::Deleted) {
             p.notice {
                 "This private channel was deleted. It takes no posts until an owner creates it again."
             }
         }
-        @if may_post && shows_broadcasts && !channel.is_root() { (composer::form(&channel, privacy)) }
+        @if may_post && shows_broadcasts && !channel.is_root() { (composer.form(&visitor)) }
     };
     let may_apply = view
         .as_ref()
@@ -48,7 +55,13 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         Some(widest) => {
             let (messages, live) = messages(&visitor, &channel, widest, &form).await?;
             let content = html! {
-                div.columns { div { (box_to_post) (messages) } (aside(&visitor, &channel)) }
+                div.columns.channel {
+                    section.card.subscription {
+                        h2 { "Subscription" } (subscribing::sidebar(&visitor, &channel))
+                    }
+                    div { (box_to_post) (messages) }
+                    (addresses(&visitor, &channel))
+                }
             };
             (content, Some(live))
         }
@@ -57,7 +70,18 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
                 div.empty {
                     p { strong { "This channel is secure." } }
                     p { "Its owners decide who may read it." }
-                    div.actions { (subscriptions::application(&visitor, &channel)) }
+                    (subscribing::application_form(&visitor, &channel))
+                }
+                (box_to_post)
+            };
+            (content, Some(live::watching(&channel, true)))
+        }
+        None if let Some(gate) = &gate => {
+            let content = html! {
+                div.empty {
+                    p { strong { "This is inside the secure channel " (name(gate)) "." } }
+                    p { "Whoever is let in there may read what lies below it." }
+                    p.actions { a.button.primary href=(paths::channel(gate)) { "Apply there" } }
                 }
                 (box_to_post)
             };
@@ -77,7 +101,12 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
     } else {
         channel.to_string()
     };
-    let heading = heading(&visitor, &channel, view.as_ref(), privacy);
+    let heading = heading(
+        &visitor,
+        &channel,
+        view.as_ref(),
+        privacy.or(gate.map(|_| Privacy::Secure)),
+    );
     let page = Page::new(Section::Channels, &title, content).headed(heading);
     let shown_privacy = privacy.map_or("", Privacy::as_str);
     let live = live.map(|live| paths::with(&live, &[("privacy", shown_privacy)]));
@@ -144,7 +173,7 @@ async fn messages(
             widest
         },
     };
-    let History { entries, older } = control::history::read_back(
+    let History { entries, older } = control::threads::latest(
         &visitor.session,
         &scope,
         selection.audience,
@@ -158,14 +187,13 @@ async fn messages(
     } else {
         ""
     };
-    let after = match through {
-        Some(_) => String::new(),
-        None => head.to_string(),
-    };
+    // An older page takes no new messages, and still follows what becomes of its own.
+    let only = if through.is_some() { "changes" } else { "" };
     let watched = [
         ("channel", &*channel.to_string()),
         ("exact", exact),
-        ("after", &after),
+        ("after", &head.to_string()),
+        ("only", only),
     ];
     let query = visitor.uri.query().unwrap_or_default();
     let live = paths::with(&format!("{}?{query}", live::PATH), &watched);
@@ -187,8 +215,8 @@ async fn messages(
             }
         }
         div #history data-region {
-            div #messages .messages role="log" aria-label="Messages, the newest first" {
-                @for entry in &entries { (message::brief(&entry.event, channel)) }
+            div #messages .messages role="log" aria-label="Threads, the one with the newest message first" {
+                @for one in &entries { (thread::brief(one, channel)) }
                 @if entries.is_empty() {
                     (nothing(is_filtered, through.is_some(), older.is_some()))
                 }
@@ -218,19 +246,16 @@ fn nothing(is_filtered: bool, is_older_page: bool, has_more: bool) -> Markup {
     empty(what, html! { (next) })
 }
 
-fn aside(visitor: &Visitor, channel: &Channel) -> Markup {
+fn addresses(visitor: &Visitor, channel: &Channel) -> Markup {
     let locations = control::locations::list(&visitor.session, channel, &visitor.base_url);
     html! {
-        aside aria-label="About this channel" {
-            section.card { h2 { "Subscription" } (subscriptions::sidebar(visitor, channel)) }
-            @if !locations.is_empty() {
-                section.card {
-                    h2 { "Addresses" }
-                    dl.locations {
-                        @for location in &locations {
-                            dt { (location.label) }
-                            dd { (copyable(location.label, &location.address)) }
-                        }
+        @if !locations.is_empty() {
+            aside.card aria-label="Addresses" {
+                h2 { "Addresses" }
+                dl.locations {
+                    @for location in &locations {
+                        dt { (location.label) }
+                        dd { (copyable(location.label, &location.address)) }
                     }
                 }
             }

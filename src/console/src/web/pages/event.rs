@@ -12,9 +12,10 @@ use windrose_http::{Form, Problem};
 
 use super::subscriptions::destination;
 use crate::web::layout::{Page, Section};
+use crate::web::message::{self, Length, Setting};
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{Tone, badge, copyable, field, name, sentence, serde_name, time};
-use crate::web::{Reply, live, message, paths};
+use crate::web::{Reply, paths};
 
 const MAX_DESTINATIONS: usize = 500;
 
@@ -40,7 +41,12 @@ async fn find(visitor: Visitor, form: Form) -> Reply {
 
 async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
     let id: EventId = id.parse().map_err(Problem::bad_request)?;
-    let entry = control::history::event(&visitor.session, id).await;
+    let head = visitor.console.control.head();
+    let standing = control::messages::get(&visitor.session, id).await.ok();
+    let entry = match &standing {
+        Some(state) => Ok(state.message.entry.clone()),
+        None => control::history::event(&visitor.session, id).await,
+    };
     let trace = control::trace::get(&visitor.session, id).await.ok();
     let entry = match entry {
         Ok(entry) => Some(entry),
@@ -49,20 +55,25 @@ async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
     };
     let content = html! {
         @if let Some(entry) = &entry {
-            div.messages { (message::whole(&entry.event)) }
+            div #whole .messages data-region {
+                @match &standing {
+                    Some(state) => (message::standing(&state.message, Setting::Alone, Length::Whole)),
+                    None => (message::event(&entry.event, Setting::Alone, Length::Whole)),
+                }
+            }
+            @if standing.is_some_and(|state| !state.replies.is_empty()) {
+                p { a href=(paths::thread(id)) { "Show its thread" } }
+            }
             section { h2 { "Details" } (details(&entry.event)) }
         } @else {
             p.notice { "You may not read this event, so its text is left out." }
         }
         @if let Some(trace) = &trace { section { h2 { "Where it went" } (hops(trace)) } }
     };
-    let live = entry
-        .filter(|entry| entry.event.is_broadcast())
-        .map(|entry| live::watching(&entry.event.channel, false));
-    let page = Page {
-        live,
-        ..Page::new(Section::None, "Message", content)
-    };
+    let mut page = Page::new(Section::None, "Message", content);
+    if let Some(entry) = &entry {
+        page = page.following(&entry.event, head);
+    }
     Ok(page.render(&visitor))
 }
 

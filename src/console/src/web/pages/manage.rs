@@ -11,7 +11,8 @@ use windrose_core::model::{Channel, Precondition};
 use windrose_core::policy::{Action, ChannelSettings, Grant};
 use windrose_http::{Form, Problem, channel_in};
 
-use super::subscriptions::{destination, state_badge};
+use super::subscribing::state_badge;
+use super::subscriptions::destination;
 use super::{conflict, for_channels};
 use crate::web::Reply;
 use crate::web::flash::Flash;

@@ -2,6 +2,7 @@
 
 mod account;
 mod audit;
+mod changing;
 mod channel;
 mod composer;
 mod dead;
@@ -10,9 +11,12 @@ mod explain;
 mod manage;
 mod overview;
 mod plot;
+mod presence;
 mod requests;
 mod sign_in;
+mod subscribing;
 mod subscriptions;
+mod thread;
 pub(super) mod tree;
 mod unread;
 
@@ -28,14 +32,17 @@ pub(super) fn routes(invitations: Invitations) -> Router {
     let pages = [
         account::routes(),
         audit::routes(),
+        changing::routes(),
         channel::routes(),
         dead::routes(),
         event::routes(),
         explain::routes(),
         manage::routes(),
         overview::routes(),
+        presence::routes(),
         requests::routes(),
         subscriptions::routes(),
+        thread::routes(),
         unread::routes(),
     ];
     pages

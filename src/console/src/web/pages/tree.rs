@@ -8,7 +8,7 @@ use windrose_core::model::Channel;
 use windrose_core::policy::{Action, Ruling};
 use windrose_http::Form;
 
-use super::subscriptions;
+use super::subscribing;
 use crate::web::layout::{Page, Section};
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{Tone, badge, channel_link, empty, hidden, more, name};
@@ -91,7 +91,7 @@ fn row(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>) -> Mark
                     span.quiet { (name(format_args!("{title:.200}"))) }
                 }
                 @if view.access == Ruling::Pending {
-                    div.actions { (subscriptions::application(visitor, channel)) }
+                    div.actions { (subscribing::application(visitor, channel)) }
                 }
             } @else {
                 span.quiet { (last) }

@@ -11,10 +11,11 @@ use windrose_core::control::unread::Unread;
 use windrose_core::model::{Address, Channel, Cursor, Event};
 use windrose_http::Form;
 
-use crate::web::layout::{Page, Section};
+use crate::web::Reply;
+use crate::web::layout::{Page, Refresh, Section};
+use crate::web::message::{self, Length, Setting};
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{button_form, channel_link, empty, name};
-use crate::web::{Reply, message};
 
 const PATH: &str = "/unread";
 const PAGE_SIZE: usize = 200;
@@ -26,7 +27,7 @@ pub(super) fn routes() -> Router {
 async fn show(visitor: Visitor) -> Reply {
     visitor.signed_in()?;
     let mut sections = Vec::new();
-    for delivery in control::addresses::deliveries(&visitor.session) {
+    for delivery in control::deliveries::own(&visitor.session) {
         if delivery.news_while.is_none() {
             continue;
         }
@@ -42,15 +43,21 @@ async fn show(visitor: Visitor) -> Reply {
         }
     }
     let content = html! {
-        @for part in &sections { (part) }
-        @if sections.is_empty() {
-            (empty("You are up to date.", html! {
-                "News for your chat address waits here while you are offline or busy. Choose when, under "
-                a href="/subscriptions" { "Subscriptions" } "."
-            }))
+        div #unread data-region {
+            @for part in &sections { (part) }
+            @if sections.is_empty() {
+                (empty("You are up to date.", html! {
+                    "News for your chat address waits here while you are offline or busy. Choose when, under "
+                    a href="/subscriptions" { "Subscriptions" } "."
+                }))
+            }
         }
     };
-    Ok(Page::new(Section::Unread, "Unread", content).render(&visitor))
+    let page = Page {
+        refresh: Refresh::OnOwnChanges,
+        ..Page::new(Section::Unread, "Unread", content)
+    };
+    Ok(page.render(&visitor))
 }
 
 fn section_for(endpoint: &Address, unread: &Unread) -> Markup {
@@ -84,7 +91,7 @@ fn section_for(endpoint: &Address, unread: &Unread) -> Markup {
                         &[endpoint_field, ("through", &through), ("channel", &channel.to_string())],
                     ))
                 }
-                div.messages { @for event in events { (message::brief(event, channel)) } }
+                div.messages { @for event in events { (message::event(event, Setting::Channel(channel), Length::Brief)) } }
             }
         }
     }

@@ -3,75 +3,51 @@
 mod deletion;
 pub(crate) mod erasure;
 mod replies;
+mod shown;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use self::deletion::{Deleted, delete};
 pub(crate) use self::deletion::{delete_by_link, erasure_of, retract};
+pub use self::shown::{MessageRights, ShownMessage};
 use super::error::ControlResult;
 use super::{Services, Session};
 use crate::delivery::{Conversation, Renderer, Rendition};
 use crate::ingest::{Finder, Refusal};
-
-use crate::log::{Message, Reactions};
+use crate::log::Message;
 use crate::model::{Channel, Cursor, Entry, EventId, MessageName, Trail};
 use crate::policy::{Abilities, Actor, FileReader};
 
-/// A message, with all that has become of it.
+/// A message, and the replies to it.
 #[derive(Debug)]
 pub struct MessageState {
-    /// Its first event, with the newest content.
-    pub entry: Entry,
-    pub is_edited: bool,
-    /// Who has given each reaction, as they are shown.
-    pub reactions: BTreeMap<String, Vec<String>>,
+    pub message: ShownMessage,
     /// The replies that the caller may read, the oldest first.
     pub replies: Vec<EventId>,
 }
 
 /// Gives a message by its own id, or by that of one of its corrections.
 pub async fn get(session: &Session, id: EventId) -> ControlResult<MessageState> {
-    let services = &session.services;
+    let message = find_standing(session, id).await?;
+    let actor = Actor::direct(session.caller.clone());
+    let replies = replies::direct(&session.services, &actor, &message).await?;
+    session.note_read(message.channel(), 1);
+    Ok(MessageState {
+        message: ShownMessage::of(session, &message).await?,
+        replies,
+    })
+}
+
+/// Finds a message that the caller can see, and that no item limit hides.
+pub(super) async fn find_standing(session: &Session, id: EventId) -> Result<Message, Refusal> {
     let message = find(session, &MessageName::Id(id)).await?;
     let mut first = vec![message.first.clone()];
     if !message.is_corrected() {
-        services
-            .items
-            .drop_pushed_off(&mut first, Cursor::END)
-            .await?;
+        let items = &session.services.items;
+        items.drop_pushed_off(&mut first, Cursor::END).await?;
     }
-    let first = first.pop().ok_or(Refusal::UnknownMessage)?;
-
-    let all = Reactions::load(&services.log, message.id()).await?;
-    let mut sets: Vec<(&Entry, &[String])> = all.sets_through(Cursor::END).into_values().collect();
-    sets.sort_by_key(|(entry, _)| entry.cursor);
-    let mut reactions: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for (entry, set) in sets {
-        for reaction in set {
-            reactions
-                .entry(reaction.clone())
-                .or_default()
-                .push(entry.event.sender.label());
-        }
-    }
-
-    let actor = Actor::direct(session.caller.clone());
-    let replies = replies::direct(services, &actor, &message).await?;
-    session.note_read(message.channel(), 1);
-    let newest = Entry {
-        cursor: message.newest.cursor,
-        event: message.as_it_stands(),
-    };
-    Ok(MessageState {
-        entry: Entry {
-            cursor: first.cursor,
-            event: session.with_files(newest).await?.event,
-        },
-        is_edited: message.is_corrected(),
-        reactions,
-        replies,
-    })
+    first.pop().ok_or(Refusal::UnknownMessage)?;
+    Ok(message)
 }
 
 /// Tells where a message lies that the caller can see.

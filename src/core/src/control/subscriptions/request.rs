@@ -193,7 +193,7 @@ pub(super) fn terms_of(
             depth: request.depth,
         },
         audience: request.audience,
-        filter: request.filter.clone(),
+        filter: state.directory.spell_filter(&request.filter),
         endpoint,
     })
 }

@@ -41,7 +41,7 @@ impl Delivery {
             files,
             pages,
             ..
-        } = site.with_listing();
+        } = site.completed();
         let earlier = self.adapters();
         let mut adapters = Adapters::default();
         let mut setup = SiteSettings {

@@ -13,7 +13,6 @@ use crate::delivery::breaker::Suspicion;
 use crate::delivery::destination::DeliveryFailure;
 use crate::delivery::parcel::{Outcome, Parcel, Window};
 use crate::log::store::StoreError;
-use crate::log::stored::tables::UNREAD;
 use crate::log::stored::{PassReason, UnreadSpans};
 use crate::model::{Content, Entry};
 use crate::policy::{Due, Support};
@@ -217,8 +216,8 @@ impl DeliveryWorker {
                 spans.add(*cursor, *joins);
             }
         };
-        let key = UNREAD.key(&self.destination.target);
-        self.context.log.records.update(&key, add).await?;
+        let target = &self.destination.target;
+        self.context.log.update_unread(target, add).await?;
         for (cursor, _) in self.unread.drain(..) {
             self.state.settle(cursor, PassReason::Handled);
         }

@@ -9,7 +9,7 @@ use super::copy::DirectoryCopy;
 use super::disabled::{Disabled, digest_of};
 use super::issued::Form;
 use super::source::DirectorySettings;
-use crate::model::{Address, GroupName, Party, PrincipalName, Sender, TOKEN_SCHEME};
+use crate::model::{Address, Filter, GroupName, Party, PrincipalName, Sender, TOKEN_SCHEME};
 
 impl Directory {
     /// Has people and groups come from a directory too. Until a copy is set, all that rests on one is in doubt.
@@ -148,6 +148,33 @@ impl Directory {
             .or(named)
             .or_else(|| self.spelled_as(local?))
             .or_else(|| self.provers.get(address).cloned())
+    }
+
+    /// Has a filter on an address without a scheme pass its holder's events, by whichever protocol they came. An address
+    /// that somebody has proved is their own business, and is left as it is.
+    pub(crate) fn spell_filter(&self, filter: &Filter) -> Filter {
+        let holder_of = |written: &str| {
+            let name = self.principal_called(written.trim())?;
+            let is_written =
+                |address: &Address| address.name().eq_ignore_ascii_case(written.trim());
+            (!self.proved_by(&name).iter().any(is_written)).then_some(name)
+        };
+        let bare_address = filter
+            .sender
+            .as_deref()
+            .filter(|sender| sender.contains('@') && !sender.contains(':'));
+        let holder = bare_address
+            .and_then(holder_of)
+            .map(|name| name.to_string());
+        Filter {
+            sender: holder.or_else(|| filter.sender.clone()),
+            ..filter.clone()
+        }
+    }
+
+    /// Whether the settings or a proof give an address to a principal, and not their name alone.
+    pub(crate) fn is_named_for(&self, name: &PrincipalName, address: &Address) -> bool {
+        self.holders.get(address) == Some(name) || self.proved_by(name).contains(address)
     }
 
     /// Finds the principal who is called by a name with capitals, in a protocol that tells those apart.
