@@ -18,7 +18,7 @@ use windrose_console::Invitations;
 use windrose_core::gateway::Gateway;
 use windrose_core::log::store::Store;
 use windrose_http::listen;
-use windrose_store::{Nats, Sqlite};
+use windrose_store::{Nats, Sqlite, SqliteSearch};
 
 use crate::document::Document;
 use crate::logging::Logs;
@@ -72,6 +72,7 @@ async fn serve(
     document: Document,
     Settings {
         data_dir,
+        store: store_settings,
         http,
         metrics,
         site,
@@ -99,6 +100,10 @@ async fn serve(
     let opening = StartExtension::begin();
     let gateway = Gateway::open(site, store).await?;
     drop(opening);
+    gateway.start_indexing(Box::new(SqliteSearch::new(
+        &data_dir,
+        store_settings.min_free,
+    )));
     let mut supervisor = Supervisor::new(gateway, document, invitations, logs, recorder).await?;
     supervisor
         .apply_plan(Plan {

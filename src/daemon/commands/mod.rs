@@ -22,6 +22,7 @@ mod output;
 mod preview;
 mod principal;
 mod progress;
+mod search;
 mod store;
 mod stored;
 mod subscription;
@@ -94,6 +95,8 @@ pub(crate) enum Remote {
     Publish(events::Publish),
     /// Print a channel's events as they come
     Tail(events::Tail),
+    /// Find messages by their words, the newest first
+    Search(search::Search),
     /// List, create, configure and delete channels
     #[command(subcommand)]
     Channel(channel::Command),
@@ -150,6 +153,7 @@ impl Remote {
         match self {
             Self::Publish(publish) => publish.run(api, output),
             Self::Tail(tail) => tail.run(api, output),
+            Self::Search(search) => search.run(api, output),
             Self::Channel(command) => command.run(api, output),
             Self::Subscription(command) => command.run(api, output),
             Self::ImportSubs(import) => import.run(api, output),

@@ -8,5 +8,7 @@ mod store_metrics;
 
 pub use copy::{Copied, Import, copy, copy_events, copy_files, head_after_restore, write_records};
 pub use nats::{Nats, NatsError, NatsSettings};
-pub use sqlite::{Backup, BackupError, DataFolder, Existing, OpenError, PartialFile, Sqlite};
+pub use sqlite::{
+    Backup, BackupError, DataFolder, Existing, OpenError, PartialFile, Sqlite, SqliteSearch,
+};
 pub use store_metrics::describe_metrics;

@@ -6,6 +6,7 @@ mod messages;
 mod operations;
 mod preconditions;
 mod principals;
+mod search;
 mod subscriptions;
 
 use axum::Json;
@@ -28,6 +29,7 @@ pub(crate) fn routes() -> Routes<Control> {
         .merge(messages::routes())
         .merge(operations::routes())
         .merge(principals::routes())
+        .merge(search::routes())
 }
 
 fn get(path: &str, summary: &str) -> Operation {

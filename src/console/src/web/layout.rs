@@ -13,6 +13,7 @@ use super::{assets, live, paths};
 pub(super) enum Section {
     None,
     Channels,
+    Search,
     Unread,
     Subscriptions,
     Requests,
@@ -164,6 +165,11 @@ fn banner(visitor: &Visitor, section: Section) -> Markup {
                 }
                 @if visitor.session.caller().is_admin() {
                     (link(is_administering, "/admin", html! { "Gateway" }))
+                }
+            }
+            @if section != Section::Search {
+                form.find role="search" aria-label="Messages" action="/search" {
+                    input type="search" name="q" aria-label="Search messages" placeholder="Search";
                 }
             }
             @if let Some(name) = visitor.principal() {

@@ -68,6 +68,12 @@ impl Codes {
         format!("{:016x}", mark.short())
     }
 
+    /// Gives a number that nobody else can work out from `nonce`.
+    pub(crate) fn mask(&self, nonce: u64) -> u64 {
+        let parts = [&b"mask"[..], &nonce.to_be_bytes()];
+        self.signing_key.mark_parts(&parts).short()
+    }
+
     /// Counts one code to an address that has not asked for it provably.
     pub(crate) fn count_code(&self, asker: &str, to: &Address) -> ControlResult<()> {
         self.count_for_caller("codes", asker)?;

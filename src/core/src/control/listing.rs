@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use memchr::memmem::Finder;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -21,6 +22,9 @@ const PAGES_BACK: usize = 20;
 pub struct ChannelView {
     pub channel: Channel,
     pub secure: bool,
+    /// It lies below a secure channel, and so is only for that one's members.
+    #[serde(skip)]
+    pub is_below_secure: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
     /// Whether the caller may read it, or may apply.
@@ -53,7 +57,7 @@ pub async fn list(
     search(session, &top, "", after, PAGE).await
 }
 
-/// Lists the first `limit` channels that [`list`] would, and whose names contain `part`.
+/// Lists the first `limit` channels that [`list`] would, and whose names or titles contain `part`.
 pub async fn search(
     session: &Session,
     top: &Channel,
@@ -61,19 +65,32 @@ pub async fn search(
     after: Option<Channel>,
     limit: usize,
 ) -> ControlResult<ListPage<ChannelView>> {
-    let part = fold(part).replace('/', "\0");
-    let is_wanted =
-        |channel: &Channel| Some(channel) > after.as_ref() && channel.key().contains(&part);
-    let mut found = holding_events(session, top, after.clone(), limit, is_wanted).await?;
+    let title_part = fold(part);
+    let name_part = title_part.replace('/', "\0");
+    let in_title = Finder::new(&title_part);
+    let in_name = Finder::new(&name_part);
+    let is_named = |channel: &Channel| in_name.find(channel.key().as_bytes()).is_some();
+    let is_next = |channel: &Channel| Some(channel) > after.as_ref();
+    let mut found = match named_with_events(session, top, after.clone(), limit, &in_name).await? {
+        Some(found) => found,
+        None => holding_events(session, top, after.clone(), limit, is_named).await?,
+    };
     let state = session.services.policy.read();
-    let is_shown =
-        |channel: &&Channel| is_wanted(channel) && may_list(session, &state, top, channel);
-    let made = state.rules.made_under(top).map(|(channel, _)| channel);
-    let made = made.filter(is_shown).take(limit);
-    let in_file = state.rules.in_file_under(top).filter(is_shown).take(limit);
-    let linked = state.linked_under(top).filter(is_shown);
+    let is_shown = |channel: &&Channel| is_next(channel) && may_list(session, &state, top, channel);
+    let is_wanted = |(channel, title): &(&Channel, Option<&str>)| {
+        is_named(channel) || title.is_some_and(|title| in_title.find(title.as_bytes()).is_some())
+    };
+    let linked = state.linked_under(top).filter(|channel| is_named(channel));
+    let with_rules = state
+        .rules
+        .titles_under(top)
+        .into_iter()
+        .flat_map(|titled| {
+            let wanted = titled.filter(is_wanted).map(|(channel, _)| channel);
+            wanted.filter(is_shown).take(limit)
+        });
     // The rules' own spelling wins over an event's.
-    for channel in linked.chain(made).chain(in_file) {
+    for channel in linked.filter(is_shown).chain(with_rules) {
         found.replace(channel.clone());
     }
     let views = found
@@ -182,6 +199,7 @@ pub(crate) fn channel_view(
         .decide(&session.caller, Action::Own, &channel)
         .allows();
     let secure = rules.is_secure(&channel);
+    let is_below_secure = rules.has_secure_ancestor(&channel);
     let access = session.access_to(state, &channel);
     let title = settings.and_then(|settings| settings.policy().title);
     let rules = if owner { settings.cloned() } else { None };
@@ -189,6 +207,7 @@ pub(crate) fn channel_view(
     ChannelView {
         channel,
         secure,
+        is_below_secure,
         title,
         access,
         owner,
@@ -196,6 +215,50 @@ pub(crate) fn channel_view(
         rules,
         version,
     }
+}
+
+/// Does what [`holding_events`] does, and asks the store only about the names that contain `part`. Gives nothing if all
+/// names are wanted, or if there are too many to keep in memory.
+async fn named_with_events(
+    session: &Session,
+    top: &Channel,
+    mut after: Option<Channel>,
+    limit: usize,
+    part: &Finder<'_>,
+) -> ControlResult<Option<BTreeSet<Channel>>> {
+    if part.needle().is_empty() {
+        return Ok(None);
+    }
+    let services = &session.services;
+    let log = &services.log;
+    let names = &log.channel_names;
+    names.load(&*log.store).await?;
+    let mut unannounced = log.scan([Scope::tree(top.clone())], log.end(), log.head());
+    while let Some(page) = unannounced.next_page().await? {
+        names.note(&page);
+    }
+    let mut found = BTreeSet::new();
+    while found.len() < limit {
+        let Some(named) = names.containing(part, top, after.as_ref(), limit) else {
+            return Ok(None);
+        };
+        let Some((last, _)) = named.last() else { break };
+        after = Some(last.clone());
+        for (channel, noted) in named {
+            if session.access_to(&services.policy.read(), &channel) != Ruling::Allow {
+                continue;
+            }
+            let scope = Scope::exact(channel.clone());
+            let Some(newest) = log.store.newest(scope, Cursor::END, 1).await?.pop() else {
+                names.forget(&channel, noted);
+                continue;
+            };
+            if has_visible_event(session, top, &newest).await? {
+                found.insert(newest.event.channel.clone());
+            }
+        }
+    }
+    Ok(Some(found))
 }
 
 /// Finds the wanted channels that hold an event for the caller: at least `limit`, if there are that

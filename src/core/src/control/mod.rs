@@ -34,6 +34,7 @@ pub mod policies;
 pub mod principals;
 pub mod probe;
 pub mod scan;
+pub mod search;
 mod services;
 mod session;
 mod settling;

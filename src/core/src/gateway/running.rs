@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::adapter_ids::assign_adapter_ids;
@@ -18,6 +19,7 @@ use crate::control::messages::erasure;
 use crate::control::{Codes, Control, LoadedCopy, Services, directory, upkeep};
 use crate::delivery::{AdapterState, Delivery, Destination, Destinations, STOP_WITHIN};
 use crate::ingest::{Ingest, Intake, IntakeSource, Notifier};
+use crate::log::search::{Search, SearchIndex, keep_indexed};
 use crate::log::store::{Store, StoreError};
 use crate::log::stored::tables::PROBE;
 use crate::log::{AuditLog, ItemIndex, Log, PolicyStore, Reader, Records, Retention};
@@ -113,6 +115,8 @@ impl Gateway {
             presences: Arc::new(Presences::new(cluster.own_id())),
             cluster: Arc::new(cluster),
             counting: Default::default(),
+            search: Search::default(),
+            searching: [Semaphore::new(1), Semaphore::new(4)],
             failed_reload: Mutex::default(),
             log,
             policy,
@@ -153,6 +157,13 @@ impl Gateway {
         });
         self.spawn(upkeep::run);
         self.spawn(erasure::run);
+    }
+
+    /// Starts to keep a search index in step with the log. Without one, a search finds nothing.
+    pub fn start_indexing(&self, index: Box<dyn SearchIndex>) {
+        self.spawn(async |services| {
+            keep_indexed(&services.search, index, &services.log, &services.policy).await;
+        });
     }
 
     fn spawn<F: Future<Output = ()> + Send + 'static>(

@@ -1,10 +1,12 @@
 //! The log as the rest of the core holds it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::channel_names::ChannelNames;
 use super::files::{FileUrls, Files};
 use super::observers::RecordObservers;
 use super::recent_changes::RecentChanges;
@@ -35,8 +37,10 @@ pub(crate) struct Log {
     pub(crate) clock: DeletionClock,
     pub(crate) watchers: Watchers,
     pub(crate) recent_changes: Mutex<RecentChanges>,
+    pub(crate) channel_names: ChannelNames,
     /// How far [`Self::follow`] has got.
     announced: Mutex<Cursor>,
+    announced_count: AtomicU64,
 }
 
 impl Log {
@@ -58,7 +62,9 @@ impl Log {
             clock,
             watchers: Watchers::default(),
             recent_changes: Mutex::new(RecentChanges::after(head)),
+            channel_names: ChannelNames::default(),
             announced: Mutex::new(head),
+            announced_count: AtomicU64::new(0),
         })
     }
 
@@ -135,6 +141,11 @@ impl Log {
         *self.announced.lock()
     }
 
+    /// How many entries [`Self::follow`] has announced. Cursors do not tell, since they may have gaps.
+    pub(crate) fn count_announced(&self) -> u64 {
+        self.announced_count.load(Ordering::Relaxed)
+    }
+
     /// Announces each new event, whichever gateway stored it. Never returns while the store is
     /// open.
     pub(crate) async fn follow(&self, announce: impl Fn(&Entry)) {
@@ -150,6 +161,9 @@ impl Log {
             match self.store.read(scopes, end, SCAN_PAGE).await {
                 Ok(page) => {
                     self.recent_changes.lock().note(&page.entries);
+                    self.channel_names.note(&page.entries);
+                    self.announced_count
+                        .fetch_add(page.entries.len() as u64, Ordering::Relaxed);
                     *self.announced.lock() = page.next;
                     for entry in &page.entries {
                         announce(entry);

@@ -6,11 +6,14 @@ pub mod charset;
 pub mod html;
 mod plain;
 mod quoting;
+pub mod search;
 pub mod template;
+mod words;
 pub mod wrapping;
 
 pub use self::plain::{fold, indented, one_line, printable, reorders, shorten};
 pub use self::quoting::{quote, quote_optional};
+pub(crate) use self::words::words;
 
 /// Whether a label can stand in any header without quotes.
 pub fn is_word(label: &str) -> bool {

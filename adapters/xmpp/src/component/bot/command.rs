@@ -1,7 +1,10 @@
 //! What people type to the bot.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::str::FromStr;
 
+use windrose_core::control::search::SearchRequest;
 use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::model::{Audience, Channel, Depth};
 use windrose_core::policy::Availability;
@@ -12,6 +15,7 @@ list [CHANNEL]: your subscriptions, and the channels that there are
 subscribe CHANNEL: get all that is said there and below. Narrow it with exact, personal, tag=WORD, subject=WORD, \
 text=\"SOME WORDS\" or sender=NAME
 unsubscribe CHANNEL: or one subscription by its id, or all
+search WORDS: find messages. Narrow it with channel=NAME, sender=NAME, since=2026-03-01 or until=2026-03-31
 unread: the news that came while you were offline or busy
 presence [STATES]: when you want news at once, out of chat online away xa dnd offline; or always, or never
 visible [on|off]: whether the people of this site see that you are online, in Zephyr too
@@ -34,6 +38,7 @@ pub(super) enum Command {
     Subscribe(Box<SubscribeRequest>),
     /// The argument is a channel, an id, or `all`.
     Unsubscribe(String),
+    Search(Box<SearchRequest>),
     Unread,
     Presence(Option<BTreeSet<Availability>>),
     Visible(Option<Visibility>),
@@ -68,6 +73,8 @@ impl Command {
                 .map(Self::Subscribe),
             ("unsubscribe", ("", _)) => misused("unsubscribe CHANNEL"),
             ("unsubscribe", _) => Ok(Self::Unsubscribe(words(rest)?.join(" "))),
+            ("search", ("", _)) => misused("search WORDS"),
+            ("search", _) => search_request(rest).map(Box::new).map(Self::Search),
             ("unread", _) => Ok(Self::Unread),
             ("presence", ("", _)) => Ok(Self::Presence(None)),
             ("presence", _) => states(&rest.to_lowercase()).map(Some).map(Self::Presence),
@@ -144,6 +151,29 @@ fn subscribe_request(words: &[String]) -> Result<SubscribeRequest, CommandError>
             }
         }
     }
+    Ok(request)
+}
+
+/// Quotes mean nothing here, and whatever names no filter is a word to find.
+fn search_request(typed: &str) -> Result<SearchRequest, CommandError> {
+    fn value<T: FromStr<Err: Display>>(key: &str, typed: &str) -> Result<Option<T>, CommandError> {
+        let misused = |error| CommandError::Usage(format!("I cannot read `{key}`: {error}"));
+        typed.parse().map(Some).map_err(misused)
+    }
+    let mut request = SearchRequest::default();
+    let mut words = Vec::new();
+    for word in typed.split_whitespace() {
+        let (key, typed) = word.split_once('=').unwrap_or_default();
+        match key.to_lowercase().as_str() {
+            "channel" => request.channel = channel(typed)?,
+            "sender" => request.sender = value(key, typed)?,
+            "since" => request.since = value(key, typed)?,
+            "until" => request.until = value(key, typed)?,
+            "before" => request.before = value(key, typed)?,
+            _ => words.push(word),
+        }
+    }
+    request.words = words.join(" ");
     Ok(request)
 }
 

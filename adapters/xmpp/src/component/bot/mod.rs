@@ -1,6 +1,7 @@
 //! The bot, at the component's own domain.
 
 mod command;
+mod search;
 mod visible;
 
 use std::collections::BTreeSet;
@@ -125,6 +126,7 @@ async fn execute(context: &mut StanzaContext, command: Command) -> BotAnswer {
         Command::List(top) => list(context, top).await,
         Command::Subscribe(subscribe_request) => subscribe(context, *subscribe_request).await,
         Command::Unsubscribe(which) => unsubscribe(context, &which).await,
+        Command::Search(request) => search::execute(context, &request).await,
         Command::Unread => unread(context).await,
         Command::Presence(states) => presence(context, states).await,
         Command::Visible(chosen) => visible::execute(context, chosen).await,

@@ -11,6 +11,7 @@ mod manage;
 mod overview;
 mod plot;
 mod requests;
+mod search;
 mod sign_in;
 mod subscriptions;
 pub(super) mod tree;
@@ -35,6 +36,7 @@ pub(super) fn routes(invitations: Invitations) -> Router {
         manage::routes(),
         overview::routes(),
         requests::routes(),
+        search::routes(),
         subscriptions::routes(),
         unread::routes(),
     ];

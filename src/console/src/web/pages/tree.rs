@@ -14,6 +14,7 @@ use crate::web::visitor::Visitor;
 use crate::web::widgets::{Tone, badge, channel_link, empty, hidden, more, name};
 use crate::web::{Reply, paths};
 
+const NO_MATCH: &str = "No channel that you may see has that in its name or title.";
 const ROWS: usize = 100;
 const DEEPEST_INDENT: usize = 5;
 
@@ -38,10 +39,10 @@ pub(in crate::web) async fn show(visitor: Visitor, form: Form) -> Reply {
         }
     };
     let content = html! {
-        form.search role="search" action="/" {
+        form.search role="search" aria-label="Channels" action="/" {
             @if !top.is_root() { (hidden(&[("under", &top.to_string())])) }
             input type="search" name="q" value=(search) aria-label="Find a channel"
-                placeholder="Find a channel by name";
+                placeholder="Find a channel by name or title";
             button { "Search" }
         }
         @if items.is_empty() {
@@ -85,7 +86,7 @@ fn row(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>) -> Mark
         li class={ "depth-" (channel.depth().min(DEEPEST_INDENT)) } {
             @if let Some(view) = view {
                 a href=(paths::channel(channel)) title=(channel) { (last) }
-                @if view.secure { (badge(Tone::Warning, "secure")) }
+                @if view.secure || view.is_below_secure { (badge(Tone::Warning, "secure")) }
                 @if view.owner { (badge(Tone::Plain, "owner")) }
                 @if let Some(title) = &view.title {
                     span.quiet { (name(format_args!("{title:.200}"))) }
@@ -109,16 +110,19 @@ fn nothing(visitor: &Visitor, search: &str, is_past_end: bool) -> Markup {
         .parse::<Channel>()
         .ok()
         .filter(|channel| !channel.is_root());
+    let in_messages = html! {
+        a href=(paths::with("/search", &[("q", search)])) { "search the messages" }
+    };
     match (searched, visitor.principal()) {
         (Some(channel), _) if !visitor.session.may(Action::Publish, &channel) => empty(
-            "No channel that you may see has that in its name.",
-            html! { "Try a part of the name." },
+            NO_MATCH,
+            html! { "Try a part of the name, or " (in_messages) "." },
         ),
         (Some(channel), _) => empty(
-            "No channel that you may see has that in its name.",
+            NO_MATCH,
             html! {
                 "A channel begins with its first message. Open " (channel_link(&channel))
-                " to write one."
+                " to write one, or " (in_messages) "."
             },
         ),
         (None, Some(_)) => empty(

@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::control::Services;
 use crate::delivery::DeadLetters;
+use crate::log::search::Removal;
 use crate::log::store::{Batch, Extent, StoreError};
 use crate::log::{Message, erase_with_id};
 use crate::model::{Digest, EventId};
@@ -70,6 +71,8 @@ async fn finish(services: &Services, mut erasure: Erasure) -> Result<(), StoreEr
         announced.clone()?;
     } else {
         erase(services, message).await?;
+        let position = erasure.cursor;
+        services.search.remove(Removal { position, message }).await;
     }
     erasure.is_erased = true;
     if announced.is_ok() {

@@ -218,6 +218,22 @@ impl Rules {
             .map(|(channel, table)| (channel, &table.settings))
     }
 
+    /// The channels at or below `top` that have rules, each with its folded title. Those made at run time come first,
+    /// and those of the file second, each in order.
+    pub(crate) fn titles_under(
+        &self,
+        top: &Channel,
+    ) -> [impl Iterator<Item = (&Channel, Option<&str>)>; 2] {
+        [&self.made, &self.in_file].map(|tables| {
+            top.subtree_in(tables)
+                .map(|(channel, table)| (channel, table.folded_title.as_deref()))
+        })
+    }
+
+    pub(crate) fn has_secure_ancestor(&self, channel: &Channel) -> bool {
+        self.gates(channel).any(|gate| gate.channel != *channel)
+    }
+
     /// A closed name counts, so that deleting a channel never meets a limit.
     pub(crate) fn count_made(&self) -> usize {
         self.made.len() + self.tombstones.len()

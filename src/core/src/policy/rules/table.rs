@@ -11,6 +11,7 @@ use super::item_rules::ItemRules;
 use super::list::{Known, List, ListEntry, SUBSCRIBER};
 use crate::model::{Channel, Party, SettingError, Version};
 use crate::policy::directory::{Caller, Directory};
+use crate::text::fold;
 
 /// A `[channel."PATH"]` table, or the same for a channel made at run time.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -226,6 +227,8 @@ pub(super) struct Table {
     pub(super) is_in_file: bool,
     pub(super) secure: Option<Setting>,
     pub(super) retain: Option<Duration>,
+    /// A search compares every channel's title, so each is folded only once.
+    pub(super) folded_title: Option<String>,
     rules: Vec<Arc<Rule>>,
 }
 
@@ -251,6 +254,7 @@ impl Table {
             is_in_file: place_of.is_some(),
             secure: settings.secure.then(|| set_on("secure")),
             retain: settings.retain().unwrap_or_default(),
+            folded_title: settings.title.as_deref().map(fold),
             rules: settings.lists().map(rule).map(Arc::new).collect(),
             settings,
         }

@@ -1,0 +1,150 @@
+//! The terms that a message is indexed under, and the conditions that ask for them.
+
+use std::borrow::Cow;
+
+use super::index::{Candidate, Condition, Document, Term, TermKind};
+use crate::model::{Channel, Cursor, Entry, Event, Party, Sender};
+use crate::text::search::SearchWords;
+use crate::text::words;
+
+/// Raise this when a message would get other terms, so that every index is rebuilt.
+pub(super) const VERSION: u8 = 1;
+
+/// More terms would narrow a search no further, and the check of each hit covers the rest.
+const MAX_WORD_TERMS: usize = 32;
+
+impl Document {
+    /// `version` has the cursor of the message's newest event, and the message as it stands.
+    pub(super) fn of(position: Cursor, version: &Entry) -> Self {
+        let event = &version.event;
+        Self {
+            message: event.message_id(),
+            candidate: Candidate {
+                position,
+                version: version.cursor,
+                channel: event.channel.clone(),
+                time: event.time,
+                is_personal: event.recipient.is_some(),
+            },
+            is_queued: event.origin.program.is_some() && event.expires.is_some(),
+            expires: event.expires,
+            terms: terms_of(event),
+        }
+    }
+}
+
+fn terms_of(event: &Event) -> Vec<Term> {
+    let content = &event.content;
+    let file_names = content.attachments.iter().map(|file| file.info.name());
+    let texts = [content.text.as_str()]
+        .into_iter()
+        .chain(content.subject.as_deref())
+        .chain(file_names)
+        .chain(shown_names(&event.sender));
+    let mut terms = Vec::new();
+    for text in texts {
+        add_words(&mut terms, text);
+    }
+    let below_root = event.channel.lineage().filter(|key| !key.is_empty());
+    terms.extend(below_root.map(|key| Term::of(TermKind::Channel, &[key])));
+    terms.extend(proved_names(&event.sender).map(sender_term));
+    match &event.recipient {
+        None => terms.push(broadcast_term()),
+        Some(recipient) => {
+            terms.push(reader_term(recipient));
+            terms.extend(event.sender.party().as_ref().map(reader_term));
+        }
+    }
+    terms.sort_unstable();
+    terms.dedup();
+    terms
+}
+
+/// A script without spaces is indexed by each character and by each pair of them.
+fn add_words(terms: &mut Vec<Term>, text: &str) {
+    let mut previous = Cow::Borrowed("");
+    for word in words(text) {
+        terms.push(Term::of(TermKind::Words, &[&word.folded]));
+        if word.is_joined {
+            terms.push(Term::of(TermKind::Words, &[&previous, &word.folded]));
+        }
+        previous = word.folded;
+    }
+}
+
+/// Every reader of an event is shown these. An event that came under a pseudonym holds no other name.
+pub(crate) fn shown_names(sender: &Sender) -> impl Iterator<Item = &str> {
+    let principal = sender.principal.as_ref().map(|name| name.as_str());
+    let address = Some(sender.address.name());
+    [
+        principal,
+        address,
+        sender.name.as_deref(),
+        sender.handle.as_deref(),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+fn proved_names(sender: &Sender) -> impl Iterator<Item = &str> {
+    let principal = sender.principal.as_ref().map(|name| name.as_str());
+    let names = principal.into_iter().chain([sender.address.name()]);
+    names.filter(|_| sender.verified)
+}
+
+/// Whether a sender has proved a name: a principal, or an address with or without its scheme.
+pub(crate) fn has_proved(sender: &Sender, name: &str) -> bool {
+    let address = sender.verified.then(|| sender.address.as_str());
+    let wanted = name.to_lowercase();
+    let mut names = proved_names(sender).chain(address);
+    names.any(|name| name.to_lowercase() == wanted)
+}
+
+fn sender_term(name: &str) -> Term {
+    Term::of(TermKind::Sender, &[&name.to_lowercase()])
+}
+
+fn reader_term(party: &Party) -> Term {
+    Term::of(TermKind::Reader, &[&party.to_string()])
+}
+
+fn broadcast_term() -> Term {
+    Term::of(TermKind::Reader, &[])
+}
+
+impl Condition {
+    /// There must be at least one word.
+    pub(crate) fn has_words(words: &SearchWords) -> Self {
+        let mut terms = Vec::new();
+        for phrase in words.phrases() {
+            if let [word] = &phrase[..] {
+                terms.push(Term::of(TermKind::Words, &[word]));
+            }
+            for pair in phrase.windows(2) {
+                terms.push(Term::of(TermKind::Words, &[&pair[0], &pair[1]]));
+            }
+        }
+        terms.truncate(MAX_WORD_TERMS);
+        Self::All(terms.into_iter().map(Self::Has).collect())
+    }
+
+    /// The root has no term, since all lies in it.
+    pub(crate) fn is_in(top: &Channel) -> Option<Self> {
+        (!top.is_root()).then(|| Self::Has(Term::of(TermKind::Channel, &[top.key()])))
+    }
+
+    pub(crate) fn is_from(name: &str) -> Self {
+        let without_scheme = name.split_once(':').map(|(_, rest)| rest);
+        let names = [name].into_iter().chain(without_scheme);
+        Self::Any(names.map(sender_term).map(Self::Has).collect())
+    }
+
+    pub(crate) fn is_broadcast() -> Self {
+        Self::Has(broadcast_term())
+    }
+
+    /// It holds for the personal messages that somebody has sent, and for those sent to them.
+    pub(crate) fn is_personal_of(party: &Party) -> Self {
+        Self::Has(reader_term(party))
+    }
+}
