@@ -15,7 +15,7 @@ from harness import realm, service, unique, websub, zephyr
 from harness.cluster import Cluster, Publisher
 from harness.gateway import BINARY, TOKEN, Gateway, http
 
-from . import files, hooks, people, templates, whole_site
+from . import files, hooks, people, search, templates, whole_site
 from .measuring import compare
 
 
@@ -164,7 +164,7 @@ BENCHMARKS = dict(pubsub=pubsub, zephyr=notices, zaqar=posts, websub=deliveries,
 BENCHMARKS |= dict(latency=whole_site.latency, memory=whole_site.memory, size=whole_site.size, growth=whole_site.growth)
 BENCHMARKS |= dict(replies=whole_site.replies, posts=posts_beside_baseline, files=files.run)
 BENCHMARKS |= dict(template=templates.run, people=partial(people.run, post_load=lambda site: wrk(site.api)))
-BENCHMARKS |= dict(hook=partial(hooks.run, wrk=wrk))
+BENCHMARKS |= dict(hook=partial(hooks.run, wrk=wrk), search=search.run)
 
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:

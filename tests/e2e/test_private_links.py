@@ -304,5 +304,7 @@ def test_readers_get_the_nick_of_a_speaker_in_a_semi_anonymous_room(name, linked
     events = bob.events(name)
     traces = [site.ask(token, "GET", f"trace/{events[0]['id']}").body.decode() for token in (bob.token, TOKEN)]
     assert "carol" not in json.dumps([events, traces])
+    eventually(lambda: bob("search", "live", "nightowl")["events"], "a search to find the nick")
+    assert bob("search", "live", "carol")["events"] == []
     assert all("nightowl" in json.dumps(event["sender"]) for event in events)
     assert site.events(name, sender="carol") == site.events(name, sender="xmpp:carol@example.org") == []

@@ -63,13 +63,13 @@ impl Search {
 
     /// Joins as many pages as are wanted into one answer.
     fn fetch(&self, api: &Api) -> anyhow::Result<Value> {
-        let query = json!({
-            "q": self.words.join(" "),
-            "channel": self.channel,
-            "sender": self.sender,
-            "since": self.since,
-            "until": self.until,
-        });
+        let query = [
+            ("q", Some(self.words.join(" "))),
+            ("channel", self.channel.as_ref().map(Channel::to_string)),
+            ("sender", self.sender.clone()),
+            ("since", self.since.map(|since| since.to_string())),
+            ("until", self.until.map(|until| until.to_string())),
+        ];
         let count = self.count.get();
         let mut events = Vec::new();
         let mut next = self.before.clone();

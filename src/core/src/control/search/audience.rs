@@ -19,19 +19,16 @@ pub(super) fn is_open(
         && state.lists_channel(&session.caller, top, channel)
 }
 
-/// Adds the caller's own personal messages to some broadcasts.
-pub(super) fn with_personals(
-    session: &Session,
-    broadcasts: Option<Condition>,
-) -> Option<Condition> {
+/// Gives a condition that holds at least for all that the caller may find below `top`, if there can be anything.
+pub(super) fn readable(session: &Session, top: &Channel) -> Option<Condition> {
+    let broadcasts = open_broadcasts(session, top);
     let party = session.caller.party();
     let personals = party.as_ref().map(Condition::is_personal_of);
     let all: Vec<Condition> = broadcasts.into_iter().chain(personals).collect();
     (!all.is_empty()).then_some(Condition::Any(all))
 }
 
-/// Gives a condition that holds at least for the broadcasts that the caller may find below `top`, if there can be any.
-pub(super) fn open_broadcasts(session: &Session, top: &Channel) -> Option<Condition> {
+fn open_broadcasts(session: &Session, top: &Channel) -> Option<Condition> {
     let state = session.services.policy.read();
     // A channel without rules of its own is as open as the nearest above it that has some.
     let made = state.rules.made_under(top).map(|(channel, _)| channel);

@@ -127,13 +127,15 @@ impl Searcher<'_> {
         let services = &self.session.services;
         let deadline = Instant::now() + LONGEST_SEARCH;
         let mut positions = self.positions().await?;
-        let mut condition = self.condition(Some(Condition::is_broadcast()));
+        let mut condition = self.condition();
         let mut wanted = FIRST_CANDIDATES;
         let mut looked_at = 0;
         let mut is_narrowed = false;
         let mut last_hit = Cursor::END;
-        while let Some(asked) = condition.clone() {
-            let finding = services.search.find(asked, positions.clone(), wanted);
+        loop {
+            let finding = services
+                .search
+                .find(condition.clone(), positions.clone(), wanted);
             let candidates = match finding.await {
                 Err(IndexError::Interrupted) if looked_at > 0 => {
                     return Ok(Some(Before::masked(positions.end, &services.codes)));
@@ -154,16 +156,18 @@ impl Searcher<'_> {
                 }
             }
             if candidates.len() < wanted {
-                break;
+                return Ok(None);
             }
             looked_at += candidates.len();
             wanted = MAX_CANDIDATES.min(4 * wanted);
             if !is_narrowed && looked_at >= CANDIDATES_BEFORE_NARROWING {
-                condition = self.condition(self.open_broadcasts().await?);
+                let Some(is_readable) = self.readable().await? else {
+                    return Ok(None);
+                };
+                condition = Condition::All(vec![condition, is_readable]);
                 is_narrowed = true;
             }
         }
-        Ok(None)
     }
 
     async fn positions(&self) -> Result<Range<Cursor>, IndexError> {
@@ -181,30 +185,37 @@ impl Searcher<'_> {
         Ok(positions)
     }
 
-    fn condition(&self, broadcasts: Option<Condition>) -> Option<Condition> {
+    fn condition(&self) -> Condition {
         let mut all = vec![Condition::has_words(&self.words)];
         all.extend(Condition::is_in(&self.request.channel));
         all.extend(self.request.sender.as_deref().map(Condition::is_from));
-        all.push(audience::with_personals(self.session, broadcasts)?);
-        Some(Condition::All(all))
+        Condition::All(all)
     }
 
     /// It asks the rules about every channel that has any, which may be many.
-    async fn open_broadcasts(&self) -> ControlResult<Option<Condition>> {
+    async fn readable(&self) -> ControlResult<Option<Condition>> {
         let session = self.session.clone();
         let top = self.request.channel.clone();
-        let asking = tokio::task::spawn_blocking(move || audience::open_broadcasts(&session, &top));
+        let asking = tokio::task::spawn_blocking(move || audience::readable(&session, &top));
         Ok(asking.await.map_err(StoreError::failed)?)
     }
 
     async fn check(&mut self, candidate: &Candidate) -> ControlResult<Option<Hit>> {
         let period = self.request.period();
         let is_in_period = period.is_none_or(|period| period.contains(&candidate.time));
-        if is_in_period && (candidate.is_personal || self.is_open(&candidate.channel)) {
+        if is_in_period && self.may_be_readable(candidate) {
             hit::check(self.session, self.request, &self.words, candidate).await
         } else {
             Ok(None)
         }
+    }
+
+    fn may_be_readable(&mut self, candidate: &Candidate) -> bool {
+        if candidate.is_broadcast() {
+            return self.is_open(&candidate.channel);
+        }
+        let party = self.session.caller.party();
+        party.is_some_and(|party| candidate.is_personal_of(&party))
     }
 
     fn is_open(&mut self, channel: &Channel) -> bool {

@@ -130,7 +130,8 @@ pub struct Candidate {
     pub version: Cursor,
     pub channel: Channel,
     pub time: Timestamp,
-    pub is_personal: bool,
+    /// The terms of a personal message's recipient and sender. A broadcast has none.
+    pub readers: Vec<Term>,
 }
 
 /// Names the document at a position, and the corrected one of a message wherever it is. Retention

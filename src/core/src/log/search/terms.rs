@@ -24,12 +24,22 @@ impl Document {
                 version: version.cursor,
                 channel: event.channel.clone(),
                 time: event.time,
-                is_personal: event.recipient.is_some(),
+                readers: readers_of(event),
             },
             is_queued: event.origin.program.is_some() && event.expires.is_some(),
             expires: event.expires,
             terms: terms_of(event),
         }
+    }
+}
+
+impl Candidate {
+    pub(crate) fn is_broadcast(&self) -> bool {
+        self.readers.is_empty()
+    }
+
+    pub(crate) fn is_personal_of(&self, party: &Party) -> bool {
+        self.readers.contains(&reader_term(party))
     }
 }
 
@@ -48,16 +58,19 @@ fn terms_of(event: &Event) -> Vec<Term> {
     let below_root = event.channel.lineage().filter(|key| !key.is_empty());
     terms.extend(below_root.map(|key| Term::of(TermKind::Channel, &[key])));
     terms.extend(proved_names(&event.sender).map(sender_term));
-    match &event.recipient {
-        None => terms.push(broadcast_term()),
-        Some(recipient) => {
-            terms.push(reader_term(recipient));
-            terms.extend(event.sender.party().as_ref().map(reader_term));
-        }
-    }
+    terms.extend(readers_of(event));
+    terms.extend(event.recipient.is_none().then(broadcast_term));
     terms.sort_unstable();
     terms.dedup();
     terms
+}
+
+fn readers_of(event: &Event) -> Vec<Term> {
+    let Some(recipient) = &event.recipient else {
+        return Vec::new();
+    };
+    let sender = event.sender.party();
+    sender.iter().chain([recipient]).map(reader_term).collect()
 }
 
 /// A script without spaces is indexed by each character and by each pair of them.

@@ -7,7 +7,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use rusqlite::types::Type;
 use rusqlite::{Connection, Error, OptionalExtension, Result, Row, params};
-use windrose_core::log::search::{Candidate, Condition, Document, Series};
+use windrose_core::log::search::{Candidate, Condition, Document, Series, Term};
 use windrose_core::model::{Channel, Cursor};
 
 use super::tokens::{expression, tokens};
@@ -18,7 +18,7 @@ pub(super) fn add(connection: &Connection, documents: &[Document], through: Curs
     let transaction = connection.unchecked_transaction()?;
     let all_terms: Vec<Vec<u8>> = documents
         .iter()
-        .map(|document| document.terms.iter().flat_map(|term| term.0).collect())
+        .map(|document| packed(&document.terms))
         .collect();
     add_rows(connection, documents, &all_terms)?;
     add_minutes(connection, documents)?;
@@ -32,6 +32,15 @@ pub(super) fn add(connection: &Connection, documents: &[Document], through: Curs
         post.execute(params![-seq(document.candidate.position), tokens(terms)])?;
     }
     transaction.commit()
+}
+
+fn packed(terms: &[Term]) -> Vec<u8> {
+    terms.iter().flat_map(|term| term.0).collect()
+}
+
+fn unpacked(bytes: &[u8]) -> Vec<Term> {
+    let (terms, _) = bytes.as_chunks();
+    terms.iter().copied().map(Term).collect()
 }
 
 fn add_rows(connection: &Connection, documents: &[Document], all_terms: &[Vec<u8>]) -> Result<()> {
@@ -50,7 +59,7 @@ fn add_rows(connection: &Connection, documents: &[Document], all_terms: &[Vec<u8
             seq(candidate.version),
             series,
             candidate.time.as_millisecond(),
-            candidate.is_personal,
+            packed(&candidate.readers),
             document.expires.map(Timestamp::as_millisecond),
             is_corrected.then(|| document.message.as_bytes()),
             terms,
@@ -112,7 +121,7 @@ pub(super) fn find(
     limit: usize,
 ) -> Result<Vec<Candidate>> {
     let mut matching = connection.prepare_cached(
-        "SELECT position, version, time, is_personal, series
+        "SELECT position, version, time, readers, series
          FROM postings CROSS JOIN documents ON position = -postings.rowid
          WHERE postings MATCH ? AND postings.rowid > ? AND postings.rowid <= ? ORDER BY postings.rowid",
     )?;
@@ -133,7 +142,7 @@ pub(super) fn find(
             position: cursor(row.get(0)?),
             version: cursor(row.get(1)?),
             time: Timestamp::from_millisecond(row.get(2)?).unwrap_or_default(),
-            is_personal: row.get(3)?,
+            readers: unpacked(row.get_ref(3)?.as_blob()?),
             channel: channel.clone(),
         })
     })?;

@@ -254,7 +254,7 @@ mod tests {
                 version: cursor(position),
                 channel: Channel::root(),
                 time: Timestamp::UNIX_EPOCH,
-                is_personal: false,
+                readers: Vec::new(),
             },
             is_queued: false,
             expires: None,

@@ -6,14 +6,14 @@ INSERT INTO postings (postings, rank) VALUES ('pgsz', 1000), ('usermerge', 2);
 -- `terms` is kept because FTS5 needs it to delete a row, and the log no longer has the message by then. `message` is
 -- set only for a corrected one. Times are in milliseconds.
 CREATE TABLE documents (
-    position    INTEGER PRIMARY KEY,
-    version     INTEGER NOT NULL,
-    series      INTEGER NOT NULL,
-    time        INTEGER NOT NULL,
-    is_personal INTEGER NOT NULL,
-    expires     INTEGER,
-    message     BLOB,
-    terms       BLOB NOT NULL
+    position INTEGER PRIMARY KEY,
+    version  INTEGER NOT NULL,
+    series   INTEGER NOT NULL,
+    time     INTEGER NOT NULL,
+    readers  BLOB NOT NULL,
+    expires  INTEGER,
+    message  BLOB,
+    terms    BLOB NOT NULL
 ) STRICT;
 CREATE INDEX documents_by_series ON documents (series, version);
 CREATE INDEX documents_by_expiry ON documents (expires) WHERE expires IS NOT NULL;
