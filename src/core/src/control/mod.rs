@@ -35,6 +35,7 @@ pub mod policies;
 pub mod principals;
 pub mod probe;
 pub mod scan;
+pub mod search;
 mod services;
 mod session;
 mod settling;

@@ -1,10 +1,12 @@
 //! The log as the rest of the core holds it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::channel_names::ChannelNames;
 use super::files::{FileUrls, Files};
 use super::observers::RecordObservers;
 use super::party_watchers::PartyWatchers;
@@ -39,8 +41,10 @@ pub(crate) struct Log {
     /// Marks each personal event to or from a party, and each change of what is unread at an address.
     pub(crate) party_watchers: PartyWatchers,
     pub(crate) recent_changes: Mutex<RecentChanges>,
+    pub(crate) channel_names: ChannelNames,
     /// How far [`Self::follow`] has got.
     announced: Mutex<Cursor>,
+    announced_count: AtomicU64,
 }
 
 impl Log {
@@ -63,7 +67,9 @@ impl Log {
             watchers: Watchers::default(),
             party_watchers: PartyWatchers::new(),
             recent_changes: Mutex::new(RecentChanges::after(head)),
+            channel_names: ChannelNames::default(),
             announced: Mutex::new(head),
+            announced_count: AtomicU64::new(0),
         })
     }
 
@@ -140,6 +146,11 @@ impl Log {
         *self.announced.lock()
     }
 
+    /// How many entries [`Self::follow`] has announced. Cursors do not tell, since they may have gaps.
+    pub(crate) fn count_announced(&self) -> u64 {
+        self.announced_count.load(Ordering::Relaxed)
+    }
+
     /// Announces each new event, whichever gateway stored it. Never returns while the store is
     /// open.
     pub(crate) async fn follow(&self, announce: impl Fn(&Entry)) {
@@ -155,6 +166,9 @@ impl Log {
             match self.store.read(scopes, end, SCAN_PAGE).await {
                 Ok(page) => {
                     self.recent_changes.lock().note(&page.entries);
+                    self.channel_names.note(&page.entries);
+                    self.announced_count
+                        .fetch_add(page.entries.len() as u64, Ordering::Relaxed);
                     *self.announced.lock() = page.next;
                     for entry in &page.entries {
                         announce(entry);

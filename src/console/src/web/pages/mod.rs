@@ -13,6 +13,7 @@ mod overview;
 mod plot;
 mod presence;
 mod requests;
+mod search;
 mod sign_in;
 mod subscribing;
 mod subscriptions;
@@ -41,6 +42,7 @@ pub(super) fn routes(invitations: Invitations) -> Router {
         overview::routes(),
         presence::routes(),
         requests::routes(),
+        search::routes(),
         subscriptions::routes(),
         thread::routes(),
         unread::routes(),
