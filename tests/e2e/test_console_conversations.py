@@ -32,7 +32,7 @@ def has_threads(browser, *threads):
 
 
 def say(person, channel, text, **fields):
-    answer = person.ask("POST", f"events/{channel}", dict(text=text, **fields))
+    answer = person.gateway.call(channel, dict(text=text, **fields), person.token)
     assert answer.status == 201, answer.body
     return answer.json()["id"]
 
@@ -223,3 +223,39 @@ def test_subscribing_does_what_it_says_and_filters_match_as_typed(with_mail, pos
     frank("subscription", "approve", frank("subscription", "list", "staff")["subscriptions"][0]["id"])
     site.publish("staff", "Welcome")
     mailbox.expect("Welcome")
+
+
+@WIDTHS
+@pytest.mark.peers(xmpp=["prosody"])
+def test_personals_are_in_an_inbox_by_person_with_a_live_count(hosting, clients, people, browse, width):
+    site = hosting()
+    [chatting], (alice, carol, frank) = clients("bob"), people(site, "alice", "carol", "frank")
+    with_alice = chatting.chat("alice")
+    say(carol, "message", "not for alice", recipient="frank")
+    browser = browse(site, alice)
+    browser.view(width)
+    browser.open("/inbox").sees("No personal messages")
+    with_alice.ask("Lunch?"), with_alice.ask("At noon")
+    browser.sees("2", "#inbox-count")
+    say(carol, "help", "Psst", recipient="alice")
+    browser.sees("3", "#inbox-count").sees("Psst")
+    assert [row.split()[:2] for row in browser.all(".rows li")] == [["carol", "1"], ["bob", "2"]]
+    assert browser.faults() == []
+
+    browser.press("bob").sees("Lunch?").sees("1", "#inbox-count").fill("Message to bob alone", "Gladly").press("Send")
+    assert with_alice.wait_for(1) == ["Gladly"]
+    with_alice.ask("Fine")
+    eventually(lambda: browser.all(".text") == ["Fine", "Gladly", "At noon", "Lunch?"], browser.text)
+    browser.press("React", near="Fine").press("👍", near="Fine").sees("👍 1")
+    assert browser.text("#inbox-count") == "1" and browser.faults() == []
+
+    say(alice, "message", "Yes?", recipient="carol")
+    eventually(lambda: browser.all("#inbox-count:not([hidden])") == [], "an answer to count as having read")
+    browser.open("/inbox").sees("You: Yes?").fill("Write to", "Nobody").press("Open").sees("No messages yet")
+    browser.fill("Message to nobody alone", "Hello?").press("Send").sees("Nobody of that name takes personal messages")
+    assert browser.value("Message to nobody") == "Hello?"
+    assert browser.open("/inbox/with/frank").all(".text") == browser.open("/channels/help").all(".text") == []
+    say(frank, "message", "Read me later", recipient="alice")
+    browser.open("/inbox").sees("Read me later").press("Mark all as read")
+    eventually(lambda: browser.open("/inbox").all(".count:not([hidden])") == [], "all to be read")
+    assert browser.complaints() == []

@@ -1,22 +1,39 @@
 //! The numbers in the banner that take a look at the store.
 
+use std::time::Duration;
+
+use tokio::time::timeout;
 use windrose_core::control::{self, Session};
 
 /// Counting stops here, so that a long absence does not slow every page.
 const MOST: usize = 100;
+/// A long search holds the index, and must not hold up every page.
+const INBOX_WITHIN: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Counts {
+    pub(super) inbox: usize,
     pub(super) unread: usize,
 }
 
 impl Counts {
-    /// A store that fails shows on the pages that need it, and leaves the others usable.
+    /// Counts for a page. A count that fails or is late is left out, and the page's stream brings it.
     pub(super) async fn of(session: &Session) -> Self {
+        let inbox = timeout(INBOX_WITHIN, control::inbox::count_unread(session)).await;
+        let unread = control::unread::count(session, MOST).await;
         Self {
-            unread: control::unread::count(session, MOST)
-                .await
-                .unwrap_or_default(),
+            inbox: inbox.ok().and_then(Result::ok).unwrap_or_default(),
+            unread: unread.unwrap_or_default(),
+        }
+    }
+
+    /// Counts for a stream, which can wait.
+    pub(super) async fn exactly(session: &Session) -> Self {
+        let inbox = control::inbox::count_unread(session).await;
+        let unread = control::unread::count(session, MOST).await;
+        Self {
+            inbox: inbox.unwrap_or_default(),
+            unread: unread.unwrap_or_default(),
         }
     }
 }

@@ -42,7 +42,7 @@ pub(super) async fn middleware(
     let identified = require_origin(&parts).and_then(|()| anonymous.identified(&parts));
     let (visitor, mut response) = match identified {
         Ok(mut visitor) => {
-            if !is_by_script && parts.uri.path() != live::PATH {
+            if visitor.principal().is_some() && !is_by_script && parts.uri.path() != live::PATH {
                 visitor.counts = Counts::of(&visitor.session).await;
             }
             parts.extensions.insert(visitor.clone());

@@ -15,6 +15,7 @@ pub(super) enum Section {
     None,
     Channels,
     Search,
+    Inbox,
     Unread,
     Subscriptions,
     Requests,
@@ -26,7 +27,8 @@ pub(super) enum Section {
     Audit,
 }
 
-const OWN: [(Section, &str, &str); 3] = [
+const OWN: [(Section, &str, &str); 4] = [
+    (Section::Inbox, paths::INBOX, "Inbox"),
     (Section::Unread, "/unread", "Unread"),
     (Section::Subscriptions, "/subscriptions", "Subscriptions"),
     (Section::Requests, "/requests", "Requests"),
@@ -162,6 +164,7 @@ fn link(is_current: bool, path: &str, label: Markup) -> Markup {
 
 fn count_beside(visitor: &Visitor, section: Section) -> Markup {
     let (id, count) = match section {
+        Section::Inbox => ("inbox-count", visitor.counts.inbox),
         Section::Unread => ("unread-count", visitor.counts.unread),
         Section::Requests => (
             "request-count",

@@ -225,8 +225,15 @@ fn watch_own(session: Session, is_page_own: bool) -> impl Stream<Item = Update> 
             has_changed = timeout(CHECK_EVERY, any_change(&mut changes)).await.is_ok();
             sleep(MIN_CHECK_INTERVAL).await;
         }
-        let counts = Counts::of(&session.renewed()?).await;
-        let shown = json!({"unread-count": counts::in_words(counts.unread)});
+        let renewed = session.renewed()?;
+        if has_changed && renewed.caller().principal().is_some() {
+            control::inbox::catch_up(&renewed).await;
+        }
+        let counts = Counts::exactly(&renewed).await;
+        let shown = json!({
+            "inbox-count": counts::in_words(counts.inbox),
+            "unread-count": counts::in_words(counts.unread),
+        });
         let mut updates = vec![Update::named("counts", shown.to_string())];
         if is_page_own && (has_changed || known != Some(counts)) {
             updates.push(Update::named("refresh", "now"));

@@ -41,7 +41,7 @@ fn given(message: &ShownMessage) -> Markup {
         @for (reaction, givers) in message.reactions.iter().take(MAX_SHOWN) {
             @let is_own = message.own_reactions.contains(reaction);
             @let names = names_of(givers);
-            @let label = html! { (name(reaction)) " " (givers.len()) span.unseen { " by " (names) } };
+            @let label = html! { span { (name(reaction)) " " (givers.len()) } span.unseen { " by " (names) } };
             @if message.rights.react {
                 button.reaction name=(if is_own { "remove" } else { "add" }) value=(reaction)
                     aria-pressed=(is_own) title=(names) { (label) }

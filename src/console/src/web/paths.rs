@@ -1,10 +1,12 @@
 //! The console's own addresses.
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use url::form_urlencoded;
-use windrose_core::model::{Channel, EventId};
+use windrose_core::model::{Channel, EventId, Party};
 use windrose_http::{Form, path_of};
 
 pub(super) const CHANNELS: &str = "/channels";
+pub(super) const INBOX: &str = "/inbox";
 pub(super) const MANAGE: &str = "/manage";
 pub(super) const SUBSCRIPTIONS: &str = "/subscriptions";
 
@@ -23,6 +25,20 @@ pub(super) fn event(id: EventId) -> String {
 /// The page of the thread that a message is in. Its form answers that message.
 pub(super) fn thread(id: EventId) -> String {
     format!("/threads/{id}")
+}
+
+/// The senders who proved no name have one page together.
+pub(super) fn conversation(with: Option<&Party>) -> String {
+    match with {
+        Some(party) => {
+            let name = party.to_string();
+            format!(
+                "{INBOX}/with/{}",
+                utf8_percent_encode(&name, NON_ALPHANUMERIC)
+            )
+        }
+        None => format!("{INBOX}/unverified"),
+    }
 }
 
 pub(super) fn sign_in(back: &str) -> String {

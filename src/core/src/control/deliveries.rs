@@ -9,7 +9,7 @@ use super::error::{ControlError, ControlResult};
 use super::session::Session;
 use crate::ingest::Notice;
 use crate::model::{Address, NoticeKind, Party};
-use crate::policy::{Availability, PolicyState};
+use crate::policy::Availability;
 
 /// A way in which the caller can be sent events.
 #[derive(Debug)]
@@ -61,11 +61,14 @@ pub fn usual(session: &Session) -> Option<Address> {
         state.directory.is_named_for(name, address)
             || state.endpoint(address).is_some_and(|it| it.greeted)
     };
-    let rank = |address: &Address| match state.is_chat_address(address) {
-        true if !is_used(address) => None,
-        true if heeds_presence(&state, address) => Some(0),
-        false => Some(1),
-        true => Some(2),
+    let rank = |address: &Address| {
+        let reach = state.reach_of(address)?;
+        match (reach.takes_chat, reach.presence_record) {
+            (true, _) if !is_used(address) => None,
+            (true, Some(_)) => Some(0),
+            (false, _) => Some(1),
+            (true, None) => Some(2),
+        }
     };
     // Of a scheme's addresses, the last is the likeliest to exist.
     let addresses = session.caller.addresses.iter().rev();
@@ -73,11 +76,6 @@ pub fn usual(session: &Session) -> Option<Address> {
     let ranked = reachable.filter_map(|address| Some((rank(&address)?, address)));
     let (_, best) = ranked.min_by_key(|(rank, _)| *rank)?;
     Some(best)
-}
-
-fn heeds_presence(state: &PolicyState, address: &Address) -> bool {
-    let reach = state.reach_of(address);
-    reach.is_some_and(|reach| reach.presence_record.is_some())
 }
 
 /// Gives nothing if no adapter delivers there.

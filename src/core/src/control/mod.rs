@@ -22,6 +22,7 @@ mod grants;
 mod handle;
 pub mod history;
 pub(crate) mod hosting;
+pub mod inbox;
 pub mod items;
 pub mod listing;
 mod loaded_copy;

@@ -117,7 +117,10 @@ async fn delete(visitor: Visitor, Path(id): Path<String>) -> Reply {
                 @if deleted.erased { ", and it is erased." } @else { ". The store erases it as soon as it can." }
             }
             (copies(&visitor, &deleted))
-            @if event.is_broadcast() { p { "Back to " (channel_link(&event.channel)) } }
+            p {
+                "Back to "
+                @if event.is_broadcast() { (channel_link(&event.channel)) } @else { a href=(paths::INBOX) { "your inbox" } }
+            }
         }
     };
     Ok(Page::new(Section::Channels, "Deleted", content).render(&visitor))

@@ -8,6 +8,7 @@ mod composer;
 mod dead;
 mod event;
 mod explain;
+mod inbox;
 mod manage;
 mod overview;
 mod plot;
@@ -38,6 +39,7 @@ pub(super) fn routes(invitations: Invitations) -> Router {
         dead::routes(),
         event::routes(),
         explain::routes(),
+        inbox::routes(),
         manage::routes(),
         overview::routes(),
         presence::routes(),

@@ -41,7 +41,7 @@ async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
     let privacy = control::policies::privacy(&visitor.session, &first.channel);
     let heading = html! {
         h1 {
-            @if first.is_broadcast() { "Thread in " (channel_link(&first.channel)) } @else { "Personal thread" }
+            @if first.is_broadcast() { "Thread in " (channel_link(&first.channel)) } @else { "Thread in your " a href=(paths::INBOX) { "inbox" } }
             @if let Some(privacy) = privacy.filter(|privacy| *privacy != Privacy::Open) {
                 " " (badge(Tone::Warning, privacy.as_str()))
             }

@@ -7,6 +7,7 @@ use crate::control::endpoints;
 use crate::control::services::Services;
 use crate::delivery::{DeadLetters, drop_ended_terms};
 use crate::log::store::StoreError;
+use crate::log::stored::tables::INBOXES;
 use crate::log::stored::{Consumer, EndedTerms};
 use crate::model::{Address, Channel, Target};
 use crate::policy::{PolicyRecord, PolicyState};
@@ -69,13 +70,14 @@ pub(super) async fn remove_holdings(
     Ok(used)
 }
 
-/// Removes what was kept for traces of their subscriptions, and the dead letters for their endpoints.
+/// Removes what was kept for traces of their subscriptions, the dead letters for their endpoints, and their inbox's marks.
 pub(super) async fn remove_history(
     services: &Services,
     person: &Person,
     endpoints: &[Address],
 ) -> Result<(), StoreError> {
     let records = &services.log.records;
+    records.delete(&INBOXES.key(&person.name)).await?;
     let is_theirs = |ended: &EndedTerms| match &ended.consumer {
         Consumer::Subscription(held) => person.has_subscription(&services.policy.read(), held),
         Consumer::Link(_) => false,

@@ -72,7 +72,7 @@ impl IndexError {
 
 /// A short hash of a word, a channel or a name. Each hit is checked against its message, so a
 /// collision finds nothing wrong.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Term(pub [u8; Self::BYTES]);
 
 /// Keeps a word from being taken for a channel or a name.
@@ -130,7 +130,7 @@ pub struct Candidate {
     pub version: Cursor,
     pub channel: Channel,
     pub time: Timestamp,
-    /// The terms of a personal message's recipient and sender. A broadcast has none.
+    /// The terms of a personal message's sender, if that has proved a name, and then of its recipient. A broadcast has none.
     pub readers: Vec<Term>,
 }
 

@@ -41,6 +41,23 @@ impl Candidate {
     pub(crate) fn is_personal_of(&self, party: &Party) -> bool {
         self.readers.contains(&reader_term(party))
     }
+
+    pub(crate) fn is_sent_by(&self, party: &Party) -> bool {
+        matches!(self.readers[..], [sender, _] if sender == reader_term(party))
+    }
+
+    /// Stands for the other end of somebody's personal message. A sender who proved no name has nothing.
+    pub(crate) fn counterpart_of(&self, party: &Party) -> Option<Term> {
+        match self.readers[..] {
+            [_, recipient] if self.is_sent_by(party) => Some(recipient),
+            [sender, _] => Some(sender),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_between(&self, party: &Party, other: Option<&Party>) -> bool {
+        self.counterpart_of(party) == other.map(reader_term)
+    }
 }
 
 fn terms_of(event: &Event) -> Vec<Term> {

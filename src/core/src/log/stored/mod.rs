@@ -14,6 +14,7 @@ mod delivery;
 mod directory;
 mod event;
 mod flood;
+mod inbox;
 mod omissions;
 mod policy;
 mod presence;
@@ -34,6 +35,7 @@ pub use self::event::{StoredEvent, decode_event, encode_event};
 pub(crate) use self::flood::{
     FloodRecord, Flow, FlowId, HeldMessages, MessageMarks, RateWindow, RecentMessage,
 };
+pub(crate) use self::inbox::InboxMarks;
 pub(crate) use self::omissions::{Cause, Omissions, PassReason};
 pub(crate) use self::policy::StoredPolicy;
 pub(crate) use self::presence::{PersonsPresence, PresenceShard};

@@ -12,6 +12,7 @@ use super::cluster::{Holder, Member, MemberId};
 use super::delivery::{DeadLetter, SavedCursor};
 use super::directory::{CopyRecord, RefreshRecord};
 use super::flood::FloodRecord;
+use super::inbox::InboxMarks;
 use super::omissions::Omissions;
 use super::policy::StoredPolicy;
 use super::presence::PresenceShard;
@@ -20,7 +21,9 @@ use super::table::Table;
 use super::terms::{EndedTerms, LinkTerms};
 use super::unread::UnreadSpans;
 use crate::log::store::BlobId;
-use crate::model::{Channel, Cursor, Digest, FileHash, GatewayId, Leg, LegId, Name, Target};
+use crate::model::{
+    Channel, Cursor, Digest, FileHash, GatewayId, Leg, LegId, Name, PrincipalName, Target,
+};
 use crate::policy::{PolicyRecord, Starts};
 
 /// The id of the site, which all of its gateways share.
@@ -48,6 +51,9 @@ pub(crate) const LINK_STARTS: Table<LegId, Starts> =
 pub(crate) const DEAD_LETTERS: Table<str, DeadLetter> = Table::new("dead/", V1, str::to_owned);
 pub(crate) const UNREAD: Table<Target, UnreadSpans> = Table::new("unread/", V1, Target::key);
 
+pub(crate) const INBOXES: Table<PrincipalName, InboxMarks> = Table::new("inbox/", V2, |name| {
+    Digest::of(&[name.as_str().as_bytes()]).to_string()
+});
 pub(crate) const FLOODS: Table<Target, FloodRecord> = Table::new("flood/", V2, Target::key);
 
 /// The history covers the events after this cursor.

@@ -62,6 +62,7 @@ fn each_kind_of_record_is_written_back_the_same() {
     assert_golden("format-1-signing-keys", &tables::FORMAT_1_SIGNING_KEYS);
     assert_golden("gateway-id", &tables::GATEWAY_ID);
     assert_golden("history-start", &tables::HISTORY_START);
+    assert_golden("inboxes", &tables::INBOXES);
     assert_golden("leases", &tables::LEASES);
     assert_golden("link-starts", &tables::LINK_STARTS);
     assert_golden("link-terms", &tables::LINK_TERMS);
