@@ -258,6 +258,12 @@ def test_every_page_is_accessible_wide_and_narrow_light_and_dark(with_mail, post
         "/manage/staff",
         "/manage/ops",
         f"/events/{event}",
+        f"/events/{event}/correct",
+        f"/events/{event}/delete",
+        f"/threads/{site.events('help')[0]['id']}",
+        "/inbox",
+        "/inbox/with/alice",
+        f"/channels/{SECRET}/europe",
     ]
     pages += [
         "/admin",
@@ -315,6 +321,14 @@ def furnish(site, postfix, clients, receiver, frank, alice, bob):
     for count, say in enumerate(said, 1):
         say()
         site.channel("help").wait_for(count)
+    toner = site.events("help")[0]["id"]
+    ordered = site.call("help", dict(text="I have ordered two more.", reply_to=toner), alice.token).json()["id"]
+    site.publish("help", "Thank you. They come on Friday.", reply_to=ordered)
+    for person, reactions in (frank, ["👍"]), (bob, ["👍", "🎉"]):
+        person.ask("PUT", f"messages/{ordered}/reactions", dict(reactions=reactions))
+    site.publish("message", "Do you have the key to the store room?", recipient="alice")
+    for person, text in (alice, "It is in my top drawer."), (bob, "Could you look at my request?"):
+        site.call("message", dict(text=text, recipient="frank"), person.token)
     site.publish("food/fruit/apples", "Granny Smith are in")
     event = site.publish("ops/disks", "/var is 91% full", tags=["urgent"])["id"]
     site.wait_metric("windrose_dead_letters", 1)

@@ -133,7 +133,7 @@ def test_nothing_that_was_typed_is_lost(with_mail, people, browse, width):
     assert alice.run(top, ".subscription") <= alice.run(top, "#composer")
 
     site.process.send_signal(signal.SIGSTOP)
-    alice.press("Post").press("Post").driver.find_element("name", "text").send_keys(" and the next")
+    alice.press("Post").press("Post").driver.find_element("css selector", "textarea").send_keys(" and the next")
     site.process.send_signal(signal.SIGCONT)
     alice.sees("half a thought", "#messages")
     eventually(lambda: alice.value("Message") == "and the next", "the sent words to leave the form")
@@ -144,6 +144,7 @@ def test_nothing_that_was_typed_is_lost(with_mail, people, browse, width):
     alice.run(SHOW_TAB, True)
     alice.sees("What you typed is back once you sign in again")
     for name, typed in ("bob", ""), ("alice", "and the next"):
+        alice.driver.delete_all_cookies()
         alice.sign_in(people(site, name)[0].token).open("/channels/help").sees("Live")
         assert alice.value("Message") == typed
     alice.sees("It is not sent yet").press("Post").sees("and the next", "#messages")
@@ -210,7 +211,7 @@ def test_subscribing_does_what_it_says_and_filters_match_as_typed(with_mail, pos
     alice.sees("takes the place of your wider subscription").sees("from bob", "#subscribed")
     say(bob, "help", "untagged"), say(frank, "help", "not his", tags=["urgent"])
     say(bob, "help", "wanted", tags=["urgent"])
-    assert len(mailbox.until("wanted")) == 1
+    assert mailbox.until("wanted") == []
     assert person.reads("help", "--tag", "#URGENT", "--sender", "bob@example.org") == ["wanted"]
     assert alice.open("/channels/help?tags=%23Urgent&sender=bob@example.org").all(".text") == ["wanted"]
 

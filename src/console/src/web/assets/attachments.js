@@ -30,7 +30,8 @@ function change(form, files) {
 
 function add(files) {
   const form = document.getElementById("composer");
-  change(form, [...new Set([...filesOf(form), ...files])]);
+  const named = [...filesOf(form), ...files].map((file) => [`${file.name} ${file.size} ${file.lastModified}`, file]);
+  change(form, [...new Map(named).values()]);
 }
 
 const hasFiles = (transfer) => document.getElementById("composer") && transfer?.types.includes("Files");
