@@ -97,7 +97,9 @@ def test_a_thread_holds_only_what_its_reader_may_see_on_its_channel(gateway, peo
     has_threads(browser.open("/channels/help?text=N3"), ["Any news?", "n3"])
     assert "Layoffs" not in browser.open(f"/threads/{secret}").sees("Nothing here").text()
 
-    browser.open("/channels/staff/pay").sees("secure", "h1").sees("inside the secure channel staff").press("Apply there")
+    browser.open("/channels/staff/pay").sees("secure", "h1").sees("inside the secure channel staff").press(
+        "Apply there"
+    )
     browser.sees("This channel is secure")
 
 
@@ -162,7 +164,9 @@ def test_without_the_script_all_works_and_a_refused_form_comes_back(gateway, peo
     refused = alice.driver.current_window_handle
     alice.driver.switch_to.new_window("tab")
     alice.sign_in(people(site, "alice")[0].token).driver.switch_to.window(refused)
-    alice.press("Try again").sees("Posted.").press("Reply").fill("Reply to alice", "three").press("Post").sees("Posted.")
+    alice.press("Try again").sees("Posted.").press("Reply").fill("Reply to alice", "three").press("Post").sees(
+        "Posted."
+    )
     alice.press("React", near="three").press("👍", near="three").sees("👍 1")
     alice.press("Correct", near="three").fill("Your message", "four").press("Save").sees("Corrected.")
     has_threads(alice, ["one\ntwo", "four"])

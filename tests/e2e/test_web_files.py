@@ -215,7 +215,7 @@ def test_the_console_shows_files_live_and_loads_only_its_own_pictures(gateway, p
     site = gateway(http={"public_url": "http://localhost:1"}).start()
     frank = browse(site, *people(site, "frank")).open("/channels/help").sees("Live")
     (tmp_path / "dot.png").write_bytes(PNG)
-    frank.fill("Files", str(tmp_path / "dot.png")).press("Post").sees("dot.png", "#messages")
+    frank.fill("Attach", str(tmp_path / "dot.png")).press("Post").sees("dot.png", "#messages")
     attach(site, "help", ("<b>x.svg", "image/svg+xml", b"<svg/>"), text="Drawn")
     remote = [{"url": web.url + "/far.png"}, {"name": "lost.doc", "size": 2000}]
     site.publish("help", web.url + "/far.png", attachments=remote)

@@ -29,7 +29,7 @@ pub struct Thread {
     pub first: ShownMessage,
     /// The oldest comes first.
     pub replies: Vec<Reply>,
-    /// It may have more replies than these.
+    /// Replies that lie between these may be left out.
     pub is_partial: bool,
 }
 
@@ -85,9 +85,9 @@ pub async fn latest(
             None => groups.push((first, Vec::from_iter(reply))),
         }
     }
-    let is_cut = through.is_some() || filter != Filter::default();
+    let is_filtered = filter != Filter::default();
     let showing = groups.into_iter().map(|(first, replies)| {
-        let is_partial = !replies.is_empty() && (is_cut || !listed.contains(&first.id()));
+        let is_partial = !replies.is_empty() && (is_filtered || !listed.contains(&first.id()));
         threads.show(first, replies, is_partial)
     });
     Ok(History {

@@ -18,6 +18,7 @@ const address = new URL(location);
 address.searchParams.delete("done");
 history.replaceState(null, "", address);
 
+document.documentElement.classList.add("scripted");
 enhance(document);
 restoreDrafts();
 if (location.hash === "#composer") document.querySelector("#composer textarea")?.focus();

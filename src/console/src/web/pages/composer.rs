@@ -67,7 +67,7 @@ impl<'a> Composer<'a> {
                             (field("Subject", "subject", "", "")) (field("Tags", "tags", "", ""))
                         }
                     }
-                    label.attach { span { "Files" } input type="file" name="file" multiple; }
+                    label.attach { span { "Attach" } input type="file" name="file" multiple; }
                     button.primary { @if self.recipient.is_some() { "Send" } @else { "Post" } }
                 }
             }
