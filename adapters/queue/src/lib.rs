@@ -154,6 +154,7 @@ impl Adapter for Queue {
             .ok_or_else(|| StartError::new("a queue adapter needs the HTTP server"))?;
         shared.queues.restore().await?;
         shared.hooks.load(self.configured_hooks).await?;
+        port.offer_hooks(Arc::<Hooks>::downgrade(&shared.hooks));
         let guard = shared.guarded.clone();
         port.vet_endpoints(move |address| webhook::vet(&guard, address));
 

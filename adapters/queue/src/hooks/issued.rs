@@ -30,7 +30,7 @@ pub(crate) const PERSONAL_TABLES: &[PersonalTable] = &[PersonalTable {
 /// The serde form is the stored format. The secret is not kept, but made again of the name.
 #[derive(Serialize, Deserialize)]
 pub(super) struct IssuedHook {
-    /// It is random, so no later hook has the same secret.
+    /// It is random, or made of a random key and the time, so no later hook has the same secret.
     pub(super) name: Name,
     pub(super) channel: Channel,
     pub(super) principal: PrincipalName,
@@ -38,8 +38,9 @@ pub(super) struct IssuedHook {
     pub(super) template: Option<String>,
     pub(super) label: Option<String>,
     pub(super) created: Timestamp,
-    /// The hook ends with the token that asked for it, which this digest stands for.
-    pub(super) token_digest: Digest,
+    /// The hook ends with the token that asked for it, which this digest stands for. There is none if its maker had
+    /// signed in by a link or by the site's sign-on.
+    pub(super) token_digest: Option<Digest>,
     #[serde(skip)]
     pub(super) compiled: OnceLock<Result<Translator, SettingError>>,
 }

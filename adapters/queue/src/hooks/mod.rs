@@ -8,6 +8,7 @@ mod post;
 mod receive;
 mod registry;
 mod secret;
+mod service;
 mod settings;
 mod translator;
 

@@ -69,7 +69,10 @@ async fn receive(State(hooks): State<Arc<Hooks>>, request: Request) -> Result<Re
         }
     };
     let (reason, problem) = match exchange.answer(request).await {
-        Ok(response) => return Ok(response),
+        Ok(response) => {
+            exchange.hooks.port.note_hook_success(&exchange.hook.name);
+            return Ok(response);
+        }
         Err(Failure::Other(problem)) => (problem.detail.clone(), to_be_retried(problem)),
         Err(Failure::Format(error)) => {
             exchange.hooks.port.count_invalid();

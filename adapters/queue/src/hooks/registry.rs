@@ -39,8 +39,16 @@ pub(super) struct Hook {
     pub(super) principal: PrincipalName,
     pub(super) translator: Translator,
     pub(super) secret: HookSecret,
-    /// The token that it was asked for with, if it was made at run time.
-    token_digest: Option<Digest>,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy)]
+enum Origin {
+    Settings,
+    /// It was made at run time, perhaps with a token.
+    Issued {
+        token: Option<Digest>,
+    },
 }
 
 impl Hooks {
@@ -66,7 +74,7 @@ impl Hooks {
                 channel: table.channel,
                 principal: table.principal,
                 translator: table.translator,
-                token_digest: None,
+                origin: Origin::Settings,
             };
             configured.insert(name, Arc::new(hook));
         }
@@ -102,15 +110,17 @@ impl Hooks {
             principal: issued.principal.clone(),
             translator,
             secret: HookSecret::new(&issued.secret(&self.signing_key)),
-            token_digest: Some(issued.token_digest),
+            origin: Origin::Issued {
+                token: issued.token_digest,
+            },
         })))
     }
 
     /// Gives the caller in whose name a hook publishes. The rules are asked of them for each event.
     pub(super) fn publisher(&self, hook: &Hook) -> Result<Caller, ControlError> {
-        match hook.token_digest {
-            Some(token) => self.maker(&hook.principal, token, &hook.channel),
-            None => Ok(self.port.hook_publisher(&hook.principal)),
+        match hook.origin {
+            Origin::Issued { token } => self.maker(&hook.principal, token, &hook.channel),
+            Origin::Settings => Ok(self.port.hook_publisher(&hook.principal)),
         }
     }
 
@@ -118,15 +128,17 @@ impl Hooks {
     pub(super) fn maker(
         &self,
         principal: &PrincipalName,
-        token: Digest,
+        token: Option<Digest>,
         channel: &Channel,
     ) -> Result<Caller, ControlError> {
         let stopped = |why: &str| ControlError::Denied(format!("the hook has stopped: {why}"));
-        let caller = self
-            .port
-            .control()
-            .acting_for(principal, |theirs| theirs == token)
-            .ok_or_else(|| stopped("its maker is disabled, or their token has ended"))?;
+        let control = self.port.control();
+        let caller = match token {
+            Some(token) => control.acting_for(principal, |theirs| theirs == token),
+            None => Some(self.port.hook_publisher(principal)).filter(|it| !it.is_disabled()),
+        };
+        let caller =
+            caller.ok_or_else(|| stopped("its maker is disabled, or their token has ended"))?;
         match self.port.require_owner(principal, channel) {
             Ok(()) => Ok(caller),
             Err(ControlError::Denied(_)) => Err(stopped("its maker does not own its channel")),

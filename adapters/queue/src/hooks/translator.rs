@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use windrose_core::control::hooks::HookFormat;
 use windrose_core::ingest::MAX_EVENT_BYTES;
 use windrose_core::model::{Channel, Content, Payload, SettingError};
 use windrose_core::text::shorten;
@@ -24,6 +25,31 @@ pub(super) enum Format {
     Grafana,
     Alertmanager,
     Slack,
+}
+
+impl Format {
+    pub(super) const ALL: [Self; 5] = [
+        Self::Github,
+        Self::Gitlab,
+        Self::Grafana,
+        Self::Alertmanager,
+        Self::Slack,
+    ];
+
+    pub(super) fn name(self) -> &'static str {
+        self.described().name
+    }
+
+    pub(super) fn described(self) -> HookFormat {
+        let (name, title) = match self {
+            Self::Github => ("github", "GitHub"),
+            Self::Gitlab => ("gitlab", "GitLab"),
+            Self::Grafana => ("grafana", "Grafana"),
+            Self::Alertmanager => ("alertmanager", "Alertmanager"),
+            Self::Slack => ("slack", "Slack's format"),
+        };
+        HookFormat { name, title }
+    }
 }
 
 #[derive(Debug, Clone)]

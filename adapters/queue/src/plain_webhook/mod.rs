@@ -128,17 +128,16 @@ impl Webhook {
             leg, body, headers, ..
         } = &self.settings;
         let mut headers = headers.clone();
-        let (media_type, written) =
-            body.write(parcel, &self.port.pages())
-                .unwrap_or_else(|failure| {
-                    let reason = format!(
-                        "the event {} went in the usual form: {failure}",
-                        parcel.event.id
-                    );
-                    self.port.note_error(leg, &reason);
-                    headers.remove(CONTENT_TYPE);
-                    body.write_usual(parcel)
-                });
+        let written = body.write(parcel, &self.port.pages());
+        let failure = written.as_ref().err().map(|failure| {
+            let event = parcel.event.id;
+            format!("the event {event} went in the usual form: {failure}")
+        });
+        self.port.note_body_template(leg, failure);
+        let (media_type, written) = written.unwrap_or_else(|_| {
+            headers.remove(CONTENT_TYPE);
+            body.write_usual(parcel)
+        });
         headers.entry(CONTENT_TYPE).or_insert(media_type);
         if let Ok(id) = HeaderValue::try_from(parcel.event.id.to_string()) {
             headers.entry("idempotency-key").or_insert(id);

@@ -86,8 +86,20 @@ pub async fn deny(
         .await
 }
 
-/// Takes a grant away, whether or not its holder has a subscription.
-pub async fn revoke(session: &Session, channel: Channel, holder: Party) -> ControlResult<()> {
+/// Why somebody reads a channel without a grant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StillReads {
+    AsOwner,
+    /// The channel is not secure any more.
+    AsAnybody,
+}
+
+/// Takes a grant away, whether or not its holder has a subscription. It tells if that has not shut them out.
+pub async fn revoke(
+    session: &Session,
+    channel: Channel,
+    holder: Party,
+) -> ControlResult<Option<StillReads>> {
     session
         .change_alone(async move |session| {
             let services = &session.services;
@@ -96,7 +108,15 @@ pub async fn revoke(session: &Session, channel: Channel, holder: Party) -> Contr
             let grant = grant.ok_or(ControlError::NotFound("grant"))?;
             let shut_out = grants::withdraw(&session, &channel, &holder).await?;
             grants::mark_denied(&session, shut_out, None).await?;
-            notices::notify_of_revocation(services, &grant, &session.party()?).await
+            notices::notify_of_revocation(services, &grant, &session.party()?).await?;
+            let state = services.policy.read();
+            let holder = state.directory.caller_for(&holder);
+            let rights = state.rules.rights_of(&holder, &channel);
+            Ok(match rights.reading {
+                Ruling::Allow if rights.owns => Some(StillReads::AsOwner),
+                Ruling::Allow => Some(StillReads::AsAnybody),
+                Ruling::Pending | Ruling::Deny => None,
+            })
         })
         .await
 }
@@ -153,6 +173,14 @@ pub fn grants(session: &Session, under: &Channel) -> ControlResult<ListPage<Gran
         items: visible.cloned().collect(),
         next: None,
     })
+}
+
+/// Whether somebody whose grant the caller may see owns its channel too, and so reads without it.
+pub fn is_held_by_owner(session: &Session, grant: &Grant) -> bool {
+    let state = session.services.policy.read();
+    let holder = state.directory.caller_for(&grant.principal);
+    let decision = state.rules.decide(&holder, Action::Own, &grant.channel);
+    decision.allows()
 }
 
 fn find_owned(

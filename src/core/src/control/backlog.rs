@@ -13,7 +13,7 @@ use super::services::Services;
 use super::session::Session;
 use super::status::age;
 use crate::delivery::Destination;
-use crate::model::{Address, Cursor, Digest, Name, Target};
+use crate::model::{Address, Cursor, Name, Target};
 use crate::policy::{BacklogControl, PolicyRecord};
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -142,7 +142,7 @@ fn destinations_called(session: &Session, wanted: &str) -> ControlResult<Vec<Arc
         let link = to.leg.as_ref().map(|leg| leg.link.as_str());
         Some(&to.target) == endpoint.as_ref()
             || link.is_some_and(|link| link.eq_ignore_ascii_case(wanted))
-            || id_of(to).eq_ignore_ascii_case(wanted)
+            || to.target.id().eq_ignore_ascii_case(wanted)
     };
     let found = session.services.delivery.destinations.select(is_called);
     if found.is_empty() {
@@ -161,7 +161,7 @@ async fn backlog_views(
     for to in destinations {
         let (backlog, oldest) = session.services.delivery.count_waiting(to).await?;
         items.push(BacklogView {
-            id: id_of(to),
+            id: to.target.id(),
             adapter: to.adapter.info.name.clone(),
             destination: to.to_string(),
             paused: session.services.policy.read().is_paused(&to.target),
@@ -171,9 +171,4 @@ async fn backlog_views(
         });
     }
     Ok(ListPage { items, next: None })
-}
-
-fn id_of(destination: &Destination) -> String {
-    let digest = Digest::of(&[destination.target.key().as_bytes()]);
-    format!("{:016x}", digest.short())
 }

@@ -17,16 +17,12 @@ const MAX_SETTINGS_BYTES: usize = 16 * 1024;
 pub async fn create(
     session: &Session,
     channel: Channel,
-    mut settings: ChannelSettings,
+    settings: ChannelSettings,
 ) -> ControlResult<ChannelView> {
     session
         .change_alone(async move |session| {
             session.require(Action::Create, &channel)?;
-            let creator = session.party()?.to_string();
-            let owners = settings.owners.get_or_insert_default();
-            if !owners.contains(&creator) {
-                owners.insert(0, creator);
-            }
+            let settings = settings.with_owner(&session.party()?);
             check(&session, &settings)?;
             if is_taken(&session, &channel, None).await? {
                 // One who may not see what has the name is told no more than one who may not

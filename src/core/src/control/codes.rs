@@ -47,6 +47,14 @@ impl Codes {
         }
     }
 
+    /// Makes bytes that only this gateway can, and that it can make again of the same parts.
+    pub(crate) fn token_bytes(&self, parts: &[&[u8]]) -> Vec<u8> {
+        let subject = Digest::of(parts).to_string();
+        let halves = ["token", "token's end"].map(|half| self.signing_key.mark(half, &subject));
+        let bytes = halves.iter().flat_map(Digest::as_bytes);
+        bytes.copied().take(24).collect()
+    }
+
     pub(crate) fn is_right(&self, typed: &str, purpose: &Purpose<'_>) -> bool {
         self.is_right_at(typed, purpose, Timestamp::now())
     }

@@ -1,5 +1,7 @@
 //! An administrator's dealings with dead letters.
 
+use std::collections::HashMap;
+
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -7,6 +9,7 @@ use serde::Serialize;
 
 use super::error::{ControlError, ControlResult};
 use super::paging::{ListPage, PAGE};
+use super::services::Services;
 use super::session::Session;
 use crate::delivery::DeadLetters;
 use crate::log::stored::{DeadLetter, DeadLetterState};
@@ -31,6 +34,16 @@ pub struct DeadLetterView {
     pub sender: Option<Sender>,
 }
 
+/// One destination's dead letters.
+#[derive(Debug)]
+pub struct DeadLetterTally {
+    pub count: usize,
+    /// Why the newest was given up.
+    pub reason: String,
+    pub time: Timestamp,
+    pub(crate) adapter: Name,
+}
+
 /// What an administrator can do to a dead letter.
 #[derive(Clone, Copy)]
 enum DeadLetterAction {
@@ -42,18 +55,38 @@ pub async fn list(
     session: &Session,
     after: Option<String>,
 ) -> ControlResult<ListPage<DeadLetterView>> {
+    list_where(session, after, PAGE, |_| true).await
+}
+
+/// Lists the letters of the destination that has this id.
+pub async fn list_for(
+    session: &Session,
+    destination: &str,
+    after: Option<String>,
+    limit: usize,
+) -> ControlResult<ListPage<DeadLetterView>> {
+    let is_wanted = |letter: &DeadLetter| letter.target.id() == destination;
+    list_where(session, after, limit.min(PAGE), is_wanted).await
+}
+
+async fn list_where(
+    session: &Session,
+    after: Option<String>,
+    limit: usize,
+    is_wanted: impl Fn(&DeadLetter) -> bool,
+) -> ControlResult<ListPage<DeadLetterView>> {
     let mut pages = stored_letters(session)?.pages(after);
     let mut views = Vec::new();
-    while views.len() < PAGE
-        && let Some(page) = pages.next().await?
+    while views.len() < limit
+        && let Some(mut open) = pages.next().await?
     {
-        let open = page.into_iter().filter(DeadLetter::is_open);
-        for letter in open.take(PAGE - views.len()) {
+        open.retain(|letter| letter.is_open() && is_wanted(letter));
+        for letter in open.into_iter().take(limit - views.len()) {
             let (view, _) = view_with_event(session, letter).await?;
             views.push(view);
         }
     }
-    Ok(ListPage::page(views, |view| view.id.clone()))
+    Ok(ListPage::first(limit, views, |view| view.id.clone()))
 }
 
 /// Gives a dead letter, with its event if the caller may read that.
@@ -70,7 +103,7 @@ pub async fn replay(session: &Session, id: Option<String>) -> ControlResult<usiz
         .change_alone(async move |session| {
             let services = &session.services;
             let Some(id) = id else {
-                return apply_to_all(&session, DeadLetterAction::Replay).await;
+                return apply_to_all(&session, DeadLetterAction::Replay, None).await;
             };
             let letter = find_open(&session, &id).await?;
             if services.delivery.destination(&letter.target).is_none() {
@@ -88,12 +121,58 @@ pub async fn purge(session: &Session, id: Option<String>) -> ControlResult<usize
     session
         .change_alone(async move |session| {
             let Some(id) = id else {
-                return apply_to_all(&session, DeadLetterAction::Purge).await;
+                return apply_to_all(&session, DeadLetterAction::Purge, None).await;
             };
             let letter = find_open(&session, &id).await?;
             apply_action(&session, vec![letter], DeadLetterAction::Purge).await
         })
         .await
+}
+
+/// Sends again all those of the destination that has this id. Returns how many.
+pub async fn replay_for(session: &Session, destination: String) -> ControlResult<usize> {
+    session
+        .change_alone(async move |session| {
+            apply_to_all(&session, DeadLetterAction::Replay, Some(&destination)).await
+        })
+        .await
+}
+
+/// Gives up all those of the destination that has this id. Returns how many.
+pub async fn purge_for(session: &Session, destination: String) -> ControlResult<usize> {
+    session
+        .change_alone(async move |session| {
+            apply_to_all(&session, DeadLetterAction::Purge, Some(&destination)).await
+        })
+        .await
+}
+
+pub(crate) async fn tally(session: &Session) -> ControlResult<HashMap<Target, DeadLetterTally>> {
+    let mut pages = stored_letters(session)?.pages(None);
+    let adapters = session.services.delivery.adapters();
+    let mut tallies: HashMap<Target, DeadLetterTally> = HashMap::new();
+    while let Some(page) = pages.next().await? {
+        for letter in page.into_iter().filter(DeadLetter::is_open) {
+            let earlier = tallies.get(&letter.target).map_or(0, |tally| tally.count);
+            let tally = DeadLetterTally {
+                count: earlier + 1,
+                reason: letter.reason,
+                time: letter.time,
+                adapter: adapters.name_of(&letter.adapter),
+            };
+            tallies.insert(letter.target, tally);
+        }
+    }
+    Ok(tallies)
+}
+
+/// Names a destination without its secrets, also one that is gone.
+pub(crate) fn name_of(services: &Services, target: &Target) -> String {
+    match (services.delivery.destination(target), target) {
+        (Some(destination), _) => destination.to_string(),
+        (None, Target::Leg(leg)) => leg.to_string(),
+        (None, Target::Endpoint(address)) => address.without_secrets().into(),
+    }
 }
 
 pub(crate) async fn count_dead(session: &Session) -> ControlResult<usize> {
@@ -105,15 +184,20 @@ pub(crate) async fn count_dead(session: &Session) -> ControlResult<usize> {
     Ok(count)
 }
 
-async fn apply_to_all(session: &Session, action: DeadLetterAction) -> ControlResult<usize> {
+async fn apply_to_all(
+    session: &Session,
+    action: DeadLetterAction,
+    destination: Option<&str>,
+) -> ControlResult<usize> {
     let mut pages = stored_letters(session)?.pages(None);
     let mut count = 0;
     // Without this bound, a busy destination that refuses everything would never let the loop end.
     let newest = session.services.log.head();
-    while let Some(page) = pages.next().await? {
+    while let Some(mut page) = pages.next().await? {
         if page.iter().all(|letter| letter.cursor > newest) {
             break;
         }
+        page.retain(|letter| destination.is_none_or(|id| letter.target.id() == id));
         count += apply_action(session, page, action).await?;
     }
     Ok(count)
@@ -184,11 +268,7 @@ async fn view_with_event(
     let entry = services.log.records.event_at(letter.cursor).await?;
     let entry = entry.filter(|entry| services.policy.read().may_read(&session.caller, entry));
     let delivery = &services.delivery;
-    let destination = || match (delivery.destination(&letter.target), &letter.target) {
-        (Some(destination), _) => destination.to_string(),
-        (None, Target::Leg(leg)) => leg.to_string(),
-        (None, Target::Endpoint(address)) => address.to_string(),
-    };
+    let destination = || name_of(services, &letter.target);
     let view = DeadLetterView {
         id: letter.id(),
         destination: entry.is_some().then(destination),

@@ -43,6 +43,17 @@ impl Control {
         tokens.first().copied()
     }
 
+    /// Stands for the bearer token that a caller showed, or signed in with. One who signed in by a link or by the
+    /// site's sign-on has none.
+    pub fn bearer_digest_of(&self, caller: &Caller) -> Option<Digest> {
+        if !caller.is_signed_in() {
+            return self.token_digest_of(caller);
+        }
+        let state = self.services.policy.read();
+        let session = state.directory.issued.get(&caller.token?)?;
+        session.parent_tokens.last().copied()
+    }
+
     /// Identifies one who shows rights that were signed over with a token that still holds. They
     /// are no administrator.
     pub fn acting_for(
@@ -168,6 +179,10 @@ impl Control {
     pub fn session_of(&self, secret: &str) -> Option<Caller> {
         let directory = &self.services.policy.read().directory;
         let issued = directory.shown(secret, Form::Session, Timestamp::now())?;
+        // Release 0.1 opened such sessions.
+        if issued.principal.is_gateways() {
+            return None;
+        }
         Some(directory.signed_in(&issued.principal, Some(issued.digest)))
     }
 
@@ -175,7 +190,7 @@ impl Control {
     pub fn signed_on(&self, name: &str) -> Option<Caller> {
         let directory = &self.services.policy.read().directory;
         let principal = directory.principal_called(name)?;
-        if principal.as_str() == "windrose" || directory.disabled(&principal).is_some() {
+        if principal.is_gateways() || directory.disabled(&principal).is_some() {
             return None;
         }
         Some(directory.signed_in(&principal, None))

@@ -33,6 +33,21 @@ pub(crate) async fn notify_of_deletion(
     notify_members(services, members, notice).await
 }
 
+pub(crate) async fn notify_of_new_owner(
+    services: &Services,
+    members: Members,
+    actor: &Party,
+    owner: &Party,
+) -> Result<(), StoreError> {
+    let notice = Notice {
+        tag: "channel-owner",
+        subject: format!("{actor} made {owner} an owner of {}", members.channel),
+        advice: "It had no owner left. An owner reads it, and decides who else may.".into(),
+        ..Notice::default()
+    };
+    notify_members(services, members, notice).await
+}
+
 pub(crate) async fn notify_of_opening(
     services: &Services,
     members: Members,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::codes::Codes;
+use super::hooks::OfferedHooks;
 use super::loaded_copy::LoadedCopy;
 use crate::cluster::{Cluster, Locks, Presences};
 use crate::delivery::Delivery;
@@ -32,6 +33,7 @@ pub(crate) struct Services {
     pub(crate) presences: Arc<Presences>,
     pub(crate) background: TaskGroup,
     pub(crate) codes: Codes,
+    pub(crate) hooks: OfferedHooks,
     /// One lock is held while the log is scanned for a stranger's statistics, and the other for a
     /// principal's. Principals thus never wait for strangers.
     pub(crate) counting: [tokio::sync::Mutex<()>; 2],

@@ -112,7 +112,8 @@ pub fn send_link_to(session: &Session, typed: &Address, url: String) -> ControlR
         let principal = state.directory.principal_at(&to);
         (
             to,
-            principal.filter(|name| state.directory.disabled(name).is_none()),
+            principal
+                .filter(|name| state.directory.disabled(name).is_none() && !name.is_gateways()),
         )
     };
     session.services.codes.count_link(&session.asker(), &to)?;
@@ -143,6 +144,13 @@ async fn end_session(session: &Session) -> ControlResult<()> {
 
 /// Stores a session in place of the one that the browser had.
 async fn open_session(session: &Session, issued: Issued) -> ControlResult<()> {
+    if issued.principal.is_gateways() {
+        session.note_false_proof();
+        return Err(ControlError::Denied(format!(
+            "{} is the gateway's own name, and nobody signs in under it; ask the operator for another",
+            issued.principal
+        )));
+    }
     end_session(session).await?;
     store_session(&session.services, issued).await
 }

@@ -65,6 +65,9 @@ pub struct LinkStatus {
     /// For `*`: how many classes have a subscriber.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub classes: Option<usize>,
+    /// Why its events wait, if that is a fault. A link that is up can have one.
+    #[serde(skip)]
+    pub failure: Option<String>,
     pub backlog: usize,
     pub backlog_oldest_seconds: u64,
     #[serde(flatten)]
@@ -184,6 +187,7 @@ async fn link_status(
     };
     Ok(LinkStatus {
         classes,
+        failure: destination.and_then(|to| to.failure()),
         name: leg.link.clone(),
         adapter: leg.adapter.clone(),
         remote: leg.shown_remote(),

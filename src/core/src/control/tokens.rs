@@ -1,6 +1,6 @@
 //! Bearer tokens that are issued at run time.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,8 @@ use crate::policy::{Directory, Form, Issued, PolicyRecord};
 const LONGEST_OWN_DAYS: u64 = 90;
 const MAX_OWN: usize = 100;
 const MAX_PARENT_TOKENS: usize = 8;
+/// A browser shows only the answer to the second of two clicks, so that must have the secret too.
+pub const SECRET_SHOWN_FOR: SignedDuration = SignedDuration::from_secs(60);
 
 /// A request for a token.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -41,6 +43,7 @@ pub struct TokenView {
     pub issuer: Option<PrincipalName>,
     #[schemars(with = "String")]
     pub created: Timestamp,
+    /// Its own end or, if that is sooner, the end of a token that it was got with.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub expires: Option<Timestamp>,
@@ -49,6 +52,57 @@ pub struct TokenView {
 /// Issues a token, for an administrator or for a person at the console. A token that could make
 /// another would outlive its own end.
 pub async fn issue(session: &Session, request: TokenRequest) -> ControlResult<TokenView> {
+    let (issued, secret) = prepare(session, request)?;
+    session
+        .change_own(async move |session| store(&session, issued, secret).await)
+        .await
+}
+
+/// Like [`issue`], but a request that is repeated with the same key makes no second token, on any gateway. It is given
+/// the first, with its secret only for [`SECRET_SHOWN_FOR`].
+pub async fn issue_once(
+    session: &Session,
+    request: TokenRequest,
+    key: String,
+) -> ControlResult<TokenView> {
+    session.party()?;
+    session
+        .change_alone(async move |session| {
+            let secret_at = |created| secret_for(&session, &request, &key, created);
+            let earlier = {
+                let directory = &session.services.policy.read().directory;
+                let is_same =
+                    |it: &&Issued| it.digest == Digest::of(&[secret_at(it.created).as_bytes()]);
+                let mut tokens = directory.issued_to(&request.principal, Form::Bearer);
+                tokens.find(is_same).map(|it| view_of(directory, it))
+            };
+            if let Some(earlier) = earlier {
+                let is_fresh = Timestamp::now().duration_since(earlier.created) < SECRET_SHOWN_FOR;
+                let token = is_fresh.then(|| secret_at(earlier.created));
+                return Ok(TokenView { token, ..earlier });
+            }
+            let (mut issued, _) = prepare(&session, request.clone())?;
+            let secret = secret_at(issued.created);
+            issued.digest = Digest::of(&[secret.as_bytes()]);
+            store(&session, issued, secret).await
+        })
+        .await
+}
+
+/// The time is part of it, so that a request that is sent again cannot bring back a secret that was revoked.
+fn secret_for(session: &Session, request: &TokenRequest, key: &str, created: Timestamp) -> String {
+    let caller = shown_token(session).unwrap_or_else(|| session.asker());
+    let bytes = session.services.codes.token_bytes(&[
+        caller.as_bytes(),
+        key.as_bytes(),
+        &serde_json::to_vec(request).unwrap_or_default(),
+        &created.as_nanosecond().to_be_bytes(),
+    ]);
+    Issued::secret_of(&bytes)
+}
+
+/// Makes the record and its secret, if the caller may have them.
+fn prepare(session: &Session, request: TokenRequest) -> ControlResult<(Issued, String)> {
     let TokenRequest {
         principal,
         label,
@@ -88,31 +142,31 @@ pub async fn issue(session: &Session, request: TokenRequest) -> ControlResult<To
         issuer,
         ..issued
     };
-    session
-        .change_own(async move |session| {
-            let record = PolicyRecord::Token(issued.clone());
-            session.services.policy.record(vec![record]).await?;
-            let holder = Party::Member(issued.principal.clone());
-            let audit = &session.services.audit;
-            audit.note_grant(
-                &session.caller,
-                AuditAction::Token,
-                &Channel::root(),
-                &holder,
-            );
-            Ok(TokenView {
-                token: Some(token),
-                ..view_of(issued)
-            })
-        })
-        .await
+    Ok((issued, token))
+}
+
+async fn store(session: &Session, issued: Issued, secret: String) -> ControlResult<TokenView> {
+    let services = &session.services;
+    let record = PolicyRecord::Token(issued.clone());
+    services.policy.record(vec![record]).await?;
+    let holder = Party::Member(issued.principal.clone());
+    let root = Channel::root();
+    services
+        .audit
+        .note_grant(&session.caller, AuditAction::Token, &root, &holder);
+    Ok(TokenView {
+        token: Some(secret),
+        ..view_of(&services.policy.read().directory, &issued)
+    })
 }
 
 /// Lists the caller's own tokens or, for an administrator, all, with the console's sessions. Those
 /// in the settings are not listed.
 pub fn list(session: &Session) -> ControlResult<ListPage<TokenView>> {
+    let live = live_tokens(session)?;
+    let directory = &session.services.policy.read().directory;
     Ok(ListPage {
-        items: live_tokens(session)?.into_iter().map(view_of).collect(),
+        items: live.iter().map(|it| view_of(directory, it)).collect(),
         next: None,
     })
 }
@@ -193,8 +247,7 @@ pub(crate) fn views_of(directory: &Directory, name: &PrincipalName) -> Vec<Token
         .flat_map(|form| directory.issued_to(name, form));
     let mut views: Vec<TokenView> = issued
         .filter(|issued| directory.is_live(issued, now))
-        .cloned()
-        .map(view_of)
+        .map(|issued| view_of(directory, issued))
         .collect();
     views.sort_by_key(|view| view.created);
     views
@@ -209,30 +262,20 @@ pub(crate) fn issued_for_others(directory: &Directory, name: &PrincipalName) -> 
         .issued
         .values()
         .filter(is_theirs)
-        .cloned()
-        .map(view_of)
+        .map(|issued| view_of(directory, issued))
         .collect();
     views.sort_by_key(|view| view.created);
     views
 }
 
-fn view_of(issued: Issued) -> TokenView {
-    let id = issued.id();
-    let Issued {
-        principal,
-        label,
-        issuer,
-        created,
-        expires,
-        ..
-    } = issued;
+fn view_of(directory: &Directory, issued: &Issued) -> TokenView {
     TokenView {
-        id,
+        id: issued.id(),
         token: None,
-        principal,
-        label,
-        issuer,
-        created,
-        expires,
+        principal: issued.principal.clone(),
+        label: issued.label.clone(),
+        issuer: issued.issuer.clone(),
+        created: issued.created,
+        expires: directory.end_of(issued),
     }
 }

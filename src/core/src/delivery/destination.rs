@@ -220,6 +220,16 @@ impl Destination {
         Some(why)
     }
 
+    /// Why events wait, if that is a fault. A reader who is away is none.
+    pub(crate) fn failure(&self) -> Option<String> {
+        let is_held_up = {
+            let progress = self.progress.lock();
+            let has_work = progress.waiting_since.is_some() || !progress.replays.is_empty();
+            has_work && !matches!(progress.failure, Some(DeliveryFailure::Absent(_)))
+        };
+        is_held_up.then(|| self.obstacle()).flatten()
+    }
+
     /// Notes that the worker is about to look, and gives it any dead letter to send first.
     pub(crate) fn begin_round(&self) -> Option<EventId> {
         let mut progress = self.progress.lock();

@@ -112,6 +112,7 @@ impl Gateway {
             console: console_intake(&ingest),
             presences: Arc::new(Presences::new(cluster.own_id())),
             cluster: Arc::new(cluster),
+            hooks: Default::default(),
             counting: Default::default(),
             failed_reload: Mutex::default(),
             log,

@@ -35,7 +35,7 @@ impl Address {
 
     /// The address as logs show it. What follows a URL's host is often a key, and an outlet's query may
     /// name an unlisted channel.
-    pub(crate) fn without_secrets(&self) -> &str {
+    pub fn without_secrets(&self) -> &str {
         if let Some(url) = self.name().strip_prefix("//")
             && let Some(host_end) = url.find(['/', '?'])
         {

@@ -5,7 +5,10 @@ use std::str::FromStr;
 
 use super::address::Address;
 use super::parse_error::ParseError;
+use crate::text::fold;
 
+/// What people see as the sender of the gateway's own notices.
+pub(crate) const GATEWAY_NAME: &str = "windrose";
 pub(crate) const MAX_NAME_BYTES: usize = 256;
 
 /// One person or service of this site.
@@ -20,6 +23,11 @@ impl PrincipalName {
     /// Reads a name as a directory or a person spells it, such as `John.Smith`.
     pub fn in_any_case(written: &str) -> Result<Self, ParseError> {
         written.to_lowercase().parse()
+    }
+
+    /// Whether what they write would pass for the gateway's own word.
+    pub(crate) fn is_gateways(&self) -> bool {
+        fold(&self.0) == GATEWAY_NAME
     }
 
     /// Takes back what [`Self::as_str`] has given.

@@ -23,6 +23,12 @@ impl Target {
         }
     }
 
+    /// What administrators call it by. It gives nothing of an address away.
+    pub(crate) fn id(&self) -> String {
+        let digest = Digest::of(&[self.key().as_bytes()]);
+        format!("{:016x}", digest.short())
+    }
+
     /// Names it in the keys of records.
     pub(crate) fn key(&self) -> String {
         match self {

@@ -1,6 +1,6 @@
 //! What adapters say about their peers and links.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -81,6 +81,20 @@ pub struct RecentErrors {
     /// What is amiss just now, and stops nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// The templates that failed on the last event that they were given.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub failing_templates: BTreeMap<TemplateKind, TimedError>,
+}
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum TemplateKind {
+    /// A link's `template` or `subject_template`.
+    Text,
+    /// A plain webhook's `body_template`.
+    Body,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -119,6 +133,12 @@ impl Health {
                     traffic: Arc::default(),
                 },
             };
+            let is_changed = legs.get(&leg.id).is_none_or(|known| known.leg != *leg);
+            if is_changed
+                && let Some(errors) = self.recent_errors.lock().get_mut(&Some(leg.id.clone()))
+            {
+                errors.failing_templates.clear();
+            }
             updated.insert(leg.id.clone(), state);
         }
         *legs = updated;
@@ -216,6 +236,22 @@ impl Health {
         };
         let mut recent_errors = self.recent_errors.lock();
         recent_errors.entry(leg.cloned()).or_default().last_error = Some(error);
+    }
+
+    /// Notes how a template has done with one event.
+    pub(crate) fn note_template(&self, leg: &LegId, kind: TemplateKind, failure: Option<String>) {
+        let mut recent_errors = self.recent_errors.lock();
+        let recent_errors = recent_errors.entry(Some(leg.clone())).or_default();
+        let Some(reason) = failure else {
+            recent_errors.failing_templates.remove(&kind);
+            return;
+        };
+        let error = TimedError {
+            time: Timestamp::now(),
+            reason,
+        };
+        recent_errors.last_error = Some(error.clone());
+        recent_errors.failing_templates.insert(kind, error);
     }
 
     pub(crate) fn set_warnings(&self, leg: &Leg, warnings: Vec<String>) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -10,12 +10,24 @@ use serde::Serialize;
 use super::health::TimedError;
 use crate::model::Name;
 
+/// Anybody can send a wrong secret, so one refusal must not mark a quiet hook for good.
+const FAILING_FOR: SignedDuration = SignedDuration::from_hours(24);
+
 /// What one hook has refused on this gateway.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct HookStatus {
     pub name: Name,
     pub refused: u64,
     pub last_refusal: TimedError,
+    /// It has taken a request since its last refusal.
+    pub recovered: bool,
+}
+
+impl HookStatus {
+    /// Whether it has refused its last request, and did so lately.
+    pub fn is_failing(&self, now: Timestamp) -> bool {
+        !self.recovered && now.duration_since(self.last_refusal.time) < FAILING_FOR
+    }
 }
 
 #[derive(Default)]
@@ -28,12 +40,19 @@ impl HookRefusals {
         let status = HookStatus {
             name: hook.clone(),
             refused: earlier + 1,
+            recovered: false,
             last_refusal: TimedError {
                 time: Timestamp::now(),
                 reason,
             },
         };
         all.insert(hook.clone(), status);
+    }
+
+    pub(crate) fn note_success(&self, hook: &Name) {
+        if let Some(status) = self.0.lock().get_mut(hook) {
+            status.recovered = true;
+        }
     }
 
     pub(crate) fn retain(&self, is_kept: impl Fn(&Name) -> bool) {

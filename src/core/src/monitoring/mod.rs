@@ -7,7 +7,7 @@ mod monitor;
 mod traffic;
 
 pub(crate) use self::health::Snapshot;
-pub use self::health::{LegHealth, RecentErrors, TimedError};
+pub use self::health::{LegHealth, RecentErrors, TemplateKind, TimedError};
 pub use self::hooks::HookStatus;
 pub(crate) use self::metrics::{AdapterMetrics, TrimLimit};
 pub(crate) use self::monitor::AdapterMonitor;

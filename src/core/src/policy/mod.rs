@@ -50,7 +50,8 @@ pub use self::rules::{
     Access, Action, ChannelSettings, Discovery, Grant, ItemRules, Policy, Privacy, Publishers,
     Readers, Readership, Role, Rules, Ruling, SendLast,
 };
-pub(crate) use self::rules::{Decision, Deletion, Tombstone, is_named_after};
+pub use self::rules::{Caveat, Posting, Rights, Subject};
+pub(crate) use self::rules::{Decision, Deletion, Owners, Tombstone, is_named_after};
 pub(crate) use self::selection::{Filtered, demand_selects, leg_selects, link_selects};
 pub use self::site::{DefaultSubscription, Site};
 pub(crate) use self::state::{Actor, Due, MAX_CLASSES, Mismatch, PolicyState, Unlisted};

@@ -27,7 +27,7 @@ use crate::log::{Query, ReadError, Reading};
 use crate::model::{
     AdapterId, Address, Channel, Digest, EventId, GatewayId, Leg, Name, Payload, Target,
 };
-use crate::monitoring::LegHealth;
+use crate::monitoring::{LegHealth, TemplateKind};
 use crate::policy::{Caller, Claim, Discovery, EndpointError, Readership};
 
 /// Messages are taken in groups that are smaller than the store's queue.
@@ -246,6 +246,15 @@ impl Port {
         );
         let health = &self.adapter.monitor.health;
         health.note_error(Some(leg.id()), reason.into());
+    }
+
+    /// Notes how a leg's `body_template` has done with one event.
+    pub fn note_body_template(&self, leg: &Leg, failure: Option<String>) {
+        if let Some(reason) = &failure {
+            self.note_error(leg, reason);
+        }
+        let health = &self.adapter.monitor.health;
+        health.note_template(leg.id(), TemplateKind::Body, failure);
     }
 
     pub fn connected(&self) {

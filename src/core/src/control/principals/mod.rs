@@ -9,7 +9,7 @@ mod view;
 pub use self::erasing::{Erased, erase, preview_erasure};
 pub use self::export::{Export, ExportPage, export};
 use self::person::{disabled_by_hand, note, require_other};
-pub use self::view::{PrincipalSummary, PrincipalView, list, show};
+pub use self::view::{PrincipalSummary, PrincipalView, list, search, show};
 use super::error::ControlResult;
 use super::session::Session;
 use super::upkeep;

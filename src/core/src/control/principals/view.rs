@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::person::{Person, require_admin_or_self};
 use crate::control::error::ControlResult;
-use crate::control::paging::ListPage;
+use crate::control::paging::{ListPage, PAGE};
 use crate::control::session::Session;
 use crate::control::tokens::{self, TokenView};
 use crate::control::views::{SubscriptionView, subscription_views};
@@ -53,7 +53,18 @@ pub fn list(
     session: &Session,
     after: Option<&PrincipalName>,
 ) -> ControlResult<ListPage<PrincipalSummary>> {
+    search(session, "", after, PAGE)
+}
+
+/// Lists the first `limit` whom [`list`] would, and whose names contain `part`.
+pub fn search(
+    session: &Session,
+    part: &str,
+    after: Option<&PrincipalName>,
+    limit: usize,
+) -> ControlResult<ListPage<PrincipalSummary>> {
     session.require_admin()?;
+    let part = part.to_lowercase();
     let state = session.services.policy.read();
     let directory = &state.directory;
     let root = Channel::root();
@@ -76,10 +87,10 @@ pub fn list(
     let names: BTreeSet<PrincipalName> = directory
         .known()
         .chain(unlisted.cloned())
-        .filter(|name| Some(name) > after)
+        .filter(|name| Some(name) > after && name.as_str().contains(&part))
         .collect();
     let summaries = names.iter().map(|name| summary_of(directory, name));
-    Ok(ListPage::page(summaries, |summary| {
+    Ok(ListPage::first(limit, summaries, |summary| {
         summary.name.to_string()
     }))
 }

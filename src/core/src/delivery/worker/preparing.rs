@@ -11,6 +11,7 @@ use crate::log::AttachmentViewer;
 use crate::log::store::StoreError;
 use crate::log::stored::PassReason;
 use crate::model::{Cursor, Entry, Event, EventKind, MessageChange, Name, Target};
+use crate::monitoring::TemplateKind;
 use crate::policy::{Abilities, Due, Interest};
 
 /// An event that is ready to go.
@@ -108,10 +109,13 @@ impl DeliveryWorker {
 
     fn lay_out(&self, layout: Layout<'_>, event: &mut Arc<Event>, abilities: Abilities) -> Wording {
         let (wording, failure) = layout.apply(event, abilities, &self.context.policy.setup().pages);
-        if let Some(failure) = failure {
-            let reason = format!("the event {} went with its usual text: {failure}", event.id);
+        if let Some(leg) = self.destination.target.leg()
+            && (failure.is_some() || wording == Wording::Templated)
+        {
+            let in_words =
+                |failure| format!("the event {} went with its usual text: {failure}", event.id);
             let health = &self.destination.adapter.monitor.health;
-            health.note_error(self.destination.target.leg(), reason);
+            health.note_template(leg, TemplateKind::Text, failure.map(in_words));
         }
         wording
     }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{AdapterId, Cursor, Digest, EventId, Target};
+use crate::model::{AdapterId, Cursor, EventId, Target};
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SavedCursor(pub(crate) Target, pub(crate) Cursor);
@@ -47,7 +47,6 @@ impl DeadLetter {
 
     /// Ids sort in the order of the log.
     pub(crate) fn id_of(target: &Target, cursor: Cursor) -> String {
-        let digest = Digest::of(&[target.key().as_bytes()]);
-        format!("{cursor}-{:016x}", digest.short())
+        format!("{cursor}-{}", target.id())
     }
 }

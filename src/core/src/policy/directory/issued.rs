@@ -41,7 +41,7 @@ impl Issued {
         principal: PrincipalName,
         expires: Option<Timestamp>,
     ) -> (Self, String) {
-        let secret = format!("wr_{}", hex::encode(rand::random::<[u8; 24]>()));
+        let secret = Self::secret_of(&rand::random::<[u8; 24]>());
         let digest = Digest::of(&[secret.as_bytes()]);
         let created = Timestamp::now();
         let issued = Self {
@@ -56,6 +56,10 @@ impl Issued {
             issuer: None,
         };
         (issued, secret)
+    }
+
+    pub(crate) fn secret_of(bytes: &[u8]) -> String {
+        format!("wr_{}", hex::encode(bytes))
     }
 
     /// What people call it by. It does not give the secret away.
@@ -114,6 +118,13 @@ impl Directory {
         !issued.has_expired(now)
             && issued.sent_to.iter().all(is_theirs)
             && issued.parent_tokens.iter().all(holds)
+    }
+
+    /// When it ends by itself, or with a token that it was got with.
+    pub(crate) fn end_of(&self, issued: &Issued) -> Option<Timestamp> {
+        let parents = issued.parent_tokens.iter();
+        let ends = parents.filter_map(|digest| self.issued.get(digest)?.expires);
+        ends.chain(issued.expires).min()
     }
 
     /// Whose token or session has this digest, while it holds and they are not disabled.

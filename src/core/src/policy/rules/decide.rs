@@ -112,12 +112,14 @@ impl Rules {
     }
 
     fn may_publish(&self, caller: &Caller, channel: &Channel) -> Step {
-        if let Some(maker) = self.as_maker(caller, Key::Publish, channel) {
-            return Ok(maker);
-        }
-        let listed = self.passes(caller, Key::Publish, channel)?;
+        let maker = self.as_maker(caller, Key::Publish, channel);
+        let is_maker = maker.is_some();
+        let listed = match maker {
+            Some(maker) => maker,
+            None => self.passes(caller, Key::Publish, channel)?,
+        };
         for rule in self.chain(Key::PublishAnywhere, channel) {
-            if rule.admits(caller) {
+            if rule.admits(caller) || (is_maker && !rule.denies(caller)) {
                 continue;
             }
             let below = channel.below(&rule.set_on.channel).unwrap_or_default();
@@ -272,16 +274,15 @@ impl Rules {
     /// Whoever may publish under their own name may have a channel there, unless a `!` keeps them
     /// from reading.
     fn may_have_own_below(&self, caller: &Caller, parent: &Channel) -> bool {
-        let denies =
-            |rule: &Arc<Rule>| rule.list.deciding(caller).is_some_and(|entry| entry.denies);
+        let mut reader_lists = self.chain(Key::Subscribe, parent);
         self.passes(caller, Key::Publish, parent).is_ok()
-            && !self.chain(Key::Subscribe, parent).any(denies)
+            && !reader_lists.any(|rule| rule.denies(caller))
     }
 
     /// Those who own a channel made at run time, and may create it, are free in it, down to where
-    /// the file sets `key`.
+    /// the file sets `key`. A `!` holds against them as against anybody.
     fn as_maker(&self, caller: &Caller, key: Key, channel: &Channel) -> Option<Decision> {
-        if !caller.is_proved() {
+        if !caller.is_proved() || self.chain(key, channel).any(|rule| rule.denies(caller)) {
             return None;
         }
         let may_create = |made: &Channel| {

@@ -43,6 +43,13 @@ impl Grants {
             .insert(grant.principal.clone(), grant);
     }
 
+    /// Takes over those that `other` has for exactly this channel.
+    pub(super) fn copy_from(&mut self, other: &Self, channel: &Channel) {
+        if let Some(grants) = other.0.get(channel) {
+            self.0.insert(channel.clone(), grants.clone());
+        }
+    }
+
     pub(crate) fn remove(&mut self, channel: &Channel, party: &Party) {
         let Some(grants) = self.0.get_mut(channel) else {
             return;

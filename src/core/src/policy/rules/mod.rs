@@ -3,6 +3,7 @@
 mod decide;
 mod decision;
 mod deletion;
+mod effective;
 mod grants;
 mod item_rules;
 mod list;
@@ -19,6 +20,8 @@ pub(crate) use self::decide::is_named_after;
 pub(crate) use self::decision::Decision;
 pub use self::decision::{Access, Action, Ruling};
 pub(crate) use self::deletion::{Deletion, Tombstone};
+pub(crate) use self::effective::Owners;
+pub use self::effective::{Caveat, Posting, Rights, Subject};
 pub use self::grants::Grant;
 use self::grants::Grants;
 pub use self::item_rules::{ItemRules, SendLast};

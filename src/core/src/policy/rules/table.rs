@@ -49,6 +49,16 @@ impl ChannelSettings {
         }
     }
 
+    /// Puts somebody first among the owners, unless they are listed there.
+    pub(crate) fn with_owner(mut self, owner: &Party) -> Self {
+        let owner = owner.to_string();
+        let owners = self.owners.get_or_insert_default();
+        if !owners.contains(&owner) {
+            owners.insert(0, owner);
+        }
+        self
+    }
+
     pub(crate) fn check(&self, known: &Known<'_>) -> Result<(), SettingError> {
         for (key, written) in self.lists() {
             List::check(written, known).map_err(|why| SettingError::new(key.name(), why))?;
@@ -211,6 +221,11 @@ impl Rule {
             .is_some_and(|entry: &ListEntry| !entry.denies)
     }
 
+    /// Whether a `!` names the caller.
+    pub(super) fn denies(&self, caller: &Caller) -> bool {
+        self.list.deciding(caller).is_some_and(|entry| entry.denies)
+    }
+
     pub(super) fn is_in_file(&self) -> bool {
         self.set_on.place.is_some()
     }
@@ -218,7 +233,7 @@ impl Rule {
 
 /// One channel's settings, with its lists parsed. The other fields are derived from `settings`, so
 /// a change makes a new table.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Table {
     pub(super) settings: ChannelSettings,
     /// The depth of its channel.

@@ -291,3 +291,18 @@ fn creating_gets_nobody_round_a_denial_or_a_list_further_down() {
         .map(|channel| may(&rules, Action::Create, channel));
     assert_eq!(creators, ["alice frank", "frank", "", "alice"]);
 }
+
+#[test]
+fn a_denial_holds_against_the_owners_of_a_created_channel() {
+    let mut rules = rules("'/' = {create = ['anyone'], publish = ['anyone']}").unwrap();
+    let lists = "publish = ['!bob']\ncreate = ['!bob']\npublish_anywhere = ['!frank']";
+    make(
+        &mut rules,
+        "m",
+        &format!("owners = ['alice', 'bob', 'frank']\n{lists}"),
+    );
+    let publishers = ["m", "m/frank", "m/bob"].map(|it| may(&rules, Action::Publish, it));
+    assert_eq!(publishers, ["alice", "alice frank", "alice"]);
+    assert!(!may(&rules, Action::Create, "m/x").contains("bob"));
+    assert_eq!(may(&rules, Action::Own, "m"), "alice bob frank");
+}
