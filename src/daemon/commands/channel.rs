@@ -4,12 +4,12 @@ use anyhow::bail;
 use clap::{Args, Subcommand};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
-use windrose_console::CANCELLED_HEADER;
+use windrose_console::{CANCELLED_HEADER, STILL_READS_HEADER};
 use windrose_core::model::{Channel, Party};
 use windrose_http::path_of;
 
 use super::api::Api;
-use super::output::{Column, Output, record};
+use super::output::{Column, Output, items, plain_text, record};
 
 const LISTED: &[Column] = &[
     ("channel", &["/channel"]),
@@ -154,11 +154,7 @@ impl Keys {
 impl Command {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         let path = |channel: &Channel| format!("channels/{}", path_of(channel));
-        let show = |answer: Value| {
-            output.show(&answer, |channel| {
-                record(channel, &[LISTED, RULES].concat())
-            })
-        };
+        let show = |answer: Value| output.show(&answer, describe);
         let list = |name: &str, under: Channel, columns| {
             let answer = api.list(name, name, &[("channel", under.to_string())])?;
             output.list(&answer, name, columns)
@@ -209,11 +205,29 @@ impl Command {
                     ("channel", channel.to_string()),
                     ("principal", principal.to_string()),
                 ];
-                let revoked = api.delete("grants", &query)?;
-                output.show(&revoked, |_| {
-                    format!("{principal} may no longer read {channel}.")
-                })
+                let answer = api.send(api.request(Method::DELETE, "grants").query(&query))?;
+                let header = answer.headers().get(STILL_READS_HEADER);
+                let still_reads = header.and_then(|reason| reason.to_str().ok());
+                let text = match still_reads {
+                    None => format!("{principal} may no longer read {channel}."),
+                    Some("owner") => format!(
+                        "The grant is gone, but {principal} still reads {channel} as an owner. Take them out of `owners`."
+                    ),
+                    Some(_) => format!(
+                        "The grant is gone, but {principal} still reads {channel}, which is not secure."
+                    ),
+                };
+                let json = still_reads.map(|reason| json!({"still_reads": reason}));
+                output.show(&json.unwrap_or_default(), |_| text)
             }
         }
     }
+}
+
+fn describe(channel: &Value) -> String {
+    let mut text = record(channel, &[LISTED, RULES].concat());
+    for note in items(&channel["notes"]) {
+        text = format!("{}\nNote: {}.\n", text.trim_end(), plain_text(note));
+    }
+    text
 }

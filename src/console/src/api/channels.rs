@@ -3,8 +3,9 @@
 use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use windrose_core::control;
+use windrose_core::control::approvals::StillReads;
 use windrose_core::control::listing::ChannelView;
 use windrose_core::control::{Control, ControlError};
 use windrose_core::model::{Channel, Party};
@@ -18,6 +19,8 @@ const CHANNELS: &str = "/api/v1/channels";
 
 /// This header counts the deliveries that deleting a channel has cancelled.
 pub const CANCELLED_HEADER: &str = "windrose-cancelled";
+/// This header says that somebody reads a channel without the grant that was revoked: as its `owner`, or as `anybody`.
+pub const STILL_READS_HEADER: &str = "windrose-still-reads";
 
 pub(super) fn routes() -> Routes<Control> {
     Routes::default()
@@ -32,13 +35,13 @@ pub(super) fn routes() -> Routes<Control> {
         )
         .on(
             show,
-            get("channels/{channel}", "Show a channel").gives::<ChannelView>(200, "The channel"),
+            get("channels/{channel}", "Show a channel").gives::<ChannelDetails>(200, "The channel"),
         )
         .on(
             create,
             post("channels/{channel}", "Create a channel")
                 .takes::<ChannelSettings>()
-                .gives::<ChannelView>(201, "The channel"),
+                .gives::<ChannelDetails>(201, "The channel"),
         )
         .on(
             configure,
@@ -47,7 +50,7 @@ pub(super) fn routes() -> Routes<Control> {
                 "Replace a created channel's keys",
             ))
             .takes::<ChannelSettings>()
-            .gives::<ChannelView>(200, "The channel"),
+            .gives::<ChannelDetails>(200, "The channel"),
         )
         .on(
             remove,
@@ -66,7 +69,10 @@ pub(super) fn routes() -> Routes<Control> {
             revoke,
             delete("grants", "Revoke a grant")
                 .query::<RevokeParams>()
-                .gives_nothing(204, "Revoked"),
+                .gives_nothing(
+                    204,
+                    "Revoked. `Windrose-Still-Reads` is set if that has not shut them out.",
+                ),
         )
 }
 
@@ -88,6 +94,15 @@ struct GrantParams {
 struct RevokeParams {
     channel: Channel,
     principal: Party,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ChannelDetails {
+    #[serde(flatten)]
+    view: ChannelView,
+    /// For its owners: what its keys seem to say, and does not hold.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
 }
 
 async fn list(visitor: Visitor, Params(params): Params<ListParams>) -> Reply {
@@ -132,12 +147,20 @@ async fn grants(visitor: Visitor, Params(under): Params<GrantParams>) -> Reply {
 async fn revoke(visitor: Visitor, Params(granted): Params<RevokeParams>) -> Reply {
     let RevokeParams { channel, principal } = granted;
     let revoked = control::approvals::revoke(&visitor.session(), channel, principal).await;
-    visitor.done(revoked)
+    let header = visitor.allowed(revoked)?.map(|reason| match reason {
+        StillReads::AsOwner => [(STILL_READS_HEADER, "owner")],
+        StillReads::AsAnybody => [(STILL_READS_HEADER, "anybody")],
+    });
+    Ok((StatusCode::NO_CONTENT, header, ()).into_response())
 }
 
 fn answer(visitor: &Visitor, status: StatusCode, view: Result<ChannelView, ControlError>) -> Reply {
     let view = visitor.allowed(view)?;
-    Ok(with_etag(reply(status, &view), view.version))
+    let caveats = control::review::caveats(&visitor.session(), &view.channel);
+    let notes = caveats.iter().map(ToString::to_string).collect();
+    let version = view.version;
+    let details = ChannelDetails { view, notes };
+    Ok(with_etag(reply(status, details), version))
 }
 
 fn keys_in(body: &Body) -> Result<ChannelSettings, Problem> {

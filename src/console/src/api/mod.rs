@@ -19,7 +19,7 @@ use serde_json::json;
 use windrose_core::control::{Control, ControlError, ListPage, Session};
 use windrose_http::{Bearer, Operation, Problem, Routes};
 
-pub use self::channels::CANCELLED_HEADER;
+pub use self::channels::{CANCELLED_HEADER, STILL_READS_HEADER};
 
 pub(crate) fn routes() -> Routes<Control> {
     subscriptions::routes()

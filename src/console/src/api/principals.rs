@@ -1,24 +1,15 @@
 //! `/api/v1/principals` and `/api/v1/directory`.
 
-use std::sync::Arc;
-
 use axum::extract::{FromRequestParts, Path};
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::request::Parts;
-use axum::response::IntoResponse;
-use futures::future::ready;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use windrose_core::control::Control;
 use windrose_core::control::directory::{self, ApprovalRequest, DirectoryStatus};
-use windrose_core::control::principals::{
-    self, Erased, Export, ExportPage, PrincipalSummary, PrincipalView,
-};
-use windrose_core::log::store::StoreError;
-use windrose_core::model::{Cursor, PrincipalName};
-use windrose_http::{Body, EntryView, Params, Problem, Routes};
+use windrose_core::control::principals::{self, Erased, PrincipalSummary, PrincipalView};
+use windrose_core::model::PrincipalName;
+use windrose_http::{Body, Params, Problem, Routes};
 
 use super::{Reply, Visitor, get, post};
 
@@ -136,54 +127,9 @@ async fn erase(
     visitor.show(principals::erase(&visitor.session(), name).await)
 }
 
-/// The answer is written as the log is read. One that breaks off is no JSON, and so cannot pass for whole.
 async fn export(visitor: Visitor, Named(name): Named) -> Reply {
-    let export = Arc::new(visitor.allowed(principals::export(&visitor.session(), &name).await)?);
-    let text = |text: String| stream::once(ready(Ok(text)));
-    let head = format!(
-        r#"{{"principal":{},"records":{},"events":["#,
-        json!(export.principal),
-        json!(export.records)
-    );
-    let events = elements(Arc::clone(&export), |page| {
-        page.events
-            .iter()
-            .map(|it| json!(EntryView::of(it, false)))
-            .collect()
-    });
-    let audit = elements(export, |page| {
-        page.audit.iter().map(|it| json!(it)).collect()
-    });
-    let whole = text(head)
-        .chain(events)
-        .chain(text(r#"],"audit":["#.into()))
-        .chain(audit)
-        .chain(text("]}\n".into()));
-    let headers = [
-        (CONTENT_TYPE, "application/json"),
-        (CACHE_CONTROL, "no-store"),
-    ];
-    Ok((headers, axum::body::Body::from_stream(whole)).into_response())
-}
-
-/// Writes what `pick` finds on each page, with commas between.
-fn elements(
-    export: Arc<Export>,
-    pick: fn(ExportPage) -> Vec<Value>,
-) -> impl Stream<Item = Result<String, StoreError>> {
-    let pages = stream::try_unfold((export, Cursor::START), move |(export, after)| async move {
-        let page = export.page_after(after).await?;
-        Ok::<_, StoreError>(
-            page.map(|(page, next)| (stream::iter(pick(page)).map(Ok), (export, next))),
-        )
-    });
-    pages
-        .try_flatten()
-        .enumerate()
-        .map(|(index, element): (usize, Result<Value, StoreError>)| {
-            let comma = if index == 0 { "" } else { "," };
-            Ok(format!("{comma}\n{}", element?))
-        })
+    let export = principals::export(&visitor.session(), &name).await;
+    Ok(crate::export::response(visitor.allowed(export)?))
 }
 
 async fn status(visitor: Visitor) -> Reply {

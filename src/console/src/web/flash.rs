@@ -20,6 +20,19 @@ pub(super) enum Flash {
     Deleted,
     DeletedEarly,
     Denied,
+    DestinationPaused,
+    DestinationResumed,
+    DestinationSkipped,
+    Disabled,
+    Enabled,
+    Erased,
+    Erasing,
+    GivenAway,
+    GrantGoneChannelOpen,
+    GrantGoneStillOwner,
+    NothingToReplay,
+    OwnerGiven,
+    SecretShownOnce,
     LinkSent,
     Posted,
     Removed,
@@ -48,6 +61,27 @@ impl Flash {
                 "The channel is deleted. Some of its messages had not yet gone out, and are cancelled."
             }
             Self::Denied => "Denied. They have been told.",
+            Self::DestinationPaused => "Paused. Its events are held until you resume it.",
+            Self::DestinationResumed => "Resumed.",
+            Self::DestinationSkipped => "What waited for it is given up.",
+            Self::Disabled => "Disabled. They can do nothing under this name any more.",
+            Self::Enabled => "Enabled.",
+            Self::Erased => "Erased. The name stays disabled.",
+            Self::Erasing => "Nobody is shown any of it now. The store is still erasing it.",
+            Self::GivenAway => "Saved. You are not an owner of that channel.",
+            Self::GrantGoneChannelOpen => {
+                "The grant is gone, but they still read this channel, since it is not secure."
+            }
+            Self::GrantGoneStillOwner => {
+                "The grant is gone, but they still read this channel, since they are an owner."
+            }
+            Self::NothingToReplay => {
+                "Nothing was sent: those letters are on their way already, or their destination is gone."
+            }
+            Self::OwnerGiven => "The channel has an owner again. Its members have been told.",
+            Self::SecretShownOnce => {
+                "A token's secret is shown only once. If you have lost one, revoke it and make another."
+            }
             Self::LinkSent => {
                 "If that address belongs to somebody here, a link is on its way. It works once."
             }

@@ -18,7 +18,10 @@ pub(super) enum Section {
     Requests,
     Account,
     Gateway,
+    Destinations,
     Dead,
+    People,
+    Orphans,
     Trace,
     Explain,
     Audit,
@@ -29,9 +32,12 @@ const OWN: [(Section, &str, &str); 3] = [
     (Section::Subscriptions, "/subscriptions", "Subscriptions"),
     (Section::Requests, "/requests", "Requests"),
 ];
-const ADMINISTRATION: [(Section, &str, &str); 5] = [
+const ADMINISTRATION: [(Section, &str, &str); 8] = [
     (Section::Gateway, "/admin", "Overview"),
+    (Section::Destinations, "/admin/destinations", "Destinations"),
     (Section::Dead, "/admin/dead", "Dead letters"),
+    (Section::People, "/admin/people", "People"),
+    (Section::Orphans, "/admin/orphans", "Ownerless channels"),
     (Section::Trace, "/admin/trace", "Trace"),
     (Section::Explain, "/admin/explain", "Explain rules"),
     (Section::Audit, "/admin/audit", "Audit"),

@@ -1,11 +1,13 @@
 //! The console's own addresses.
 
 use url::form_urlencoded;
-use windrose_core::model::{Channel, EventId};
-use windrose_http::{Form, path_of};
+use windrose_core::model::{Channel, EventId, PrincipalName};
+use windrose_http::{Form, path_of, path_segment};
 
 pub(super) const CHANNELS: &str = "/channels";
 pub(super) const MANAGE: &str = "/manage";
+pub(super) const HOOKS: &str = "/manage-hooks";
+pub(super) const PEOPLE: &str = "/admin/people";
 
 pub(super) fn channel(channel: &Channel) -> String {
     format!("{CHANNELS}/{}", path_of(channel))
@@ -13,6 +15,14 @@ pub(super) fn channel(channel: &Channel) -> String {
 
 pub(super) fn manage(channel: &Channel) -> String {
     format!("{MANAGE}/{}", path_of(channel))
+}
+
+pub(super) fn hooks(channel: &Channel) -> String {
+    format!("{HOOKS}/{}", path_of(channel))
+}
+
+pub(super) fn person(name: &PrincipalName) -> String {
+    format!("{PEOPLE}/{}", path_segment(name.as_str()))
 }
 
 pub(super) fn event(id: EventId) -> String {

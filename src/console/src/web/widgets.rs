@@ -152,3 +152,27 @@ pub(super) fn more(label: &str, here: &str, field: &str, next: Option<impl Displ
         }
     }
 }
+
+/// Gives a form a key by which the gateway knows it when it is sent twice.
+pub(super) fn once_field() -> Markup {
+    hidden(&[("once", &format!("{:x}", rand::random::<u128>()))])
+}
+
+pub(super) fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Words how long something has waited, roughly.
+pub(super) fn age(seconds: u64) -> String {
+    match seconds {
+        0..120 => format!("{seconds} s"),
+        120..7200 => format!("{} min", seconds / 60),
+        _ => format!("{} h", seconds / 3600),
+    }
+}
+
+/// Makes somebody's words fit for a dialog, in which no markup can keep them from reordering ours.
+pub(super) fn quoted(text: impl Display) -> String {
+    let line = one_line(&text.to_string()).replace(reorders, "\u{fffd}");
+    format!("“{line}”")
+}

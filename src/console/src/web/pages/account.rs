@@ -1,6 +1,7 @@
 //! `/account`: the visitor's addresses and tokens.
 
 use axum::Router;
+use axum::response::Response;
 use axum::routing::{get, post};
 use maud::{Markup, html};
 use windrose_core::control;
@@ -9,12 +10,14 @@ use windrose_core::control::tokens::{TokenRequest, TokenView};
 use windrose_core::model::Address;
 use windrose_http::Form;
 
+use super::people;
 use crate::web::flash::Flash;
 use crate::web::layout::{Page, Section};
 use crate::web::selection::TypedAddress;
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{
-    Tone, badge, button_form, choice, confirm_button, copyable, field, hidden, name, time,
+    Tone, badge, button_form, choice, confirm_button, copyable, field, hidden, name, once_field,
+    quoted, time,
 };
 use crate::web::{Reply, paths};
 
@@ -26,7 +29,8 @@ pub(super) fn routes() -> Router {
         .route("/account/addresses", post(claim))
         .route("/account/addresses/confirm", post(join))
         .route("/account/addresses/remove", post(leave))
-        .route("/account/tokens", post(issue))
+        .route("/account/tokens", get(after_issuing).post(issue))
+        .route("/account/export", post(export))
         .route("/account/tokens/revoke", post(revoke))
 }
 
@@ -74,12 +78,15 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         }
         section {
             h2 { "Tokens and sessions" }
-            p.lead { "A token lets a program act as you." }
+            p.lead {
+                "A token lets a program act as you. If you signed in with a token, a new one ends no later than that."
+            }
             div.card {
                 ul.rows {
                     @for view in &tokens { (token(view, in_use.as_ref() == Some(&view.id))) }
                 }
                 form.line method="post" action="/account/tokens" data-plain {
+                    (once_field())
                     (field("What is the new token for?", "label", "", ""))
                     (choice(
                         "It lasts",
@@ -91,6 +98,13 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
                 }
             }
         }
+        section {
+            h2 { "Your data" }
+            div.card.toolbar {
+                p.about { "Your messages, subscriptions and audit entries, as one JSON file." }
+                form.act method="post" action="/account/export" data-plain { button { "Export" } }
+            }
+        }
     };
     Ok(Page::new(Section::Account, "My account", content)
         .headed(heading)
@@ -98,14 +112,17 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
 }
 
 fn address(AddressView { address, proved }: &AddressView) -> Markup {
-    let question = "Remove this address, and your subscriptions that go there?";
+    let question = format!(
+        "Remove {}, and your subscriptions that go there?",
+        quoted(address)
+    );
     html! {
         li {
             div.about { p { (name(address)) } }
             @if *proved {
                 (confirm_button(
                     "Remove",
-                    question,
+                    &question,
                     "/account/addresses/remove",
                     &[("address", address.as_str())],
                 ))
@@ -115,11 +132,17 @@ fn address(AddressView { address, proved }: &AddressView) -> Markup {
 }
 
 fn token(view: &TokenView, is_in_use: bool) -> Markup {
+    let label = view.label.as_deref().unwrap_or("No label");
+    let question = format!(
+        "Revoke the token {} of {}, and end all that was signed in with it?",
+        quoted(label),
+        quoted(&view.principal)
+    );
     html! {
         li {
             div.about {
                 p {
-                    (name(view.label.as_deref().unwrap_or("No label")))
+                    (name(label))
                     @if is_in_use { " " (badge(Tone::Good, "this browser")) }
                 }
                 p.quiet {
@@ -129,7 +152,7 @@ fn token(view: &TokenView, is_in_use: bool) -> Markup {
             }
             (confirm_button(
                 "Revoke",
-                "End it, and all that was signed in with it?",
+                &question,
                 "/account/tokens/revoke",
                 &[("id", &view.id)],
             ))
@@ -163,15 +186,32 @@ async fn issue(visitor: Visitor, form: Form) -> Reply {
         label: form.parse("label")?,
         ttl,
     };
-    let issued = control::tokens::issue(&visitor.session, request).await?;
+    let session = &visitor.session;
+    let issued = match form.parse("once")? {
+        Some(key) => control::tokens::issue_once(session, request, key).await?,
+        None => control::tokens::issue(session, request).await?,
+    };
+    let Some(secret) = &issued.token else {
+        return Ok(Flash::SecretShownOnce.redirect(PATH));
+    };
     let content = html! {
         div.card {
             p { "Copy it now. It is shown only this once." }
-            (copyable("the token", &issued.token.unwrap_or_default()))
+            (copyable("the token", secret))
+            @if let Some(end) = issued.expires { p.quiet { "It ends " (time(end)) "." } }
             p { a.button href=(PATH) { "Back to my account" } }
         }
     };
     Ok(Page::new(Section::Account, "Your new token", content).render(&visitor))
+}
+
+/// A browser asks for this when the page of a new token is reloaded.
+async fn after_issuing() -> Response {
+    Flash::SecretShownOnce.redirect(PATH)
+}
+
+async fn export(visitor: Visitor) -> Reply {
+    people::download(&visitor, visitor.signed_in()?).await
 }
 
 async fn revoke(visitor: Visitor, form: Form) -> Reply {

@@ -4,13 +4,13 @@ use axum::Router;
 use axum::routing::get;
 use maud::{Markup, html};
 use windrose_core::control;
-use windrose_core::control::history::History;
+use windrose_core::control::audit::{AuditFilter, AuditPage};
 use windrose_core::log::AuditEntry;
 use windrose_http::Form;
 
 use crate::web::layout::{Page, Refresh, Section};
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, badge, empty, more, name, serde_name, time};
+use crate::web::widgets::{Tone, badge, check, empty, field, more, name, serde_name, time};
 use crate::web::{Reply, paths};
 
 const PATH: &str = "/admin/audit";
@@ -22,23 +22,29 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     visitor.administering()?;
-    let under = form.parse("channel")?.unwrap_or_default();
+    let filter = AuditFilter {
+        under: form.parse("channel")?.unwrap_or_default(),
+        person: form.parse("person")?,
+        refused_only: form.get("refused").is_some(),
+    };
     let through = form.parse("through")?;
-    let History { entries, older } =
-        control::audit::read_back(&visitor.session, &under, through, ROWS).await?;
+    let AuditPage {
+        entries,
+        older,
+        stopped_at,
+    } = control::audit::read_back(&visitor.session, &filter, through, ROWS).await?;
+    let typed = |name: &str| form.get(name).unwrap_or_default();
     let content = html! {
-        form.search action=(PATH) {
-            input type="search" name="channel" value=[form.get("channel")] aria-label="Channel"
-                placeholder="Only at or below this channel";
+        form.line action=(PATH) {
+            (field("Person", "person", typed("person"), ""))
+            (field("At or below the channel", "channel", typed("channel"), ""))
+            (check("Only refusals", "refused", "yes", filter.refused_only))
             button { "Show" }
         }
         div #river data-region {
-            @if entries.is_empty() {
-                (empty(
-                    "Nothing is noted here.",
-                    html! { "Posts, reads, grants and refusals appear as they happen." },
-                ))
-            } @else {
+            @if entries.is_empty() && older.is_none() {
+                (nothing(&filter, through.is_some()))
+            } @else if !entries.is_empty() {
                 div.card.wide {
                     table {
                         thead {
@@ -52,10 +58,16 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
                     }
                 }
             }
+            @if let Some(reached) = stopped_at {
+                p.notice {
+                    "The search has got back to " (time(reached)) ". Older entries may match too."
+                }
+            }
             (more("Older entries", &visitor.here(), "through", older))
         }
     };
-    let refresh = if through.is_some() {
+    // A filtered page may have to search the whole log, which is too much to repeat unasked.
+    let refresh = if through.is_some() || !filter.is_empty() {
         Refresh::Never
     } else {
         Refresh::Often
@@ -65,6 +77,20 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         ..Page::new(Section::Audit, "Audit", content)
     };
     Ok(page.render(&visitor))
+}
+
+fn nothing(filter: &AuditFilter, is_later_page: bool) -> Markup {
+    let (what, next) = if is_later_page {
+        ("There are no older ones.", "All that is kept was searched.")
+    } else if filter.is_empty() {
+        (
+            "Nothing is noted yet.",
+            "Posts, reads, grants and refusals appear as they happen.",
+        )
+    } else {
+        ("No entry matches.", "All that is kept was searched.")
+    };
+    empty(what, html! { (next) })
 }
 
 fn row(entry: &AuditEntry) -> Markup {
@@ -89,7 +115,7 @@ fn row(entry: &AuditEntry) -> Markup {
     html! {
         tr {
             td { (time(*noted)) }
-            td { (name(principal)) " " small { (name(address)) } }
+            td { a href=(paths::with(PATH, &[("person", principal)])) { (name(principal)) } " " small { (name(address)) } }
             td { (serde_name(&note.action)) " " @if note.refused { (badge(Tone::Bad, "refused")) } }
             td { (name(&note.channel)) }
             td.quiet {

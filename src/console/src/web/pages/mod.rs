@@ -5,11 +5,13 @@ mod audit;
 mod channel;
 mod composer;
 mod dead;
+mod destinations;
 mod event;
 mod explain;
 mod manage;
+mod orphans;
 mod overview;
-mod plot;
+mod people;
 mod requests;
 mod sign_in;
 mod subscriptions;
@@ -30,10 +32,13 @@ pub(super) fn routes(invitations: Invitations) -> Router {
         audit::routes(),
         channel::routes(),
         dead::routes(),
+        destinations::routes(),
         event::routes(),
         explain::routes(),
         manage::routes(),
+        orphans::routes(),
         overview::routes(),
+        people::routes(),
         requests::routes(),
         subscriptions::routes(),
         unread::routes(),

@@ -1,85 +1,67 @@
-//! `/admin`: how each adapter and link is doing.
+//! `/admin`: what needs attention, and how each adapter and link is doing.
+
+mod attention;
+mod plot;
 
 use axum::Router;
-use axum::routing::get;
+use axum::response::{IntoResponse, Redirect};
+use axum::routing::{get, post};
+use jiff::Timestamp;
 use maud::{Markup, html};
 use windrose_core::cluster::MemberStatus;
 use windrose_core::control;
-use windrose_core::control::directory::DirectoryState;
+use windrose_core::control::directory::ApprovalRequest;
 use windrose_core::control::status::{AdapterStatus, HealthState, LinkStatus, Status};
 use windrose_core::model::Direction;
 use windrose_core::monitoring::{Minute, RecentErrors};
+use windrose_http::Form;
 
-use super::plot;
 use crate::web::Reply;
 use crate::web::layout::{Page, Refresh, Section};
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, badge, cause, empty, name, sentence, serde_name, time};
+use crate::web::widgets::{
+    Tone, age, badge, cause, counted, empty, name, sentence, serde_name, time,
+};
 
+const PATH: &str = "/admin";
 /// The rate is that of this many minutes.
 const RECENT: usize = 5;
 
 pub(super) fn routes() -> Router {
-    Router::new().route("/admin", get(show))
+    Router::new()
+        .route(PATH, get(show))
+        .route(attention::REFRESH_DIRECTORY, post(refresh_directory))
+        .route(attention::APPROVE_DIRECTORY, post(approve_directory))
+}
+
+async fn refresh_directory(visitor: Visitor) -> Reply {
+    visitor.administering()?;
+    control::directory::refresh(&visitor.session).await?;
+    Ok(Redirect::to(PATH).into_response())
+}
+
+async fn approve_directory(visitor: Visitor, form: Form) -> Reply {
+    visitor.administering()?;
+    let removals = form.require("removals")?;
+    control::directory::approve(&visitor.session, ApprovalRequest { removals }).await?;
+    Ok(Redirect::to(PATH).into_response())
 }
 
 async fn show(visitor: Visitor) -> Reply {
     visitor.administering()?;
+    let now = Timestamp::now();
+    let status = control::status::get(&visitor.session).await?;
+    let attention = attention::summary(&visitor, &status).await?;
     let Status {
         adapters,
         links,
-        hooks,
-        dead_letters,
         members,
-        store_full,
-        failed_reload,
-        directory,
-        warnings,
-    } = control::status::get(&visitor.session).await?;
-    let adapter_states = adapters.iter().map(|adapter| adapter.state);
-    let link_states = links.iter().map(|link| link.state);
-    let not_up = adapter_states
-        .chain(link_states)
-        .filter(|state| *state != HealthState::Up)
-        .count();
+        ..
+    } = status;
     let content = html! {
         div #overview data-region {
-            p.notice.good[not_up == 0].bad[not_up > 0] {
-                @if not_up == 0 {
-                    "Every adapter and link is up. "
-                } @else {
-                    "Adapters and links that are not up: " (not_up) ". "
-                }
-                @if dead_letters > 0 {
-                    a href="/admin/dead" { "Dead letters: " (dead_letters) } "."
-                }
-            }
-            @if store_full {
-                p.notice.bad role="alert" {
-                    "The store is full, so new events are refused. Make room on its disk."
-                }
-            }
-            @if let Some(failure) = &failed_reload {
-                p.notice.bad role="alert" {
-                    "The last reload failed, so earlier settings are in effect: "
-                    (name(&failure.reason))
-                }
-            }
-            @if let Some(directory) = directory.filter(|it| it.state != DirectoryState::Up) {
-                p.notice.bad role="alert" {
-                    "The directory is not up to date. "
-                    (name(directory.reason.unwrap_or_else(|| "Its first copy is under way.".into())))
-                }
-            }
-            @for warning in &warnings {
-                p.notice { (name(warning)) }
-            }
-            @for hook in &hooks {
-                p.notice {
-                    "Hook " (hook.name) " refused " (hook.refused) ", last " (time(hook.last_refusal.time)) ": "
-                    (cause(&hook.last_refusal.reason))
-                }
-            }
+            p #as-of .quiet { "As of " (time(now)) }
+            (attention)
             @if !members.is_empty() {
                 ul.rows.card aria-label="The gateways of this cluster" {
                     @for shown in &members { (member(shown)) }
@@ -142,7 +124,7 @@ fn adapter(status: &AdapterStatus) -> Markup {
         about,
         &status.last_hour,
         (status.endpoints_waiting > 0).then_some(waiting),
-        &status.recent_errors,
+        errors(&status.recent_errors, status.state == HealthState::Down),
     )
 }
 
@@ -152,15 +134,29 @@ fn link(status: &LinkStatus) -> Markup {
         Direction::Out => "to",
         Direction::Both => "to and from",
     };
+    let is_failing = match status.state {
+        HealthState::Paused => false,
+        HealthState::Up => {
+            status.failure.is_some() || !status.recent_errors.failing_templates.is_empty()
+        }
+        _ => true,
+    };
     let about = html! {
-        h3 { "Link " (status.name) " " (health_badge(status.state)) }
+        h3 {
+            "Link " (status.name) " "
+            @if status.state == HealthState::Up && status.failure.is_some() {
+                (badge(Tone::Bad, "failing"))
+            } @else {
+                (health_badge(status.state))
+            }
+        }
         p.quiet { (way) " " (name(&status.remote)) }
     };
     health_summary(
         about,
         &status.last_hour,
         (status.backlog > 0).then(|| counted(status.backlog, "event")),
-        &status.recent_errors,
+        errors(&status.recent_errors, is_failing),
     )
 }
 
@@ -168,7 +164,7 @@ fn health_summary(
     about: Markup,
     hour: &[Minute],
     waiting: Option<String>,
-    recent_errors: &RecentErrors,
+    errors: Markup,
 ) -> Markup {
     let recent = &hour[hour.len().saturating_sub(RECENT)..];
     let rate = |count: fn(&Minute) -> u64| {
@@ -195,15 +191,25 @@ fn health_summary(
                 (measure("Out", rate(sent_out), sent_out))
                 (measure("Backlog", backlog, |minute| minute.backlog_oldest_seconds))
             }
-            @for warning in &recent_errors.warnings { p.trouble { (sentence(warning)) } }
-            @if let Some(error) = &recent_errors.last_error {
+            (errors)
+        }
+    }
+}
+
+/// Only an error that lasts is red.
+fn errors(recent_errors: &RecentErrors, is_failing: bool) -> Markup {
+    html! {
+        @for warning in &recent_errors.warnings { p.remark { (sentence(warning)) } }
+        @if let Some(error) = &recent_errors.last_error {
+            @if is_failing {
                 p.trouble { "Last error, " (time(error.time)) ": " (sentence(&error.reason)) }
+            } @else {
+                p.remark { "Earlier error, " (time(error.time)) ": " (sentence(&error.reason)) }
             }
-            @if let Some(refusal) = &recent_errors.last_refusal {
-                p.trouble {
-                    "Refused " (recent_errors.refused) ", last " (time(refusal.time)) ": "
-                    (cause(&refusal.reason))
-                }
+        }
+        @if let Some(refusal) = &recent_errors.last_refusal {
+            p.remark {
+                "Refused " (recent_errors.refused) ", last " (time(refusal.time)) ": " (cause(&refusal.reason))
             }
         }
     }
@@ -216,16 +222,4 @@ fn health_badge(state: HealthState) -> Markup {
         HealthState::Broken | HealthState::Held | HealthState::Down => Tone::Bad,
     };
     badge(tone, serde_name(&state))
-}
-
-fn counted(count: usize, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
-}
-
-fn age(seconds: u64) -> String {
-    match seconds {
-        0..120 => format!("{seconds} s"),
-        120..7200 => format!("{} min", seconds / 60),
-        _ => format!("{} h", seconds / 3600),
-    }
 }
