@@ -11,8 +11,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use windrose_core::control::hooks::{HookRequest, HookService, HookView, NewHookView};
-use windrose_core::control::{Control, ControlError, Session};
+use windrose_core::control::{Control, ControlError};
 use windrose_core::model::{Channel, Name};
+use windrose_core::policy::Caller;
 use windrose_http::{Bearer, Body, Operation, Problem, Routes};
 
 use super::registry::Hooks;
@@ -59,7 +60,7 @@ async fn issue(
     bearer: Bearer,
     body: Body,
 ) -> Result<Response, Problem> {
-    let session = session_of(&hooks, &bearer)?;
+    let caller = principal_in(&bearer)?;
     let wanted: RequestBody = body.json()?;
     let request = HookRequest {
         channel: wanted.channel,
@@ -68,7 +69,7 @@ async fn issue(
         label: wanted.label,
         once: None,
     };
-    let view = hooks.issue(&session, request).await?;
+    let view = hooks.issue(caller, request).await?;
     let headers = [(CACHE_CONTROL, "no-store")];
     Ok((StatusCode::CREATED, headers, Json(view)).into_response())
 }
@@ -77,8 +78,8 @@ async fn list(
     State(Manager(hooks)): State<Manager>,
     bearer: Bearer,
 ) -> Result<Json<Value>, Problem> {
-    let session = session_of(&hooks, &bearer)?;
-    Ok(Json(json!({"hooks": hooks.list(&session)?})))
+    let caller = principal_in(&bearer)?;
+    Ok(Json(json!({"hooks": hooks.list(caller)?})))
 }
 
 async fn revoke(
@@ -86,16 +87,16 @@ async fn revoke(
     bearer: Bearer,
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    let session = session_of(&hooks, &bearer)?;
+    let caller = principal_in(&bearer)?;
     let name: Name = name.parse().map_err(|_| ControlError::NotFound("hook"))?;
-    hooks.revoke(&session, name).await?;
+    hooks.revoke(caller, name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-fn session_of(hooks: &Hooks, bearer: &Bearer) -> Result<Session, Problem> {
+fn principal_in(bearer: &Bearer) -> Result<&Caller, Problem> {
     if bearer.0.principal().is_none() {
         let why = "this is for a principal of this site";
         return Err(bearer.refused(ControlError::Denied(why.into())));
     }
-    Ok(hooks.port.control().session(bearer.0.clone()))
+    Ok(&bearer.0)
 }

@@ -9,7 +9,7 @@ use windrose_core::control::hooks::{HookFormat, HookRequest, HookService, HookVi
 use windrose_core::control::tokens::SECRET_SHOWN_FOR;
 use windrose_core::control::{ControlError, Session};
 use windrose_core::model::{AuditAction, Name, PrincipalName};
-use windrose_core::policy::Action;
+use windrose_core::policy::{Action, Caller};
 
 use super::issued::IssuedHook;
 use super::registry::{Hook, Hooks};
@@ -25,7 +25,8 @@ impl HookService for Hooks {
         Format::ALL.map(Format::described).into()
     }
 
-    fn list(&self, session: &Session) -> Result<Vec<HookView>, ControlError> {
+    fn list(&self, caller: &Caller) -> Result<Vec<HookView>, ControlError> {
+        let session = &self.port.control().session(caller.clone());
         principal_of(session)?;
         let mut views = Vec::new();
         if session.caller().is_admin() {
@@ -42,18 +43,20 @@ impl HookService for Hooks {
 
     fn issue<'a>(
         &'a self,
-        session: &'a Session,
+        caller: &'a Caller,
         request: HookRequest,
     ) -> BoxFuture<'a, Result<NewHookView, ControlError>> {
-        issue(self, session, request).boxed()
+        let session = self.port.control().session(caller.clone());
+        async move { issue(self, &session, request).await }.boxed()
     }
 
     fn revoke<'a>(
         &'a self,
-        session: &'a Session,
+        caller: &'a Caller,
         name: Name,
     ) -> BoxFuture<'a, Result<(), ControlError>> {
-        revoke(self, session, name).boxed()
+        let session = self.port.control().session(caller.clone());
+        async move { revoke(self, &session, name).await }.boxed()
     }
 }
 

@@ -78,7 +78,7 @@ impl Flash {
             Self::NothingToReplay => {
                 "Nothing was sent: those letters are on their way already, or their destination is gone."
             }
-            Self::OwnerGiven => "The channel has an owner again. Its members have been told.",
+            Self::OwnerGiven => "They are an owner now. The channel's members have been told.",
             Self::SecretShownOnce => {
                 "A token's secret is shown only once. If you have lost one, revoke it and make another."
             }

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 use super::error::ControlResult;
+use super::hooks::HookService;
 use super::services::Services;
 use super::session::Session;
 use super::sign_in;
@@ -194,6 +195,10 @@ impl Control {
             return None;
         }
         Some(directory.signed_in(&principal, None))
+    }
+
+    pub fn hooks(&self) -> ControlResult<Arc<dyn HookService>> {
+        self.services.hooks.get()
     }
 
     pub fn sign_in_methods(&self) -> Vec<SignInMethod> {

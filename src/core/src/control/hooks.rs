@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::error::{ControlError, ControlResult};
-use super::session::Session;
 use crate::model::{Channel, Name, PrincipalName};
+use crate::policy::Caller;
 
 #[derive(Debug)]
 pub struct HookRequest {
@@ -61,22 +61,22 @@ pub struct HookFormat {
     pub title: &'static str,
 }
 
-/// The hooks of an adapter. Each call checks what the session's caller may do.
+/// The hooks of an adapter. Each call checks what the caller may do.
 pub trait HookService: Send + Sync {
     fn formats(&self) -> Vec<HookFormat>;
 
     /// Those of the settings come first, and then the oldest.
-    fn list(&self, session: &Session) -> Result<Vec<HookView>, ControlError>;
+    fn list(&self, caller: &Caller) -> Result<Vec<HookView>, ControlError>;
 
     fn issue<'a>(
         &'a self,
-        session: &'a Session,
+        caller: &'a Caller,
         request: HookRequest,
     ) -> BoxFuture<'a, Result<NewHookView, ControlError>>;
 
     fn revoke<'a>(
         &'a self,
-        session: &'a Session,
+        caller: &'a Caller,
         name: Name,
     ) -> BoxFuture<'a, Result<(), ControlError>>;
 }
@@ -89,12 +89,11 @@ impl OfferedHooks {
     pub(crate) fn set(&self, service: Weak<dyn HookService>) {
         *self.0.lock() = Some(service);
     }
-}
 
-pub fn service(session: &Session) -> ControlResult<Arc<dyn HookService>> {
-    let offered = session.services.hooks.0.lock();
-    let service = offered.as_ref().and_then(Weak::upgrade);
-    service.ok_or(ControlError::NotFound(
-        "service: hooks need a `queue` adapter; ask the operator",
-    ))
+    pub(crate) fn get(&self) -> ControlResult<Arc<dyn HookService>> {
+        let service = self.0.lock().as_ref().and_then(Weak::upgrade);
+        service.ok_or(ControlError::NotFound(
+            "service: hooks need a `queue` adapter; ask the operator",
+        ))
+    }
 }

@@ -27,6 +27,7 @@ pub enum Concern {
     LosesOwnership,
     LosesPosting,
     NoOwnerLeft,
+    EverybodyOwns,
     Caveat(Caveat),
 }
 
@@ -120,6 +121,10 @@ fn compare(
     }
     if after.owners_left(channel, &state.directory, |_| true) == Owners::None {
         concerns.push(Concern::NoOwnerLeft);
+    }
+    let [unnamed, _] = state.directory.unnamed_members();
+    if after.rights_of(&unnamed, channel).owns && !before.rights_of(&unnamed, channel).owns {
+        concerns.push(Concern::EverybodyOwns);
     }
     let effective = effective_rules(session, state, after, channel);
     let earlier = caveats_under(session, state, before, channel);

@@ -115,7 +115,10 @@ fn row(entry: &AuditEntry) -> Markup {
     html! {
         tr {
             td { (time(*noted)) }
-            td { a href=(paths::with(PATH, &[("person", principal)])) { (name(principal)) } " " small { (name(address)) } }
+            td {
+                a href=(paths::with(PATH, &[("person", principal)])) { (name(principal)) }
+                " " small { (name(address)) }
+            }
             td { (serde_name(&note.action)) " " @if note.refused { (badge(Tone::Bad, "refused")) } }
             td { (name(&note.channel)) }
             td.quiet {

@@ -48,7 +48,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
     let end = start.saturating_add(ROWS);
     let list = control::destinations::list(&visitor.session, |_| true, start..end).await?;
     let content = html! {
-        p.lead { "Links and subscribers' addresses that fail, are paused, or for which events wait." }
+        p.lead { "Links and subscribers' addresses that fail, are paused, or have a backlog or dead letters." }
         div #destinations data-region {
             @if list.items.is_empty() {
                 (empty("Nothing is held up.", html! { "A destination appears here while events wait for it." }))
@@ -126,7 +126,7 @@ fn row(destination: &DestinationView) -> Markup {
                     } @else {
                         (button_form("Pause", PAUSE, &fields))
                     }
-                    @if destination.dead_letters.is_some() { (button_form("Replay", REPLAY, &fields)) }
+                    @if destination.dead_letters.is_some() { (button_form("Replay dead letters", REPLAY, &fields)) }
                     @if destination.backlog > 0 { (confirm_button("Skip", &question, SKIP, &fields)) }
                 }
             }

@@ -24,7 +24,7 @@ const LISTS: [Key; 6] = [
     (
         "owners",
         "Owners",
-        "They always read, and they approve, revoke and change these rules.",
+        "They always read, and decide who else may.",
     ),
     ("publish", "Who may post", ""),
     ("subscribe", "Who may read or apply", ""),

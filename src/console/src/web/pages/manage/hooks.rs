@@ -1,7 +1,6 @@
 //! `/manage-hooks/PATH`: the URLs at which tools post to a channel.
 
 use maud::{Markup, html};
-use windrose_core::control;
 use windrose_core::control::hooks::{HookFormat, HookRequest, HookView, NewHookView};
 use windrose_core::model::Channel;
 use windrose_core::policy::Action;
@@ -31,9 +30,9 @@ fn managed(visitor: &Visitor) -> Result<Channel, Problem> {
 pub(super) async fn show(visitor: Visitor) -> Reply {
     let channel = managed(&visitor)?;
     let session = &visitor.session;
-    let service = control::hooks::service(session)?;
+    let service = visitor.console.control.hooks()?;
     let formats = service.formats();
-    let mut hooks = service.list(session)?;
+    let mut hooks = service.list(session.caller())?;
     hooks.retain(|hook| channel.contains(&hook.channel));
     let may_make = session.may(Action::Own, &channel) && session.may(Action::Publish, &channel);
     let content = html! {
@@ -115,12 +114,12 @@ pub(super) async fn issue(visitor: Visitor, form: Form) -> Reply {
         label: form.parse("label")?,
         once: form.parse("once")?,
     };
-    let service = control::hooks::service(&visitor.session)?;
+    let service = visitor.console.control.hooks()?;
     let NewHookView {
         hook,
         secret,
         secret_url,
-    } = service.issue(&visitor.session, request).await?;
+    } = service.issue(visitor.session.caller(), request).await?;
     let content = html! {
         div.card {
             h2 { "Your new hook" }
@@ -145,8 +144,8 @@ pub(super) async fn issue(visitor: Visitor, form: Form) -> Reply {
 
 pub(super) async fn revoke(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let service = control::hooks::service(&visitor.session)?;
+    let service = visitor.console.control.hooks()?;
     let hook = form.require("name")?;
-    service.revoke(&visitor.session, hook).await?;
+    service.revoke(visitor.session.caller(), hook).await?;
     Ok(Flash::Revoked.redirect(paths::back(&form, "/")))
 }

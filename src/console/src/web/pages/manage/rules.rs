@@ -267,6 +267,7 @@ fn concern(concern: &Concern, channel: &Channel) -> Markup {
             },
             Concern::LosesPosting => { "You could not post to " (name(channel)) "." },
             Concern::NoOwnerLeft => "Nobody would own it. Only an administrator could give it an owner again.",
+            Concern::EverybodyOwns => "Everybody at this site would own it, and could read it and change its rules.",
             Concern::Caveat(caveat) => (effective::caveat(caveat)),
         }
     }

@@ -57,8 +57,8 @@ pub(super) async fn summary(visitor: &Visitor, status: &Status) -> Result<Markup
         )
     };
     let held_up = control::destinations::list(session, is_held_up, 0..MOST_OF_ONE_KIND).await?;
-    let hooks = match control::hooks::service(session) {
-        Ok(service) => service.list(session)?,
+    let hooks = match visitor.console.control.hooks() {
+        Ok(service) => service.list(session.caller())?,
         Err(_) => Vec::new(),
     };
     let mut items = of_gateway(status);

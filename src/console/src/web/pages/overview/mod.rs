@@ -136,9 +136,7 @@ fn link(status: &LinkStatus) -> Markup {
     };
     let is_failing = match status.state {
         HealthState::Paused => false,
-        HealthState::Up => {
-            status.failure.is_some() || !status.recent_errors.failing_templates.is_empty()
-        }
+        HealthState::Up => status.failure.is_some(),
         _ => true,
     };
     let about = html! {
@@ -201,10 +199,8 @@ fn errors(recent_errors: &RecentErrors, is_failing: bool) -> Markup {
     html! {
         @for warning in &recent_errors.warnings { p.remark { (sentence(warning)) } }
         @if let Some(error) = &recent_errors.last_error {
-            @if is_failing {
-                p.trouble { "Last error, " (time(error.time)) ": " (sentence(&error.reason)) }
-            } @else {
-                p.remark { "Earlier error, " (time(error.time)) ": " (sentence(&error.reason)) }
+            p.trouble[is_failing].remark[!is_failing] {
+                "Last error, " (time(error.time)) ": " (sentence(&error.reason))
             }
         }
         @if let Some(refusal) = &recent_errors.last_refusal {

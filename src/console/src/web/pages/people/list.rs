@@ -59,6 +59,6 @@ pub(super) fn source(person: &PrincipalSummary) -> &'static str {
         (true, true) => "In the directory and the settings",
         (true, false) => "In the directory",
         (false, true) => "In the settings",
-        (false, false) => "In no list",
+        (false, false) => "Not in the directory or the settings",
     }
 }
