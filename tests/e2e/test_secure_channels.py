@@ -82,9 +82,7 @@ def test_a_form_from_before_the_channel_was_secure_is_a_conflict(site, people, b
 
 def test_an_old_requests_page_does_not_overturn_a_denial(site, cast, browse):
     alice, bob, _, dave = cast
-    stale = browse(site, bob)
-    stale.driver.execute_cdp_cmd("Network.enable", {})
-    stale.driver.execute_cdp_cmd("Network.setBlockedURLs", {"urls": ["*/live*"]})
+    stale = browse(site, bob).without_script()
     stale.open("/requests").sees("dave asks")
     alice("subscription", "deny", dave.application)
     stale.press("Approve", near="dave").sees("decided already")

@@ -21,6 +21,19 @@ pub(super) enum Flash {
     Deleted,
     DeletedEarly,
     Denied,
+    DestinationPaused,
+    DestinationResumed,
+    DestinationSkipped,
+    Disabled,
+    Enabled,
+    Erased,
+    Erasing,
+    GivenAway,
+    GrantGoneChannelOpen,
+    GrantGoneStillOwner,
+    NothingToReplay,
+    OwnerGiven,
+    SecretShownOnce,
     LinkSent,
     Narrowed,
     Posted,
@@ -55,6 +68,27 @@ impl Flash {
                 "The channel is deleted. Some of its messages had not yet gone out, and are cancelled."
             }
             Self::Denied => "Denied. They have been told.",
+            Self::DestinationPaused => "Paused. Its events are held until you resume it.",
+            Self::DestinationResumed => "Resumed.",
+            Self::DestinationSkipped => "What waited for it is given up.",
+            Self::Disabled => "Disabled. They can do nothing under this name any more.",
+            Self::Enabled => "Enabled.",
+            Self::Erased => "Erased. The name stays disabled.",
+            Self::Erasing => "Nobody is shown any of it now. The store is still erasing it.",
+            Self::GivenAway => "Saved. You are not an owner of that channel.",
+            Self::GrantGoneChannelOpen => {
+                "The grant is gone, but they still read this channel, since it is not secure."
+            }
+            Self::GrantGoneStillOwner => {
+                "The grant is gone, but they still read this channel, since they are an owner."
+            }
+            Self::NothingToReplay => {
+                "Nothing was sent: those letters are on their way already, or their destination is gone."
+            }
+            Self::OwnerGiven => "They are an owner now. The channel's members have been told.",
+            Self::SecretShownOnce => {
+                "A token's secret is shown only once. If you have lost one, revoke it and make another."
+            }
             Self::LinkSent => {
                 "If that address belongs to somebody here, a link is on its way. It works once."
             }
@@ -79,6 +113,19 @@ impl Flash {
                 "You are subscribed. Nothing is sent to you: read it here, or by the API."
             }
         }
+    }
+
+    /// Whether the form has done less than, or something other than, what its sender will expect.
+    pub(super) fn is_warning(self) -> bool {
+        matches!(
+            self,
+            Self::GivenAway
+                | Self::GrantGoneChannelOpen
+                | Self::GrantGoneStillOwner
+                | Self::NothingToReplay
+                | Self::SecretShownOnce
+                | Self::SubscribedBelowWider
+        )
     }
 
     pub(super) fn redirect(self, path: &str) -> Response {

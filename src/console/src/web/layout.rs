@@ -21,7 +21,10 @@ pub(super) enum Section {
     Requests,
     Account,
     Gateway,
+    Destinations,
     Dead,
+    People,
+    Orphans,
     Trace,
     Explain,
     Audit,
@@ -33,9 +36,12 @@ const OWN: [(Section, &str, &str); 4] = [
     (Section::Subscriptions, "/subscriptions", "Subscriptions"),
     (Section::Requests, "/requests", "Requests"),
 ];
-const ADMINISTRATION: [(Section, &str, &str); 5] = [
+const ADMINISTRATION: [(Section, &str, &str); 8] = [
     (Section::Gateway, "/admin", "Overview"),
+    (Section::Destinations, "/admin/destinations", "Destinations"),
     (Section::Dead, "/admin/dead", "Dead letters"),
+    (Section::People, "/admin/people", "People"),
+    (Section::Orphans, "/admin/orphans", "Ownerless channels"),
     (Section::Trace, "/admin/trace", "Trace"),
     (Section::Explain, "/admin/explain", "Explain rules"),
     (Section::Audit, "/admin/audit", "Audit"),
@@ -146,7 +152,7 @@ impl Page {
                             }
                         }
                         @if let Some(done) = Flash::named_in(&visitor.uri) {
-                            p #flash .notice.good role="status" { (done.words()) }
+                            p #flash .notice.warning[done.is_warning()].good[!done.is_warning()] role="status" { (done.words()) }
                         }
                         @if let Some(heading) = heading { (heading) } @else { h1 { (title) } }
                         (content)

@@ -1,14 +1,15 @@
 //! The console's own addresses.
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use url::form_urlencoded;
-use windrose_core::model::{Channel, EventId, Party};
-use windrose_http::{Form, path_of};
+use windrose_core::model::{Channel, EventId, Party, PrincipalName};
+use windrose_http::{Form, path_of, path_segment};
 
 pub(super) const CHANNELS: &str = "/channels";
 pub(super) const INBOX: &str = "/inbox";
 pub(super) const MANAGE: &str = "/manage";
 pub(super) const SUBSCRIPTIONS: &str = "/subscriptions";
+pub(super) const HOOKS: &str = "/manage-hooks";
+pub(super) const PEOPLE: &str = "/admin/people";
 
 pub(super) fn channel(channel: &Channel) -> String {
     format!("{CHANNELS}/{}", path_of(channel))
@@ -16,6 +17,14 @@ pub(super) fn channel(channel: &Channel) -> String {
 
 pub(super) fn manage(channel: &Channel) -> String {
     format!("{MANAGE}/{}", path_of(channel))
+}
+
+pub(super) fn hooks(channel: &Channel) -> String {
+    format!("{HOOKS}/{}", path_of(channel))
+}
+
+pub(super) fn person(name: &PrincipalName) -> String {
+    format!("{PEOPLE}/{}", path_segment(name.as_str()))
 }
 
 pub(super) fn event(id: EventId) -> String {
@@ -30,13 +39,7 @@ pub(super) fn thread(id: EventId) -> String {
 /// The senders who proved no name have one page together.
 pub(super) fn conversation(with: Option<&Party>) -> String {
     match with {
-        Some(party) => {
-            let name = party.to_string();
-            format!(
-                "{INBOX}/with/{}",
-                utf8_percent_encode(&name, NON_ALPHANUMERIC)
-            )
-        }
+        Some(party) => format!("{INBOX}/with/{}", path_segment(&party.to_string())),
         None => format!("{INBOX}/unverified"),
     }
 }

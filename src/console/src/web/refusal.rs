@@ -14,9 +14,9 @@ const TYPED: [(&str, &str); 16] = [
     ("text", "Text"),
     ("subject", "Subject"),
     ("tags", "Tags"),
-    ("to", "To"),
     ("channel", "Channel"),
     ("name", "Name"),
+    ("owner", "New owner"),
     ("title", "Title"),
     ("description", "Description"),
     ("owners", "Owners"),
@@ -73,7 +73,7 @@ fn form_again(visitor: &Visitor, form: &Form) -> Option<Markup> {
     };
     form.iter().find_map(|(name, _)| label_of(name))?;
     Some(html! {
-        form.card method="post" action=(visitor.uri.path()) {
+        form.card method="post" action=(visitor.uri.path()) data-plain {
             h2 { "What you typed" }
             @for (name, value) in form.iter().filter(|(name, _)| !SECRET.contains(name)) {
                 @match label_of(name) {

@@ -59,7 +59,7 @@ pub(super) async fn select_back(
         let state = session.services.policy.read();
         state.shows(&session.caller, scope, &entry).then_some(entry)
     };
-    let found = look_back(session, Some(scope), through, limit, show).await?;
+    let found = look_back(session, scope, through, limit, show).await?;
     session.note_read(&scope.channel, found.entries.len());
     Ok(found)
 }
@@ -92,7 +92,7 @@ pub async fn latest_with_deletions(
         };
         (is_shown && entry.event.is_broadcast()).then_some(entry)
     };
-    let mut found = look_back(session, Some(scope), None, limit, show).await?;
+    let mut found = look_back(session, scope, None, limit, show).await?;
     session.show_files(&mut found.entries).await?;
     session.note_read(&scope.channel, found.entries.len());
     Ok(found.entries)
@@ -130,21 +130,17 @@ pub fn publish(session: &Session, channel: &Channel, draft: Draft, key: &[u8]) -
     console.publish(&session.caller, channel, submission, BTreeMap::new())
 }
 
-/// Collects what `show` accepts, the newest first. With no scope, it sees the whole log, and also
-/// what item limits hide.
-pub(crate) async fn look_back<T>(
+/// Collects what `show` accepts, the newest first.
+async fn look_back(
     session: &Session,
-    scope: Option<&Scope>,
+    scope: &Scope,
     through: Option<Cursor>,
     limit: usize,
-    show: impl Fn(Entry) -> Option<T>,
-) -> ControlResult<History<T>> {
+    show: impl Fn(Entry) -> Option<Entry>,
+) -> ControlResult<History> {
     let services = &session.services;
-    let within = scope
-        .cloned()
-        .unwrap_or_else(|| Scope::tree(Channel::root()));
     let through = through.unwrap_or(Cursor::END);
-    let scan = services.log.scan_back(within, through);
+    let scan = services.log.scan_back(scope.clone(), through);
     let mut scan = scan.starting_with(limit.saturating_add(1));
     let mut entries = Vec::new();
     for _ in 0..=PAGES_BACK {
@@ -154,12 +150,10 @@ pub(crate) async fn look_back<T>(
                 older: None,
             });
         };
-        if scope.is_some() {
-            services
-                .items
-                .drop_pushed_off(&mut page, Cursor::END)
-                .await?;
-        }
+        services
+            .items
+            .drop_pushed_off(&mut page, Cursor::END)
+            .await?;
         for entry in page {
             let cursor = entry.cursor;
             let Some(shown) = show(entry) else {

@@ -114,6 +114,7 @@ impl Gateway {
             console: console_intake(&ingest),
             presences: Arc::new(Presences::new(cluster.own_id())),
             cluster: Arc::new(cluster),
+            hooks: Default::default(),
             counting: Default::default(),
             search: Search::default(),
             searching: [Semaphore::new(1), Semaphore::new(4)],

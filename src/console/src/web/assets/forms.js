@@ -31,7 +31,8 @@ async function confirmInPlace(form, next) {
   const showsIt = form.dataset.stays === "silently" && document.querySelector(".messages");
   if (showsIt) return tell(form);
   const page = await fetchPage(next);
-  tell(form, "good", page.getElementById("flash").textContent);
+  const flash = page.getElementById("flash");
+  tell(form, flash.matches(".warning") ? "warning" : "good", flash.textContent);
   await refresh();
 }
 

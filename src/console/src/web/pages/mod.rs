@@ -6,12 +6,14 @@ mod changing;
 mod channel;
 mod composer;
 mod dead;
+mod destinations;
 mod event;
 mod explain;
 mod inbox;
 mod manage;
+mod orphans;
 mod overview;
-mod plot;
+mod people;
 mod presence;
 mod requests;
 mod search;
@@ -37,12 +39,15 @@ pub(super) fn routes(invitations: Invitations) -> Router {
         changing::routes(),
         channel::routes(),
         dead::routes(),
+        destinations::routes(),
         event::routes(),
         explain::routes(),
         inbox::routes(),
         manage::routes(),
+        orphans::routes(),
         overview::routes(),
         presence::routes(),
+        people::routes(),
         requests::routes(),
         search::routes(),
         subscriptions::routes(),
