@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from harness import ldap, mail, realm, service, unique, websub, xmpp, zaqar, zephyr
-from harness.browser import Browser
+from harness.browser import Browser, Chromiums
 from harness.cluster import Cluster
 from harness.gateway import OPEN_RULES, Gateway
 from harness.person import Person
@@ -100,10 +100,16 @@ def people():
     return lambda running, *names: [Person(running, name) for name in names]
 
 
+@pytest.fixture(scope="session")
+def chromiums():
+    with contextlib.closing(Chromiums()) as pool:
+        yield pool
+
+
 @pytest.fixture
-def browse(cleanup):
+def browse(cleanup, chromiums):
     def start(running, person=None):
-        browser = cleanup.enter_context(contextlib.closing(Browser(running)))
+        browser = Browser(running, cleanup.enter_context(chromiums.lend()))
         return browser.sign_in(person.token) if person else browser
 
     return start

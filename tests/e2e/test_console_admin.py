@@ -3,7 +3,6 @@
 With SCREENSHOTS set to a folder, the tests also save a picture of each page that they check.
 """
 
-import contextlib
 import json
 import os
 import re
@@ -13,7 +12,6 @@ from pathlib import Path
 import pytest
 
 from harness import eventually, ldap, service
-from harness.browser import Browser
 from harness.gateway import TOKEN, http, link
 from harness.mail import links_in, text_of
 from harness.visitor import Visitor
@@ -32,25 +30,20 @@ SLACK_HOOK = """
 on_both = pytest.mark.parametrize("width", [DESKTOP, PHONE])
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    with contextlib.closing(Browser(None)) as browser:
-        yield browser
-
-
 @pytest.fixture
-def screen(chromium, width):
-    """Gives the one browser, at the test's width and with nothing left of the test before."""
+def screen(browse, width):
+    """Gives the test's one browser, at its width and signed in anew."""
+    browser = browse(None)
 
     def start(site, person=None):
-        chromium.gateway = site
-        chromium.driver.execute_cdp_cmd("Network.clearBrowserCookies", {})
-        with_script(chromium, True)
-        chromium.view(width, "light" if width == DESKTOP else "dark")
-        return chromium.sign_in(person.token) if person else chromium
+        browser.gateway = site
+        browser.driver.execute_cdp_cmd("Network.clearBrowserCookies", {})
+        with_script(browser, True)
+        browser.view(width, "light" if width == DESKTOP else "dark")
+        return browser.sign_in(person.token) if person else browser
 
     yield start
-    assert chromium.open("/sign-in").complaints() == []
+    assert browser.open("/sign-in").complaints() == []
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """A person at the console, in a real headless Chromium."""
 
+import contextlib
 import os
 import shutil
 
@@ -23,19 +24,52 @@ VISIBLE = """
 """
 
 
-class Browser:
-    def __init__(self, gateway):
+class Chromiums:
+    """Lends browsers to one test after another, since a start takes longer than most tests."""
+
+    def __init__(self):
+        self.started, self.idle = [], []
+
+    def _start(self):
         options = webdriver.ChromeOptions()
         options.binary_location = shutil.which("chromium")
         options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
         for flag in QUIET.split() + (["no-sandbox"] if os.geteuid() == 0 else []):
             options.add_argument(f"--{flag}")
-        self.driver = webdriver.Chrome(service=Service(shutil.which("chromedriver")), options=options)
-        self.gateway, self.run = gateway, self.driver.execute_script
-        self.view(1280)
+        self.started.append(webdriver.Chrome(service=Service(shutil.which("chromedriver")), options=options))
+        return self.started[-1]
+
+    @contextlib.contextmanager
+    def lend(self):
+        driver = self.idle.pop() if self.idle else self._start()
+        yield driver
+        # One that cannot be reset, as when a dialog is open, is not lent again.
+        with contextlib.suppress(WebDriverException):
+            _reset(driver)
+            self.idle.append(driver)
 
     def close(self):
-        self.driver.quit()
+        for driver in self.started:
+            driver.quit()
+
+
+def _reset(driver):
+    """A new tab has none of the old ones' storage and settings."""
+    old_tabs = driver.window_handles
+    driver.switch_to.new_window("tab")
+    new_tab = driver.current_window_handle
+    for tab in old_tabs:
+        driver.switch_to.window(tab)
+        driver.close()
+    driver.switch_to.window(new_tab)
+    driver.execute_cdp_cmd("Network.clearBrowserCookies", {})
+    driver.get_log("browser")
+
+
+class Browser:
+    def __init__(self, gateway, driver):
+        self.gateway, self.driver, self.run = gateway, driver, driver.execute_script
+        self.view(1280)
 
     def view(self, width, scheme="light"):
         metrics = dict(width=width, height=800, deviceScaleFactor=1, mobile=False)
