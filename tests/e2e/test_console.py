@@ -61,7 +61,7 @@ def test_frank_makes_a_secure_channel_and_lets_alice_in_but_not_bob(with_mail, p
 def test_news_held_during_do_not_disturb_is_on_the_unread_page(hosting, clients, people, browse):
     site = hosting()
     [chatting], [person] = clients("bob"), people(site, "bob")
-    bob = browse(site, person).open("/subscriptions").sees("not seen")
+    bob = browse(site, person).open("/subscriptions")
     assert bob.chosen("Deliver by") == "Nowhere: read here or by the API"
     bob.fill("Channel", "news").fill("Deliver by", "XMPP to bob@example.org").press("Subscribe")
     bob.sees("Accept the contact request").sees("XMPP to bob@example.org", ".rows")
@@ -79,6 +79,9 @@ def test_news_held_during_do_not_disturb_is_on_the_unread_page(hosting, clients,
     assert bob.all(".text") == ["rain"] and bob.text("#unread-count") == "1"
     bob.press("Mark all").sees("You are up to date")
     assert "rain" not in chatting.chat().ask("unread")
+    person.subscribe("busy", "--endpoint", "xmpp:bob@example.org", "--tag", "urgent")
+    site.call("busy", [dict(text="x", tags=["urgent"] * (number % 999 == 0)) for number in range(1000)])
+    bob.sees("1+", "#unread-count")
     bob.open("/subscriptions").fill("Do not disturb", True).press("Save", near="Chat and presence").sees("Saved")
     site.publish("news", "wake up")
     assert not [line for line in chatting.chat().until("wake up") if "first" in line]

@@ -246,6 +246,7 @@ def test_an_administrator_looks_after_people_and_finds_old_entries(gateway, peop
     page.fill("Type bob", "alice").press("Erase bob").sees("Nothing was erased")
     page.fill("Type bob", "bob").press("Erase bob").sees("Erased")
     page.open("/admin/orphans").sees("It has no owner").fill("New owner", "bob").press("Make owner").sees("cannot own")
+    page.fill("New owner", "alcie").press("Make owner").sees("knows nobody called alcie")
     page.fill("New owner", "alice").press("Make owner").sees("an owner now")
     assert alice.reads("diary") == []
 
@@ -337,3 +338,18 @@ def test_the_pages_under_admin_are_only_for_administrators(gateway, people):
     for path in paths + ["destinations/pause", "dead/replay", "dead/purge", "orphans", "directory/approve"]:
         assert alice.ask(f"/admin/{path}", form).status == 403, path
     assert alice.ask("/account/export", {}).json()["principal"]["name"] == "alice"
+
+
+def test_a_destinations_page_only_counts_the_letters_that_its_reader_may_not_read(gateway, hook, people):
+    site = gateway(rules=service.RULES + '[channel.hr]\nsecure = true\nowners = ["alice"]', http=ALLOW_LOOPBACK).start()
+    [alice], receiver = people(site, "alice"), hook()
+    receiver.statuses.extend([400, 400])
+    for channel in "hr", "help":
+        alice.subscribe(channel, "--endpoint", receiver.url)
+    eventually(lambda: {it["state"] for it in alice("subscription", "list")["subscriptions"]} == {"active"}, "consent")
+    private, public = (site.publish(channel, "news")["id"] for channel in ("hr", "help"))
+    site.wait_metric("windrose_dead_letters", 2)
+    frank = Visitor(site.api).sign_in(TOKEN)
+    [path] = re.findall(r'href="([^"]*)">2 dead letters', frank.ask("/admin/dead").body.decode())
+    page = frank.ask(path).body.decode()
+    assert public in page and private not in page and "for alice” for good" in page

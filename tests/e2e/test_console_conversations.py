@@ -94,13 +94,37 @@ def test_a_thread_holds_only_what_its_reader_may_see_on_its_channel(gateway, peo
     browser = browse(site, ben).open("/channels/help")
     has_threads(browser, ["Any news?", *numbers[2:]], ["Nothing yet"])
     has_threads(browser.press("Show the whole thread").sees("Thread in"), ["Any news?", *numbers])
-    has_threads(browser.open("/channels/help?text=N3"), ["Any news?", "n3"])
+    has_threads(browser.open("/channels/help?text=N3"), ["n3"])
     assert "Layoffs" not in browser.open(f"/threads/{secret}").sees("Nothing here").text()
 
     browser.open("/channels/staff/pay").sees("secure", "h1").sees("inside the secure channel staff").press(
         "Apply there"
     )
     browser.sees("This channel is secure")
+
+
+def test_a_deletion_leaves_no_copy_on_a_page_and_takes_no_typed_answer_along(gateway, people, browse):
+    site = gateway(rules=service.RULES).start()
+    ann, ben = people(site, "ann", "ben")
+    first = say(ann, "help", "one")
+    second = say(ann, "help", "two", reply_to=first)
+    third = say(ann, "help", "three", reply_to=second)
+    browser = browse(site, ben).open("/channels/help").sees("Live")
+    ann("delete", second)
+    fourth = say(ann, "help", "four", reply_to=third)
+    has_threads(browser, ["three", "four"], ["one", "This message was deleted."])
+
+    browser.open(f"/threads/{fourth}").fill("Reply to ann", "a long answer")
+    ann("delete", fourth)
+    assert browser.sees("Nothing here").value("What you had typed here") == "a long answer"
+
+    browser.open("/channels/help").fill("Message", "only once").press("Subject and tags").fill("Tags", "#a #b, c")
+    site.process.send_signal(signal.SIGSTOP)
+    browser.press("Post").open("about://blank")
+    site.process.send_signal(signal.SIGCONT)
+    browser.open("/channels/help").sees("It may have been sent already").press("Post").sees("only once", "#messages")
+    eventually(lambda: browser.value("Message") == "", "the answer")
+    assert [it["tags"] for it in site.events("help") if it["text"] == "only once"] == [["a", "b", "c"]]
 
 
 def test_files_come_by_mail_button_paste_and_drop(with_mail, postfix, people, browse, tmp_path):
@@ -228,6 +252,14 @@ def test_subscribing_does_what_it_says_and_filters_match_as_typed(with_mail, pos
     frank("subscription", "approve", frank("subscription", "list", "staff")["subscriptions"][0]["id"])
     site.publish("staff", "Welcome")
     mailbox.expect("Welcome")
+    alice.open("/inbox").press("Notices from the gateway").sees("frank approved your subscription to staff")
+
+    frank("backlog", "pause", "mailto:alice@example.org")
+    alice.open("/channels/ops").press("Filter, or deliver elsewhere").fill("Leave out the", True, near="Subscription")
+    alice.press("Subscribe").sees("an administrator has paused that address").sees("held by", "#subscribed")
+    assert "had typed" not in alice.open("/channels/ops").sees("Live").text()
+    alice.press("Filter, or deliver elsewhere").fill("Text contains", "disk", near="Subscription").press("Subscribe")
+    assert len(alice.sees("disk", "#subscribed").all("#subscribed p")) == 1
 
 
 @WIDTHS

@@ -260,3 +260,15 @@ def test_the_console_searches_from_every_page_and_marks_the_words(gateway, peopl
     typed = alice.run("return [...document.querySelectorAll('main input')].map((it) => it.value)")
     assert typed == ["toner", "", "", "monday", ""]
     assert alice.faults() == alice.complaints() == []
+
+
+def test_search_gathers_no_channels_that_may_only_be_read_one_by_one(gateway, people):
+    site = gateway(rules=RULES + '[channel.status]\nsubscribe_tree = ["frank"]').start()
+    alice, bob = people(site, "alice", "bob")
+    for channel in "status/bob", "status/carol":
+        site.call(channel, dict(text=f"away from {channel}"), bob.token)
+    assert len(found(site, "away", sender="Bob@example.org")) == 2
+    assert found(site, "away", alice.token) == found(site, "away", alice.token, channel="status") == []
+    assert found(site, "away", alice.token, channel="status/bob") == ["away from status/bob"]
+    alice.subscribe("status/carol", "--exact")
+    assert found(site, "away", alice.token) == ["away from status/carol"]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::timeout;
+use windrose_core::control::unread::Count;
 use windrose_core::control::{self, Session};
 
 /// Counting stops here, so that a long absence does not slow every page.
@@ -13,7 +14,7 @@ const INBOX_WITHIN: Duration = Duration::from_millis(250);
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Counts {
     pub(super) inbox: usize,
-    pub(super) unread: usize,
+    pub(super) unread: Count,
 }
 
 impl Counts {
@@ -24,6 +25,16 @@ impl Counts {
         Self {
             inbox: inbox.ok().and_then(Result::ok).unwrap_or_default(),
             unread: unread.unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn unread_in_words(&self) -> String {
+        match self.unread {
+            Count {
+                at_least: 1..MOST,
+                may_be_more: true,
+            } => format!("{}+", self.unread.at_least),
+            Count { at_least, .. } => in_words(at_least),
         }
     }
 

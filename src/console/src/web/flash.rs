@@ -14,6 +14,7 @@ use super::widgets::serde_name;
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Flash {
     Applied,
+    AppliedToPoll,
     Approved,
     CodeSent,
     Corrected,
@@ -47,6 +48,7 @@ pub(super) enum Flash {
     SubscribedAskingPresence,
     SubscribedBelowWider,
     SubscribedToPoll,
+    SubscribedWhileHeld,
 }
 
 impl Flash {
@@ -59,6 +61,12 @@ impl Flash {
     pub(super) fn words(self) -> &'static str {
         match self {
             Self::Applied => "The owners have your request. You will be told what they decide.",
+            Self::AppliedToPoll => {
+                "The owners have your request, and their decision will be in your inbox. The channel will not be sent to you: read it here."
+            }
+            Self::SubscribedWhileHeld => {
+                "You are subscribed, but an administrator has paused that address. Messages wait until they resume it."
+            }
             Self::Approved => "Approved. They have been told.",
             Self::CodeSent => "A code is on its way to that address. Enter it below.",
             Self::Corrected => "Corrected.",
@@ -98,7 +106,9 @@ impl Flash {
             Self::Posted => "Posted.",
             Self::PresenceAsked => "Asked. Accept the contact request in your chat program.",
             Self::Removed => "Removed.",
-            Self::Replaying => "It is being sent again.",
+            Self::Replaying => {
+                "It is being sent again. At a paused destination, it waits for Resume."
+            }
             Self::Revoked => "Revoked.",
             Self::Saved => "Saved.",
             Self::SignedOut => "You are signed out.",
@@ -125,6 +135,7 @@ impl Flash {
                 | Self::NothingToReplay
                 | Self::SecretShownOnce
                 | Self::SubscribedBelowWider
+                | Self::SubscribedWhileHeld
         )
     }
 

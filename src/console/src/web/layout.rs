@@ -88,7 +88,7 @@ impl Page {
     }
 
     /// Has the page fetched anew when something becomes of a message, or of the thread that it starts.
-    pub(super) fn following(self, event: &Event, after: Cursor) -> Self {
+    pub(super) fn following(self, visitor: &Visitor, event: &Event, after: Cursor) -> Self {
         if !event.is_broadcast() {
             return Self {
                 refresh: Refresh::OnOwnChanges,
@@ -96,7 +96,7 @@ impl Page {
             };
         }
         Self {
-            live: Some(live::following(event, after)),
+            live: Some(live::following(&visitor.session, event, after)),
             ..self
         }
     }
@@ -170,15 +170,15 @@ fn link(is_current: bool, path: &str, label: Markup) -> Markup {
 
 fn count_beside(visitor: &Visitor, section: Section) -> Markup {
     let (id, count) = match section {
-        Section::Inbox => ("inbox-count", visitor.counts.inbox),
-        Section::Unread => ("unread-count", visitor.counts.unread),
-        Section::Requests => (
-            "request-count",
-            control::subscriptions::applications(&visitor.session).len(),
-        ),
+        Section::Inbox => ("inbox-count", counts::in_words(visitor.counts.inbox)),
+        Section::Unread => ("unread-count", visitor.counts.unread_in_words()),
+        Section::Requests => {
+            let waiting = control::subscriptions::applications(&visitor.session);
+            ("request-count", counts::in_words(waiting.len()))
+        }
         _ => return Markup::default(),
     };
-    html! { " " span id=(id) .count hidden[count == 0] { (counts::in_words(count)) } }
+    html! { " " span id=(id) .count hidden[count == "0"] { (count) } }
 }
 
 fn banner(visitor: &Visitor, section: Section) -> Markup {

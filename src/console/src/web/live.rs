@@ -53,7 +53,7 @@ enum Interest {
     All,
     /// It takes what becomes of messages, and no new ones.
     Changes,
-    /// It is fetched anew for each change, and for each reply in this thread.
+    /// It is fetched anew for each reply in this thread, and for each change of a message that it shows.
     Thread(EventId),
 }
 
@@ -93,9 +93,11 @@ pub(super) fn watching(channel: &Channel, is_applying: bool) -> String {
 }
 
 /// Returns the stream's URL for a page about one message or thread.
-pub(super) fn following(first: &model::Event, after: Cursor) -> String {
+pub(super) fn following(session: &Session, first: &model::Event, after: Cursor) -> String {
+    let privacy = control::policies::privacy(session, &first.channel);
     let fields = [
-        ("thread", &*first.message_id().to_string()),
+        ("privacy", privacy.map_or("", Privacy::as_str)),
+        ("thread", &first.message_id().to_string()),
         ("after", &after.to_string()),
     ];
     paths::with(&watching(&first.channel, false), &fields)
@@ -133,10 +135,9 @@ pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
         is_applying: form.get("applying").is_some(),
         privacy: form.parse("privacy")?,
     };
-    let session = &visitor.session;
     let updates = stream::select_all([
-        messages(session.clone(), query, interest).boxed(),
-        watch_own(session.clone(), form.get("own").is_some()).boxed(),
+        messages(visitor.session.clone(), query, interest).boxed(),
+        watch_own(&visitor, form.get("own").is_some()).boxed(),
         watch_permissions(visitor, page).boxed(),
     ]);
     // The stream ends at the first update that makes the page stale, or in time. Its last word says which.
@@ -193,7 +194,9 @@ async fn next_updates(
     };
     let mut updates = Vec::new();
     for entry in reading.entries.iter().filter(is_wanted) {
-        let update = control::threads::update_for(&session, entry).await.ok()?;
+        let update = control::threads::update_for(&session, entry, &query.filter)
+            .await
+            .ok()?;
         let event = update.and_then(|update| event_for(update, &query.scope.channel, interest));
         updates.extend(event.map(|event| Update::Event(event.id(entry.cursor.to_string()))));
     }
@@ -205,7 +208,11 @@ fn event_for(update: ThreadUpdate, within: &Channel, interest: Interest) -> Opti
         (ThreadUpdate::Added(added), Interest::Thread(first)) if added.first.id != first => {
             return None;
         }
-        (_, Interest::Thread(_)) => ("refresh", "now".into()),
+        (ThreadUpdate::Added(_), Interest::Thread(_)) => ("refresh", "now".into()),
+        (ThreadUpdate::Changed(changed), Interest::Thread(_)) => {
+            ("outdated", message::element_id(changed.id))
+        }
+        (ThreadUpdate::Deleted(id), Interest::Thread(_)) => ("outdated", message::element_id(id)),
         (ThreadUpdate::Added(added), _) => ("thread", thread::brief(&added, within).into_string()),
         (ThreadUpdate::Changed(changed), _) => {
             let article = message::standing(&changed, Setting::Alone, Length::Brief);
@@ -217,7 +224,9 @@ fn event_for(update: ThreadUpdate, within: &Channel, interest: Interest) -> Opti
 }
 
 /// Gives the counts at each change, and at each check as a sign of life.
-fn watch_own(session: Session, is_page_own: bool) -> impl Stream<Item = Update> {
+fn watch_own(visitor: &Visitor, is_page_own: bool) -> impl Stream<Item = Update> + use<> {
+    let is_clustered = visitor.console.control.is_clustered();
+    let session = visitor.session.clone();
     let start = (session.own_changes(), session, None::<Counts>);
     let rounds = stream::unfold(start, move |(mut changes, session, known)| async move {
         let mut has_changed = true;
@@ -229,10 +238,14 @@ fn watch_own(session: Session, is_page_own: bool) -> impl Stream<Item = Update> 
         if has_changed && renewed.caller().principal().is_some() {
             control::inbox::catch_up(&renewed).await;
         }
-        let counts = Counts::exactly(&renewed).await;
+        let counts = match known {
+            // What another gateway has changed is not marked here.
+            Some(known) if !has_changed && !is_clustered => known,
+            _ => Counts::exactly(&renewed).await,
+        };
         let shown = json!({
             "inbox-count": counts::in_words(counts.inbox),
-            "unread-count": counts::in_words(counts.unread),
+            "unread-count": counts.unread_in_words(),
         });
         let mut updates = vec![Update::named("counts", shown.to_string())];
         if is_page_own && (has_changed || known != Some(counts)) {

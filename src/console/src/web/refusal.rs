@@ -46,7 +46,7 @@ pub(super) fn page(visitor: &Visitor, problem: &Problem, typed: Option<&Typed>) 
         500.. => "The gateway is in trouble",
         _ => "That did not work",
     };
-    let again = typed.and_then(|Typed(form)| form_again(visitor, form));
+    let again = typed.and_then(|Typed(form)| form_again(visitor, form, status));
     let content = html! {
         div.empty {
             p { (sentence(&problem.detail)) }
@@ -66,16 +66,19 @@ pub(super) fn page(visitor: &Visitor, problem: &Problem, typed: Option<&Typed>) 
 }
 
 /// Gives nothing for a form in which nothing was typed.
-fn form_again(visitor: &Visitor, form: &Form) -> Option<Markup> {
+fn form_again(visitor: &Visitor, form: &Form, status: u16) -> Option<Markup> {
     let label_of = |name: &str| {
         let (_, label) = TYPED.iter().find(|(typed, _)| *typed == name)?;
         Some(*label)
     };
     form.iter().find_map(|(name, _)| label_of(name))?;
+    // They have now been told that the channel has more readers.
+    let is_overruled = status == 409 && form.get("privacy").is_some();
+    let goes_back = |name: &str| !(SECRET.contains(&name) || (is_overruled && name == "privacy"));
     Some(html! {
         form.card method="post" action=(visitor.uri.path()) data-plain {
             h2 { "What you typed" }
-            @for (name, value) in form.iter().filter(|(name, _)| !SECRET.contains(name)) {
+            @for (name, value) in form.iter().filter(|(name, _)| goes_back(name)) {
                 @match label_of(name) {
                     Some(label) if LONG.contains(&name) || value.contains('\n') => {
                         label.field { span { (label) } textarea name=(name) rows="6" { (value) } }
@@ -85,9 +88,10 @@ fn form_again(visitor: &Visitor, form: &Form) -> Option<Markup> {
                 }
             }
             @if form.get("takes_files").is_some() {
+                @if form.get("text").is_none() { label.field { span { "Text" } textarea name="text" rows="6" {} } }
                 p.quiet { "A browser sends files only from the form in which they were chosen. To keep any, go back." }
             }
-            button.primary { "Try again" }
+            button.primary { @if is_overruled { "Post it for all of them" } @else { "Try again" } }
         }
     })
 }

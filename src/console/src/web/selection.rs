@@ -36,7 +36,7 @@ impl Selection {
             depth,
             audience,
             filter: Filter {
-                tags: list_in(form, "tags"),
+                tags: tags_in(form),
                 subject: text("subject"),
                 text: text("text"),
                 sender: text("sender"),
@@ -123,6 +123,16 @@ impl FromStr for TypedAddress {
             Err(error) => Err(error),
         }
     }
+}
+
+/// People type tags with commas between them, or as they are shown: each behind a `#`.
+pub(super) fn tags_in(form: &Form) -> Vec<String> {
+    let entries = list_in(form, "tags");
+    let tags = entries.iter().flat_map(|entry| entry.split(" #"));
+    let bare = tags.map(|tag| tag.trim().trim_start_matches('#'));
+    bare.filter(|tag| !tag.is_empty())
+        .map(str::to_owned)
+        .collect()
 }
 
 /// Reads a field with commas between its entries.

@@ -6,9 +6,12 @@ use linkify::{LinkFinder, LinkKind};
 use maud::{Markup, html};
 use windrose_core::text::reorders;
 
-/// Chinese and Japanese put no space after these.
-const SENTENCE_MARKS: [char; 10] = ['。', '、', '，', '！', '？', '；', '：', '」', '』', '】'];
-const CLOSING_QUOTES: [char; 5] = ['”', '’', '»', '…', '）'];
+/// These end an address, although no space follows them.
+const SEPARATORS: [char; 10] = ['。', '、', '，', '；', '」', '』', '】', '”', '»', '…'];
+/// An address may hold these, but does not end with one.
+const TRAILING: [char; 10] = ['！', '？', '：', '’', '!', '?', '.', ',', ';', ':'];
+/// The finder stops at these, although people leave them in addresses.
+const UNESCAPED: [char; 7] = ['|', '"', '{', '}', '^', '`', '\\'];
 
 /// Shows the first bytes of a text. A link shows where it leads, and an address that is cut is no link.
 pub(super) fn linked(text: &str, shown_bytes: usize) -> Markup {
@@ -28,21 +31,47 @@ pub(super) fn linked(text: &str, shown_bytes: usize) -> Markup {
 }
 
 fn links_in(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let is_separator = |character| SEPARATORS.contains(&character) || reorders(character);
     let mut finder = LinkFinder::new();
     finder.kinds(&[LinkKind::Url]);
-    finder.links(text).filter_map(|link| {
-        let ends_it = |character| SENTENCE_MARKS.contains(&character) || reorders(character);
-        let url = link
-            .as_str()
-            .split(ends_it)
-            .next()?
-            .trim_end_matches(CLOSING_QUOTES);
-        let (scheme, rest) = url.split_once("://")?;
-        let is_web = ["http", "https"]
-            .iter()
-            .any(|web| scheme.eq_ignore_ascii_case(web));
-        (is_web && !rest.is_empty()).then(|| link.start()..link.start() + url.len())
+    let mut next_start = 0;
+    text.split_inclusive(is_separator).flat_map(move |piece| {
+        let start = next_start;
+        next_start += piece.len();
+        let piece = piece.trim_end_matches(is_separator);
+        let found = finder.links(piece).map(|link| link.start()..link.end());
+        found
+            .filter(|link| is_web_address(&piece[link.clone()]) && !is_cut(piece, link))
+            .map(move |link| {
+                let length = without_punctuation(&piece[link.clone()]).len();
+                start + link.start..start + link.start + length
+            })
     })
+}
+
+fn is_web_address(url: &str) -> bool {
+    let (scheme, _) = url.split_once("://").unwrap_or_default();
+    scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https")
+}
+
+/// Whether more of the address seems to follow, unless what follows closes a quotation around it.
+fn is_cut(text: &str, link: &Range<usize>) -> bool {
+    let mut rest = text[link.end..]
+        .chars()
+        .take_while(|it| !it.is_whitespace());
+    let before = text[..link.start].chars().next_back();
+    let next = rest.next().filter(|next| UNESCAPED.contains(next));
+    next.is_some() && next != before && rest.any(char::is_alphanumeric)
+}
+
+fn without_punctuation(url: &str) -> &str {
+    let url = url.trim_end_matches(TRAILING);
+    match url.find('）') {
+        Some(closing) if !url[..closing].contains('（') => {
+            url[..closing].trim_end_matches(TRAILING)
+        }
+        _ => url,
+    }
 }
 
 #[cfg(test)]
@@ -55,6 +84,23 @@ mod tests {
             (
                 "See https://w.example/Rust_(language).",
                 &["https://w.example/Rust_(language)"][..],
+            ),
+            ("“see https://a.example/x!”", &["https://a.example/x"]),
+            (
+                "https://a.example/苹果（果），（https://b.example/y）好",
+                &["https://a.example/苹果（果）", "https://b.example/y"],
+            ),
+            (
+                "https://a.example/ラブ！サン！",
+                &["https://a.example/ラブ！サン"],
+            ),
+            (
+                "https://a.example/?q=up{job=\"a\"}&b=1 https://a.example/a|b",
+                &[],
+            ),
+            (
+                "{\"url\":\"https://a.example/x\",\"b\":1}",
+                &["https://a.example/x"],
             ),
             ("(at https://a.example/x)", &["https://a.example/x"]),
             ("Go to HTTPS://a.example/x!", &["HTTPS://a.example/x"]),

@@ -55,35 +55,42 @@ pub async fn list(
     session: &Session,
     after: Option<String>,
 ) -> ControlResult<ListPage<DeadLetterView>> {
-    list_where(session, after, PAGE, |_| true).await
+    list_where(session, after, PAGE, None).await
 }
 
-/// Lists the letters of the destination that has this id.
+/// Lists the letters of the destination that has this id, if the caller may read their events. Any other would tell who
+/// was to get it.
 pub async fn list_for(
     session: &Session,
     destination: &str,
     after: Option<String>,
     limit: usize,
 ) -> ControlResult<ListPage<DeadLetterView>> {
-    let is_wanted = |letter: &DeadLetter| letter.target.id() == destination;
-    list_where(session, after, limit.min(PAGE), is_wanted).await
+    list_where(session, after, limit.min(PAGE), Some(destination)).await
 }
 
 async fn list_where(
     session: &Session,
     after: Option<String>,
     limit: usize,
-    is_wanted: impl Fn(&DeadLetter) -> bool,
+    destination: Option<&str>,
 ) -> ControlResult<ListPage<DeadLetterView>> {
     let mut pages = stored_letters(session)?.pages(after);
     let mut views = Vec::new();
     while views.len() < limit
         && let Some(mut open) = pages.next().await?
     {
-        open.retain(|letter| letter.is_open() && is_wanted(letter));
-        for letter in open.into_iter().take(limit - views.len()) {
-            let (view, _) = view_with_event(session, letter).await?;
-            views.push(view);
+        open.retain(|letter| {
+            letter.is_open() && destination.is_none_or(|id| letter.target.id() == id)
+        });
+        for letter in open {
+            if views.len() == limit {
+                break;
+            }
+            let (view, entry) = view_with_event(session, letter).await?;
+            if destination.is_none() || entry.is_some() {
+                views.push(view);
+            }
         }
     }
     Ok(ListPage::first(limit, views, |view| view.id.clone()))

@@ -24,7 +24,9 @@ use crate::model::{Cursor, Entry, Event, Party};
 /// One page of the inbox goes through this many messages.
 const MESSAGES_LISTED: usize = 2000;
 /// It loads no more of them than this.
-const MAX_LOADED: usize = 300;
+const MAX_LOADED: usize = 500;
+/// One sender's flood must not hide the others.
+const MAX_COUNTED: usize = 100;
 const WAIT_FOR_INDEX: Duration = Duration::from_millis(1500);
 
 /// The personal messages between the caller and one other.
@@ -59,9 +61,7 @@ pub async fn list(
         Listed::All,
     )
     .await?;
-    for conversation in &found.entries {
-        session.note_read(&conversation.newest.event.channel, 1);
-    }
+    session.note_reads(found.entries.iter().map(|it| &it.newest.event.channel));
     Ok(found)
 }
 
@@ -94,11 +94,7 @@ pub async fn read(
         let message = load(session, candidate).await?;
         messages.extend(message.filter(|it| other_in(&it.first.event, &own).as_ref() == with));
     }
-    for same_channel in messages.chunk_by(|one, other| one.channel() == other.channel()) {
-        if let [first, ..] = same_channel {
-            session.note_read(first.channel(), same_channel.len());
-        }
-    }
+    session.note_reads(messages.iter().map(Message::channel));
     let showing = messages.iter().map(|it| ShownMessage::of(session, it));
     Ok(History {
         entries: try_join_all(showing).await?,
@@ -182,7 +178,12 @@ async fn summarize(
             finished.insert(counterpart);
         }
         match found.entries.iter_mut().find(|it| it.with == with) {
-            Some(known) => known.unread += usize::from(is_unread),
+            Some(known) => {
+                known.unread += usize::from(is_unread);
+                if known.unread == MAX_COUNTED {
+                    finished.insert(counterpart);
+                }
+            }
             None => found.entries.push(Conversation {
                 with,
                 newest: Entry {

@@ -65,7 +65,8 @@ pub async fn search(
     after: Option<Channel>,
     limit: usize,
 ) -> ControlResult<ListPage<ChannelView>> {
-    let title_part = fold(part);
+    // Chat programs write a `#` before a channel's name.
+    let title_part = fold(part.trim_start_matches('#'));
     let name_part = title_part.replace('/', "\0");
     let in_title = Finder::new(&title_part);
     let in_name = Finder::new(&name_part);

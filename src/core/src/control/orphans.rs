@@ -60,6 +60,12 @@ pub async fn give_owner(session: &Session, channel: Channel, owner: Party) -> Co
                     let why = "this channel has an owner; ask them to add another";
                     return Err(ControlError::Conflict(why.into()));
                 }
+                let is_gateway = matches!(&owner, Party::Member(name) if name.is_gateways());
+                if is_gateway || !(owner == actor || is_known(&state, &owner)) {
+                    return Err(ControlError::invalid(format!(
+                        "the gateway knows nobody called {owner}; check the name, or issue them a token first"
+                    )));
+                }
                 let settings = earlier.clone().with_owner(&owner);
                 let supposed = state
                     .rules

@@ -1,5 +1,6 @@
 //! One caller, and what the rules let them do.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -139,6 +140,17 @@ impl Session {
     pub fn gate_above(&self, channel: &Channel) -> Option<Channel> {
         let mut above = (1..channel.depth()).map(|depth| channel.truncated(depth));
         above.find(|gate| self.access(gate, Depth::Exact) == Access::OnApproval)
+    }
+
+    /// Notes one read for each channel, given the channel of each event.
+    pub(crate) fn note_reads<'a>(&self, channels: impl Iterator<Item = &'a Channel>) {
+        let mut counts: BTreeMap<&Channel, usize> = BTreeMap::new();
+        for channel in channels {
+            *counts.entry(channel).or_default() += 1;
+        }
+        for (channel, count) in counts {
+            self.note_read(channel, count);
+        }
     }
 
     pub fn note_read(&self, channel: &Channel, count: usize) {

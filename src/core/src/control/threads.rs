@@ -49,7 +49,8 @@ pub enum ThreadUpdate {
     Deleted(EventId),
 }
 
-/// Groups the newest `limit` messages up to a cursor. The thread with the newest of them comes first.
+/// Groups the newest `limit` messages up to a cursor. The thread with the newest of them comes first. With a filter, each
+/// message stands alone, so that only what passes is shown.
 pub async fn latest(
     session: &Session,
     scope: &Scope,
@@ -72,7 +73,7 @@ pub async fn latest(
         );
     }
 
-    let mut threads = Threads::new(session);
+    let mut threads = Threads::new(session, &filter);
     for message in &messages {
         threads.known.insert(message.id(), Some(message.clone()));
     }
@@ -85,9 +86,8 @@ pub async fn latest(
             None => groups.push((first, Vec::from_iter(reply))),
         }
     }
-    let is_filtered = filter != Filter::default();
     let showing = groups.into_iter().map(|(first, replies)| {
-        let is_partial = !replies.is_empty() && (is_filtered || !listed.contains(&first.id()));
+        let is_partial = !replies.is_empty() && !listed.contains(&first.id());
         threads.show(first, replies, is_partial)
     });
     Ok(History {
@@ -99,7 +99,7 @@ pub async fn latest(
 /// Gives the thread that a message is in.
 pub async fn whole(session: &Session, id: EventId) -> ControlResult<Thread> {
     let message = messages::find_standing(session, id).await?;
-    let mut threads = Threads::new(session);
+    let mut threads = Threads::new(session, &Filter::default());
     let first = threads.first_above(&message).await?;
     let (mut replies, is_partial) = threads.replies_below(&first).await?;
     if message.id() != first.id() && replies.iter().all(|reply| reply.id() != message.id()) {
@@ -109,8 +109,12 @@ pub async fn whole(session: &Session, id: EventId) -> ControlResult<Thread> {
     threads.show(first, replies, is_partial).await
 }
 
-/// Takes an entry that the caller has been given by a read.
-pub async fn update_for(session: &Session, entry: &Entry) -> ControlResult<Option<ThreadUpdate>> {
+/// Takes an entry that the caller has been given by a read with this filter.
+pub async fn update_for(
+    session: &Session,
+    entry: &Entry,
+    filter: &Filter,
+) -> ControlResult<Option<ThreadUpdate>> {
     if let Some(MessageChange::Deletion(deleted)) = entry.event.change() {
         return Ok(Some(ThreadUpdate::Deleted(deleted.envelope.id)));
     }
@@ -121,7 +125,7 @@ pub async fn update_for(session: &Session, entry: &Entry) -> ControlResult<Optio
         let changed = ShownMessage::of(session, &message).await?;
         return Ok(Some(ThreadUpdate::Changed(Box::new(changed))));
     }
-    let mut threads = Threads::new(session);
+    let mut threads = Threads::new(session, filter);
     let first = threads.first_above(&message).await?;
     let replies = Vec::from_iter((message.id() != first.id()).then_some(message));
     let is_partial = !replies.is_empty();
@@ -161,14 +165,16 @@ struct Threads<'a> {
     /// The messages that have been asked for. One that the caller cannot see is `None`.
     known: HashMap<EventId, Option<Message>>,
     parents_left: usize,
+    is_filtered: bool,
 }
 
 impl<'a> Threads<'a> {
-    fn new(session: &'a Session) -> Self {
+    fn new(session: &'a Session, filter: &Filter) -> Self {
         Self {
             session,
             known: HashMap::new(),
             parents_left: MAX_PARENTS,
+            is_filtered: *filter != Filter::default(),
         }
     }
 
@@ -181,7 +187,7 @@ impl<'a> Threads<'a> {
     }
 
     async fn parent_of(&mut self, reply: &Message) -> ControlResult<Option<Message>> {
-        let Some(id) = reply.first.event.reply_to else {
+        let Some(id) = reply.first.event.reply_to.filter(|_| !self.is_filtered) else {
             return Ok(None);
         };
         if !self.known.contains_key(&id) && self.parents_left > 0 {

@@ -7,9 +7,9 @@ use super::error::{ControlError, ControlResult};
 use super::messages;
 use super::session::Session;
 use crate::delivery::{Destination, ended_terms_of};
-use crate::log::Message;
 use crate::log::stored::tables::{OMISSIONS, UNREAD};
 use crate::log::stored::{Consumer, EndedTerms, Omissions, UnreadSpans};
+use crate::log::{Message, SCAN_PAGE};
 use crate::model::{Address, Channel, Cursor, Entry, Event, Scope, Target};
 use crate::policy::{
     Abilities, Availability, Endpoint, PolicyRecord, Subscription, SubscriptionState, Support,
@@ -22,6 +22,15 @@ const SHOWN_APART: Abilities = Abilities {
     has_subjects: true,
     ..Abilities::CHAT
 };
+
+/// A filter may have left out any number of events between two unread ones, and a count reads no more pages than this.
+const PAGES_COUNTED: usize = 2;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Count {
+    pub at_least: usize,
+    pub may_be_more: bool,
+}
 
 /// The oldest of what is unread.
 #[derive(Debug)]
@@ -72,7 +81,7 @@ pub async fn list(
     shown: Cursor,
     limit: usize,
 ) -> ControlResult<Unread> {
-    let found = find(session, endpoint, shown, limit).await?;
+    let found = find(session, endpoint, shown, limit, usize::MAX).await?;
     let mut events = Vec::new();
     for entry in &found.events {
         let mut rendition = messages::render(session, entry, SHOWN_APART).await?;
@@ -86,21 +95,25 @@ pub async fn list(
     })
 }
 
-/// Counts what is unread at all the caller's addresses, up to `limit`.
-pub async fn count(session: &Session, limit: usize) -> ControlResult<usize> {
-    let mut count = 0;
+/// Counts what is unread at all the caller's addresses, up to `limit` and with little work.
+pub async fn count(session: &Session, limit: usize) -> ControlResult<Count> {
+    let mut count = Count::default();
     for address in &session.caller.addresses {
-        let found = find(session, address, Cursor::START, limit - count).await?;
-        count += found.events.len();
+        let room = limit - count.at_least;
+        let found = find(session, address, Cursor::START, room, PAGES_COUNTED).await?;
+        count.at_least += found.events.len();
+        count.may_be_more |= found.has_more;
     }
     Ok(count)
 }
 
+/// It also stops after so many full pages of the log.
 async fn find(
     session: &Session,
     endpoint: &Address,
     shown: Cursor,
     limit: usize,
+    mut pages: usize,
 ) -> ControlResult<Unread<Entry>> {
     let services = &session.services;
     require_holder_of(session, endpoint)?;
@@ -157,6 +170,14 @@ async fn find(
                 }
                 unread.events.push(entry.clone());
             }
+            pages -= usize::from(page.len() == SCAN_PAGE);
+            if pages == 0 {
+                return Ok(Unread {
+                    has_more: true,
+                    through: scan.position(),
+                    ..unread
+                });
+            }
         }
         unread.through = through;
     }
@@ -187,7 +208,7 @@ pub async fn mark_channel_read(
     let mark = |spans: &mut UnreadSpans| spans.mark_channel_read(channel, through);
     session.services.log.update_unread(&target, mark).await?;
     // All before the first unread event is marked too, so that it is not looked through again.
-    let unread = find(session, endpoint, Cursor::START, 0).await?;
+    let unread = find(session, endpoint, Cursor::START, 0, usize::MAX).await?;
     mark_read(session, endpoint, unread.through).await
 }
 

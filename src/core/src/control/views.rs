@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::model::{
-    Address, Audience, Cursor, Filter, FloodControl, Party, Scope, SubscriptionId, Version,
+    Address, Audience, Cursor, Filter, FloodControl, Party, Scope, SubscriptionId, Target, Version,
 };
 use crate::policy::{Awaited, DeliveryOptions, PolicyState, Subscription, SubscriptionState};
 
@@ -34,6 +34,9 @@ pub struct SubscriptionView {
     /// It is denied, or the rules leave no way to let it in.
     #[serde(skip)]
     pub is_shut_out: bool,
+    /// An administrator has paused its endpoint.
+    #[serde(skip)]
+    pub is_held: bool,
     /// Where to poll from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cursor: Option<Cursor>,
@@ -76,6 +79,7 @@ pub(crate) fn subscription_view(
     } else {
         Vec::new()
     };
+    let target = terms.endpoint.clone().map(Target::Endpoint);
     SubscriptionView {
         id,
         state,
@@ -93,6 +97,7 @@ pub(crate) fn subscription_view(
             .cloned()
             .unwrap_or_default(),
         delivery_options,
+        is_held: target.is_some_and(|target| policy.is_paused(&target)),
         is_shut_out: policy.is_shut_out(subscription),
         cursor: (state == SubscriptionState::Active).then_some(since),
         expires: ends,

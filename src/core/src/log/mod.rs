@@ -48,5 +48,5 @@ pub use self::reader::{Query, ReadError, Reading};
 pub use self::records::Records;
 pub(crate) use self::records::{decode_record, event_at};
 pub(crate) use self::retention::{Retention, TrimObserver, erase_ended};
-pub(crate) use self::scan::Scan;
+pub(crate) use self::scan::{SCAN_PAGE, Scan};
 pub use self::signing_key::SigningKey;

@@ -9,6 +9,7 @@ use crate::text::fold;
 
 /// What people see as the sender of the gateway's own notices.
 pub(crate) const GATEWAY_NAME: &str = "windrose";
+pub(super) const GATEWAY_SCHEME: &str = "gateway";
 pub(crate) const MAX_NAME_BYTES: usize = 256;
 
 /// One person or service of this site.
@@ -76,6 +77,13 @@ pub enum Party {
     Member(PrincipalName),
     /// Somebody from another site, such as a JID on another server.
     Outsider(Address),
+}
+
+impl Party {
+    /// Whether it is the sender of the gateway's own notices.
+    pub fn is_gateway(&self) -> bool {
+        matches!(self, Self::Outsider(address) if address.scheme() == GATEWAY_SCHEME)
+    }
 }
 
 impl FromStr for Party {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::address::Address;
-use super::party::{GATEWAY_NAME, Party, PrincipalName};
+use super::party::{GATEWAY_NAME, GATEWAY_SCHEME, Party, PrincipalName};
 use crate::text::{one_line, reorders};
 
 pub(crate) const TOKEN_SCHEME: &str = "token";
@@ -30,7 +30,7 @@ pub struct Sender {
 impl Sender {
     pub(crate) fn gateway() -> Self {
         Self {
-            address: Address::new("gateway", GATEWAY_NAME),
+            address: Address::new(GATEWAY_SCHEME, GATEWAY_NAME),
             principal: None,
             name: None,
             handle: None,

@@ -48,13 +48,11 @@ pub struct DefaultSubscription {
 impl Site {
     /// Works out what follows from several tables together: whom the filters name, and which channels are listed.
     pub(crate) fn completed(mut self) -> Self {
-        for leg in self
-            .legs
-            .iter_mut()
-            .filter(|leg| leg.filter.sender.is_some())
-        {
-            let filter = self.directory.spell_filter(&leg.filter);
-            Arc::make_mut(leg).filter = filter;
+        for leg in self.legs.iter_mut().map(Arc::make_mut) {
+            leg.filter = self.directory.spell_filter(&leg.filter);
+            if let Some(control) = &mut leg.flood_control {
+                self.directory.spell_urgent(control);
+            }
         }
         for (_, default) in &mut self.defaults {
             default.filter = self.directory.spell_filter(&default.filter);

@@ -42,7 +42,9 @@ pub(crate) fn words(text: &str) -> impl Iterator<Item = Word<'_>> {
         while rest.next_if(continues).is_some() {}
         let end = rest.peek().map_or(text.len(), |(at, _)| *at);
         let is_unspaced = first == Class::Unspaced;
-        let is_joined = is_unspaced && unspaced_end == Some(start);
+        // Such a script breaks its lines anywhere, and may mark the ends of its words invisibly.
+        let is_next = |end: usize| matches!(&text[end..start], "" | "\n" | "\r\n" | "\u{200b}");
+        let is_joined = is_unspaced && unspaced_end.is_some_and(is_next);
         unspaced_end = is_unspaced.then_some(end);
         Some(Word {
             place: start..end,
@@ -58,6 +60,10 @@ fn class_of(character: char) -> Class {
         '\0'..='\x7f' => Class::Separator,
         // These are the later parts of a Korean syllable, and the half-width voicing marks of Japanese.
         '\u{1160}'..='\u{11ff}' | '\u{ff9e}' | '\u{ff9f}' => Class::Mark,
+        // This apostrophe counts as a letter, and is typed as the plain one.
+        '\u{2bc}' => Class::Separator,
+        // Text from a PDF may have these radicals in place of the characters that they look like.
+        '\u{2f00}'..='\u{2fd5}' => Class::Unspaced,
         _ if is_ignored(character) || is_combining_mark(character) => Class::Mark,
         _ if !character.is_alphanumeric() => Class::Separator,
         _ if is_unspaced(character) => Class::Unspaced,
@@ -86,7 +92,7 @@ fn is_ignored(character: char) -> bool {
     let is_optional_sign = matches!(u32::from(character), 0x0591..=0x05c7 | 0x064b..=0x0670);
     let is_accent_or_invisible = matches!(
         u32::from(character),
-        0x00ad | 0x0300..=0x036f | 0x0640 | 0x200c | 0x200d | 0xfe00..=0xfe0f | 0xe0100..=0xe01ef
+        0x00ad | 0x0300..=0x036f | 0x0640 | 0x200c | 0x200d | 0x2060 | 0xfe00..=0xfe0f | 0xe0100..=0xe01ef
     );
     is_accent_or_invisible || (is_optional_sign && is_combining_mark(character))
 }
@@ -110,6 +116,12 @@ fn fold_word(word: &str) -> Cow<'_, str> {
             'ı' => folded.push('i'),
             'ł' => folded.push('l'),
             'ø' => folded.push('o'),
+            // Persian and Arabic keyboards give different letters and digits for the same word.
+            'ی' => folded.push('ي'),
+            'ک' => folded.push('ك'),
+            '٠'..='٩' | '۰'..='۹' => {
+                folded.extend(char::from_digit(u32::from(character) % 16, 10))
+            }
             other => folded.push(other),
         }
     }

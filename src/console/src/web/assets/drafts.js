@@ -31,7 +31,9 @@ export function keepDraft(form) {
   chosenFiles.set(keyOf(form), [...(files ?? [])]);
   form.toggleAttribute("data-typed", changed.length > 0 || files?.length > 0);
   if (!changed.length) return sessionStorage.removeItem(keyOf(form));
-  const draft = Object.fromEntries(changed.map((control) => [nameOf(control), stateOf(control)]));
+  const typed = Object.fromEntries(changed.map((control) => [nameOf(control), stateOf(control)]));
+  // With the same `once`, a text that did arrive is not stored a second time.
+  const draft = { typed, once: form.elements.once?.value, isUnanswered: "unanswered" in form.dataset };
   sessionStorage.setItem(keyOf(form), JSON.stringify(draft));
 }
 
@@ -48,26 +50,47 @@ function discard(form) {
 }
 
 function restore(form) {
-  const draft = JSON.parse(sessionStorage.getItem(keyOf(form))) ?? {};
-  const restored = controlsOf(form).filter((control) => nameOf(control) in draft);
+  const { typed = {}, once, isUnanswered = false } = JSON.parse(sessionStorage.getItem(keyOf(form))) ?? {};
+  const restored = controlsOf(form).filter((control) => nameOf(control) in typed);
   for (const control of restored) {
-    control[isChoice(control) ? "checked" : "value"] = draft[nameOf(control)];
+    control[isChoice(control) ? "checked" : "value"] = typed[nameOf(control)];
     control.closest("details")?.setAttribute("open", "");
   }
   const files = chosenFiles.get(keyOf(form)) ?? [];
   if (files.length) showFiles(form, files);
   if (!restored.length && !files.length) return;
+  if (once && form.elements.once) form.elements.once.value = once;
+  form.toggleAttribute("data-unanswered", isUnanswered);
   keepDraft(form);
-  const button = element("button", { type: "button", onclick: () => discard(form) }, "Discard it");
-  if (form.hasAttribute("data-typed")) tell(form, "", "This is what you had typed. It is not sent yet. ", button);
+  const state = isUnanswered ? "It may have been sent already. " : "It is not sent yet. ";
+  if (form.hasAttribute("data-typed")) tell(form, "", "This is what you had typed. ", state, discardButton(() => discard(form)));
+}
+
+const discardButton = (onclick) => element("button", { type: "button", onclick }, "Discard it");
+
+// Its form has gone, as when the message that it answers was deleted.
+function showLeftOver(key) {
+  const { text } = JSON.parse(sessionStorage.getItem(key)).typed;
+  if (!text) return;
+  const box = element("textarea", { value: text, readOnly: true, rows: 4 });
+  const label = element("label", { className: "field" }, element("span", {}, "What you had typed here"), box);
+  const card = element("div", { className: "card" }, label);
+  card.append(discardButton(() => {
+    sessionStorage.removeItem(key);
+    card.remove();
+  }));
+  main().append(card);
 }
 
 export function restoreDrafts() {
   forms().forEach(restore);
-  const isForThisPage = (key) => key.startsWith(JSON.stringify([location.pathname]).slice(0, -1));
-  const isSignedInDraft = (key) => isForThisPage(key) && JSON.parse(key)[1];
-  if (!main().dataset.reader && Object.keys(sessionStorage).some(isSignedInDraft)) {
-    announce("kept", "", "Your sign-in has ended. What you typed is back once you sign in again, in this tab.");
+  const taken = forms().map(keyOf);
+  for (const key of Object.keys(sessionStorage).filter((key) => !taken.includes(key))) {
+    const [path, author] = JSON.parse(key);
+    const reader = main().dataset.reader ?? "";
+    if (path !== location.pathname) continue;
+    if (author === reader) showLeftOver(key);
+    else if (!reader) announce("kept", "", "Your sign-in has ended. What you typed is back once you sign in again, in this tab.");
   }
 }
 

@@ -18,11 +18,17 @@ function tellRefusal(form, status, detail) {
 function clearSent(form, fields, files) {
   for (const control of form.querySelectorAll("textarea, input:not([type])")) {
     const sent = fields.get(control.name).replaceAll("\r\n", "\n");
-    if (control.value.startsWith(sent)) control.value = control.value.slice(sent.length).trimStart();
+    const added = control.value.slice(sent.length);
+    const isIntact = control.value.startsWith(sent) && (/^(\s|$)/.test(added) || /\s$/.test(sent));
+    if (isIntact) control.value = added.trimStart();
   }
   showFiles(form, filesOf(form).filter((file) => !files.includes(file)));
-  if (form.elements.once) form.elements.once.value = crypto.getRandomValues(new Uint32Array(4)).join("-");
-  form.querySelector("details")?.removeAttribute("open");
+  form.elements.once.value = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  keepDraft(form);
+}
+
+function clearAll(form) {
+  form.reset();
   keepDraft(form);
 }
 
@@ -36,18 +42,27 @@ async function confirmInPlace(form, next) {
   await refresh();
 }
 
+function noteUnanswered(form, isUnanswered) {
+  form.toggleAttribute("data-unanswered", isUnanswered);
+  keepDraft(form);
+}
+
 async function submit(form, submitter) {
   const fields = new FormData(form, submitter);
   const files = filesOf(form);
   const sent = form.enctype === "multipart/form-data" ? fields : new URLSearchParams(fields);
   const request = { method: "POST", headers: { Accept: "application/json" }, body: sent };
   tell(form, "", ...(files.length ? ["Sending…"] : []));
+  noteUnanswered(form, true);
   const answer = await fetch(form.getAttribute("action"), request);
   const body = await answer.json();
+  noteUnanswered(form, false);
   if (!answer.ok) return tellRefusal(form, answer.status, body.detail);
   const stays = form.dataset.stays === "silently" || ("stays" in form.dataset && new URL(body, location).pathname === location.pathname);
-  if (stays || form === byId("composer")) clearSent(form, fields, files);
+  if (form === byId("composer")) clearSent(form, fields, files);
+  else if (stays) clearAll(form);
   else forgetDraft(form);
+  if (stays) form.querySelector("details")?.removeAttribute("open");
   // What was sent has arrived, whatever becomes of the confirmation.
   if (stays) return confirmInPlace(form, body).catch(() => tell(form, "good", "Done."));
   disconnect();

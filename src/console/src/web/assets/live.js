@@ -105,6 +105,8 @@ function addThread(markup) {
   const known = byId(fresh.id);
   messages.querySelector(":scope > .empty")?.remove();
   if (!known) {
+    // A reply whose parent was deleted now starts a thread, and must not stand twice.
+    for (const message of fresh.querySelectorAll(".message")) byId(message.id)?.remove();
     messages.prepend(fresh);
   } else {
     const replies = [...fresh.querySelectorAll(".replies > *")].filter((reply) => !byId(reply.id));
@@ -151,6 +153,7 @@ const HANDLERS = {
   change: changeMessage,
   deletion: removeMessage,
   refresh: () => refresh().catch(giveUpForNow),
+  outdated: (id) => byId(id) && refresh().catch(giveUpForNow),
   counts: (counts) => Object.entries(JSON.parse(counts)).forEach(([id, count]) => showCount(id, count)),
   requests: (count) => {
     showCount("request-count", count);

@@ -18,7 +18,7 @@ use crate::web::Reply;
 use crate::web::flash::Flash;
 use crate::web::paths::{self, CHANNELS};
 use crate::web::refusal::Typed;
-use crate::web::selection::list_in;
+use crate::web::selection::tags_in;
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{field, hidden};
 
@@ -64,7 +64,7 @@ impl<'a> Composer<'a> {
                     details {
                         summary { "Subject and tags" }
                         div.fields {
-                            (field("Subject", "subject", "", "")) (field("Tags", "tags", "", ""))
+                            (field("Subject", "subject", "", "")) (field("Tags", "tags", "", "With commas between them"))
                         }
                     }
                     label.attach { span { "Attach" } input type="file" name="file" multiple; }
@@ -151,7 +151,7 @@ async fn post(visitor: &Visitor, channel: &Channel, form: &Form, uploads: Vec<Up
     let shown_privacy = form.parse("privacy").unwrap_or_default();
     let privacy = control::policies::privacy(&visitor.session, channel);
     if privacy.is_some() && privacy < shown_privacy {
-        let why = "more people can now read this channel than when you opened the page, so nothing was posted; reload it";
+        let why = "more people can now read this channel than when you opened the page, so nothing was posted; reload it to see who";
         return Err(Problem::new(StatusCode::CONFLICT, why));
     }
     let key = idempotency_key(form, &uploads)?;
@@ -165,15 +165,6 @@ async fn post(visitor: &Visitor, channel: &Channel, form: &Form, uploads: Vec<Up
     };
     control::history::publish(&visitor.session, channel, draft, key.as_bytes()).await?;
     Ok(Flash::Posted.redirect(paths::back(form, &paths::channel(channel))))
-}
-
-/// People type a tag as it is shown.
-fn tags_in(form: &Form) -> Vec<String> {
-    let typed = list_in(form, "tags");
-    let bare = typed.iter().map(|tag| tag.trim_start_matches('#'));
-    bare.filter(|tag| !tag.is_empty())
-        .map(str::to_owned)
-        .collect()
 }
 
 /// A form that is sent twice is stored once, but one that was gone back to and rewritten is news.

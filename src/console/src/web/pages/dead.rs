@@ -9,7 +9,7 @@ use windrose_core::control::{self, ListPage};
 use windrose_core::log::stored::DeadLetterState;
 use windrose_http::Form;
 
-use super::destinations::{DEAD_LETTERS as PATH, REPLAY, ROWS, state_badge, title};
+use super::destinations::{DEAD_LETTERS as PATH, REPLAY, ROWS, in_words, state_badge, title};
 use crate::web::flash::Flash;
 use crate::web::layout::{Page, Section};
 use crate::web::visitor::Visitor;
@@ -81,6 +81,7 @@ async fn show_letters(visitor: &Visitor, id: &str, form: &Form) -> Reply {
             ul.rows.card { (summary(destination)) }
             section {
                 h2 { "Its letters, the oldest first" }
+                p.lead { "Those whose message you may not read are only counted above." }
                 @if !items.is_empty() {
                     ul.rows.card { @for letter in &items { (row(letter, destination, &here)) } }
                 }
@@ -102,10 +103,7 @@ fn summary(destination: &DestinationView) -> Markup {
     };
     let fields = [("to", destination.id.as_str())];
     let letters = counted(dead.count, "dead letter");
-    let question = format!(
-        "Give up {letters} of {} for good?",
-        quoted(&destination.name)
-    );
+    let question = format!("Give up {letters} of {} for good?", in_words(destination));
     html! {
         li {
             div.about {
@@ -126,27 +124,19 @@ fn summary(destination: &DestinationView) -> Markup {
 
 fn row(letter: &DeadLetterView, destination: &DestinationView, back: &str) -> Markup {
     let fields = [("id", letter.id.as_str()), ("back", back)];
-    let message = match (&letter.sender, &letter.channel) {
-        (Some(sender), Some(channel)) => {
-            format!(
-                "the message of {} in {}",
-                quoted(sender.label()),
-                quoted(channel)
-            )
-        }
-        _ => "this message".into(),
+    let (Some(sender), Some(channel)) = (&letter.sender, &letter.channel) else {
+        return html! {};
     };
-    let question = format!("Never send {message} to {}?", quoted(&destination.name));
+    let message = format!(
+        "the message of {} in {}",
+        quoted(sender.label()),
+        quoted(channel)
+    );
+    let question = format!("Never send {message} to {}?", in_words(destination));
     html! {
         li {
             div.about {
-                p {
-                    @if let (Some(sender), Some(channel)) = (&letter.sender, &letter.channel) {
-                        (message::author(sender)) "in " (channel_link(channel))
-                    } @else {
-                        "A message that is not yours to read"
-                    }
-                }
+                p { (message::author(sender)) "in " (channel_link(channel)) }
                 p.quiet {
                     (sentence(&letter.reason)) " " (time(letter.time)) " · "
                     a href=(paths::event(letter.event)) { "Trace" }

@@ -67,13 +67,25 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
 
 /// Names a destination, with those whom it serves. Two webhooks at one host differ only in that.
 pub(super) fn title(destination: &DestinationView) -> Markup {
+    html! { strong { (name(&destination.name)) } " " (name(served_by(destination).trim_start())) }
+}
+
+/// Does what [`title`] does, for a dialog.
+pub(super) fn in_words(destination: &DestinationView) -> String {
+    quoted(format_args!(
+        "{}{}",
+        destination.name,
+        served_by(destination)
+    ))
+}
+
+fn served_by(destination: &DestinationView) -> String {
     let named = destination.subscribers.iter().take(SUBSCRIBERS_NAMED);
     let named: Vec<String> = named.map(ToString::to_string).collect();
-    let others = destination.subscribers.len() - named.len();
-    html! {
-        strong { (name(&destination.name)) }
-        @if !named.is_empty() { " for " (name(named.join(", "))) }
-        @if others > 0 { " and " (others) " more" }
+    match (named.len(), destination.subscribers.len() - named.len()) {
+        (0, _) => String::new(),
+        (_, 0) => format!(" for {}", named.join(", ")),
+        (_, others) => format!(" for {} and {others} more", named.join(", ")),
     }
 }
 
@@ -102,7 +114,7 @@ fn row(destination: &DestinationView) -> Markup {
     let fields = [("to", id.as_str()), ("back", PATH)];
     let question = format!(
         "Give up all that waits for {}? It will never get those events.",
-        quoted(&destination.name)
+        in_words(destination)
     );
     html! {
         li {

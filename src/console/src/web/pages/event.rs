@@ -72,7 +72,7 @@ async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
     };
     let mut page = Page::new(Section::None, "Message", content);
     if let Some(entry) = &entry {
-        page = page.following(&entry.event, head);
+        page = page.following(&visitor, &entry.event, head);
     }
     Ok(page.render(&visitor))
 }

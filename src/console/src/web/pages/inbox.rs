@@ -15,7 +15,7 @@ use windrose_http::{Form, Problem};
 
 use super::composer::Composer;
 use crate::web::Reply;
-use crate::web::counts::Counts;
+use crate::web::counts::{self, Counts};
 use crate::web::layout::{Page, Refresh, Section};
 use crate::web::message::{self, Length, Setting};
 use crate::web::paths::{self, INBOX};
@@ -24,7 +24,6 @@ use crate::web::widgets::{button_form, empty, field, more, name, time};
 
 const MESSAGES: usize = 50;
 const PREVIEW_CHARS: usize = 140;
-const UNVERIFIED: &str = "Unverified senders";
 
 pub(super) fn routes() -> Router {
     Router::new()
@@ -83,7 +82,11 @@ fn notice_unless(is_current: bool) -> Markup {
 }
 
 fn name_of(with: Option<&Party>) -> String {
-    with.map_or_else(|| UNVERIFIED.into(), Party::to_string)
+    match with {
+        Some(party) if party.is_gateway() => "Notices from the gateway".into(),
+        Some(party) => party.to_string(),
+        None => "Unverified senders".into(),
+    }
 }
 
 fn row(visitor: &Visitor, conversation: &Conversation) -> Markup {
@@ -111,7 +114,7 @@ fn row(visitor: &Visitor, conversation: &Conversation) -> Markup {
             div.about {
                 p {
                     strong { a href=(paths::conversation(with.as_ref())) { (name(name_of(with.as_ref()))) } }
-                    @if *unread > 0 { " " span.count { (unread) span.unseen { " unread" } } }
+                    @if *unread > 0 { " " span.count { (counts::in_words(*unread)) span.unseen { " unread" } } }
                 }
                 p.quiet {
                     @if is_sent { "You: " }
@@ -177,6 +180,7 @@ async fn conversation(mut visitor: Visitor, with: Option<&Party>, form: &Form) -
     let content = html! {
         div.reading {
             @match composer {
+                _ if with.is_some_and(Party::is_gateway) => {},
                 None => p.notice { "These senders proved no name, so anybody may have written this, and nobody can be answered." },
                 Some(composer) if visitor.session.may(Action::Publish, &chat) => (composer.form(&visitor)),
                 Some(_) => p.notice { "The rules do not let you start personal messages." },

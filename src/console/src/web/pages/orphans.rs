@@ -26,8 +26,8 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
     let ListPage { items, next } = control::orphans::list(&visitor.session, after).await?;
     let content = html! {
         p.lead {
-            "Nobody can approve readers of these channels, or change their rules. An owner reads all of a channel, so "
-            "its members are told of a new one."
+            "These channels have no owner whom the gateway knows. An owner reads all of a channel, so its members are "
+            "told of a new one."
         }
         @if items.is_empty() {
             (empty(
@@ -57,6 +57,7 @@ fn row(orphan: &Orphan) -> Markup {
                         "It has no owner."
                     } @else {
                         "Its owners are names that the gateway does not know: " (name(unknown.join(", ")))
+                        ". Somebody who has such a name, with no token or subscription, still owns the channel. Ask them first."
                     }
                 }
             }

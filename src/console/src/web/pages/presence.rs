@@ -36,19 +36,26 @@ pub(super) fn routes() -> Router {
 
 /// Also tells how the page keeps up, since nothing marks an answer to a contact request.
 pub(super) async fn cards(visitor: &Visitor) -> Result<(Markup, Refresh), Problem> {
+    let session = &visitor.session;
+    let own = control::subscriptions::own_subscriptions(session)?;
     let mut cards = Vec::new();
     let mut refresh = Refresh::Never;
-    for delivery in control::deliveries::own(&visitor.session) {
+    for delivery in control::deliveries::own(session) {
         let Some(states) = &delivery.news_while else {
             continue;
         };
-        let shown =
-            control::deliveries::shows_presence(&visitor.session, &delivery.endpoint).await?;
-        let is_shown = shown == Some(true);
+        let endpoint = &delivery.endpoint;
+        let is_shown = control::deliveries::shows_presence(session, endpoint).await? == Some(true);
+        let is_used = own
+            .iter()
+            .any(|held| held.endpoint.as_ref() == Some(endpoint));
+        if !is_shown && !is_used {
+            continue;
+        }
         if !is_shown {
             refresh = Refresh::Often;
         }
-        cards.push(card(cards.len(), &delivery.endpoint, states, is_shown));
+        cards.push(card(cards.len(), endpoint, states, is_shown));
     }
     let shown = html! {
         @if !cards.is_empty() { aside aria-label="Chat and presence" { @for card in &cards { (card) } } }

@@ -4,6 +4,7 @@ use axum::Router;
 use axum::routing::get;
 use maud::{Markup, html};
 use windrose_core::control::search::{self, Found, Hit, SearchRequest};
+use windrose_core::text::search::SearchWords;
 use windrose_core::text::search::{Excerpt, Piece};
 use windrose_core::text::{one_line, reorders};
 use windrose_http::{Form, Problem};
@@ -116,6 +117,10 @@ fn results(visitor: &Visitor, form: &Form, found: &Found) -> Markup {
 }
 
 fn nothing(visitor: &Visitor, form: &Form, found: &Found) -> Markup {
+    if SearchWords::new(form.get("q").unwrap_or_default()).is_empty() {
+        let advice = html! { "Symbols and emoji are passed over." };
+        return empty("Only letters and digits can be searched for.", advice);
+    }
     let what = if found.is_behind || found.next.is_some() {
         "Nothing is found so far."
     } else if form.get("before").is_some() {

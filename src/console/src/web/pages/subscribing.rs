@@ -19,6 +19,9 @@ const APPLY: &str = "Apply for subscription";
 
 pub(super) fn state_badge(subscription: &SubscriptionView) -> Markup {
     match subscription.state {
+        SubscriptionState::Active if subscription.is_held => {
+            badge(Tone::Warning, "held by an administrator")
+        }
         SubscriptionState::Active => badge(Tone::Good, "active"),
         SubscriptionState::Paused => badge(Tone::Plain, "paused"),
         SubscriptionState::Denied => badge(Tone::Bad, "denied"),
@@ -60,9 +63,14 @@ pub(super) fn sidebar(visitor: &Visitor, channel: &Channel) -> Markup {
     }
 }
 
-/// Shows the button for a secure channel that the visitor may apply for. It asks for their usual address.
+/// Shows the button for a secure channel that the visitor may apply for. It asks for their usual address, or leads
+/// to where they choose one.
 pub(super) fn application(visitor: &Visitor, channel: &Channel) -> Markup {
     let usual = control::deliveries::usual(&visitor.session);
+    if usual.is_none() && !control::deliveries::own(&visitor.session).is_empty() {
+        let choosing = html! { a.button href=(paths::channel(channel)) { (APPLY) } };
+        return unless_applied(visitor, channel, &choosing);
+    }
     let fields = [
         ("channel", &*channel.to_string()),
         ("back", &visitor.here()),
@@ -172,10 +180,12 @@ pub(super) async fn subscribe(visitor: Visitor, form: Form) -> Reply {
     };
     let done = match &*subscription.awaiting {
         [] if subscription.endpoint.is_none() => Flash::SubscribedToPoll,
+        [] if subscription.is_held => Flash::SubscribedWhileHeld,
         [] if exceeded_by.is_some() => Flash::SubscribedBelowWider,
         [] if has_narrowed => Flash::Narrowed,
         [] if has_asked => Flash::SubscribedAskingPresence,
         [] => Flash::Subscribed,
+        [Awaited::Approval] if subscription.endpoint.is_none() => Flash::AppliedToPoll,
         [Awaited::Approval] => Flash::Applied,
         _ => return Ok(Flash::CodeSent.redirect(SUBSCRIPTIONS)),
     };

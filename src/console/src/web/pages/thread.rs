@@ -6,7 +6,7 @@ use axum::routing::get;
 use maud::html;
 use windrose_core::control;
 use windrose_core::control::threads::MAX_REPLIES;
-use windrose_core::model::EventId;
+use windrose_core::model::{Event, EventId};
 use windrose_core::policy::Privacy;
 use windrose_http::Problem;
 
@@ -32,7 +32,10 @@ async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
         label: if first.is_broadcast() {
             format!("Reply to {author}, for all who read {}", first.channel)
         } else {
-            format!("Reply to {author}, in private")
+            format!(
+                "Reply to {} alone",
+                other_of(&visitor, &answered.entry.event)
+            )
         },
         reply_to: Some(answered.id),
         back: paths::thread(id),
@@ -57,5 +60,15 @@ async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
         }
     };
     let page = Page::new(Section::Channels, "Thread", content).headed(heading);
-    Ok(page.following(first, head).render(&visitor))
+    Ok(page.following(&visitor, first, head).render(&visitor))
+}
+
+/// An answer to one's own personal message goes to its recipient.
+fn other_of(visitor: &Visitor, event: &Event) -> String {
+    match &event.recipient {
+        Some(recipient) if event.sender.party() == visitor.session.caller().party() => {
+            recipient.to_string()
+        }
+        _ => event.sender.label(),
+    }
 }

@@ -125,6 +125,7 @@ fn nothing(visitor: &Visitor, search: &str, is_past_end: bool) -> Markup {
                 " to write one, or " (in_messages) "."
             },
         ),
+        (None, _) if !search.is_empty() => empty(NO_MATCH, html! { "Try a part of the name." }),
         (None, Some(_)) => empty(
             "No channels yet.",
             html! {

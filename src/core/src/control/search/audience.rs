@@ -1,20 +1,37 @@
-//! Keeping a search from spending its time on what the caller may not read. Nothing here lets a hit through.
+//! Which channels a caller may search, and a condition that spares the index the others.
 
 use crate::control::session::Session;
 use crate::log::search::Condition;
-use crate::model::Channel;
-use crate::policy::{PolicyState, Ruling};
+use crate::model::{Channel, Depth, Party};
+use crate::policy::{Action, PolicyState, Ruling};
 
 /// Each subtree in a condition costs the index a lookup, and slows each step of the search.
 const MAX_SUBTREES: usize = 500;
 
-/// Whether one who searches from `top` may find broadcasts on a channel.
-pub(super) fn is_open(
+/// Whether one who searches from `top` may find broadcasts on a channel. Where `subscribe_tree` keeps them from reading
+/// many channels at once, they must name the channel or subscribe to it.
+pub(super) fn may_search(
     session: &Session,
     state: &PolicyState,
     top: &Channel,
     channel: &Channel,
 ) -> bool {
+    let caller = &session.caller;
+    let reads_tree = || {
+        state
+            .rules
+            .decide(caller, Action::Subscribe(Depth::Tree), channel)
+            .allows()
+    };
+    let subscribes = |party: Party| {
+        let mut own = state.subscriptions.held_by(&party);
+        own.any(|held| held.terms.scope.channel == *channel)
+    };
+    is_open(session, state, top, channel)
+        && (channel == top || reads_tree() || caller.party().is_some_and(subscribes))
+}
+
+fn is_open(session: &Session, state: &PolicyState, top: &Channel, channel: &Channel) -> bool {
     session.access_to(state, channel) == Ruling::Allow
         && state.lists_channel(&session.caller, top, channel)
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
 
+use super::audience::may_search;
 use super::request::SearchRequest;
 use crate::control::error::ControlResult;
 use crate::control::session::Session;
@@ -97,7 +98,9 @@ async fn is_shown(
         state.may_see(&actor, entry)
             && state.lists_event(&session.caller, &request.channel, &entry.event)
     };
-    Ok(may_find(&message.first) && newest.first().is_some_and(may_find))
+    let is_searchable = !message.first.event.is_broadcast()
+        || may_search(session, &state, &request.channel, message.channel());
+    Ok(is_searchable && may_find(&message.first) && newest.first().is_some_and(may_find))
 }
 
 impl Hit {

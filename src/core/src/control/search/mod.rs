@@ -4,7 +4,7 @@ mod audience;
 mod hit;
 mod request;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use super::error::{ControlError, ControlResult};
 use super::session::Session;
 use crate::log::search::{Candidate, Condition, IndexError};
 use crate::log::store::{PAGE_BYTES, StoreError};
-use crate::model::{Channel, Cursor};
+use crate::model::{Channel, Cursor, Filter};
 use crate::text::search::SearchWords;
 
 /// The most hits in one answer.
@@ -62,6 +62,14 @@ pub async fn search(
     if words.is_empty() {
         return Ok(Found::default());
     }
+    let by_sender = Filter {
+        sender: request.sender.clone(),
+        ..Filter::default()
+    };
+    let request = &SearchRequest {
+        sender: session.spell_filter(&by_sender).sender,
+        ..request.clone()
+    };
     let services = &session.services;
     let head = services.log.head();
     let is_current = services.search.reach(head, WAIT_FOR_INDEX).await;
@@ -90,18 +98,14 @@ pub async fn search(
             }
         }
     }
-    note_reads(session, &searcher.found.hits);
+    session.note_reads(
+        searcher
+            .found
+            .hits
+            .iter()
+            .map(|hit| &hit.entry.event.channel),
+    );
     Ok(searcher.found)
-}
-
-fn note_reads(session: &Session, hits: &[Hit]) {
-    let mut counts: BTreeMap<&Channel, usize> = BTreeMap::new();
-    for hit in hits {
-        *counts.entry(&hit.entry.event.channel).or_default() += 1;
-    }
-    for (channel, count) in counts {
-        session.note_read(channel, count);
-    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -225,7 +229,7 @@ impl Searcher<'_> {
         let known = self.open_channels.entry(channel.clone());
         *known.or_insert_with(|| {
             let state = self.session.services.policy.read();
-            audience::is_open(self.session, &state, &self.request.channel, channel)
+            audience::may_search(self.session, &state, &self.request.channel, channel)
         })
     }
 

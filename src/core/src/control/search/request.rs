@@ -13,7 +13,7 @@ use serde::Deserialize;
 use crate::control::codes::Codes;
 use crate::model::{Channel, Cursor, ParseError};
 
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SearchRequest {
     /// The words, which must all be in a message's text, subject, sender or file names.

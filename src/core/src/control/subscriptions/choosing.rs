@@ -1,6 +1,6 @@
 //! Subscribing as a person means it. A program's request is taken literally, and a person's is to hold afterwards.
 
-use super::changing::{resume, revise};
+use super::changing::{resume, revise, unsubscribe};
 use super::creating::subscribe;
 use super::request::{SubscribeRequest, terms_of};
 use crate::control::error::ControlResult;
@@ -21,30 +21,33 @@ pub struct Chosen {
 /// Subscribes. It resumes a paused subscription, and narrows one that brings more of the same channel.
 pub async fn choose(session: &Session, request: SubscribeRequest) -> ControlResult<Chosen> {
     let (replaced, exceeded_by) = wider_than(session, &request)?;
-    let mut subscription = match replaced {
-        Some(wider) => revise(session, wider, request).await?,
+    let mut subscription = match replaced.first() {
+        Some(wider) => revise(session, *wider, request).await?,
         None => subscribe(session, request).await?,
     };
+    for other in replaced.iter().skip(1) {
+        unsubscribe(session, *other).await?;
+    }
     if subscription.state == SubscriptionState::Paused {
         subscription = resume(session, subscription.id).await?;
     }
     Ok(Chosen {
         subscription,
-        has_narrowed: replaced.is_some(),
+        has_narrowed: !replaced.is_empty(),
         exceeded_by,
     })
 }
 
-/// Finds a subscription to the same channel, and the channel of one above, that bring more than is asked for.
+/// Finds the subscriptions to the same channel, and the channel of one above, that bring more than is asked for.
 fn wider_than(
     session: &Session,
     request: &SubscribeRequest,
-) -> ControlResult<(Option<SubscriptionId>, Option<Channel>)> {
+) -> ControlResult<(Vec<SubscriptionId>, Option<Channel>)> {
     let party = session.party()?;
     let state = session.services.policy.read();
     let wanted = terms_of(session, &state, request)?;
     let is_narrow = wanted.filter != Filter::default() || wanted.scope.depth == Depth::Exact;
-    let mut replaced = None;
+    let mut replaced = Vec::new();
     let mut exceeded_by = None;
     for held in state.subscriptions.held_by(&party) {
         let channel = &held.terms.scope.channel;
@@ -52,7 +55,7 @@ fn wider_than(
             continue;
         }
         if *channel == wanted.scope.channel {
-            replaced = Some(held.id);
+            replaced.push(held.id);
         } else if held.state == SubscriptionState::Active {
             exceeded_by = Some(channel.clone());
         }
@@ -66,11 +69,13 @@ fn brings_more(held: &Subscription, wanted: &Terms) -> bool {
     let has_all_channels = terms.scope == wanted.scope
         || (terms.scope.depth == Depth::Tree && terms.scope.covers(&wanted.scope.channel));
     let has_all_events = terms.filter == Filter::default() || terms.filter == wanted.filter;
+    let lacks_its_filter = terms.scope.channel == wanted.scope.channel
+        && terms.filter == Filter::default()
+        && wanted.filter != Filter::default();
     held.id != wanted.id()
         && held.ends.is_none()
         && held.state != SubscriptionState::Denied
         && terms.endpoint == wanted.endpoint
         && terms.audience == wanted.audience
-        && has_all_channels
-        && has_all_events
+        && (lacks_its_filter || (has_all_channels && has_all_events))
 }

@@ -114,7 +114,8 @@ pub(crate) fn prepare(session: &Session, request: SubscribeRequest) -> ControlRe
     };
     subscription.ends = ends;
     subscription.delivery_options = request.delivery_options;
-    if let Some(control) = request.flood_control.boxed() {
+    if let Some(mut control) = request.flood_control.boxed() {
+        state.directory.spell_urgent(&mut control);
         subscription.delivery_options.flood_control = Some(control);
     }
     subscription.network_address = session.caller.network_address;

@@ -16,6 +16,8 @@ use crate::model::Cursor;
 /// One question holds up all others, and the deletions that wait for the index.
 const LONGEST_QUESTION: Duration = Duration::from_secs(2);
 
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
 /// Why the indexer has broken off a round of its work.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum RoundError {
@@ -72,7 +74,8 @@ impl Search {
         positions: Range<Cursor>,
         limit: usize,
     ) -> Result<Vec<Candidate>, IndexError> {
-        let slot = Arc::clone(&self.index).lock_owned().await;
+        let locking = timeout(LONGEST_WAIT, Arc::clone(&self.index).lock_owned());
+        let slot = locking.await.map_err(|_| IndexError::Interrupted)?;
         let interrupt = slot.as_ref().ok_or_else(not_open)?.interrupter();
         let mut running = self.run(slot, move |index| index.find(&condition, positions, limit));
         // This goes on if the caller hangs up. It holds the index until the end, so it interrupts nobody else.

@@ -91,6 +91,9 @@ impl Changes {
                 position: deleted.envelope.cursor,
                 message: deleted.envelope.id,
             }),
+            EventKind::Notice { .. } if entry.event.recipient.is_some() => {
+                self.add(entry.cursor, entry)
+            }
             EventKind::Change(MessageChange::Reaction { .. })
             | EventKind::Aliases { .. }
             | EventKind::Amendment(_)

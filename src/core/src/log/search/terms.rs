@@ -60,7 +60,11 @@ impl Candidate {
     }
 }
 
+/// A notice is only for its recipient's inbox, and no word finds it.
 fn terms_of(event: &Event) -> Vec<Term> {
+    if event.is_notice() {
+        return readers_of(event);
+    }
     let content = &event.content;
     let file_names = content.attachments.iter().map(|file| file.info.name());
     let texts = [content.text.as_str()]

@@ -9,7 +9,9 @@ use super::copy::DirectoryCopy;
 use super::disabled::{Disabled, digest_of};
 use super::issued::Form;
 use super::source::DirectorySettings;
-use crate::model::{Address, Filter, GroupName, Party, PrincipalName, Sender, TOKEN_SCHEME};
+use crate::model::{
+    Address, Filter, FloodControl, GroupName, Party, PrincipalName, Sender, TOKEN_SCHEME,
+};
 
 impl Directory {
     /// Has people and groups come from a directory too. Until a copy is set, all that rests on one is in doubt.
@@ -170,6 +172,13 @@ impl Directory {
             sender: holder.or_else(|| filter.sender.clone()),
             ..filter.clone()
         }
+    }
+
+    pub(crate) fn spell_urgent(&self, control: &mut FloodControl) {
+        control.urgent = control
+            .urgent
+            .as_ref()
+            .map(|urgent| self.spell_filter(urgent));
     }
 
     /// Whether the settings or a proof give an address to a principal, and not their name alone.

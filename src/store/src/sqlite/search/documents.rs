@@ -120,9 +120,10 @@ pub(super) fn find(
     positions: Range<Cursor>,
     limit: usize,
 ) -> Result<Vec<Candidate>> {
+    // A posting whose row is lost then fails, and the index is rebuilt.
     let mut matching = connection.prepare_cached(
         "SELECT position, version, time, readers, series
-         FROM postings CROSS JOIN documents ON position = -postings.rowid
+         FROM postings LEFT JOIN documents ON position = -postings.rowid
          WHERE postings MATCH ? AND postings.rowid > ? AND postings.rowid <= ? ORDER BY postings.rowid",
     )?;
     let mut naming = connection.prepare_cached("SELECT channel FROM series WHERE id = ?")?;

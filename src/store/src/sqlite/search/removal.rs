@@ -21,6 +21,8 @@ use crate::sqlite::{erasure, space};
 const SECURE_SHARE: u32 = 10;
 const MAX_SAVED: Duration = Duration::from_secs(60);
 
+/// Deleting more than this securely would hold up everybody's search for over half a second.
+const MAX_SECURE_TERMS: usize = 5000;
 /// Each call of [`Remover::erase_removed`] merges for about this long.
 const MERGE_FOR: Duration = Duration::from_millis(100);
 const MERGED_PAGES: i64 = 200;
@@ -162,6 +164,12 @@ impl Remover {
         }
         documents.sort_unstable_by_key(|document| -document.position);
         documents.dedup_by_key(|document| document.position);
+        let bytes: usize = documents.iter().map(|document| document.terms.len()).sum();
+        let method = if bytes / Term::BYTES > MAX_SECURE_TERMS {
+            Method::Marking
+        } else {
+            method
+        };
         let prepare = |sql| connection.prepare_cached(sql);
         let transaction = connection.unchecked_transaction()?;
         command(
@@ -238,7 +246,7 @@ fn command(connection: &Connection, name: &str, value: i64) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use windrose_core::log::search::{Candidate, Document};
+    use windrose_core::log::search::{Candidate, Condition, Document};
     use windrose_core::model::{Channel, EventId};
 
     use super::super::documents;
@@ -260,6 +268,35 @@ mod tests {
             expires: None,
             terms: vec![Term([0; 5]), Term(std::array::from_fn(|index| own[index]))],
         }
+    }
+
+    #[test]
+    fn a_very_large_document_is_left_to_a_merge_and_a_lost_row_is_noticed() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut file = IndexFile::InFolder {
+            folder: folder.path().into(),
+            min_free: None,
+        };
+        let connection = file.open().unwrap();
+        let mut large = document(2);
+        large.terms = (1..7000).map(|number| document(number).terms[1]).collect();
+        let all = [document(1), large, document(3)];
+        documents::add(&connection, &all, cursor(3)).unwrap();
+        let mut remover = Remover::new(&connection).unwrap();
+        for (document, needs_merge) in all.iter().zip([false, true]) {
+            let removal = Removal {
+                position: document.candidate.position,
+                message: document.message,
+            };
+            remover.remove(&connection, &[removal]).unwrap();
+            assert_eq!(remover.needs_merge, needs_merge);
+        }
+
+        let common = Condition::Has(Term([0; 5]));
+        let find = || documents::find(&connection, &common, cursor(0)..cursor(9), 9);
+        assert_eq!(find().unwrap().len(), 1);
+        connection.execute("DELETE FROM documents", []).unwrap();
+        assert!(find().is_err());
     }
 
     #[test]
