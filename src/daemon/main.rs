@@ -1,6 +1,7 @@
 //! The `windrose` command.
 
 mod adapters;
+mod allocator;
 mod commands;
 mod document;
 mod logging;
@@ -25,10 +26,6 @@ use self::commands::{
 };
 use self::document::InvalidSetting;
 use self::settings::Settings;
-
-/// The system's allocator takes a quarter of the time that a stanza costs.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const INSTALLED_SETTINGS: &str = "/etc/windrose/windrose.toml";
 

@@ -34,6 +34,7 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
     listen::inherit();
     let logs = Logs::install(&settings.log);
     let runtime = Runtime::new()?;
+    runtime.spawn(crate::allocator::keep_returning_memory());
     if file.is_none() {
         trial::ensure_token(&settings.data_dir)?;
     }
