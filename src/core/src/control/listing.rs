@@ -82,10 +82,18 @@ pub async fn search(
         is_named(channel) || title.is_some_and(|title| in_title.find(title.as_bytes()).is_some())
     };
     let linked = state.linked_under(top).filter(|channel| is_named(channel));
+    let in_tables = |part: &Finder<'_>| {
+        part.needle().is_empty()
+            || part
+                .find(state.rules.names_and_titles().as_bytes())
+                .is_some()
+    };
+    let may_be_in_tables = in_tables(&in_name) || in_tables(&in_title);
     let with_rules = state
         .rules
         .titles_under(top)
         .into_iter()
+        .filter(|_| may_be_in_tables)
         .flat_map(|titled| {
             let wanted = titled.filter(is_wanted).map(|(channel, _)| channel);
             wanted.filter(is_shown).take(limit)

@@ -42,7 +42,9 @@ pub(crate) async fn notify_of_new_owner(
     let notice = Notice {
         tag: "channel-owner",
         subject: format!("{actor} made {owner} an owner of {}", members.channel),
-        advice: "It had no owner whom the gateway knows. An owner reads it, and decides who else may.".into(),
+        advice:
+            "It had no owner whom the gateway knows. An owner reads it, and decides who else may."
+                .into(),
         ..Notice::default()
     };
     notify_members(services, members, notice).await

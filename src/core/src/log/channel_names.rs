@@ -36,6 +36,8 @@ enum State {
 struct Names {
     /// The cursor of each channel's newest event.
     newest: BTreeMap<Channel, Cursor>,
+    /// All keys in one piece, which is quick to search. It keeps those that were forgotten.
+    joined: String,
     bytes: usize,
     is_loaded: bool,
 }
@@ -51,10 +53,11 @@ impl ChannelNames {
                 *newest = (*newest).max(*cursor);
             } else {
                 names.bytes += size_of_name(&event.channel);
+                names.joined.push_str(event.channel.key());
                 names.newest.insert(event.channel.clone(), *cursor);
             }
         }
-        if names.bytes > MAX_BYTES {
+        if names.bytes + names.joined.len() > MAX_BYTES {
             *state = State::TooMany(Instant::now());
         }
     }
@@ -106,6 +109,9 @@ impl ChannelNames {
         let State::Following(names) = &*state else {
             return None;
         };
+        if part.find(names.joined.as_bytes()).is_none() {
+            return names.is_loaded.then(Vec::new);
+        }
         let start = match after {
             Some(after) if after >= top => Bound::Excluded(after),
             _ => Bound::Included(top),

@@ -13,7 +13,7 @@ mod readership;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub(crate) use self::decide::is_named_after;
@@ -90,6 +90,8 @@ pub struct Rules {
     /// The closed names of deleted private channels. Each table sets only `owners`.
     tombstones: BTreeMap<Channel, Table>,
     pub(crate) listing: Listing,
+    /// All tables' folded names and titles in one piece, which is quick to search. It is made when first needed.
+    names_and_titles: OnceLock<String>,
 }
 
 impl Rules {
@@ -111,12 +113,14 @@ impl Rules {
         })?;
         let table = Table::new(&channel, settings, directory, Some(&place_of));
         self.in_file.insert(channel, table);
+        self.names_and_titles.take();
         Ok(())
     }
 
     /// Takes the file's rules from `loaded`, and keeps what was decided at run time.
     pub(crate) fn take_settings(&mut self, loaded: Self) {
         self.in_file = loaded.in_file;
+        self.names_and_titles.take();
         self.listing = loaded.listing;
     }
 
@@ -134,10 +138,12 @@ impl Rules {
         self.made.remove(channel);
         let table = Table::new(channel, settings, directory, None);
         self.made.insert(channel.clone(), table);
+        self.names_and_titles.take();
     }
 
     pub(crate) fn remove_made(&mut self, channel: &Channel) {
         self.made.remove(channel);
+        self.names_and_titles.take();
     }
 
     pub(crate) fn file_settings(&self, channel: &Channel) -> Option<&ChannelSettings> {
@@ -230,6 +236,16 @@ impl Rules {
         [&self.made, &self.in_file].map(|tables| {
             top.subtree_in(tables)
                 .map(|(channel, table)| (channel, table.folded_title.as_deref()))
+        })
+    }
+
+    /// What is not in this is in no table's folded name or title.
+    pub(crate) fn names_and_titles(&self) -> &str {
+        self.names_and_titles.get_or_init(|| {
+            let tables = self.made.iter().chain(&self.in_file);
+            let parts = tables
+                .flat_map(|(channel, table)| [Some(channel.key()), table.folded_title.as_deref()]);
+            parts.flatten().collect()
         })
     }
 
