@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use futures::future::OptionFuture;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
@@ -33,6 +34,9 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
     let settings = Settings::of(&document)?;
     listen::inherit();
     let logs = Logs::install(&settings.log);
+    if let Err(error) = raise_file_limit() {
+        tracing::warn!(%error, "cannot raise the limit on open files, so connections may be refused");
+    }
     let runtime = Runtime::new()?;
     runtime.spawn(crate::allocator::keep_returning_memory());
     if file.is_none() {
@@ -66,6 +70,12 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
     // A call to a KDC or a resolver cannot be cancelled, and is not worth waiting for.
     runtime.shutdown_timeout(Duration::from_millis(500));
     outcome
+}
+
+/// The usual soft limit of 1,024 is for programs that call `select`, and is far below `http.max_connections`.
+fn raise_file_limit() -> nix::Result<()> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
 }
 
 async fn serve(

@@ -13,6 +13,7 @@ use windrose_core::model::PrincipalName;
 use windrose_core::policy::Caller;
 use windrose_core::runtime::RateLimit;
 
+use crate::capacity::Capacity;
 use crate::{Problem, Settings};
 
 /// A caller may use this much of their rate at once.
@@ -33,6 +34,7 @@ pub(crate) struct Admission {
 #[derive(Clone)]
 pub(crate) struct RequestContext {
     pub(crate) admission: Arc<Admission>,
+    pub(crate) capacity: Arc<Capacity>,
     pub(crate) from: IpAddr,
     /// Its connection is from a trusted proxy.
     pub(crate) is_proxied: bool,

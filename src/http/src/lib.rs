@@ -3,6 +3,7 @@
 
 mod admission;
 mod bearer;
+mod capacity;
 mod consistency;
 mod files;
 mod form;
@@ -24,6 +25,7 @@ use windrose_core::model::Finding;
 
 pub use admission::proxied_user;
 pub use bearer::Bearer;
+pub use capacity::{ReaderSlot, ReaderSlots};
 pub use consistency::with_catch_up;
 pub use files::{UploadBody, peek_multipart, read_multipart, routes as file_routes};
 pub use form::Form;

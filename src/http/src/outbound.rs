@@ -21,6 +21,9 @@ use url::{Host, Url};
 use windrose_core::delivery::Outcome;
 use windrose_core::model::Network;
 
+/// An idle connection takes a file, and deliveries may go to thousands of hosts.
+const KEPT_IDLE_FOR: Duration = Duration::from_secs(30);
+const MAX_IDLE_PER_HOST: usize = 128;
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// This must outlast the long poll of a link to another gateway.
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
@@ -305,6 +308,8 @@ async fn build(guard: AddressFilter) -> Result<Client, RequestError> {
             .dns_resolver(guard)
             .connect_timeout(CONNECT_WITHIN)
             .timeout(ANSWER_WITHIN)
+            .pool_idle_timeout(KEPT_IDLE_FOR)
+            .pool_max_idle_per_host(MAX_IDLE_PER_HOST)
             .user_agent(concat!("Windrose/", env!("CARGO_PKG_VERSION")))
             .redirect(Policy::none())
             .build()

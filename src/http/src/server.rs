@@ -19,7 +19,7 @@ use parking_lot::{Mutex, RwLock};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -27,6 +27,7 @@ use tower_http::decompression::RequestDecompressionLayer;
 use windrose_core::runtime::StartError;
 
 use crate::admission::{Admission, RequestContext, client_network};
+use crate::capacity::Capacity;
 use crate::{Problem, Settings, tls_acceptor};
 
 const MAX_HEADER_BYTES: usize = 64 * 1024;
@@ -85,17 +86,20 @@ impl Server {
     /// Serves until `stop`, and then lets the requests under way finish.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
         let max_connections = self.state().admission.settings.max_connections;
-        let slots = Arc::new(Semaphore::new(max_connections));
+        let capacity = Arc::new(Capacity::new(max_connections));
         let open = GracefulShutdown::new();
         while let Some(Some((stream, peer, slot))) =
-            stop.run_until_cancelled(accept(&listener, &slots)).await
+            stop.run_until_cancelled(accept(&listener, &capacity)).await
         {
             let server = Arc::clone(&self);
+            let capacity = Arc::clone(&capacity);
             let watcher = open.watcher();
             let peer = peer.ip().to_canonical();
             tokio::spawn(async move {
                 if server.add_connection(peer)
-                    && let Err(error) = server.secure_and_answer(stream, peer, watcher).await
+                    && let Err(error) = server
+                        .secure_and_answer(stream, peer, watcher, capacity)
+                        .await
                 {
                     tracing::debug!(%peer, %error, "HTTP connection failed");
                 }
@@ -134,17 +138,24 @@ impl Server {
         stream: TcpStream,
         peer: IpAddr,
         watcher: Watcher,
+        capacity: Arc<Capacity>,
     ) -> io::Result<()> {
         let tls = self.state().tls.clone();
         let handshake_timeout = self.state().admission.settings.header_timeout;
         let Some(tls) = tls else {
-            return self.answer(stream, peer, watcher).await;
+            return self.answer(stream, peer, watcher, capacity).await;
         };
         let stream = timeout(handshake_timeout, tls.accept(stream)).await??;
-        self.answer(stream, peer, watcher).await
+        self.answer(stream, peer, watcher, capacity).await
     }
 
-    async fn answer<S>(&self, stream: S, peer: IpAddr, watcher: Watcher) -> io::Result<()>
+    async fn answer<S>(
+        &self,
+        stream: S,
+        peer: IpAddr,
+        watcher: Watcher,
+        capacity: Arc<Capacity>,
+    ) -> io::Result<()>
     where
         S: AsyncRead + AsyncWrite + Unpin + 'static,
     {
@@ -160,6 +171,7 @@ impl Server {
                 Ok(from) => {
                     request.extensions_mut().insert(RequestContext {
                         admission: Arc::clone(admission),
+                        capacity: Arc::clone(&capacity),
                         from,
                         is_proxied: admission.is_proxy(peer),
                     });
@@ -182,9 +194,9 @@ impl Server {
 /// Callers beyond the slots wait in the kernel's queue.
 async fn accept(
     listener: &TcpListener,
-    slots: &Arc<Semaphore>,
+    capacity: &Capacity,
 ) -> Option<(TcpStream, SocketAddr, OwnedSemaphorePermit)> {
-    let slot = Arc::clone(slots).acquire_owned().await.ok()?;
+    let slot = capacity.take_connection().await?;
     loop {
         match listener.accept().await {
             Ok((stream, peer)) => {

@@ -9,15 +9,16 @@ use axum::extract::State;
 use axum::http::header::{ACCEPT, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::sse::{Event, KeepAlive};
-use axum::response::{IntoResponse, Response, Sse};
+use axum::response::{IntoResponse, Redirect, Response, Sse};
 use futures::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use url::form_urlencoded;
 use windrose_core::adapter::Port;
 use windrose_core::log::{Query, Reading};
 use windrose_core::model::{Audience, Cursor, Depth, Filter, Scope};
 use windrose_core::policy::Caller;
-use windrose_http::{Bearer, EntryView, Params, Problem, channel_in};
+use windrose_http::{Bearer, EntryView, Params, Problem, ReaderSlot, ReaderSlots, channel_in};
 
 use super::{EVENTS, TagList, start_at};
 use crate::cloudevents;
@@ -91,6 +92,7 @@ impl Format {
 pub(super) async fn read(
     State(port): State<Port>,
     bearer: Bearer,
+    slots: ReaderSlots,
     uri: Uri,
     headers: HeaderMap,
     Params(params): Params<ReadParams>,
@@ -144,6 +146,9 @@ pub(super) async fn read(
             Duration::from_secs(wait)
         },
     };
+    let slot = (format == Format::Stream || wait > 0)
+        .then(|| slots.take())
+        .transpose()?;
     let found = port
         .read(&bearer.0, &query)
         .await
@@ -152,9 +157,10 @@ pub(super) async fn read(
         entries,
         next,
         has_gap,
+        is_unfinished,
     } = &found;
     let body = match format {
-        Format::Stream => return Ok(stream_on(port, bearer.0, query, &found)),
+        Format::Stream => return Ok(stream_on(port, bearer.0, query, &found, slot)),
         Format::Page => found.has_news().then(|| {
             let events = entries
                 .iter()
@@ -167,7 +173,7 @@ pub(super) async fn read(
             })
             .into_response()
         }),
-        Format::CloudEvents if entries.is_empty() => None,
+        Format::CloudEvents if entries.is_empty() && !is_unfinished => None,
         Format::CloudEvents => {
             let batch: Vec<_> = entries
                 .iter()
@@ -175,12 +181,25 @@ pub(super) async fn read(
                 .collect();
             Some(([(CONTENT_TYPE, cloudevents::BATCH)], Json(batch)).into_response())
         }
+        // This form has no way to say "nothing yet, go on".
+        Format::CloudEvent(_) if entries.is_empty() && *is_unfinished => {
+            Some(redirect_after(&uri, *next))
+        }
         Format::CloudEvent(mode) => entries
             .first()
             .map(|entry| cloudevents::write(&entry.event, mode).into_response()),
     };
     let gap_header = has_gap.then_some([("windrose-gap", "true")]);
     Ok((gap_header, poll_response(*next, body)).into_response())
+}
+
+fn redirect_after(uri: &Uri, next: Cursor) -> Response {
+    let fields = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+    let query = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(fields.filter(|(name, _)| name != "after"))
+        .append_pair("after", &next.to_string())
+        .finish();
+    Redirect::temporary(&format!("?{query}")).into_response()
 }
 
 pub(super) fn page_size(limit: Option<NonZeroUsize>) -> usize {
@@ -196,17 +215,26 @@ pub(super) fn poll_response(next: Cursor, body: Option<impl IntoResponse>) -> Re
 }
 
 /// It ends when the rules or the token no longer let its reader in.
-fn stream_on(port: Port, caller: Caller, query: Query, first: &Reading) -> Response {
+fn stream_on(
+    port: Port,
+    caller: Caller,
+    query: Query,
+    first: &Reading,
+    slot: Option<ReaderSlot>,
+) -> Response {
     let query = Query {
         after: Some(first.next),
         wait: STREAM_WAIT,
         ..query
     };
-    let later = stream::unfold((port, caller, query), async |(port, caller, mut query)| {
-        let found = port.read(&caller, &query).await.ok()?;
-        query.after = Some(found.next);
-        Some((messages(&found), (port, caller, query)))
-    });
+    let later = stream::unfold(
+        (port, caller, query, slot),
+        async |(port, caller, mut query, slot)| {
+            let found = port.read(&caller, &query).await.ok()?;
+            query.after = Some(found.next);
+            Some((messages(&found), (port, caller, query, slot)))
+        },
+    );
     let all = stream::iter([messages(first)])
         .chain(later)
         .flat_map(stream::iter)

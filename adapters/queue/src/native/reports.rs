@@ -13,7 +13,7 @@ use windrose_core::control;
 use windrose_core::control::statistics::Statistics;
 use windrose_core::log::AuditEntry;
 use windrose_core::model::{Channel, Cursor, Filter};
-use windrose_http::{Bearer, Params, Problem};
+use windrose_http::{Bearer, Params, Problem, ReaderSlots};
 
 use super::read::{page_size, poll_response};
 use super::{TagList, start_at};
@@ -50,11 +50,13 @@ pub(super) struct StatisticsParams {
 pub(super) async fn audit(
     State(port): State<Port>,
     bearer: Bearer,
+    slots: ReaderSlots,
     Params(params): Params<AuditParams>,
 ) -> Result<Response, Problem> {
     let session = port.control().session(bearer.0.clone());
     let after = start_at(params.after.as_deref())?;
     let wait = Duration::from_secs(params.wait);
+    let _slot = (params.wait > 0).then(|| slots.take()).transpose()?;
     let limit = page_size(params.limit);
     let found = control::audit::read(&session, &params.channel, after, limit, wait).await;
     let found = found.map_err(|error| bearer.refused(error))?;

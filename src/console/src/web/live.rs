@@ -17,7 +17,7 @@ use windrose_core::control::threads::ThreadUpdate;
 use windrose_core::log::Query;
 use windrose_core::model::{self, Channel, Cursor, Entry, EventId, Scope, SubscriptionId};
 use windrose_core::policy::{Action, Privacy};
-use windrose_http::Form;
+use windrose_http::{Form, ReaderSlots};
 
 use super::counts::{self, Counts};
 use super::message::{self, Length, Setting};
@@ -103,7 +103,8 @@ pub(super) fn following(session: &Session, first: &model::Event, after: Cursor) 
     paths::with(&watching(&first.channel, false), &fields)
 }
 
-pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
+pub(super) async fn serve(visitor: Visitor, slots: ReaderSlots, form: Form) -> Reply {
+    let slot = slots.take()?;
     let Selection {
         depth,
         audience,
@@ -141,19 +142,25 @@ pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
         watch_permissions(visitor, page).boxed(),
     ]);
     // The stream ends at the first update that makes the page stale, or in time. Its last word says which.
-    let start = (Box::pin(updates.take_until(sleep(MAX_STREAM_TIME))), false);
-    let events = stream::unfold(start, move |(mut updates, has_ended)| async move {
+    let start = (
+        Box::pin(updates.take_until(sleep(MAX_STREAM_TIME))),
+        slot,
+        false,
+    );
+    let events = stream::unfold(start, move |(mut updates, slot, has_ended)| async move {
         if has_ended {
             return None;
         }
         let last_word = match updates.next().await {
-            Some(Update::Event(event)) if is_same_reader => return Some((event, (updates, false))),
+            Some(Update::Event(event)) if is_same_reader => {
+                return Some((event, (updates, slot, false)));
+            }
             Some(_) => "stale",
             None => "renew",
         };
         Some((
             Event::default().event(last_word).data("now"),
-            (updates, true),
+            (updates, slot, true),
         ))
     });
     let body = Sse::new(events.map(Ok::<_, Infallible>));

@@ -77,6 +77,9 @@ pub async fn read_back(
 ) -> Result<AuditPage, ControlError> {
     session.require_admin()?;
     let services = &session.services;
+    if through.is_none() {
+        services.audit.note_counted_reads().await;
+    }
     let control = Control {
         services: services.clone(),
     };
@@ -140,6 +143,10 @@ pub async fn read(
     session
         .require_admin()
         .map_err(|_| ReadError::Denied("this is for a principal with `admin = true`".into()))?;
+    // One who follows the river must not make each read an entry again.
+    if after.is_none_or(|after| after == Cursor::START) {
+        services.audit.note_counted_reads().await;
+    }
     services.log.flush().await?;
     let log = &services.log;
     let everything = Scope::tree(Channel::root());

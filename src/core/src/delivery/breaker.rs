@@ -15,6 +15,8 @@ use crate::model::{Event, EventId};
 const PERIOD: Duration = Duration::from_secs(120);
 /// Text that is wrapped again on every lap, as when bridges put a name in front, is soon suspect.
 const WRAPPED_LAPS: u32 = 10;
+/// Text that comes back several times over passes every limit on size within a few more laps.
+const MULTIPLIED_LAPS: u32 = 3;
 /// The same text again and again may also be a script.
 const PLAIN_LAPS: u32 = 100;
 /// How many messages can go round at once and still be followed.
@@ -41,6 +43,7 @@ struct Chain {
     sent: Timestamp,
     laps: u32,
     wrapped_laps: u32,
+    multiplied_laps: u32,
     /// Laps that were held back while nothing else came.
     probes: u32,
     last_probed: Option<EventId>,
@@ -58,7 +61,9 @@ impl Breaker {
             return Suspicion::None;
         };
         let chain = &self.chains[index];
-        let is_suspect = chain.wrapped_laps >= WRAPPED_LAPS || chain.laps >= PLAIN_LAPS;
+        let is_suspect = chain.wrapped_laps >= WRAPPED_LAPS
+            || chain.multiplied_laps >= MULTIPLIED_LAPS
+            || chain.laps >= PLAIN_LAPS;
         if !is_suspect || chain.last_probed == Some(event.id) {
             return Suspicion::None;
         }
@@ -90,6 +95,7 @@ impl Breaker {
             sent: now,
             laps: 0,
             wrapped_laps: 0,
+            multiplied_laps: 0,
             probes: 0,
             last_probed: None,
         };
@@ -97,11 +103,14 @@ impl Breaker {
             && let Some(chain) = self.chains.remove(index)
         {
             let wrapped = !next.latest.starts_with(&chain.latest);
+            let is_multiplied =
+                !chain.latest.is_empty() && next.latest.matches(&chain.latest).nth(1).is_some();
             // Our own holding back must not run the period out.
             next.began = if chain.probes > 0 { now } else { chain.began };
             next.probes = chain.probes;
             next.laps = chain.laps + 1;
             next.wrapped_laps = chain.wrapped_laps + u32::from(wrapped);
+            next.multiplied_laps = chain.multiplied_laps + u32::from(is_multiplied);
         }
         self.chains.retain(|chain| is_within_period(chain, now));
         self.chains.truncate(CHAINS - 1);
@@ -184,6 +193,15 @@ mod tests {
             first_suspected(text, 2000, 1),
             Some((11, Suspicion::Possible(Duration::from_millis(3 * 1999))))
         );
+    }
+
+    #[test]
+    fn text_that_multiplies_is_suspected_while_it_is_small() {
+        for factor in [2_usize, 3] {
+            let text = |lap| vec!["hello"; factor.pow(lap as u32)].join(" ");
+            let suspected = first_suspected(text, 2000, 1);
+            assert_eq!(suspected.map(|(lap, _)| lap), Some(4));
+        }
     }
 
     #[test]

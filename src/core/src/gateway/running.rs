@@ -156,6 +156,7 @@ impl Gateway {
                 .share(&services.log, &services.cluster)
                 .await;
         });
+        self.spawn(async |services| services.audit.keep_noting_reads().await);
         self.spawn(upkeep::run);
         self.spawn(erasure::run);
     }
@@ -354,7 +355,11 @@ impl Gateway {
         let _ = timeout(DRAIN_WITHIN, services.delivery.drain(destinations)).await;
         services.background.shut_down(STOP_WITHIN).await;
         self.halt_adapters(|_| true).await;
-        let flushed = timeout(STOP_WITHIN, services.log.flush()).await;
+        let flushing = async {
+            services.audit.note_counted_reads().await;
+            services.log.flush().await
+        };
+        let flushed = timeout(STOP_WITHIN, flushing).await;
         if !matches!(flushed, Ok(Ok(()))) {
             tracing::warn!("the store does not answer, so ephemeral events may be lost");
         }

@@ -5,13 +5,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
+use tokio::time::sleep;
 
 use super::handle::Log;
+use super::read_runs::{ReadCount, ReadRuns};
 use super::store::Batch;
 use crate::model::{
     Address, Amendment, AuditAction, AuditRecord, Channel, Content, Cursor, Entry, EventId,
@@ -23,6 +26,8 @@ use crate::runtime::RateLimit;
 /// Being refused costs a stranger nothing, and must not let them fill the disk. After this many,
 /// one a second is noted.
 const STRANGERS_REFUSALS: u32 = 1000;
+const LOOK_EVERY: Duration = Duration::from_secs(30);
+const NOTED_AT_ONCE: usize = 256;
 
 /// One entry of the audit river. It holds nothing of what was said.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -118,6 +123,7 @@ impl RefusalLimiter {
 pub(crate) struct AuditLog {
     log: Arc<Log>,
     refusals: RefusalLimiter,
+    runs: Mutex<ReadRuns>,
 }
 
 impl AuditLog {
@@ -125,6 +131,7 @@ impl AuditLog {
         Self {
             log,
             refusals: RefusalLimiter::new(),
+            runs: Mutex::default(),
         }
     }
 
@@ -144,14 +151,46 @@ impl AuditLog {
         }
     }
 
-    /// A read that found nothing is not noted, or every idle poller would keep the disk busy.
+    /// The first read of a run is noted at once, and the others are counted. One that found nothing is not noted, or
+    /// every idle poller would keep the disk busy.
     pub(crate) fn note_read(&self, caller: &Caller, channel: &Channel, count: usize) {
-        if count > 0 {
-            let record = AuditRecord {
-                count: Some(count),
-                ..AuditRecord::of(AuditAction::Read, channel)
-            };
-            self.note(caller, record);
+        if count > 0
+            && !self
+                .runs
+                .lock()
+                .continues(caller, channel, count, Instant::now())
+        {
+            self.note(caller, record_of_read(channel, count));
+        }
+    }
+
+    /// Never returns.
+    pub(crate) async fn keep_noting_reads(&self) {
+        loop {
+            sleep(LOOK_EVERY).await;
+            let due = self.runs.lock().take_due(Instant::now());
+            self.note_counts(due).await;
+        }
+    }
+
+    /// Notes the reads that have only been counted so far.
+    pub(crate) async fn note_counted_reads(&self) {
+        let all = self.runs.lock().take_all(Instant::now());
+        self.note_counts(all).await;
+    }
+
+    async fn note_counts(&self, counts: Vec<ReadCount>) {
+        for some in counts.chunks(NOTED_AT_ONCE) {
+            for ReadCount {
+                caller,
+                channel,
+                count,
+            } in some
+            {
+                self.note(caller, record_of_read(channel, *count));
+            }
+            // The store's queue must keep room for posts. A store that fails has logged that itself.
+            let _ = self.log.flush().await;
         }
     }
 
@@ -216,6 +255,13 @@ impl AuditLog {
         if let Err(error) = self.log.store.append(batch) {
             tracing::debug!(%error, "an audit entry is lost");
         }
+    }
+}
+
+fn record_of_read(channel: &Channel, count: usize) -> AuditRecord {
+    AuditRecord {
+        count: Some(count),
+        ..AuditRecord::of(AuditAction::Read, channel)
     }
 }
 

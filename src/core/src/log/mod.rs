@@ -17,6 +17,7 @@ mod party_watchers;
 mod payload_file;
 mod policy_store;
 mod reactions;
+mod read_runs;
 mod reader;
 mod recent_changes;
 mod records;

@@ -11,13 +11,18 @@ use super::audit::AuditLog;
 use super::handle::Log;
 use super::items::ItemIndex;
 use super::policy_store::PolicyStore;
-use super::store::{PAGE_BYTES, Page, StoreError};
+use super::store::{PAGE_BYTES, StoreError};
 use crate::log::store::Lookup;
 use crate::model::{Audience, AuditAction, Cursor, Entry, Event, Filter, Scope, notice_channel};
 use crate::policy::{Action, Caller, PolicyState};
 
 /// A wait ends within the minute after which proxies give up.
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(55);
+
+/// One read passes over at least this many entries, and then goes on only until its time is up. A fixed number would
+/// tell how many entries are hidden from the reader.
+const LEAST_SCANNED: usize = 10_000;
+const SCAN_FOR: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone)]
 pub struct Query {
@@ -51,11 +56,13 @@ pub struct Reading<T = Entry> {
     pub next: Cursor,
     /// Some events that came after the cursor may have passed their `retain` time unread.
     pub has_gap: bool,
+    /// Its time ran out, so more may follow even if it has found nothing.
+    pub is_unfinished: bool,
 }
 
 impl<T> Reading<T> {
     pub fn has_news(&self) -> bool {
-        self.has_gap || !self.entries.is_empty()
+        self.has_gap || self.is_unfinished || !self.entries.is_empty()
     }
 }
 
@@ -85,10 +92,11 @@ impl Reader {
             entries: Vec::new(),
             next,
             has_gap,
+            is_unfinished: false,
         })
     }
 
-    /// The next events that `caller` may read and `query` selects, however far ahead they lie.
+    /// The next events that `caller` may read and `query` selects, as far as a bounded search finds them.
     pub(crate) async fn read(&self, caller: &Caller, query: &Query) -> Result<Reading, ReadError> {
         let channel = &query.scope.channel;
         let deadline = Instant::now() + query.wait.min(LONGEST_WAIT);
@@ -103,11 +111,7 @@ impl Reader {
                 self.audit.note_refusal(caller, AuditAction::Read, channel);
             }
             let caller = &admitted?;
-            let page = self
-                .read_between(caller, query, found.next, end, began)
-                .await?;
-            found.entries = page.entries;
-            found.next = page.next;
+            self.read_on(&mut found, caller, query, end, began).await?;
             if found.has_news() || Instant::now() >= deadline {
                 let viewer = AttachmentViewer {
                     log: &self.log,
@@ -127,24 +131,26 @@ impl Reader {
     }
 
     /// No item limit hides what came after `began`, since the caller was waiting for it.
-    async fn read_between(
+    async fn read_on(
         &self,
+        found: &mut Reading,
         caller: &Caller,
         query: &Query,
-        after: Cursor,
         end: Cursor,
         began: Cursor,
-    ) -> Result<Page, ReadError> {
+    ) -> Result<(), ReadError> {
         let mut scan = self
             .log
-            .scan([query.scope.clone()], after, end)
+            .scan([query.scope.clone()], found.next, end)
             .starting_with(query.limit);
         let filter = self.policy.read().directory.spell_filter(&query.filter);
-        let mut entries = Vec::new();
+        let deadline = Instant::now() + SCAN_FOR;
         let mut bytes = 0;
-        // A page ends only at an event that is shown, or at the log's end: where else it ended
-        // would tell how many are hidden.
-        while let Some(mut page) = scan.next_page().await? {
+        let mut scanned = 0;
+        while !found.is_unfinished
+            && let Some(mut page) = scan.next_page().await?
+        {
+            scanned += page.len();
             self.items.drop_pushed_off(&mut page, began).await?;
             self.require_decided(&page, caller, query)?;
             self.keep_shown(&mut page, caller, query);
@@ -152,18 +158,17 @@ impl Reader {
                 if !self.passes(&filter, &entry.event).await? {
                     continue;
                 }
-                let next = entry.cursor;
+                found.next = entry.cursor;
                 bytes += entry.event.content.size();
-                entries.push(entry);
-                if entries.len() >= query.limit || bytes >= PAGE_BYTES {
-                    return Ok(Page { entries, next });
+                found.entries.push(entry);
+                if found.entries.len() >= query.limit || bytes >= PAGE_BYTES {
+                    return Ok(());
                 }
             }
+            found.is_unfinished = scanned >= LEAST_SCANNED && Instant::now() >= deadline;
         }
-        Ok(Page {
-            entries,
-            next: scan.position(),
-        })
+        found.next = scan.position();
+        Ok(())
     }
 
     /// A reader's cursor must not pass an event that the directory's first copy may let them have.

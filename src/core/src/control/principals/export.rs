@@ -31,6 +31,7 @@ pub async fn export(session: &Session, name: &PrincipalName) -> ControlResult<Ex
     let person = Person::as_seen_by(session, name);
     let records = person.adapters_records(services).await?;
     note(session, AuditAction::Export, name);
+    services.audit.note_counted_reads().await;
     services.log.flush().await?;
     Ok(Export {
         principal: show(session, name)?,

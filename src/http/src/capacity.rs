@@ -1,0 +1,108 @@
+//! Sharing out a server's connections, so that readers who wait cannot shut senders out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use metrics::{counter, describe_counter};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use windrose_core::runtime::RateLimit;
+
+use crate::Problem;
+use crate::admission::RequestContext;
+
+const FULL: &str = "windrose_http_full_total";
+/// One connection in this many is kept for requests that are answered at once.
+const KEPT_SHARE: usize = 4;
+const WARN_EVERY: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Limit {
+    Connections,
+    Readers,
+}
+
+impl Limit {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Connections => "connections",
+            Self::Readers => "readers",
+        }
+    }
+}
+
+pub(crate) struct Capacity {
+    connections: Arc<Semaphore>,
+    readers: Arc<Semaphore>,
+    warnings: RateLimit<Limit>,
+}
+
+impl Capacity {
+    pub(crate) fn new(max_connections: usize) -> Self {
+        describe_counter!(
+            FULL,
+            "Times that a caller found no room under http.max_connections."
+        );
+        for limit in [Limit::Connections, Limit::Readers] {
+            counter!(FULL, "limit" => limit.label()).increment(0);
+        }
+        let max_readers = max_connections - max_connections / KEPT_SHARE;
+        Self {
+            connections: Arc::new(Semaphore::new(max_connections)),
+            readers: Arc::new(Semaphore::new(max_readers)),
+            warnings: RateLimit::new(1, WARN_EVERY),
+        }
+    }
+
+    /// Waits until there is room for one more connection.
+    pub(crate) async fn take_connection(&self) -> Option<OwnedSemaphorePermit> {
+        if self.connections.available_permits() == 0 {
+            self.note_full(Limit::Connections);
+        }
+        Arc::clone(&self.connections).acquire_owned().await.ok()
+    }
+
+    fn note_full(&self, limit: Limit) {
+        counter!(FULL, "limit" => limit.label()).increment(1);
+        if self.warnings.admits(limit) {
+            let limit = limit.label();
+            tracing::warn!(
+                limit,
+                "the HTTP server is full; raise `http.max_connections`"
+            );
+        }
+    }
+}
+
+/// The room for streams and long polls.
+pub struct ReaderSlots(Arc<Capacity>);
+
+/// A stream or a long poll holds this while it lasts.
+pub struct ReaderSlot {
+    _permit: OwnedSemaphorePermit,
+}
+
+impl ReaderSlots {
+    pub fn take(&self) -> Result<ReaderSlot, Problem> {
+        let Self(capacity) = self;
+        let Ok(permit) = Arc::clone(&capacity.readers).try_acquire_owned() else {
+            capacity.note_full(Limit::Readers);
+            let why =
+                "too many streams and long polls are open; try again later, or poll without `wait`";
+            return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, why));
+        };
+        Ok(ReaderSlot { _permit: permit })
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for ReaderSlots {
+    type Rejection = StatusCode;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, StatusCode> {
+        let context = parts.extensions.get::<RequestContext>();
+        let context = context.ok_or(StatusCode::INTERNAL_SERVER_ERROR)?;
+        Ok(Self(Arc::clone(&context.capacity)))
+    }
+}
