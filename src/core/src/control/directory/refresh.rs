@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::control::services::Services;
@@ -18,6 +17,7 @@ use crate::policy::{
     Alarm, Caller, DirectoryChange, DirectoryCopy, DirectoryEntries, Disabled, DisabledCause,
     PolicyRecord,
 };
+use crate::runtime::on_own_thread;
 
 /// Nothing tells a gateway that it has become the leader, or that the store works again.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -101,7 +101,8 @@ pub(super) async fn refresh(
     let Some(settings) = services.policy.read().directory.source().cloned() else {
         return Ok(false);
     };
-    let outcome = match settings.source.fetch().await {
+    let fetching = on_own_thread(async move { settings.source.fetch().await });
+    let outcome = match fetching.await.map_err(StoreError::failed)? {
         Ok(entries) => apply(services, entries, approval).await,
         Err(reason) => Err(RefreshError::Source(reason)),
     };
@@ -145,14 +146,12 @@ async fn apply(
         .as_ref()
         .filter(|(record, _)| !record.is_outdated)
         .map(|(record, _)| record.sha256);
-    let prepare = move || {
+    let prepare = async move {
         let file = DirectoryFile::of(&entries)?;
         let is_news = unchanged != Some(file.hash);
         Ok::<_, StoreError>(is_news.then(|| (file, DirectoryCopy::new(entries))))
     };
-    let news = spawn_blocking(prepare)
-        .await
-        .map_err(StoreError::failed)??;
+    let news = on_own_thread(prepare).await.map_err(StoreError::failed)??;
     let _lock = services.locks.lock_alone().await?;
     if let Some((file, copy)) = news {
         // Another gateway may have stored a copy while this one waited for the lock.
