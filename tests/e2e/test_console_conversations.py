@@ -252,7 +252,8 @@ def test_subscribing_does_what_it_says_and_filters_match_as_typed(with_mail, pos
     frank("subscription", "approve", frank("subscription", "list", "staff")["subscriptions"][0]["id"])
     site.publish("staff", "Welcome")
     mailbox.expect("Welcome")
-    alice.open("/inbox").press("Notices from the gateway").sees("frank approved your subscription to staff")
+    alice.open("/inbox").press("Notices from the gateway").sees("Notices from the gateway", "h1")
+    alice.sees("frank approved your subscription to staff")
 
     frank("backlog", "pause", "mailto:alice@example.org")
     alice.open("/channels/ops").press("Filter, or deliver elsewhere").fill("Leave out the", True, near="Subscription")

@@ -38,7 +38,7 @@ def test_readers_who_wait_leave_room_for_senders(gateway, cleanup):
     read_until(streams[0][0], b"still heard")
     assert len(site.events("help")) == 1
     assert site.metric("windrose_http_full_total", limit="readers") == 3
-    assert site.log_file.read_text().count("the HTTP server is full") == 1
+    assert len([it for it in site.log_file.read_text().splitlines() if "is full" in it and "readers" in it]) == 1
     streams[0][0].close()
     eventually(lambda: site.call("help", wait=5).status == 200, "a closed stream to make room")
 

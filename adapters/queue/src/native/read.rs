@@ -46,6 +46,8 @@ pub(super) struct ReadParams {
     changes: bool,
     /// For another gateway: show each event's trail.
     trail: bool,
+    /// A redirect sets this, to carry on the gap that its request has found.
+    gap: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -109,6 +111,7 @@ pub(super) async fn read(
         wait,
         changes,
         trail,
+        gap,
     } = params;
     let format = Format::asked_in(&headers);
     if changes && !matches!(format, Format::Page | Format::Stream) {
@@ -159,6 +162,7 @@ pub(super) async fn read(
         has_gap,
         is_unfinished,
     } = &found;
+    let has_gap = *has_gap || gap;
     let body = match format {
         Format::Stream => return Ok(stream_on(port, bearer.0, query, &found, slot)),
         Format::Page => found.has_news().then(|| {
@@ -169,7 +173,7 @@ pub(super) async fn read(
             Json(Events {
                 events,
                 next: *next,
-                gap: *has_gap,
+                gap: has_gap,
             })
             .into_response()
         }),
@@ -183,7 +187,7 @@ pub(super) async fn read(
         }
         // This form has no way to say "nothing yet, go on".
         Format::CloudEvent(_) if entries.is_empty() && *is_unfinished => {
-            Some(redirect_after(&uri, *next))
+            Some(redirect_after(&uri, *next, has_gap))
         }
         Format::CloudEvent(mode) => entries
             .first()
@@ -193,10 +197,11 @@ pub(super) async fn read(
     Ok((gap_header, poll_response(*next, body)).into_response())
 }
 
-fn redirect_after(uri: &Uri, next: Cursor) -> Response {
+fn redirect_after(uri: &Uri, next: Cursor, has_gap: bool) -> Response {
     let fields = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
     let query = form_urlencoded::Serializer::new(String::new())
-        .extend_pairs(fields.filter(|(name, _)| name != "after"))
+        .extend_pairs(fields.filter(|(name, _)| name != "after" && name != "gap"))
+        .extend_pairs(has_gap.then_some(("gap", "true")))
         .append_pair("after", &next.to_string())
         .finish();
     Redirect::temporary(&format!("?{query}")).into_response()

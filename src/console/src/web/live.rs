@@ -32,6 +32,7 @@ const MAX_STREAM_TIME: Duration = Duration::from_secs(600);
 const CHECK_EVERY: Duration = Duration::from_secs(15);
 /// A busy gateway costs an open page no more than a look this often.
 const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+const WAIT_WHILE_BEHIND: Duration = Duration::from_secs(3);
 const PAGE_SIZE: usize = 50;
 
 enum Update {
@@ -138,7 +139,7 @@ pub(super) async fn serve(visitor: Visitor, slots: ReaderSlots, form: Form) -> R
     };
     let updates = stream::select_all([
         messages(visitor.session.clone(), query, interest).boxed(),
-        watch_own(&visitor, form.get("own").is_some()).boxed(),
+        watch_own(visitor.session.clone(), form.get("own").is_some()).boxed(),
         watch_permissions(visitor, page).boxed(),
     ]);
     // The stream ends at the first update that makes the page stale, or in time. Its last word says which.
@@ -230,36 +231,54 @@ fn event_for(update: ThreadUpdate, within: &Channel, interest: Interest) -> Opti
     Some(Event::default().event(name).data(data))
 }
 
-/// Gives the counts at each change, and at each check as a sign of life.
-fn watch_own(visitor: &Visitor, is_page_own: bool) -> impl Stream<Item = Update> + use<> {
-    let is_clustered = visitor.console.control.is_clustered();
-    let session = visitor.session.clone();
-    let start = (session.own_changes(), session, None::<Counts>);
-    let rounds = stream::unfold(start, move |(mut changes, session, known)| async move {
+/// Follows the visitor's counts.
+struct OwnWatch {
+    session: Session,
+    changes: Vec<watch::Receiver<()>>,
+    /// The page shows the visitor's own messages, and so is fetched anew when those change.
+    is_page_own: bool,
+    /// The counts that the page was last given. There are none while the index has yet to catch up.
+    known: Option<Counts>,
+}
+
+impl OwnWatch {
+    /// Gives the counts at each change, and at each check as a sign of life.
+    async fn next(&mut self) -> Option<Vec<Update>> {
         let mut has_changed = true;
-        if known.is_some() {
-            has_changed = timeout(CHECK_EVERY, any_change(&mut changes)).await.is_ok();
+        if self.known.is_some() {
+            has_changed = timeout(CHECK_EVERY, any_change(&mut self.changes))
+                .await
+                .is_ok();
             sleep(MIN_CHECK_INTERVAL).await;
         }
-        let renewed = session.renewed()?;
-        if has_changed && renewed.caller().principal().is_some() {
-            control::inbox::catch_up(&renewed).await;
+        let session = self.session.renewed()?;
+        let must_catch_up = has_changed && session.caller().principal().is_some();
+        let is_current = !must_catch_up || control::inbox::catch_up(&session).await;
+        if !is_current {
+            sleep(WAIT_WHILE_BEHIND).await;
         }
-        let counts = match known {
-            // What another gateway has changed is not marked here.
-            Some(known) if !has_changed && !is_clustered => known,
-            _ => Counts::exactly(&renewed).await,
-        };
+        let counts = Counts::exactly(&session).await;
         let shown = json!({
             "inbox-count": counts::in_words(counts.inbox),
             "unread-count": counts.unread_in_words(),
         });
         let mut updates = vec![Update::named("counts", shown.to_string())];
-        if is_page_own && (has_changed || known != Some(counts)) {
+        if self.is_page_own && (has_changed || self.known != Some(counts)) {
             updates.push(Update::named("refresh", "now"));
         }
-        Some((updates, (changes, session, Some(counts))))
-    });
+        self.known = is_current.then_some(counts);
+        Some(updates)
+    }
+}
+
+fn watch_own(session: Session, is_page_own: bool) -> impl Stream<Item = Update> {
+    let start = OwnWatch {
+        changes: session.own_changes(),
+        session,
+        is_page_own,
+        known: None,
+    };
+    let rounds = stream::unfold(start, async |mut own| Some((own.next().await?, own)));
     rounds.flat_map(stream::iter)
 }
 

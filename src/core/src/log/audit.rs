@@ -14,7 +14,7 @@ use serde::Serialize;
 use tokio::time::sleep;
 
 use super::handle::Log;
-use super::read_runs::{ReadCount, ReadRuns};
+use super::read_runs::ReadRuns;
 use super::store::Batch;
 use crate::model::{
     Address, Amendment, AuditAction, AuditRecord, Channel, Content, Cursor, Entry, EventId,
@@ -168,26 +168,26 @@ impl AuditLog {
     pub(crate) async fn keep_noting_reads(&self) {
         loop {
             sleep(LOOK_EVERY).await;
-            let due = self.runs.lock().take_due(Instant::now());
-            self.note_counts(due).await;
+            self.runs.lock().close_due(Instant::now());
+            self.note_closed_counts().await;
         }
     }
 
     /// Notes the reads that have only been counted so far.
     pub(crate) async fn note_counted_reads(&self) {
-        let all = self.runs.lock().take_all(Instant::now());
-        self.note_counts(all).await;
+        self.runs.lock().close_all(Instant::now());
+        self.note_closed_counts().await;
     }
 
-    async fn note_counts(&self, counts: Vec<ReadCount>) {
-        for some in counts.chunks(NOTED_AT_ONCE) {
-            for ReadCount {
-                caller,
-                channel,
-                count,
-            } in some
-            {
-                self.note(caller, record_of_read(channel, *count));
+    /// If this is cancelled, the next call notes the rest.
+    async fn note_closed_counts(&self) {
+        loop {
+            let some = self.runs.lock().take_closed(NOTED_AT_ONCE);
+            if some.is_empty() {
+                return;
+            }
+            for read in some {
+                self.note(&read.caller, record_of_read(&read.channel, read.count));
             }
             // The store's queue must keep room for posts. A store that fails has logged that itself.
             let _ = self.log.flush().await;

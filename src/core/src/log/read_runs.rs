@@ -1,6 +1,6 @@
 //! Counting one reader's reads of one channel together, so that a stream costs the audit river nothing for each event.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -39,7 +39,11 @@ pub(super) struct ReadCount {
 
 /// It is handed the time, and writes nothing itself.
 #[derive(Default)]
-pub(super) struct ReadRuns(HashMap<RunKey, Run>);
+pub(super) struct ReadRuns {
+    open: HashMap<RunKey, Run>,
+    /// The counts that wait to be written.
+    closed: VecDeque<ReadCount>,
+}
 
 impl ReadRuns {
     /// Adds a read to its run, and tells whether it had one. If not, the caller writes it at once.
@@ -59,11 +63,11 @@ impl ReadRuns {
             link: caller.link.clone(),
             channel: channel.clone(),
         };
-        if let Some(run) = self.0.get_mut(&key) {
+        if let Some(run) = self.open.get_mut(&key) {
             run.unwritten += count;
             return true;
         }
-        if self.0.len() < MAX_RUNS {
+        if self.open.len() < MAX_RUNS {
             let caller = Caller {
                 network_address: caller.network_address,
                 link: caller.link.clone(),
@@ -74,33 +78,39 @@ impl ReadRuns {
                 written: now,
                 unwritten: 0,
             };
-            self.0.insert(key, run);
+            self.open.insert(key, run);
         }
         false
     }
 
-    /// Gives the counts whose time has come, and forgets the runs that have ended.
-    pub(super) fn take_due(&mut self, now: Instant) -> Vec<ReadCount> {
+    /// Closes the counts whose time has come, and forgets the runs that have ended.
+    pub(super) fn close_due(&mut self, now: Instant) {
         let is_due = |run: &Run| now.duration_since(run.written) >= WRITE_EVERY;
-        self.0.retain(|_, run| run.unwritten > 0 || !is_due(run));
-        self.take(now, is_due)
+        self.open.retain(|_, run| run.unwritten > 0 || !is_due(run));
+        self.close(now, is_due);
     }
 
-    pub(super) fn take_all(&mut self, now: Instant) -> Vec<ReadCount> {
-        self.take(now, |run| run.unwritten > 0)
+    pub(super) fn close_all(&mut self, now: Instant) {
+        self.close(now, |run| run.unwritten > 0);
     }
 
-    fn take(&mut self, now: Instant, is_wanted: impl Fn(&Run) -> bool) -> Vec<ReadCount> {
-        let mut counts = Vec::new();
-        for (key, run) in self.0.iter_mut().filter(|(_, run)| is_wanted(run)) {
+    fn close(&mut self, now: Instant, is_wanted: impl Fn(&Run) -> bool) {
+        // While the store falls behind, the runs go on counting.
+        if self.closed.len() >= MAX_RUNS {
+            return;
+        }
+        for (key, run) in self.open.iter_mut().filter(|(_, run)| is_wanted(run)) {
             run.written = now;
-            counts.push(ReadCount {
+            self.closed.push_back(ReadCount {
                 caller: run.caller.clone(),
                 channel: key.channel.clone(),
                 count: std::mem::take(&mut run.unwritten),
             });
         }
-        counts
+    }
+
+    pub(super) fn take_closed(&mut self, limit: usize) -> Vec<ReadCount> {
+        self.closed.drain(..limit.min(self.closed.len())).collect()
     }
 }
 
@@ -108,8 +118,9 @@ impl ReadRuns {
 mod tests {
     use super::*;
 
-    fn counts(taken: &[ReadCount]) -> Vec<usize> {
-        taken.iter().map(|it| it.count).collect()
+    fn due(runs: &mut ReadRuns, now: Instant) -> Vec<usize> {
+        runs.close_due(now);
+        runs.take_closed(9).iter().map(|it| it.count).collect()
     }
 
     #[test]
@@ -121,12 +132,13 @@ mod tests {
         assert!(!runs.continues(&reader, &help, 1, start));
         assert!(runs.continues(&reader, &help, 2, start));
         assert!(runs.continues(&reader, &help, 3, start));
-        assert!(runs.take_due(start + WRITE_EVERY / 2).is_empty());
-        assert_eq!(counts(&runs.take_due(start + WRITE_EVERY)), [5]);
+        assert!(due(&mut runs, start + WRITE_EVERY / 2).is_empty());
+        assert_eq!(due(&mut runs, start + WRITE_EVERY), [5]);
 
         assert!(runs.continues(&reader, &help, 7, start + WRITE_EVERY));
-        assert_eq!(counts(&runs.take_all(start + WRITE_EVERY)), [7]);
-        assert!(runs.take_due(start + WRITE_EVERY * 2).is_empty());
+        runs.close_all(start + WRITE_EVERY);
+        assert_eq!(due(&mut runs, start + WRITE_EVERY), [7]);
+        assert!(due(&mut runs, start + WRITE_EVERY * 2).is_empty());
         assert!(!runs.continues(&reader, &help, 1, start + WRITE_EVERY * 2));
     }
 

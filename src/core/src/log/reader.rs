@@ -167,7 +167,12 @@ impl Reader {
             }
             found.is_unfinished = scanned >= LEAST_SCANNED && Instant::now() >= deadline;
         }
-        found.next = scan.position();
+        let reached = scan.position();
+        found.next = if found.is_unfinished {
+            found.next.max(rounded_down(reached))
+        } else {
+            reached
+        };
         Ok(())
     }
 
@@ -210,6 +215,12 @@ impl Reader {
         };
         Ok(filter.passes(message.as_ref().map_or(event, |message| &message.event)))
     }
+}
+
+/// Where exactly a search has stopped is the cursor of an entry that may be hidden from its reader.
+fn rounded_down(cursor: Cursor) -> Cursor {
+    const STEP: u64 = LEAST_SCANNED as u64 / 2;
+    Cursor::from_position(cursor.position() / STEP * STEP)
 }
 
 /// Gives the caller as the settings now describe them.

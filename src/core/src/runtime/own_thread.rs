@@ -15,12 +15,15 @@ pub(crate) async fn on_own_thread<T: Send + 'static>(
     thread::Builder::new().spawn(move || {
         let runtime = Builder::new_current_thread().enable_all().build();
         let outcome = runtime.and_then(|runtime| {
-            runtime.block_on(async {
+            let outcome = runtime.block_on(async {
                 tokio::select! {
                     done = work => Ok(done),
                     () = answer.closed() => Err(io::ErrorKind::Interrupted.into()),
                 }
-            })
+            });
+            // A call to a resolver cannot be cancelled, and is not worth waiting for.
+            runtime.shutdown_background();
+            outcome
         });
         let _ = answer.send(outcome);
     })?;

@@ -85,10 +85,10 @@ function showLeftOver(key) {
 export function restoreDrafts() {
   forms().forEach(restore);
   const taken = forms().map(keyOf);
-  for (const key of Object.keys(sessionStorage).filter((key) => !taken.includes(key))) {
-    const [path, author] = JSON.parse(key);
+  const isLeftOver = (key) => key.startsWith(`[${JSON.stringify(location.pathname)},`) && !taken.includes(key);
+  for (const key of Object.keys(sessionStorage).filter(isLeftOver)) {
+    const [, author] = JSON.parse(key);
     const reader = main().dataset.reader ?? "";
-    if (path !== location.pathname) continue;
     if (author === reader) showLeftOver(key);
     else if (!reader) announce("kept", "", "Your sign-in has ended. What you typed is back once you sign in again, in this tab.");
   }
