@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::extract::FromRequestParts;
 use axum::http::header::{HOST, ORIGIN};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode};
@@ -13,7 +14,7 @@ use windrose_core::model::PrincipalName;
 use windrose_core::policy::Caller;
 use windrose_core::runtime::RateLimit;
 
-use crate::capacity::Capacity;
+use crate::capacity::{Capacity, ReaderSlots};
 use crate::{Problem, Settings};
 
 /// A caller may use this much of their rate at once.
@@ -110,6 +111,16 @@ impl Admission {
             ));
         }
         Ok(())
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for ReaderSlots {
+    type Rejection = StatusCode;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, StatusCode> {
+        let context = parts.extensions.get::<RequestContext>();
+        let context = context.ok_or(StatusCode::INTERNAL_SERVER_ERROR)?;
+        Ok(Self(Arc::clone(&context.capacity)))
     }
 }
 

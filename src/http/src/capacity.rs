@@ -3,15 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
-use axum::http::request::Parts;
 use metrics::{counter, describe_counter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use windrose_core::runtime::RateLimit;
 
 use crate::Problem;
-use crate::admission::RequestContext;
 
 const FULL: &str = "windrose_http_full_total";
 /// One connection in this many is kept for requests that are answered at once.
@@ -77,7 +74,7 @@ impl Capacity {
 }
 
 /// The room for streams and long polls.
-pub struct ReaderSlots(Arc<Capacity>);
+pub struct ReaderSlots(pub(crate) Arc<Capacity>);
 
 /// A stream or a long poll holds this while it lasts.
 pub struct ReaderSlot {
@@ -94,15 +91,5 @@ impl ReaderSlots {
             return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, why));
         };
         Ok(ReaderSlot { _permit: permit })
-    }
-}
-
-impl<S: Sync> FromRequestParts<S> for ReaderSlots {
-    type Rejection = StatusCode;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, StatusCode> {
-        let context = parts.extensions.get::<RequestContext>();
-        let context = context.ok_or(StatusCode::INTERNAL_SERVER_ERROR)?;
-        Ok(Self(Arc::clone(&context.capacity)))
     }
 }
