@@ -1,5 +1,6 @@
 //! Somebody's text, with its web addresses as links.
 
+use std::iter::repeat_n;
 use std::ops::Range;
 
 use linkify::{LinkFinder, LinkKind};
@@ -39,14 +40,32 @@ fn links_in(text: &str) -> impl Iterator<Item = Range<usize>> {
         let start = next_start;
         next_start += piece.len();
         let piece = piece.trim_end_matches(is_separator);
-        let found = finder.links(piece).map(|link| link.start()..link.end());
-        found
+        let masked = with_ascii_hosts(piece);
+        let found = finder.links(&masked).map(|link| link.start()..link.end());
+        Vec::from_iter(found)
+            .into_iter()
             .filter(|link| is_web_address(&piece[link.clone()]) && !is_cut(piece, link))
             .map(move |link| {
                 let length = without_punctuation(&piece[link.clone()]).len();
                 start + link.start..start + link.start + length
             })
     })
+}
+
+/// The finder refuses a top-level domain in another script, so it gets ASCII of the same length.
+fn with_ascii_hosts(text: &str) -> String {
+    let mut masked = String::with_capacity(text.len());
+    let mut in_host = false;
+    for character in text.chars() {
+        in_host |= masked.ends_with("://");
+        in_host &= character != '/' && !character.is_whitespace();
+        if in_host && !character.is_ascii() && character.is_alphanumeric() {
+            masked.extend(repeat_n('x', character.len_utf8()));
+        } else {
+            masked.push(character);
+        }
+    }
+    masked
 }
 
 fn is_web_address(url: &str) -> bool {

@@ -40,6 +40,8 @@ fn each_kind_of_entry_is_read_as_what_it_is_and_written_back_the_same() {
             EventKind::Aliases { .. },
             EventKind::Notice { .. },
             EventKind::Message,
+            EventKind::Notice { .. },
+            EventKind::Notice { .. },
         ]
     ));
 }
