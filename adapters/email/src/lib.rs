@@ -40,6 +40,9 @@ use self::settings::Socket;
 pub use self::smtp::fuzz;
 use self::tokens::Tokens;
 
+/// Stored events name it, so it never changes.
+const PROTOCOL: &str = "Email";
+
 /// People's mail addresses have this scheme.
 pub const SCHEME: &str = "mailto";
 /// Taking a mail apart needs a thread, and a few times the mail's size in memory.
@@ -110,7 +113,7 @@ impl Shared {
 
 impl Adapter for Email {
     const TYPE: &'static str = "email";
-    const PROTOCOL: &'static str = "Email";
+    const PROTOCOL: &'static str = PROTOCOL;
     const CREDENTIALS: &'static [Credential] = lists::CREDENTIALS;
     const PERSONAL_TABLES: &'static [PersonalTable] = lists::PERSONAL_TABLES;
     type Settings = Settings;

@@ -13,6 +13,7 @@ use super::{HEAD_ONLY, WHOLE, html_field, text};
 
 /// Finds the attachments of a mail that release 0.1 stored, which kept them only in the payload.
 pub const ORIGINAL_READER: OriginalReader = OriginalReader {
+    protocol: crate::PROTOCOL,
     applies_to: names_attachments,
     attachments_in: attachments_named,
 };

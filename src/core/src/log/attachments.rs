@@ -26,7 +26,8 @@ impl AttachmentViewer<'_> {
     pub(crate) fn may_have_files(&self, event: &Event) -> bool {
         !event.content.attachments.is_empty()
             || payload_file::may_be_in(event)
-            || (is_of_format_1(event) && self.policy.setup().files.may_be_in_original(event))
+            || (event.content.payload.is_some()
+                && self.policy.setup().files.reader_of(event).is_some())
     }
 
     /// `cursor` is that of the entry whose content the event has.
@@ -84,14 +85,14 @@ pub(crate) async fn attachments_of(
     if !event.content.attachments.is_empty() {
         return Ok(event.content.attachments.clone());
     }
-    match settings.format_1_reader {
-        Some(reader) if is_of_format_1(event) && (reader.applies_to)(event) => {
+    match settings.reader_of(event) {
+        Some(reader) => {
             let event = Arc::clone(event);
             let read =
                 move || contain_panic(|| (reader.attachments_in)(&event)).unwrap_or_default();
             spawn_blocking(read).await.map_err(StoreError::failed)
         }
-        _ => Ok(Vec::new()),
+        None => Ok(Vec::new()),
     }
 }
 
@@ -106,9 +107,4 @@ pub(super) fn changes_files(earlier: &Event, correction: &Event) -> bool {
     let is_same = earlier.content.attachments == correction.content.attachments
         && payload_file::attachment_of(earlier) == payload_file::attachment_of(correction);
     count_files(correction) > 0 && !is_same
-}
-
-/// Format 1 did not note how an event came, and had no attachments.
-fn is_of_format_1(event: &Event) -> bool {
-    event.came_by().is_none() && event.content.payload.is_some()
 }

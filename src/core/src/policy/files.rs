@@ -19,6 +19,8 @@ pub struct FileSettings {
 /// Finds the files inside a protocol's original, where format 1 left them.
 #[derive(Debug, Clone, Copy)]
 pub struct OriginalReader {
+    /// It reads only what came by this protocol, since anybody can post such a payload.
+    pub protocol: &'static str,
     /// It must be quick.
     pub applies_to: fn(&Event) -> bool,
     /// It may block. URLs go by the order of its answer, so that never changes.
@@ -29,9 +31,10 @@ impl FileSettings {
     /// It is 25 MB by either way of counting.
     pub const USUAL_MAX_SIZE: u64 = 25 << 20;
 
-    pub(crate) fn may_be_in_original(&self, event: &Event) -> bool {
+    pub(crate) fn reader_of(&self, event: &Event) -> Option<OriginalReader> {
         self.format_1_reader
-            .is_some_and(|reader| (reader.applies_to)(event))
+            .filter(|reader| event.came_by() == Some(reader.protocol))
+            .filter(|reader| (reader.applies_to)(event))
     }
 }
 
