@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -15,8 +14,8 @@ from harness import realm, service, unique, websub, zephyr
 from harness.cluster import Cluster, Publisher
 from harness.gateway import BINARY, TOKEN, Gateway, http
 
-from . import files, hooks, people, search, templates, whole_site
-from .measuring import compare
+from . import fanout, files, hooks, idle, overload, people, posting, search, templates, whole_site
+from .measuring import compare, wrk
 
 
 def pubsub(folder, cleanup):
@@ -61,20 +60,17 @@ def notices(folder, _):
     compare("4,000 signed notices to 20 ports", figures, {"windrose": ours, "zephyrd": theirs})
 
 
-def wrk(url, script="zaqar_post", **variables):
-    command = ["wrk", "-t1", "-c64", "-d5s", "-s", f"benchmarks/{script}.lua", url]
-    variables |= {"ZAQAR_TOKEN": TOKEN}
-    summary = subprocess.check_output(command, env=os.environ | variables, text=True).splitlines()[-1]
-    return {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", summary)}
-
-
 def cluster(folder, cleanup):
     nodes = Cluster(folder / "nats", cleanup)
     gateway, direct = Gateway(folder / "gateway", nodes.table("a")), Publisher(nodes)
     cleanup.callback(gateway.kill)
     gateway.start().wait_up()
-    for title, script, keyed in [("one channel", "zaqar_post", False), ("100 channels, with keys", "keyed_post", True)]:
-        contenders = {"windrose": lambda: wrk(gateway.api, script), "jetstream": lambda: direct.load(keyed)}
+    loads = [
+        ("one channel", partial(wrk, gateway.api), False),
+        ("100 channels, with keys", partial(wrk, gateway.api + posting.CHANNELS, "channel_post", KEYED="1"), True),
+    ]
+    for title, ours, keyed in loads:
+        contenders = {"windrose": ours, "jetstream": partial(direct.load, keyed)}
         compare(f"64 at a time, {title}", ["requests_per_s"], contenders, 3)
 
 
@@ -165,6 +161,7 @@ BENCHMARKS |= dict(latency=whole_site.latency, memory=whole_site.memory, size=wh
 BENCHMARKS |= dict(replies=whole_site.replies, posts=posts_beside_baseline, files=files.run)
 BENCHMARKS |= dict(template=templates.run, people=partial(people.run, post_load=lambda site: wrk(site.api)))
 BENCHMARKS |= dict(hook=partial(hooks.run, wrk=wrk), search=search.run)
+BENCHMARKS |= dict(redis=posting.run, fanout=fanout.run, idle=idle.run, overload=overload.run)
 
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:

@@ -1,12 +1,11 @@
 """What a template adds to the CPU of a delivery."""
 
-import os
 from pathlib import Path
 
 from harness import eventually, unique
 from harness.gateway import TOKEN, Gateway, link
 
-from .measuring import compare
+from .measuring import compare, cpu_seconds
 from .nginx import start_nginx
 
 EVENTS = 10_000
@@ -33,16 +32,11 @@ def delivery_cpu(site: Gateway, cleanup) -> dict:
     for batch in range(EVENTS // 1000):
         events = [{"text": f"{batch} {number} " + "x" * 256, "tags": ["disk"]} for number in range(1000)]
         assert site.call("ops", events).status == 201
-    before = cpu_seconds(site)
+    before = cpu_seconds(site.process.pid)
     site.command("backlog", "resume", "chat", **steer).check_returncode()
     eventually(
         lambda: site.metric("windrose_deliveries_total", adapter="api", outcome="delivered") == EVENTS, "all", pause=0.5
     )
-    used = cpu_seconds(site) - before
+    used = cpu_seconds(site.process.pid) - before
     site.kill()
     return {"cpu_us": round(used / EVENTS * 1e6, 1)}
-
-
-def cpu_seconds(site: Gateway) -> float:
-    fields = Path(f"/proc/{site.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

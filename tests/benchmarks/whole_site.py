@@ -2,17 +2,15 @@
 
 import os
 import queue
-import re
 import socket
 import statistics
 import time
-from pathlib import Path
 
 from harness import eventually, realm, service, unique, websub, xmpp, zephyr
 from harness.gateway import TOKEN, Gateway, link
 from harness.mail import WITHOUT_MTA, connect
 
-from .measuring import compare
+from .measuring import compare, kilobytes
 
 BATCH = [{"text": "Out of toner on the second floor"}] * 1000
 
@@ -84,10 +82,6 @@ def latency(folder, cleanup):
     compare("Zephyr to XMPP", ["median_ms", "p99_ms"], {"windrose": quietly(bridged), "its parts": added_up}, 3)
 
 
-def kilobytes(gateway, figure):
-    return int(re.search(rf"{figure}:\s*(\d+)", Path(f"/proc/{gateway.process.pid}/status").read_text())[1])
-
-
 def megabytes(gateway):
     time.sleep(2)
     return round(kilobytes(gateway, "VmRSS") / 1000, 1)
@@ -104,7 +98,8 @@ def memory(folder, cleanup):
         folder, zephyr.adapter(), xmpp.adapter(), service.adapter(), websub.adapter(), WITHOUT_MTA, *links
     )
     cleanup.callback(gateway.kill)
-    print(f"Idle with all adapters: {megabytes(gateway.start().wait_up())} MB")
+    resident = megabytes(gateway.start().wait_up())
+    print(f"Idle with all adapters: {resident} MB, of which {kilobytes(gateway, 'RssAnon') / 1000:.1f} MB are its own")
     assert gateway.ask(TOKEN, "POST", "backlog", {"destination": "rooms", "action": "pause"}).status == 200
     for count, total in [(100_000, "100,000"), (900_000, "1,000,000")]:
         fill(gateway, "held", count)
