@@ -290,7 +290,7 @@ impl Supervisor {
             .filter_map(|running| running.routes.clone())
             .fold(console, Routes::merge)
             .merge(windrose_http::file_routes(self.gateway.control()));
-        let routes = windrose_http::with_catch_up(routes.finish(), self.gateway.control());
+        let routes = routes.finish(self.gateway.control());
         self.api
             .replace(ServerState::new(http.clone(), routes).await?);
 

@@ -172,6 +172,36 @@ def test_a_gateway_that_is_cut_off_refuses_retryably_and_recovers(nats, gateway)
     assert site.channel("help").received() == ["before", "after"]
 
 
+def test_a_gateway_leaves_a_node_that_is_cut_off_from_the_others(nats, gateway):
+    cluster = nats(can_be_cut=True)
+    site = gateway(cluster.table("a")).start()
+    site.publish("help", "before")
+    [first] = [node for node in cluster.nodes if node.serves_a_gateway()]
+    cluster.cut_off(first)
+    others = [node for node in cluster.nodes if node is not first]
+    eventually(lambda: any(node.serves_a_gateway() for node in others), "it to move", 10)
+    post_until_accepted([site.api], "help", "after")
+    eventually(lambda: site.call("help").status == 200, "it to read again")
+    assert site.channel("help").received() == ["before", "after"]
+
+
+def test_a_revocation_is_answered_only_once_a_frozen_gateway_has_stopped_serving(nats, pair, people):
+    one, other = pair(nats(size=1))
+    alice, bob = people(one, "alice", "bob")
+    for person, is_frozen in [(alice, False), (bob, True)]:
+        assert other.call("help", {"text": "allowed"}, token=person.token).status == 201
+        if is_frozen:
+            freeze(other)
+        assert one.ask(TOKEN, "DELETE", f"tokens/{person.token_id}").status == 204
+        # The request is there before the gateway wakes, so it has no time to catch up.
+        with ThreadPoolExecutor() as pool:
+            answer = pool.submit(other.call, "help", {"text": "revoked"}, token=person.token)
+            time.sleep(0.1 * is_frozen)
+            thaw(other)
+        assert answer.result().status in ((401, 503) if is_frozen else (401,))
+    assert one.channel("help").received() == ["allowed"] * 2
+
+
 def test_a_gateway_exits_when_the_cluster_has_lost_its_newest_writes(nats, gateway, people):
     cluster = nats(size=1)
     [node], site = cluster.nodes, gateway(cluster.table("a")).start()

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -35,19 +36,34 @@ def test_retention_by_age_gives_the_space_back(gateway):
     assert site.channel("kept").received() == ["still here"]
 
 
-def test_retention_by_size_removes_the_oldest_and_counts_what_was_not_delivered(gateway, people):
-    site = gateway('[store]\nmax_size = "5MB"', onward(gateway().start(), "help")).start()
+def test_under_a_size_limit_the_largest_channel_gives_way_and_its_readers_are_told(gateway, people):
+    site = gateway('[store]\nmax_size = "5MB"', onward(gateway().start(), "bulk/kept")).start()
     people(site, "frank")[0]("backlog", "pause", "far")
-    first = [site.publish("help", text) for text in ("one", "two", "three")][0]
-    for _ in range(60):
-        assert site.call("bulk", BATCH).status == 201
-    site.publish("help", "newest")
-    eventually(lambda: site.metric("windrose_store_bytes") <= 5e6 and on_disk(site) < 12e6, "the store to shrink")
-    assert site.metric("windrose_deliveries_total", adapter="api", outcome="trimmed") == 3
-    assert [line["events"] for line in site.log() if "under `max_size` before" in line["message"]] == [3]
-    page = site.call("help", after=first["cursor"]).json()
-    assert page["gap"] and [event["text"] for event in page["events"]] == ["newest"]
-    assert len(site.events("bulk")) > 200
+    small = [site.publish("help", text) for text in ("one", "two")][0]
+    first = site.call("bulk/kept", BATCH * 6).json()["events"][0]
+    for number in range(20):
+        assert site.call(f"bulk/{number % 2}", BATCH).status == 201
+        assert site.metric("windrose_store_bytes") < 7e6
+    eventually(lambda: site.metric("windrose_store_bytes") <= 5e6 and on_disk(site) < 10e6, "the store to shrink")
+    left = len(site.events("bulk/kept"))
+    assert 100 < left < 200 and site.call("bulk/kept", after=first["cursor"]).json()["gap"]
+    assert site.metric("windrose_deliveries_total", adapter="api", outcome="trimmed") == 300 - left
+    assert sum(line["events"] for line in site.log() if "under `max_size` before" in line["message"]) == 300 - left
+    assert site.call("help", after=small["cursor"]).json().keys() == {"events", "next"}
+    assert site.channel("help").received() == ["one", "two"]
+
+
+def test_a_flood_is_refused_before_it_doubles_the_store_and_others_still_get_in(gateway, people):
+    site = gateway('[store]\nmax_size = "2MB"').start()
+    [alice] = people(site, "alice")
+    with ThreadPoolExecutor(16) as pool:
+        answers = pool.map(lambda _: site.call("bulk", BATCH[:20]), range(32))
+        eventually(lambda: site.metric("windrose_events_total", adapter="api", outcome="unavailable"), "a refusal")
+        assert site.call("help", {"text": "heard"}, token=alice.token).status == 201
+        assert site.metric("windrose_store_bytes") < 4e6
+    refusals = [answer for answer in answers if answer.status != 201]
+    assert {(it.status, "store.max_size" in it.json()["detail"]) for it in refusals} == {(503, True)}
+    assert site.channel("help").received() == ["heard"]
 
 
 def test_near_a_full_disk_it_refuses_retryably_keeps_delivering_and_recovers(gateway, people, cleanup):

@@ -1,28 +1,17 @@
 """What one kind of load may not do to the others."""
 
 import resource
-import socket
 
-from harness import eventually
+from harness import crowd, eventually
+from harness.crowd import read_until
 from harness.gateway import TOKEN
 from harness.visitor import Visitor
 
 
-def open_stream(site, cleanup, channel="help"):
+def open_stream(site, cleanup):
     """Returns the socket, and the status of its answer."""
-    host, port = site.api.removeprefix("http://").split(":")
-    stream = cleanup.enter_context(socket.create_connection((host, int(port)), 30))
-    headers = f"Host: a\r\nAuthorization: Bearer {TOKEN}\r\nAccept: text/event-stream"
-    stream.sendall(f"GET /api/v1/events/{channel}?after=now HTTP/1.1\r\n{headers}\r\n\r\n".encode())
+    stream = crowd.open_stream(site, cleanup)
     return stream, int(stream.recv(12)[-3:])
-
-
-def read_until(stream, words):
-    seen = b""
-    while words not in seen:
-        piece = stream.recv(65536)
-        assert piece, seen
-        seen += piece
 
 
 def test_readers_who_wait_leave_room_for_senders(gateway, cleanup):
@@ -41,6 +30,19 @@ def test_readers_who_wait_leave_room_for_senders(gateway, cleanup):
     assert len([it for it in site.log_file.read_text().splitlines() if "is full" in it and "readers" in it]) == 1
     streams[0][0].close()
     eventually(lambda: site.call("help", wait=5).status == 200, "a closed stream to make room")
+
+
+def test_readers_who_do_not_read_give_way_to_one_who_does(gateway, cleanup):
+    site = gateway().start()
+    cursors = [site.publish("large", "x" * 1_000_000)["cursor"] for _ in range(6)]
+    url, token = f"{site.api}/api/v1/events/large?after={cursors[0]}&trail=true", f"Authorization: Bearer {TOKEN}"
+    # The kernel takes some megabytes for each connection, so each asks several times.
+    again = [token, "", f"GET {url.removeprefix(site.api)} HTTP/1.1", "Host: a"] * 3
+    for _ in range(28):
+        crowd.ask_without_reading(url, cleanup, *again, token, small_buffer=True)
+    site.wait_metric("windrose_http_full_total", 1, limit="memory")
+    answer = eventually(lambda: (it := site.call("large", after=cursors[0])).status == 200 and it, "room")
+    assert [event["cursor"] for event in answer.json()["events"]] == cursors[1:3]
 
 
 def test_the_soft_limit_on_open_files_is_raised(gateway):

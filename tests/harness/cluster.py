@@ -11,6 +11,7 @@ import time
 
 from . import eventually
 from .gateway import TOKEN, http
+from .network import Relay
 from .websub import free_port
 
 
@@ -37,17 +38,33 @@ class Node:
         except OSError:
             return {}
 
+    def serves_a_gateway(self):
+        connections = http(f"http://127.0.0.1:{self.monitor}/connz").json()["connections"]
+        return any(connection.get("name") == "windrose" for connection in connections)
+
     def streams(self):
         accounts = self.report().get("account_details", [])
         return {stream["name"]: stream for account in accounts for stream in account.get("stream_detail", [])}
 
 
 class Cluster:
-    def __init__(self, folder, cleanup, size=3, settings="max_payload: 16MB", limit=""):
+    def __init__(self, folder, cleanup, size=3, settings="max_payload: 16MB", limit="", can_be_cut=False):
+        """With `can_be_cut`, each node reaches each other one through a relay of its own."""
         folder.mkdir()
         ports = [free_port() for _ in range(size)]
-        routes = json.dumps([f"nats://127.0.0.1:{port}" for port in ports])
-        joined = [f"cluster {{name: lab, listen: 127.0.0.1:{port}, routes: {routes}}}" * (size > 1) for port in ports]
+        pairs = itertools.permutations(range(size), 2) if can_be_cut else []
+        self.relays = {(near, far): Relay(ports[far]) for near, far in pairs}
+        for relay in self.relays.values():
+            cleanup.callback(relay.close)
+
+        def joining(place):
+            addresses = [relay.address for (near, _), relay in self.relays.items() if near == place]
+            routes = [f"nats://{it}" for it in addresses or [f"127.0.0.1:{port}" for port in ports]]
+            # Nodes tell each other their addresses, and would then connect directly.
+            hiding = f'advertise: "{self.relays[(place + 1) % size, place].address}", ' if can_be_cut else ""
+            return f"cluster {{name: lab, listen: 127.0.0.1:{ports[place]}, {hiding}routes: {json.dumps(routes)}}}"
+
+        joined = [joining(place) if size > 1 else "" for place in range(size)]
         self.nodes = [Node(folder, f"n{place}", f"{settings}\n{lines}", limit) for place, lines in enumerate(joined)]
         for node in self.nodes:
             cleanup.callback(node.kill)
@@ -67,6 +84,11 @@ class Cluster:
             return found and (len(self.nodes) == 1 or found["cluster"].get("leader") == node.name)
 
         return eventually(lambda: next(filter(leads, self.nodes), None), "a leader")
+
+    def cut_off(self, node):
+        """Its clients stay connected, and nothing passes between it and the other nodes."""
+        for pair, relay in self.relays.items():
+            relay.swallows = self.nodes.index(node) in pair
 
     def send_signal(self, number):
         for node in self.nodes:

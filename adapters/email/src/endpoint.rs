@@ -33,9 +33,9 @@ pub(crate) fn parse(name: &str) -> Result<ParsedEndpoint, EndpointError> {
         ));
     };
     Ok(ParsedEndpoint {
-        name: format!("{mailbox}?digest={}", spell_period(period)),
-        person: Some(mailbox),
+        person: Some(mailbox.clone()),
         digest_period: Some(period),
+        ..ParsedEndpoint::plain(format!("{mailbox}?digest={}", spell_period(period)))
     })
 }
 

@@ -76,7 +76,7 @@ impl SendOne for Dispatcher {
         match to {
             Target::Endpoint(address) => webhook::deliver(&self.shared, address, parcel).await,
             Target::Leg(leg) => match self.links.find(|link| link.leg().id() == leg) {
-                Some(link) => link.post(parcel).await,
+                Some(link) => Box::pin(link.post(parcel)).await,
                 None => Outcome::Broken("its link is not in the settings".into()),
             },
         }

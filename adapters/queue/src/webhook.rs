@@ -1,6 +1,9 @@
 //! Endpoints that are URLs. Each post is signed as the Standard Webhooks specification says.
 
+use std::sync::Arc;
+
 use aws_lc_rs::hmac;
+use axum::body::Bytes;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -19,6 +22,9 @@ use crate::{Shared, zaqar};
 const ZAQAR: &str = zaqar::URL_FRAGMENT;
 const STRUCTURED: &str = "cloudevents";
 const BINARY: &str = "cloudevents-binary";
+const ID: HeaderName = HeaderName::from_static("webhook-id");
+const TIMESTAMP: HeaderName = HeaderName::from_static("webhook-timestamp");
+const SIGNATURE: HeaderName = HeaderName::from_static("webhook-signature");
 const REQUEST_ORIGIN: HeaderName = HeaderName::from_static("webhook-request-origin");
 const MAX_ANSWER_BYTES: usize = 16 * 1024;
 
@@ -44,7 +50,11 @@ pub(crate) fn parse(name: &str) -> Result<ParsedEndpoint, EndpointError> {
         ));
     }
     let after_scheme = &url[url::Position::AfterScheme..][1..];
-    Ok(ParsedEndpoint::plain(after_scheme))
+    Ok(ParsedEndpoint {
+        // A subscription of Zaqar's has options of its own.
+        shares_encodings: url.fragment() != Some(ZAQAR),
+        ..ParsedEndpoint::plain(after_scheme)
+    })
 }
 
 pub(crate) fn vet(guarded: &Outbound, address: &Address) -> Result<(), EndpointError> {
@@ -52,16 +62,10 @@ pub(crate) fn vet(guarded: &Outbound, address: &Address) -> Result<(), EndpointE
     guarded.check(&url).map_err(EndpointError::refused)
 }
 
-pub(crate) async fn deliver(
-    shared: &Shared,
-    address: &Address,
-    Parcel {
-        event,
-        cursor,
-        interest,
-        ..
-    }: &Parcel,
-) -> Outcome {
+pub(crate) async fn deliver(shared: &Shared, address: &Address, parcel: &Parcel) -> Outcome {
+    let Parcel {
+        event, interest, ..
+    } = parcel;
     let Ok(url) = Url::parse(address.as_str()) else {
         return Outcome::Undeliverable("this is not a URL".into());
     };
@@ -70,32 +74,15 @@ pub(crate) async fn deliver(
         .map(|part| *shared.signing_key.mark(part, address.as_str()).as_bytes())
         .concat();
     if let Some(challenge) = Challenge::asked_by(event) {
-        return ask_for_consent(shared, url, event, &secret, challenge).await;
+        // The rare steps are boxed, since thousands of deliveries may be under way.
+        return Box::pin(ask_for_consent(shared, url, event, &secret, challenge)).await;
     }
-    let request = match url.fragment() {
-        Some(STRUCTURED) => cloudevents::write(event, Mode::Structured),
-        Some(BINARY) => cloudevents::write(event, Mode::Binary),
-        Some(_) => {
-            let options = interest
-                .as_ref()
-                .map(|it| zaqar::options_of(shared, &it.channel, it.subscription));
-            options
-                .unwrap_or_default()
-                .apply(&zaqar::notification(event))
-        }
-        None => {
-            let entry = Entry {
-                cursor: *cursor,
-                event: event.clone(),
-            };
-            as_json(&json!(EventView::from(&entry)))
-        }
-    };
+    let request = request_for(shared, url.fragment(), parcel);
     match post(shared, url, event, &secret, request).await {
         Ok(HttpResponse {
             status: StatusCode::GONE,
             ..
-        }) => match shared.port.close_outlet(address).await {
+        }) => match Box::pin(shared.port.close_outlet(address)).await {
             // With its subscription gone, the event is not tried again.
             Ok(()) if interest.is_some() => {
                 Outcome::Retry("it answered 410, so its subscriptions have ended".into())
@@ -105,6 +92,39 @@ pub(crate) async fn deliver(
         },
         answer => outcome_of(answer.as_ref()),
     }
+}
+
+fn request_for(shared: &Shared, fragment: Option<&str>, parcel: &Parcel) -> (HeaderMap, Bytes) {
+    let Parcel {
+        event,
+        cursor,
+        interest,
+        ..
+    } = parcel;
+    if fragment == Some(ZAQAR) {
+        let options = interest
+            .as_ref()
+            .map(|it| zaqar::options_of(shared, &it.channel, it.subscription));
+        let (headers, body) = options
+            .unwrap_or_default()
+            .apply(&zaqar::notification(event));
+        return (headers, body.into());
+    }
+    let write = || {
+        let (headers, body) = match fragment {
+            Some(STRUCTURED) => cloudevents::write(event, Mode::Structured),
+            Some(BINARY) => cloudevents::write(event, Mode::Binary),
+            _ => {
+                let entry = Entry {
+                    cursor: *cursor,
+                    event: Arc::clone(event),
+                };
+                as_json(&json!(EventView::from(&entry)))
+            }
+        };
+        (headers, Bytes::from(body.into_boxed_slice()))
+    };
+    Arc::unwrap_or_clone(parcel.encode_once(fragment.unwrap_or_default(), write))
 }
 
 /// The request is sent once, since its receiver has not agreed to hear from us.
@@ -128,7 +148,7 @@ async fn ask_for_consent(
         "confirm_url": confirm_url,
         "secret": format!("whsec_{}", BASE64_STANDARD.encode(secret)),
     });
-    let request = match url.fragment() {
+    let (headers, body) = match url.fragment() {
         Some(STRUCTURED) => cloudevents::confirmation(event, &body, Mode::Structured),
         Some(BINARY) => cloudevents::confirmation(event, &body, Mode::Binary),
         // The request is sent a moment before its subscription is stored.
@@ -143,7 +163,7 @@ async fn ask_for_consent(
         }
         None => as_json(&body),
     };
-    let has_agreed = match post(shared, url.clone(), event, secret, request).await {
+    let has_agreed = match post(shared, url.clone(), event, secret, (headers, body.into())).await {
         // Only the code alone counts, since a page that merely echoes what it is sent has agreed to
         // nothing.
         Ok(HttpResponse { status, body, .. }) if status.is_success() => {
@@ -208,18 +228,17 @@ async fn post(
     url: Url,
     event: &Event,
     secret: &[u8],
-    (mut headers, body): (HeaderMap, Vec<u8>),
+    (mut headers, body): (HeaderMap, Bytes),
 ) -> Result<HttpResponse, RequestError> {
     let id = event.id.to_string();
     let time = Timestamp::now().as_second().to_string();
-    let signed = [id.as_bytes(), time.as_bytes(), &body].join(&b'.');
-    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), &signed);
+    let mut signing = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, secret));
+    for part in [id.as_bytes(), b".", time.as_bytes(), b".", &body] {
+        signing.update(part);
+    }
+    let tag = signing.sign();
     let signature = format!("v1,{}", BASE64_STANDARD.encode(tag));
-    for (name, value) in [
-        ("webhook-id", id),
-        ("webhook-timestamp", time),
-        ("webhook-signature", signature),
-    ] {
+    for (name, value) in [(ID, id), (TIMESTAMP, time), (SIGNATURE, signature)] {
         if let Ok(value) = HeaderValue::try_from(value) {
             headers.append(name, value);
         }

@@ -628,6 +628,9 @@ async fn a_deletion_that_a_failing_store_cut_short_is_finished_after_a_restart()
         .unwrap();
     site.reply("bob", secret, "oops").await.unwrap();
     site.delivered().await;
+    // A stop saves the cursor, which the failing store would not.
+    site.gateway.stop().await;
+    site = Harness::start(site.store, site.keys).await;
     let failing = async {
         while site
             .store

@@ -362,7 +362,7 @@ async fn a_pause_ends_with_its_endpoint() {
     );
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_dead_letter_that_cannot_be_stored_keeps_its_event_waiting() {
     let store = Arc::new(MemoryStore::default());
     let mut harness = Harness::start(store.clone()).await;
@@ -370,5 +370,7 @@ async fn a_dead_letter_that_cannot_be_stored_keeps_its_event_waiting() {
     let parcel = harness.window().await.remove(0);
     store.fail_writes(Some(StoreError::Full));
     parcel.report(Outcome::Undeliverable("no".into()));
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    store.fail_writes(None);
     assert_eq!(harness.window().await[0].event.content.text, "refused");
 }

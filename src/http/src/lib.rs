@@ -3,8 +3,10 @@
 
 mod admission;
 mod bearer;
+mod budget;
 mod capacity;
 mod consistency;
+mod encoding_cache;
 mod files;
 mod form;
 pub mod listen;
@@ -26,7 +28,7 @@ use windrose_core::model::Finding;
 pub use admission::proxied_user;
 pub use bearer::Bearer;
 pub use capacity::{ReaderSlot, ReaderSlots};
-pub use consistency::with_catch_up;
+pub use encoding_cache::EncodingCache;
 pub use files::{UploadBody, peek_multipart, read_multipart, routes as file_routes};
 pub use form::Form;
 pub use openapi::{Operation, Routes};

@@ -8,8 +8,10 @@ use axum::routing::{MethodFilter, get, on};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
+use windrose_core::control::Control;
 
 use crate::Root;
+use crate::consistency::{IsPublishing, with_catch_up};
 use crate::problem::{PROBLEM_TYPE, ProblemBody};
 
 const DOCUMENT: &str = "/api/v1/openapi.json";
@@ -137,6 +139,7 @@ pub struct Routes<S = ()> {
     router: Router<S>,
     operations: Vec<Operation>,
     root: Root,
+    publishing: Vec<IsPublishing>,
 }
 
 impl<S: Clone + Send + Sync + 'static> Default for Routes<S> {
@@ -153,6 +156,7 @@ impl<S> From<Router<S>> for Routes<S> {
             router,
             operations: Vec::new(),
             root: Root::default(),
+            publishing: Vec::new(),
         }
     }
 }
@@ -173,13 +177,23 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
         self
     }
 
+    /// Names the paths at which a POST or a PUT only publishes, and so rests on nothing but the policy and mirrors. In a
+    /// cluster, such a request does not wait to catch up with the other gateways.
+    #[must_use]
+    pub fn publishing_at(mut self, is_publishing: fn(&str) -> bool) -> Self {
+        self.publishing.push(is_publishing);
+        self
+    }
+
     #[must_use]
     pub fn merge(mut self, other: impl Into<Self>) -> Self {
         let Self {
             router,
             operations,
             root,
+            publishing,
         } = other.into();
+        self.publishing.extend(publishing);
         self.operations.extend(operations);
         Self {
             router: self.router.merge(router),
@@ -193,6 +207,7 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
             router: self.router.with_state(state),
             operations: self.operations,
             root: self.root,
+            publishing: self.publishing,
         }
     }
 }
@@ -208,7 +223,7 @@ impl From<Root> for Routes {
 
 impl Routes {
     /// Builds the router, and adds the route that serves the OpenAPI document.
-    pub fn finish(self) -> Router {
+    pub fn finish(self, control: Control) -> Router {
         let schema = written_schema_of::<ProblemBody>();
         let problem = json!({
             "description": "RFC 9457",
@@ -228,10 +243,9 @@ impl Routes {
             document["paths"][operation.path][method] = operation.described;
         }
         let document = axum::body::Bytes::from(document.to_string());
-        self.root.add_to(self.router).route(
-            DOCUMENT,
-            get(async move || ([(CONTENT_TYPE, JSON)], document)),
-        )
+        let describe = get(async move || ([(CONTENT_TYPE, JSON)], document));
+        let router = self.root.add_to(self.router).route(DOCUMENT, describe);
+        with_catch_up(router, control, self.publishing)
     }
 }
 

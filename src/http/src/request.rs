@@ -1,5 +1,6 @@
 //! The query and body of a request, with refusals that name the cause.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use axum::body::{BodyDataStream, Bytes, HttpBody};
@@ -55,6 +56,11 @@ pub struct Body {
 
 impl Body {
     pub fn text(&self) -> Result<String, Problem> {
+        self.decoded().map(Cow::into_owned)
+    }
+
+    /// It borrows a body that is UTF-8.
+    pub fn decoded(&self) -> Result<Cow<'_, str>, Problem> {
         let label = self
             .media_type
             .get_param(mime::CHARSET)
@@ -68,11 +74,11 @@ impl Body {
                 "the body is not {label}; give its `charset` in Content-Type"
             )));
         }
-        Ok(text.into_owned())
+        Ok(text)
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Problem> {
-        serde_json::from_str(&self.text()?)
+        serde_json::from_str(&self.decoded()?)
             .map_err(|error| Problem::bad_request(format!("the JSON body is not valid: {error}")))
     }
 }

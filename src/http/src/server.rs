@@ -9,7 +9,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::{Method, StatusCode};
 use axum::response::IntoResponse;
-use futures::future::{Either, ready};
+use futures::future::{AbortHandle, Abortable, Either, FutureExt, TryFutureExt, ready};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -27,7 +27,8 @@ use tower_http::decompression::RequestDecompressionLayer;
 use windrose_core::runtime::StartError;
 
 use crate::admission::{Admission, RequestContext, client_network};
-use crate::capacity::Capacity;
+use crate::budget::Budget;
+use crate::capacity::{Capacity, Warnings};
 use crate::{Problem, Settings, tls_acceptor};
 
 const MAX_HEADER_BYTES: usize = 64 * 1024;
@@ -62,6 +63,14 @@ impl ServerState {
     }
 }
 
+/// What one connection is served with.
+struct Connection {
+    peer: IpAddr,
+    watcher: Watcher,
+    capacity: Arc<Capacity>,
+    budget: Arc<Budget>,
+}
+
 pub struct Server {
     state: RwLock<Arc<ServerState>>,
     open_from: Mutex<HashMap<IpAddr, usize>>,
@@ -86,20 +95,24 @@ impl Server {
     /// Serves until `stop`, and then lets the requests under way finish.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
         let max_connections = self.state().admission.settings.max_connections;
-        let capacity = Arc::new(Capacity::new(max_connections));
+        let warnings = Warnings::new();
+        let capacity = Arc::new(Capacity::new(max_connections, Arc::clone(&warnings)));
+        let budget = Budget::new(warnings);
         let open = GracefulShutdown::new();
         while let Some(Some((stream, peer, slot))) =
             stop.run_until_cancelled(accept(&listener, &capacity)).await
         {
             let server = Arc::clone(&self);
-            let capacity = Arc::clone(&capacity);
-            let watcher = open.watcher();
             let peer = peer.ip().to_canonical();
+            let connection = Connection {
+                peer,
+                watcher: open.watcher(),
+                capacity: Arc::clone(&capacity),
+                budget: Arc::clone(&budget),
+            };
             tokio::spawn(async move {
                 if server.add_connection(peer)
-                    && let Err(error) = server
-                        .secure_and_answer(stream, peer, watcher, capacity)
-                        .await
+                    && let Err(error) = server.secure_and_answer(stream, connection).await
                 {
                     tracing::debug!(%peer, %error, "HTTP connection failed");
                 }
@@ -133,32 +146,28 @@ impl Server {
         }
     }
 
-    async fn secure_and_answer(
-        &self,
-        stream: TcpStream,
-        peer: IpAddr,
-        watcher: Watcher,
-        capacity: Arc<Capacity>,
-    ) -> io::Result<()> {
+    async fn secure_and_answer(&self, stream: TcpStream, connection: Connection) -> io::Result<()> {
         let tls = self.state().tls.clone();
         let handshake_timeout = self.state().admission.settings.header_timeout;
         let Some(tls) = tls else {
-            return self.answer(stream, peer, watcher, capacity).await;
+            return self.answer(stream, connection).await;
         };
         let stream = timeout(handshake_timeout, tls.accept(stream)).await??;
-        self.answer(stream, peer, watcher, capacity).await
+        self.answer(stream, connection).await
     }
 
-    async fn answer<S>(
-        &self,
-        stream: S,
-        peer: IpAddr,
-        watcher: Watcher,
-        capacity: Arc<Capacity>,
-    ) -> io::Result<()>
+    async fn answer<S>(&self, stream: S, connection: Connection) -> io::Result<()>
     where
         S: AsyncRead + AsyncWrite + Unpin + 'static,
     {
+        let Connection {
+            peer,
+            watcher,
+            capacity,
+            budget,
+        } = connection;
+        let (abort, aborted) = AbortHandle::new_pair();
+        let account = budget.open_account(abort);
         let service = service_fn(move |mut request: hyper::Request<_>| {
             let ServerState {
                 admission, routes, ..
@@ -175,7 +184,10 @@ impl Server {
                         from,
                         is_proxied: admission.is_proxy(peer),
                     });
-                    Either::Left(routes.call(request))
+                    let method = request.method().clone();
+                    let account = Arc::clone(&account);
+                    let charge = |response| account.charge(method, response).map(Ok);
+                    Either::Left(routes.call(request).and_then(charge))
                 }
                 Err(problem) => Either::Right(ready(Ok(problem.into_response()))),
             }
@@ -184,10 +196,11 @@ impl Server {
         http.timer(TokioTimer::new())
             .header_read_timeout(self.state().admission.settings.header_timeout)
             .max_buf_size(MAX_HEADER_BYTES);
-        watcher
-            .watch(http.serve_connection(TokioIo::new(stream), service))
-            .await
-            .map_err(io::Error::other)
+        let serving = watcher.watch(http.serve_connection(TokioIo::new(stream), service));
+        match Abortable::new(serving, aborted).await {
+            Ok(outcome) => outcome.map_err(io::Error::other),
+            Err(_) => Err(io::Error::other("it has not read its answer")),
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 use windrose_core::ingest::{Accepted, Draft, Submission};
 use windrose_core::model::{Channel, Content, Digest};
 use windrose_core::policy::{Action, Caller};
-use windrose_http::{Bearer, Body, Problem, UploadBody};
+use windrose_http::{Bearer, Body, Problem, Routes, UploadBody};
 
 use super::error::FormatError;
 use super::post::{Identity, Message, Post};
@@ -52,10 +52,11 @@ impl<E: Into<Problem>> From<E> for Failure {
     }
 }
 
-pub(super) fn routes(hooks: Arc<Hooks>) -> Router {
-    Router::new()
+pub(super) fn routes(hooks: Arc<Hooks>) -> Routes {
+    let router = Router::new()
         .route(&format!("{PATH}{{*hook}}"), post(receive).put(receive))
-        .with_state(hooks)
+        .with_state(hooks);
+    Routes::from(router).publishing_at(|path| path.starts_with(PATH))
 }
 
 async fn receive(State(hooks): State<Arc<Hooks>>, request: Request) -> Result<Response, Problem> {

@@ -3,6 +3,7 @@
 mod publish;
 mod read;
 mod reports;
+mod stream;
 mod upload;
 
 use axum::Router;
@@ -43,7 +44,7 @@ pub(crate) fn routes() -> Routes<Port> {
     let reading = Operation::new(Method::GET, &events, "Read events, oldest first")
         .query::<read::ReadParams>()
         .header("Last-Event-ID", "Where a stream goes on from")
-        .gives_as::<String>(200, read::STREAM, "")
+        .gives_as::<String>(200, stream::MEDIA_TYPE, "")
         .gives_as::<Value>(200, cloudevents::STRUCTURED, "")
         .gives_as::<Vec<Value>>(200, cloudevents::BATCH, "")
         .gives::<read::Events<'_>>(
@@ -64,6 +65,7 @@ pub(crate) fn routes() -> Routes<Port> {
         .route(EVENTS, get(read::read).post(publish::publish))
         .route("/.well-known/jwks.json", get(reports::keys));
     Routes::from(unlisted)
+        .publishing_at(|path| path.starts_with(EVENTS))
         .on(publish::publish, publishing)
         .on(read::read, reading)
         .on(reports::audit, auditing)

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use windrose_core::adapter::Port;
+use windrose_core::control::Session;
 use windrose_core::ingest::{Accepted, Dedupe, Draft, Durability, Refusal, Submission};
 use windrose_core::model::{Channel, Cursor, EventId};
 use windrose_http::{Bearer, Body, Params, Problem, UploadBody, channel_in, media_type_of};
@@ -149,28 +150,37 @@ async fn parse(
             return Err(problem);
         }
     };
-    let session = || port.control().session(bearer.0.clone());
     let parsed = match kind {
         BodyKind::Whole => {
             let headers = request.headers().clone();
             let body = Body::from_request(request, &()).await?;
             parse_whole(port, bearer, &channel, &headers, query, &body)?
         }
-        BodyKind::Form => {
-            let query = request.uri().query().unwrap_or_default().to_owned();
-            let body = UploadBody::from_request(request, &()).await?;
-            upload::read_form(&session(), &channel, &query, body)
-                .await?
-                .into()
-        }
-        BodyKind::Bytes => {
-            let body = UploadBody::from_request(request, &()).await?;
-            upload::read_bytes(&session(), &channel, query.into_body_fields(), body)
+        // An upload's state is large, and would otherwise be moved about with each post.
+        BodyKind::Form | BodyKind::Bytes => {
+            let session = port.control().session(bearer.0.clone());
+            Box::pin(parse_upload(session, &channel, kind, query, request))
                 .await?
                 .into()
         }
     };
     Ok((channel, parsed))
+}
+
+async fn parse_upload(
+    session: Session,
+    channel: &Channel,
+    kind: BodyKind,
+    fields: Fields<TagList>,
+    request: Request,
+) -> Result<Uploaded, Problem> {
+    let query = request.uri().query().unwrap_or_default().to_owned();
+    let body = UploadBody::from_request(request, &()).await?;
+    if matches!(kind, BodyKind::Form) {
+        upload::read_form(&session, channel, &query, body).await
+    } else {
+        upload::read_bytes(&session, channel, fields.into_body_fields(), body).await
+    }
 }
 
 fn parse_whole(
@@ -304,7 +314,7 @@ fn signed_request(
 fn submission(query: Fields<TagList>, body: &Body) -> Result<PublishBody, Problem> {
     let media_type = body.media_type.essence_str();
     if media_type == mime::APPLICATION_JSON {
-        let is_array = body.text()?.trim_start().starts_with('[');
+        let is_array = body.decoded()?.trim_start().starts_with('[');
         return if is_array {
             body.json().map(PublishBody::Array)
         } else {

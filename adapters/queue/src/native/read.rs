@@ -1,6 +1,5 @@
 //! `GET /api/v1/events/CHANNEL`: a page, or a stream.
 
-use std::convert::Infallible;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -8,25 +7,20 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::header::{ACCEPT, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode, Uri};
-use axum::response::sse::{Event, KeepAlive};
-use axum::response::{IntoResponse, Redirect, Response, Sse};
-use futures::{StreamExt, stream};
+use axum::response::{IntoResponse, Redirect, Response};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::form_urlencoded;
 use windrose_core::adapter::Port;
 use windrose_core::log::{Query, Reading};
 use windrose_core::model::{Audience, Cursor, Depth, Filter, Scope};
-use windrose_core::policy::Caller;
-use windrose_http::{Bearer, EntryView, Params, Problem, ReaderSlot, ReaderSlots, channel_in};
+use windrose_http::{Bearer, EncodingCache, EntryView, Params, Problem, ReaderSlots, channel_in};
 
-use super::{EVENTS, TagList, start_at};
+use super::{EVENTS, TagList, start_at, stream};
 use crate::cloudevents;
 
-pub(super) const STREAM: &str = "text/event-stream";
+const JSON: &str = "application/json";
 const MAX_EVENTS: usize = 50;
-/// A stream that has nothing to say moves its reader's place on this often.
-const STREAM_WAIT: Duration = Duration::from_secs(50);
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -79,8 +73,8 @@ impl Format {
             };
             let is_binary = range.get_param("mode").is_some_and(|mode| mode == "binary");
             return match range.essence_str() {
-                "application/json" => Self::Page,
-                STREAM => Self::Stream,
+                JSON => Self::Page,
+                stream::MEDIA_TYPE => Self::Stream,
                 cloudevents::BATCH => Self::CloudEvents,
                 cloudevents::STRUCTURED if is_binary => Self::CloudEvent(cloudevents::Mode::Binary),
                 cloudevents::STRUCTURED => Self::CloudEvent(cloudevents::Mode::Structured),
@@ -152,8 +146,10 @@ pub(super) async fn read(
     let slot = (format == Format::Stream || wait > 0)
         .then(|| slots.take())
         .transpose()?;
-    let found = port
-        .read(&bearer.0, &query)
+    let wait = query.wait;
+    let mut follower = port.follow(bearer.0.clone(), query);
+    let found = follower
+        .next(wait)
         .await
         .map_err(|error| bearer.refused(error))?;
     let Reading {
@@ -164,19 +160,17 @@ pub(super) async fn read(
     } = &found;
     let has_gap = *has_gap || gap;
     let body = match format {
-        Format::Stream => return Ok(stream_on(port, bearer.0, query, &found, slot)),
-        Format::Page => found.has_news().then(|| {
-            let events = entries
-                .iter()
-                .map(|entry| EntryView::of(entry, trail))
-                .collect();
-            Json(Events {
-                events,
-                next: *next,
-                gap: has_gap,
-            })
-            .into_response()
-        }),
+        Format::Stream => {
+            return Ok(stream::respond(
+                follower,
+                &found,
+                slots.encodings().clone(),
+                slot,
+            ));
+        }
+        Format::Page => found
+            .has_news()
+            .then(|| page(&found, has_gap, trail, slots.encodings())),
         Format::CloudEvents if entries.is_empty() && !is_unfinished => None,
         Format::CloudEvents => {
             let batch: Vec<_> = entries
@@ -195,6 +189,28 @@ pub(super) async fn read(
     };
     let gap_header = has_gap.then_some([("windrose-gap", "true")]);
     Ok((gap_header, poll_response(*next, body)).into_response())
+}
+
+fn page(found: &Reading, has_gap: bool, with_trail: bool, cache: &EncodingCache) -> Response {
+    let write = || {
+        let events = found
+            .entries
+            .iter()
+            .map(|entry| EntryView::of(entry, with_trail));
+        let page = Events {
+            events: events.collect(),
+            next: found.next,
+            gap: has_gap,
+        };
+        let written = serde_json::to_vec(&page).unwrap_or_default();
+        written.into_boxed_slice().into()
+    };
+    let body = if has_gap || with_trail {
+        write()
+    } else {
+        cache.get_or_write(JSON, Some(found.next), &found.entries, write)
+    };
+    ([(CONTENT_TYPE, JSON)], body).into_response()
 }
 
 fn redirect_after(uri: &Uri, next: Cursor, has_gap: bool) -> Response {
@@ -217,54 +233,4 @@ pub(super) fn poll_response(next: Cursor, body: Option<impl IntoResponse>) -> Re
         ("cache-control", "no-store".into()),
     ];
     (headers, body.ok_or(StatusCode::NO_CONTENT)).into_response()
-}
-
-/// It ends when the rules or the token no longer let its reader in.
-fn stream_on(
-    port: Port,
-    caller: Caller,
-    query: Query,
-    first: &Reading,
-    slot: Option<ReaderSlot>,
-) -> Response {
-    let query = Query {
-        after: Some(first.next),
-        wait: STREAM_WAIT,
-        ..query
-    };
-    let later = stream::unfold(
-        (port, caller, query, slot),
-        async |(port, caller, mut query, slot)| {
-            let found = port.read(&caller, &query).await.ok()?;
-            query.after = Some(found.next);
-            Some((messages(&found), (port, caller, query, slot)))
-        },
-    );
-    let all = stream::iter([messages(first)])
-        .chain(later)
-        .flat_map(stream::iter)
-        .map(Ok::<_, Infallible>);
-    let headers = [
-        // nginx would otherwise hold the stream back.
-        ("x-accel-buffering", "no"),
-        ("cache-control", "no-store"),
-    ];
-    (headers, Sse::new(all).keep_alive(KeepAlive::new())).into_response()
-}
-
-fn messages(found: &Reading) -> Vec<Event> {
-    let mut messages = Vec::new();
-    if found.has_gap {
-        messages.push(Event::default().event("gap").data("{}"));
-    }
-    for entry in &found.entries {
-        let message = Event::default().id(entry.cursor.to_string());
-        if let Ok(message) = message.json_data(EntryView::of(entry, false)) {
-            messages.push(message);
-        }
-    }
-    if found.entries.is_empty() {
-        messages.push(Event::default().id(found.next.to_string()));
-    }
-    messages
 }

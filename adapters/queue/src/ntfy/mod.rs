@@ -45,7 +45,9 @@ pub(crate) fn routes(port: Port) -> Routes {
         for_uploads: Some(post(publish).with_state(port)),
         ..Root::default()
     };
-    Routes::from(router).merge(root)
+    Routes::from(router)
+        .merge(root)
+        .publishing_at(|path| path.starts_with(PATH))
 }
 
 async fn publish(State(port): State<Port>, request: Request) -> Response {

@@ -113,7 +113,9 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Routes {
         })
         .layer(map_response(forbid_caching))
         .with_state(shared);
-    Routes::from(router).merge(Root {
+    let is_post =
+        |path: &str| path.starts_with("/v2/queues/") && path.split('/').skip(4).eq(["messages"]);
+    Routes::from(router).publishing_at(is_post).merge(Root {
         for_programs: Some(get(versions)),
         ..Root::default()
     })

@@ -246,7 +246,7 @@ impl QueueRequest {
         {
             return Err(in_use());
         }
-        match control::own_channels::ensure(session, self.channel.clone()).await {
+        match Box::pin(control::own_channels::ensure(session, self.channel.clone())).await {
             Err(ControlError::Conflict(_)) => Err(in_use()),
             outcome => Ok(outcome?),
         }

@@ -27,17 +27,14 @@ impl AsRef<[u8]> for Relayed {
     }
 }
 
-pub(crate) async fn deliver(
-    shared: &Shared,
-    outlet: &Address,
-    Parcel {
+pub(crate) async fn deliver(shared: &Shared, outlet: &Address, parcel: &Parcel) -> Outcome {
+    let Parcel {
         event,
         cursor,
         interest,
         relations,
         ..
-    }: &Parcel,
-) -> Outcome {
+    } = parcel;
     let Some(callback) = shared.hub.callbacks.get(outlet) else {
         // Word that a subscription has ended may come after its callback has been forgotten.
         let why = "its callback is not known; have it subscribe again";
@@ -61,7 +58,7 @@ pub(crate) async fn deliver(
         let answer = deny(shared, &callback, "an owner or the rules have ended it").await;
         return match outcome_of(answer.as_ref()) {
             again @ (Outcome::Retry(_) | Outcome::RetryAfter(..)) => again,
-            _ => end(shared, &callback).await,
+            _ => Box::pin(end(shared, &callback)).await,
         };
     };
     let feed_urls = FeedUrls {
@@ -74,9 +71,13 @@ pub(crate) async fn deliver(
             (document.media_type.clone(), bytes)
         }
         _ => {
-            let entry = own_feed::entry_of(event, relations.as_deref());
-            let feed = own_feed::write(&feed_urls, &interest.channel, &[entry]);
-            (own_feed::MEDIA_TYPE.into(), feed.into())
+            let write = || {
+                let entry = own_feed::entry_of(event, relations.as_deref());
+                Bytes::from(own_feed::write(&feed_urls, &interest.channel, &[entry]))
+            };
+            let form = format!("{} {} {}", callback.topic, callback.hub, interest.channel);
+            let feed = Arc::unwrap_or_clone(parcel.encode_once(&form, write));
+            (own_feed::MEDIA_TYPE.into(), feed)
         }
     };
     let mut headers = vec![(CONTENT_TYPE, media_type), (LINK, feed_urls.link_header())];
@@ -94,7 +95,7 @@ pub(crate) async fn deliver(
         Ok(HttpResponse {
             status: StatusCode::GONE,
             ..
-        }) => end(shared, &callback).await,
+        }) => Box::pin(end(shared, &callback)).await,
         answer => outcome_of(answer.as_ref()),
     }
 }

@@ -1,7 +1,10 @@
 //! Stanzas as a component's stream must have them.
 
 use jiff::Timestamp;
+use rxml::Namespace;
+use tokio_xmpp::minidom::element::escape;
 use tokio_xmpp::parsers::ns;
+use windrose_core::text::one_line;
 
 use crate::xml::{Build, Element, element, serialize};
 
@@ -48,6 +51,22 @@ impl SerializedStanza {
         }
     }
 
+    /// Serializes a stanza that many are to get. See [`Self::addressed_to`].
+    pub(super) fn unaddressed(mut stanza: Element) -> Self {
+        stanza.attrs_mut().remove(&Namespace::NONE, "to");
+        Self::of(&stanza)
+    }
+
+    pub(super) fn addressed_to(&self, to: &str) -> Self {
+        let end_of_name = self.bytes.iter().position(|byte| b" />".contains(byte));
+        let (start, rest) = self.bytes.split_at(end_of_name.unwrap_or_default());
+        let to = one_line(to);
+        Self {
+            id: self.id.clone(),
+            bytes: [start, b" to='", &escape(to.as_bytes()), b"'", rest].concat(),
+        }
+    }
+
     /// Serializes a stanza with a first child that is written already. The stanza must hold
     /// something else too.
     pub(super) fn around(stanza: &Element, child: &[u8]) -> Self {
@@ -66,6 +85,15 @@ impl SerializedStanza {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stanza_that_is_addressed_later_says_the_same() {
+        let to = "a@b/'<&>\"";
+        let message = |to| stanza("message", "room", to).with_child(body("hi"));
+        let later = SerializedStanza::unaddressed(message("other")).addressed_to(to);
+        let later = crate::xml::stanza(str::from_utf8(&later.bytes).unwrap());
+        assert_eq!(later, message(to));
+    }
 
     #[test]
     fn a_stanza_declares_no_namespace_but_its_payloads_do() {

@@ -30,7 +30,8 @@ pub(crate) fn from_hex<const N: usize>(field: &[u8]) -> Option<[u8; N]> {
 
 /// Writes the bytes as they are, but for NUL and the escape itself.
 pub(super) fn to_zcode(bytes: &[u8]) -> Vec<u8> {
-    let mut field = vec![b'Z'];
+    let mut field = Vec::with_capacity(1 + 2 * bytes.len());
+    field.push(b'Z');
     for byte in bytes {
         match byte {
             0x00 => field.extend([0xff, 0xf0]),

@@ -11,6 +11,7 @@ use futures::stream::{self, Stream, StreamExt};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 use windrose_core::control;
 use windrose_core::control::Session;
 use windrose_core::control::threads::ThreadUpdate;
@@ -122,7 +123,7 @@ pub(super) async fn serve(visitor: Visitor, slots: ReaderSlots, form: Form) -> R
             filter,
             after: Some(after),
             limit: PAGE_SIZE,
-            wait: CHECK_EVERY,
+            wait: Duration::ZERO,
         }),
         _ => None,
     };
@@ -138,7 +139,7 @@ pub(super) async fn serve(visitor: Visitor, slots: ReaderSlots, form: Form) -> R
         privacy: form.parse("privacy")?,
     };
     let updates = stream::select_all([
-        messages(visitor.session.clone(), query, interest).boxed(),
+        messages(visitor.clone(), query, interest).boxed(),
         watch_own(visitor.session.clone(), form.get("own").is_some()).boxed(),
         watch_permissions(visitor, page).boxed(),
     ]);
@@ -169,16 +170,21 @@ pub(super) async fn serve(visitor: Visitor, slots: ReaderSlots, form: Form) -> R
 }
 
 fn messages(
-    session: Session,
+    visitor: Visitor,
     query: Option<Query>,
     interest: Interest,
 ) -> impl Stream<Item = Update> {
-    let pages = stream::unfold((session, query), move |(session, query)| async move {
+    let pages = stream::unfold((visitor, query), move |(visitor, query)| async move {
         let mut query = query?;
-        let updates = next_updates(&session, &mut query, interest).await;
+        // A page that reads nothing stops this stream, which must not then keep its turn.
+        let reading = tokio::spawn(async move {
+            let updates = next_updates(&visitor, &mut query, interest).await;
+            (updates, visitor, query)
+        });
+        let (updates, visitor, query) = AbortOnDropHandle::new(reading).await.ok()?;
         Some(match updates {
-            Some(updates) => (updates, (session, Some(query))),
-            None => (vec![Update::Stale], (session, None)),
+            Some(updates) => (updates, (visitor, Some(query))),
+            None => (vec![Update::Stale], (visitor, None)),
         })
     });
     pages.flat_map(stream::iter)
@@ -186,12 +192,28 @@ fn messages(
 
 /// Gives nothing if the reader may no longer read, or the store fails.
 async fn next_updates(
-    session: &Session,
+    visitor: &Visitor,
     query: &mut Query,
     interest: Interest,
 ) -> Option<Vec<Update>> {
-    let reading = control::history::read(&session.renewed()?, query).await;
-    let reading = reading.ok()?;
+    let Visitor {
+        console, session, ..
+    } = visitor;
+    // Older events are read in a turn, since each page gets its own copy. New ones are shared by all.
+    let mut turn = console.take_turn().await;
+    query.wait = Duration::ZERO;
+    let mut reading = control::history::read(&session.renewed()?, query)
+        .await
+        .ok()?;
+    if !reading.has_news() {
+        drop(turn);
+        query.after = Some(reading.next);
+        query.wait = CHECK_EVERY;
+        reading = control::history::read(&session.renewed()?, query)
+            .await
+            .ok()?;
+        turn = console.take_turn().await;
+    }
     let session = session.renewed()?;
     query.after = Some(reading.next);
     let is_wanted = |entry: &&Entry| match interest {
@@ -208,6 +230,7 @@ async fn next_updates(
         let event = update.and_then(|update| event_for(update, &query.scope.channel, interest));
         updates.extend(event.map(|event| Update::Event(event.id(entry.cursor.to_string()))));
     }
+    drop(turn);
     Some(updates)
 }
 

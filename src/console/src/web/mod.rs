@@ -25,6 +25,7 @@ use std::sync::Arc;
 use axum::middleware::from_fn_with_state;
 use axum::response::Response;
 use axum::routing::{any, get};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use windrose_core::control::{Control, ControlError};
 use windrose_http::{Problem, Root, Routes, Settings};
 
@@ -42,6 +43,17 @@ struct Console {
     control: Control,
     public_url: Option<String>,
     is_encrypted: bool,
+    turns: Semaphore,
+}
+
+/// A page may hold megabytes of messages while it is written.
+const PAGES_AT_ONCE: usize = 8;
+
+impl Console {
+    /// Hold this while messages are loaded and written, and never while waiting for one.
+    async fn take_turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.turns.acquire().await.ok()
+    }
 }
 
 type Reply = Result<Response, Problem>;
@@ -52,6 +64,7 @@ pub(crate) fn routes(control: Control, settings: &Settings, invitations: Invitat
         control,
         public_url,
         is_encrypted: settings.is_encrypted(),
+        turns: Semaphore::new(PAGES_AT_ONCE),
     });
     let guard = from_fn_with_state(console, guard::middleware);
     let for_browsers = Some(get(pages::tree::show).route_layer(guard.clone()));

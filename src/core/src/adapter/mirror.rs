@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::port::Port;
 use crate::log::store::{Change, Observer, StoreError};
 use crate::log::stored::Table;
-use crate::log::{RecordObservers, Records};
+use crate::log::{Log, Records, await_everywhere};
 
 /// A table that can be read without waiting for the store.
 ///
@@ -21,7 +21,7 @@ use crate::log::{RecordObservers, Records};
 /// - Its user must let writes to one key take turns.
 pub struct Mirror<K: 'static, V: 'static> {
     records: Records,
-    observers: Arc<RecordObservers>,
+    log: Arc<Log>,
     table: &'static Table<K, V>,
     key_of: fn(&V) -> &K,
     copy: Arc<RwLock<Contents<K, V>>>,
@@ -69,11 +69,12 @@ where
             Ok(())
         }));
         let records = port.records();
-        let observers = Arc::clone(&port.control.services.log.observers);
-        observers.add(records.qualify(table.prefix()), &observer);
+        let log = Arc::clone(&port.control.services.log);
+        log.observers
+            .add(records.qualify(table.prefix()), &observer);
         Self {
             records,
-            observers,
+            log,
             table,
             key_of,
             copy,
@@ -109,29 +110,32 @@ where
     }
 
     pub async fn put(&self, value: V) -> Result<(), StoreError> {
-        let key = (self.key_of)(&value);
-        self.records.put(&self.table.key(key), &value).await?;
-        self.announce(key, None, Some(&value))
+        self.change((self.key_of)(&value), Some(&value)).await
     }
 
     pub async fn delete(&self, key: &K) -> Result<(), StoreError> {
-        self.records.delete(&self.table.key(key)).await?;
-        self.announce(key, self.get(key).as_deref(), None)
+        self.change(key, None).await
     }
 
-    /// The store reports only what other gateways change.
-    fn announce(&self, key: &K, old: Option<&V>, new: Option<&V>) -> Result<(), StoreError> {
+    async fn change(&self, key: &K, new: Option<&V>) -> Result<(), StoreError> {
         let encode = |value: &V| serde_json::to_vec(value).map_err(StoreError::failed);
-        let old = old.map(encode).transpose()?;
+        let old = self.get(key).as_deref().map(encode).transpose()?;
         let new = new.map(encode).transpose()?;
         let key = self.records.qualify(self.table.key(key).as_str());
+        let store = &*self.log.store;
+        let written = self
+            .log
+            .fence
+            .write(store, key.clone(), new.clone())
+            .await?;
+        // The store reports only what other gateways change.
         let change = Change {
             key: &key,
             old: old.as_deref(),
             new: new.as_deref(),
         };
-        self.observers
-            .tell(change)
-            .map_err(|cause| StoreError::undecodable_record(&key, cause))
+        let told = self.log.observers.tell(change);
+        await_everywhere(store, [written]).await;
+        told.map_err(|cause| StoreError::undecodable_record(&key, cause))
     }
 }

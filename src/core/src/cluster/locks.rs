@@ -9,6 +9,7 @@ use tokio::time::{interval_at, timeout};
 use super::lease::Lease;
 use crate::log::Log;
 use crate::log::store::{Extent, StoreError};
+use crate::runtime::HeldLease;
 
 /// How long the others wait for a gateway that has died in the middle of a change.
 const TERM: Duration = Duration::from_secs(5);
@@ -16,9 +17,9 @@ const RENEW_EVERY: Duration = Duration::from_secs(1);
 const WAIT_AT_MOST: Duration = Duration::from_secs(12);
 
 /// A lock that keeps other gateways out until it is dropped. All that was stored before it began
-/// can be read.
+/// can be read. If it runs out meanwhile, changes of the policy fail until it is dropped.
 pub struct Exclusive {
-    _held: Option<oneshot::Sender<()>>,
+    _held: Option<(oneshot::Sender<()>, Arc<HeldLease>)>,
 }
 
 /// Keeps changes apart, on this gateway and across the cluster.
@@ -87,15 +88,25 @@ async fn hold(
     answer: oneshot::Sender<Result<Exclusive, StoreError>>,
 ) {
     let (held, mut released) = oneshot::channel();
-    let acquired = acquire(&locks, &lease).await;
+    let acquired = acquire(&locks, &lease).await.map(HeldLease::new);
+    let term = acquired.as_ref().map(Arc::downgrade).unwrap_or_default();
+    if let Ok(term) = &acquired {
+        locks.log.fence.add(term);
+    }
     // `held` is dropped if the lease was not had or the caller has gone, which ends the loop below.
-    let _ = answer.send(acquired.map(|()| Exclusive { _held: Some(held) }));
+    let _ = answer.send(acquired.map(|term| Exclusive {
+        _held: Some((held, term)),
+    }));
     let mut renewals = interval_at((Instant::now() + RENEW_EVERY).into(), RENEW_EVERY);
     loop {
         tokio::select! {
             _ = &mut released => break,
             _ = renewals.tick() => {
-                let _ = lease.take(&locks.log).await;
+                if let Ok(Some(until)) = lease.take(&locks.log).await
+                    && let Some(term) = term.upgrade()
+                {
+                    term.extend(until);
+                }
             }
         }
     }
@@ -103,17 +114,21 @@ async fn hold(
     locks.vacated.send_replace(());
 }
 
-async fn acquire(locks: &Locks, lease: &Lease) -> Result<(), StoreError> {
+/// Gives the time until which the lease holds.
+async fn acquire(locks: &Locks, lease: &Lease) -> Result<Instant, StoreError> {
     let began = Instant::now();
     let mut vacated = locks.vacated.subscribe();
-    while lease.take(&locks.log).await?.is_none() {
+    let until = loop {
+        if let Some(until) = lease.take(&locks.log).await? {
+            break until;
+        }
         if began.elapsed() > WAIT_AT_MOST {
             return Err(StoreError::Busy);
         }
         let _ = timeout(RENEW_EVERY / 4, vacated.changed()).await;
+    };
+    if let Some(shared) = locks.log.store.shared() {
+        shared.catch_up(Extent::RecordsAndEvents).await?;
     }
-    match locks.log.store.shared() {
-        Some(shared) => shared.catch_up(Extent::RecordsAndEvents).await,
-        None => Ok(()),
-    }
+    Ok(until)
 }

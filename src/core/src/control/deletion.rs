@@ -14,7 +14,7 @@ use super::session::Session;
 use super::validation::check_length;
 use super::{channels, members, notices};
 use crate::delivery::Destination;
-use crate::log::store::StoreError;
+use crate::log::store::{Extent, StoreError};
 use crate::model::{AuditAction, Channel, Cursor, Entry, Precondition, SubscriptionChange, Target};
 use crate::policy::{Deletion, PolicyRecord, PolicyState, Subscription};
 
@@ -192,6 +192,9 @@ pub(crate) async fn close_deletions(services: &Services) -> Result<(), StoreErro
     }
     // After this, all that the old rules let in is behind the head.
     services.log.flush().await?;
+    if let Some(shared) = services.log.store.shared() {
+        shared.catch_up(Extent::RecordsAndEvents).await?;
+    }
     let head = services.log.head();
     let close = |open: Deletion| Deletion {
         through: head,

@@ -96,6 +96,11 @@ impl Control {
         }
     }
 
+    /// Fails if this gateway is cut off from the others, and so may have outdated rules.
+    pub fn require_current(&self) -> ControlResult<()> {
+        Ok(self.services.log.require_current()?)
+    }
+
     /// Whether other gateways use the same store.
     pub fn is_clustered(&self) -> bool {
         !self.services.log.is_alone()

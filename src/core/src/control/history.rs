@@ -16,6 +16,8 @@ use crate::policy::Action;
 /// The most pages after the first that one call searches for what the caller may see, among much
 /// that they may not.
 const PAGES_BACK: usize = 16;
+/// An answer ends once its events hold this much.
+const MAX_BYTES: usize = 4 << 20;
 
 /// Part of the log, the newest first.
 #[derive(Debug)]
@@ -143,6 +145,7 @@ async fn look_back(
     let scan = services.log.scan_back(scope.clone(), through);
     let mut scan = scan.starting_with(limit.saturating_add(1));
     let mut entries = Vec::new();
+    let mut bytes = 0;
     for _ in 0..=PAGES_BACK {
         let Some(mut page) = scan.next_page().await? else {
             return Ok(History {
@@ -159,12 +162,13 @@ async fn look_back(
             let Some(shown) = show(entry) else {
                 continue;
             };
-            if entries.len() == limit {
+            if entries.len() == limit || bytes >= MAX_BYTES {
                 return Ok(History {
                     entries,
                     older: Some(cursor),
                 });
             }
+            bytes += shown.event.content.size();
             entries.push(shown);
         }
         // Whether more lies behind a full page is not worth a long search.

@@ -12,7 +12,7 @@ use super::messages::erasure;
 use super::paging::PAGE;
 use super::services::Services;
 use super::{deletion, endpoints, members, settling};
-use crate::delivery::drop_outlived;
+use crate::delivery::{DeadLetters, drop_outlived, fold_checkpoints};
 use crate::log::store::StoreError;
 use crate::log::stored::tables::{CURSORS, FLOODS, OMISSIONS, UNREAD};
 use crate::model::{Address, Channel, Cursor, Scope, Target};
@@ -22,6 +22,8 @@ use crate::policy::{Endpoint, PolicyRecord, Subscription, SubscriptionState};
 const EVERY: Duration = Duration::from_secs(60);
 /// Pruning the history reads all of it.
 const ROUNDS_BETWEEN_PRUNINGS: u32 = 60;
+/// Each start of a gateway leaves some checkpoints behind.
+const MAX_CHECKPOINTS: usize = 256;
 /// The deletion of a message or of a private channel is remembered this long, so that a restore does not undo it.
 const BACKUPS_LAST: SignedDuration = SignedDuration::from_hours(400 * 24);
 
@@ -67,14 +69,22 @@ pub(crate) async fn run(services: Arc<Services>) {
         }
         if round == 0
             && services.cluster.is_leader()
-            && let Err(error) = drop_outlived(&services.log.records).await
+            && let Err(error) = prune(&services).await
         {
             tracing::error!(
                 %error,
-                "cannot remove the history of old subscriptions; trying again later"
+                "cannot remove the history of old deliveries; trying again later"
             );
         }
     }
+}
+
+async fn prune(services: &Services) -> Result<(), StoreError> {
+    let records = &services.log.records;
+    drop_outlived(records).await?;
+    fold_checkpoints(records, &services.policy, MAX_CHECKPOINTS).await?;
+    // Dead letters go with their events, unless a crash comes between.
+    DeadLetters(records).drop_all_trimmed().await
 }
 
 pub(crate) async fn tidy(services: &Arc<Services>, now: Timestamp) -> Result<(), StoreError> {
@@ -84,6 +94,7 @@ pub(crate) async fn tidy(services: &Arc<Services>, now: Timestamp) -> Result<(),
     if !services.policy.read().directory.awaits_copy() {
         services.policy.erase(expired(services, now)).await?;
     }
+    services.retention.erase_redundant_marks().await?;
     endpoints::end_idle_pauses(services).await?;
     remove_unused_endpoints(services, now).await?;
     finish_deletions(services, now).await?;
@@ -177,20 +188,12 @@ fn expired(services: &Services, now: Timestamp) -> Vec<PolicyRecord> {
         .issued
         .values()
         .filter(|issued| !state.directory.is_live(issued, now));
-    let swept = state.rules.retain_times();
-    let unswept = state
-        .trimmed
-        .iter()
-        .filter(|(top, _)| !swept.contains_key(*top));
     let mut records: Vec<PolicyRecord> = subscriptions
         .cloned()
         .map(PolicyRecord::Subscription)
         .collect();
     records.extend(tokens.cloned().map(PolicyRecord::Token));
     records.extend(erasure::outlived(&state, BACKUPS_LAST, now));
-    for (top, through) in unswept {
-        records.push(PolicyRecord::Trimmed(top.clone(), *through));
-    }
     records
 }
 
@@ -204,16 +207,16 @@ fn unused_endpoints(services: &Services, now: Timestamp) -> Vec<Endpoint> {
     let people: HashSet<Address> = in_use
         .map(|endpoint| state.person_at(&endpoint.address))
         .collect();
-    let has_worker = |address: &Address| {
+    let is_busy = |address: &Address| {
         let destination = services.delivery.destinations.at(address);
-        destination.is_some_and(|destination| destination.has_worker())
+        destination.is_some_and(|destination| destination.is_busy())
     };
     let is_unused = |endpoint: &&Endpoint| {
         endpoint.defaults.is_none()
             && has_code_expired(endpoint.asked, now)
             && !people.contains(&endpoint.address)
             && !is_subscribed(&endpoint.address)
-            && !has_worker(&endpoint.address)
+            && !is_busy(&endpoint.address)
     };
     state.endpoints().filter(is_unused).cloned().collect()
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use super::budget::Budget;
 use super::conversation_cache::ConversationCache;
+use super::cursors::Checkpointer;
 use super::dead_letters::DeadLetters;
 use super::destination::Destination;
 use super::history::open_link_terms;
@@ -10,17 +12,35 @@ use crate::ingest::Notifier;
 use crate::log::store::StoreError;
 use crate::log::stored::tables::OMISSIONS;
 use crate::log::stored::{DeadLetterState, LinkTerms, Omissions, PassReason};
-use crate::log::{Log, PolicyStore};
+use crate::log::{Log, PolicyStore, may_have_files};
 use crate::model::{Cursor, Entry, EventId, EventKind, Party, Target};
+use crate::policy::SiteSettings;
 
 pub(super) struct WorkerContext {
     pub(super) log: Arc<Log>,
     pub(super) policy: Arc<PolicyStore>,
     pub(super) notifier: Arc<Notifier>,
     pub(super) conversations: ConversationCache,
+    pub(super) checkpointer: Checkpointer,
+    pub(super) budget: Budget,
 }
 
 impl WorkerContext {
+    /// Most events go as they were accepted, and cost no look at the store.
+    pub(super) fn is_plain(&self, setup: &SiteSettings, entry: &Entry) -> bool {
+        let event = &entry.event;
+        match event.kind {
+            _ if may_have_files(event, &setup.files) => false,
+            EventKind::Change(_) => false,
+            EventKind::Message => {
+                event.reply_to.is_none()
+                    && !event.content.action
+                    && !self.log.recent_changes.lock().may_have_changed(entry)
+            }
+            _ => true,
+        }
+    }
+
     /// Gives up an event that a peer has refused for good.
     pub(crate) async fn give_up(
         &self,

@@ -17,6 +17,8 @@ use crate::monitoring::metrics;
 
 /// The letters of one page are changed together, and share a sync.
 const PAGE: usize = 256;
+/// This is for a search that expects to find few.
+const SHORT_PAGE: usize = 32;
 
 pub(crate) struct DeadLetters<'a>(pub(crate) &'a Records);
 
@@ -131,18 +133,49 @@ impl<'a> DeadLetters<'a> {
         Ok(())
     }
 
-    pub(crate) async fn drop_trimmed(&self) -> Result<(), StoreError> {
-        let drop_if_trimmed = async |letter: &DeadLetter| {
+    pub(crate) async fn drop_all_trimmed(&self) -> Result<(), StoreError> {
+        let mut pages = self.pages(None);
+        while let Some(page) = pages.next().await? {
+            self.drop_if_trimmed(page).await?;
+        }
+        Ok(())
+    }
+
+    /// Drops the letters of events that were just trimmed. It jumps from one to the next, so other letters cost little.
+    pub(crate) async fn drop_those_of(&self, mut trimmed: &[Entry]) -> Result<(), StoreError> {
+        let mut listed_through = String::new();
+        while let Some(first) = trimmed.first() {
+            let after = DEAD_LETTERS.key(&listed_through.max(first.cursor.to_string()));
+            let mut page = self
+                .0
+                .page(&DEAD_LETTERS.all(), Some(&after), SHORT_PAGE)
+                .await?;
+            let Some(last) = page.last() else {
+                break;
+            };
+            listed_through = last.id();
+            let passed = trimmed.partition_point(|entry| entry.cursor < last.cursor);
+            page.retain(|letter| {
+                trimmed
+                    .binary_search_by_key(&letter.cursor, |entry| entry.cursor)
+                    .is_ok()
+            });
+            self.drop_if_trimmed(page).await?;
+            trimmed = &trimmed[passed..];
+        }
+        Ok(())
+    }
+
+    /// A store may keep an event until those that were stored with it go too.
+    async fn drop_if_trimmed(&self, letters: Vec<DeadLetter>) -> Result<(), StoreError> {
+        let drop_one = async |letter: &DeadLetter| {
             if self.0.event_at(letter.cursor).await?.is_none() {
                 self.remove(letter).await?;
             }
             Ok::<(), StoreError>(())
         };
-        let mut pages = self.pages(None);
-        while let Some(page) = pages.next().await? {
-            let removals: Vec<_> = page.iter().map(&drop_if_trimmed).collect();
-            try_join_all(removals).await?;
-        }
+        let removals: Vec<_> = letters.iter().map(&drop_one).collect();
+        try_join_all(removals).await?;
         Ok(())
     }
 }

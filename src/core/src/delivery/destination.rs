@@ -1,6 +1,5 @@
 //! One place that events go to, and how far they have got.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,16 +10,18 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::adapter::AdapterState;
+use super::budget::Standing;
+use super::queue::{Matched, Queue, SharedEvent};
 use crate::log::stored::Omissions;
-use crate::model::{Address, Cursor, Event, EventId, FloodControl, Leg, Target};
-use crate::policy::{Due, LinkRoute};
+use crate::model::{Address, Cursor, Entry, Event, EventId, FloodControl, Leg, Target};
+use crate::policy::{Due, LinkRoute, Subscription};
 use crate::runtime::TaskGroup;
 
 /// A link's leg, or an endpoint with all its subscriptions.
 ///
-/// - It has at most one worker. A new one is started only when [`Self::call`] says so.
-/// - A worker may rest only if [`Self::try_to_rest`] finds that no call came during its round, so
-///   no event is left waiting without one.
+/// - It is served by the fan-out or by one worker, never by both. Its [`Activity`] says which.
+/// - A worker is started only when [`Self::call`] says so, or by the fan-out in its own place.
+/// - Either may rest only if no call came meanwhile, so no event is left waiting.
 pub(crate) struct Destination {
     pub(crate) target: Target,
     pub(crate) leg: Option<Arc<Leg>>,
@@ -40,6 +41,9 @@ pub(crate) struct Destination {
 pub(crate) struct Progress {
     /// Every event up to here is settled.
     pub(crate) cursor: Cursor,
+    /// The checkpointer has it among those whose cursors have moved.
+    pub(super) is_unsaved: bool,
+    pub(super) standing: Standing,
     /// When the oldest event that waits was accepted.
     pub(crate) waiting_since: Option<Timestamp>,
     pub(crate) failure: Option<DeliveryFailure>,
@@ -68,8 +72,8 @@ pub(crate) enum DeliveryFailure {
     Broken(String),
 }
 
-/// What its worker is doing.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+/// Who serves it just now.
+#[derive(Debug, Default)]
 enum Activity {
     /// No worker has run since the gateway started, so the log may hold anything for it.
     #[default]
@@ -77,8 +81,29 @@ enum Activity {
     Working,
     /// Something has happened since the worker began its round.
     Called,
-    /// Nothing that was announced since its worker ended is for it.
+    /// Nothing that has been announced waits for it.
     Resting,
+    /// The fan-out has a window under way or is about to, and these events follow. Nothing else waits for it.
+    Fed(Box<Queue>),
+    /// The same, but something else waits behind those. A worker takes over once they have gone.
+    FedAndCalled(Box<Queue>),
+}
+
+/// How a destination takes an event from the fan-out.
+pub(super) enum Offer {
+    /// It was at rest, so the fan-out must begin a window.
+    First,
+    /// The event is queued, or has been delivered already.
+    Taken,
+    /// Its worker must be called.
+    Declined,
+}
+
+/// What the fan-out does once all of a window is delivered.
+pub(super) enum AfterWindow {
+    Rest,
+    SendNext,
+    StartWorker,
 }
 
 impl Destination {
@@ -110,6 +135,10 @@ impl Destination {
                 self.wake.notify_one();
                 return false;
             }
+            Activity::Fed(queue) | Activity::FedAndCalled(queue) => {
+                progress.activity = Activity::FedAndCalled(queue);
+                return false;
+            }
             Activity::Resting => {
                 if let Some(news) = news {
                     progress.cursor = progress.cursor.max(news.just_before());
@@ -118,6 +147,91 @@ impl Destination {
             Activity::Unstarted => {}
         }
         true
+    }
+
+    pub(super) fn offer(
+        &self,
+        event: &Arc<SharedEvent>,
+        subscription: &Arc<Subscription>,
+    ) -> Offer {
+        let matched = || (Arc::clone(event), Arc::clone(subscription));
+        let progress = &mut *self.progress.lock();
+        match &mut progress.activity {
+            // A worker has read ahead of the announcements.
+            Activity::Resting if event.entry.cursor <= progress.cursor => Offer::Taken,
+            Activity::Resting => {
+                let mut queue = Box::<Queue>::default();
+                queue.push(matched());
+                progress.activity = Activity::Fed(queue);
+                progress.cursor = event.entry.cursor.just_before();
+                progress.waiting_since = Some(event.entry.event.time);
+                Offer::First
+            }
+            Activity::Fed(queue) if queue.has_room_for(event) => {
+                queue.push(matched());
+                Offer::Taken
+            }
+            _ => Offer::Declined,
+        }
+    }
+
+    /// Moves the cursor past an event that it has not asked for, and tells whether it could.
+    pub(super) fn pass_if_resting(&self, event: Cursor) -> bool {
+        let mut progress = self.progress.lock();
+        let is_resting = matches!(progress.activity, Activity::Resting);
+        if is_resting {
+            progress.cursor = progress.cursor.max(event);
+        }
+        is_resting
+    }
+
+    pub(super) fn is_fed_by_fanout(&self) -> bool {
+        matches!(self.progress.lock().activity, Activity::Fed(_))
+    }
+
+    /// Whether its history must be changed before an event goes, or has not been read.
+    pub(super) fn is_in_omission(&self, entry: &Entry) -> bool {
+        self.omissions.lock().as_ref().is_none_or(|omissions| {
+            let cause = omissions.cause_for(&entry.event.channel, entry.cursor);
+            cause.is_some() || omissions.held_after.is_some()
+        })
+    }
+
+    /// Gives the fan-out's next window.
+    pub(super) fn take_window(&self) -> Vec<Matched> {
+        let progress = &mut *self.progress.lock();
+        let (Activity::Fed(queue) | Activity::FedAndCalled(queue)) = &mut progress.activity else {
+            return Vec::new();
+        };
+        let window = queue.take(self.adapter.info.window);
+        progress.waiting_since = window.first().map(|(first, _)| first.entry.event.time);
+        window
+    }
+
+    pub(super) fn end_window(&self) -> AfterWindow {
+        let mut progress = self.progress.lock();
+        match &progress.activity {
+            Activity::Fed(queue) if queue.is_empty() => {
+                progress.activity = Activity::Resting;
+                progress.waiting_since = None;
+                AfterWindow::Rest
+            }
+            Activity::Fed(queue) | Activity::FedAndCalled(queue) if !queue.is_empty() => {
+                AfterWindow::SendNext
+            }
+            _ => AfterWindow::StartWorker,
+        }
+    }
+
+    /// Drops what the fan-out has queued. The worker finds it in the log.
+    pub(super) fn leave_to_worker(&self) {
+        self.progress.lock().activity = Activity::Called;
+    }
+
+    pub(super) fn take_unsaved_cursor(&self) -> Cursor {
+        let mut progress = self.progress.lock();
+        progress.is_unsaved = false;
+        progress.cursor
     }
 
     /// Notes a new personal event. A worker that is held up wakes for it, so that its sender hears at once.
@@ -182,8 +296,7 @@ impl Destination {
         }
     }
 
-    pub(crate) fn start_from(&self, saved: &HashMap<Target, Cursor>) {
-        let saved = saved.get(&self.target).copied().unwrap_or_default();
+    pub(crate) fn start_from(&self, saved: Cursor) {
         self.progress.lock().cursor = self.start.max(saved);
     }
 
@@ -201,10 +314,10 @@ impl Destination {
         self.progress.lock().replays.remove(&event);
     }
 
-    pub(crate) fn has_worker(&self) -> bool {
-        matches!(
+    pub(crate) fn is_busy(&self) -> bool {
+        !matches!(
             self.progress.lock().activity,
-            Activity::Working | Activity::Called
+            Activity::Unstarted | Activity::Resting
         )
     }
 
@@ -239,7 +352,7 @@ impl Destination {
 
     pub(crate) fn try_to_rest(&self) -> bool {
         let mut progress = self.progress.lock();
-        let may_rest = progress.activity == Activity::Working;
+        let may_rest = matches!(progress.activity, Activity::Working);
         if may_rest {
             progress.activity = Activity::Resting;
         }
@@ -295,6 +408,7 @@ impl Destination {
             .record(took.as_secs_f64().max(0.0));
         let mut progress = self.progress.lock();
         progress.failure = None;
+        progress.standing = Standing::Answering;
         progress.is_away &= !event.is_broadcast();
     }
 }

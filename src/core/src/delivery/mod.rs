@@ -1,26 +1,31 @@
-//! Getting events out: one cursor and one worker for each destination.
+//! Getting events out: one cursor for each destination, and a worker for each that needs one.
 
 mod adapter;
 mod breaker;
+mod budget;
 mod context;
 mod conversation_cache;
+mod cursors;
 mod dead_letters;
 mod destination;
 mod digest_period;
+mod encodings;
+mod fanout;
 mod flood;
 mod history;
 mod layout;
 mod omissions;
 mod parcel;
+mod queue;
 mod registry;
 mod renderer;
 mod rendition;
-mod saved_cursor;
 mod service;
 mod worker;
 
 pub(crate) use self::adapter::{AdapterState, STOP_WITHIN};
 pub(crate) use self::conversation_cache::Conversation;
+pub(crate) use self::cursors::fold_checkpoints;
 pub(crate) use self::dead_letters::DeadLetters;
 pub(crate) use self::destination::Destination;
 pub(crate) use self::history::{

@@ -1,5 +1,6 @@
 //! What an adapter is handed to send, and how it answers.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use futures::StreamExt;
 use futures::stream::poll_fn;
 use tokio::sync::{mpsc, oneshot};
 
+use super::encodings::Encodings;
 use super::layout::Wording;
 use super::rendition::{Relations, Rendition};
 use crate::format::pages::Pages;
@@ -62,6 +64,8 @@ pub struct Parcel {
     pub wording: Wording,
     /// The event as it was accepted, if the parcel has that version of it.
     pub(crate) accepted: Option<Arc<Event>>,
+    /// It is set if other destinations are given the very same event.
+    pub(super) encodings: Option<Arc<Encodings>>,
     outcome: oneshot::Sender<Outcome>,
 }
 
@@ -133,9 +137,23 @@ impl Parcel {
             has_expired: false,
             wording: Wording::Usual,
             accepted: None,
+            encodings: None,
             outcome,
         };
         (parcel, report)
+    }
+
+    /// Writes the event once for all destinations that are given it at the same time, and ask for the same `form`. So
+    /// `write` may use nothing but the event, its cursor and what `form` names.
+    pub fn encode_once<T: Any + Send + Sync>(
+        &self,
+        form: &str,
+        write: impl FnOnce() -> T,
+    ) -> Arc<T> {
+        match &self.encodings {
+            Some(encodings) => encodings.get_or_write(form, write),
+            None => Arc::new(write()),
+        }
     }
 
     /// Gives a key under which what is written for this parcel may be used for other destinations of its kind. There is

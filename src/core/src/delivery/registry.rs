@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::adapter::Adapters;
+use super::adapter::{AdapterState, Adapters};
+use super::cursors::saved_cursor_of_endpoint;
 use super::destination::Destination;
 use super::history::{count_selected, save_ended_terms};
 use crate::log::store::StoreError;
-use crate::log::stored::{Consumer, EndedTerms, Omissions};
+use crate::log::stored::{Checkpoint, Consumer, EndedTerms, EndpointKey, Omissions};
 use crate::log::{EffectHandler, FollowUp, Log};
-use crate::model::{Address, Event, Target};
-use crate::policy::{Effect, Ending, PolicyState, Subscription};
+use crate::model::{Address, Cursor, Event, Target};
+use crate::policy::{Effect, Ending, Endpoint, PolicyState, Subscription};
 
 /// The destinations, by their targets. They follow the policy, and change only while it is locked
 /// for writing. So lock the policy first.
@@ -21,6 +22,8 @@ pub(crate) struct Destinations {
     adapters: RwLock<Arc<Adapters>>,
     /// An endpoint has none while no adapter reaches it.
     by_target: RwLock<HashMap<Target, Arc<Destination>>>,
+    /// The addresses of those that another gateway serves, by what its checkpoints call them.
+    served_elsewhere: RwLock<HashMap<EndpointKey, Address>>,
 }
 
 impl Destinations {
@@ -29,6 +32,7 @@ impl Destinations {
             log,
             adapters: RwLock::default(),
             by_target: RwLock::default(),
+            served_elsewhere: RwLock::default(),
         }
     }
 
@@ -79,11 +83,15 @@ impl Destinations {
         let mut earlier = std::mem::take(&mut *by_target);
         by_target.extend(legs.into_iter().map(|leg| (leg.target.clone(), leg)));
         let mut fresh = Vec::new();
+        self.served_elsewhere.write().clear();
         for endpoint in state.endpoints() {
             let target = Target::Endpoint(endpoint.address.clone());
             let carrier = state
                 .carrier_of(&endpoint.address)
                 .and_then(|carrier| adapters.named(&carrier.name));
+            if let Some(carrier) = carrier {
+                self.note_carrier(endpoint, carrier);
+            }
             match earlier.remove(&target) {
                 Some(destination)
                     if carrier.is_some_and(|carrier| destination.is_served_by(carrier)) =>
@@ -109,19 +117,49 @@ impl Destinations {
     }
 
     fn add_endpoint(&self, state: &PolicyState, address: Address) -> Option<()> {
-        let start = state.endpoint(&address)?.start;
+        let endpoint = state.endpoint(&address)?;
         let name = &state.carrier_of(&address)?.name;
         let carrier = Arc::clone(self.adapters().named(name)?);
-        let destination = Destination::of_endpoint(address, carrier, start);
+        self.note_carrier(endpoint, &carrier);
+        let destination = Destination::of_endpoint(address, carrier, endpoint.start);
         self.by_target
             .write()
             .insert(destination.target.clone(), destination);
         Some(())
     }
 
+    fn note_carrier(&self, endpoint: &Endpoint, carrier: &AdapterState) {
+        if !carrier.ownership.is_ours() {
+            let key = EndpointKey::of(endpoint);
+            self.served_elsewhere
+                .write()
+                .insert(key, endpoint.address.clone());
+        }
+    }
+
+    /// Takes a cursor that another gateway has stored.
+    pub(crate) fn follow_cursor(&self, target: &Target, cursor: Cursor) {
+        if let Some(destination) = self.get(target)
+            && !destination.adapter.ownership.is_ours()
+        {
+            let mut progress = destination.progress.lock();
+            progress.cursor = progress.cursor.max(cursor);
+        }
+    }
+
+    pub(crate) fn follow_checkpoint(&self, checkpoint: &Checkpoint) {
+        for (key, cursor) in checkpoint.entries() {
+            let address = self.served_elsewhere.read().get(&key).cloned();
+            if let Some(address) = address {
+                self.follow_cursor(&Target::Endpoint(address), cursor);
+            }
+        }
+    }
+
     /// The cursor is read now, since it soon passes what is cancelled.
     fn end_terms(
         &self,
+        state: &PolicyState,
         endpoint: Address,
         subscription: Arc<Subscription>,
         ending: Ending,
@@ -130,6 +168,10 @@ impl Destinations {
         let reached = destination
             .as_ref()
             .map(|destination| destination.progress.lock().cursor);
+        let unserved = state
+            .endpoint(&endpoint)
+            .filter(|_| reached.is_none())
+            .cloned();
         let ended = EndedTerms {
             target: Target::Endpoint(endpoint),
             consumer: Consumer::Subscription(subscription),
@@ -145,7 +187,7 @@ impl Destinations {
         };
         let log = Arc::clone(&self.log);
         Box::pin(async move {
-            if let Err(error) = note_ending(&log, ended, deprived).await {
+            if let Err(error) = note_ending(&log, ended, unserved, deprived).await {
                 tracing::error!(
                     %error,
                     "cannot note the end of a subscription, so traces will leave it out"
@@ -159,8 +201,13 @@ impl EffectHandler for Destinations {
     fn handle(&self, state: &PolicyState, effect: Effect) -> Option<FollowUp> {
         match effect {
             Effect::EndpointAdded(address) => self.add_endpoint(state, address)?,
-            Effect::EndpointRemoved(address) => {
-                self.by_target.write().remove(&Target::Endpoint(address));
+            Effect::EndpointRemoved(endpoint) => {
+                self.served_elsewhere
+                    .write()
+                    .remove(&EndpointKey::of(&endpoint));
+                self.by_target
+                    .write()
+                    .remove(&Target::Endpoint(endpoint.address));
             }
             Effect::SubscriptionsChanged(address) => {
                 self.at(&address)?.progress.lock().revision += 1
@@ -171,19 +218,24 @@ impl EffectHandler for Destinations {
                 subscription,
                 ending,
             } => {
-                return Some(self.end_terms(endpoint, subscription, ending));
+                return Some(self.end_terms(state, endpoint, subscription, ending));
             }
-            Effect::ReadersChanged | Effect::RetentionChanged => {}
+            Effect::ReadersChanged | Effect::RetentionChanged(_) => {}
         }
         None
     }
 }
 
+/// `unserved` is the endpoint if no adapter reaches it. It stands where its last one left it.
 async fn note_ending(
     log: &Log,
-    ended: EndedTerms,
+    mut ended: EndedTerms,
+    unserved: Option<Endpoint>,
     deprived: Option<Arc<Destination>>,
 ) -> Result<(), StoreError> {
+    if let Some(endpoint) = unserved {
+        ended.reached = saved_cursor_of_endpoint(&log.records, &endpoint).await?;
+    }
     if let Some(to) = deprived {
         let backlog = count_selected(log, &ended.consumer, ended.reached, ended.head).await?;
         if backlog > 0 {

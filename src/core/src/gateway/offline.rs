@@ -88,5 +88,5 @@ pub async fn erase_ended_events(
     });
     policy.load().await?;
     erase_ended(&log, &policy, now).await?;
-    DeadLetters(&log.records).drop_trimmed().await
+    DeadLetters(&log.records).drop_all_trimmed().await
 }

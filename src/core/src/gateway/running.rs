@@ -89,6 +89,7 @@ impl Gateway {
             Delivery::open(log.clone(), policy.clone(), notifier.clone(), destinations).await?;
         let delivery = Arc::new(delivery);
         let retention = Arc::new(Retention {
+            marking: tokio::sync::Mutex::default(),
             log: log.clone(),
             policy: policy.clone(),
             audit: audit.clone(),
@@ -135,6 +136,7 @@ impl Gateway {
 
     fn start_background_work(&self) {
         self.spawn(async |services| services.delivery.route_new_events().await);
+        self.spawn(async |services| services.delivery.keep_saving_cursors().await);
         self.spawn(async |services| services.delivery.measure_traffic().await);
         self.spawn(async |services| {
             let is_leader = || services.cluster.is_leader();

@@ -24,10 +24,8 @@ pub(crate) struct AttachmentViewer<'a> {
 impl AttachmentViewer<'_> {
     /// Most events have none, and are shown as they are stored.
     pub(crate) fn may_have_files(&self, event: &Event) -> bool {
-        !event.content.attachments.is_empty()
-            || payload_file::may_be_in(event)
-            || (event.content.payload.is_some()
-                && self.policy.setup().files.reader_of(event).is_some())
+        let has_any = event.content.payload.is_some() || !event.content.attachments.is_empty();
+        has_any && may_have_files(event, &self.policy.setup().files)
     }
 
     /// `cursor` is that of the entry whose content the event has.
@@ -72,6 +70,12 @@ impl AttachmentViewer<'_> {
         }
         Ok(())
     }
+}
+
+pub(crate) fn may_have_files(event: &Event, settings: &FileSettings) -> bool {
+    !event.content.attachments.is_empty()
+        || payload_file::may_be_in(event)
+        || (event.content.payload.is_some() && settings.reader_of(event).is_some())
 }
 
 /// Gives an event's attachments, also those that lie in its payload and so are not stored a second time.

@@ -252,6 +252,7 @@ impl AuditLog {
             events: vec![Arc::new(entry)],
             ..Batch::default()
         };
+        self.log.size_limit.count(batch.estimated_bytes());
         if let Err(error) = self.log.store.append(batch) {
             tracing::debug!(%error, "an audit entry is lost");
         }

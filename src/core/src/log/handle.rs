@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::channel_names::ChannelNames;
+use super::fence::Fence;
 use super::files::{FileUrls, Files};
 use super::observers::RecordObservers;
 use super::party_watchers::PartyWatchers;
@@ -14,6 +15,7 @@ use super::recent_changes::RecentChanges;
 use super::records::Records;
 use super::scan::{SCAN_PAGE, Scan, ScanBack};
 use super::signing_key::SigningKey;
+use super::size_limit::SizeLimit;
 use super::store::{Batch, Page, Store, StoreError};
 use super::stored::UnreadSpans;
 use super::stored::tables::{FILE_URL_KEY, GATEWAY_ID, UNREAD};
@@ -33,10 +35,12 @@ pub(crate) struct Log {
     pub(crate) gateway: GatewayId,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) records: Records,
+    pub(crate) fence: Fence,
     pub(crate) files: Arc<Files>,
     pub(crate) file_urls: FileUrls,
     pub(crate) observers: Arc<RecordObservers>,
     pub(crate) clock: DeletionClock,
+    pub(crate) size_limit: SizeLimit,
     pub(crate) watchers: Watchers,
     /// Marks each personal event to or from a party, and each change of what is unread at an address.
     pub(crate) party_watchers: PartyWatchers,
@@ -61,9 +65,11 @@ impl Log {
             store,
             files: Arc::new(Files::new(records.clone())),
             file_urls,
+            fence: Fence::default(),
             records,
             observers: Arc::default(),
             clock,
+            size_limit: SizeLimit::new(),
             watchers: Watchers::default(),
             party_watchers: PartyWatchers::new(),
             recent_changes: Mutex::new(RecentChanges::after(head)),
@@ -153,7 +159,7 @@ impl Log {
 
     /// Announces each new event, whichever gateway stored it. Never returns while the store is
     /// open.
-    pub(crate) async fn follow(&self, announce: impl Fn(&Entry)) {
+    pub(crate) async fn follow(&self, mut announce: impl FnMut(&Entry)) {
         let everything: Arc<[Scope]> = [Scope::tree(Channel::root())].into();
         let mut head = self.store.head();
         let mut backoff = Backoff::reconnecting();

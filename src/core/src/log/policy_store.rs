@@ -2,16 +2,19 @@
 //!
 //! A record is synced before it takes effect, so nobody is told of a grant that a crash could undo.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures::future::{BoxFuture, join_all};
-use parking_lot::{RwLock, RwLockReadGuard};
+use futures::future::{BoxFuture, join, join_all};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::{Notify, watch};
 
+use super::fence::{Written, await_everywhere};
 use super::handle::Log;
-use super::store::{DecodeError, Record, StoreError, StoreFuture, decode};
+use super::store::{DecodeError, Record, StoreError, decode};
 use super::stored::StoredPolicy;
 use super::stored::tables::POLICY;
+use crate::model::Channel;
 use crate::policy::{Directory, Effect, PolicyRecord, PolicyState, SiteSettings, Subscription};
 
 const AT_ONCE: usize = 256;
@@ -30,6 +33,7 @@ pub(crate) trait EffectHandler: Send + Sync {
 /// The policy in memory, and its records in the store.
 ///
 /// - A record is added in memory only if its write has succeeded.
+/// - In a cluster, a change returns only once it holds on every gateway that still serves.
 /// - The effects of a change are handled before any reader sees the new state.
 pub(crate) struct PolicyStore {
     log: Arc<Log>,
@@ -39,7 +43,9 @@ pub(crate) struct PolicyStore {
     pub(crate) changes: watch::Sender<()>,
     /// Marks each change of who may read what, before any event is handed over under the new rules.
     pub(crate) readers_changed: watch::Sender<()>,
-    pub(crate) retain_changed: Notify,
+    /// The subtrees in which a `retain` may have changed since they were last taken.
+    changed_retains: Mutex<BTreeSet<Channel>>,
+    retain_changed: Notify,
 }
 
 impl PolicyStore {
@@ -50,6 +56,7 @@ impl PolicyStore {
             handler,
             changes: watch::Sender::default(),
             readers_changed: watch::Sender::default(),
+            changed_retains: Mutex::default(),
             retain_changed: Notify::new(),
         }
     }
@@ -79,17 +86,32 @@ impl PolicyStore {
         change: impl FnOnce(&mut PolicyState) -> Vec<Effect>,
     ) -> Vec<FollowUp> {
         let mut state = self.state.write();
+        state.generation.advance();
         let mut follow_ups = Vec::new();
         for effect in change(&mut state) {
             match effect {
                 Effect::ReadersChanged => self.readers_changed.send_replace(()),
-                Effect::RetentionChanged => self.retain_changed.notify_one(),
+                Effect::RetentionChanged(top) => self.note_retain_change(top),
                 effect => follow_ups.extend(self.handler.handle(&state, effect)),
             }
         }
         drop(state);
         self.changes.send_replace(());
         follow_ups
+    }
+
+    fn note_retain_change(&self, top: Channel) {
+        let mut changed = self.changed_retains.lock();
+        if !top.lineage().any(|key| changed.contains(key)) {
+            changed.insert(top);
+        }
+        self.retain_changed.notify_one();
+    }
+
+    /// Waits for changes that may concern a `retain`, and gives their subtrees. It suits one caller.
+    pub(crate) async fn retain_changes(&self) -> BTreeSet<Channel> {
+        self.retain_changed.notified().await;
+        std::mem::take(&mut self.changed_retains.lock())
     }
 
     /// Adds the stored records, a page at a time, so that a large site's records are not all in
@@ -115,7 +137,9 @@ impl PolicyStore {
     pub(crate) async fn record(&self, policy_records: Vec<PolicyRecord>) -> Result<(), StoreError> {
         for group in policy_records.chunks(AT_ONCE) {
             let corrected = self.write_and_add(group).await?;
-            self.write_and_add(&corrected).await?;
+            if !corrected.is_empty() {
+                self.write_and_add(&corrected).await?;
+            }
         }
         Ok(())
     }
@@ -128,11 +152,11 @@ impl PolicyStore {
         let writes = policy_records
             .iter()
             .map(|policy_record| self.put(policy_record));
-        let (written, outcome) = split_by_outcome(policy_records, join_all(writes).await);
+        let outcomes = Outcomes::of(policy_records, join_all(writes).await);
         let mut corrected = Vec::new();
         let follow_ups = self.apply(|state| {
             let mut effects = Vec::new();
-            for policy_record in written {
+            for policy_record in outcomes.succeeded {
                 let correction = state.starting_now(policy_record, self.log.head());
                 let added = correction.as_ref().unwrap_or(policy_record);
                 effects.extend(state.add(added.clone()));
@@ -140,8 +164,8 @@ impl PolicyStore {
             }
             effects
         });
-        join_all(follow_ups).await;
-        outcome.map(|()| corrected)
+        self.finish(follow_ups, outcomes.written).await;
+        outcomes.first_failure.map(|()| corrected)
     }
 
     /// Replaces a subscription, so that no event falls between the two. A crash may leave both, and
@@ -152,9 +176,9 @@ impl PolicyStore {
         new: Arc<Subscription>,
     ) -> Result<(), StoreError> {
         let policy_record = PolicyRecord::Subscription(Arc::clone(&new));
-        self.put(&policy_record).await?;
+        let written = self.put(&policy_record).await?;
         let follow_ups = self.apply(|state| state.replace(old.id, &new));
-        join_all(follow_ups).await;
+        self.finish(follow_ups, vec![written]).await;
         if old.id == new.id {
             Ok(())
         } else {
@@ -166,40 +190,71 @@ impl PolicyStore {
         for group in policy_records.chunks(AT_ONCE) {
             let deletions = group
                 .iter()
-                .map(|policy_record| self.log.records.delete(&POLICY.key(policy_record)));
-            let (erased, outcome) = split_by_outcome(group, join_all(deletions).await);
+                .map(|policy_record| self.write(policy_record, None));
+            let outcomes = Outcomes::of(group, join_all(deletions).await);
             let follow_ups = self.apply(|state| {
-                erased
+                outcomes
+                    .succeeded
                     .into_iter()
                     .flat_map(|policy_record| state.remove(policy_record))
                     .collect()
             });
-            join_all(follow_ups).await;
-            outcome?;
+            self.finish(follow_ups, outcomes.written).await;
+            outcomes.first_failure?;
         }
         Ok(())
     }
 
-    fn put(&self, record: &PolicyRecord) -> StoreFuture<()> {
-        let stored = StoredPolicy(record.clone());
-        self.log.records.put(&POLICY.key(record), &stored)
+    async fn put(&self, record: &PolicyRecord) -> Result<Written, StoreError> {
+        let value =
+            serde_json::to_vec(&StoredPolicy(record.clone())).map_err(StoreError::failed)?;
+        self.write(record, Some(value)).await
+    }
+
+    async fn write(
+        &self,
+        record: &PolicyRecord,
+        value: Option<Vec<u8>>,
+    ) -> Result<Written, StoreError> {
+        let key = POLICY.key(record).as_str().to_owned();
+        self.log.fence.write(&*self.log.store, key, value).await
+    }
+
+    /// Call this before anybody is told that a change has been made.
+    async fn finish(&self, follow_ups: Vec<FollowUp>, written: Vec<Written>) {
+        join(
+            await_everywhere(&*self.log.store, written),
+            join_all(follow_ups),
+        )
+        .await;
     }
 }
 
-/// Gives the records whose writes succeeded, and the first failure.
-fn split_by_outcome(
-    policy_records: &[PolicyRecord],
-    outcomes: Vec<Result<(), StoreError>>,
-) -> (Vec<&PolicyRecord>, Result<(), StoreError>) {
-    let mut succeeded = Vec::new();
-    let mut first_failure = Ok(());
-    for (policy_record, outcome) in policy_records.iter().zip(outcomes) {
-        match outcome {
-            Ok(()) => succeeded.push(policy_record),
-            Err(error) => first_failure = first_failure.and(Err(error)),
+/// What has become of the writes of several records.
+struct Outcomes<'a> {
+    succeeded: Vec<&'a PolicyRecord>,
+    written: Vec<Written>,
+    first_failure: Result<(), StoreError>,
+}
+
+impl<'a> Outcomes<'a> {
+    fn of(policy_records: &'a [PolicyRecord], each: Vec<Result<Written, StoreError>>) -> Self {
+        let mut all = Self {
+            succeeded: Vec::new(),
+            written: Vec::new(),
+            first_failure: Ok(()),
+        };
+        for (policy_record, outcome) in policy_records.iter().zip(each) {
+            match outcome {
+                Ok(written) => {
+                    all.succeeded.push(policy_record);
+                    all.written.push(written);
+                }
+                Err(error) => all.first_failure = all.first_failure.and(Err(error)),
+            }
         }
+        all
     }
-    (succeeded, first_failure)
 }
 
 pub(crate) fn decode_policy_record(

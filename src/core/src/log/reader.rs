@@ -1,20 +1,22 @@
 //! Reading history under the rules.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::Instant;
+use tokio::sync::watch;
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::attachments::AttachmentViewer;
 use super::audit::AuditLog;
 use super::handle::Log;
 use super::items::ItemIndex;
 use super::policy_store::PolicyStore;
-use super::store::{PAGE_BYTES, StoreError};
-use crate::log::store::Lookup;
+use super::store::{Lookup, PAGE_BYTES, StoreError};
+use super::watchers::Watch;
 use crate::model::{Audience, AuditAction, Cursor, Entry, Event, Filter, Scope, notice_channel};
-use crate::policy::{Action, Caller, PolicyState};
+use crate::policy::{Action, Caller, Generation, PolicyState};
 
 /// A wait ends within the minute after which proxies give up.
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(55);
@@ -67,6 +69,7 @@ impl<T> Reading<T> {
 }
 
 /// Reads for callers, and notes that they did.
+#[derive(Clone)]
 pub(crate) struct Reader {
     pub(crate) log: Arc<Log>,
     pub(crate) policy: Arc<PolicyStore>,
@@ -98,35 +101,21 @@ impl Reader {
 
     /// The next events that `caller` may read and `query` selects, as far as a bounded search finds them.
     pub(crate) async fn read(&self, caller: &Caller, query: &Query) -> Result<Reading, ReadError> {
-        let channel = &query.scope.channel;
-        let deadline = Instant::now() + query.wait.min(LONGEST_WAIT);
-        let mut news = self.log.watchers.watch(&query.scope);
-        let mut policy_changes = self.policy.changes.subscribe();
-        let mut found = self.start(caller, &query.scope, query.after)?;
-        let began = self.log.head();
-        loop {
-            let end = self.log.head();
-            let admitted = admit_reader(&self.policy.read(), caller, query);
-            if matches!(admitted, Err(ReadError::Denied(_))) {
-                self.audit.note_refusal(caller, AuditAction::Read, channel);
-            }
-            let caller = &admitted?;
-            self.read_on(&mut found, caller, query, end, began).await?;
-            if found.has_news() || Instant::now() >= deadline {
-                let viewer = AttachmentViewer {
-                    log: &self.log,
-                    policy: &self.policy,
-                };
-                viewer.show_to(caller, &mut found.entries).await?;
-                self.audit.note_read(caller, channel, found.entries.len());
-                return Ok(found);
-            }
-            tokio::select! {
-                () = news.changed() => {}
-                // One who has lost the right to read is told at once.
-                _ = policy_changes.changed() => {}
-                () = tokio::time::sleep_until(deadline) => {}
-            }
+        self.follow(caller.clone(), query.clone())
+            .next(query.wait)
+            .await
+    }
+
+    pub(crate) fn follow(&self, caller: Caller, query: Query) -> Follower {
+        Follower {
+            news: self.log.watchers.watch(&query.scope),
+            policy_changes: self.policy.changes.subscribe(),
+            reader: self.clone(),
+            caller,
+            query,
+            admitted: None,
+            has_read_to_end: false,
+            timer: Box::pin(sleep(LONGEST_WAIT)),
         }
     }
 
@@ -214,6 +203,92 @@ impl Reader {
             _ => None,
         };
         Ok(filter.passes(message.as_ref().map_or(event, |message| &message.event)))
+    }
+}
+
+/// One caller who reads on and on. The rules are asked about them again only once the policy has changed.
+pub struct Follower {
+    reader: Reader,
+    caller: Caller,
+    /// Its `after` moves on with each reading.
+    query: Query,
+    /// The caller as the policy of that generation describes them.
+    admitted: Option<(Generation, Caller)>,
+    news: Watch,
+    policy_changes: watch::Receiver<()>,
+    /// Nothing more is to be found until one of those two marks a change.
+    has_read_to_end: bool,
+    /// Putting a timer off costs less than making one for each event.
+    timer: Pin<Box<Sleep>>,
+}
+
+impl Follower {
+    /// Gives the next events, and waits for some if there are none yet.
+    pub async fn next(&mut self, wait: Duration) -> Result<Reading, ReadError> {
+        let deadline = Instant::now() + wait.min(LONGEST_WAIT);
+        let began = self.reader.log.head();
+        let mut found = self
+            .reader
+            .start(&self.caller, &self.query.scope, self.query.after)?;
+        loop {
+            if self.has_read_to_end && !found.has_gap {
+                self.wait_until(deadline).await;
+            }
+            let end = self.reader.log.head();
+            self.admit()?;
+            let Self { reader, query, .. } = self;
+            let caller = self
+                .admitted
+                .as_ref()
+                .map_or(&self.caller, |(_, caller)| caller);
+            reader
+                .read_on(&mut found, caller, query, end, began)
+                .await?;
+            self.has_read_to_end = found.next >= end;
+            if found.has_news() || Instant::now() >= deadline {
+                let viewer = AttachmentViewer {
+                    log: &reader.log,
+                    policy: &reader.policy,
+                };
+                viewer.show_to(caller, &mut found.entries).await?;
+                reader
+                    .audit
+                    .note_read(caller, &query.scope.channel, found.entries.len());
+                query.after = Some(found.next);
+                return Ok(found);
+            }
+        }
+    }
+
+    async fn wait_until(&mut self, deadline: Instant) {
+        self.timer.as_mut().reset(deadline);
+        tokio::select! {
+            biased;
+            () = self.news.changed() => {}
+            // One who has lost the right to read is told at once.
+            _ = self.policy_changes.changed() => {}
+            () = &mut self.timer => {}
+        }
+    }
+
+    fn admit(&mut self) -> Result<(), ReadError> {
+        let state = self.reader.policy.read();
+        // A token may run out with no change of the policy.
+        if let Some((generation, caller)) = &self.admitted
+            && *generation == state.generation
+            && state.directory.still_admits(caller, Timestamp::now())
+        {
+            return Ok(());
+        }
+        let admitted = admit_reader(&state, &self.caller, &self.query);
+        if matches!(admitted, Err(ReadError::Denied(_))) {
+            let channel = &self.query.scope.channel;
+            self.reader
+                .audit
+                .note_refusal(&self.caller, AuditAction::Read, channel);
+        }
+        self.admitted = Some((state.generation, admitted?));
+        Ok(())
     }
 }
 

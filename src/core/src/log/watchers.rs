@@ -1,6 +1,7 @@
 //! Waking the readers who wait on a channel, and no others.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -8,8 +9,8 @@ use tokio::sync::watch;
 use crate::model::{Channel, Depth, Scope};
 
 /// The scopes that readers wait on. One is here only while somebody does.
-#[derive(Default)]
-pub(crate) struct Watchers(Mutex<WatchedScopes>);
+#[derive(Clone, Default)]
+pub(crate) struct Watchers(Arc<Mutex<WatchedScopes>>);
 
 /// Both maps are keyed by [`Channel::key`].
 #[derive(Default)]
@@ -29,13 +30,13 @@ impl WatchedScopes {
 
 impl Watchers {
     /// Call this before reading, so that no event falls between the read and the wait.
-    pub(crate) fn watch<'a>(&'a self, scope: &'a Scope) -> Watch<'a> {
+    pub(crate) fn watch(&self, scope: &Scope) -> Watch {
         let mut watched = self.0.lock();
         let senders = watched.at(scope.depth);
         let sender = senders.entry(scope.channel.key().to_owned()).or_default();
         Watch {
-            watchers: self,
-            scope,
+            watchers: self.clone(),
+            scope: scope.clone(),
             news: Some(sender.subscribe()),
         }
     }
@@ -50,14 +51,14 @@ impl Watchers {
 }
 
 /// One reader's interest in a scope.
-pub(crate) struct Watch<'a> {
-    watchers: &'a Watchers,
-    scope: &'a Scope,
+pub(crate) struct Watch {
+    watchers: Watchers,
+    scope: Scope,
     /// It is taken only to be dropped under the lock.
     news: Option<watch::Receiver<()>>,
 }
 
-impl Watch<'_> {
+impl Watch {
     /// Completes once the scope has had an event since the watch began, or since this last
     /// completed.
     pub(crate) async fn changed(&mut self) {
@@ -68,7 +69,7 @@ impl Watch<'_> {
     }
 }
 
-impl Drop for Watch<'_> {
+impl Drop for Watch {
     fn drop(&mut self) {
         let mut watched = self.watchers.0.lock();
         self.news = None;

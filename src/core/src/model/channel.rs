@@ -56,19 +56,21 @@ impl Channel {
     pub fn from_segments<S: AsRef<str>>(
         segments: impl IntoIterator<Item = S>,
     ) -> Result<Self, ChannelError> {
-        let mut spelled = String::new();
-        let mut folded = String::new();
+        /// Most names fit in this without another allocation.
+        const USUAL_BYTES: usize = 64;
+        let mut spelled = String::with_capacity(USUAL_BYTES);
+        let mut folded = String::with_capacity(USUAL_BYTES);
         for (depth, segment) in segments.into_iter().enumerate() {
-            let segment = segment.as_ref().replace(END, "");
             if depth == MAX_DEPTH {
                 return Err(ChannelError::TooDeep);
             }
-            if spelled.len() + segment.len() > MAX_BYTES {
+            let start = spelled.len();
+            spelled.extend(segment.as_ref().split(END));
+            if spelled.len() > MAX_BYTES {
                 return Err(ChannelError::TooLong);
             }
-            spelled.push_str(&segment);
+            folded.push_str(&fold(&spelled[start..]));
             spelled.push(END);
-            folded.push_str(&fold(&segment));
             folded.push(END);
             if folded.len() > MAX_FOLDED_BYTES {
                 return Err(ChannelError::TooLong);
@@ -78,6 +80,15 @@ impl Channel {
             spelled: spelled.into(),
             folded: folded.into(),
         })
+    }
+
+    /// The inverse of [`Self::key`]. The name is spelled as it is folded.
+    pub fn from_key(key: &str) -> Self {
+        let folded: Arc<str> = key.into();
+        Self {
+            spelled: Arc::clone(&folded),
+            folded,
+        }
     }
 
     /// Reads another protocol's path, in which slashes separate and nothing is escaped.
@@ -150,6 +161,10 @@ impl Channel {
     /// The first segment, folded. It is empty for the root.
     pub fn folded_top(&self) -> &str {
         self.folded.split(END).next().unwrap_or_default()
+    }
+
+    pub(crate) fn folded_segment(&self, index: usize) -> Option<&str> {
+        self.folded.split_terminator(END).nth(index)
     }
 
     /// The keys of this channel and of each ancestor, nearest first and the root last.

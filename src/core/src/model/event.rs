@@ -278,6 +278,11 @@ impl Content {
     pub(crate) fn stored_files(&self) -> impl Iterator<Item = FileHash> {
         self.attachments.iter().filter_map(Attachment::hash)
     }
+
+    pub fn stored_file_bytes(&self) -> u64 {
+        let stored = self.attachments.iter().filter(|it| it.hash().is_some());
+        stored.filter_map(|attachment| attachment.size).sum()
+    }
 }
 
 /// Bytes of some media type. Written as `text` if they are UTF-8, and as `base64` if not.

@@ -206,6 +206,10 @@ impl Health {
         }
     }
 
+    pub(crate) fn reaches_endpoints(&self) -> bool {
+        self.endpoints.borrow().can_send()
+    }
+
     /// Why nothing can go to a target just now.
     pub(crate) fn obstacle(&self, target: &Target) -> Option<String> {
         let health = self.watch(target).borrow().clone();

@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::endpoint::Endpoint;
 use super::subscription::Subscription;
-use crate::model::{Address, SubscriptionId, Target};
+use crate::model::{Address, Channel, SubscriptionId, Target};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Effect {
     /// Somebody may have gained or lost the right to read.
     ReadersChanged,
-    /// A channel's `retain` may be another.
-    RetentionChanged,
+    /// The `retain` of a channel, or of those below it, may be another.
+    RetentionChanged(Channel),
     EndpointAdded(Address),
-    EndpointRemoved(Address),
+    EndpointRemoved(Endpoint),
     /// An endpoint may want other parts of the log.
     SubscriptionsChanged(Address),
     /// An administrator has paused, resumed or skipped a backlog.

@@ -54,7 +54,9 @@ pub use self::rules::{Caveat, Posting, Rights, Subject};
 pub(crate) use self::rules::{Decision, Deletion, Owners, Tombstone, is_named_after};
 pub(crate) use self::selection::{Filtered, demand_selects, leg_selects, link_selects};
 pub use self::site::{DefaultSubscription, Site};
-pub(crate) use self::state::{Actor, Due, MAX_CLASSES, Mismatch, PolicyState, Unlisted};
+pub(crate) use self::state::{
+    Actor, Due, Generation, MAX_CLASSES, Mismatch, PolicyState, Unlisted,
+};
 pub use self::subscription::{Awaited, DeliveryOptions, Interest, SubscriptionState};
 pub(crate) use self::subscription::{Subscription, Subscriptions, Terms};
 pub(crate) use self::withdrawal::Withdrawal;

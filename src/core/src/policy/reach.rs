@@ -14,6 +14,9 @@ pub struct ParsedEndpoint {
     pub person: Option<String>,
     /// Events are held until such a period ends, and then come as one window.
     pub digest_period: Option<Duration>,
+    /// The adapter holds no copy of an event for this endpoint alone, since it writes by
+    /// [`Parcel::encode_once`](crate::delivery::Parcel::encode_once). Large events then go to many at once.
+    pub shares_encodings: bool,
 }
 
 impl ParsedEndpoint {
@@ -23,6 +26,7 @@ impl ParsedEndpoint {
             name: name.into(),
             person: None,
             digest_period: None,
+            shares_encodings: false,
         }
     }
 }

@@ -249,6 +249,17 @@ impl Store for MemoryStore {
         }))
     }
 
+    fn channel_sizes(&self) -> StoreFuture<Vec<(Channel, u64)>> {
+        let contents = self.contents.lock();
+        let mut sizes: BTreeMap<Channel, u64> = BTreeMap::new();
+        for Entry { event, .. } in contents.entries(..) {
+            let stored = encode_event(&event).unwrap_or_default();
+            *sizes.entry(event.channel.clone()).or_default() +=
+                stored.len() as u64 + event.content.stored_file_bytes();
+        }
+        answer(Ok(sizes.into_iter().collect()))
+    }
+
     fn record(&self, key: String) -> StoreFuture<Option<Record>> {
         answer(Ok(self.contents.lock().records.get(&key).cloned()))
     }

@@ -14,7 +14,7 @@ use serde_json::json;
 pub use self::golden::assert_golden;
 pub use self::memory_store::MemoryStore;
 use crate::control::upkeep;
-use crate::delivery::drop_outlived;
+use crate::delivery::{drop_outlived, fold_checkpoints};
 use crate::gateway::Gateway;
 use crate::model::{
     Address, Channel, Content, Cursor, DeletedMessage, Digest, Entry, Envelope, Event, EventId,
@@ -120,6 +120,14 @@ pub fn route(gateway: &Gateway, event: &Event) -> usize {
 pub async fn tidy_at(gateway: &Gateway, time: Timestamp) {
     upkeep::tidy(&gateway.services, time).await.unwrap();
     drop_outlived(&gateway.services.log.records).await.unwrap();
+}
+
+/// Gives each cursor that is in a checkpoint its own record, as upkeep does with old ones.
+pub async fn fold_all_checkpoints(gateway: &Gateway) {
+    let services = &gateway.services;
+    fold_checkpoints(&services.log.records, &services.policy, 0)
+        .await
+        .unwrap();
 }
 
 /// What must hold of a parser, whatever it is given.

@@ -121,7 +121,7 @@ impl BlobStore for Blobs {
                 Err(error) if error.is(NO_STREAM) => Vec::new(),
                 listed => listed?,
             };
-            let blob_in = |subject: &String| subject.rsplit('.').nth(1)?.parse().ok();
+            let blob_in = |(subject, _): &(String, u64)| subject.rsplit('.').nth(1)?.parse().ok();
             Ok(subjects.iter().filter_map(blob_in).collect())
         })
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use futures::future::try_join_all;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::sleep;
@@ -19,6 +19,7 @@ use windrose_core::model::Digest;
 use super::feed::{Feed, LONGEST_GAP, Reader};
 use super::jetstream::{Ack, JetStreamError, Message, PATIENCE, PAUSE, Stream};
 use super::liveness::{Liveness, STALE_AFTER};
+use super::own_writes::OwnWrites;
 use super::undecodable::Undecodable;
 
 /// The prefix of the keys that are the store's own. It sorts after every other key.
@@ -31,6 +32,9 @@ const LANES: u64 = 32;
 struct Heading {
     key: String,
     by: u64,
+    /// The writer's own number for a write whose caller waits for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    number: Option<u64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     deleted: bool,
 }
@@ -39,9 +43,21 @@ struct Heading {
 struct Version {
     seq: u64,
     by: u64,
+    number: Option<u64>,
     /// The value, or `None` once the record is deleted.
     value: Option<Bytes>,
     seen: Instant,
+}
+
+/// One version of a record, on its way to the bucket.
+#[derive(Clone, Copy)]
+struct Write<'a> {
+    key: &'a str,
+    /// It is stored only if this is the number of the record's last message.
+    last_seq: Option<u64>,
+    value: Option<&'a [u8]>,
+    /// It is set for a swap.
+    number: Option<u64>,
 }
 
 /// Whether JetStream has refused a write, while the reserve is not yet given up.
@@ -62,14 +78,16 @@ impl Refusal {
 ///
 /// - Reads are answered from the copy, and only the feed brings new versions into it.
 /// - A swap returns once the copy holds its outcome, so a gateway reads its own writes.
-/// - Observers hear only of other gateways' changes, and never of the store's own records.
+/// - Observers hear of each change that no caller here is told of, and never of the store's own records.
 pub(super) struct Bucket {
     pub(super) stream: Stream,
     pub(super) feed: Arc<Feed>,
     /// A random id that tells this gateway's writes from others'.
     writer: u64,
+    own_writes: OwnWrites,
     copy: RwLock<BTreeMap<String, Version>>,
-    observers: RwLock<Vec<Observer>>,
+    /// It is locked from a change of the copy until they have been told, so that they hear of changes in their order.
+    observers: Mutex<Vec<Observer>>,
     pub(super) liveness: Liveness,
     pub(super) refusal: Refusal,
     pub(super) undecodable: Undecodable,
@@ -81,8 +99,9 @@ impl Bucket {
             stream,
             feed: Arc::new(Feed::new()),
             writer: rand::random(),
+            own_writes: OwnWrites::default(),
             copy: RwLock::default(),
-            observers: RwLock::default(),
+            observers: Mutex::default(),
             liveness,
             refusal: Refusal::default(),
             undecodable: Undecodable::default(),
@@ -110,7 +129,7 @@ impl Bucket {
     }
 
     pub(super) fn watch(&self, observer: Observer) {
-        self.observers.write().push(observer);
+        self.observers.lock().push(observer);
     }
 
     pub(super) fn age_of(&self, key: &str) -> Option<Duration> {
@@ -143,6 +162,18 @@ impl Bucket {
         expected: Expect,
         value: Option<&[u8]>,
     ) -> Result<bool, StoreError> {
+        let own = self.own_writes.begin();
+        let outcome = self.swap_numbered(key, expected, value, own.number).await;
+        if own.give_up() { Ok(true) } else { outcome }
+    }
+
+    async fn swap_numbered(
+        &self,
+        key: &str,
+        expected: Expect,
+        value: Option<&[u8]>,
+        number: u64,
+    ) -> Result<bool, StoreError> {
         let known = self.copy.read().get(key).cloned();
         let last_seqs = match expected {
             Expect::Anything => vec![None],
@@ -154,13 +185,13 @@ impl Bucket {
             },
         };
         for last_seq in last_seqs {
-            // A cluster of 2.9 compares before it replicates, and so lets two writers replace one
-            // version. It does drop the second message of one id.
-            let mut headers = HeaderMap::new();
-            if let Some(seq @ 1..) = last_seq {
-                headers.insert("Nats-Msg-Id", format!("{} {seq}", self.subject_of(key)));
-            }
-            match self.publish_with(headers, key, last_seq, value).await {
+            let write = Write {
+                key,
+                last_seq,
+                value,
+                number: Some(number),
+            };
+            match self.publish_patiently(write).await {
                 Ok(Ack {
                     duplicate: true, ..
                 }) => {}
@@ -182,31 +213,28 @@ impl Bucket {
         last_seq: Option<u64>,
         value: Option<&[u8]>,
     ) -> Result<Ack, JetStreamError> {
-        self.publish_with(HeaderMap::new(), key, last_seq, value)
-            .await
+        self.publish_patiently(Write {
+            key,
+            last_seq,
+            value,
+            number: None,
+        })
+        .await
     }
 
-    async fn publish_with(
-        &self,
-        headers: HeaderMap,
-        key: &str,
-        last_seq: Option<u64>,
-        value: Option<&[u8]>,
-    ) -> Result<Ack, JetStreamError> {
+    async fn publish_patiently(&self, write: Write<'_>) -> Result<Ack, JetStreamError> {
         let began = Instant::now();
         loop {
-            let answer = self
-                .publish_once(headers.clone(), key, last_seq, value)
-                .await;
-            match answer {
-                // Silence is not retried, since the write may have been stored, and a later one
-                // too.
-                Err(JetStreamError::NoLeader | JetStreamError::Full)
-                    if began.elapsed() < PATIENCE =>
-                {
-                    sleep(PAUSE).await
-                }
-                answer => return answer,
+            // Silence is not retried, since the write may have been stored, and a later one too.
+            let answer = self.publish_once(write).await;
+            if !matches!(answer, Err(JetStreamError::NoLeader | JetStreamError::Full)) {
+                return answer;
+            }
+            sleep(PAUSE).await;
+            // A swap may rest on a lock, which runs out soon after this gateway has lost touch.
+            let is_outdated = write.number.is_some() && self.liveness.is_cut_off();
+            if is_outdated || began.elapsed() >= PATIENCE {
+                return answer;
             }
         }
     }
@@ -218,21 +246,31 @@ impl Bucket {
         last_seq: Option<u64>,
         value: Option<&[u8]>,
     ) -> Result<(), StoreError> {
-        let ack = self
-            .publish_once(HeaderMap::new(), key, last_seq, value)
-            .await?;
+        let write = Write {
+            key,
+            last_seq,
+            value,
+            number: None,
+        };
+        let ack = self.publish_once(write).await?;
         self.feed.reach(ack.seq).await
     }
 
-    async fn publish_once(
-        &self,
-        mut headers: HeaderMap,
-        key: &str,
-        last_seq: Option<u64>,
-        value: Option<&[u8]>,
-    ) -> Result<Ack, JetStreamError> {
+    async fn publish_once(&self, write: Write<'_>) -> Result<Ack, JetStreamError> {
+        let Write {
+            key,
+            last_seq,
+            value,
+            number,
+        } = write;
+        let mut headers = HeaderMap::new();
         if let Some(seq) = last_seq {
             headers.insert("Nats-Expected-Last-Subject-Sequence", seq.to_string());
+        }
+        // A cluster of 2.9 compares before it replicates, and so lets two writers replace one version. It does drop the
+        // second message of one id.
+        if let (Some(seq @ 1..), Some(_)) = (last_seq, number) {
+            headers.insert("Nats-Msg-Id", format!("{} {seq}", self.subject_of(key)));
         }
         if value.is_none() {
             headers.insert("KV-Operation", "DEL");
@@ -240,6 +278,7 @@ impl Bucket {
         let heading = serde_json::json!(Heading {
             key: key.into(),
             by: self.writer,
+            number,
             deleted: value.is_none()
         });
         let first_line = format!("{heading}\n");
@@ -289,21 +328,37 @@ impl Bucket {
     }
 
     fn apply(&self, key: String, version: Version) {
+        let observers = self.observers.lock();
         let old = self.copy.write().insert(key.clone(), version.clone());
-        if version.by == self.writer || key.starts_with(OWN) {
+        let is_known = version.by == self.writer
+            && version
+                .number
+                .is_none_or(|number| self.own_writes.note_stored(number));
+        if is_known || key.starts_with(OWN) {
             return;
         }
-        let stored = old.and_then(|old| old.value);
-        let old = self.undecodable.value_in_effect(&key, stored);
+        let old = old.and_then(|old| old.value);
+        self.tell(&observers, &key, old, version.value);
+    }
+
+    pub(super) fn report_if_replaced(&self, key: &str, value: Option<&[u8]>) {
+        let observers = self.observers.lock();
+        let stored = self.copy.read().get(key).and_then(|it| it.value.clone());
+        if stored.as_deref() != value {
+            self.tell(&observers, key, value.map(Bytes::copy_from_slice), stored);
+        }
+    }
+
+    fn tell(&self, observers: &[Observer], key: &str, old: Option<Bytes>, new: Option<Bytes>) {
+        let old = self.undecodable.value_in_effect(key, old);
         let change = Change {
-            key: &key,
+            key,
             old: old.as_deref(),
-            new: version.value.as_deref(),
+            new: new.as_deref(),
         };
-        let observers = self.observers.read();
         match observers.iter().try_for_each(|observe| observe(change)) {
-            Ok(()) => self.undecodable.remove_record(&key),
-            Err(cause) => self.undecodable.add_record(&key, cause, old),
+            Ok(()) => self.undecodable.remove_record(key),
+            Err(cause) => self.undecodable.add_record(key, cause, old),
         }
     }
 
@@ -372,7 +427,16 @@ impl Reader for Bucket {
 }
 
 fn version_in(Message { seq, body }: Message) -> Option<(String, Version)> {
-    let Some((Heading { key, by, deleted }, value)) = split_heading(&body) else {
+    let Some((
+        Heading {
+            key,
+            by,
+            number,
+            deleted,
+        },
+        value,
+    )) = split_heading(&body)
+    else {
         tracing::error!(
             seq,
             "skipping a record that no gateway wrote; let nothing else write to the bucket"
@@ -384,6 +448,7 @@ fn version_in(Message { seq, body }: Message) -> Option<(String, Version)> {
     let version = Version {
         seq,
         by,
+        number,
         value,
         seen: Instant::now(),
     };

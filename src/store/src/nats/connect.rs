@@ -10,6 +10,7 @@ use windrose_core::log::store::{DEDUPE_WINDOW, StoreError};
 use windrose_core::model::Finding;
 use windrose_core::runtime::{SecretSource, StartError};
 
+use super::failover;
 use super::format::VERSION;
 use super::jetstream::{Info, JetStreamError, NO_STREAM, PATIENCE, PAUSE, Stream};
 
@@ -142,6 +143,7 @@ impl NatsSettings {
                     tracing::warn!(%event, "trouble with a NATS server");
                 }
             });
+        options = failover::with_nodes_in_turn(options);
         if let Some((user, password)) = &self.login {
             let password = password.read().await?;
             options = options.user_and_password(user.clone(), password.expose().into());

@@ -71,6 +71,11 @@ impl Feed {
         self.wait(within, |progress| progress.as_of >= now).await
     }
 
+    /// The reader has taken the messages up to this one.
+    pub(super) fn position(&self) -> u64 {
+        self.progress.borrow().position
+    }
+
     pub(super) async fn reach(&self, seq: u64) -> Result<(), StoreError> {
         let has_it = |progress: &Progress| progress.position >= seq;
         if self.wait(ECHO_WITHIN, has_it).await.is_ok() {

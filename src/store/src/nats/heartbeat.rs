@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 use windrose_core::log::store::{Record, StoreError};
 
@@ -40,6 +41,11 @@ impl Heartbeat {
         }
     }
 
+    /// What the other gateways call this one.
+    pub(super) fn gateway(&self) -> &str {
+        gateway_in(&self.key)
+    }
+
     pub(super) async fn beat(&mut self) -> Result<(), StoreError> {
         let begun = Instant::now();
         // The value is the format that this gateway writes. Format 1 left it empty.
@@ -72,17 +78,36 @@ impl Heartbeat {
         }
     }
 
-    pub(super) async fn run(mut self) {
-        loop {
-            match self.beat().await {
-                Ok(()) => sleep(BEAT_EVERY).await,
+    /// Beats until it is asked to leave, and answers that once its record has gone.
+    pub(super) async fn run(mut self, mut leaving: mpsc::Receiver<oneshot::Sender<()>>) {
+        let has_left = loop {
+            let pause = match self.beat().await {
+                Ok(()) => BEAT_EVERY,
                 Err(error) => {
                     self.bucket.liveness.note_failure(error);
-                    sleep(PAUSE).await;
+                    PAUSE
                 }
+            };
+            tokio::select! {
+                Some(has_left) = leaving.recv() => break has_left,
+                () = sleep(pause) => {}
             }
-        }
+        };
+        self.bucket.liveness.note_leaving();
+        let _ = self.bucket.publish(&self.key, None, None).await;
+        let _ = has_left.send(());
     }
+}
+
+fn gateway_in(key: &str) -> &str {
+    key.rsplit('/').next().unwrap_or_default()
+}
+
+/// Gives each other gateway, and how long ago its last heartbeat was seen.
+pub(super) fn ages_of_others(bucket: &Bucket) -> Vec<(String, Duration)> {
+    let with_age =
+        |Record { key, .. }: Record| Some((gateway_in(&key).to_owned(), bucket.age_of(&key)?));
+    of_others(bucket).into_iter().filter_map(with_age).collect()
 }
 
 /// The heartbeats of other gateways. Their revisions change for as long as those gateways run.

@@ -102,7 +102,7 @@ pub(super) struct State {
     pub(super) bytes: u64,
     pub(super) last_seq: u64,
     #[serde(default)]
-    pub(super) subjects: HashMap<String, IgnoredAny>,
+    pub(super) subjects: HashMap<String, u64>,
 }
 
 #[derive(Clone)]
@@ -203,8 +203,11 @@ impl Stream {
         self.ask("INFO", json!({})).await
     }
 
-    /// Lists the subjects that match `filter` and have messages.
-    pub(super) async fn subjects(&self, filter: &str) -> Result<Vec<String>, JetStreamError> {
+    /// Lists the subjects that match `filter` and have messages, each with their number.
+    pub(super) async fn subjects(
+        &self,
+        filter: &str,
+    ) -> Result<Vec<(String, u64)>, JetStreamError> {
         /// The most that the server lists at once.
         const PAGE: usize = 100_000;
         let mut subjects = Vec::new();
@@ -212,7 +215,7 @@ impl Stream {
             let question = json!({"subjects_filter": filter, "offset": subjects.len()});
             let page: Info = self.ask("INFO", question).await?;
             let is_last = page.state.subjects.len() < PAGE;
-            subjects.extend(page.state.subjects.into_keys());
+            subjects.extend(page.state.subjects);
             if is_last {
                 return Ok(subjects);
             }

@@ -26,7 +26,8 @@ pub(super) struct Liveness {
 }
 
 struct LastBeat {
-    begun: Instant,
+    /// It is absent once the gateway has left.
+    begun: Option<Instant>,
     /// Why no beat has succeeded since.
     failure: StoreError,
 }
@@ -34,7 +35,7 @@ struct LastBeat {
 impl LastBeat {
     fn at(begun: Instant) -> Self {
         Self {
-            begun,
+            begun: Some(begun),
             failure: JetStreamError::Silence.into(),
         }
     }
@@ -57,12 +58,28 @@ impl Liveness {
         self.last_beat.lock().failure = failure;
     }
 
+    pub(super) fn note_leaving(&self) {
+        *self.last_beat.lock() = LastBeat {
+            begun: None,
+            failure: StoreError::failed("it is closed"),
+        };
+    }
+
+    /// A cluster that is full refuses heartbeats too. It no longer counts once a heartbeat has failed for that reason.
+    pub(super) fn is_cut_off(&self) -> bool {
+        matches!(self.require_recent(), Err(StoreError::CutOff(_)))
+    }
+
     pub(super) fn require_recent(&self) -> Result<(), StoreError> {
         if self.mode == Mode::ReadOnly {
             return Ok(());
         }
         let last = self.last_beat.lock();
-        if last.begun.elapsed() < STALE_AFTER && !*self.is_lost.borrow() {
+        if last
+            .begun
+            .is_some_and(|begun| begun.elapsed() < STALE_AFTER)
+            && !*self.is_lost.borrow()
+        {
             Ok(())
         } else {
             Err(last.failure.clone())

@@ -236,7 +236,7 @@ impl Log {
         self.readable().await?;
         let filter = filter_of(&self.stream.prefix, &Scope::tree(top));
         let mut by_key = BTreeMap::new();
-        for subject in self.messages.subjects(&filter).await? {
+        for subject in self.messages.subjects(&filter).await?.into_keys() {
             let Some(key) = self.channel_key_of(&subject).await? else {
                 continue;
             };

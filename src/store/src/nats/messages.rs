@@ -1,6 +1,6 @@
 //! The log's messages as they stand after erasures.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
@@ -136,13 +136,15 @@ impl Messages {
         Ok(replaced.into_keys().next_back().unwrap_or(stored))
     }
 
-    /// Lists the channels' subjects that match `filter` and have messages. A subject may be listed
-    /// twice.
-    pub(super) async fn subjects(&self, filter: &str) -> Result<Vec<String>, StoreError> {
-        let mut subjects = self.stream.subjects(filter).await?;
-        subjects.retain(|subject| is_channel_subject(subject));
+    /// Lists the channels' subjects that match `filter` and have messages, each with about their number.
+    pub(super) async fn subjects(&self, filter: &str) -> Result<HashMap<String, u64>, StoreError> {
+        let mut subjects: HashMap<String, u64> =
+            self.stream.subjects(filter).await?.into_iter().collect();
+        subjects.retain(|subject, _| is_channel_subject(subject));
         self.catch_up().await?;
-        subjects.extend(self.replaced(filter, 0..=u64::MAX).into_values());
+        for subject in self.replaced(filter, 0..=u64::MAX).into_values() {
+            *subjects.entry(subject).or_default() += 1;
+        }
         Ok(subjects)
     }
 

@@ -1,9 +1,11 @@
 //! The store of several gateways: a replicated stream and a key-value bucket of NATS JetStream.
 
 mod appender;
+mod barrier;
 mod blobs;
 mod bucket;
 mod connect;
+mod failover;
 mod feed;
 mod format;
 mod heartbeat;
@@ -12,16 +14,21 @@ mod jetstream;
 mod liveness;
 mod log;
 mod messages;
+mod outgoing;
+mod own_writes;
 mod reserve;
+mod round;
 mod search;
+mod sender;
+mod sizes;
 mod undecodable;
 mod upgrade;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{FutureExt, ready, try_join, try_join_all};
-use tokio::sync::watch;
+use futures::future::{BoxFuture, FutureExt, ready, try_join, try_join_all};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use windrose_core::log::store::{
     Appended, Batch, BlobStore, Expect, Extent, Lookup, Observer, Page, Record, Shared, Span,
@@ -48,6 +55,9 @@ pub struct Nats {
     bucket: Arc<Bucket>,
     blobs: Blobs,
     appender: Appender,
+    estimates: Arc<sizes::Estimates>,
+    /// It asks the heartbeat to end.
+    leaving: mpsc::Sender<oneshot::Sender<()>>,
     _tasks: JoinSet<()>,
 }
 
@@ -158,6 +168,7 @@ impl Nats {
             .open(bucket.stream.clone(), Arc::clone(&bucket))
             .await?;
         tasks.spawn(follow_records);
+        let (leaving, asked_to_leave) = mpsc::channel(1);
         if mode == Mode::ReadWrite {
             if format < VERSION {
                 upgrade::from_format_1(&streams, &bucket).await?;
@@ -171,8 +182,10 @@ impl Nats {
             let reserve = Reserve::new(streams.reserve, counted, Arc::clone(&bucket));
             tasks.spawn(reserve.keep());
             let mut heartbeat = Heartbeat::new(Arc::clone(&bucket));
+            tasks.spawn(barrier::answer_others(Arc::clone(&bucket), heartbeat.gateway()).await?);
             heartbeat.beat().await?;
-            tasks.spawn(heartbeat.run());
+            tasks.spawn(heartbeat.run(asked_to_leave));
+            tasks.spawn(failover::keep_connected(Arc::clone(&bucket)));
             tasks.spawn(keep_tidy(Arc::clone(&bucket)));
         }
 
@@ -197,6 +210,8 @@ impl Nats {
             log,
             bucket,
             appender,
+            estimates: Arc::default(),
+            leaving,
             _tasks: tasks,
         };
         Ok((store, numbering.is_some()))
@@ -295,6 +310,11 @@ impl Store for Nats {
         })
     }
 
+    fn channel_sizes(&self) -> StoreFuture<Vec<(Channel, u64)>> {
+        let last = Arc::clone(&self.estimates);
+        self.with_log(async move |log| sizes::of_channels(&log, &last).await)
+    }
+
     fn record(&self, key: String) -> StoreFuture<Option<Record>> {
         let current = self.bucket.require_current();
         let record = current.map(|()| self.bucket.get(&key));
@@ -331,6 +351,10 @@ impl Shared for Nats {
         self.bucket.watch(observer);
     }
 
+    fn report_if_replaced(&self, key: &str, value: Option<&[u8]>) {
+        self.bucket.report_if_replaced(key, value);
+    }
+
     fn catch_up(&self, extent: Extent) -> StoreFuture<()> {
         let bucket = Arc::clone(&self.bucket);
         self.with_log(async move |log| {
@@ -344,6 +368,17 @@ impl Shared for Nats {
                 }
             }
         })
+    }
+
+    fn await_others(&self) -> BoxFuture<'static, ()> {
+        let bucket = Arc::clone(&self.bucket);
+        async move { barrier::await_others(&bucket).await }.boxed()
+    }
+
+    fn leave(&self) -> BoxFuture<'static, ()> {
+        let (has_left, left) = oneshot::channel();
+        let _ = self.leaving.try_send(has_left);
+        left.map(drop).boxed()
     }
 
     fn require_current(&self) -> Result<(), StoreError> {

@@ -1,11 +1,15 @@
 //! The store of a single gateway: one SQLite file, one writing thread, a few readers, and a folder of blobs.
 
+mod answers;
 mod backup;
 mod blob_folder;
 mod blob_table;
+mod checkpointer;
+mod committer;
 mod erasure;
 mod files;
 mod format;
+mod placements;
 mod readers;
 mod reads;
 mod rewrite;
@@ -264,7 +268,7 @@ impl Store for Sqlite {
 
     fn forget_keys(&self, before: Timestamp) -> StoreFuture<()> {
         self.writer
-            .write(0, move |commit| commit.forget_keys(before.as_second()))
+            .write(0, move |commit| commit.forget_keys(before))
     }
 
     fn usage(&self) -> StoreFuture<Usage> {
@@ -273,6 +277,10 @@ impl Store for Sqlite {
             ..self.space.usage()
         })
         .boxed()
+    }
+
+    fn channel_sizes(&self) -> StoreFuture<Vec<(Channel, u64)>> {
+        self.readers.ask(placements::channel_sizes)
     }
 
     fn record(&self, key: String) -> StoreFuture<Option<Record>> {

@@ -10,6 +10,8 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use windrose_core::log::store::{StoreError, StoreFuture};
 
+use super::placements;
+
 /// There are two, so that one long read does not hold up live deliveries.
 const CONNECTIONS: usize = 2;
 
@@ -28,6 +30,7 @@ impl Readers {
             let connection = Connection::open_with_flags(path, flags)?;
             // Otherwise a query with `LIMIT ?` is compiled again each time.
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+            placements::add_view_for_format_1(&connection)?;
             Ok(connection)
         };
         let idle = (0..CONNECTIONS)

@@ -1,13 +1,14 @@
 //! The queries.
 
-use std::collections::BTreeSet;
+use std::slice;
 use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 use windrose_core::log::store::{Lookup, PAGE_BYTES, Page, Record, Revision};
 use windrose_core::log::stored::decode_event;
-use windrose_core::model::{Channel, Cursor, Depth, Entry, IndexKey, Scope};
+use windrose_core::model::{Channel, Cursor, Entry, IndexKey, Scope};
 
+use super::placements::{self, End};
 use crate::damage::DamagedEvents;
 
 pub(super) fn seq(cursor: Cursor) -> i64 {
@@ -38,12 +39,8 @@ impl Events<'_> {
         limit: usize,
     ) -> Result<Page> {
         loop {
-            let mut seqs = BTreeSet::new();
             let range = (seq(after), seq(head));
-            for scope in scopes {
-                let selected = select(self.connection, scope, End::Oldest, range, limit)?;
-                seqs.extend(selected);
-            }
+            let seqs = placements::select(self.connection, scopes, End::Oldest, range, limit)?;
             let (entries, last) = self.load(seqs.iter().copied().take(limit))?;
             let found_all = seqs.len() < limit && last == seqs.last().copied();
             after = if found_all {
@@ -69,7 +66,13 @@ impl Events<'_> {
     ) -> Result<Vec<Entry>> {
         let mut through = seq(through);
         loop {
-            let seqs = select(self.connection, scope, End::Newest, (0, through), limit)?;
+            let seqs = placements::select(
+                self.connection,
+                slice::from_ref(scope),
+                End::Newest,
+                (0, through),
+                limit,
+            )?;
             let (mut entries, last) = self.load(seqs.into_iter().rev().take(limit))?;
             entries.reverse();
             match last {
@@ -79,33 +82,13 @@ impl Events<'_> {
         }
     }
 
-    /// Hops from name to name in the index, so a busy channel costs no more than a quiet one.
     pub(super) fn newest_by_channel(
         &self,
         top: &Channel,
         after: Option<&Channel>,
         limit: usize,
     ) -> Result<Vec<Entry>> {
-        let prepare = |sql| self.connection.prepare_cached(sql);
-        let mut first_from = prepare("SELECT min(channel) FROM placements WHERE channel >= ?")?;
-        let mut newest =
-            prepare("SELECT max(seq) FROM placements WHERE channel = ? AND below = 0")?;
-        let just_after = |key: &[u8]| [key, &[0]].concat();
-        let top = top.key().as_bytes();
-        let mut from = top.to_vec();
-        if let Some(after) = after {
-            from = from.max(just_after(after.key().as_bytes()));
-        }
-        let mut seqs = Vec::new();
-        while seqs.len() < limit {
-            let key: Option<Vec<u8>> = first_from.query_row([&from], |row| row.get(0))?;
-            let Some(key) = key.filter(|key| key.starts_with(top)) else {
-                break;
-            };
-            let seq: Option<i64> = newest.query_row([&key], |row| row.get(0))?;
-            seqs.extend(seq);
-            from = just_after(&key);
-        }
+        let seqs = placements::newest_by_channel(self.connection, top, after, limit)?;
         let (entries, _) = self.load(seqs)?;
         Ok(entries)
     }
@@ -154,51 +137,6 @@ impl Events<'_> {
         }
         Ok((entries, last))
     }
-}
-
-#[derive(Clone, Copy)]
-enum End {
-    Oldest,
-    Newest,
-}
-
-/// The events of a scope in a half-open range: at least the `limit` nearest to one end of it.
-fn select(
-    connection: &Connection,
-    scope: &Scope,
-    end: End,
-    range: (i64, i64),
-    limit: usize,
-) -> Result<BTreeSet<i64>> {
-    let (after, through) = range;
-    let limit = i64::try_from(limit).unwrap_or(i64::MAX);
-    let order = match end {
-        End::Oldest => "seq > ? AND seq <= ? ORDER BY seq LIMIT ?",
-        End::Newest => "seq > ? AND seq <= ? ORDER BY seq DESC LIMIT ?",
-    };
-    let below_values: &[bool] = match scope.depth {
-        Depth::Tree if scope.channel.is_root() => {
-            let mut all =
-                connection.prepare_cached(&format!("SELECT seq FROM events WHERE {order}"))?;
-            return all
-                .query_map([after, through, limit], |row| row.get(0))?
-                .collect();
-        }
-        Depth::Tree => &[false, true],
-        Depth::Exact => &[false],
-    };
-    let mut placed = connection.prepare_cached(&format!(
-        "SELECT seq FROM placements WHERE channel = ? AND below = ? AND {order}"
-    ))?;
-    let mut seqs = BTreeSet::new();
-    let channel = scope.channel.key().as_bytes();
-    for below in below_values {
-        let parameters = params![channel, below, after, through, limit];
-        for seq in placed.query_map(parameters, |row| row.get(0))? {
-            seqs.insert(seq?);
-        }
-    }
-    Ok(seqs)
 }
 
 pub(super) fn indexed(

@@ -8,6 +8,8 @@ use nix::sys::statvfs::statvfs;
 use rusqlite::Connection;
 use windrose_core::log::store::{StoreError, Usage};
 
+use super::answers;
+
 const USUAL_RESERVE: u64 = 256 << 20;
 /// Twice the write-ahead log's usual size.
 const LEAST_RESERVE: u64 = 8 << 20;
@@ -29,6 +31,7 @@ pub(super) struct Space {
     room: AtomicI64,
     bytes: AtomicU64,
     blob_bytes: AtomicU64,
+    key_bytes: AtomicU64,
 }
 
 impl Space {
@@ -39,6 +42,7 @@ impl Space {
             room: AtomicI64::new(i64::MAX),
             bytes: AtomicU64::new(0),
             blob_bytes: AtomicU64::new(0),
+            key_bytes: AtomicU64::new(0),
         }
     }
 
@@ -83,6 +87,7 @@ impl Space {
         Usage {
             bytes: bytes + blob_bytes,
             blob_bytes,
+            key_bytes: self.key_bytes.load(Ordering::Relaxed),
             room: Some(room.max(0).cast_unsigned()),
             is_full: room < LEAST_ROOM,
             ..Usage::default()
@@ -101,6 +106,9 @@ impl Space {
         let page_size = count(connection, "PRAGMA page_size")?;
         let bytes = (pages - free_pages) * page_size;
         self.bytes.store(bytes.cast_unsigned(), Ordering::Relaxed);
+        // A store of format 1 that is only read has no such table.
+        let key_bytes = answers::bytes_in_use(connection).unwrap_or_default();
+        self.key_bytes.store(key_bytes, Ordering::Relaxed);
         self.measure_room();
         Ok(())
     }

@@ -5,26 +5,26 @@ use std::sync::Arc;
 use tokio_xmpp::parsers::ns;
 use windrose_core::control::SubscriptionView;
 use windrose_core::delivery::Parcel;
-use windrose_core::model::{Event, NoticeKind, SubscriptionChange};
+use windrose_core::model::{Event, NoticeKind, Party, SubscriptionChange};
 use windrose_core::policy::SubscriptionState;
 
 use super::stanzas::Showing;
 use super::subscriptions::{subscriptions_of, unsubscribe};
 use crate::component::address::{Peer, RoomName};
+use crate::component::occupant_ids::OccupantId;
 use crate::component::occupant_presence::LeaveReason;
 use crate::component::service::Service;
 use crate::component::task::{Dispatch, Task};
-use crate::component::wire::{body, stanza};
+use crate::component::wire::{SerializedStanza, body, stanza};
 use crate::xml::{Build, Element, element};
 
 pub(in crate::component) fn dispatch(
     service: &Arc<Service>,
     room: &RoomName,
     to: &Peer,
-    Parcel {
-        event, relations, ..
-    }: &Parcel,
+    parcel: &Parcel,
 ) -> Dispatch {
+    let event = &parcel.event;
     let is_occupant = service.rooms.lock().nick_of(room, to).is_some();
     match (event.notice_kind(), is_occupant) {
         (Some(NoticeKind::Change { turn, .. }), true) => {
@@ -62,22 +62,50 @@ pub(in crate::component) fn dispatch(
         }
         (_, false) => Dispatch::with_task([], Some(clean_up(service, room, to))),
         (None, true) if event.is_broadcast() && event.amendment().is_none() => {
-            let showing = Showing::new(service, room, event, relations.as_deref());
-            let mut stanzas = Vec::new();
-            if let Some(author) = showing.author_from_elsewhere() {
-                let mut rooms = service.rooms.lock();
-                stanzas = rooms.introduce_author(
-                    room,
-                    to,
-                    &author.nick,
-                    author.sender.party(),
-                    author.id,
-                );
-            }
-            stanzas.extend(showing.write(to));
-            Dispatch::of(stanzas)
+            show(service, room, to, parcel)
         }
         (_, true) => Dispatch::of([]),
+    }
+}
+
+/// What all occupants are sent for one event.
+struct Written {
+    /// The author whom they may not have been shown yet.
+    author: Option<(String, Option<Party>, OccupantId)>,
+    stanzas: Vec<SerializedStanza>,
+}
+
+fn show(service: &Service, room: &RoomName, to: &Peer, parcel: &Parcel) -> Dispatch {
+    let written = parcel.encode_once(&room.localpart, || {
+        let showing = Showing::new(service, room, &parcel.event, parcel.relations.as_deref());
+        let author = showing.author_from_elsewhere();
+        Written {
+            author: author.map(|author| (author.nick, author.sender.party(), author.id)),
+            stanzas: showing
+                .write(to)
+                .into_iter()
+                .map(SerializedStanza::unaddressed)
+                .collect(),
+        }
+    });
+    let mut stanzas = Vec::new();
+    if let Some((nick, party, id)) = &written.author {
+        let presences = service
+            .rooms
+            .lock()
+            .introduce_author(room, to, nick, party.clone(), *id);
+        stanzas.extend(presences.iter().map(SerializedStanza::of));
+    }
+    let to = to.to_string();
+    stanzas.extend(
+        written
+            .stanzas
+            .iter()
+            .map(|stanza| stanza.addressed_to(&to)),
+    );
+    Dispatch::Send {
+        stanzas,
+        task: None,
     }
 }
 

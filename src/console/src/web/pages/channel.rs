@@ -27,6 +27,7 @@ pub(super) fn routes() -> Router {
 }
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
+    let _turn = visitor.console.take_turn().await;
     let session = &visitor.session;
     let channel = channel_in(&visitor.uri, CHANNELS)?;
     let view = control::listing::outline(session, channel.clone()).ok();

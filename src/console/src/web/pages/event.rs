@@ -40,6 +40,7 @@ async fn find(visitor: Visitor, form: Form) -> Reply {
 }
 
 async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
+    let _turn = visitor.console.take_turn().await;
     let id: EventId = id.parse().map_err(Problem::bad_request)?;
     let head = visitor.console.control.head();
     let standing = control::messages::get(&visitor.session, id).await.ok();

@@ -21,6 +21,7 @@ pub(super) fn routes() -> Router {
 }
 
 async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
+    let _turn = visitor.console.take_turn().await;
     let id: EventId = id.parse().map_err(Problem::bad_request)?;
     let head = visitor.console.control.head();
     let found = control::threads::whole(&visitor.session, id).await?;

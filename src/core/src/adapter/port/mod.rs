@@ -23,7 +23,7 @@ use crate::ingest::{
     Accepted, Draft, Inbound, Intake, Listeners, PossibleAutoReply, Refusal, Submission, Verdict,
 };
 use crate::log::store::StoreError;
-use crate::log::{Query, ReadError, Reading};
+use crate::log::{Follower, Query, ReadError, Reading};
 use crate::model::{
     AdapterId, Address, Channel, Digest, EventId, GatewayId, Leg, Name, Payload, Target,
 };
@@ -186,6 +186,11 @@ impl Port {
 
     pub async fn read(&self, caller: &Caller, query: &Query) -> Result<Reading, ReadError> {
         self.control.services.reader.read(caller, query).await
+    }
+
+    /// Reads as [`Self::read`] does, again and again.
+    pub fn follow(&self, caller: Caller, query: Query) -> Follower {
+        self.control.services.reader.follow(caller, query)
     }
 
     /// Has `vet` asked about each endpoint that somebody wants to subscribe.

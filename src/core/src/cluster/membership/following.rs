@@ -1,8 +1,8 @@
 //! Taking in what other gateways have written.
 
 use super::Cluster;
-use crate::log::store::{Change, DecodeError};
-use crate::log::stored::tables::{DEAD_LETTERS, LEASES, POLICY, is_cursor_key};
+use crate::log::store::{Change, DecodeError, decode};
+use crate::log::stored::tables::{CHECKPOINTS, DEAD_LETTERS, LEASES, POLICY, is_cursor_key};
 use crate::log::stored::{DeadLetter, DeadLetterState, SavedCursor, StoredPolicy};
 use crate::model::Target;
 use crate::monitoring::metrics;
@@ -28,6 +28,11 @@ pub(super) fn take_change(cluster: &Cluster, change: Change<'_>) -> Result<(), D
                 cluster.locks.vacated.send_replace(());
             }
         }
+        key if key.starts_with(CHECKPOINTS.prefix()) => {
+            if let Some(checkpoint) = change.new.map(decode).transpose()? {
+                cluster.delivery.destinations.follow_checkpoint(&checkpoint);
+            }
+        }
         key if is_cursor_key(key) => take_cursor(cluster, change.decoded()?),
         _ => cluster.log.observers.tell(change)?,
     }
@@ -51,7 +56,7 @@ fn take_policy_record(cluster: &Cluster, [old, new]: [Option<PolicyRecord>; 2]) 
     if let Some(target) = opened
         && let Some(destination) = cluster.delivery.destination(&target)
     {
-        cluster.delivery.wake(&destination, None);
+        cluster.delivery.wake(&destination);
     }
 }
 
@@ -72,12 +77,7 @@ fn take_dead_letter(cluster: &Cluster, [old, new]: [Option<DeadLetter>; 2]) {
 }
 
 fn take_cursor(cluster: &Cluster, [_, new]: [Option<SavedCursor>; 2]) {
-    let Some(SavedCursor(target, cursor)) = new else {
-        return;
-    };
-    if let Some(destination) = cluster.delivery.destination(&target)
-        && !destination.adapter.ownership.is_ours()
-    {
-        destination.progress.lock().cursor = cursor;
+    if let Some(SavedCursor(target, cursor)) = new {
+        cluster.delivery.destinations.follow_cursor(&target, cursor);
     }
 }

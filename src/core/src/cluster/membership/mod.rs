@@ -80,6 +80,9 @@ impl Cluster {
     /// Call it once the adapters have stopped. The others then take over at once.
     pub(crate) async fn leave(&self) {
         self.renewal.shut_down(leases::TERM / 3).await;
+        if let Some(shared) = self.log.store.shared() {
+            let _ = tokio::time::timeout(leases::TERM / 10, shared.leave()).await;
+        }
     }
 
     /// Takes in what other gateways write from now on.

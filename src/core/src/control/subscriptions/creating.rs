@@ -235,7 +235,7 @@ async fn open_backdated(
     }));
     services.policy.record(records).await?;
     if let Some(destination) = services.delivery.destinations.at(address) {
-        services.delivery.wake(&destination, None);
+        services.delivery.wake(&destination);
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use futures::future::try_join_all;
 
 use crate::delivery::adapter::Adapters;
-use crate::delivery::saved_cursor::saved_cursor_of;
+use crate::delivery::cursors::saved_cursor_of;
 use crate::log::store::{Expect, StoreError};
 use crate::log::stored::tables::{ENDED_TERMS, FLOODS, LINK_TERMS, OMISSIONS};
 use crate::log::stored::{Consumer, EndedTerms, LinkTerms, Omissions};
@@ -57,10 +57,6 @@ pub(crate) async fn save_ended_terms(
     let first = page.entries.first();
     if first.is_none_or(|first| first.cursor > ended.head) {
         return Ok(());
-    }
-    if ended.reached == Cursor::START {
-        let saved = saved_cursor_of(records, &ended.target).await?;
-        ended.reached = saved.unwrap_or_default();
     }
     let omissions = records.get(&OMISSIONS.key(&ended.target)).await?;
     ended.omissions = omissions.unwrap_or_default();
@@ -127,10 +123,11 @@ async fn report_abandoned(
 }
 
 async fn end_link_terms(records: &Records, terms: LinkTerms) -> Result<(), StoreError> {
+    let target = Target::Leg(terms.leg.clone());
     let ended = EndedTerms {
-        target: Target::Leg(terms.leg.clone()),
+        reached: saved_cursor_of(records, &target).await?.unwrap_or_default(),
+        target,
         consumer: Consumer::Link(terms.into()),
-        reached: Cursor::START,
         head: *records.store.head().borrow(),
         ending: Ending::Removed,
         omissions: Omissions::default(),

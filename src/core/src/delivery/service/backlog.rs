@@ -140,7 +140,7 @@ impl TrimObserver for Delivery {
         }
     }
 
-    fn after_trim(&self) -> BoxFuture<'_, Result<(), StoreError>> {
-        Box::pin(async { DeadLetters(&self.log.records).drop_trimmed().await })
+    fn after_trim<'a>(&'a self, old: &'a [Entry]) -> BoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(async { DeadLetters(&self.log.records).drop_those_of(old).await })
     }
 }

@@ -8,16 +8,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::adapter::{AdapterState, Adapters, STOP_WITHIN};
+use super::budget::Budget;
 use super::context::WorkerContext;
 use super::conversation_cache::ConversationCache;
+use super::cursors::{Checkpointer, saved_cursor_of, saved_cursor_of_endpoint};
 use super::destination::Destination;
+use super::fanout::Fanout;
 use super::history::history_start;
 use super::registry::Destinations;
-use super::saved_cursor::saved_cursor_of;
-use super::worker::DeliveryWorker;
+use super::worker;
 use crate::ingest::Notifier;
 use crate::log::store::{Lookup, StoreError};
 use crate::log::{Log, PolicyStore};
@@ -47,6 +49,8 @@ impl Delivery {
             policy: Arc::clone(&policy),
             notifier,
             conversations: ConversationCache::new(),
+            checkpointer: Checkpointer::new(Arc::clone(&log), Arc::clone(&policy)),
+            budget: Budget::new(),
         });
         Ok(Self {
             log,
@@ -70,41 +74,37 @@ impl Delivery {
         if let Some(destination) = self.destination(target) {
             return Ok(destination.progress.lock().cursor);
         }
-        let saved = saved_cursor_of(&self.log.records, target).await?;
-        Ok(saved.unwrap_or_default())
-    }
-
-    /// Wakes the workers that each new event concerns. It never returns while the store is open.
-    pub(crate) async fn route_new_events(&self) {
-        let announce = |entry: &Entry| {
-            let state = self.policy.read();
-            let is_personal = entry.event.recipient.is_some() && !entry.event.is_notice();
-            let wake = |to: &Arc<Destination>| {
-                if is_personal
-                    && let Target::Endpoint(address) = &to.target
-                    && state.is_chat_address(address)
-                {
-                    to.add_personal(entry.cursor);
-                }
-                self.wake(to, Some(entry.cursor));
-            };
-            self.destinations.route(&state, &entry.event, wake);
+        let endpoint = match target {
+            Target::Endpoint(address) => self.policy.read().endpoint(address).cloned(),
+            Target::Leg(_) => None,
         };
-        self.log.follow(announce).await;
+        let records = &self.log.records;
+        match endpoint {
+            Some(endpoint) => saved_cursor_of_endpoint(records, &endpoint).await,
+            None => Ok(saved_cursor_of(records, target).await?.unwrap_or_default()),
+        }
     }
 
-    /// Has a worker look at the log. `news` is the event that was just announced, if that is why.
-    pub(crate) fn wake(&self, destination: &Arc<Destination>, news: Option<Cursor>) {
-        if destination.call(news) {
-            let worker = DeliveryWorker::new(Arc::clone(&self.context), Arc::clone(destination));
-            destination.tasks.spawn(worker.run());
-        }
+    /// Gives each new event to the destinations that it concerns. It never returns while the store is open.
+    pub(crate) async fn route_new_events(&self) {
+        let mut fanout = Fanout::new(Arc::clone(&self.context), Arc::clone(&self.destinations));
+        self.log.follow(|entry| fanout.announce(entry)).await;
+    }
+
+    /// Never returns.
+    pub(crate) async fn keep_saving_cursors(&self) {
+        self.context.checkpointer.run().await;
+    }
+
+    /// Has a worker look at the log.
+    pub(crate) fn wake(&self, destination: &Arc<Destination>) {
+        worker::wake(&self.context, destination, None);
     }
 
     /// Has a dead letter's event sent again.
     pub(crate) fn replay(&self, destination: &Arc<Destination>, event: EventId) {
         destination.add_replay(event);
-        self.wake(destination, None);
+        self.wake(destination);
     }
 
     /// Waits for the destinations that are merely behind, and not held up.
@@ -114,7 +114,7 @@ impl Delivery {
             sleep(Duration::from_millis(10)).await;
             if self.log.end() >= head {
                 behind.retain(|to| {
-                    to.has_worker() && to.obstacle().is_none() && to.progress.lock().cursor < head
+                    to.is_busy() && to.obstacle().is_none() && to.progress.lock().cursor < head
                 });
             }
         }
@@ -142,13 +142,22 @@ impl Delivery {
                 "a peer did not answer in time; its events will go again"
             );
         }
-        // The workers' parcels have now been given back, so they can save how far they got.
+        // The workers' parcels have now been given back, so they can tell how far they got.
         adapter.unclaimed_outbox.lock().take();
         let shutdowns: Vec<_> = groups
             .iter()
             .map(|tasks| tasks.shut_down(STOP_WITHIN / 3))
             .collect();
         join_all(shutdowns).await;
+        if !matches!(
+            timeout(STOP_WITHIN, self.context.checkpointer.save()).await,
+            Ok(Ok(()))
+        ) {
+            tracing::warn!(
+                adapter = %adapter.info.name,
+                "cannot store how far deliveries have got, so the last ones may go again"
+            );
+        }
     }
 
     /// Makes a dead letter of an event that an adapter reported as done, if it was to deliver that

@@ -7,16 +7,16 @@ use futures::future::{join_all, try_join_all};
 
 use super::Delivery;
 use crate::delivery::adapter::{AdapterState, Adapters, STOP_WITHIN};
+use crate::delivery::cursors::{SavedCursors, saved_cursor_of};
 use crate::delivery::dead_letters::DeadLetters;
 use crate::delivery::destination::Destination;
 use crate::delivery::history::close_link_terms;
-use crate::delivery::saved_cursor::{saved_cursor_of, saved_cursors_of_endpoints};
 use crate::log::store::{Expect, StoreError};
 use crate::log::stored::DeadLetterState;
 use crate::log::stored::tables::{CURSORS, FLOODS, LEG_RECORDS, LINK_STARTS, bookmarks};
 use crate::model::{AdapterId, Channel, Leg, Name, Target};
 use crate::monitoring::metrics;
-use crate::policy::{LinkRoute, LinkRoutes, OnDemandLink, Site, SiteSettings, Starts};
+use crate::policy::{LinkRoute, LinkRoutes, OnDemandLink, PolicyState, Site, SiteSettings, Starts};
 use crate::runtime::{Ownership, TaskGroup};
 
 /// A leg that sends out, with its place in the log.
@@ -95,11 +95,11 @@ impl Delivery {
             adapter.monitor.health.set_legs(legs);
         }
 
-        let cursors = saved_cursors_of_endpoints(&self.log.records).await?;
+        let cursors = SavedCursors::load(&self.log.records).await?;
         self.policy.apply(|state| {
             let effects = state.take_settings(directory, rules, setup, routes);
             for endpoint in self.destinations.replace(state, adapters, outward) {
-                endpoint.start_from(&cursors);
+                start_from_saved(state, &endpoint, &cursors);
                 fresh.push(endpoint);
             }
             effects
@@ -139,6 +139,8 @@ impl Delivery {
             .map(|to| to.tasks.shut_down(STOP_WITHIN))
             .collect();
         join_all(endings).await;
+        // If that fails, those that start anew repeat their last events.
+        let _ = self.context.checkpointer.save().await;
         let openings: Vec<_> = new
             .into_iter()
             .map(|(leg, adapter)| self.open_leg(leg, adapter))
@@ -180,11 +182,13 @@ impl Delivery {
     /// Gives all destinations, once the stored policy has been loaded and they have their saved
     /// cursors.
     pub(crate) async fn load_cursors(&self) -> Result<Vec<Arc<Destination>>, StoreError> {
-        let cursors = saved_cursors_of_endpoints(&self.log.records).await?;
-        for endpoint in self.destinations.select(|to| to.leg.is_none()) {
-            endpoint.start_from(&cursors);
+        let cursors = SavedCursors::load(&self.log.records).await?;
+        let state = self.policy.read();
+        let destinations = self.destinations.select(|_| true);
+        for destination in &destinations {
+            start_from_saved(&state, destination, &cursors);
         }
-        Ok(self.destinations.select(|_| true))
+        Ok(destinations)
     }
 
     /// Wakes the destinations that no worker has served yet, and takes up the replays of dead
@@ -197,7 +201,7 @@ impl Delivery {
         let (legs, endpoints): (Vec<_>, Vec<_>) =
             fresh.into_iter().partition(|to| to.leg.is_some());
         for leg in &legs {
-            self.wake(leg, None);
+            self.wake(leg);
         }
         background.spawn_until_stopped(Arc::clone(self).resume_endpoints(endpoints));
         self.resume_summaries().await?;
@@ -224,7 +228,7 @@ impl Delivery {
                 && let Some(destination) = self.destination(&record.target)
             {
                 destination.progress.lock().may_owe_summary = true;
-                self.wake(&destination, None);
+                self.wake(&destination);
             }
         }
         Ok(())
@@ -239,7 +243,7 @@ impl Delivery {
             let page = self.log.read(&scopes, cursor, 1).await;
             let is_caught_up = page.is_ok_and(|page| page.entries.is_empty());
             if !is_caught_up {
-                self.wake(&destination, None);
+                self.wake(&destination);
             }
             tokio::task::coop::consume_budget().await;
         }
@@ -267,5 +271,13 @@ impl Delivery {
             .map(|record| store.swap(record.key, Expect::Anything, None));
         try_join_all(deletions).await?;
         self.policy.erase(backlog_control).await
+    }
+}
+
+fn start_from_saved(state: &PolicyState, destination: &Destination, saved: &SavedCursors) {
+    if let Target::Endpoint(address) = &destination.target
+        && let Some(endpoint) = state.endpoint(address)
+    {
+        destination.start_from(saved.of(endpoint));
     }
 }

@@ -3,6 +3,7 @@
 mod changes;
 mod holding;
 mod preparing;
+mod reserving;
 mod sending;
 mod state;
 mod waiting;
@@ -15,17 +16,19 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use self::holding::Flood;
-use self::state::{DeliveryState, DestinationKind, WindowEnd};
+use self::reserving::Room;
+pub(super) use self::sending::{REPORT_WITHIN, Report};
+use self::state::{DeliveryState, WindowEnd};
 use super::breaker::{Breaker, Suspicion};
+use super::budget::Reservation;
 use super::context::WorkerContext;
 use super::dead_letters::DeadLetters;
 use super::destination::Destination;
 use super::digest_period::Period;
 use super::omissions::reason_to_pass;
-use super::saved_cursor::save_cursor;
 use crate::log::store::{Lookup, Page, StoreError};
 use crate::log::stored::{DeadLetterState, PassReason};
-use crate::model::{Cursor, Entry, Event, EventId, Scope, Target};
+use crate::model::{Cursor, Entry, Event, EventId, Scope};
 use crate::monitoring::LegHealth;
 use crate::policy::{Due, Erasure, Support};
 
@@ -34,14 +37,57 @@ enum Next {
     Read,
     AwaitEvents,
     AwaitLink,
+    /// It waits for room for events of this size.
+    AwaitMemory(usize),
     AwaitPeriodEnd(Duration),
     /// It waits for events, but no longer than until a summary may be due.
     AwaitSummary(Duration),
     BackOff,
     /// The worker holds an event back, to see whether a possible loop goes on without it.
     ProbeLoop(Entry, Duration),
-    /// The task ends. Most endpoints are quiet most of the time, and then cost no task.
+    /// The task ends. An endpoint that has caught up costs no task.
     Rest,
+}
+
+impl Next {
+    fn after(window: WindowEnd) -> Self {
+        match window {
+            WindowEnd::AllSettled => Self::Read,
+            WindowEnd::MustRetry => Self::BackOff,
+        }
+    }
+}
+
+/// Has a worker look at the log. `news` is the event that was just announced, if that is why.
+pub(super) fn wake(
+    context: &Arc<WorkerContext>,
+    destination: &Arc<Destination>,
+    news: Option<Cursor>,
+) {
+    if destination.call(news) {
+        DeliveryWorker::new(context, destination).spawn(Ok(Next::Read));
+    }
+}
+
+/// Puts a worker in the fan-out's place.
+pub(super) fn start_worker(context: &Arc<WorkerContext>, destination: &Arc<Destination>) {
+    destination.leave_to_worker();
+    DeliveryWorker::new(context, destination).spawn(Ok(Next::Read));
+}
+
+/// The same after a window that did not all go through. `reports` are its rest, from the first that is not done.
+///
+/// The window is finished in the caller's task, since no other starts once the gateway is stopping.
+pub(super) async fn hand_over_window(
+    context: &Arc<WorkerContext>,
+    destination: &Arc<Destination>,
+    reports: Vec<Report>,
+    sent: Instant,
+) {
+    destination.leave_to_worker();
+    let mut worker = DeliveryWorker::new(context, destination);
+    let end = worker.finish_window(reports, sent).await;
+    worker.spawn(end.map(Next::after));
 }
 
 /// Does the reading, sending and storing for one destination. [`DeliveryState`] keeps its place and
@@ -54,7 +100,7 @@ enum Next {
 ///   never skips one.
 /// - The rules are asked each time that an event is about to go, so a revocation holds for a
 ///   backlog too.
-pub(super) struct DeliveryWorker {
+struct DeliveryWorker {
     context: Arc<WorkerContext>,
     destination: Arc<Destination>,
     state: DeliveryState,
@@ -70,42 +116,39 @@ pub(super) struct DeliveryWorker {
     spared: Vec<(EventId, Cursor)>,
     /// It is read when flood control first needs it.
     flood: Option<Box<Flood>>,
+    /// The room that it has waited for, until its next round.
+    reserved: Option<Reservation>,
 }
 
 impl DeliveryWorker {
-    pub(super) fn new(context: Arc<WorkerContext>, destination: Arc<Destination>) -> Self {
-        let kind = match destination.target {
-            Target::Leg(_) => DestinationKind::Leg,
-            Target::Endpoint(_) => DestinationKind::Endpoint,
-        };
+    fn new(context: &Arc<WorkerContext>, destination: &Arc<Destination>) -> Self {
         let cursor = destination.progress.lock().cursor;
         let adapter = &destination.adapter;
         Self {
-            state: DeliveryState::new(Instant::now(), kind, cursor, adapter.info.window),
+            state: DeliveryState::new(Instant::now(), cursor, adapter.info.window),
             health: adapter.monitor.health.watch(&destination.target),
-            period: Period::of(&destination),
-            context,
-            destination,
+            period: Period::of(destination),
+            context: Arc::clone(context),
+            destination: Arc::clone(destination),
             scopes: None,
             unread: Vec::new(),
             breaker: Breaker::default(),
             spared: Vec::new(),
             flood: None,
+            reserved: None,
         }
     }
 
+    fn spawn(self, first: Result<Next, StoreError>) {
+        let destination = Arc::clone(&self.destination);
+        destination.tasks.spawn(self.run(first));
+    }
+
     /// Runs until it may rest, or the gateway stops. A window that is under way is seen to its end.
-    pub(super) async fn run(mut self) {
+    async fn run(mut self, mut outcome: Result<Next, StoreError>) {
         let stop = self.destination.tasks.stop.clone();
-        while !stop.is_cancelled() && !self.destination.progress.lock().is_retired {
-            let current = async {
-                self.context.policy.await_directory().await;
-                self.context.log.await_current().await;
-            };
-            if stop.run_until_cancelled(current).await.is_none() {
-                break;
-            }
-            let next = self.deliver_next().await.unwrap_or_else(|error| {
+        loop {
+            let next = outcome.unwrap_or_else(|error| {
                 self.log_store_failure(&error);
                 Next::BackOff
             });
@@ -114,15 +157,24 @@ impl DeliveryWorker {
                 Some(Err(error)) => self.log_store_failure(&error),
                 _ => {}
             }
-        }
-        if let Err(error) = self.save_cursor().await {
-            self.log_store_failure(&error);
+            let current = async {
+                self.context.policy.await_directory().await;
+                self.context.log.await_current().await;
+                self.context.checkpointer.await_working().await;
+            };
+            if stop.run_until_cancelled(current).await.is_none()
+                || self.destination.progress.lock().is_retired
+            {
+                return;
+            }
+            outcome = self.deliver_next().await;
         }
     }
 
     /// Reads the next events and sends what can be sent.
     async fn deliver_next(&mut self) -> Result<Next, StoreError> {
         let replay = self.destination.begin_round();
+        let reserved = self.reserved.take();
         self.context.load_history(&self.destination).await?;
         self.allow_for_earlier_run();
         if let Some(event) = replay {
@@ -132,7 +184,7 @@ impl DeliveryWorker {
             return Ok(next);
         }
         let (revision, scopes) = self.scopes();
-        let (page, period_left) = self.read(&scopes).await?;
+        let (mut page, period_left) = self.read(&scopes).await?;
         let Some(mut due) = self.select(&page, revision) else {
             return Ok(Next::Read);
         };
@@ -159,16 +211,17 @@ impl DeliveryWorker {
                 .await?;
             return Ok(Next::AwaitLink);
         }
+        let _reservation = match self.make_room(&mut page, &mut due, reserved) {
+            Room::Enough(reservation) => reservation,
+            Room::Lacking(bytes) => return Ok(Next::AwaitMemory(bytes)),
+        };
         self.hold_back(&mut due).await?;
         let Some(first) = due.first().map(|due| due.entry.clone()) else {
             self.advance(&page).await?;
             return Ok(Next::Read);
         };
         let next = match self.breaker.judge(&first.event) {
-            Suspicion::None => match self.send(due).await? {
-                WindowEnd::AllSettled => Next::Read,
-                WindowEnd::MustRetry => Next::BackOff,
-            },
+            Suspicion::None => Next::after(self.send(due).await?),
             Suspicion::Possible(hold) => Next::ProbeLoop(first, hold),
             Suspicion::Certain => {
                 self.break_loop(&first).await?;
@@ -176,11 +229,6 @@ impl DeliveryWorker {
             }
         };
         self.advance(&page).await?;
-        self.state.handle_sent();
-        let may_put_off = matches!(next, Next::Read) && self.state.may_put_off_save(Instant::now());
-        if !may_put_off {
-            self.save_cursor().await?;
-        }
         Ok(next)
     }
 
@@ -323,6 +371,8 @@ impl DeliveryWorker {
     async fn advance(&mut self, page: &Page) -> Result<(), StoreError> {
         self.count_admitted();
         let passed: Vec<(&Entry, &PassReason)> = self.state.passable(page).collect();
+        // Passing only other channels' events calls for no save, or every event would cost each destination a write.
+        let must_save = !passed.is_empty();
         let mut spared = std::mem::take(&mut self.spared);
         spared.extend(self.cancelled_through(self.state.cursor_after(page)));
         self.context
@@ -331,6 +381,9 @@ impl DeliveryWorker {
         self.save_flood().await?;
         self.state.advance(page);
         self.destination.progress.lock().cursor = self.state.cursor();
+        if must_save {
+            self.context.checkpointer.note_moved(&self.destination);
+        }
         Ok(())
     }
 
@@ -359,14 +412,6 @@ impl DeliveryWorker {
         metrics.loop_breaks.increment(1);
         self.breaker.acquit(&entry.event);
         self.state.settle(entry.cursor, PassReason::Handled);
-        Ok(())
-    }
-
-    async fn save_cursor(&mut self) -> Result<(), StoreError> {
-        if let Some(cursor) = self.state.unsaved_cursor() {
-            save_cursor(&self.context.log, self.destination.target.clone(), cursor).await?;
-        }
-        self.state.handle_saved(Instant::now());
         Ok(())
     }
 

@@ -7,10 +7,9 @@ use super::DeliveryWorker;
 use crate::delivery::layout::{Layout, Wording};
 use crate::delivery::renderer::Renderer;
 use crate::delivery::rendition::Rendition;
-use crate::log::AttachmentViewer;
 use crate::log::store::StoreError;
 use crate::log::stored::PassReason;
-use crate::model::{Cursor, Entry, Event, EventKind, MessageChange, Name, Target};
+use crate::model::{Cursor, Entry, Event, MessageChange, Name, Target};
 use crate::monitoring::TemplateKind;
 use crate::policy::{Abilities, Due, Interest};
 
@@ -22,6 +21,18 @@ pub(super) struct Outgoing {
     pub(super) wording: Wording,
     /// It has the text of the correction at this cursor, which then need not follow.
     pub(super) includes: Option<Cursor>,
+}
+
+impl Outgoing {
+    pub(super) fn verbatim(Due { entry, interest }: Due) -> Self {
+        Self {
+            rendition: Rendition::verbatim(Arc::clone(&entry.event)),
+            entry,
+            interest,
+            wording: Wording::Usual,
+            includes: None,
+        }
+    }
 }
 
 enum Preparation {
@@ -38,6 +49,7 @@ impl DeliveryWorker {
         } else {
             self.state.width()
         };
+        let setup = self.context.policy.setup();
         let mut window: Vec<Outgoing> = Vec::new();
         for due in due.into_iter().take(width) {
             let event = &due.entry.event;
@@ -57,7 +69,9 @@ impl DeliveryWorker {
                 });
             let preparation = if is_included {
                 Preparation::Pass(PassReason::Handled)
-            } else if self.is_plain(&due.entry) && !self.layout_for(&due).changes(event) {
+            } else if self.context.is_plain(&setup, &due.entry)
+                && !self.layout_for(&due).changes(event)
+            {
                 Preparation::Send(Rendition::verbatim(Arc::clone(event)), Wording::Usual, None)
             } else {
                 self.prepare_one(&due).await?
@@ -74,30 +88,6 @@ impl DeliveryWorker {
             }
         }
         Ok(window)
-    }
-
-    /// Most events go as they were accepted, and cost no look at the store.
-    fn is_plain(&self, entry: &Entry) -> bool {
-        let event = &entry.event;
-        let viewer = AttachmentViewer {
-            log: &self.context.log,
-            policy: &self.context.policy,
-        };
-        match event.kind {
-            _ if viewer.may_have_files(event) => false,
-            EventKind::Change(_) => false,
-            EventKind::Message => {
-                event.reply_to.is_none()
-                    && !event.content.action
-                    && !self
-                        .context
-                        .log
-                        .recent_changes
-                        .lock()
-                        .may_have_changed(entry)
-            }
-            _ => true,
-        }
     }
 
     pub(super) fn layout_for<'a>(&'a self, due: &'a Due) -> Layout<'a> {

@@ -12,14 +12,20 @@ use super::state::WindowEnd;
 use crate::delivery::breaker::Suspicion;
 use crate::delivery::destination::DeliveryFailure;
 use crate::delivery::parcel::{Outcome, Parcel, Window};
-use crate::log::store::StoreError;
+use crate::log::store::{Page, StoreError};
 use crate::log::stored::{PassReason, UnreadSpans};
 use crate::model::{Content, Entry};
 use crate::policy::{Due, Support};
 
 /// How long a worker waits for a window's outcomes. It is longer than any adapter waits for its
 /// peer.
-pub(super) const REPORT_WITHIN: Duration = Duration::from_secs(300);
+pub(crate) const REPORT_WITHIN: Duration = Duration::from_secs(300);
+
+/// What has become of a parcel that the fan-out has sent. Silence has no outcome.
+pub(crate) struct Report {
+    pub(crate) due: Due,
+    pub(crate) outcome: Option<Outcome>,
+}
 
 /// A parcel that the adapter has been handed.
 struct InFlight<'a> {
@@ -42,6 +48,7 @@ impl DeliveryWorker {
         let deadline = Instant::now() + REPORT_WITHIN;
         // A window that the adapter does not take is dropped, which asks for a retry.
         let _ = timeout_at(deadline, self.destination.adapter.outbox.send(window)).await;
+        let sent = Instant::now();
 
         let mut end = WindowEnd::AllSettled;
         let mut expired = Vec::new();
@@ -53,13 +60,35 @@ impl DeliveryWorker {
             };
             if parcel.has_expired && outcome == Some(Outcome::Done) {
                 expired.push(entry.clone());
-            } else if !self.handle_outcome(parcel.outgoing, outcome).await? {
+            } else if !self.handle_outcome(parcel.outgoing, outcome, sent).await? {
                 end = WindowEnd::MustRetry;
             }
         }
         self.settle_expired(&expired).await?;
         self.save_unread().await?;
         self.state.handle_window_end(end);
+        Ok(end)
+    }
+
+    /// Finishes a window that the fan-out has sent. `reports` are in the order of the log.
+    pub(super) async fn finish_window(
+        &mut self,
+        reports: Vec<Report>,
+        sent: Instant,
+    ) -> Result<WindowEnd, StoreError> {
+        let entries: Vec<Entry> = reports.iter().map(|it| it.due.entry.clone()).collect();
+        let next = entries.last().map_or(self.state.cursor(), |it| it.cursor);
+        let mut end = WindowEnd::AllSettled;
+        for Report { due, outcome } in reports {
+            let outcome = outcome.map(|outcome| self.without_file_urls(outcome));
+            let outgoing = Outgoing::verbatim(due);
+            if !self.handle_outcome(&outgoing, outcome, sent).await? {
+                end = WindowEnd::MustRetry;
+            }
+        }
+        self.save_unread().await?;
+        self.state.handle_window_end(end);
+        self.advance(&Page { entries, next }).await?;
         Ok(end)
     }
 
@@ -124,6 +153,7 @@ impl DeliveryWorker {
         &mut self,
         outgoing: &Outgoing,
         outcome: Option<Outcome>,
+        sent: Instant,
     ) -> Result<bool, StoreError> {
         let entry = &outgoing.entry;
         let counts = &self.destination.adapter.monitor.metrics.deliveries;
@@ -152,6 +182,8 @@ impl DeliveryWorker {
                 self.state.handle_uncertainty(entry.cursor);
             }
         }
+        let standing = &mut self.destination.progress.lock().standing;
+        *standing = standing.after_failure(sent.elapsed());
         Ok(false)
     }
 

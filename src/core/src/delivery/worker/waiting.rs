@@ -4,18 +4,21 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::state::Idle;
 use super::{DeliveryWorker, Next};
 use crate::delivery::breaker::Breaker;
 use crate::delivery::destination::DeliveryFailure;
 use crate::log::store::StoreError;
 use crate::model::Entry;
 
+/// A worker that has read the record of flood control stays this long, in case more comes.
+const KEEP_FLOOD_FOR: Duration = Duration::from_secs(1);
+
 impl DeliveryWorker {
     pub(super) async fn wait(&mut self, next: Next) -> Result<Next, StoreError> {
         match next {
             Next::Read | Next::Rest => tokio::task::coop::consume_budget().await,
-            Next::AwaitEvents => return self.wait_for_events().await,
+            Next::AwaitEvents => return Ok(self.wait_for_events().await),
+            Next::AwaitMemory(bytes) => self.wait_for_memory(bytes).await,
             Next::AwaitLink => {
                 self.tell_senders().await?;
                 let wait = self.state.held_up_wait(Instant::now());
@@ -24,11 +27,9 @@ impl DeliveryWorker {
             Next::AwaitPeriodEnd(left) => {
                 let failure = DeliveryFailure::Passing("it waits for the next digest".into());
                 self.destination.progress.lock().failure = Some(failure);
-                self.save_cursor().await?;
                 self.wait_for_change(left).await;
             }
             Next::AwaitSummary(left) => {
-                self.save_cursor().await?;
                 // Running out of time is one of the two things awaited.
                 let _ = timeout(left, self.destination.wake.notified()).await;
             }
@@ -42,21 +43,17 @@ impl DeliveryWorker {
         Ok(Next::Read)
     }
 
-    async fn wait_for_events(&mut self) -> Result<Next, StoreError> {
-        let Idle::SaveAfter(quiet) = self.state.idle() else {
-            self.destination.wake.notified().await;
-            return Ok(Next::Read);
-        };
-        let woken = timeout(quiet, self.destination.wake.notified()).await;
-        if woken.is_ok() {
-            return Ok(Next::Read);
+    async fn wait_for_events(&self) -> Next {
+        let woken = self.destination.wake.notified();
+        // A leg's worker stays, since its breaker must remember.
+        if self.destination.leg.is_some() {
+            woken.await;
+            return Next::Read;
         }
-        self.save_cursor().await?;
-        Ok(if self.state.may_rest() {
-            Next::Rest
-        } else {
-            Next::Read
-        })
+        if self.flood.is_some() && timeout(KEEP_FLOOD_FOR, woken).await.is_ok() {
+            return Next::Read;
+        }
+        Next::Rest
     }
 
     /// Tells the senders of the personal events that are held up. A fault is the operator's to read, and not theirs.

@@ -18,8 +18,8 @@ use super::references::Finder;
 use super::submission::MAX_EVENT_BYTES;
 use super::uploader::UploadSlots;
 use super::{Accepted, Draft, Durability, Refusal, Verdict};
-use crate::log::store::{Batch, Extent, StoreError};
-use crate::log::{AuditLog, Log, PolicyStore};
+use crate::log::store::{Appended, Batch, Extent, StoreError, StoreFuture};
+use crate::log::{Admission, AuditLog, Log, PolicyStore};
 use crate::model::{
     AdapterId, Address, AuditAction, Channel, Content, Digest, Event, EventId, EventKind, Metadata,
     Origin, Payload, Sender,
@@ -186,13 +186,11 @@ impl Intake {
     fn store(&self, batch: Batch, durability: Durability, leg: Option<Arc<Traffic>>) -> Verdict {
         let fingerprint = batch.fingerprint;
         let ids: Vec<EventId> = batch.events.iter().map(|event| event.id).collect();
-        if let Err(error) = self.log.require_current() {
-            return self.refuse(error.into());
-        }
-        let synced = match self.log.store.append(batch) {
-            Ok(synced) => synced,
+        let (admission, synced) = match self.append(batch) {
+            Ok(appending) => appending,
             Err(error) => return self.refuse(error.into()),
         };
+        let room = (admission == Admission::Slowed).then(|| Box::pin(self.log.size_limit.room()));
         let monitor = Arc::clone(&self.monitor);
         if durability == Durability::Ephemeral {
             monitor.metrics.events.accepted.increment(ids.len() as u64);
@@ -203,6 +201,9 @@ impl Intake {
             let appended = synced
                 .await
                 .map_err(|error| count_refusal(&monitor, error.into()))?;
+            if let Some(room) = room {
+                room.await;
+            }
             if let Some(first) = appended.first_fingerprint
                 && let Some(ours) = fingerprint
                 && first != ours
@@ -220,6 +221,12 @@ impl Intake {
             }
             Ok(Accepted::Stored(appended.receipts))
         })
+    }
+
+    fn append(&self, batch: Batch) -> Result<(Admission, StoreFuture<Appended>), StoreError> {
+        self.log.require_current()?;
+        let admission = self.log.size_limit.admit(&batch)?;
+        Ok((admission, self.log.store.append(batch)?))
     }
 
     pub(crate) fn expect_answer(&self, from: &Address) {

@@ -85,54 +85,48 @@ impl Files {
         Ok(kept.map(|file| file.size).sum())
     }
 
-    /// Removes the files of events that have left the log, unless others have them too. Gives the bytes that they took.
-    pub(crate) async fn remove_those_of(&self, gone: &[Entry]) -> Result<u64, StoreError> {
+    /// Removes the files of events that have left the log, unless others have them too.
+    pub(crate) async fn remove_those_of(&self, gone: &[Entry]) -> Result<(), StoreError> {
         let hashes = gone
             .iter()
             .flat_map(|entry| entry.event.content.stored_files());
         self.remove_unused(hashes.collect()).await
     }
 
-    pub(crate) async fn remove_unused(
-        &self,
-        hashes: BTreeSet<FileHash>,
-    ) -> Result<u64, StoreError> {
-        let mut freed = 0;
+    pub(crate) async fn remove_unused(&self, hashes: BTreeSet<FileHash>) -> Result<(), StoreError> {
         for hash in hashes {
-            freed += self
-                .remove_if_unused(hash, None)
+            self.remove_if_unused(hash, None)
                 .await
                 .inspect_err(|_| self.ask_for_sweep())?;
         }
-        Ok(freed)
+        Ok(())
     }
 
-    /// Gives the bytes that are no longer kept. `own` is an upload of the caller's, which does not keep the file.
+    /// `own` is an upload of the caller's, which does not keep the file.
     pub(super) async fn remove_if_unused(
         &self,
         hash: FileHash,
         own: Option<BlobId>,
-    ) -> Result<u64, StoreError> {
+    ) -> Result<(), StoreError> {
         let key = FILES.key(&hash);
         self.catch_up(Extent::Records).await?;
         let (Some(file), expected) = self.records.get_for_update(&key).await? else {
-            return Ok(0);
+            return Ok(());
         };
         let uploads = self.records.list(&UPLOADS.all()).await?;
         if uploads
             .iter()
             .any(|upload| upload.sha256 == Some(hash) && Some(upload.blob) != own)
         {
-            return Ok(0);
+            return Ok(());
         }
         self.catch_up(Extent::RecordsAndEvents).await?;
         if self.is_used(hash).await? || !self.records.delete_if(&key, expected).await? {
-            return Ok(0);
+            return Ok(());
         }
         // The hash would confirm a guess at a deleted file.
         self.records.store.erase_earlier_values().await?;
-        self.blobs.remove(file.blob).await?;
-        Ok(file.size)
+        self.blobs.remove(file.blob).await
     }
 
     async fn is_used(&self, hash: FileHash) -> Result<bool, StoreError> {

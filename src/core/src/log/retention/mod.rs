@@ -1,16 +1,20 @@
 //! Removing events that are older than their channel's `retain`, or that `store.max_size` leaves no
 //! room for.
 
+mod by_size;
+mod schedule;
+mod shares;
 mod sweep;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
 
+use self::schedule::Schedule;
 use self::sweep::Sweep;
 use super::audit::AuditLog;
 use super::handle::Log;
@@ -20,21 +24,16 @@ use super::scan::Scan;
 use super::store::{Span, StoreError};
 use crate::model::{Channel, Cursor, Entry, EventId, Scope};
 use crate::monitoring::{TrimLimit, metrics};
-use crate::policy::Deletion;
-
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-
-const WEIGH_EVERY: Duration = Duration::from_secs(1);
-/// Under `max_size` dedupe keys go with their events, or they could leave no room for any. But
-/// senders resend this long.
-const LEAST_FOR_KEYS: Duration = Duration::from_secs(3600);
+use crate::policy::{Deletion, PolicyRecord};
+use crate::runtime::sleep_until;
 
 /// A later layer that keeps something for each event.
 pub(crate) trait TrimObserver: Send + Sync {
     /// It is called while the events can still be read.
     fn before_trim(&self, entries: &[Entry], limit: TrimLimit);
 
-    fn after_trim(&self) -> BoxFuture<'_, Result<(), StoreError>>;
+    /// The entries are in the order of the log.
+    fn after_trim<'a>(&'a self, entries: &'a [Entry]) -> BoxFuture<'a, Result<(), StoreError>>;
 }
 
 /// In a cluster every gateway keeps the schedule, and only the leader removes anything.
@@ -42,67 +41,45 @@ pub(crate) struct Retention {
     pub(crate) log: Arc<Log>,
     pub(crate) policy: Arc<PolicyStore>,
     pub(crate) audit: Arc<AuditLog>,
-
     pub(crate) observer: Arc<dyn TrimObserver>,
+    /// It is held while marks are changed, or erasing an old one could take its successor.
+    pub(crate) marking: Mutex<()>,
 }
 
 impl Retention {
-    /// A changed time can apply to events that a sweep has passed, so then all start over.
     pub(crate) async fn sweep_by_age(&self, is_leader: impl Fn() -> bool) {
-        let mut sweeps: Vec<(Instant, Sweep)> = Vec::new();
+        let mut schedule = Schedule::default();
         loop {
-            let (times, fresh) = {
-                let rules = &self.policy.read().rules;
-                (rules.retain_times(), Sweep::all(rules))
-            };
-            // Changes must not keep putting a sweep off.
-            let next_due = sweeps.iter().map(|(due, _)| *due).min();
-            let latest = next_due.unwrap_or(Instant::now() + LONGEST_PAUSE);
-            // The first pause lets a backlog go out after a long stop, before it is trimmed.
-            sweeps = fresh
-                .into_iter()
-                .map(|sweep| (latest.min(Instant::now() + sweep.retain), sweep))
-                .collect();
-            while let Some(due) = sweeps.iter().map(|(due, _)| *due).min() {
-                let has_changed = Instant::now() < due
-                    && timeout_at(due, self.policy.retain_changed.notified())
-                        .await
-                        .is_ok();
-                if has_changed {
-                    let rules = &self.policy.read().rules;
-                    if rules.retain_times() != times || Sweep::all(rules).len() != sweeps.len() {
-                        break;
+            let next_due = schedule.next_due().map(Instant::into_std);
+            tokio::select! {
+                tops = self.policy.retain_changes() => {
+                    for top in tops {
+                        schedule.follow(&self.policy.read().rules, &top, Instant::now());
                     }
-                } else if let Err(error) = self.sweep_all(&mut sweeps, is_leader()).await {
-                    tracing::error!(%error, "cannot remove old events; trying again later");
+                }
+                () = sleep_until(next_due) => self.sweep_due(&mut schedule, is_leader()).await,
+            }
+        }
+    }
+
+    async fn sweep_due(&self, schedule: &mut Schedule, is_leader: bool) {
+        let now = Instant::now();
+        let mut failure = None;
+        while let Some(sweeps) = schedule.take_turn(now) {
+            for sweep in sweeps {
+                if is_leader && failure.is_none() {
+                    failure = self.sweep(sweep).await.err();
                 }
             }
+            tokio::task::coop::consume_budget().await;
+        }
+        if let Some(error) = failure {
+            tracing::error!(%error, "cannot remove old events; trying again later");
         }
     }
 
-    async fn sweep_all(
-        &self,
-        sweeps: &mut [(Instant, Sweep)],
-        is_leader: bool,
-    ) -> Result<(), StoreError> {
-        let now = Instant::now();
-        let mut trimmed_any = false;
-        for (due, sweep) in sweeps.iter_mut().filter(|(due, _)| *due <= now) {
-            *due = now + LONGEST_PAUSE.min(sweep.retain);
-            if is_leader {
-                trimmed_any |= self.sweep(sweep).await?;
-            }
-        }
-        if trimmed_any {
-            self.observer.after_trim().await
-        } else {
-            Ok(())
-        }
-    }
-
-    async fn sweep(&self, sweep: &mut Sweep) -> Result<bool, StoreError> {
+    async fn sweep(&self, sweep: &mut Sweep) -> Result<(), StoreError> {
         let now = self.log.clock.earliest();
-        let mut trimmed_any = false;
         while let Some(old) = sweep
             .next(&self.policy, &*self.log.store, now, self.log.clock.latest())
             .await?
@@ -111,108 +88,56 @@ impl Retention {
                 if self.policy.read().rules.has_shortened_retain(&sweep.top) {
                     self.audit.note_early_removal(&old.entries);
                 }
+                let mark = self
+                    .policy
+                    .read()
+                    .mark_of_trimming(&sweep.top, &old.entries);
                 let spans = old.spans.clone();
-                self.trim([&sweep.top], &old.entries, spans, TrimLimit::Age)
+                self.trim(Vec::from_iter(mark), &old.entries, spans, TrimLimit::Age)
                     .await?;
-                trimmed_any = true;
             }
             sweep.pass(&old);
         }
-        Ok(trimmed_any)
+        Ok(())
     }
 
     /// Erases the events that a deleted channel's rules protected, since nobody can be given them
     /// any more.
     pub(crate) async fn erase_deleted(&self, deletion: &Deletion) -> Result<(), StoreError> {
         let mut scan = scan_deleted(&self.log, deletion);
-        let mut trimmed_any = false;
         while let Some(deleted) = scan.next_page().await? {
             self.audit.note_early_removal(&deleted);
             let spans = newest_on_each_channel(&deleted);
-            self.trim([], &deleted, spans, TrimLimit::Age).await?;
-            trimmed_any = true;
+            self.trim(Vec::new(), &deleted, spans, TrimLimit::Age)
+                .await?;
         }
-        if trimmed_any {
-            self.observer.after_trim().await
-        } else {
-            Ok(())
-        }
+        Ok(())
     }
 
-    pub(crate) async fn keep_within_size(&self, is_leader: impl Fn() -> bool) {
-        loop {
-            sleep(WEIGH_EVERY).await;
-            if let Some(most) = self.policy.setup().max_size
-                && is_leader()
-                && let Err(error) = self.shrink(most).await
-            {
-                tracing::error!(%error, "cannot remove the oldest events; trying again");
-                sleep(LONGEST_PAUSE).await;
-            }
-        }
+    pub(crate) async fn erase_redundant_marks(&self) -> Result<(), StoreError> {
+        let _marking = self.marking.lock().await;
+        let redundant = self.policy.read().redundant_marks().collect();
+        self.policy.erase(redundant).await
     }
 
-    /// Goes a little below the limit, so as not to be at it all the time.
-    async fn shrink(&self, most: u64) -> Result<(), StoreError> {
-        if self.log.store.usage().await?.bytes <= most {
-            return Ok(());
-        }
-        // An upload that may yet break off or be refused must not push events out.
-        let mut file_bytes = self.log.files.kept_bytes().await?;
-        if file_bytes + self.other_bytes().await? <= most {
-            return Ok(());
-        }
-        let tops = self.policy.read().rules.retain_times();
-        let mut scan = self
-            .log
-            .scan([Scope::tree(Channel::root())], Cursor::START, Cursor::END);
-        'pages: while let Some(page) = scan.next_page().await? {
-            // One file may free more than is needed, so the store is weighed again after each.
-            let has_files = |entry: &Entry| entry.event.content.stored_files().next().is_some();
-            for oldest in page.split_inclusive(has_files) {
-                if file_bytes + self.other_bytes().await? <= most - most / 20 {
-                    break 'pages;
-                }
-                if let Some(last) = oldest.last() {
-                    let keys_before = last.event.time.min(Timestamp::now() - LEAST_FOR_KEYS);
-                    self.log.store.forget_keys(keys_before).await?;
-                }
-                let spans = newest_on_each_channel(oldest);
-                let freed = self
-                    .trim(tops.keys(), oldest, spans, TrimLimit::Size)
-                    .await?;
-                file_bytes = file_bytes.saturating_sub(freed);
-            }
-        }
-        self.observer.after_trim().await
-    }
-
-    /// What the store takes beside its files.
-    async fn other_bytes(&self) -> Result<u64, StoreError> {
-        let usage = self.log.store.usage().await?;
-        Ok(usage.bytes - usage.blob_bytes)
-    }
-
-    /// `tops` are the subtrees whose readers are to learn of the gap. Gives the bytes of the files that have gone too.
+    /// `marks` tell readers of the gap.
     async fn trim(
         &self,
-        tops: impl IntoIterator<Item = &Channel>,
+        marks: Vec<PolicyRecord>,
         old: &[Entry],
         spans: Vec<Span>,
         limit: TrimLimit,
-    ) -> Result<u64, StoreError> {
+    ) -> Result<(), StoreError> {
         // The marks and the observer come first, so that neither a crash nor a worker that passes
         // the gap can hide it.
-        let marks = tops
-            .into_iter()
-            .filter_map(|top| self.policy.read().mark_of_trimming(top, old))
-            .collect();
+        let marking = self.marking.lock().await;
         self.policy.record(marks).await?;
+        drop(marking);
         self.observer.before_trim(old, limit);
         self.log.store.trim(spans).await?;
-
         metrics::trimmed(limit).increment(old.len() as u64);
-        self.log.files.remove_those_of(old).await
+        self.log.files.remove_those_of(old).await?;
+        self.observer.after_trim(old).await
     }
 }
 
@@ -222,7 +147,7 @@ pub(crate) async fn erase_ended(
     policy: &PolicyStore,
     now: Timestamp,
 ) -> Result<(), StoreError> {
-    let sweeps = Sweep::all(&policy.read().rules);
+    let sweeps = Sweep::all_under(&policy.read().rules, &Channel::root());
     for mut sweep in sweeps {
         while let Some(old) = sweep.next(policy, &*log.store, now, now).await? {
             let mark = policy.read().mark_of_trimming(&sweep.top, &old.entries);

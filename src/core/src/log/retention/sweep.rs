@@ -31,6 +31,8 @@ pub(crate) struct Sweep {
     spared_on: HashSet<Channel>,
     /// Events up to this cursor were stored by this time, whatever their own says.
     stored_by: Option<(Cursor, Timestamp)>,
+    /// No event after `swept` is older. Until that time is past, the sweep asks nothing of the store.
+    oldest_ahead: Option<Timestamp>,
 }
 
 /// Some events that are past their time.
@@ -42,23 +44,31 @@ pub(crate) struct Outdated {
 }
 
 impl Sweep {
-    pub(crate) fn all(rules: &Rules) -> Vec<Self> {
-        let sweep = |top: Channel, retain: Duration, takes_spared: bool| Self {
+    fn new(top: Channel, retain: Duration, takes_spared: bool) -> Self {
+        Self {
             top,
             retain,
             takes_spared,
             swept: Cursor::START,
             spared_on: HashSet::new(),
             stored_by: None,
-        };
-        let mut sweeps = Vec::new();
-        for (top, retain) in rules.retain_times() {
-            sweeps.push(sweep(top, retain, false));
+            oldest_ahead: None,
         }
-        if rules.chosen_retain(&Channel::root()).is_none() {
-            sweeps.push(sweep(Channel::root(), LONGEST_TTL, true));
+    }
+
+    pub(crate) fn all_under(rules: &Rules, top: &Channel) -> Vec<Self> {
+        let mut sweeps = Vec::new();
+        for (channel, retain) in rules.retain_times_under(top) {
+            sweeps.push(Self::new(channel, retain, false));
+        }
+        if top.is_root() && rules.chosen_retain(top).is_none() {
+            sweeps.push(Self::new(Channel::root(), LONGEST_TTL, true));
         }
         sweeps
+    }
+
+    pub(crate) fn restart(&mut self) {
+        *self = Self::new(self.top.clone(), self.retain, self.takes_spared);
     }
 
     /// Finds the next old events, or `None` if the next event is still young. `now` is the time to
@@ -73,12 +83,22 @@ impl Sweep {
         let Ok(cutoff) = now.checked_sub(self.retain) else {
             return Ok(None);
         };
+        let is_young = |time: Timestamp| time > cutoff && !is_misdated(time, shown);
+        if self.oldest_ahead.is_some_and(is_young) {
+            return Ok(None);
+        }
         let mut entries = self.scan(store).next_page().await?.unwrap_or_default();
         if let Some(first) = entries.first()
             && is_misdated(self.time_of(first), shown)
         {
             self.stored_by = Some(self.next_sound_time(store, shown).await?);
         }
+        // Another gateway's clock may be somewhat behind, and its event still on its way.
+        let of_next_to_come = now.checked_sub(DRIFT).ok();
+        self.oldest_ahead = entries
+            .first()
+            .map(|first| self.time_of(first))
+            .or(of_next_to_come);
         let old_count = entries
             .iter()
             .take_while(|entry| self.time_of(entry) <= cutoff)

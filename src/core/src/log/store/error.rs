@@ -20,6 +20,8 @@ pub enum StoreError {
     AwaitsDirectory,
     #[error("the store's disk is nearly full")]
     Full,
+    #[error("events come faster than the store can make room for them under `store.max_size`")]
+    OverLimit,
     #[error("the gateway is cut off from its store: {0}")]
     CutOff(String),
     #[error("{what} {cause}")]

@@ -8,6 +8,7 @@ mod tail;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
@@ -91,7 +92,11 @@ pub trait Store: Send + Sync {
         Box::pin(async { Ok(()) })
     }
 
+    /// It counts all that was stored before the last empty batch or trimming, and may count more.
     fn usage(&self) -> StoreFuture<Usage>;
+
+    /// About what each channel's events take, with their files. A channel without events is left out.
+    fn channel_sizes(&self) -> StoreFuture<Vec<(Channel, u64)>>;
 
     fn record(&self, key: String) -> StoreFuture<Option<Record>>;
 
@@ -132,14 +137,23 @@ pub enum Extent {
 /// it was appended.
 pub trait Shared: Send + Sync {
     /// Tells `observer` of each change that another gateway makes to a record from now on, in their
-    /// order.
+    /// order. It is also told of a change of this gateway's own that was reported as failed, and has happened.
     ///
     /// If it cannot read the new value, the store is not current until that record changes again.
     /// `observer` is then told of a change from the last value that it did read.
     fn watch(&self, observer: Observer);
 
+    /// Tells the observers of a change from `value`, unless the record still has that.
+    fn report_if_replaced(&self, key: &str, value: Option<&[u8]>);
+
     /// Waits until all that any gateway had written at the call can be read here.
     fn catch_up(&self, extent: Extent) -> StoreFuture<()>;
+
+    /// Waits until each other gateway has been told of all records that this one has written, or is no longer current.
+    fn await_others(&self) -> BoxFuture<'static, ()>;
+
+    /// Stops being current for good, so that no other gateway waits for this one.
+    fn leave(&self) -> BoxFuture<'static, ()>;
 
     /// Whether it has caught up within the last few seconds, and has understood all that it found.
     fn require_current(&self) -> Result<(), StoreError>;
@@ -165,6 +179,18 @@ pub struct Batch {
     pub dedupe: Option<Digest>,
     /// A digest that is kept with the key, so that a repeat can be told from another use of it.
     pub fingerprint: Option<Digest>,
+}
+
+impl Batch {
+    /// About what its events will take in a store, with their files.
+    pub(crate) fn estimated_bytes(&self) -> u64 {
+        /// An event's other fields, and its part of the indexes.
+        const OVERHEAD_BYTES: u64 = 512;
+        let of_event = |event: &Arc<Event>| {
+            OVERHEAD_BYTES + event.content.size() as u64 + event.content.stored_file_bytes()
+        };
+        self.events.iter().map(of_event).sum()
+    }
 }
 
 /// The events of exactly one channel after one cursor, up to and including another.
@@ -260,6 +286,8 @@ pub struct Usage {
     pub bytes: u64,
     /// The part of that which is in blobs.
     pub blob_bytes: u64,
+    /// About the part of it which is in dedupe keys.
+    pub key_bytes: u64,
     /// How much more it would take before it is full, if that is known.
     pub room: Option<u64>,
     /// It refuses events, and still takes records.

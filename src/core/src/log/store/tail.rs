@@ -27,8 +27,13 @@ pub struct TailCache {
 struct CachedRange {
     start: Cursor,
     end: Cursor,
-    /// Each has the time at which it was added.
-    entries: VecDeque<(Instant, Entry)>,
+    entries: VecDeque<Cached>,
+    bytes: usize,
+}
+
+struct Cached {
+    entry: Entry,
+    added: Instant,
     bytes: usize,
 }
 
@@ -54,8 +59,13 @@ impl TailCache {
         let now = Instant::now();
         let mut range = self.range.write();
         for entry in entries {
-            range.bytes += entry.event.content.size();
-            range.entries.push_back((now, entry));
+            let bytes = entry.event.content.size();
+            range.bytes += bytes;
+            range.entries.push_back(Cached {
+                entry,
+                added: now,
+                bytes,
+            });
         }
         range.end = end;
         while range.entries.len() > self.max_entries || range.bytes > MAX_BYTES {
@@ -65,8 +75,8 @@ impl TailCache {
 
     pub fn forget_through(&self, cursor: Cursor) {
         let mut range = self.range.write();
-        while let Some((_, oldest)) = range.entries.front()
-            && oldest.cursor <= cursor
+        while let Some(oldest) = range.entries.front()
+            && oldest.entry.cursor <= cursor
         {
             range.drop_oldest();
         }
@@ -87,7 +97,7 @@ impl TailCache {
         let through = through.min(range.end);
         let selected = range
             .after(after)
-            .map(|(_, entry)| entry)
+            .map(|cached| &cached.entry)
             .filter(|entry| entry.is_in_any(scopes));
         Some(Page::fill(selected.cloned(), after, through, limit))
     }
@@ -96,12 +106,12 @@ impl TailCache {
     pub fn is_fresh_after(&self, cursor: Cursor, age: Duration) -> bool {
         let range = self.range.read();
         let oldest = range.after(cursor).next();
-        oldest.is_none_or(|(added, _)| added.elapsed() <= age)
+        oldest.is_none_or(|oldest| oldest.added.elapsed() <= age)
     }
 
     pub fn find(&self, id: EventId) -> Option<Entry> {
         let range = self.range.read();
-        let entries = range.entries.iter().map(|(_, entry)| entry);
+        let entries = range.entries.iter().map(|cached| &cached.entry);
         let mut newest_first = entries.rev();
         newest_first.find(|entry| entry.event.id == id).cloned()
     }
@@ -116,17 +126,17 @@ impl CachedRange {
         }
     }
 
-    fn after(&self, cursor: Cursor) -> impl Iterator<Item = &(Instant, Entry)> {
+    fn after(&self, cursor: Cursor) -> impl Iterator<Item = &Cached> {
         let first = self
             .entries
-            .partition_point(|(_, entry)| entry.cursor <= cursor);
+            .partition_point(|cached| cached.entry.cursor <= cursor);
         self.entries.range(first..)
     }
 
     fn drop_oldest(&mut self) {
-        if let Some((_, oldest)) = self.entries.pop_front() {
-            self.start = oldest.cursor;
-            self.bytes -= oldest.event.content.size();
+        if let Some(oldest) = self.entries.pop_front() {
+            self.start = oldest.entry.cursor;
+            self.bytes -= oldest.bytes;
         }
     }
 }

@@ -15,7 +15,11 @@ use crate::model::{
 };
 
 pub fn encode_event(event: &Event) -> Result<String, StoreError> {
-    serde_json::to_string(&StoredEvent::of(event)).map_err(StoreError::failed)
+    /// What an event's other fields usually take.
+    const USUAL_BYTES: usize = 512;
+    let mut encoded = Vec::with_capacity(USUAL_BYTES + event.content.size());
+    serde_json::to_writer(&mut encoded, &StoredEvent::of(event)).map_err(StoreError::failed)?;
+    String::from_utf8(encoded).map_err(StoreError::failed)
 }
 
 pub fn decode_event(bytes: &[u8]) -> Result<Event, DecodeError> {

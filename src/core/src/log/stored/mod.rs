@@ -9,6 +9,7 @@
 mod adapters;
 mod attachment;
 mod change;
+mod checkpoint;
 mod cluster;
 mod delivery;
 mod directory;
@@ -27,6 +28,7 @@ mod unread;
 pub(crate) use self::adapters::{AdapterIds, Known, Register};
 pub(crate) use self::attachment::PendingUpload;
 pub use self::attachment::StoredFile;
+pub(crate) use self::checkpoint::{Checkpoint, CheckpointId, EndpointKey};
 pub(crate) use self::cluster::{Backlog, Held, Holder, Member, MemberId};
 pub use self::delivery::DeadLetterState;
 pub(crate) use self::delivery::{DeadLetter, SavedCursor};

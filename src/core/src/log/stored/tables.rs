@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::adapters::Register;
 use super::attachment::{PendingUpload, StoredFile};
+use super::checkpoint::{Checkpoint, CheckpointId};
 use super::cluster::{Holder, Member, MemberId};
 use super::delivery::{DeadLetter, SavedCursor};
 use super::directory::{CopyRecord, RefreshRecord};
@@ -44,6 +45,8 @@ pub(crate) const OPEN_QUEUES: Table<(), BTreeSet<Channel>> = Table::single("open
 /// Its keys start as those of their destinations do, with [`LEG_RECORDS`] or [`ENDPOINT_RECORDS`].
 pub(crate) const CURSORS: Table<Target, SavedCursor> =
     Table::new("", V1, |target| format!("{}{CURSOR_SUFFIX}", target.key()));
+pub(crate) const CHECKPOINTS: Table<CheckpointId, Checkpoint> =
+    Table::new("checkpoint/", V2, CheckpointId::to_string);
 /// Where the log stood when each of a leg's channels was linked.
 pub(crate) const LINK_STARTS: Table<LegId, Starts> =
     Table::new(LEG_RECORDS, V1, |leg| format!("{leg}/start"));

@@ -49,6 +49,7 @@ fn each_kind_of_entry_is_read_as_what_it_is_and_written_back_the_same() {
 #[test]
 fn each_kind_of_record_is_written_back_the_same() {
     assert_golden("adapter-ids", &tables::ADAPTER_IDS);
+    assert_golden("checkpoints", &tables::CHECKPOINTS);
     assert_golden("cursors", &tables::CURSORS);
     assert_golden("dead-letters", &tables::DEAD_LETTERS);
     assert_golden("directory-copy", &tables::DIRECTORY_COPY);

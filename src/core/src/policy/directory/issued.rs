@@ -145,7 +145,7 @@ impl Directory {
     }
 
     /// Whether what a caller showed still holds.
-    fn still_admits(&self, caller: &Caller, now: Timestamp) -> bool {
+    pub(crate) fn still_admits(&self, caller: &Caller, now: Timestamp) -> bool {
         caller.token.is_none_or(|digest| {
             let holder = self.holder_of_digest(digest, now);
             holder.is_some() && holder == caller.principal()

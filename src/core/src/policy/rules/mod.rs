@@ -483,16 +483,23 @@ impl Rules {
         self.retain(channel) < in_file.unwrap_or(DEFAULT_RETAIN)
     }
 
-    /// The root and each channel that sets `retain`, with the time that holds there.
-    pub(crate) fn retain_times(&self) -> BTreeMap<Channel, Duration> {
-        let setting_it = self.tables().filter(|(_, table)| table.retain.is_some());
-        let mut channels: Vec<Channel> = setting_it.map(|(channel, _)| channel.clone()).collect();
-        channels.push(Channel::root());
-        let with_time = |channel: Channel| {
-            let time = self.retain(&channel);
-            (channel, time)
-        };
-        channels.into_iter().map(with_time).collect()
+    pub(crate) fn sets_retain(&self, channel: &Channel) -> bool {
+        let mut tables = [&self.in_file, &self.made]
+            .into_iter()
+            .filter_map(|tables| tables.get(channel));
+        channel.is_root() || tables.any(|table| table.retain.is_some())
+    }
+
+    /// The channels at or below `top` that set `retain`, each with the time that holds there. The root always does.
+    pub(crate) fn retain_times_under(&self, top: &Channel) -> BTreeMap<Channel, Duration> {
+        let tables = top
+            .subtree_in(&self.in_file)
+            .chain(top.subtree_in(&self.made));
+        let channels = tables.map(|(channel, _)| channel).chain([top]);
+        channels
+            .filter(|channel| self.sets_retain(channel))
+            .map(|channel| (channel.clone(), self.retain(channel)))
+            .collect()
     }
 
     /// Every table, with those of the file first.

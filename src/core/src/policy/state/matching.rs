@@ -232,11 +232,41 @@ impl PolicyState {
             .filter(|held| held.is_for(&entry.event));
         let fitting = asking.filter(|held| self.fits_subscription(held, entry).is_ok());
         let nearest = fitting.max_by_key(|held| held.terms.scope.channel.depth())?;
-        Some(Interest {
-            subscription: nearest.id,
-            channel: nearest.terms.scope.channel.clone(),
-            delivery_options: nearest.delivery_options.clone(),
-        })
+        Some(Interest::of(nearest))
+    }
+
+    /// Gives the active subscriptions of an endpoint that cover a broadcast, the nearest first, if the rules admit each
+    /// of them in a way that only a change of the policy can end. Their own terms are still to be asked.
+    pub(crate) fn lastingly_admitted(
+        &self,
+        endpoint: &Address,
+        entry: &Entry,
+    ) -> Option<Vec<Arc<Subscription>>> {
+        let control = self
+            .backlog_control
+            .get(&Target::Endpoint(endpoint.clone()));
+        if control.is_some_and(|control| control.is_paused || entry.cursor <= control.skipped.1) {
+            return None;
+        }
+        let mut admitted = Vec::new();
+        for held in self.subscriptions.delivered_to(endpoint) {
+            if held.state != SubscriptionState::Active || !held.is_for(&entry.event) {
+                continue;
+            }
+            let Scope { channel, depth } = &held.terms.scope;
+            let caller = self.caller_of(held);
+            self.rules.rises(entry, channel).ok()?;
+            self.rules.admits_reader(&caller, *depth, entry).ok()?;
+            // The subscription by which its holder knows an unlisted name may run out.
+            let is_unlisted = self.rules.unlisted_name_of(&entry.event, channel).is_some();
+            if is_unlisted || self.awaits_confirmation(held, &caller) {
+                return None;
+            }
+            admitted.push(Arc::clone(held));
+        }
+        admitted.sort_by_key(|held| held.terms.scope.channel.depth());
+        admitted.reverse();
+        Some(admitted)
     }
 
     /// The active subscriptions that take somebody's personal events on a channel.

@@ -4,6 +4,7 @@ mod conversations;
 mod demand;
 mod endpoints;
 mod files;
+mod gaps;
 mod matching;
 mod personals;
 mod presence;
@@ -11,7 +12,7 @@ mod publishing;
 mod subscriptions;
 mod visibility;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 pub(crate) use self::conversations::Actor;
@@ -33,11 +34,22 @@ use super::withdrawal::Withdrawals;
 use crate::model::{Address, Channel, Cursor, Leg, Name, SubscriptionId, Target};
 use crate::policy::erasure::Erasures;
 
+/// Differs after each change of the policy.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Generation(u64);
+
+impl Generation {
+    pub(crate) fn advance(&mut self) {
+        self.0 += 1;
+    }
+}
+
 /// The policy in memory. It changes only by [`Self::take_settings`], [`Self::take_copy`], [`Self::add`],
 /// [`Self::replace`] and [`Self::remove`]. The caller must act on the effects that those return
 /// before anybody else sees the new state.
 #[derive(Default)]
 pub(crate) struct PolicyState {
+    pub(crate) generation: Generation,
     pub(crate) directory: Directory,
     pub(crate) rules: Rules,
     pub(crate) setup: Arc<SiteSettings>,
@@ -49,7 +61,7 @@ pub(crate) struct PolicyState {
     pub(crate) subscriptions: Subscriptions,
     pub(crate) withdrawals: Withdrawals,
     pub(crate) erasures: Erasures,
-    pub(crate) trimmed: HashMap<Channel, Cursor>,
+    pub(crate) trimmed: BTreeMap<Channel, Cursor>,
     endpoints: HashMap<Address, Endpoint>,
     /// The person at each of those, as its adapter read it. Each delivery asks for this.
     people: HashMap<Address, Address>,
@@ -72,7 +84,10 @@ impl PolicyState {
         self.setup = Arc::new(setup);
         let person = |address: &Address| (address.clone(), self.parse_person(address));
         self.people = self.endpoints.keys().map(person).collect();
-        vec![Effect::ReadersChanged, Effect::RetentionChanged]
+        vec![
+            Effect::ReadersChanged,
+            Effect::RetentionChanged(Channel::root()),
+        ]
     }
 
     pub(crate) fn take_copy(&mut self, copy: Option<Arc<DirectoryCopy>>) -> Vec<Effect> {
@@ -156,7 +171,7 @@ impl PolicyState {
             PolicyRecord::Endpoint(endpoint) => {
                 self.endpoints.remove(&endpoint.address);
                 self.people.remove(&endpoint.address);
-                effects.push(Effect::EndpointRemoved(endpoint.address.clone()));
+                effects.push(Effect::EndpointRemoved(endpoint.clone()));
             }
             PolicyRecord::Grant(grant) => {
                 self.rules.grants.remove(&grant.channel, &grant.principal)
@@ -298,7 +313,10 @@ impl PolicyState {
 
 fn effects_on_rules(policy_record: &PolicyRecord) -> Vec<Effect> {
     match policy_record {
-        PolicyRecord::Channel(..) => vec![Effect::ReadersChanged, Effect::RetentionChanged],
+        PolicyRecord::Channel(channel, _) => vec![
+            Effect::ReadersChanged,
+            Effect::RetentionChanged(channel.clone()),
+        ],
         PolicyRecord::Disabled(_)
         | PolicyRecord::Grant(_)
         | PolicyRecord::Proof(..)

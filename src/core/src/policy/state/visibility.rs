@@ -3,10 +3,8 @@
 use jiff::Timestamp;
 
 use super::PolicyState;
-use crate::model::{Channel, Cursor, Entry, Event, EventKind, Scope};
+use crate::model::{Channel, Entry, Event, EventKind, Scope};
 use crate::policy::directory::Caller;
-use crate::policy::record::PolicyRecord;
-use crate::policy::rules::Action;
 
 impl PolicyState {
     /// Whether one who reads `scope` is shown an event in it.
@@ -85,20 +83,6 @@ impl PolicyState {
         })
     }
 
-    /// Whether a sweep that concerns a reader has passed a cursor.
-    pub(crate) fn has_trimmed_since(&self, caller: &Caller, scope: &Scope, cursor: Cursor) -> bool {
-        let concerns = |top: &Channel| {
-            if top.contains(&scope.channel) {
-                return self.rules.retain(top) == self.rules.retain(&scope.channel);
-            }
-            let action = Action::Subscribe(scope.depth);
-            scope.covers(top) && self.rules.decide(caller, action, top).allows()
-        };
-        self.trimmed
-            .iter()
-            .any(|(top, through)| *through > cursor && concerns(top))
-    }
-
     /// Whether a caller could read an event on its own channel.
     pub(crate) fn may_read(&self, caller: &Caller, entry: &Entry) -> bool {
         self.shows(caller, &Scope::exact(entry.event.channel.clone()), entry)
@@ -122,16 +106,6 @@ impl PolicyState {
             .filter(|leg| !leg.is_on_demand)
             .flat_map(|leg| &leg.channels)
             .filter(|linked| top.contains(linked))
-    }
-
-    /// What tells the readers of `top` of the gap that removing `old` leaves, unless they know of
-    /// it.
-    pub(crate) fn mark_of_trimming(&self, top: &Channel, old: &[Entry]) -> Option<PolicyRecord> {
-        let newest = old
-            .iter()
-            .rfind(|entry| top.contains(&entry.event.channel))?;
-        let is_new = self.trimmed.get(top) < Some(&newest.cursor);
-        is_new.then(|| PolicyRecord::Trimmed(top.clone(), newest.cursor))
     }
 
     /// The channels at or below `top` that have rules or a link.

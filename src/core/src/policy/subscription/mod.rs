@@ -225,3 +225,13 @@ pub struct Interest {
     pub channel: Channel,
     pub delivery_options: DeliveryOptions,
 }
+
+impl Interest {
+    pub(crate) fn of(subscription: &Subscription) -> Self {
+        Self {
+            subscription: subscription.id,
+            channel: subscription.terms.scope.channel.clone(),
+            delivery_options: subscription.delivery_options.clone(),
+        }
+    }
+}
