@@ -9,6 +9,7 @@ mod committer;
 mod erasure;
 mod files;
 mod format;
+mod numbering;
 mod placements;
 mod readers;
 mod reads;

@@ -10,7 +10,7 @@ use rusqlite::{Connection, OptionalExtension, Result, params};
 use windrose_core::log::store::Span;
 use windrose_core::model::{Channel, Depth, Scope};
 
-use super::reads::seq;
+use super::numbering::seq;
 
 /// The `seq`s after one, up to and including another.
 pub(super) type Range = (i64, i64);

@@ -8,16 +8,9 @@ use windrose_core::log::store::{Lookup, PAGE_BYTES, Page, Record, Revision};
 use windrose_core::log::stored::decode_event;
 use windrose_core::model::{Channel, Cursor, Entry, IndexKey, Scope};
 
+use super::numbering::{cursor, seq};
 use super::placements::{self, End};
 use crate::damage::DamagedEvents;
-
-pub(super) fn seq(cursor: Cursor) -> i64 {
-    i64::try_from(cursor.position()).unwrap_or(i64::MAX)
-}
-
-pub(super) fn cursor(seq: i64) -> Cursor {
-    Cursor::from_position(seq.cast_unsigned())
-}
 
 pub(super) fn head(connection: &Connection) -> Result<Cursor> {
     let sql = "SELECT max(seq, coalesce((SELECT max(seq) FROM events), 0)) FROM head";

@@ -7,8 +7,8 @@ use windrose_core::log::stored::encode_event;
 use windrose_core::model::{Cursor, Entry, IndexKey, Receipt};
 
 use super::answers::Answers;
-use super::reads::{self, cursor, seq};
-use super::{placements, space};
+use super::numbering::{cursor, seq};
+use super::{placements, reads, space};
 
 /// A batch that is encoded on the sender's thread, since all senders share the one that writes.
 pub(super) struct Rows {

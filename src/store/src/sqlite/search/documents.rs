@@ -11,7 +11,7 @@ use windrose_core::log::search::{Candidate, Condition, Document, Series, Term};
 use windrose_core::model::{Channel, Cursor};
 
 use super::tokens::{expression, tokens};
-use crate::sqlite::reads::{cursor, seq};
+use crate::sqlite::numbering::{cursor, seq};
 
 /// The documents must be in the order of their positions.
 pub(super) fn add(connection: &Connection, documents: &[Document], through: Cursor) -> Result<()> {

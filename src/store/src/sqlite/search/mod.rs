@@ -17,7 +17,7 @@ use windrose_core::model::{Cursor, Digest};
 
 use self::file::IndexFile;
 use self::removal::Remover;
-use super::reads::cursor;
+use super::numbering::cursor;
 
 /// A [`SearchIndex`] on FTS5. It opens its file when it is first used.
 pub struct SqliteSearch {

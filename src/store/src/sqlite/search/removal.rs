@@ -13,7 +13,7 @@ use windrose_core::log::search::{Removal, Term};
 use windrose_core::model::Cursor;
 
 use super::tokens::tokens;
-use crate::sqlite::reads::{cursor, seq};
+use crate::sqlite::numbering::{cursor, seq};
 use crate::sqlite::{erasure, space};
 
 /// Secure deletion for retention gets one part in this many of the time. Retention comes once a minute, so it may save
