@@ -148,9 +148,14 @@ async fn one_search_of_history_looks_back_sixteen_pages_of_500_events() {
             text: Some(text.into()),
             ..Filter::default()
         };
-        control::history::read_back(&alice, &scope, Audience::Broadcast, &filter, through, 1)
-            .await
-            .unwrap()
+        let query = control::history::HistoryQuery {
+            scope: &scope,
+            audience: Audience::Broadcast,
+            filter: &filter,
+            through,
+            limit: 1,
+        };
+        control::history::read_back(&alice, query).await.unwrap()
     };
 
     assert_eq!(search("just in reach", None).await.entries.len(), 1);

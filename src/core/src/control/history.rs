@@ -27,16 +27,19 @@ pub struct History<T = Entry> {
     pub older: Option<Cursor>,
 }
 
-/// Gives the newest `limit` events up to a cursor or to now.
-pub async fn read_back(
-    session: &Session,
-    scope: &Scope,
-    audience: Audience,
-    filter: &Filter,
-    through: Option<Cursor>,
-    limit: usize,
-) -> ControlResult<History> {
-    let mut found = select_back(session, scope, audience, filter, through, limit).await?;
+/// Asks for the newest `limit` events that pass a filter.
+#[derive(Debug, Clone, Copy)]
+pub struct HistoryQuery<'a> {
+    pub scope: &'a Scope,
+    pub audience: Audience,
+    pub filter: &'a Filter,
+    /// Without it, the newest of all are given.
+    pub through: Option<Cursor>,
+    pub limit: usize,
+}
+
+pub async fn read_back(session: &Session, query: HistoryQuery<'_>) -> ControlResult<History> {
+    let mut found = select_back(session, query).await?;
     session.show_files(&mut found.entries).await?;
     Ok(found)
 }
@@ -44,16 +47,13 @@ pub async fn read_back(
 /// Does what [`read_back`] does, and leaves the files without URLs.
 pub(super) async fn select_back(
     session: &Session,
-    scope: &Scope,
-    audience: Audience,
-    filter: &Filter,
-    through: Option<Cursor>,
-    limit: usize,
+    query: HistoryQuery<'_>,
 ) -> ControlResult<History> {
+    let scope = query.scope;
     session.require(Action::Subscribe(scope.depth), &scope.channel)?;
-    let filter = session.spell_filter(filter);
+    let filter = session.spell_filter(query.filter);
     let show = |entry: Entry| {
-        let is_selected = entry.event.is_broadcast() == (audience == Audience::Broadcast)
+        let is_selected = entry.event.is_broadcast() == (query.audience == Audience::Broadcast)
             && filter.passes(&entry.event);
         if !is_selected {
             return None;
@@ -61,7 +61,7 @@ pub(super) async fn select_back(
         let state = session.services.policy.read();
         state.shows(&session.caller, scope, &entry).then_some(entry)
     };
-    let found = look_back(session, scope, through, limit, show).await?;
+    let found = look_back(session, scope, query.through, query.limit, show).await?;
     session.note_read(&scope.channel, found.entries.len());
     Ok(found)
 }
@@ -73,8 +73,14 @@ pub async fn latest(
     through: Option<Cursor>,
     limit: usize,
 ) -> ControlResult<Vec<Arc<Event>>> {
-    let filter = Filter::default();
-    let found = read_back(session, scope, Audience::Broadcast, &filter, through, limit).await?;
+    let query = HistoryQuery {
+        scope,
+        audience: Audience::Broadcast,
+        filter: &Filter::default(),
+        through,
+        limit,
+    };
+    let found = read_back(session, query).await?;
     let oldest_first = found.entries.into_iter().rev();
     Ok(oldest_first.map(|entry| entry.event).collect())
 }

@@ -9,14 +9,12 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 
 use super::error::ControlResult;
-use super::history::{self, History};
+use super::history::{self, History, HistoryQuery};
 use super::messages::{self, ShownMessage};
 use super::session::Session;
 use crate::ingest::Refusal;
 use crate::log::Message;
-use crate::model::{
-    Audience, Cursor, Entry, Event, EventId, Filter, IndexKey, MessageChange, Scope, Sender,
-};
+use crate::model::{Entry, Event, EventId, Filter, IndexKey, MessageChange, Sender};
 use crate::policy::Actor;
 
 /// One call loads no more parents than this, however long the threads are.
@@ -49,20 +47,13 @@ pub enum ThreadUpdate {
     Deleted(EventId),
 }
 
-/// Groups the newest `limit` messages up to a cursor. The thread with the newest of them comes first. With a filter, each
+/// Groups the messages that a query finds. The thread with the newest of them comes first. With a filter, each
 /// message stands alone, so that only what passes is shown.
-pub async fn latest(
-    session: &Session,
-    scope: &Scope,
-    audience: Audience,
-    filter: &Filter,
-    through: Option<Cursor>,
-    limit: usize,
-) -> ControlResult<History<Thread>> {
-    let found = history::select_back(session, scope, audience, filter, through, limit).await?;
+pub async fn latest(session: &Session, query: HistoryQuery<'_>) -> ControlResult<History<Thread>> {
+    let found = history::select_back(session, query).await?;
     let loading = found.entries.iter().map(|entry| load(session, entry));
     let loaded = try_join_all(loading).await?;
-    let filter = session.spell_filter(filter);
+    let filter = session.spell_filter(query.filter);
     let mut listed = HashSet::new();
     let mut messages = Vec::new();
     for (entry, message) in found.entries.iter().zip(loaded) {

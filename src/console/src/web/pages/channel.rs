@@ -5,7 +5,7 @@ use axum::routing::get;
 use maud::{Markup, html};
 use windrose_core::control;
 use windrose_core::control::ControlError;
-use windrose_core::control::history::History;
+use windrose_core::control::history::{History, HistoryQuery};
 use windrose_core::control::listing::ChannelView;
 use windrose_core::model::{Audience, Channel, Cursor, Depth, Scope};
 use windrose_core::policy::{Action, Privacy, Ruling};
@@ -174,15 +174,14 @@ async fn messages(
             widest
         },
     };
-    let History { entries, older } = control::threads::latest(
-        &visitor.session,
-        &scope,
-        selection.audience,
-        &selection.filter,
-        through.or(Some(head)),
-        MESSAGES,
-    )
-    .await?;
+    let query = HistoryQuery {
+        scope: &scope,
+        audience: selection.audience,
+        filter: &selection.filter,
+        through: through.or(Some(head)),
+        limit: MESSAGES,
+    };
+    let History { entries, older } = control::threads::latest(&visitor.session, query).await?;
     let exact = if scope.depth == Depth::Exact {
         "yes"
     } else {
