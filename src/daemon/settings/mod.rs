@@ -109,7 +109,7 @@ impl Settings {
         let files = FileSettings {
             max_file_size: store.max_file_size,
             public_url: http.public_url().map(str::to_owned),
-            format_1_reader: Some(windrose_email::ORIGINAL_READER),
+            original_reader: Some(windrose_email::ORIGINAL_READER),
         };
         let pages = Pages {
             base: http.public_url().unwrap_or_default().to_owned(),

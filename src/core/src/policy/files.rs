@@ -13,7 +13,7 @@ pub struct FileSettings {
     pub max_file_size: u64,
     /// Without it, only those who read over HTTP are given URLs. It has no slash at its end.
     pub public_url: Option<String>,
-    pub format_1_reader: Option<OriginalReader>,
+    pub original_reader: Option<OriginalReader>,
 }
 
 /// Finds the files inside a protocol's original, where format 1 left them.
@@ -32,7 +32,7 @@ impl FileSettings {
     pub const USUAL_MAX_SIZE: u64 = 25 << 20;
 
     pub(crate) fn reader_of(&self, event: &Event) -> Option<OriginalReader> {
-        self.format_1_reader
+        self.original_reader
             .filter(|reader| event.came_by() == Some(reader.protocol))
             .filter(|reader| (reader.applies_to)(event))
     }
@@ -43,7 +43,7 @@ impl Default for FileSettings {
         Self {
             max_file_size: Self::USUAL_MAX_SIZE,
             public_url: None,
-            format_1_reader: None,
+            original_reader: None,
         }
     }
 }
