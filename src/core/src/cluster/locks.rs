@@ -7,8 +7,8 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::{interval_at, timeout};
 
 use super::lease::Lease;
-use crate::log::Log;
 use crate::log::store::{Extent, StoreError};
+use crate::log::{Log, await_everywhere};
 use crate::runtime::HeldLease;
 
 /// How long the others wait for a gateway that has died in the middle of a change.
@@ -78,6 +78,8 @@ impl Locks {
         }
         let turn = Arc::clone(&self.next_change).lock_owned().await;
         let exclusive = self.exclude_others("state").await?;
+        // A change that is tried again may find itself done, and is then answered with no write.
+        await_everywhere(&*self.log.store, []).await;
         Ok(Some((turn, exclusive)))
     }
 }

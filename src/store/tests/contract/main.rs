@@ -600,18 +600,18 @@ async fn gateways_that_start_at_once_see_each_others_changes_before_later_events
         ]
     );
 
-    let races =
-        [&one, &other].map(|store| store.swap("key".into(), Expect::Absent, Some(Vec::new())));
-    let outcomes = join_all(races).await;
-    let winners = outcomes.iter().filter(|won| **won == Ok(true)).count();
-    assert_eq!(winners, 1);
-
     // A gateway that was frozen puts its own write into effect only now, after the other's later one.
     seen.lock().clear();
     let shared = other.shared().unwrap();
     shared.report_if_replaced("own", Some(&[0]));
     shared.report_if_replaced("key", Some(&[0]));
     assert_eq!(*seen.lock(), [[Some(vec![0]), None]]);
+
+    let races =
+        [&one, &other].map(|store| store.swap("key".into(), Expect::Absent, Some(Vec::new())));
+    let outcomes = join_all(races).await;
+    let winners = outcomes.iter().filter(|won| **won == Ok(true)).count();
+    assert_eq!(winners, 1);
 }
 
 #[tokio::test]
