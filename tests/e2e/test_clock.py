@@ -31,7 +31,7 @@ def site(gateway, tmp_path):
 
 
 def sweep_everything(site):
-    """A changed `retain` has every subtree swept along with the next that is due."""
+    """A `retain` that a reload changes has the root swept along with the next that is due."""
     site.publish("brief", "x")
     site.configure(rules=RULES + f'[channel.other]\nretain = "{len(site.log()) + 100}d"')
     site.reload()

@@ -40,9 +40,24 @@ impl Schedule {
                 .map(|it| it.retain)
                 .eq(sweeps.iter().map(|it| it.retain))
         });
+        // New settings may have left events to the root that were kept longer. Those go with the next sweep.
+        let root_due = self
+            .next_due()
+            .filter(|_| top.is_root() && !changed.is_empty());
         for (channel, sweeps) in changed {
             self.restart_above(&channel);
             self.replace(channel, sweeps, now);
+        }
+        if let Some(due) = root_due {
+            self.bring_forward(top, due);
+        }
+    }
+
+    fn bring_forward(&mut self, top: &Channel, due: Instant) {
+        if let Some(scheduled) = self.by_top.get_mut(top).filter(|it| it.due > due) {
+            self.by_time.remove(&(scheduled.due, top.clone()));
+            self.by_time.insert((due, top.clone()));
+            scheduled.due = due;
         }
     }
 
