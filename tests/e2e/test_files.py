@@ -219,7 +219,8 @@ def test_a_url_that_was_got_by_a_pre_signed_one_ends_with_that(gateway):
         return re.search('/files/[^"]*', listing.body.decode())[0]
 
     lasting, brief = file_url(3600), file_url(4)
-    eventually(lambda: fetch(site, brief).status == 404, "the URL to end")
+    # A download breaks off if the URL ends during it.
+    eventually(lambda: fetch(site, brief, method="HEAD").status == 404, "the URL to end")
     assert fetch(site, lasting).body == b"a"
 
 
