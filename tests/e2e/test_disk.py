@@ -54,13 +54,13 @@ def test_under_a_size_limit_the_largest_channel_gives_way_and_its_readers_are_to
 
 
 def test_a_flood_is_refused_before_it_doubles_the_store_and_others_still_get_in(gateway, people):
-    site = gateway('[store]\nmax_size = "2MB"').start()
+    site = gateway('[store]\nmax_size = "4MB"').start()
     [alice] = people(site, "alice")
     with ThreadPoolExecutor(16) as pool:
-        answers = pool.map(lambda _: site.call("bulk", BATCH[:20]), range(32))
+        answers = pool.map(lambda _: site.call("bulk", BATCH[:20]), range(48))
         eventually(lambda: site.metric("windrose_events_total", adapter="api", outcome="unavailable"), "a refusal")
         assert site.call("help", {"text": "heard"}, token=alice.token).status == 201
-        assert site.metric("windrose_store_bytes") < 4e6
+        assert site.metric("windrose_store_bytes") < 8e6
     refusals = [answer for answer in answers if answer.status != 201]
     assert {(it.status, "store.max_size" in it.json()["detail"]) for it in refusals} == {(503, True)}
     assert site.channel("help").received() == ["heard"]

@@ -3,13 +3,14 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
+use hashlink::LruCache;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::store::{Batch, StoreError};
 
-/// Senders share this many counters, so nothing needs removing.
-const COUNTERS: usize = 256;
+/// Beyond this, the sender who has been quiet the longest is forgotten.
+const MAX_SENDERS: usize = 1024;
 /// Senders give up on an answer after some tens of seconds.
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
 
@@ -37,8 +38,8 @@ struct Estimate {
     /// The size that was last measured, and all that has been added since.
     bytes: u64,
     surplus_key_bytes: u64,
-    /// What each sender has added lately, while the store was over its limit.
-    added_by: Box<[u64; COUNTERS]>,
+    /// What each sender has added lately, while the store was over its limit. The key is a hash of their address.
+    added_by: LruCache<u64, u64>,
 }
 
 /// What a batch would add.
@@ -55,16 +56,17 @@ impl Estimate {
             base: max_size.max(bytes),
             bytes,
             surplus_key_bytes: 0,
-            added_by: Box::new([0; COUNTERS]),
+            added_by: LruCache::new(MAX_SENDERS),
         }
     }
 
     /// Those who have sent much are held back first, so that the others still find room.
-    fn admit(&mut self, sender: usize, offer: Offer) -> Result<Admission, StoreError> {
+    fn admit(&mut self, sender: u64, offer: Offer) -> Result<Admission, StoreError> {
         let Offer { bytes, has_key } = offer;
-        let added = &mut self.added_by[sender % COUNTERS];
-        let has_sent_much = *added + bytes > self.max_size / 64;
-        let margin = self.max_size / if has_sent_much { 8 } else { 4 };
+        let added = self.added_by.get(&sender).copied().unwrap_or(0) + bytes;
+        let has_sent_much = added > self.max_size / 64;
+        // The gap between the two is wide, since a measurement may count a flood's last batches twice.
+        let margin = self.max_size / if has_sent_much { 8 } else { 2 };
         // Trimming cannot remove young keys, so only those who would add to them are held back for them.
         let before = self.bytes + if has_key { self.surplus_key_bytes } else { 0 };
         if before > self.base && before + bytes > self.base + margin {
@@ -74,7 +76,7 @@ impl Estimate {
         if before + bytes <= self.base {
             return Ok(Admission::Prompt);
         }
-        *added += bytes;
+        self.added_by.insert(sender, added);
         Ok(if has_sent_much {
             Admission::Slowed
         } else {
@@ -97,7 +99,7 @@ impl SizeLimit {
             return Ok(Admission::Prompt);
         };
         let admit = |estimate: &mut Estimate| {
-            let sender = self.hasher.hash_one(&first.sender.address) as usize;
+            let sender = self.hasher.hash_one(&first.sender.address);
             let offer = Offer {
                 bytes: batch.estimated_bytes(),
                 has_key: batch.dedupe.is_some(),
@@ -171,7 +173,7 @@ impl SizeLimit {
     /// Lets what senders have added count for half as much.
     pub(super) fn decay(&self) {
         self.update(|estimate| {
-            for added in estimate.added_by.iter_mut() {
+            for (_, added) in estimate.added_by.iter_mut() {
                 *added /= 2;
             }
         });
@@ -200,7 +202,7 @@ mod tests {
     #[test]
     fn a_surplus_of_keys_holds_back_only_those_who_bring_more() {
         let mut estimate = Estimate::new(64_000, 61_000);
-        estimate.surplus_key_bytes = 20_000;
+        estimate.surplus_key_bytes = 40_000;
         let keyed = Offer {
             bytes: 100,
             has_key: true,
@@ -226,7 +228,7 @@ mod tests {
         assert_eq!(estimate.admit(2, plain(100)), Ok(Admission::Prompt));
 
         let many = (3..100).filter(|sender| estimate.admit(*sender, plain(1000)).is_ok());
-        assert_eq!(many.count(), 7);
+        assert_eq!(many.count(), 23);
     }
 
     #[test]
