@@ -174,18 +174,15 @@ fn messages(
     query: Option<Query>,
     interest: Interest,
 ) -> impl Stream<Item = Update> {
-    let pages = stream::unfold((visitor, query), move |(visitor, query)| async move {
-        let mut query = query?;
+    let pages = stream::unfold(query.zip(Some(visitor)), move |reader| async move {
+        let (mut query, visitor) = reader?;
         // A page that reads nothing stops this stream, which must not then keep its turn.
         let reading = tokio::spawn(async move {
-            let updates = next_updates(&visitor, &mut query, interest).await;
-            (updates, visitor, query)
+            let updates = next_updates(&visitor, &mut query, interest).await?;
+            Some((updates, Some((query, visitor))))
         });
-        let (updates, visitor, query) = AbortOnDropHandle::new(reading).await.ok()?;
-        Some(match updates {
-            Some(updates) => (updates, (visitor, Some(query))),
-            None => (vec![Update::Stale], (visitor, None)),
-        })
+        let read = AbortOnDropHandle::new(reading).await.ok().flatten();
+        Some(read.unwrap_or_else(|| (vec![Update::Stale], None)))
     });
     pages.flat_map(stream::iter)
 }

@@ -185,6 +185,10 @@ impl Destination {
         is_resting
     }
 
+    pub(super) fn is_answering(&self) -> bool {
+        self.progress.lock().standing == Standing::Answering
+    }
+
     pub(super) fn is_fed_by_fanout(&self) -> bool {
         matches!(self.progress.lock().activity, Activity::Fed(_))
     }

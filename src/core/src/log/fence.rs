@@ -7,6 +7,9 @@ use parking_lot::Mutex;
 use super::store::{Expect, Store, StoreError};
 use crate::runtime::HeldLease;
 
+/// Writers of one record take turns, so a second attempt is rare.
+const MAX_ATTEMPTS: usize = 16;
+
 /// Knows the cluster's locks that this gateway's tasks believe that they hold.
 ///
 /// A gateway that is frozen or cut off in the middle of a change loses its lock, and another may then change what the
@@ -49,7 +52,7 @@ impl Fence {
             store.swap(key, Expect::Anything, value).await?;
             return Ok(Written(None));
         }
-        loop {
+        for _ in 0..MAX_ATTEMPTS {
             // A write may leave a frozen process late. It then fails if the lock's next holder has written the record.
             let known = store.record(key.clone()).await?;
             let expected = known.map_or(Expect::Absent, |record| Expect::Revision(record.revision));
@@ -58,6 +61,7 @@ impl Fence {
                 return Ok(Written(Some((key, value))));
             }
         }
+        Err(StoreError::Busy)
     }
 }
 

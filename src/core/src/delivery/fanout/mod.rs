@@ -6,6 +6,7 @@
 mod sender;
 mod verdicts;
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -47,14 +48,24 @@ impl Fanout {
         if verdicts.is_empty() {
             return;
         }
-        let shared = share(context, &state, entry);
+        let is_large = entry.event.content.size() > FREE_EVENT_BYTES;
+        let for_answering = LazyCell::new(|| share(context, &state, entry, Standing::Answering));
+        // Those who have yet to answer may hang, and must not then hold the others' share of the budget.
+        let for_unproved = LazyCell::new(|| share(context, &state, entry, Standing::Unproved));
         let now = Timestamp::now();
         for (destination, verdict) in verdicts {
-            let is_taken = match (&shared, verdict) {
-                (Some(shared), Verdict::Admitted(admitted)) => {
-                    offer(context, destination, admitted, shared, now)
+            let is_taken = match verdict {
+                Verdict::Admitted(admitted) => {
+                    let shared = if is_large && !destination.is_answering() {
+                        &*for_unproved
+                    } else {
+                        &*for_answering
+                    };
+                    shared
+                        .as_ref()
+                        .is_some_and(|shared| offer(context, destination, admitted, shared, now))
                 }
-                _ => false,
+                Verdict::Undecided => false,
             };
             if !is_taken {
                 wake(context, destination, Some(entry.cursor));
@@ -77,14 +88,19 @@ impl Fanout {
 }
 
 /// Gives nothing if each destination needs a rendition of its own, or if there is no room for a large event.
-fn share(context: &WorkerContext, state: &PolicyState, entry: &Entry) -> Option<Arc<SharedEvent>> {
+fn share(
+    context: &WorkerContext,
+    state: &PolicyState,
+    entry: &Entry,
+    standing: Standing,
+) -> Option<Arc<SharedEvent>> {
     if !context.is_plain(&state.setup, entry) {
         return None;
     }
     let bytes = entry.event.content.size();
     let mut reservation = None;
     if bytes > FREE_EVENT_BYTES {
-        reservation = Some(context.budget.try_reserve(Standing::Answering, bytes)?);
+        reservation = Some(context.budget.try_reserve(standing, bytes)?);
     }
     Some(Arc::new(SharedEvent {
         entry: entry.clone(),

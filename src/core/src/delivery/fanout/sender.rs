@@ -8,7 +8,7 @@ use futures::StreamExt;
 use futures::stream::{self, FuturesUnordered, Stream};
 use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::delivery::adapter::AdapterState;
 use crate::delivery::context::WorkerContext;
@@ -70,7 +70,7 @@ impl Sender {
     /// The windows that are under way at a stop are seen to their end.
     async fn run(self, ready: mpsc::UnboundedReceiver<Arc<Destination>>) {
         let mut in_flight = FuturesUnordered::new();
-        let mut turns = pin!(self.turns(ready));
+        let mut turns = Box::pin(self.turns(ready));
         let mut stopping = pin!(self.adapter.workers.stop.cancelled());
         loop {
             tokio::select! {
@@ -85,6 +85,8 @@ impl Sender {
                 () = &mut stopping => break,
             }
         }
+        // It may hold room in the outbox.
+        drop(turns);
         while in_flight.next().await.is_some() {}
     }
 
@@ -100,7 +102,8 @@ impl Sender {
             let mut group = Vec::new();
             let most = outbox.max_capacity().div_ceil(2);
             let count = NonZeroUsize::new(ready.recv_many(&mut group, most).await)?;
-            let mut permits = outbox.reserve_many(count.get()).await.ok();
+            let room = timeout(REPORT_WITHIN, outbox.reserve_many(count.get())).await;
+            let mut permits = room.ok().and_then(Result::ok);
             let with_room = move |it| (it, permits.as_mut().and_then(Iterator::next));
             Some((stream::iter(group).map(with_room), ready))
         });
