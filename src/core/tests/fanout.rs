@@ -45,23 +45,30 @@ impl Site {
     async fn with_readers(store: &Arc<MemoryStore>, count: usize) -> Self {
         let mut site = Self::start(store).await;
         for number in 0..count {
-            let address = format!("chat:u{number}@here");
-            let session = site
-                .gateway
-                .control()
-                .session(caller(&site.gateway, &address));
-            let request =
-                toml::from_str(&format!("channel = 'help'\nendpoint = '{address}'")).unwrap();
-            control::subscriptions::subscribe(&session, request)
-                .await
-                .unwrap();
+            site.subscribe(&format!("u{number}"), "help").await;
         }
         site.say("first").await;
         assert_eq!(site.delivered().await.len(), count);
         site
     }
 
+    async fn subscribe(&self, reader: &str, channel: &str) {
+        let address = format!("chat:{reader}@here");
+        let session = self
+            .gateway
+            .control()
+            .session(caller(&self.gateway, &address));
+        let request = format!("channel = '{channel}'\nendpoint = '{address}'");
+        control::subscriptions::subscribe(&session, toml::from_str(&request).unwrap())
+            .await
+            .unwrap();
+    }
+
     async fn say(&self, text: &str) {
+        self.say_on("help", text).await;
+    }
+
+    async fn say_on(&self, channel: &str, text: &str) {
         let draft = Draft {
             content: Content {
                 text: text.into(),
@@ -72,7 +79,7 @@ impl Site {
         let sender = caller(&self.gateway, "chat:sender@here");
         let submission = Submission::of(vec![draft]);
         self.port
-            .publish(&sender, &"help".parse().unwrap(), submission)
+            .publish(&sender, &channel.parse().unwrap(), submission)
             .await
             .unwrap();
         sleep(Duration::from_millis(1)).await;
@@ -220,6 +227,24 @@ async fn those_who_hang_hold_a_bounded_number_of_large_events_and_small_ones_sti
             .values()
             .all(|texts| texts.ends_with(&["small".into()]))
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn newcomers_who_hang_do_not_hold_up_a_large_event_for_one_who_answers() {
+    let mut site = Site::with_readers(&Arc::default(), 1).await;
+    let large = "x".repeat(1 << 20);
+    let mut hanging = Vec::new();
+    for number in 0..12 {
+        let name = format!("new{number}");
+        site.subscribe(&name, &name).await;
+        sleep(QUIET).await;
+        site.say_on(&name, &large).await;
+        hanging.extend(site.outbox.try_recv());
+    }
+    assert!(hanging.len() > 1);
+
+    site.say(&large).await;
+    assert_eq!(site.delivered().await["u0"], [large]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -83,3 +83,35 @@ impl PolicyState {
         redundant.map(|(top, through)| PolicyRecord::Trimmed(top.clone(), *through))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_is_redundant_only_below_a_later_one_with_the_same_retain() {
+        let mut state = PolicyState::default();
+        let own_retain = toml::from_str("retain = '1h'").unwrap();
+        state
+            .rules
+            .add(
+                "brief".parse().unwrap(),
+                own_retain,
+                &state.directory,
+                &[],
+                str::to_owned,
+            )
+            .unwrap();
+        let marks = [("/", 10), ("earlier", 5), ("later", 15), ("brief/below", 5)];
+        for (channel, position) in marks {
+            let through = Cursor::from_position(position);
+            state.trimmed.insert(channel.parse().unwrap(), through);
+        }
+
+        let redundant = Vec::from_iter(state.redundant_marks());
+        let [PolicyRecord::Trimmed(top, _)] = redundant.as_slice() else {
+            panic!("{} marks are redundant", redundant.len());
+        };
+        assert_eq!(top.to_string(), "earlier");
+    }
+}
