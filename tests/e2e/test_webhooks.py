@@ -169,6 +169,8 @@ def test_cloud_events_come_in_as_their_specifications_allow(site):
     zipped = {"Content-Type": "text/plain", "Content-Encoding": "gzip"}
     assert site.call("jobs", gzip.compress(b"d"), headers=quoted | zipped).status == 201
     assert site.call("jobs", gzip.compress(bytes(64 << 20)), headers=zipped).status == 413
+    refusal = site.call("jobs", b"e", headers=zipped | {"Content-Encoding": "br"})
+    assert refusal.status == 415 and "use gzip" in refusal.json()["detail"]
     events = site.events("jobs")
     assert ([event["text"] for event in events], events[-1]["subject"]) == (list("abcd"), 'a "b" %')
 

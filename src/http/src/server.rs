@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::{Method, StatusCode};
+use axum::http::header::CONTENT_ENCODING;
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::IntoResponse;
 use futures::future::{AbortHandle, Abortable, Either, FutureExt, TryFutureExt, ready};
 use hyper::server::conn::http1;
@@ -175,6 +176,7 @@ impl Server {
             let headers = request.headers();
             let client = admission
                 .check_origin(request.method(), headers)
+                .and_then(|()| check_encoding(headers))
                 .and_then(|()| admission.client_behind(peer, headers));
             match client {
                 Ok(from) => {
@@ -223,6 +225,17 @@ async fn accept(
                 sleep(Duration::from_secs(1)).await;
             }
         }
+    }
+}
+
+/// The layer that inflates bodies would refuse another encoding without saying why.
+fn check_encoding(headers: &HeaderMap) -> Result<(), Problem> {
+    match headers.get(CONTENT_ENCODING) {
+        Some(encoding) if encoding != "gzip" && encoding != "identity" => Err(Problem::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "this Content-Encoding is not supported; use gzip, or none",
+        )),
+        _ => Ok(()),
     }
 }
 
