@@ -33,3 +33,16 @@ def post_until_accepted(urls, channel, text, key=None, **fields):
         return None if answer.status == 503 else answer.json()
 
     return eventually(lambda: next(filter(None, map(receipt_from, urls)), None), f"{text} to be accepted")
+
+
+def delete_until_gone(gateway, id):
+    def is_deleted():
+        try:
+            status = gateway.ask(TOKEN, "DELETE", f"messages/{id}").status
+        except (OSError, HTTPException):
+            return False
+        # A try whose answer was lost has deleted it already.
+        assert status in (200, 404, 503), status
+        return status != 503
+
+    eventually(is_deleted, f"{id} to be deleted")

@@ -237,6 +237,15 @@ class Postfix:
         sender = message["From"].addresses[0].addr_spec if return_path is None else return_path
         self.send_raw(sender, [address.addr_spec for address in message["To"].addresses], data)
 
+    def send_until_taken(self, message):
+        """For a Postfix that may be restarting."""
+
+        def is_taken():
+            with contextlib.suppress(OSError, smtplib.SMTPException):
+                return self.send(message) or True
+
+        eventually(is_taken, "Postfix to take a mail")
+
     def send_raw(self, sender, recipients, data):
         with smtplib.SMTP("127.0.0.1", self.port, "mua.example", source_address=("127.0.0.2", 0)) as client:
             client.sendmail(sender, recipients, re.sub(rb"\r?\n", b"\r\n", data))

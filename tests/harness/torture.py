@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import random
 import re
-import smtplib
 import subprocess
 import tempfile
 import time
@@ -22,6 +21,7 @@ from .mail import DOMAIN, Postfix, letter
 from .network import Weather
 from .person import Person
 from .torture_changes import Changes
+from .torture_files import Files
 from .webhook import Hook
 
 # zephyrd and Postfix resend in an order of their own, and a feed has none. Theirs is fixed when the gateway takes them.
@@ -59,7 +59,7 @@ class Site:
         self.zaqar, self.entries = cleanup.enter_context(zaqar.server()), []
         self.queues = [zaqar.connect(self.zaqar).queue(name + way, force_create=True) for way in ("in", "out")]
         self.listener, self.rooms = self.keep(zephyr.Listener(f"{name}out")), []
-        self.changes = Changes(name, self.keep)
+        self.changes, self.files = Changes(name, self.keep), Files(name, self.keep, self.postfix)
         self.log_in()
         self.web.pages["/feed"] = lambda _: (200, {"Content-Type": websub.ATOM}, self._feed())
         links = [link("feed", "hub", [name], f"{self.web.url}/feed", poll_every="1s"), *self.changes.links()]
@@ -84,6 +84,8 @@ class Site:
         for endpoint in (self.mailbox.endpoint, self.hook.url, f"{self.web.url}/hangs"):
             alice.subscribe(self.name, "--endpoint", endpoint)
         alice.subscribe(self.changes.name, "--endpoint", self.changes.hook.url)
+        alice.subscribe(self.files.name, "--endpoint", self.files.hook.url)
+        Person(self.gateway, "bob").subscribe(self.files.name, "--endpoint", self.files.mailbox.endpoint)
         fields = dict(mode="subscribe", topic=f"{hub}/topics/{self.name}", callback=f"{self.web.url}/callback")
         assert websub.post_form(f"{hub}/hub", alice.token, verify="sync", **fields).status == 204
         eventually(
@@ -123,13 +125,7 @@ class Site:
             eventually(is_sent, "zephyrd to know the gateway")
 
         def mail(label):
-            message = letter("dave@example.org", f"{self.name}@{DOMAIN}", whole(label), "Load")
-
-            def is_taken():
-                with contextlib.suppress(OSError, smtplib.SMTPException):
-                    return self.postfix.send(message) or True
-
-            eventually(is_taken, "Postfix to take a mail")
+            self.postfix.send_until_taken(letter("dave@example.org", f"{self.name}@{DOMAIN}", whole(label), "Load"))
 
         def post(channel):
             return lambda label: post_until_accepted([self.gateway.api], channel, whole(label), label)
@@ -143,6 +139,7 @@ class Site:
             "z": notice,
             "m": mail,
             "c": lambda label: self.changes.send(self.gateway, label),
+            "f": lambda label: self.files.send(self.gateway, label),
         }
 
     def stored(self):
@@ -226,10 +223,11 @@ class Torture:
         eventually(lambda: not missing(), lambda: f"the gateway to take {sorted(missing())}")
 
     def settle(self):
-        """Returns the number of events, the repeats at each destination, and what became of the changes."""
+        """Returns the number of events, the repeats at each destination, what became of the changes, and the files."""
         sent = {prefix: stream.stop() for prefix, stream in self.streams.items()}
         secrets, site = sent.pop("v"), self.site
-        changed = sent.pop("c")
+        changed, attached = sent.pop("c"), sent.pop("f")
+        site.files.settle(site.gateway, attached)
         told = site.changes.settle(site.gateway, changed)
         self._await_stored(sum(sent.values(), []))
         post_until_accepted([site.gateway.api], site.name, whole("end"), "end")
@@ -249,7 +247,7 @@ class Torture:
             )
             repeats[place] = audit(f"the {place}", stored, labels(received()))
         assert len({(post.json()["id"], post.json()["text"]) for post in site.hook.received()}) == len(stored)
-        return len(stored), repeats, (len(changed), told)
+        return len(stored), repeats, (len(changed), told), len(attached)
 
 
 def run(folder, cleanup, kills, seed):
@@ -260,11 +258,12 @@ def run(folder, cleanup, kills, seed):
     torture.chance.shuffle(blows)
     for blow in blows:
         blow()
-    events, repeats, (changed, told) = torture.settle()
+    events, repeats, (changed, told), attached = torture.settle()
     return (
         f"Seed {seed}: {kills} kills, {len(restarts)} restarts of peers, datagrams {dict(torture.weather.fates)}\n"
         f"{events} events reached each destination whole and in order. Repeats: {repeats}\n"
-        f"{changed} messages were corrected, and as many erased. Those that had arrived were taken back: {told}"
+        f"{changed} messages were corrected, and as many erased. Those that had arrived were taken back: {told}\n"
+        f"{attached} files arrived whole, and as many were erased"
     )
 
 

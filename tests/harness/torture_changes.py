@@ -1,11 +1,10 @@
 """The torture's corrections and deletions. They have a channel of their own, with a class, a room and a webhook."""
 
 import re
-from http.client import HTTPException
 
 from . import eventually, xmpp, zephyr
-from .gateway import TOKEN, link
-from .ledger import post_until_accepted
+from .gateway import link
+from .ledger import delete_until_gone, post_until_accepted
 from .webhook import Hook
 
 
@@ -29,22 +28,16 @@ class Changes:
 
         draft, secret = post(f"draft {label}"), post(f"secret {label}")
         post(f"final {label}", replaces=draft)
-
-        def is_deleted():
-            try:
-                status = gateway.ask(TOKEN, "DELETE", f"messages/{secret}").status
-            except (OSError, HTTPException):
-                return False
-            # A try whose answer was lost has deleted it already.
-            assert status in (200, 404, 503), status
-            return status != 503
-
-        eventually(is_deleted, f"secret {label} to be deleted")
+        delete_until_gone(gateway, secret)
 
     def settle(self, gateway, labels):
         """Returns how many of the deleted messages had reached the class and the room."""
         folder = gateway.folder / "data"
-        eventually(lambda: not any(b"secret c" in it.read_bytes() for it in folder.iterdir()), "the secrets to go")
+
+        def holds_a_secret():
+            return any(b"secret c" in it.read_bytes() for it in folder.iterdir() if it.is_file())
+
+        eventually(lambda: not holds_a_secret(), "the secrets to go")
         post_until_accepted([gateway.api], self.name, "the end")
         stored = [f"{word} {label}" for label in labels for word in ("draft", "final")]
         assert gateway.channel(self.name).received() == [*stored, "the end"]
