@@ -171,3 +171,17 @@ def test_an_answer_is_refused_if_the_sender_cannot_be_reached(with_mail, postfix
     assert refusal(site, answer).startswith("550 5.7.1")
     frank("token", "revoke", carol.token_id)
     assert "takes no personal messages" in refusal(site, answer, bob.token)
+
+
+def test_a_late_answer_does_not_bring_a_deleted_message_back(with_mail, postfix, people):
+    site, mailbox = with_mail(rules=ANYONE_WRITES), postfix.mailbox("bob")
+    [bob] = people(site, "bob")
+    bob.subscribe("help", "--endpoint", mailbox.endpoint)
+    sent = letter("alice@example.org", HELP, "it is hunter2", "hunter2")
+    postfix.send(sent)
+    copy = arrival(mailbox, "it is hunter2")
+    delete(site, event_of(site, "it is hunter2")["id"])
+    for cited in (copy, sent):
+        late = letter("bob@example.org", HELP, "Ok\n> it is hunter2", "Re: hunter2", In_Reply_To=cited["Message-ID"])
+        assert refusal(site, late).startswith("550 5.7.1 not allowed: this answers a deleted message")
+    assert site.events("help") == []

@@ -13,7 +13,7 @@ const MAX_LOOKUPS: usize = 10;
 
 /// What a mail to a list cites, as far as the store knows it.
 pub(super) struct Ancestry {
-    /// The nearest is first. All but the last have been deleted, or cannot be cited for another reason.
+    /// The nearest is first. All but the last have expired, or cannot be cited for another reason.
     known: Vec<CitedMessage>,
 }
 
@@ -27,6 +27,7 @@ pub(super) struct PersonalParent {
 
 impl Ancestry {
     /// Refuses an answer to a personal mail, since it would quote that to the whole list.
+    /// Refuses one to a deleted message, since its subject and quotation would bring the words back.
     pub(super) async fn find(
         transaction: &Transaction<'_>,
         head: &Head,
@@ -45,6 +46,9 @@ impl Ancestry {
             };
             if message.is_personal {
                 return Err(refuse_in_public(transaction));
+            }
+            if message.is_deleted {
+                return Err(refuse_after_deletion(transaction));
             }
             let stands = message.versions.is_some();
             known.push(message);
@@ -99,6 +103,12 @@ impl PersonalParent {
 
 fn refuse_in_public(transaction: &Transaction<'_>) -> Reply {
     let why = "this answers a personal mail, and a list would make it public; send it to that mail's Reply-To alone, or write the list a new mail";
+    let port = &transaction.service.port;
+    port.count_refused(Refusal::Denied(why.into())).into()
+}
+
+fn refuse_after_deletion(transaction: &Transaction<'_>) -> Reply {
+    let why = "this answers a deleted message, and may repeat its words; write the list a new mail, with a subject of your own";
     let port = &transaction.service.port;
     port.count_refused(Refusal::Denied(why.into())).into()
 }

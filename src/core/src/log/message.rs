@@ -146,6 +146,29 @@ impl Message {
         Ok(messages)
     }
 
+    /// Finds the entry that tells of a message's deletion.
+    pub(crate) async fn deletion_of(
+        log: &Log,
+        name: &MessageName,
+    ) -> Result<Option<Entry>, StoreError> {
+        let alias = match name {
+            MessageName::Id(id) => return Ok(Changes::load(log, *id).await?.deletion),
+            MessageName::Alias(alias) => alias,
+        };
+        let key = IndexKey::of_alias(alias);
+        for cursor in log.store.indexed(key, MAX_USES_OF_ALIAS).await? {
+            if let Some(entry) = log.records.event_at(cursor).await?
+                && matches!(
+                    entry.event.kind,
+                    EventKind::Change(MessageChange::Deletion(_))
+                )
+            {
+                return Ok(Some(entry));
+            }
+        }
+        Ok(None)
+    }
+
     fn assemble(id: EventId, first: Option<Entry>, changes: Changes) -> Option<Self> {
         let mut file_changes = changes.file_changes;
         if let (Some(first), Some((oldest, _))) = (&first, &changes.ends)

@@ -50,6 +50,8 @@ impl IndexKey {
             // The id of an erased correction must still lead to its place in the log.
             EventKind::Change(MessageChange::Deletion(deleted)) => {
                 keys.push(Self::changes_to(deleted.envelope.id));
+                // A late answer may name the message by the id that it came with.
+                keys.extend(deleted.envelope.aliases.first().map(Self::of_alias));
                 for (correction, _) in &deleted.envelope.corrections {
                     keys.push(Self::changes_to(*correction));
                 }

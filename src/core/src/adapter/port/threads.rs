@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Port;
+use crate::log::Message;
 use crate::log::store::{Extent, StoreError};
-use crate::log::{Changes, Message};
 use crate::model::{Channel, Cursor, Entry, Event, EventId, MessageName, Target};
 use crate::policy::{Actor, Caller};
 
@@ -14,6 +14,7 @@ pub struct CitedMessage {
     pub id: EventId,
     pub channel: Channel,
     pub is_personal: bool,
+    pub is_deleted: bool,
     /// There are none once it has been deleted or has expired, or if it is more private than its channel is today.
     pub versions: Option<Versions>,
 }
@@ -47,11 +48,13 @@ impl Port {
         let Some(message) = nearest else {
             return self.cited_after_deletion(name).await;
         };
-        let can_be_cited = services.policy.read().can_be_cited(&message.first);
+        let state = services.policy.read();
+        let can_be_cited = state.can_be_cited(&message.first);
         Ok(Some(CitedMessage {
             id: message.id(),
             channel: message.channel().clone(),
             is_personal: !message.first.event.is_broadcast(),
+            is_deleted: state.erasures.hide(&message.first.event),
             versions: can_be_cited.then_some(Versions {
                 first: message.first,
                 newest: message.newest.event,
@@ -64,14 +67,12 @@ impl Port {
         &self,
         name: &MessageName,
     ) -> Result<Option<CitedMessage>, StoreError> {
-        let MessageName::Id(id) = name else {
-            return Ok(None);
-        };
-        let changes = Changes::load(&self.control.services.log, *id).await?;
-        Ok(changes.deletion.map(|Entry { event, .. }| CitedMessage {
+        let deletion = Message::deletion_of(&self.control.services.log, name).await?;
+        Ok(deletion.map(|Entry { event, .. }| CitedMessage {
             id: event.message_id(),
             channel: event.channel.clone(),
             is_personal: !event.is_broadcast(),
+            is_deleted: true,
             versions: None,
         }))
     }
