@@ -214,6 +214,13 @@ def test_changes_pass_from_one_gateway_to_another(name, linked, gateway, carol):
     assert far.channel(name).until("end") == ["done"]
 
 
+def test_a_deletion_names_the_room_that_the_message_came_from(name, linked, carol):
+    running, room = linked(), carol.join(name)
+    send(room, words("hunter2"))
+    deleted = running.ask(TOKEN, "DELETE", f"messages/{stored(running, name, 'hunter2')['id']}").json()
+    assert [it["link"] for it in deleted["received"] if room.jid in it["remote"]] == ["rooms"]
+
+
 @pytest.mark.peers(xmpp=["prosody"])
 def test_moderation_goes_both_ways(name, linked, log_in):
     modules = 'modules_enabled = { "muc_mam" }'

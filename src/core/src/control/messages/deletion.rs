@@ -33,7 +33,7 @@ const MAX_FILTERS: usize = 10_000;
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Deleted {
     pub id: EventId,
-    /// The destinations that had accepted it, as far as a trace would show them to the caller.
+    /// The remote that it came from and the destinations that had accepted it, as far as a trace would show them to the caller.
     pub received: Vec<TraceDestination>,
     /// How many more had it.
     pub others: usize,

@@ -15,7 +15,7 @@ use crate::delivery::{DeadLetters, ended_terms_above};
 use crate::log::store::{Lookup, StoreError};
 use crate::log::stored::Omissions;
 use crate::log::stored::tables::{OMISSIONS, UNREAD};
-use crate::model::{Entry, EventId, Target};
+use crate::model::{Entry, Event, EventId, Target};
 
 /// Traces an event for its sender, those who may read it, and administrators. Others' subscriptions
 /// are shown only to administrators and owners.
@@ -65,7 +65,7 @@ pub async fn get(session: &Session, id: EventId) -> ControlResult<Trace> {
     })
 }
 
-/// Names the destinations that have an event, as far as the caller may know of them, and counts the others.
+/// Names the places that have an event, as far as the caller may know of them, and counts the others.
 pub(crate) async fn received(
     session: &Session,
     entry: &Entry,
@@ -78,14 +78,30 @@ pub(crate) async fn received(
             .may_read(&session.caller, entry);
     let mut named = Vec::new();
     let mut others = 0;
-    for (place, (trace_state, _)) in hops_of(session, entry).await? {
+    let hops = hops_of(session, entry).await?.into_iter();
+    let delivered = hops.filter(|(_, (trace_state, _))| *trace_state == TraceState::Delivered);
+    let source = source_of(session, &entry.event).map(Some);
+    for place in source.into_iter().chain(delivered.map(|(place, _)| place)) {
         match place {
-            _ if trace_state != TraceState::Delivered => {}
             Some(place) if is_known => named.push(place),
             _ => others += 1,
         }
     }
     Ok((named, others))
+}
+
+/// The class, room or other remote that an event came from.
+fn source_of(session: &Session, event: &Event) -> Option<TraceDestination> {
+    let link = event.origin.link.clone()?;
+    let setup = session.services.policy.setup();
+    let legs = setup.legs.iter().filter(|leg| leg.link == link);
+    let leg = legs.max_by_key(|leg| leg.nearest_above(&event.channel))?;
+    let remote = if session.caller.admin {
+        leg.shown_remote()
+    } else {
+        leg.remote_without_secrets()
+    };
+    Some(TraceDestination::Link { link, remote })
 }
 
 /// A destination has no name here if the caller may not know of it.
