@@ -241,3 +241,10 @@ def test_a_bad_request_is_told_why_and_a_third_party_is_not_flooded(site, web):
     statuses = [post_form(site.hub, None, **good).status for _ in range(200)]
     assert 100 <= statuses.count(202) < 150 and 429 in statuses
     assert ask(site, good["topic"], web.url + "/wanted") == 204
+
+
+def test_those_who_may_ping_cannot_publish_there(site):
+    for channel in ("websub", "WebSub/notes"):
+        answer = site.call(channel, {"text": "Hello"})
+        assert (answer.status, "the gateway's own" in answer.json()["detail"]) == (403, True)
+    assert site.call("websubs", {"text": "Hello"}).status == 201

@@ -28,7 +28,7 @@ use windrose_core::adapter::{Adapter, Links, Port, Successors, Task};
 use windrose_core::control::Control;
 use windrose_core::delivery::{Outbox, Outcome, Parcel, SendOne, send_one_by_one};
 use windrose_core::log::SigningKey;
-use windrose_core::model::{Direction, Finding, Leg, SettingError, Target};
+use windrose_core::model::{Channel, Direction, Finding, Leg, SettingError, Target};
 use windrose_core::policy::{Abilities, Location, Locations, Reach};
 use windrose_core::runtime::StartError;
 use windrose_http::{HttpResponse, Mount, Outbound, RequestError, Routes};
@@ -147,6 +147,13 @@ impl Adapter for WebSub {
 
     fn reach(&self) -> Option<Reach> {
         Some(hub::reach())
+    }
+
+    fn relay_channel(&self) -> Option<Channel> {
+        if self.settings.foreign_hosts.is_empty() {
+            return None;
+        }
+        hub::topics::FOREIGN.parse().ok()
     }
 
     fn locations(&self) -> Locations {

@@ -6,7 +6,7 @@ mod callbacks;
 mod delivery;
 mod intent;
 mod relay;
-mod topics;
+pub(crate) mod topics;
 
 use std::time::Duration;
 

@@ -7,7 +7,7 @@ use windrose_core::model::{Channel, Digest};
 use crate::{Shared, urls};
 
 /// The rules of this channel hold for others' topics.
-pub(super) const FOREIGN: &str = "websub";
+pub(crate) const FOREIGN: &str = "websub";
 
 #[derive(Debug, Clone)]
 pub(super) enum Topic {

@@ -11,7 +11,7 @@ use super::port::Port;
 use super::successors::Successors;
 use crate::delivery::{Outbox, Parcel};
 use crate::format::pages::Pages;
-use crate::model::{Direction, DoctorContext, Finding, Leg, Name, SettingError};
+use crate::model::{Channel, Direction, DoctorContext, Finding, Leg, Name, SettingError};
 use crate::policy::{
     Abilities, AdapterInfo, Credential, EndpointCheck, Locations, PersonalTable, Reach, Site,
 };
@@ -108,6 +108,12 @@ pub trait Adapter: Sized + Send + 'static {
         None
     }
 
+    /// The channel below which it relays other sites' documents. Nobody publishes there, since its `publish` rule says
+    /// who may have one relayed.
+    fn relay_channel(&self) -> Option<Channel> {
+        None
+    }
+
     /// Where people find a channel in its protocol.
     fn locations(&self) -> Locations {
         Locations::default()
@@ -162,6 +168,7 @@ pub fn describe<A: Adapter>(name: Name, adapter: &A) -> AdapterInfo {
         protocol: A::PROTOCOL,
         locations: adapter.locations(),
         reach: adapter.reach(),
+        relay_channel: adapter.relay_channel(),
         amends: A::AMENDS,
         abilities: A::abilities,
         hard_wraps: A::HARD_WRAPS,

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::Abilities;
 use super::locations::Locations;
 use super::reach::{EndpointError, Reach};
-use crate::model::{Address, Name};
+use crate::model::{Address, Channel, Name};
 
 /// What the core knows of an adapter before it runs.
 #[derive(Debug, Clone)]
@@ -17,6 +17,7 @@ pub struct AdapterInfo {
     pub protocol: &'static str,
     pub locations: Locations,
     pub reach: Option<Reach>,
+    pub relay_channel: Option<Channel>,
     pub amends: bool,
     /// It is given a link's `remote`, or the name of an endpoint.
     pub abilities: fn(&str) -> Abilities,

@@ -131,6 +131,7 @@ impl Intake {
                     .note_refusal(caller, AuditAction::Publish, channel);
             }
         })?;
+        state.require_no_relay(channel)?;
         Ok(Metadata {
             demanded_by: state.links_demanding(channel),
             came_by: Some(self.source.protocol.into()),

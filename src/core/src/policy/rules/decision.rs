@@ -117,6 +117,10 @@ impl Decision {
         }
     }
 
+    pub(crate) fn reserved() -> Self {
+        Self::deny(Reason::Reserved)
+    }
+
     pub(crate) fn no_rule_to_create() -> Self {
         Self::deny(Reason::NoRule(Key::Create))
     }

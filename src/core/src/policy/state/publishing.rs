@@ -34,6 +34,16 @@ impl PolicyState {
         Ok(self.rules.metadata_on(channel))
     }
 
+    /// Refuses a channel that an adapter keeps for the documents that it relays.
+    pub(crate) fn require_no_relay(&self, channel: &Channel) -> Result<(), Decision> {
+        let adapters = self.setup.adapters.values();
+        let mut tops = adapters.filter_map(|adapter| adapter.relay_channel.as_ref());
+        if tops.any(|top| top.contains(channel)) {
+            return Err(Decision::reserved());
+        }
+        Ok(())
+    }
+
     fn is_subscriber(&self, caller: &Caller, channel: &Channel) -> bool {
         let party = caller.party();
         let now = Timestamp::now();
