@@ -132,6 +132,16 @@ def test_a_chain_of_repeaters_keeps_ids_payloads_and_retractions(name, hosting, 
     assert node.wait_for(4)[-1] == "a"
 
 
+def test_a_repeater_leaves_a_missing_node_to_its_publisher(name, gateway, log_in):
+    repeater = gateway(*repeating(name, xmpp.PUBSUB, "gateway")).start()
+    eventually(lambda: "have its publisher create it" in str(repeater.log()), "the cause")
+    assert "the node does not exist" in repeater.command("doctor").stdout
+    source = log_in("alice").node(name).create()
+    repeater.wait_up()
+    source.publish("Hello")
+    eventually(lambda: repeater.channel(name).received() == ["Hello"], "the item")
+
+
 def test_a_repeater_catches_up_through_pages(name, hosting, gateway, clients):
     hosting(more="max_stanza_bytes = 10000")
     node = clients("alice")[0].node(name).create(notification_type="headline")

@@ -8,7 +8,7 @@ use windrose_core::policy::{Readership, Site};
 use super::access::requests::{self, lists_as_owner};
 use super::access::too_open;
 use super::connect::{Connector, ask};
-use super::remote::{Remote, RemoteId};
+use super::remote::{Creation, Remote, RemoteId};
 use super::settings::Account;
 use crate::SCHEME;
 use crate::connect_error::NegotiationError;
@@ -71,6 +71,9 @@ impl Probe<'_> {
         let description = match self.ask(requests::description_request(&self.id)).await? {
             Ok(description) => description,
             Err(failure) if failure.condition == Condition::NotFound => {
+                if remote.creation() == Creation::LeftToOthers {
+                    return Err(ProbeError::Missing);
+                }
                 let closed = if readership.is_narrow {
                     ", for the channel's readers only"
                 } else {
@@ -134,6 +137,8 @@ impl Probe<'_> {
 
 #[derive(Debug, thiserror::Error)]
 enum ProbeError {
+    #[error("the node does not exist; have its publisher create it, or correct `remote`")]
+    Missing,
     #[error(transparent)]
     Connection(#[from] NegotiationError),
     #[error("it does not answer; check `remote`")]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use tokio_xmpp::jid::BareJid;
-use windrose_core::model::{Channel, Leg, LegId, SettingError};
+use windrose_core::model::{Channel, Direction, Leg, LegId, SettingError};
 use windrose_core::policy::{Discovery, Location, Locations};
 use windrose_core::runtime::SecretSource;
 use windrose_core::text::one_line;
@@ -161,11 +161,29 @@ impl Remote {
         self.kind == other.kind
             && self.password == other.password
             && self.listeners().next().is_some() == other.listeners().next().is_some()
+            && self.creation() == other.creation()
+    }
+
+    /// Nobody else could publish to a node that the gateway made only to read it.
+    pub(super) fn creation(&self) -> Creation {
+        let is_only_read = self.legs.iter().all(|leg| leg.direction() == Direction::In);
+        if is_only_read && matches!(self.kind, RemoteKind::Node { .. }) {
+            Creation::LeftToOthers
+        } else {
+            Creation::ByGateway
+        }
     }
 
     pub(super) fn listeners(&self) -> impl Iterator<Item = &Arc<Leg>> {
         self.legs.iter().filter(|leg| leg.direction().takes_in())
     }
+}
+
+/// Who creates a remote that a new link names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Creation {
+    ByGateway,
+    LeftToOthers,
 }
 
 impl RemoteKind {

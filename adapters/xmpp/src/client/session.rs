@@ -190,6 +190,7 @@ impl Session {
         let access = has_audience.then(|| {
             Access::new(
                 remote.kind.id(),
+                remote.creation(),
                 profile.jid.to_string(),
                 readership,
                 record,

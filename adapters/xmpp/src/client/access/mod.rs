@@ -29,7 +29,7 @@ pub(super) use self::record::Record;
 use self::record::{Affiliation, Ownership};
 use self::requests::{Notification, affiliations_in, configuration_in, subscribers_in};
 use super::exchange::{ANSWER_TIMEOUT, Exchange, Existence};
-use super::remote::RemoteId;
+use super::remote::{Creation, RemoteId};
 use crate::stanza_error::{Condition, StanzaError};
 use crate::xml::Element;
 
@@ -63,12 +63,18 @@ enum Step {
     Changing(VecDeque<Element>),
 }
 
+const HELD: &str = "events are held until somebody creates it again, or `remote` names another";
+
 /// Each text follows "the room" or "the node".
 #[derive(Debug, thiserror::Error)]
 enum MustNotCreate {
-    #[error("is gone, and is not the gateway's own")]
+    #[error(
+        "does not exist, and this link only reads it; have its publisher create it, or correct `remote`"
+    )]
+    OnlyRead,
+    #[error("is gone, and is not the gateway's own; {HELD}")]
     NotOurs,
-    #[error("is gone, and may have been destroyed by an owner")]
+    #[error("is gone, and may have been destroyed by an owner; {HELD}")]
     Destroyed,
 }
 
@@ -81,6 +87,7 @@ pub(super) struct CheckResult {
 
 pub(super) struct Access {
     remote: RemoteId,
+    creation: Creation,
     account: String,
     readership: Readership,
     record: Record,
@@ -104,6 +111,7 @@ pub(super) struct Access {
 impl Access {
     pub(super) fn new(
         remote: RemoteId,
+        creation: Creation,
         account: String,
         readership: Readership,
         record: Option<Record>,
@@ -111,6 +119,7 @@ impl Access {
         let record = record.unwrap_or_default();
         Self {
             remote,
+            creation,
             account,
             readership,
             saved: record.clone(),
@@ -304,9 +313,7 @@ impl Access {
                 }
                 if let Err(error) = self.prepare_creation(exchange) {
                     let noun = self.remote.noun();
-                    return exchange.give_up(format!(
-                        "the {noun} {error}; events are held until somebody creates it again, or `remote` names another"
-                    ));
+                    return exchange.give_up(format!("the {noun} {error}"));
                 }
                 Existence::Missing
             }
@@ -346,6 +353,9 @@ impl Access {
             self.record.ownership = Ownership::Destroyed;
         }
         match self.record.ownership {
+            Ownership::Unknown if self.creation == Creation::LeftToOthers => {
+                return Err(MustNotCreate::OnlyRead);
+            }
             // Release 0.1 kept no record, and the rooms that it made vanish when it leaves them.
             Ownership::Unknown if exchange.is_first_visit || self.remote.node.is_none() => {
                 self.record.configuration = requests::creating_fields(&self.remote);

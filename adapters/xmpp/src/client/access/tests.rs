@@ -150,7 +150,13 @@ fn start(readership: Readership, server: &mut Server) -> Harness {
     };
     let mut harness = Harness::start_with(
         Sender,
-        Some(Access::new(room, ACCOUNT.into(), readership, None)),
+        Some(Access::new(
+            room,
+            Creation::ByGateway,
+            ACCOUNT.into(),
+            readership,
+            None,
+        )),
         None,
     );
     server.serve(&mut harness);
