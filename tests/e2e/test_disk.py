@@ -114,6 +114,7 @@ def test_a_full_jetstream_refuses_retryably_keeps_delivering_and_recovers(nats, 
     assert post(refused).status == http(site.monitor + "/readyz").status == 503
     assert site.metric("windrose_store_up") == 0
     eventually(lambda: "store is full" in frank.run("status").stdout, "the nodes to choose leaders again")
+    eventually(lambda: "it is full" in frank.run("doctor", "--config", site.settings).stdout, "doctor to say so")
     assert len(site.events("bulk")) == 20 * refused
 
     # A start tries whether there is room again, and that can cost several nodes their leaders for a while.

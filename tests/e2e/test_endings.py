@@ -91,6 +91,26 @@ def test_doctor_names_old_copies_of_the_store(gateway, tmp_path):
     assert len(named) == 2 and "data/monday" in named[0] and "windrose.db.replaced-" in named[1]
 
 
+def test_doctor_names_the_attachments_of_old_stores(gateway, nats, people, tmp_path):
+    site, backup = gateway().start(), tmp_path / "backup.db"
+    [frank] = people(site, "frank")
+    frank("publish", "help", "A file", "--attach", __file__)
+    site.stop()
+
+    def named():
+        lines = site.command("doctor").stdout.splitlines()
+        return [line.split(" holds ")[0].rsplit("/")[-1] for line in lines if "attachments of an old store" in line]
+
+    assert named() == []
+    for command in [("backup", backup), ("restore", backup, "--force")]:
+        assert site.command(*command).returncode == 0
+    [aside] = [folder.name for folder in (site.folder / "data").glob("*-files")]
+    site.start().stop()
+    assert named() == [aside]
+    site.configure(nats(size=1).table("a"))
+    assert sorted(named()) == ["files", aside]
+
+
 def test_a_cluster_restore_that_is_killed_leaves_no_copy(gateway, nats, tmp_path):
     site, backup, working = gateway().start(), tmp_path / "backup.db", tmp_path / "working"
     site.publish("help", MARK.decode())

@@ -62,11 +62,14 @@ pub(crate) fn doctor(
             let mut findings = runtime.block_on(nats.examine());
             findings.extend(left_behind(&data_dir));
             findings
+                .extend(Sqlite::used_blob_folder_in(&data_dir).map(|folder| old_files(&folder)));
+            findings
         }
     };
     for copy in Sqlite::old_copies_in(&data_dir) {
         findings.push(old_copy(&copy));
     }
+    findings.extend(Sqlite::old_blob_folders_in(&data_dir).map(|folder| old_files(&folder)));
     findings.extend(runtime.block_on(examine_files(&raw)));
     findings.extend(site.examine());
     findings.push(examine_file_urls(&http));
@@ -187,8 +190,13 @@ fn left_behind(data_dir: &Path) -> Option<Finding> {
 }
 
 fn old_copy(path: &Path) -> Finding {
-    let advice = "is an old copy of the store, in which nothing expires; delete it, with any -wal file beside it";
+    let advice = "is an old copy of the store, in which nothing expires; delete it, with any -wal and -shm file beside it";
     Finding::warning("data_dir", format!("{} {advice}", path.display()))
+}
+
+fn old_files(folder: &Path) -> Finding {
+    let advice = "holds the attachments of an old store, and none of them expires; delete it with that store";
+    Finding::warning("data_dir", format!("{} {advice}", folder.display()))
 }
 
 fn examine_folder(data_dir: &Path, min_free: Option<u64>) -> Vec<Finding> {
@@ -296,6 +304,17 @@ fn ask_gateway(options: &CommonOptions) -> Vec<Finding> {
         for part in items(&status[list]) {
             findings.push(examine_running(kind, part));
         }
+    }
+    if status["store_full"] == true {
+        let advice = "it is full, so new events are refused; make room, or set `store.max_size`";
+        findings.push(Finding::failure("running store", advice));
+    }
+    if let Some(reason) = status.pointer("/failed_reload/reason") {
+        let advice = format!(
+            "the last reload failed, so earlier ones are in effect: {}",
+            plain_text(reason)
+        );
+        findings.push(Finding::warning("running settings", advice));
     }
     if let Some(reason) = status.pointer("/directory/reason") {
         findings.push(Finding::failure("running directory", plain_text(reason)));

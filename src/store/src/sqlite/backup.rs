@@ -234,7 +234,7 @@ impl DataFolder {
         }
         let blobs = self.path.join(BLOBS);
         if blobs.exists() {
-            fs::rename(blobs, with_suffix(&aside, "-files"))?;
+            fs::rename(blobs, with_suffix(&aside, files::OLD_BLOBS))?;
         }
         files::make_private(&aside)?;
         Ok(Some(aside))

@@ -12,6 +12,8 @@ pub(super) const APPLICATION_ID: u32 = 0x5769_6e64;
 
 /// What SQLite adds to a database's name for each of its files.
 pub(super) const SUFFIXES: [&str; 4] = ["", "-wal", "-shm", "-journal"];
+/// It follows the name of a replaced store, for that store's folder of attachments.
+pub(super) const OLD_BLOBS: &str = "-files";
 pub(super) const OWNER_ONLY: u32 = 0o600;
 /// Where a database's header has its application id.
 const APPLICATION_ID_AT: u64 = 68;
@@ -57,7 +59,17 @@ pub(super) fn old_copies(folder: &Path) -> Vec<PathBuf> {
     copies
 }
 
-fn entries_of(folder: &Path) -> Vec<PathBuf> {
+pub(super) fn old_blob_folders(folder: &Path) -> Vec<PathBuf> {
+    let mut folders = entries_of(folder);
+    folders.retain(|path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with(DATABASE) && name.ends_with(OLD_BLOBS) && !entries_of(path).is_empty()
+    });
+    folders.sort();
+    folders
+}
+
+pub(super) fn entries_of(folder: &Path) -> Vec<PathBuf> {
     let Ok(entries) = fs::read_dir(folder) else {
         return Vec::new();
     };

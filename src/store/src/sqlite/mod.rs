@@ -167,6 +167,18 @@ impl Sqlite {
         files::old_copies(folder)
     }
 
+    /// The folders of attachments that restores have put aside. This blocks.
+    pub fn old_blob_folders_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
+        files::old_blob_folders(folder).into_iter()
+    }
+
+    /// The store's own folder of attachments, if it holds any. This blocks.
+    pub fn used_blob_folder_in(folder: &Path) -> Option<PathBuf> {
+        let blobs = folder.join(BLOBS);
+        let is_used = !files::entries_of(&blobs).is_empty();
+        is_used.then_some(blobs)
+    }
+
     pub fn file_in(folder: &Path) -> PathBuf {
         folder.join(DATABASE)
     }
