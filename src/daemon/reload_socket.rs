@@ -55,9 +55,13 @@ pub(crate) fn request() -> anyhow::Result<()> {
     let path = runtime_folder()
         .unwrap_or_else(|| INSTALLED_FOLDER.into())
         .join(NAME);
-    let mut gateway = std::os::unix::net::UnixStream::connect(&path).with_context(|| {
-        format!(
-            "cannot reach a gateway at {}; ask as root, or send SIGHUP to one that systemd does not run",
+    let mut gateway = std::os::unix::net::UnixStream::connect(&path).map_err(|error| {
+        let advice = match error.kind() {
+            io::ErrorKind::PermissionDenied => "ask as root",
+            _ => "send SIGHUP to one that systemd does not run",
+        };
+        anyhow!(
+            "cannot reach a gateway at {}: {error}; {advice}",
             path.display()
         )
     })?;

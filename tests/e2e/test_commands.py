@@ -119,6 +119,11 @@ def test_explain_lists_the_links_that_would_carry_a_publish(gateway):
     ] * 3
 
 
+def test_explain_knows_that_nobody_creates_the_chat_channel(gateway):
+    settings = gateway(rules=OPEN_RULES + 'create = ["alice"]').settings
+    assert [explain(settings, f"alice create {name}").returncode for name in ("messages", "Message/x")] == [0, 1]
+
+
 def test_explain_can_ask_the_running_gateway(gateway, people):
     frank, alice = people(gateway(rules=OPEN_RULES + 'create = ["alice"]').start(), "frank", "alice")
     alice("channel", "create", "club", "--subscribe", "")

@@ -146,6 +146,11 @@ def test_erasing_asks_first_leaves_nothing_and_outlasts_a_restore(site, tmp_path
     assert_gone()
 
 
+def test_erasing_a_mistyped_name_says_so(site):
+    assert "check the spelling" in site.frank.run("principal", "erase", "bbo", "--yes").stdout
+    assert "check the spelling" not in site.frank.run("principal", "erase", "bob", "--yes").stdout
+
+
 def test_an_erased_name_holds_nothing_when_it_is_used_again(site, people, hook):
     webhook = hook()
     webhook.statuses, webhook.url = [400], f"{webhook.url}/{MARK}"

@@ -116,7 +116,7 @@ impl Api {
     fn unreachable(&self, error: reqwest::Error) -> Unavailable {
         let error = anyhow::Error::from(error);
         Unavailable(format!(
-            "cannot ask {}: {}; is the gateway running? See --url",
+            "cannot ask {}: {}; is the gateway running? See --url, which needs https:// if the gateway has TLS",
             self.url,
             error.root_cause()
         ))

@@ -105,7 +105,7 @@ impl Probe {
         );
         ensure!(
             any_link_is("delivered"),
-            "no link carries it; `windrose status` lists them"
+            "no link carries it; a `*` link does only while the channel has a subscriber"
         );
         Ok(())
     }

@@ -184,6 +184,9 @@ fn erasure_text(erased: &Value, lead: &str) -> String {
         lines
             .push("The directory or the settings still list them. Take them out there too.".into());
     }
+    if erased["still_listed"] == false && COUNTS.iter().all(|what| erased[what] == 0) {
+        lines.push("The gateway has nothing under this name; check the spelling.".into());
+    }
     if erased["erased"] == false {
         lines.push("Nobody is given any of it now. The store is still erasing it.".into());
     }

@@ -39,10 +39,13 @@ impl SourceFile {
     pub(super) fn parse(&self) -> Result<DeTable<'_>, InvalidSetting> {
         let table = DeTable::parse(&self.text).map_err(|error| {
             let place = self.place(error.span().map(|span| span.start));
-            InvalidSetting(format!(
-                "{place}: this is not valid TOML: {}",
-                error.message()
-            ))
+            let cause = match error.message() {
+                "duplicate key" => {
+                    "duplicate key; this table or key stands further up too, so merge the two"
+                }
+                other => other,
+            };
+            InvalidSetting(format!("{place}: this is not valid TOML: {cause}"))
         })?;
         Ok(table.into_inner())
     }

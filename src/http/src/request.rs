@@ -71,7 +71,7 @@ impl Body {
         let (text, _, had_errors) = encoding.decode(&self.bytes);
         if had_errors {
             return Err(Problem::bad_request(format!(
-                "the body is not {label}; give its `charset` in Content-Type"
+                "the body is not {label}; give its `charset` in Content-Type or, for a file, its true type"
             )));
         }
         Ok(text)

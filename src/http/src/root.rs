@@ -10,7 +10,7 @@ use axum::routing::{MethodRouter, get};
 
 use crate::{Form, Problem};
 
-const NO_ROUTE: &str = "nothing is served at this path; check it against the manual, and that the settings name an adapter for it";
+const NO_ROUTE: &str = "nothing is served at this path; check it against the manual, and that the settings name an adapter for it (events need `[adapter.api]` with `type = \"queue\"`)";
 /// OpenStack's clients send one of these.
 const PROGRAMS_HEADERS: [&str; 3] = ["client-id", "x-project-id", "x-auth-token"];
 

@@ -81,7 +81,7 @@ async fn role_of(transaction: &Transaction<'_>, local: &LocalPart) -> Result<Rol
             return Err(Reply::new(
                 550,
                 "5.1.1",
-                "nobody reads this address, and what comes from it cannot be answered; write to a channel's only what all may read",
+                "nobody reads this address; write to the message's sender in another way, or to a list if all may read your words",
             ));
         }
         LocalPart::Post(channel) => {

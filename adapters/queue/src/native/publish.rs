@@ -291,7 +291,9 @@ fn signed_request(
         .principal()
         .and_then(|name| port.control().public_key_of(name));
     let key = key.ok_or_else(|| {
-        forbidden(&"a signed event needs a principal with a `public_key` in the settings")
+        forbidden(
+            &"a signed event needs the token of a principal with a `public_key` in the settings",
+        )
     })?;
     match jws::verify(jws, &key) {
         Err(JwsError::Forged) => Err(forbidden(&JwsError::Forged)),

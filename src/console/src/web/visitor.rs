@@ -61,7 +61,7 @@ impl Visitor {
         let proxied = proxied_user(parts)?;
         let unknown = |name: &str| {
             let why = format!(
-                "your sign-on calls you {name:?}, which is no principal here; tell the operator"
+                "your sign-on calls you {name:?}, which is no principal here, or is disabled; tell the operator"
             );
             Problem::new(StatusCode::FORBIDDEN, why)
         };

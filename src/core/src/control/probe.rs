@@ -57,7 +57,7 @@ pub async fn send(
     let is_linked = services.policy.read().legs.above(channel).next().is_some();
     if !is_linked {
         return Err(ControlError::NotFound(
-            "link that sends this channel; `windrose status` lists them",
+            "link that sends this channel; `windrose status --all` lists the links",
         ));
     }
     let mark = format!("{:08x}", rand::random::<u32>());

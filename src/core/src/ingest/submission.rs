@@ -120,7 +120,7 @@ pub enum Refusal {
 pub enum FileLimit {
     #[error("a file may hold {0} bytes ({words}); send a smaller one, or a link to it", words = size_in_words(*.0))]
     Size(u64),
-    #[error("the files of one message may hold {0} bytes  together; send less")]
+    #[error("the files of one message may hold {0} bytes together; send less")]
     TotalSize(u64),
     #[error(
         "a message may have {} files; send fewer, or an archive of them",

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::directory::{Caller, Claim, Directory, Proof};
 use super::error::PolicyError;
 use super::on_demand::OnDemandLink;
-use super::rules::{Action, Rules, Ruling};
-use crate::model::{Channel, Filter, Leg, Name, PrincipalName};
+use super::rules::{Action, Decision, Rules, Ruling};
+use crate::model::{Channel, Filter, Leg, Name, PrincipalName, is_in_chat_channel};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -61,7 +61,11 @@ impl Question {
         {
             return Err(PolicyError::UnknownLink(link.clone()));
         }
-        let decision = rules.decide(&caller, self.action, &self.channel);
+        let decision = if self.action == Action::Create && is_in_chat_channel(&self.channel) {
+            Decision::reserved()
+        } else {
+            rules.decide(&caller, self.action, &self.channel)
+        };
         let carries = |leg: &&Arc<Leg>| {
             let rises = |linked: &Channel| rules.rises_to_link(&self.channel, linked).is_ok();
             let is_covered = match on_demand.iter().find(|link| link.leg.id == leg.id) {

@@ -1,10 +1,12 @@
 //! Reaching the cluster, and making the streams of the log and the records.
 
+use std::future;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use async_nats::{Client, ConnectOptions, Event, ServerAddr};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use windrose_core::log::store::{DEDUPE_WINDOW, StoreError};
 use windrose_core::model::Finding;
@@ -132,16 +134,16 @@ impl NatsSettings {
 
     async fn client(&self) -> Result<Client, NatsError> {
         let unreachable = |error: &dyn std::error::Error| NatsError::Unreachable(error.to_string());
+        let last_trouble = Mutex::new(None);
         let mut options = ConnectOptions::new()
             .name("windrose")
             .subscription_capacity(UNREAD_MESSAGES)
             .ping_interval(Duration::from_secs(1))
             .connection_timeout(Duration::from_secs(2))
             .reconnect_delay_callback(|tries| PAUSE * tries.min(10) as u32)
-            .event_callback(async |event| {
-                if matches!(event, Event::Disconnected | Event::ServerError(_)) {
-                    tracing::warn!(%event, "trouble with a NATS server");
-                }
+            .event_callback(move |event| {
+                log_trouble(&event, &last_trouble);
+                future::ready(())
             });
         options = failover::with_nodes_in_turn(options);
         if let Some((user, password)) = &self.login {
@@ -213,6 +215,18 @@ impl NatsSettings {
             findings.push(examine_stream(&stream.name, info));
         }
         findings
+    }
+}
+
+/// Without a quorum the client goes from node to node, and that is one fault.
+fn log_trouble(event: &Event, last_trouble: &Mutex<Option<Instant>>) {
+    const SAME_FAULT_WITHIN: Duration = Duration::from_secs(30);
+    if !matches!(event, Event::Disconnected | Event::ServerError(_)) {
+        return;
+    }
+    let earlier = last_trouble.lock().replace(Instant::now());
+    if earlier.is_none_or(|time| time.elapsed() > SAME_FAULT_WITHIN) {
+        tracing::warn!(%event, "trouble with a NATS server; `windrose doctor` names the nodes that are behind");
     }
 }
 

@@ -37,7 +37,7 @@ pub(super) enum JetStreamError {
     /// The request had no effect.
     #[error("no node leads the stream")]
     NoLeader,
-    #[error("the cluster does not answer, or has no such stream")]
+    #[error("the cluster does not answer for this stream")]
     Silence,
     /// The write was not stored.
     #[error("JetStream is full; raise its `max_file_store`")]
