@@ -163,7 +163,7 @@ def test_check_names_a_mistake(gateway, keys, words):
 
 def test_each_template_in_the_manual_can_be_previewed(gateway):
     blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/formats.md").read_text(), re.DOTALL)
-    mail = blocks[0].partition("[link.")[0]
+    mail = blocks[0][blocks[0].index("[adapter.") : blocks[0].index("[link.")]
     examples = "\n".join(block[block.index("[link.") :] for block in blocks)
     site = gateway(mail, examples)
     shown = {name: preview(site, name, "Disk <full>\r\n") for name in re.findall(r"\[link.(.*)\]", examples)}
