@@ -179,6 +179,8 @@ def test_a_late_answer_does_not_bring_a_deleted_message_back(with_mail, postfix,
     bob.subscribe("help", "--endpoint", mailbox.endpoint)
     sent = letter("alice@example.org", HELP, "it is hunter2", "hunter2")
     postfix.send(sent)
+    with connect(site) as client:
+        client.send_message(sent, to_addrs=[f"staff@{DOMAIN}"])
     copy = arrival(mailbox, "it is hunter2")
     delete(site, event_of(site, "it is hunter2")["id"])
     for cited in (copy, sent):

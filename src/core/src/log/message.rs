@@ -146,16 +146,19 @@ impl Message {
         Ok(messages)
     }
 
-    /// Finds the entry that tells of a message's deletion.
-    pub(crate) async fn deletion_of(
+    /// Finds the entries that tell of the deletion of messages with a name.
+    pub(crate) async fn deletions_of(
         log: &Log,
         name: &MessageName,
-    ) -> Result<Option<Entry>, StoreError> {
+    ) -> Result<Vec<Entry>, StoreError> {
         let alias = match name {
-            MessageName::Id(id) => return Ok(Changes::load(log, *id).await?.deletion),
+            MessageName::Id(id) => {
+                return Ok(Vec::from_iter(Changes::load(log, *id).await?.deletion));
+            }
             MessageName::Alias(alias) => alias,
         };
         let key = IndexKey::of_alias(alias);
+        let mut deletions = Vec::new();
         for cursor in log.store.indexed(key, MAX_USES_OF_ALIAS).await? {
             if let Some(entry) = log.records.event_at(cursor).await?
                 && matches!(
@@ -163,10 +166,10 @@ impl Message {
                     EventKind::Change(MessageChange::Deletion(_))
                 )
             {
-                return Ok(Some(entry));
+                deletions.push(entry);
             }
         }
-        Ok(None)
+        Ok(deletions)
     }
 
     fn assemble(id: EventId, first: Option<Entry>, changes: Changes) -> Option<Self> {

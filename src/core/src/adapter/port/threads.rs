@@ -6,7 +6,7 @@ use super::Port;
 use crate::log::Message;
 use crate::log::store::{Extent, StoreError};
 use crate::model::{Channel, Cursor, Entry, Event, EventId, MessageName, Target};
-use crate::policy::{Actor, Caller};
+use crate::policy::{Actor, Caller, PolicyState};
 
 /// A message that a sender names. They may have no right to read it, so nothing of it is for them to be told.
 #[derive(Debug, Clone)]
@@ -26,9 +26,51 @@ pub struct Versions {
     pub newest: Arc<Event>,
 }
 
+impl CitedMessage {
+    fn of(message: Message, state: &PolicyState) -> Self {
+        let can_be_cited = state.can_be_cited(&message.first);
+        Self {
+            id: message.id(),
+            channel: message.channel().clone(),
+            is_personal: !message.first.event.is_broadcast(),
+            is_deleted: state.erasures.hide(&message.first.event),
+            versions: can_be_cited.then_some(Versions {
+                first: message.first,
+                newest: message.newest.event,
+            }),
+        }
+    }
+
+    /// The entry that tells of a deletion has its message's channel and recipient.
+    fn of_deletion(deletion: &Event) -> Self {
+        Self {
+            id: deletion.message_id(),
+            channel: deletion.channel.clone(),
+            is_personal: !deletion.is_broadcast(),
+            is_deleted: true,
+            versions: None,
+        }
+    }
+
+    /// The record of a deletion outlasts its entry, and knows no aliases and no recipient.
+    fn of_erasure(name: &MessageName, state: &PolicyState) -> Option<Self> {
+        let MessageName::Id(id) = name else {
+            return None;
+        };
+        let erasure = state.erasures.get(*id)?;
+        Some(Self {
+            id: *id,
+            channel: erasure.channel.clone(),
+            is_personal: false,
+            is_deleted: true,
+            versions: None,
+        })
+    }
+}
+
 impl Port {
     /// Finds a message, whoever may read it. Of several with one alias it takes a broadcast before a personal one, then
-    /// one on or below `near`, and then the newest.
+    /// one on or below `near`, then one that has not been erased, and then the newest.
     pub async fn cited(
         &self,
         name: &MessageName,
@@ -40,41 +82,23 @@ impl Port {
             shared.catch_up(Extent::RecordsAndEvents).await?;
         }
         let named = Message::all_named(&services.log, name).await?;
-        let nearest = named.into_iter().min_by_key(|message| {
-            let channel = message.channel();
-            let is_personal = !message.first.event.is_broadcast();
-            (is_personal, channel != near, !near.contains(channel))
-        });
-        let Some(message) = nearest else {
-            return self.cited_after_deletion(name).await;
-        };
+        let deletions = Message::deletions_of(&services.log, name).await?;
         let state = services.policy.read();
-        let can_be_cited = state.can_be_cited(&message.first);
-        Ok(Some(CitedMessage {
-            id: message.id(),
-            channel: message.channel().clone(),
-            is_personal: !message.first.event.is_broadcast(),
-            is_deleted: state.erasures.hide(&message.first.event),
-            versions: can_be_cited.then_some(Versions {
-                first: message.first,
-                newest: message.newest.event,
-            }),
-        }))
-    }
-
-    /// The entry that tells of a deletion has its message's channel and recipient.
-    async fn cited_after_deletion(
-        &self,
-        name: &MessageName,
-    ) -> Result<Option<CitedMessage>, StoreError> {
-        let deletion = Message::deletion_of(&self.control.services.log, name).await?;
-        Ok(deletion.map(|Entry { event, .. }| CitedMessage {
-            id: event.message_id(),
-            channel: event.channel.clone(),
-            is_personal: !event.is_broadcast(),
-            is_deleted: true,
-            versions: None,
-        }))
+        let stored = named
+            .into_iter()
+            .map(|message| CitedMessage::of(message, &state));
+        let deleted = deletions
+            .iter()
+            .map(|entry| CitedMessage::of_deletion(&entry.event));
+        let nearest = stored.chain(deleted).min_by_key(|message| {
+            let channel = &message.channel;
+            (
+                message.is_personal,
+                channel != near,
+                !near.contains(channel),
+            )
+        });
+        Ok(nearest.or_else(|| CitedMessage::of_erasure(name, &state)))
     }
 
     /// Whether a caller may read a message and publish beside it, so that their reply moves down to it.
