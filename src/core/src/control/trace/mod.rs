@@ -5,6 +5,7 @@ mod tracer;
 mod views;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use self::tracer::{Outcome, Tracer};
 pub use self::views::{Trace, TraceDestination, TraceHop, TraceState, TraceSubject};
@@ -15,7 +16,7 @@ use crate::delivery::{DeadLetters, ended_terms_above};
 use crate::log::store::{Lookup, StoreError};
 use crate::log::stored::Omissions;
 use crate::log::stored::tables::{OMISSIONS, UNREAD};
-use crate::model::{Entry, Event, EventId, Target};
+use crate::model::{Entry, Event, EventId, Leg, Target};
 
 /// Traces an event for its sender, those who may read it, and administrators. Others' subscriptions
 /// are shown only to administrators and owners.
@@ -80,8 +81,8 @@ pub(crate) async fn received(
     let mut others = 0;
     let hops = hops_of(session, entry).await?.into_iter();
     let delivered = hops.filter(|(_, (trace_state, _))| *trace_state == TraceState::Delivered);
-    let source = source_of(session, &entry.event).map(Some);
-    for place in source.into_iter().chain(delivered.map(|(place, _)| place)) {
+    let sources = sources_of(session, &entry.event);
+    for place in sources.into_iter().chain(delivered.map(|(place, _)| place)) {
         match place {
             Some(place) if is_known => named.push(place),
             _ => others += 1,
@@ -90,18 +91,32 @@ pub(crate) async fn received(
     Ok((named, others))
 }
 
-/// The class, room or other remote that an event came from.
-fn source_of(session: &Session, event: &Event) -> Option<TraceDestination> {
-    let link = event.origin.link.clone()?;
-    let setup = session.services.policy.setup();
-    let legs = setup.legs.iter().filter(|leg| leg.link == link);
-    let leg = legs.max_by_key(|leg| leg.nearest_above(&event.channel))?;
-    let remote = if session.caller.admin {
-        leg.shown_remote()
-    } else {
-        leg.remote_without_secrets()
+/// The classes, rooms or other remotes that an event may have come from. One that is no longer linked has no name.
+fn sources_of(session: &Session, event: &Event) -> Vec<Option<TraceDestination>> {
+    let Some(link) = &event.origin.link else {
+        return Vec::new();
     };
-    Some(TraceDestination::Link { link, remote })
+    let setup = session.services.policy.setup();
+    let mut legs: Vec<&Arc<Leg>> = setup.legs.iter().filter(|leg| leg.link == *link).collect();
+    legs.retain(|leg| leg.nearest_above(&event.channel).is_some());
+    if legs.iter().any(|leg| !leg.is_on_demand) {
+        legs.retain(|leg| !leg.is_on_demand);
+    }
+    if legs.is_empty() {
+        return vec![None];
+    }
+    let place_of = |leg: &Arc<Leg>| {
+        let remote = if session.caller.admin {
+            leg.shown_remote()
+        } else {
+            leg.remote_without_secrets()
+        };
+        Some(TraceDestination::Link {
+            link: link.clone(),
+            remote,
+        })
+    };
+    legs.into_iter().map(place_of).collect()
 }
 
 /// A destination has no name here if the caller may not know of it.
