@@ -136,9 +136,9 @@ def test_a_repeater_leaves_a_missing_node_to_its_publisher(name, gateway, log_in
     repeater = gateway(*repeating(name, xmpp.PUBSUB, "gateway")).start()
     eventually(lambda: "have its publisher create it" in str(repeater.log()), "the cause")
     assert "the node does not exist" in repeater.command("doctor").stdout
-    source = log_in("alice").node(name).create()
-    repeater.wait_up()
-    source.publish("Hello")
+    repeater.stop()
+    log_in("alice").node(name).create().publish("Hello")
+    repeater.start().wait_up()
     eventually(lambda: repeater.channel(name).received() == ["Hello"], "the item")
 
 

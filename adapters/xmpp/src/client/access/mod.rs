@@ -354,6 +354,8 @@ impl Access {
         }
         match self.record.ownership {
             Ownership::Unknown if self.creation == Creation::LeftToOthers => {
+                // All that the node will hold is newer than the link.
+                exchange.is_first_visit = false;
                 return Err(MustNotCreate::OnlyRead);
             }
             // Release 0.1 kept no record, and the rooms that it made vanish when it leaves them.
