@@ -134,7 +134,7 @@ impl NatsSettings {
 
     async fn client(&self) -> Result<Client, NatsError> {
         let unreachable = |error: &dyn std::error::Error| NatsError::Unreachable(error.to_string());
-        let last_trouble = Mutex::new(None);
+        let last_disconnection = Mutex::new(None);
         let mut options = ConnectOptions::new()
             .name("windrose")
             .subscription_capacity(UNREAD_MESSAGES)
@@ -142,7 +142,7 @@ impl NatsSettings {
             .connection_timeout(Duration::from_secs(2))
             .reconnect_delay_callback(|tries| PAUSE * tries.min(10) as u32)
             .event_callback(move |event| {
-                log_trouble(&event, &last_trouble);
+                log_trouble(&event, &last_disconnection);
                 future::ready(())
             });
         options = failover::with_nodes_in_turn(options);
@@ -219,14 +219,19 @@ impl NatsSettings {
 }
 
 /// Without a quorum the client goes from node to node, and that is one fault.
-fn log_trouble(event: &Event, last_trouble: &Mutex<Option<Instant>>) {
+fn log_trouble(event: &Event, last_disconnection: &Mutex<Option<Instant>>) {
     const SAME_FAULT_WITHIN: Duration = Duration::from_secs(30);
-    if !matches!(event, Event::Disconnected | Event::ServerError(_)) {
-        return;
-    }
-    let earlier = last_trouble.lock().replace(Instant::now());
-    if earlier.is_none_or(|time| time.elapsed() > SAME_FAULT_WITHIN) {
-        tracing::warn!(%event, "trouble with a NATS server; `windrose doctor` names the nodes that are behind");
+    match event {
+        Event::ServerError(error) => tracing::warn!(%error, "a NATS server reports an error"),
+        Event::Disconnected => {
+            let earlier = last_disconnection.lock().replace(Instant::now());
+            if earlier.is_none_or(|time| time.elapsed() > SAME_FAULT_WITHIN) {
+                tracing::warn!(
+                    "lost the connection to a NATS server; `windrose doctor` names the nodes that are behind"
+                );
+            }
+        }
+        _ => {}
     }
 }
 
