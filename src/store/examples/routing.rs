@@ -21,6 +21,10 @@ use windrose_core::ingest::{Draft, Submission};
 use windrose_core::model::{Content, Event};
 use windrose_core::testing::{caller, event, route};
 
+/// The peak depends on the allocator, so this is the gateway's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const CHANNELS: usize = 100;
 const ROUNDS: usize = 9;
 const DELIVERIES: usize = 10_000;
