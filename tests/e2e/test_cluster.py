@@ -102,6 +102,7 @@ def test_a_bridge_loses_nothing_while_a_leader_and_a_gateway_die_and_one_freezes
     thaw(frozen)
     frozen.wait_logged("has lost the adapter")
     carry_again()
+    eventually(lambda: frozen.call(name).status == 200, "the thawed gateway to reach its store again")
 
     sent = {prefix: stream.stop() for prefix, stream in streams.items()}
     eventually(lambda: sent["x"][-1] in sites[0].channel(name).received(), "the last message")
