@@ -82,8 +82,10 @@ class Browser:
         return self
 
     def sign_in(self, token):
-        self.open("/sign-in").fill("Token", token).press("Sign in").sees("Subscriptions", "header")
-        return self
+        self.open("/sign-in").fill("Token", token).press("Sign in")
+        # The form's own page has the same header, if somebody is signed in already.
+        eventually(lambda: "/sign-in" not in self.driver.current_url, "the answer to the form")
+        return self.sees("Subscriptions", "header")
 
     def _try(self, script, *arguments):
         try:
