@@ -162,12 +162,12 @@ def test_a_broken_feed_is_a_clear_error_and_loses_no_state(follow, web, people):
 def test_two_gateways_that_follow_each_other_do_not_loop(with_hub):
     one, other = with_hub(), with_hub()
     for here, there in ((one, other), (other, one)):
-        here.stop()
         here.settings.write_text(
             here.settings.read_text()
             + link("far", "hub", ["news"], there.topics + "news", token=TOKEN, poll_every="1s")
         )
-        here.start()
+        # A restart could end a verification halfway, and the subscriber asks again only much later.
+        here.reload()
     for site in (one, other):
         eventually(lambda: site.ask(TOKEN, "GET", "subscriptions").json()["subscriptions"], "its subscriber", 60)
     one.publish("news/sub", "hello")
