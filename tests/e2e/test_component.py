@@ -134,7 +134,7 @@ def test_a_chain_of_repeaters_keeps_ids_payloads_and_retractions(name, hosting, 
 
 def test_a_repeater_leaves_a_missing_node_to_its_publisher(name, gateway, log_in):
     repeater = gateway(*repeating(name, xmpp.PUBSUB, "gateway")).start()
-    eventually(lambda: "have its publisher create it" in str(repeater.log()), "the cause")
+    repeater.wait_logged("have its publisher create it")
     assert "the node does not exist" in repeater.command("doctor").stdout
     repeater.stop()
     log_in("alice").node(name).create().publish("Hello")
